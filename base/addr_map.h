@@ -1,0 +1,39 @@
+/* A hash table from a 64-bit key, usually an address, to a fixed-size value stored in place.
+ * Not thread-safe. A pointer to a value is good until the next put or remove. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ADDR_MAP_NO_KEY UINT64_MAX /* marks an empty slot: never found, and refused by put */
+
+struct addr_map {
+    uint64_t *slots; /* each is the key, then the value */
+    size_t slot_words;
+    size_t capacity; /* 0 or a power of two */
+    size_t count;
+};
+
+/* An empty map of `type`: `struct addr_map live = ADDR_MAP_OF(struct entry);` */
+#define ADDR_MAP_OF(type) ((struct addr_map){.slot_words = 1 + (sizeof(type) + 7) / 8})
+
+void *addr_map_get(const struct addr_map *map, uint64_t key);
+
+/* The key's value, zeroed if the key is new. NULL if the host is out of memory. */
+void *addr_map_put(struct addr_map *map, uint64_t key);
+
+/* Removes the entry whose value `get` or `put` returned. */
+void addr_map_remove(struct addr_map *map, void *value);
+
+/* Walks the values in no order; start with *cursor = 0. NULL at the end. The map must not change
+ * during the walk. */
+void *addr_map_next(const struct addr_map *map, size_t *cursor);
+
+static inline uint64_t addr_map_key(const void *value)
+{
+    return ((const uint64_t *)value)[-1];
+}
+
+/* Frees the storage and leaves an empty map. */
+void addr_map_clear(struct addr_map *map);

@@ -1,0 +1,11 @@
+/* Compiler attributes and array helpers. */
+#pragma once
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#define EXPORT __attribute__((visibility("default")))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Initial-exec: one load, and no call into the dynamic loader or malloc on first use. */
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))

@@ -1,0 +1,75 @@
+/* The settings. One table gives each its environment variable, its `mempool run` flag, its help
+ * and its row in the docs. Parsing keeps no state, so any thread may call. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Each enum lists its values in the order of the option's `words`. */
+enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_OFF, POOL_KINDS };
+enum free_mode { FREE_SYNC, FREE_BARRIER };
+enum fill_mode { FILL_OFF, FILL_ZERO, FILL_POISON };
+enum start_mode { START_ON, START_PAUSED };
+enum stacks_mode { STACKS_AUTO, STACKS_PYTHON, STACKS_NATIVE, STACKS_ALL, STACKS_OFF };
+enum log_level { LOG_QUIET, LOG_INFO, LOG_DEBUG };
+enum switch_mode { SWITCH_OFF, SWITCH_ON };
+
+#define OPTION_UNLIMITED UINT64_MAX /* what `none` and `never` read as */
+
+struct options {
+    enum pool_kind pool;
+    enum free_mode free;
+    uint64_t page_bytes;
+    uint64_t linear_cutoff;
+    uint64_t reserve_percent;
+    uint64_t idle_ns;
+    uint64_t limit_bytes;
+    enum fill_mode fill;
+    const char *trace; /* the path pattern; NULL for `off` */
+    uint64_t trace_limit_bytes;
+    enum start_mode start;
+    enum stacks_mode stacks;
+    enum switch_mode audit;
+    enum switch_mode nvtx_scopes;
+    uint64_t host_min_bytes;
+    const char *role; /* NULL: ask the launcher */
+    enum log_level log;
+};
+
+struct option_row {
+    const char *variable;     /* MEMPOOL_TRACE_LIMIT */
+    const char *flag;         /* trace-limit */
+    const char *fallback;     /* the default, as a user would type it */
+    const char *noun;         /* "a pool", for "... is not a pool" */
+    const char *const *words; /* the choices, NULL-terminated; or NULL, with a `hint` */
+    const char *hint;         /* what to type instead */
+    const char *help;
+    bool shapes_pool; /* `mempool replay` takes it too */
+    bool (*parse)(const struct option_row *row, const char *text, void *field);
+    size_t offset; /* of the field in struct options */
+};
+
+extern const struct option_row option_rows[];
+extern const size_t option_row_count;
+
+struct option_error {
+    char text[512]; /* one line, without the "mempool: " */
+};
+
+struct options options_default(void);
+
+/* Reads `text` into `options`, which may point into it afterwards. Empty text means the default. */
+bool options_set(struct options *options, const struct option_row *row, const char *text,
+                 struct option_error *error);
+
+/* The defaults, overridden by the environment. Text values are copies that are never freed. */
+bool options_from_environment(struct options *options, struct option_error *error);
+
+/* One warning for each MEMPOOL_* variable that is not in the table. */
+void options_warn_of_unknown(void);
+
+/* Writes "a, b or c", or the hint. */
+void option_choices(const struct option_row *row, char *out, size_t out_size);
+
+const char *pool_kind_name(enum pool_kind kind);

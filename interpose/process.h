@@ -1,0 +1,22 @@
+/* The shim's life in a process: it does nothing until the first CUDA call, starts afresh in a
+ * forked child, and finishes the trace when the process ends. Any thread may call. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/options.h"
+
+/* Read-only, and valid once process_activate has returned. */
+extern struct options settings;
+
+/* On its first call in a process: reads the options (a bad one ends the process with status 2) and
+ * starts the trace and NVTX. After that it costs one load. */
+void process_activate(void);
+
+bool process_is_active(void);
+
+/* Whether some stream is capturing a graph. */
+bool process_is_capturing(void);
+
+/* Gives every cached block back to the driver. Waits for the device. */
+void process_trim(void);

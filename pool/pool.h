@@ -1,0 +1,76 @@
+/* Where a block goes. A pool serves one context and one kind of memory, and gets that memory
+ * through a backend: the driver, a replay or a test.
+ *
+ * Threads: the caller holds one lock around every call on pools that share a budget. The backend
+ * may drop that lock inside `acquire`, `release` and `free_bytes`, so the pool is consistent, and
+ * open to other calls, whenever it calls those. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/options.h"
+
+/* Any other status is the backend's own, and is passed through. These two are also the driver's. */
+enum { POOL_OK = 0, POOL_NO_MEMORY = 2 };
+
+struct pool_backend {
+    /* One whole allocation of `size` bytes. POOL_NO_MEMORY past the device's end or the limit. */
+    int (*acquire)(void *user, uint64_t size, uint64_t *addr);
+    /* Waits for the device, so the pool calls it only where the program waits or would fail. */
+    void (*release)(void *user, uint64_t addr, uint64_t size);
+    /* Orders all later device work behind all earlier work, without blocking the host. */
+    int (*barrier)(void *user);
+    /* What the device has free. Costs microseconds, so the pool asks rarely. NULL for pinned. */
+    uint64_t (*free_bytes)(void *user);
+};
+
+/* Shared by the pools of one device, or by all pinned pools. The caller owns it and sets the first
+ * two fields; the pools keep the rest. */
+struct pool_budget {
+    uint64_t capacity_bytes;   /* of the device; 0 for pinned memory */
+    uint64_t max_cached_bytes; /* or OPTION_UNLIMITED */
+    uint64_t live_bytes;
+    uint64_t peak_live_bytes;
+    uint64_t slack_bytes;  /* what live blocks take beyond what the driver would have given them */
+    uint64_t cached_bytes; /* what trimming would give back to the device */
+};
+
+/* A live block. The pool owns it, from pool_alloc until pool_free or pool_detach. */
+struct block {
+    uint64_t addr;
+    uint64_t size;  /* asked for */
+    uint64_t bytes; /* set aside for it; at least `size` */
+    bool hit;       /* served without asking the backend for memory */
+};
+
+struct pool;
+
+/* NULL if the host is out of memory. `options->pool` is not POOL_OFF. */
+struct pool *pool_create(const struct options *options, struct pool_budget *budget,
+                         const struct pool_backend *backend, void *user);
+
+/* Forgets every block without calling the backend: their memory died with its context. */
+void pool_destroy(struct pool *pool);
+
+/* When the backend has no memory, releases the cache and asks once more, for the exact size. */
+int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
+
+/* `idle` says that no device work can still touch the block. If it is false, the pool calls
+ * `barrier` before it hands the block out again. May release memory. */
+void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
+
+/* The block's allocation, of `block->bytes`, leaves the pool and becomes the caller's. */
+void pool_detach(struct pool *pool, struct block *block);
+
+/* Releases what is too old or too much. For places where the program has just waited anyway. */
+void pool_tidy(struct pool *pool, uint64_t now_ns);
+
+/* Releases everything cached, and returns how many bytes that was. */
+uint64_t pool_trim(struct pool *pool);
+
+/* NULL if every invariant holds, else the one that doesn't. */
+const char *pool_check(const struct pool *pool);
+
+/* What the driver takes from the device for an allocation of `size` bytes. */
+uint64_t driver_rounded(uint64_t size);

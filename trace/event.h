@@ -1,0 +1,96 @@
+/* What happened: the fixed-size record that the shim fills, the writer formats, the reader returns
+ * and the ledger applies. Lines with text in them are not events; see trace/catalog.h. */
+#pragma once
+
+#include <stdint.h>
+
+enum event_kind {
+    /* Held: what the driver gave. `size` is what it takes from the device. For VIA_POOL and
+     * VIA_GRAPH, `addr` is 0 and `size` is the change in the bytes that the driver reserves. */
+    EVENT_ACQUIRE,
+    EVENT_RELEASE,
+    /* Live: what the program asked for. */
+    EVENT_ALLOC,
+    EVENT_FREE,
+    /* Tensors, which a framework carves out of its blocks. `block` is its reserved bytes. */
+    EVENT_TENSOR_ALLOC,
+    EVENT_TENSOR_FREE,
+    /* A request of `size` bytes failed, with `block` bytes free on the device. */
+    EVENT_OOM,
+    /* `addr` is the context's handle and `size` what making it took from the device. */
+    EVENT_CONTEXT,
+    EVENT_CONTEXT_END,
+    /* Loading code, or a launch that grew the driver's own memory, took `size` bytes in the
+     * context `addr`. They go with the context. */
+    EVENT_CODE,
+    /* The driver's own figures: this process uses `size` bytes (0 if the driver won't say), and
+     * the device has `block` bytes free. */
+    EVENT_USAGE,
+    /* Memory that is counted elsewhere appeared at `addr` (VIA_VMM, VIA_IPC, or a captured
+     * allocation as VIA_GRAPH), and went again. In no total. */
+    EVENT_MAP,
+    EVENT_UNMAP,
+    /* The program marked the end of a step. */
+    EVENT_STEP,
+    /* CUPTI saw an allocation that we didn't. */
+    EVENT_MISSED,
+    EVENT_KINDS
+};
+
+enum memory_kind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_HOST, MEMORY_KINDS };
+
+/* Which family of calls. A live or held block is known by its memory kind and `addr`; for VIA_VMM
+ * and VIA_ARRAY, `addr` is the driver's handle, so there `via` is part of the key. */
+enum via {
+    VIA_MALLOC, /* cuMemAlloc, cuMemHostAlloc, cuMemAllocManaged, malloc */
+    VIA_POOL,   /* cuMemAllocAsync, cuMemAllocFromPoolAsync */
+    VIA_VMM,    /* cuMemCreate, cuMemMap */
+    VIA_ARRAY,
+    VIA_REGISTER, /* cuMemHostRegister */
+    VIA_IPC,
+    VIA_GRAPH,
+    VIAS
+};
+
+enum owner {
+    OWNER_PROGRAM,
+    OWNER_TORCH,
+    OWNER_CUPY,
+    OWNER_JAX,
+    OWNER_DNN,
+    OWNER_BLAS,
+    OWNER_NCCL,
+    OWNER_FFT,
+    OWNER_ONEDNN,
+    OWNERS
+};
+
+enum event_flag {
+    FLAG_HIT = 1 << 0,       /* alloc: served without the driver */
+    FLAG_FRAMEWORK = 1 << 1, /* alloc, oom: asked for by a framework's caching allocator */
+    FLAG_CAPTURE = 1 << 2,   /* made while a stream captured: it belongs to a graph's pool */
+    FLAG_TENSOR = 1 << 3,    /* oom: the framework gave up on a tensor */
+    FLAG_LIMIT = 1 << 4,     /* oom: MEMPOOL_LIMIT refused it, not the driver */
+    FLAG_BACKWARD = 1 << 5,  /* made by the backward pass */
+};
+
+#define NO_DEVICE (-1) /* pinned and host memory */
+
+struct event {
+    uint64_t t_ns; /* when the call ended: clock_now_ns() in the shim, since the start in a trace */
+    uint64_t addr;
+    uint64_t size;
+    uint64_t block;   /* alloc: the bytes set aside for it; other kinds as above */
+    uint64_t stream;  /* 0 if unknown */
+    uint64_t dur_ns;  /* the whole call */
+    uint64_t wait_ns; /* the part of it spent waiting for the device */
+    uint32_t tid;
+    uint32_t stack; /* 0 if none */
+    uint32_t scope; /* 0 if none */
+    int16_t device;
+    uint8_t kind;   /* enum event_kind */
+    uint8_t memory; /* enum memory_kind */
+    uint8_t via;    /* enum via */
+    uint8_t owner;  /* enum owner */
+    uint8_t flags;  /* enum event_flag */
+};
