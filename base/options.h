@@ -1,5 +1,5 @@
 /* The settings. One table gives each its environment variable, its `mempool run` flag, its help
- * and its row in the docs. Parsing keeps no state, so any thread may call. */
+ * and its row in the docs. */
 #pragma once
 
 #include <stdbool.h>
@@ -63,7 +63,7 @@ struct options options_default(void);
 bool options_set(struct options *options, const struct option_row *row, const char *text,
                  struct option_error *error);
 
-/* The defaults, overridden by the environment. Text values are copies that are never freed. */
+/* The defaults, overridden by the environment. Once per process: text values are lasting copies. */
 bool options_from_environment(struct options *options, struct option_error *error);
 
 /* One warning for each MEMPOOL_* variable that is not in the table. */

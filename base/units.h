@@ -1,4 +1,5 @@
-/* Sizes and durations, to and from the text that people type and read. Independent of the locale. */
+/* Sizes and durations, to and from the text that people type and read. Independent of the locale.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("MEMPOOL_TEST_BUILD", ROOT / "build"))
+BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
 SHIM = BUILD / "libmempool.so"
 MEMPOOL = BUILD / "mempool"
 SIM = BUILD / "sim"

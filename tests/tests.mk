@@ -2,7 +2,7 @@
 # A folder's own *.mk adds what its tests need built to `test-programs`.
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/unit/%,$(wildcard tests/unit/*.c))
-PYTEST      = MEMPOOL_TEST_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q
+PYTEST      = TEST_BUILD_DIR=$(abspath $(BUILD)) $(PYTHON) -m pytest -q
 
 .PHONY: test test-programs test-unit test-shim test-tools
 test: ## get what is missing, build, and run every test that needs no GPU

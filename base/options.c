@@ -1,0 +1,206 @@
+#include "base/options.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/macros.h"
+#include "base/nearest.h"
+#include "base/units.h"
+
+#define PREFIX "MEMPOOL_"
+
+enum { MIN_CUTOFF = 20, MAX_CUTOFF = 34 };
+/* A page is never larger than the smallest cutoff, nor smaller than the driver's alignment. */
+enum { MIN_PAGE_BYTES = 512, MAX_PAGE_BYTES = 1 << MIN_CUTOFF };
+
+/* Blanks around the word don't count: files of variables often end their lines in CRLF. */
+static bool is_word(const char *text, const char *word)
+{
+    static const char blanks[] = " \t\r\n";
+    text += strspn(text, blanks);
+    size_t length = strlen(word);
+    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, blanks)];
+}
+
+static bool read_word(const struct option_row *row, const char *text, void *field)
+{
+    for (unsigned i = 0; row->words[i]; i++) {
+        if (is_word(text, row->words[i])) {
+            *(unsigned *)field = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_unlimited(const char *text, void *field)
+{
+    if (!is_word(text, "none") && !is_word(text, "never"))
+        return false;
+    *(uint64_t *)field = OPTION_UNLIMITED;
+    return true;
+}
+
+#define DEFINE_READER(name, accepted)                                             \
+    static bool name(const struct option_row *row, const char *text, void *field) \
+    {                                                                             \
+        (void)row;                                                                \
+        uint64_t *value = field;                                                  \
+        return accepted;                                                          \
+    }
+
+DEFINE_READER(read_size, parse_size(text, value))
+DEFINE_READER(read_size_or_none, read_unlimited(text, value) || parse_size(text, value))
+DEFINE_READER(read_limit, read_unlimited(text, value) || (parse_size(text, value) && *value > 0))
+DEFINE_READER(read_duration, read_unlimited(text, value) || parse_duration(text, value))
+DEFINE_READER(read_percent, parse_count(text, value) && *value <= 100)
+DEFINE_READER(read_cutoff, parse_count(text, value) && *value >= MIN_CUTOFF && *value <= MAX_CUTOFF)
+DEFINE_READER(read_page, parse_size(text, value) && *value >= MIN_PAGE_BYTES &&
+                             *value <= MAX_PAGE_BYTES && __builtin_popcountll(*value) == 1)
+
+static bool read_text(const struct option_row *row, const char *text, void *field)
+{
+    (void)row;
+    *(const char **)field = *text ? text : NULL;
+    return true;
+}
+
+/* A path may hold %h, %p, %r, %q{VAR} and %%. */
+static bool read_path(const struct option_row *row, const char *text, void *field)
+{
+    for (const char *mark = text; (mark = strchr(mark, '%')); mark += 2) {
+        bool variable = mark[1] == 'q' && mark[2] == '{' && strchr(mark, '}');
+        if (!variable && !(mark[1] && strchr("hpr%", mark[1])))
+            return false;
+    }
+    return read_text(row, is_word(text, "off") ? "" : text, field);
+}
+
+#define WORDS(...) .parse = read_word, .words = ((const char *const[]){__VA_ARGS__, NULL})
+#define ROW(name, flag_name, field, default_text, what)                                    \
+    .variable = PREFIX name, .flag = flag_name, .offset = offsetof(struct options, field), \
+    .fallback = default_text, .noun = what
+
+const struct option_row option_rows[] = {
+    {ROW("POOL", "pool", pool, "fine", "a pool"), WORDS("fine", "round", "naive", "off"),
+     .help = "where blocks go; off only traces", .shapes_pool = true},
+    {ROW("FREE", "free", free, "sync", "a way to free"), WORDS("sync", "barrier"),
+     .help = "whether a free waits on the host, or orders work on the device"},
+    {ROW("PAGE_SIZE", "page-size", page_bytes, "4096", "a page size"), .parse = read_page,
+     .hint = "a power of two from 512 to 1M", .help = "smallest block of round and naive",
+     .shapes_pool = true},
+    {ROW("LINEAR_CUTOFF", "linear-cutoff", linear_cutoff, "24", "a cutoff"), .parse = read_cutoff,
+     .hint = "a number from 20 to 34", .help = "round turns linear at 2^this", .shapes_pool = true},
+    {ROW("RESERVE", "reserve", reserve_percent, "5", "a percentage"), .parse = read_percent,
+     .hint = "a whole number from 0 to 100",
+     .help = "percent of the device that the cache leaves free", .shapes_pool = true},
+    {ROW("IDLE", "idle", idle_ns, "5s", "a duration"), .parse = read_duration,
+     .hint = "a time such as 500ms, 5s or 2min, or never",
+     .help = "fine gives back blocks that lived or sat idle this long", .shapes_pool = true},
+    {ROW("LIMIT", "limit", limit_bytes, "none", "a limit"), .parse = read_limit,
+     .hint = "a size such as 8G or 1.5GiB, or none",
+     .help = "cap on device memory held, per device", .shapes_pool = true},
+    {ROW("FILL", "fill", fill, "off", "a fill"), WORDS("off", "zero", "poison"),
+     .help = "what to write into each block handed out"},
+    {ROW("TRACE", "trace", trace, "mempool-traces/%h.%p.jsonl", "a trace path"), .parse = read_path,
+     .hint = "a path with %h (host), %p (pid), %r (rank), %q{VAR} or %%, or off",
+     .help = "where the trace goes"},
+    {ROW("TRACE_LIMIT", "trace-limit", trace_limit_bytes, "256M", "a size"),
+     .parse = read_size_or_none, .hint = "a size such as 1G, 0 or none",
+     .help = "size past which the trace goes on in summary"},
+    {ROW("START", "start", start, "on", "a way to start"), WORDS("on", "paused"),
+     .help = "paused records only between start and stop calls"},
+    {ROW("STACKS", "stacks", stacks, "auto", "a kind of stack"),
+     WORDS("auto", "python", "native", "all", "off"), .help = "which frames to record"},
+    {ROW("AUDIT", "audit", audit, "off", "a switch"), WORDS("off", "on"),
+     .help = "check the trace against CUPTI"},
+    {ROW("NVTX_SCOPES", "nvtx-scopes", nvtx_scopes, "off", "a switch"), WORDS("off", "on"),
+     .help = "the program's own NVTX ranges become scopes"},
+    {ROW("HOST_MIN", "host-min", host_min_bytes, "64K", "a size"), .parse = read_size,
+     .hint = "a size such as 64K or 1M", .help = "smallest host allocation that is traced"},
+    {ROW("ROLE", "role", role, "", "a role"), .parse = read_text,
+     .hint = "worker, server or any word", .help = "this process's role, if not the launcher's"},
+    {ROW("LOG", "log", log, "info", "a log level"), WORDS("quiet", "info", "debug"),
+     .help = "info is one line at exit with the trace's path"},
+};
+
+const size_t option_row_count = COUNT_OF(option_rows);
+
+void option_choices(const struct option_row *row, char *out, size_t out_size)
+{
+    snprintf(out, out_size, "%s", row->words ? row->words[0] : row->hint);
+    for (size_t i = 1; row->words && row->words[i]; i++) {
+        size_t used = strlen(out);
+        snprintf(out + used, out_size - used, "%s%s", row->words[i + 1] ? ", " : " or ",
+                 row->words[i]);
+    }
+}
+
+bool options_set(struct options *options, const struct option_row *row, const char *text,
+                 struct option_error *error)
+{
+    struct options changed = *options;
+    if (row->parse(row, is_word(text, "") ? row->fallback : text, (char *)&changed + row->offset)) {
+        *options = changed;
+        return true;
+    }
+    char choices[128];
+    option_choices(row, choices, sizeof choices);
+    snprintf(error->text, sizeof error->text, "%s=%.256s is not %s; use %s", row->variable, text,
+             row->noun, choices);
+    return false;
+}
+
+struct options options_default(void)
+{
+    struct options options = {0};
+    for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++)
+        row->parse(row, row->fallback, (char *)&options + row->offset);
+    return options;
+}
+
+bool options_from_environment(struct options *options, struct option_error *error)
+{
+    /* The program may overwrite its environment later, as those that set their title do. */
+    static char *copies[COUNT_OF(option_rows)];
+    *options = options_default();
+    for (size_t i = 0; i < option_row_count; i++) {
+        const char *text = getenv(option_rows[i].variable);
+        copies[i] = text ? strdup(text) : NULL;
+        if (copies[i] && !options_set(options, &option_rows[i], copies[i], error))
+            return false;
+    }
+    return true;
+}
+
+static void warn_if_unknown(const char *name, size_t length)
+{
+    const char *nearest = NULL;
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < option_row_count; i++) {
+        size_t distance = edit_distance(name, length, option_rows[i].variable);
+        if (distance < least) {
+            least = distance;
+            nearest = option_rows[i].variable;
+        }
+    }
+    if (least > 0)
+        log_error("%.*s is not a setting and is ignored; did you mean %s?", (int)length, name,
+                  nearest);
+}
+
+void options_warn_of_unknown(void)
+{
+    for (char **entry = environ; entry && *entry; entry++)
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0)
+            warn_if_unknown(*entry, strcspn(*entry, "="));
+}
+
+const char *pool_kind_name(enum pool_kind kind)
+{
+    return option_rows[0].words[kind];
+}
