@@ -28,7 +28,7 @@ struct pool_backend {
 /* Shared by the pools of one device, or by all pinned pools. The caller owns it and sets the first
  * two fields; the pools keep the rest. */
 struct pool_budget {
-    uint64_t capacity_bytes;   /* of the device; 0 for pinned memory */
+    uint64_t capacity_bytes;   /* of the device, or the limit if less; 0 for pinned memory */
     uint64_t max_cached_bytes; /* or OPTION_UNLIMITED */
     uint64_t live_bytes;
     uint64_t peak_live_bytes;
@@ -53,7 +53,8 @@ struct pool *pool_create(const struct options *options, struct pool_budget *budg
 /* Forgets every block without calling the backend: their memory died with its context. */
 void pool_destroy(struct pool *pool);
 
-/* When the backend has no memory, releases the cache and asks once more, for the exact size. */
+/* `size` is not 0. When the backend has no memory, asks for the exact size, and then releases the
+ * cache and asks once more. */
 int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
 
 /* `idle` says that no device work can still touch the block. If it is false, the pool calls

@@ -1,0 +1,78 @@
+/* The cache's index: every block belongs to the bin of its exact size, and bins that have cached
+ * blocks are listed by size class. Each operation takes constant time. For pool/ alone. */
+#pragma once
+
+#include "base/addr_map.h"
+#include "pool/list.h"
+#include "pool/pool.h"
+#include "pool/size_class.h"
+
+struct bin {
+    uint64_t bytes;
+    uint64_t held_bytes; /* what each block takes from the device */
+    uint64_t members;    /* live and cached; the bin goes with the last */
+    struct link cached;  /* newest first */
+    struct link in_class;
+};
+
+/* A whole driver allocation, live or cached. */
+struct entry {
+    struct block block;
+    struct bin *bin;
+    struct link in_bin; /* while cached */
+    struct link by_age; /* in the list of live or of cached entries */
+    uint64_t since_ns;  /* when it became live or cached */
+    uint64_t stamp;     /* see struct pool */
+    bool one_off;       /* not worth keeping once it is freed */
+};
+
+struct bins {
+    struct addr_map by_bytes; /* of struct bin * */
+    struct link classes[SIZE_CLASSES];
+    struct link live;
+    struct link cached; /* newest first */
+};
+
+void bins_init(struct bins *bins);
+
+/* A live entry for an allocation of `bytes`; NULL if the host is out of memory. */
+struct entry *bins_add(struct bins *bins, uint64_t bytes);
+/* Frees a live entry. */
+void bins_drop(struct bins *bins, struct entry *entry);
+
+/* The smallest bin from `least` to `most` bytes with a cached block, among those looked at. */
+struct bin *bins_best_fit(const struct bins *bins, uint64_t least, uint64_t most);
+
+/* NULL, or the invariant that doesn't hold. */
+const char *bins_check(const struct bins *bins);
+
+/* The bin of exactly this size, if it has a cached block. */
+static inline struct bin *bins_exact_fit(const struct bins *bins, uint64_t bytes)
+{
+    struct bin **bin = addr_map_get(&bins->by_bytes, bytes);
+    return bin && !list_is_empty(&(*bin)->cached) ? *bin : NULL;
+}
+
+static inline struct entry *bins_oldest_cached(const struct bins *bins)
+{
+    return list_is_empty(&bins->cached) ? NULL : HOLDER_OF(bins->cached.prev, struct entry, by_age);
+}
+
+static inline void bins_make_cached(struct bins *bins, struct entry *entry)
+{
+    struct bin *bin = entry->bin;
+    if (list_is_empty(&bin->cached))
+        list_insert(&bins->classes[size_class_of(bin->bytes)], &bin->in_class);
+    list_insert(&bin->cached, &entry->in_bin);
+    list_remove(&entry->by_age);
+    list_insert(&bins->cached, &entry->by_age);
+}
+
+static inline void bins_make_live(struct bins *bins, struct entry *entry)
+{
+    list_remove(&entry->in_bin);
+    if (list_is_empty(&entry->bin->cached))
+        list_remove(&entry->bin->in_class);
+    list_remove(&entry->by_age);
+    list_insert(&bins->live, &entry->by_age);
+}

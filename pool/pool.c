@@ -1,0 +1,70 @@
+/* Hands each call to the pool's policy. */
+#include "pool/policy.h"
+
+/* Asking costs 6 us, so this keeps it under 0.1% of a thread that does nothing but free. */
+#define LOOK_EVERY_NS (10 * NS_PER_MS)
+
+struct pool *pool_create(const struct options *options, struct pool_budget *budget,
+                         const struct pool_backend *backend, void *user)
+{
+    struct pool *pool = cache_create();
+    if (!pool)
+        return NULL;
+    pool->budget = budget;
+    pool->backend = *backend;
+    pool->user = user;
+    pool->options = *options;
+    pool->epoch = 1;
+    return pool;
+}
+
+void pool_destroy(struct pool *pool)
+{
+    if (pool)
+        pool->policy->destroy(pool);
+}
+
+int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    if (UNLIKELY(size > MAX_POOLED_BYTES))
+        return POOL_NO_MEMORY;
+    return pool->policy->alloc(pool, size, now_ns, out);
+}
+
+void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
+{
+    pool->policy->free(pool, block, idle, now_ns);
+}
+
+void pool_detach(struct pool *pool, struct block *block)
+{
+    pool->policy->detach(pool, block);
+}
+
+void pool_tidy(struct pool *pool, uint64_t now_ns)
+{
+    pool->policy->tidy(pool, now_ns);
+}
+
+uint64_t pool_trim(struct pool *pool)
+{
+    return pool->policy->trim(pool);
+}
+
+const char *pool_check(const struct pool *pool)
+{
+    return pool->policy->check(pool);
+}
+
+void pool_look_at_device(struct pool *pool, uint64_t now_ns)
+{
+    pool->next_look_ns = now_ns + LOOK_EVERY_NS;
+    uint64_t reserve_bytes = pool->budget->capacity_bytes / 100 * pool->options.reserve_percent;
+    if (reserve_bytes > 0 && pool->backend.free_bytes)
+        pool->shortfall_bytes = minus_or_zero(reserve_bytes, pool->backend.free_bytes(pool->user));
+}
+
+uint64_t driver_rounded(uint64_t size)
+{
+    return size > MAX_POOLED_BYTES ? size : round_like_driver(size);
+}
