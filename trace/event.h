@@ -75,6 +75,7 @@ enum event_flag {
 };
 
 #define NO_DEVICE (-1) /* pinned and host memory */
+#define MAX_DEVICES 64 /* in one process */
 
 struct event {
     uint64_t t_ns; /* when the call ended: clock_now_ns() in the shim, since the start in a trace */

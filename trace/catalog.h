@@ -1,0 +1,168 @@
+/* What a trace says once and events cite by id: the process, its devices, stacks and scopes. The
+ * shim and the command use the same structs.
+ *
+ * The catalog copies what it is given and owns the copies, which never move or change. Its text is
+ * valid UTF-8 (see text_from_bytes) of at most CATALOG_MAX_TEXT bytes, and never NULL. It doesn't
+ * look for duplicates.
+ *
+ * Threads: any thread may add and look up at once. Neither takes a lock; adding calls malloc. An
+ * entry is complete before its id is returned, so whoever learns an id can look it up. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "trace/event.h"
+
+enum {
+    CATALOG_MAX_ID = (1 << 22) - 1, /* per table; real programs have some 10^4 stacks */
+    CATALOG_MAX_FRAMES = 1024,      /* per part of a stack; the innermost are kept */
+    CATALOG_MAX_TEXT = 4096,        /* PATH_MAX; longer text is cut */
+    CATALOG_MAX_ARGUMENTS = 256,    /* later ones are dropped */
+    NO_RANK = -1,
+};
+
+/* The start line. When setting it, NULL text reads as "". */
+struct process_info {
+    const char *host;
+    const char *role;
+    const char *job; /* the launcher's id for the run */
+    const char *pool;
+    const char *cwd;
+    const char *const *argv;
+    uint32_t argc;
+    int32_t pid;
+    int32_t rank;         /* or NO_RANK */
+    int32_t local_rank;   /* or NO_RANK */
+    uint64_t limit_bytes; /* MEMPOOL_LIMIT; 0 if none */
+    uint64_t unix_ns;     /* the wall clock at t = 0 */
+};
+
+/* The end line. */
+struct process_end {
+    uint64_t t_ns;
+    uint64_t audited; /* allocations that were checked against CUPTI */
+    int32_t status;   /* 128 + N for signal N */
+};
+
+struct device_info {
+    const char *uuid; /* as nvidia-smi prints it: GPU-xxxxxxxx-xxxx-... */
+    const char *name;
+    uint64_t total_bytes;
+};
+
+struct module_info {
+    const char *path;
+    const char *build_id; /* in hex; "" if it has none */
+};
+
+struct function_info {
+    const char *file;
+    const char *name;
+};
+
+struct python_frame {
+    uint32_t function;
+    uint32_t line;
+};
+
+struct native_frame {
+    uint64_t offset; /* of the return address, less the module's load bias */
+    uint32_t module; /* 0 if the code is in no file */
+};
+
+/* Both parts list their frames innermost first. */
+struct python_part {
+    const struct python_frame *frames;
+    uint32_t depth;
+};
+
+struct native_part {
+    const struct native_frame *frames;
+    uint32_t depth;
+};
+
+struct stack_info {
+    uint32_t python; /* either may be 0 */
+    uint32_t native;
+};
+
+struct scope_info {
+    const char *name;
+    uint32_t parent; /* 0, or a smaller id */
+};
+
+/* An entry cites only tables listed before its own. */
+enum catalog_table {
+    TABLE_DEVICE, /* its id is the device's number plus one */
+    TABLE_MODULE,
+    TABLE_FUNCTION,
+    TABLE_PYTHON,
+    TABLE_NATIVE,
+    TABLE_STACK,
+    TABLE_SCOPE,
+    CATALOG_TABLES
+};
+
+enum { CATALOG_SEGMENTS = 19 }; /* of doubling size, from 16 entries up to CATALOG_MAX_ID */
+
+/* Starts zeroed. A forked child may zero its copy to start afresh. */
+struct catalog {
+    const struct process_info *process; /* NULL until set; always set in a trace that was read */
+    struct {
+        _Atomic uint32_t last_id;
+        _Atomic(_Atomic(void *) *) segments[CATALOG_SEGMENTS];
+    } tables[CATALOG_TABLES];
+};
+
+/* The shim's one catalog. */
+extern struct catalog process_catalog;
+
+/* Frees everything and leaves it zeroed. No other thread may be using it. */
+void catalog_clear(struct catalog *catalog);
+
+/* Once, before other threads look at `process`. False if the host is out of memory. */
+bool catalog_set_process(struct catalog *catalog, const struct process_info *process);
+
+/* The first definition of a device stays. */
+bool catalog_set_device(struct catalog *catalog, int device, const struct device_info *info);
+
+/* Each returns the new id, counting from 1; or 0 if the table is full or the host out of memory. */
+uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *build_id);
+uint32_t catalog_add_function(struct catalog *catalog, const char *file, const char *name);
+uint32_t catalog_add_python(struct catalog *catalog, const struct python_frame *frames,
+                            uint32_t depth);
+uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *frames,
+                            uint32_t depth);
+uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native);
+uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent);
+
+/* Never NULL: id 0, or one that was never defined, gives an entry of zeros and empty text. */
+const struct device_info *catalog_device(const struct catalog *catalog, int device);
+const struct module_info *catalog_module(const struct catalog *catalog, uint32_t id);
+const struct function_info *catalog_function(const struct catalog *catalog, uint32_t id);
+const struct python_part *catalog_python(const struct catalog *catalog, uint32_t id);
+const struct native_part *catalog_native(const struct catalog *catalog, uint32_t id);
+const struct stack_info *catalog_stack(const struct catalog *catalog, uint32_t id);
+const struct scope_info *catalog_scope(const struct catalog *catalog, uint32_t id);
+
+/* The largest id of a table so far. */
+uint32_t catalog_last_id(const struct catalog *catalog, enum catalog_table table);
+
+/* For the reader and the formatter, which treat tables alike. `entry` is the table's struct. */
+const void *catalog_get(const struct catalog *catalog, enum catalog_table table, uint32_t id);
+/* False if the id is taken or out of range, or the host out of memory. */
+bool catalog_put(struct catalog *catalog, enum catalog_table table, uint32_t id, const void *entry);
+
+struct source_line {
+    const char *file; /* NULL if the stack has no Python frames */
+    const char *function;
+    uint32_t line;
+    uint32_t depth; /* its index among the Python frames */
+};
+
+/* The user's own line: the innermost Python frame outside installed packages and the standard
+ * library; failing that, outside the frameworks; failing that, the innermost. */
+struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack);

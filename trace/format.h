@@ -1,0 +1,33 @@
+/* Events and catalog entries as lines of JSON. Keeps no state, so any thread may call. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "trace/catalog.h"
+#include "trace/event.h"
+#include "trace/text.h"
+
+enum { TRACE_FORMAT = 1 };
+
+/* The words that the trace, and so every output, uses for the enums of event.h. */
+extern const char *const event_kind_words[EVENT_KINDS];
+extern const char *const memory_words[MEMORY_KINDS];
+extern const char *const via_words[VIAS];
+extern const char *const owner_words[OWNERS];
+
+/* Each appends whole lines to `out`. Times count from the start line. */
+void format_event(struct text_buffer *out, const struct event *event);
+void format_start(struct text_buffer *out, const struct process_info *process);
+void format_end(struct text_buffer *out, const struct process_end *end);
+
+/* How much of a catalog is in the file. Starts zeroed. */
+struct catalog_cursor {
+    uint32_t last_id[CATALOG_TABLES];
+    uint64_t devices; /* a bit each */
+};
+
+/* Appends the entries that are new since the last call; a few loads when there are none. Call it
+ * after taking a batch of events from the ring and before formatting them or a summary. */
+void format_catalog(struct text_buffer *out, const struct catalog *catalog,
+                    struct catalog_cursor *cursor);

@@ -1,0 +1,27 @@
+/* A file or standard input as a stream of bytes, decompressed if it is gzip, zstd or xz. One thread
+ * at a time for each input. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct read_error {
+    char text[1024]; /* one line, "FILE: cause" or "FILE:LINE: cause", without the "mempool: " */
+};
+
+struct input;
+
+/* "-" is standard input. NULL on error. An empty file opens, and reads as empty. */
+struct input *input_open(const char *path, struct read_error *error);
+void input_close(struct input *input);
+
+/* Up to `size` bytes; 0 at the end; -1 on error, as when compressed data is cut short. */
+ssize_t input_read(struct input *input, void *bytes, size_t size, struct read_error *error);
+
+/* The path, or "standard input". */
+const char *input_name(const struct input *input);
+
+/* How much of the file itself has been read, and its size (0 for a pipe). */
+uint64_t input_position(const struct input *input);
+uint64_t input_size(const struct input *input);

@@ -1,0 +1,195 @@
+/* What a process holds, kept up to date event by event: totals and peaks for each device and kind
+ * of memory, the same for each place that allocates, and the live blocks. Its size follows live
+ * blocks and stacks, not events.
+ *
+ * One thread at a time. The structs are open for reading; only ledger.c and summary.c write. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/addr_map.h"
+#include "trace/event.h"
+
+enum level {
+    LEVEL_HELD,
+    LEVEL_LIVE,
+    LEVEL_TENSOR,
+    BLOCK_LEVELS,
+    /* What the program really uses: tensors, and the live blocks that they aren't carved from. It
+     * has totals and a peak, but no blocks or sites of its own. */
+    LEVEL_USED = BLOCK_LEVELS,
+    LEVELS
+};
+
+/* An account's bytes at one time. */
+struct moment {
+    uint64_t t_ns;
+    uint64_t step; /* marks passed */
+    uint64_t bytes[LEVELS];
+    uint64_t context_bytes;
+    uint64_t code_bytes;
+};
+
+/* Every allocation so far. At LEVEL_HELD these are the driver's. The mean is sum_bytes / allocs. */
+struct tally {
+    uint64_t allocs;
+    uint64_t frees;
+    uint64_t sum_bytes;
+    uint64_t min_bytes;
+    uint64_t max_bytes;
+    uint64_t hits;
+    uint64_t dur_ns; /* in allocating and freeing, waits included */
+    uint64_t wait_ns;
+};
+
+enum { BLOCK_SPACES = 3 }; /* addresses, cuMemCreate handles and array handles may collide */
+
+/* One device's memory of one kind. Pinned and host memory have NO_DEVICE. */
+struct account {
+    int16_t device;
+    uint8_t memory;              /* enum memory_kind */
+    uint32_t index;              /* in ledger->accounts */
+    uint64_t bytes[LEVELS];      /* now */
+    struct moment peaks[LEVELS]; /* when each level was first at its highest; see account_peak */
+    struct tally tallies[BLOCK_LEVELS];
+    uint64_t slack_bytes;    /* set aside for live blocks beyond what was asked for */
+    uint64_t reserved_bytes; /* the framework's own figure, from the last tensor event */
+
+    uint64_t context_bytes;
+    uint64_t code_bytes;
+    uint64_t contexts_made;
+    struct event first_context; /* valid if contexts_made */
+    struct event usage;         /* the last EVENT_USAGE, valid if usages */
+    struct moment at_usage;
+    uint64_t usages;
+    struct event failure; /* the last EVENT_OOM, valid if failures */
+    uint64_t failures;
+    uint64_t retries; /* failures of a framework's cache, which it answers by flushing itself */
+    uint64_t missed;  /* allocations that only CUPTI saw */
+    uint64_t missed_bytes;
+
+    /* Private. */
+    struct addr_map blocks[BLOCK_LEVELS][BLOCK_SPACES];
+    struct addr_map site_ids;
+};
+
+struct amount {
+    uint64_t bytes;
+    uint64_t count;
+};
+
+#define SITE_FLAGS (FLAG_FRAMEWORK | FLAG_CAPTURE | FLAG_BACKWARD)
+
+/* The blocks of one account and level that share a stack, scope, owner, via and SITE_FLAGS. Sum
+ * sites to get any of those alone. A free's time goes to its own stack if it has one, else to the
+ * block's. */
+struct site {
+    uint32_t account; /* index in ledger->accounts */
+    uint32_t stack;
+    uint32_t scope;
+    uint8_t level; /* below BLOCK_LEVELS */
+    uint8_t owner;
+    uint8_t via;
+    uint8_t flags;
+    struct amount live;
+    struct tally tally;
+
+    /* Private; see site_at_peak. */
+    struct {
+        uint64_t peak_bytes;
+        struct amount amount;
+    } saved[LEVELS];
+    bool changed; /* since the last summary */
+};
+
+struct live_block {
+    uint64_t addr;
+    uint64_t size;
+    uint64_t block;  /* set aside for it; `size` at other levels than LEVEL_LIVE */
+    uint64_t t_ns;   /* when it was allocated; 0 at LEVEL_HELD */
+    uint32_t site;   /* index in ledger->sites */
+    uint32_t serial; /* its number among the account's allocations at its level, modulo 2^32 */
+};
+
+struct live_context {
+    struct event made;
+    uint64_t code_bytes;
+};
+
+struct ledger {
+    struct account **accounts; /* in order of first use; an account never moves */
+    uint32_t account_count;
+    struct site *sites; /* only grows; an index stays good, a pointer until the next event */
+    uint32_t site_count;
+    struct addr_map contexts; /* of struct live_context, by handle */
+    uint64_t t_ns;            /* the latest time seen */
+    uint64_t events;
+    uint64_t steps;     /* marks */
+    uint64_t unmatched; /* frees of no live block, and allocations on top of one */
+
+    /* Private. */
+    uint32_t site_capacity;
+    struct account *by_device[MEMORY_KINDS][MAX_DEVICES + 1];
+};
+
+enum ledger_status {
+    LEDGER_OK,
+    LEDGER_UNMATCHED, /* a free of no live block: no total changed */
+    LEDGER_INVALID,   /* a device, id or size out of range: ignored */
+    LEDGER_NO_MEMORY, /* on the host: ignored */
+};
+
+/* What an event did. */
+struct change {
+    struct account *account; /* NULL for a step */
+    int sign; /* +1: `block` began; -1: it ended; 0: neither, and no block or level */
+    enum level level;
+    struct live_block block; /* as it was allocated, whatever the free said */
+};
+
+/* NULL if the host is out of memory. */
+struct ledger *ledger_create(void);
+void ledger_destroy(struct ledger *ledger);
+
+/* A free needs only its memory kind, via and address. An allocation on top of a live block ends
+ * that block first. A context's end takes its own bytes and its code; its blocks need their own
+ * events. `change` may be NULL. */
+enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event,
+                                struct change *change);
+
+/* NULL if no event has named it. */
+struct account *ledger_account(const struct ledger *ledger, int device, enum memory_kind memory);
+
+/* Walks the live blocks of a level below BLOCK_LEVELS, in no order; start with *cursor = 0. The
+ * reserved bytes of the driver's pools and graphs are in sites and totals, but are not blocks. */
+bool account_next_block(const struct account *account, enum level level, size_t *cursor,
+                        struct live_block *block);
+
+static inline uint64_t account_peak(const struct account *account, enum level level)
+{
+    return account->peaks[level].bytes[level];
+}
+
+/* The level that answers "who uses the memory": LEVEL_USED where tensors are known, else
+ * LEVEL_LIVE. */
+enum level account_main_level(const struct account *account);
+
+/* Whether the site's bytes are part of `level`'s total. PyTorch's segments, which tensors are
+ * carved from (FLAG_FRAMEWORK, on the host too), are not part of LEVEL_USED. */
+bool site_counts_in(const struct site *site, enum level level);
+
+/* What the site, of any level, had live when its account's `level` was at its peak. */
+struct amount site_at_peak(const struct ledger *ledger, const struct site *site, enum level level);
+
+/* Each owner's live bytes at a level. */
+void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,
+                        enum level level, uint64_t bytes[OWNERS]);
+
+/* For summary.c, which restores a ledger: find or make an account, a site with the key fields of
+ * `like`, or a block that the totals already count. NULL or false if invalid or out of memory. */
+struct account *ledger_open_account(struct ledger *ledger, int device, enum memory_kind memory);
+struct site *ledger_open_site(struct ledger *ledger, const struct site *like);
+bool ledger_restore_block(struct ledger *ledger, const struct live_block *block);
+void ledger_forget_blocks(struct ledger *ledger);
