@@ -1,0 +1,15 @@
+#include "tools/command.h"
+
+/* One a line, in the order that --help lists them. */
+// clang-format off
+#define COMMANDS(X) \
+    X(run) \
+    X(path)
+// clang-format on
+
+#define DECLARE(name) extern const struct command name##_command;
+#define ADDRESS(name) &name##_command,
+
+COMMANDS(DECLARE)
+
+const struct command *const command_table[] = {COMMANDS(ADDRESS) NULL};

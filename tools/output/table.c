@@ -1,0 +1,141 @@
+#include "tools/output/table.h"
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/alloc.h"
+#include "tools/output/text.h"
+
+enum {
+    GAP = 2,        /* before each column */
+    NARROWEST = 12, /* a text column shorter than this says nothing */
+};
+
+struct column {
+    bool to_the_right;
+    size_t width;
+};
+
+struct table {
+    ARRAY_OF(struct column) columns;
+    ARRAY_OF(char *) cells; /* row by row, the headings first */
+    bool has_headings;
+};
+
+static void add_cell(struct table *table, size_t column_index, const char *text)
+{
+    char *safe = text_safe(text);
+    struct column *column = &table->columns.items[column_index];
+    column->width = max_u64(column->width, text_width(safe));
+    *ARRAY_PUSH(&table->cells) = safe;
+}
+
+static void add_next_cell(struct table *table, const char *text)
+{
+    add_cell(table, table->cells.count % table->columns.count, text);
+}
+
+void table_add_column(struct table *table, const char *heading)
+{
+    bool to_the_right = heading[0] == '>';
+    heading += to_the_right;
+    ARRAY_PUSH(&table->columns)->to_the_right = to_the_right;
+    table->has_headings |= heading[0] != '\0';
+    add_cell(table, table->columns.count - 1, heading);
+}
+
+struct table *table_new(const char *heading, ...)
+{
+    struct table *table = must_calloc(1, sizeof *table);
+    va_list headings;
+    va_start(headings, heading);
+    for (; heading; heading = va_arg(headings, const char *))
+        table_add_column(table, heading);
+    va_end(headings);
+    return table;
+}
+
+void table_text(struct table *table, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = must_vformat(format, arguments);
+    va_end(arguments);
+    add_next_cell(table, text);
+    free(text);
+}
+
+void table_size(struct table *table, uint64_t bytes)
+{
+    add_next_cell(table, format_size(bytes).text);
+}
+
+void table_count(struct table *table, uint64_t count)
+{
+    add_next_cell(table, format_count(count).text);
+}
+
+void table_duration(struct table *table, uint64_t ns)
+{
+    add_next_cell(table, format_duration(ns).text);
+}
+
+void table_percent(struct table *table, uint64_t part, uint64_t whole)
+{
+    add_next_cell(table, format_percent(part, whole).text);
+}
+
+static struct column *widest_text_column(const struct table *table)
+{
+    struct column *widest = NULL;
+    FOR_EACH (column, &table->columns)
+        if (!column->to_the_right && column->width > (widest ? widest->width : NARROWEST))
+            widest = column;
+    return widest;
+}
+
+static void fit_columns(struct table *table)
+{
+    size_t width = 0;
+    FOR_EACH (column, &table->columns)
+        width += GAP + column->width;
+    for (struct column *widest; width > TEXT_COLUMNS && (widest = widest_text_column(table));) {
+        widest->width--;
+        width--;
+    }
+}
+
+static void print_row(const struct table *table, size_t first_cell)
+{
+    size_t owed = 0; /* spaces are printed only before text, so no line ends in one */
+    for (size_t i = 0; i < table->columns.count && first_cell + i < table->cells.count; i++) {
+        const struct column *column = &table->columns.items[i];
+        char *text = text_shorten(table->cells.items[first_cell + i], column->width);
+        size_t padding = minus_or_zero(column->width, text_width(text));
+        owed += GAP + (column->to_the_right ? padding : 0);
+        if (*text) {
+            printf("%*s%s", (int)owed, "", text);
+            owed = 0;
+        }
+        owed += column->to_the_right ? 0 : padding;
+        free(text);
+    }
+    putchar('\n');
+}
+
+void table_print(struct table *table)
+{
+    fit_columns(table);
+    size_t per_row = table->columns.count;
+    for (size_t cell = table->has_headings ? 0 : per_row; cell < table->cells.count;
+         cell += per_row)
+        print_row(table, cell);
+
+    FOR_EACH (cell, &table->cells)
+        free(*cell);
+    free(table->cells.items);
+    free(table->columns.items);
+    free(table);
+}

@@ -1,0 +1,39 @@
+/* Text for a terminal. Names come from the traced program, so whatever is printed through here has
+ * its control characters and invalid bytes replaced by '?'. Call from one thread at a time. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/units.h"
+
+#define TEXT_COLUMNS 100
+
+/* Call once, first: picks the character set. */
+void text_start(void);
+
+/* A safe copy, for the caller to free. */
+char *text_safe(const char *text);
+
+/* The columns that safe text takes. */
+size_t text_width(const char *safe);
+
+/* A copy of safe text in at most `columns`, with "..." for its middle if need be. */
+char *text_shorten(const char *safe, size_t columns);
+
+/* A safe paragraph on stdout, wrapped at spaces, with a newline added. Spaces that start `format`
+ * indent every line of it. */
+__attribute__((format(printf, 1, 2))) void text_print(const char *format, ...);
+
+/* Wraps safe text as if the cursor were at column `indent`, where the later lines start too. */
+void text_print_hanging(const char *safe, size_t indent);
+
+struct short_text format_count(uint64_t count);                  /* "12,345" */
+struct short_text format_percent(uint64_t part, uint64_t whole); /* "12.3%", or "-" of nothing */
+struct short_text format_size_change(int64_t bytes);             /* "+1.50 GiB", "-512 B", "0 B" */
+
+/* For `"%s block%s", format_count(n).text, plural(n)`. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
