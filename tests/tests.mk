@@ -6,7 +6,9 @@ PYTEST      = TEST_BUILD_DIR=$(abspath $(BUILD)) $(PYTHON) -m pytest -q
 
 .PHONY: test test-programs test-unit test-shim test-tools
 test: ## get what is missing, build, and run every test that needs no GPU
-	$(MAKE) test-unit test-shim test-tools
+	@$(SETUP) build test
+	$(MAKE) test-programs $(UNIT_TESTS)
+	$(MAKE) -j1 test-unit test-shim test-tools
 
 test-programs: all
 
