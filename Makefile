@@ -27,7 +27,7 @@ SHIM_SOURCES := $(wildcard interpose/*.c)
 
 # jansson is linked statically and hidden, so that it can't clash with the program's own copy.
 SHIM_LIBS := -l:libjansson.a -ldl -lm
-TOOL_LIBS := -l:libjansson.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm
+TOOL_LIBS := -l:libjansson.a -l:libcsv.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm
 
 .PHONY: all clean help
 all: $(BUILD)/libmempool.so $(BUILD)/mempool ## build the shim and the command; installs nothing
