@@ -13,7 +13,7 @@
 static inline struct sockaddr_un run_notice_address(const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    memcpy(address.sun_path + 1, name, strnlen(name, sizeof address.sun_path - 1));
+    strncpy(address.sun_path + 1, name, sizeof address.sun_path - 2);
     return address;
 }
 

@@ -1,0 +1,177 @@
+#include "tools/runs/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "tools/runs/parallel.h"
+#include "trace/reader.h"
+
+enum { COPY_BYTES = 64 * KIB };
+
+void process_clear(struct process *process)
+{
+    if (process->start)
+        catalog_clear(process->start);
+    free(process->start);
+    free(process->path);
+    free(process->name);
+    free(process->label);
+}
+
+void log_read_error(const struct process *process, const struct read_error *error)
+{
+    size_t length = strlen(process->path);
+    if (strncmp(error->text, process->path, length) == 0)
+        log_error("%s%s", process->name, error->text + length);
+    else
+        log_error("%s", error->text);
+}
+
+static bool read_start(struct process *process, struct read_error *error)
+{
+    process->start = must_calloc(1, sizeof *process->start);
+    if (read_start_line(process->path, process->start, error))
+        process->info = process->start->process;
+    return process->info;
+}
+
+static bool copy_stream(FILE *from, FILE *to)
+{
+    char bytes[COPY_BYTES];
+    while (!feof(from) && !ferror(from) && !ferror(to))
+        fwrite(bytes, 1, fread(bytes, 1, sizeof bytes, from), to);
+    return !ferror(from) && !ferror(to) && fflush(to) == 0;
+}
+
+/* A pipe can be read only once, so it goes to a nameless file, which stays open until we exit. */
+static char *spool(FILE *stream, const char *name)
+{
+    const char *folder = getenv("TMPDIR");
+    char *pattern = must_format("%s/mempool-XXXXXX", folder && *folder ? folder : P_tmpdir);
+    int fd = mkostemp(pattern, O_CLOEXEC);
+    FILE *copy = fd >= 0 && unlink(pattern) == 0 ? fdopen(fd, "w") : NULL;
+    char *path = copy && copy_stream(stream, copy) ? must_format("/proc/self/fd/%d", fd) : NULL;
+    if (!path)
+        log_error("can't copy %s to %s: %s; name a file, or set TMPDIR", name, pattern,
+                  strerror(errno));
+    free(pattern);
+    return path;
+}
+
+/* NULL after one line on stderr. */
+static char *rereadable_path(const char *operand, const char *name)
+{
+    FILE *stream = strcmp(operand, "-") == 0 ? stdin : fopen(operand, "re");
+    struct stat status;
+    if (!stream || fstat(fileno(stream), &status) != 0) {
+        log_error("%s: %s", name, strerror(errno));
+        return NULL;
+    }
+    if (stream == stdin)
+        return spool(stream, name);
+    char *path = S_ISREG(status.st_mode) ? must_strdup(operand) : spool(stream, name);
+    fclose(stream);
+    return path;
+}
+
+bool is_folder(const char *operand)
+{
+    struct stat status;
+    return stat(operand, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool files_add_file(process_list *processes, const char *operand)
+{
+    struct process *process = ARRAY_PUSH(processes);
+    process->name = must_strdup(strcmp(operand, "-") == 0 ? "standard input" : operand);
+    process->path = rereadable_path(operand, process->name);
+    if (!process->path)
+        return false;
+    struct stat status;
+    if (stat(process->path, &status) == 0)
+        process->file_bytes = (uint64_t)status.st_size;
+
+    struct read_error error;
+    if (read_start(process, &error))
+        return true;
+    log_read_error(process, &error);
+    return false;
+}
+
+static int by_name(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* Empty files are left out: their process has only just begun, or died as it did. */
+static bool list_files(process_list *files, const char *folder)
+{
+    FTS *walk = must(fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name));
+    bool readable = true;
+    for (FTSENT *entry; readable && (entry = fts_read(walk));) {
+        if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
+            fts_set(walk, entry, FTS_SKIP);
+        } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR) {
+            log_error("%s: %s", entry->fts_path, strerror(entry->fts_errno));
+            readable = false;
+        } else if (entry->fts_info == FTS_F && entry->fts_statp->st_size > 0) {
+            *ARRAY_PUSH(files) = (struct process){.path = must_strdup(entry->fts_path),
+                                                  .name = must_strdup(entry->fts_path),
+                                                  .file_bytes = entry->fts_statp->st_size};
+        }
+    }
+    fts_close(walk);
+    return readable;
+}
+
+static void try_start(size_t index, void *files)
+{
+    struct read_error ignored;
+    read_start((struct process *)files + index, &ignored);
+}
+
+/* A trace may have any name, and a folder may hold other files. But one that is named like a trace
+ * and can't be read may be a rank of the run, so it is not passed over. */
+static bool may_pass_over(const struct process *file)
+{
+    struct read_error error;
+    if (!strstr(basename(file->path), ".jsonl"))
+        return true;
+    if (!read_start_line(file->path, file->start, &error))
+        log_read_error(file, &error);
+    else
+        log_error("%s changed while it was being read; try again", file->name);
+    return false;
+}
+
+bool files_add_folder(process_list *processes, const char *folder)
+{
+    process_list files = {0};
+    bool readable = list_files(&files, folder);
+    if (readable)
+        parallel_for(files.count, try_start, files.items);
+
+    size_t count_before = processes->count;
+    FOR_EACH (file, &files) {
+        if (file->info) {
+            *ARRAY_PUSH(processes) = *file;
+            continue;
+        }
+        readable = readable && may_pass_over(file);
+        process_clear(file);
+    }
+    free(files.items);
+    if (readable && processes->count == count_before) {
+        log_error("%s has no traces; record one with `mempool run PROGRAM`", folder);
+        return false;
+    }
+    return readable;
+}

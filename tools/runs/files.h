@@ -1,0 +1,18 @@
+/* Finds the trace files that an operand stands for, and reads their start lines. */
+#pragma once
+
+#include "tools/runs/run.h"
+#include "trace/input.h"
+
+typedef ARRAY_OF(struct process) process_list;
+
+bool is_folder(const char *operand);
+
+/* Each appends processes without a label or offset. False after one line on stderr. */
+bool files_add_file(process_list *processes, const char *operand);
+bool files_add_folder(process_list *processes, const char *folder);
+
+void process_clear(struct process *process);
+
+/* Logs the error under the name by which the user knows the file. */
+void log_read_error(const struct process *process, const struct read_error *error);

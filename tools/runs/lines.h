@@ -1,0 +1,42 @@
+/* Stacks as source lines: the unit in which every command speaks.
+ *
+ * A line is made once and lives as long as the command, so two are the same line if and only if
+ * they are the same pointer, across processes and runs too. Any thread may call. */
+#pragma once
+
+#include "tools/runs/reading.h"
+
+struct line {
+    const char *name;     /* to show: "train.py:42 in step", "libfoo.so+0x1a2b", "(no stack)" */
+    const char *file;     /* relative to the process's folder if beneath it; "" if unknown */
+    const char *function; /* "" if unknown */
+    uint32_t number;      /* 0 if unknown */
+    bool is_python;
+};
+
+/* The user's own line in a stack, Python before native; failing that, the nearest thing to it.
+ * Never NULL, and quick after the first call for a stack. */
+const struct line *line_of(struct reading *reading, uint32_t stack);
+
+typedef ARRAY_OF(const struct line *) line_list;
+
+/* Every frame, innermost first: the native ones, inlined calls too, then Python's. The caller
+ * frees the items. */
+line_list frames_of(const struct reading *reading, uint32_t stack);
+
+struct line_amount {
+    const struct line *line;
+    uint64_t bytes;
+    uint64_t count;
+    uint8_t owner; /* enum owner: of the largest entry that went into it */
+};
+
+typedef ARRAY_OF(struct line_amount) line_amounts;
+
+/* Adds up the entries of each line, then sorts by bytes, largest first, and by name. */
+void line_amounts_rank(line_amounts *amounts);
+
+/* Each line's part of a level's total when it was at its peak, ranked. The caller frees the
+ * items. */
+line_amounts lines_at_peak(struct reading *reading, const struct account *account,
+                           enum level level);

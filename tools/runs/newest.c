@@ -1,0 +1,150 @@
+#include "tools/runs/newest.h"
+
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "tools/runs/parallel.h"
+#include "trace/reader.h"
+
+enum { TAIL_BYTES = 4 * KIB }; /* dozens of events */
+
+struct member {
+    const struct process *process;
+    uint64_t end_unix_ns;
+    struct member *leader; /* towards the one that stands for its run, whose own is NULL */
+};
+
+/* The latest time in the file's last lines, or 0. */
+static uint64_t length_from_tail(const struct process *process)
+{
+    FILE *file = fopen(process->path, "re");
+    if (!file)
+        return 0;
+    uint64_t length_ns = 0;
+    char *line = NULL;
+    size_t capacity = 0;
+    fseeko(file, (off_t)minus_or_zero(process->file_bytes, TAIL_BYTES), SEEK_SET);
+    for (ssize_t bytes; (bytes = getline(&line, &capacity, file)) > 0;) {
+        json_t *object = json_loadb(line, (size_t)bytes, 0, NULL);
+        json_int_t t_ns = json_integer_value(json_object_get(object, "t"));
+        length_ns = max_u64(length_ns, t_ns > 0 ? (uint64_t)t_ns : 0);
+        json_decref(object);
+    }
+    free(line);
+    fclose(file);
+    return length_ns;
+}
+
+/* Damage is no error here: it will be reported if the trace turns out to be of the newest run. */
+static uint64_t length_from_reading(const struct process *process)
+{
+    struct trace trace;
+    struct read_error ignored;
+    struct reader *reader = reader_open(process->path, &trace, 1, &ignored);
+    if (!reader)
+        return 0;
+    for (struct item item; reader_next(reader, &item, &ignored) > ITEM_END;)
+        continue;
+    uint64_t length_ns = trace.ledger->t_ns;
+    reader_close(reader);
+    trace_clear(&trace);
+    return length_ns;
+}
+
+static void find_end(size_t index, void *members)
+{
+    struct member *member = (struct member *)members + index;
+    uint64_t length_ns = length_from_tail(member->process);
+    if (length_ns == 0) /* a compressed file has no tail to read */
+        length_ns = length_from_reading(member->process);
+    member->end_unix_ns = member->process->info->unix_ns + length_ns;
+}
+
+static struct member *leader_of(struct member *member)
+{
+    for (; member->leader; member = member->leader)
+        if (member->leader->leader)
+            member->leader = member->leader->leader;
+    return member;
+}
+
+static void join(struct member *a, struct member *b)
+{
+    a = leader_of(a);
+    b = leader_of(b);
+    if (a != b)
+        b->leader = a;
+}
+
+/* `members` are in order of their start. */
+static void join_overlapping(struct member *members, size_t count)
+{
+    parallel_for(count - 1, find_end, members); /* no process begins after the last */
+    uint64_t end_unix_ns = members[0].end_unix_ns;
+    for (size_t i = 1; i < count; i++) {
+        if (members[i].process->info->unix_ns <= end_unix_ns)
+            join(&members[i - 1], &members[i]);
+        end_unix_ns = max_u64(end_unix_ns, members[i].end_unix_ns);
+    }
+}
+
+static int by_job(const void *a, const void *b)
+{
+    return strcmp((*(struct member *const *)a)->process->info->job,
+                  (*(struct member *const *)b)->process->info->job);
+}
+
+static void join_jobs(struct member *members, size_t count)
+{
+    ARRAY_OF(struct member *) sorted = {0};
+    for (size_t i = 0; i < count; i++)
+        if (*members[i].process->info->job)
+            *ARRAY_PUSH(&sorted) = &members[i];
+    ARRAY_SORT(&sorted, by_job);
+    for (size_t i = 1; i < sorted.count; i++)
+        if (by_job(&sorted.items[i - 1], &sorted.items[i]) == 0)
+            join(sorted.items[i - 1], sorted.items[i]);
+    free(sorted.items);
+}
+
+static size_t count_runs(const struct member *members, size_t count)
+{
+    size_t runs = 0;
+    for (size_t i = 0; i < count; i++)
+        runs += !members[i].leader;
+    return runs;
+}
+
+static int by_start(const void *a, const void *b)
+{
+    const struct process *x = a, *y = b;
+    return LARGER_FIRST(y->info->unix_ns, x->info->unix_ns);
+}
+
+size_t keep_newest_run(process_list *processes)
+{
+    ARRAY_SORT(processes, by_start);
+    size_t count = processes->count;
+    struct member *members = must_calloc(count, sizeof *members);
+    for (size_t i = 0; i < count; i++)
+        members[i].process = &processes->items[i];
+
+    join_jobs(members, count);
+    if (count_runs(members, count) > 1)
+        join_overlapping(members, count);
+
+    const struct member *newest = leader_of(&members[count - 1]);
+    processes->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (leader_of(&members[i]) == newest)
+            processes->items[processes->count++] = processes->items[i];
+        else
+            process_clear(&processes->items[i]);
+    }
+    size_t runs = count_runs(members, count);
+    free(members);
+    return runs;
+}

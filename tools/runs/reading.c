@@ -1,0 +1,159 @@
+#include "tools/runs/reading.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "tools/output/text.h"
+#include "tools/runs/files.h"
+#include "tools/runs/parallel.h"
+
+#define NONE SIZE_MAX
+
+/* Of several bad traces the first is reported, so that the message is the same every time. */
+struct pass {
+    const struct run *run;
+    analysis_fn *analyse;
+    void *context;
+    unsigned threads_each;
+
+    pthread_mutex_t lock; /* for writing the fields below */
+    atomic_size_t first_failed;
+    struct read_error error;
+    size_t first_unmatched;
+    uint64_t unmatched;
+};
+
+static void open_trace(struct reading *reading)
+{
+    reading->reader =
+        reader_open(reading->process->path, &reading->trace, reading->threads, &reading->error);
+    if (reading->reader)
+        return;
+    reading->failed = true;
+    reading->trace = (struct trace){.catalog.process = NULL, .ledger = must(ledger_create())};
+    must(catalog_set_process(&reading->trace.catalog, reading->process->info) ? reading : NULL);
+}
+
+static void close_reader(struct reading *reading)
+{
+    if (reading->reader)
+        reader_close(reading->reader);
+    reading->reader = NULL;
+}
+
+enum item_kind reading_next(struct reading *reading, struct item *item)
+{
+    if (!reading->reader)
+        return reading->failed ? ITEM_ERROR : ITEM_END;
+    enum item_kind kind = reader_next(reading->reader, item, &reading->error);
+    if (kind <= ITEM_END) {
+        reading->failed = kind == ITEM_ERROR;
+        close_reader(reading);
+    }
+    return kind;
+}
+
+void reading_finish(struct reading *reading)
+{
+    for (struct item item; reading_next(reading, &item) > ITEM_END;)
+        continue;
+}
+
+void reading_restart(struct reading *reading)
+{
+    if (reading->failed)
+        return;
+    close_reader(reading);
+    trace_clear(&reading->trace);
+    open_trace(reading);
+}
+
+static void note_trouble(struct pass *pass, const struct reading *reading)
+{
+    pthread_mutex_lock(&pass->lock);
+    if (reading->failed && reading->index < pass->first_failed) {
+        pass->first_failed = reading->index;
+        pass->error = reading->error;
+    }
+    if (reading->trace.ledger->unmatched && reading->index < pass->first_unmatched) {
+        pass->first_unmatched = reading->index;
+        pass->unmatched = reading->trace.ledger->unmatched;
+    }
+    pthread_mutex_unlock(&pass->lock);
+}
+
+static void analyse_process(size_t index, void *context)
+{
+    struct pass *pass = context;
+    if (index > pass->first_failed)
+        return;
+    struct reading reading = {.process = &pass->run->processes.items[index],
+                              .index = index,
+                              .threads = pass->threads_each,
+                              .stack_lines = ADDR_MAP_OF(void *)};
+    open_trace(&reading);
+    if (!reading.failed)
+        pass->analyse(&reading, pass->context);
+    note_trouble(pass, &reading);
+
+    close_reader(&reading);
+    trace_clear(&reading.trace);
+    addr_map_clear(&reading.stack_lines);
+}
+
+static bool report_trouble(const struct pass *pass)
+{
+    const struct process *processes = pass->run->processes.items;
+    if (pass->first_failed != NONE) {
+        log_read_error(&processes[pass->first_failed], &pass->error);
+        return false;
+    }
+    if (pass->first_unmatched != NONE)
+        log_error("%s: %s allocations and frees don't pair up; lines seem to be missing, so totals "
+                  "may be wrong",
+                  processes[pass->first_unmatched].name, format_count(pass->unmatched).text);
+    return true;
+}
+
+static bool analyse_range(const struct run *run, size_t first, size_t count, bool in_parallel,
+                          analysis_fn *analyse, void *context)
+{
+    struct pass pass = {
+        .run = run,
+        .analyse = analyse,
+        .context = context,
+        .threads_each = (unsigned)max_u64(core_count() / (in_parallel ? count : 1), 1),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .first_failed = NONE,
+        .first_unmatched = NONE,
+    };
+    uint64_t total_bytes = 0;
+    for (size_t i = first; i < first + count; i++)
+        total_bytes += run->processes.items[i].file_bytes;
+
+    progress_begin(total_bytes);
+    if (in_parallel)
+        parallel_for(count, analyse_process, &pass);
+    else
+        for (size_t i = first; i < first + count; i++)
+            analyse_process(i, &pass);
+    progress_end();
+    return report_trouble(&pass);
+}
+
+bool run_analyse(const struct run *run, analysis_fn *analyse, void *context)
+{
+    return analyse_range(run, 0, run->processes.count, true, analyse, context);
+}
+
+bool run_analyse_in_order(const struct run *run, analysis_fn *analyse, void *context)
+{
+    return analyse_range(run, 0, run->processes.count, false, analyse, context);
+}
+
+bool run_analyse_one(const struct run *run, size_t index, analysis_fn *analyse, void *context)
+{
+    return analyse_range(run, index, 1, false, analyse, context);
+}

@@ -1,0 +1,38 @@
+/* Which traces a command reads: the processes of one run, on one clock. Choosing reads little more
+ * than each file's first and last lines; tools/runs/reading.h reads the rest. */
+#pragma once
+
+#include "tools/alloc.h"
+#include "tools/command.h"
+#include "trace/catalog.h"
+
+#define DEFAULT_TRACE_FOLDER "mempool-traces"
+
+struct process {
+    char *path;  /* can be opened any number of times, even for a pipe */
+    char *name;  /* of the file, as the user knows it */
+    char *label; /* unique in the run: "rank 3", "server 0", "node7 pid 4242" */
+    const struct process_info *info;
+    uint64_t offset_ns; /* add it to a time in the trace to get the time since the run began */
+    uint64_t file_bytes;
+
+    struct catalog *start; /* private: owns `info` */
+};
+
+/* Never empty. Ordered by role, then rank, so the processes of a role are next to each other. */
+struct run {
+    ARRAY_OF(struct process) processes;
+    uint64_t unix_ns; /* when its first process began */
+};
+
+/* From the operands, --rank and --pid. Named files are all taken; of the traces under the named
+ * folders, the newest run. False after one line on stderr, with nothing to clear. */
+bool run_choose(struct run *run, const struct invocation *invocation);
+
+/* The same from one operand, for a command that reads two runs. */
+bool run_choose_from(struct run *run, const char *operand, const struct invocation *invocation);
+
+void run_clear(struct run *run);
+
+/* "python train.py --epochs 3", for the caller to free. */
+char *process_command_line(const struct process *process);

@@ -1,0 +1,35 @@
+/* Who has an account's memory at one moment, in shares that add up. Reads a ledger, and keeps no
+ * state of its own. */
+#pragma once
+
+#include "trace/ledger.h"
+
+enum share {
+    SHARE_TENSORS,         /* but for the libraries' workspaces, which are theirs */
+    SHARE_FRAMEWORK_CACHE, /* in PyTorch's segments, and in no tensor */
+    SHARE_GRAPH_POOLS,     /* the same for segments made during a capture, and the driver's own */
+    SHARE_OWNER,           /* plus an enum owner: its blocks and workspaces */
+    SHARE_DRIVER_POOLS = SHARE_OWNER + OWNERS, /* reserved for stream-ordered blocks, and in none */
+    SHARE_POOL,                                /* cached by our pool, or lost to rounding */
+    SHARE_CONTEXT,
+    SHARE_CODE,
+    SHARES
+};
+
+struct breakdown {
+    uint64_t bytes[SHARES];
+    /* What the driver's last figure for the process had beyond all that the trace knew of then;
+     * negative if the trace knew of more. 0 unless `has_driver_figure`. */
+    int64_t remainder_bytes;
+    bool has_driver_figure;
+    uint64_t total_bytes; /* the shares and the remainder */
+    /* Of the owners' shares, what frameworks carve tensors from that the trace can't see. */
+    uint64_t opaque_bytes;
+};
+
+struct breakdown breakdown_now(const struct ledger *ledger, const struct account *account);
+struct breakdown breakdown_at_peak(const struct ledger *ledger, const struct account *account,
+                                   enum level level);
+
+const char *share_key(enum share share);   /* for JSON: "framework_cache", "nccl" */
+const char *share_title(enum share share); /* for people: "PyTorch's cache", "NCCL" */
