@@ -1,0 +1,32 @@
+# The benchmarks. What they need ends up in $(BUILD), which can be copied to a machine with a GPU.
+
+# Sections to run, such as `micro replay`; `bench/run.py --help` lists them. All by default.
+SECTIONS ?=
+# A folder of recorded jobs, as op,id,bytes CSV files.
+TRACES ?= ../shared/traces
+
+RMM_LIBRARIES  := $(BUILD)/bench/librmm.so $(BUILD)/bench/librapids_logger.so
+BENCH_PROGRAMS := $(BUILD)/bench/pairs $(BUILD)/bench/replay
+GPU_PYTHON     ?= python3
+
+.PHONY: bench
+bench: need-gpu ## measure every speed and memory target beside its peers; needs a GPU
+	@$(SETUP) build
+	$(MAKE) all $(BENCH_PROGRAMS) $(BUILD)/examples/sort
+	$(GPU_PYTHON) bench/run.py --build $(BUILD) --traces $(TRACES) $(SECTIONS)
+
+gpu-programs: $(BENCH_PROGRAMS)
+
+$(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/bench/%.cu.o $(BUILD)/obj/bench/allocator.cu.o \
+                   $(BUILD)/obj/bench/rmm_pool.o $(RMM_LIBRARIES)
+	$(NVCC_BUILD) -o $@ $(filter %.o,$^) -L$(@D) -lrmm -Xlinker -rpath,'\$$ORIGIN',-rpath-link,$(@D)
+
+$(BUILD)/obj/bench/rmm_pool.o: bench/rmm_pool.cpp bench/allocator.hpp $(RMM_LIBRARIES) | need-nvcc
+	@mkdir -p $(@D)
+	$(NVCC_BUILD) -DNDEBUG -I$(DEPS)/rmm/librmm/include/rapids -isystem $(DEPS)/rmm/librmm/include \
+	    -isystem $(DEPS)/rmm/rapids_logger/include -c -o $@ $<
+
+$(RMM_LIBRARIES) &:
+	@$(SETUP) bench
+	@mkdir -p $(@D)
+	cp $(DEPS)/rmm/*/lib64/*.so $(@D)

@@ -1,0 +1,85 @@
+"""What the shim costs PyTorch: a training step, and a tensor beside PyTorch's own recorder."""
+
+import time
+from typing import NamedTuple
+
+from session import Session, print_table, require_every_event
+from turns import Process, Processes, Variant, call_all, difference, started, take_turns
+
+
+class Job(NamedTuple):
+    width: int
+    layers: int
+    batch_size: int
+    lengths: list[int]  # of the batches in one turn
+
+
+GPU_BOUND = Job(width=1024, layers=4, batch_size=16, lengths=[512] * 2)
+LAUNCH_BOUND = Job(width=64, layers=12, batch_size=2, lengths=[32] * 3)
+STEP_ROUNDS = {"GPU-bound": 8, "launch-bound": 20}
+
+VARIANTS = {
+    "plain": Variant(4),
+    "defaults": Variant(4, {}),
+    "stacks=python": Variant(2, {"MEMPOOL_STACKS": "python"}),
+    "stacks=all": Variant(2, {"MEMPOOL_STACKS": "all"}),
+}
+# The `stacks` of _record_memory_history, and the variant that records the same.
+RECORDERS = {"recorder, python": "python", "recorder, all": "all"}
+TENSOR_ROUNDS = 5
+TENSOR_RUNS = 5  # in a turn
+TENSORS = 1500  # in a run
+WRITER_DELAY_SECONDS = 0.3  # the trace is at most 100 ms behind
+
+
+def judge_step(
+    session: Session, processes: Processes, job: str, rounds: int, most_percent: float
+) -> None:
+    """Times the prepared `job` on two variants, of which the first is the baseline."""
+    baseline, variant = processes
+    times = take_turns(processes, rounds, lambda _, process: float(process.call("step_ms", job)))
+    session.measured[f"step_ms, {variant}, {job}"] = times
+    step = difference(times, variant, baseline)
+    percent, noise = (100 * ms / step.baseline for ms in (step.added, step.noise))
+    figure = f"{percent:+.2f}% ± {noise:.2f} of {step.baseline:.1f} ms"
+    print(f"\nA {job} step, {variant}: {figure}")
+    what = f"PyTorch step, {variant}, {job}"
+    session.judge(what, f"+{most_percent:g}%", figure, percent <= most_percent)
+
+
+def judge_tensors(session: Session, processes: Processes) -> None:
+    def turn(name: str, process: Process) -> float:
+        return float(process.call("tensor_us", TENSOR_RUNS, TENSORS, RECORDERS.get(name)))
+
+    groups = {**processes, **dict.fromkeys(RECORDERS, processes["plain"])}
+    times = take_turns(groups, TENSOR_ROUNDS, turn)
+    session.measured["tensor_us"] = times
+    costs = {name: difference(times, name, "plain") for name in groups}
+    rows = [
+        [name, f"{c.baseline + c.added:.2f}", f"{c.added:+.2f}", f"± {c.noise:.2f}"]
+        for name, c in costs.items()
+    ]
+    print_table("Microseconds for torch.empty and its free", [["", "in all", "added", ""], *rows])
+    for recorder, stacks in RECORDERS.items():
+        most, ours = costs[recorder].added / 2, costs[f"stacks={stacks}"]
+        figure = f"{ours.added:+.2f} us ± {ours.noise:.2f}"
+        what = f"a tensor, stacks={stacks}: half the recorder"
+        session.judge(what, f"{most:+.2f} us", figure, ours.added <= most)
+
+
+def measure_tracing(session: Session) -> None:
+    with started(session, VARIANTS) as processes:
+        pair = {name: processes[name] for name in ("plain", "defaults")}
+        # All of them train, so that none is still starting while another is timed, and all have
+        # the same history when their tensors are.
+        call_all(processes, "prepare", "launch-bound", *LAUNCH_BOUND)
+        call_all(pair, "prepare", "GPU-bound", *GPU_BOUND)
+        judge_step(session, pair, "GPU-bound", STEP_ROUNDS["GPU-bound"], most_percent=1)
+        judge_step(session, pair, "launch-bound", STEP_ROUNDS["launch-bound"], most_percent=2)
+        judge_tensors(session, processes)
+
+        time.sleep(WRITER_DELAY_SECONDS)
+        made = TENSOR_ROUNDS * TENSOR_RUNS * TENSORS
+        for name in VARIANTS.keys() - {"plain"}:
+            for process in processes[name]:
+                require_every_event(process.trace, "tensor_alloc", made, or_more=True)

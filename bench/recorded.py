@@ -1,0 +1,166 @@
+"""Recorded jobs replayed on the GPU: the time that each allocator takes, and what it holds."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from statistics import geometric_mean
+from typing import Any
+
+from jobs import Job, holdings, load_jobs
+from session import (
+    BARRIER_UNTRACED,
+    MIB,
+    ROOT,
+    BenchError,
+    Session,
+    Settings,
+    print_columns,
+    require_every_event,
+)
+
+Results = dict[str, dict[str, Any]]  # job -> figure -> value
+
+PASSES = 2
+POOLS = ("cudaMallocAsync", "CUB", "RMM")
+ARENA: Settings = {"MEMPOOL_POOL": "arena"}
+TORCH_ALLOCATORS = {"PyTorch": "", "expandable": "expandable_segments:True"}
+LSTM_DRIVER_BYTES = 0.66e9
+
+
+@cache
+def replay_on_peer(session: Session, allocator: str) -> Results:
+    jobs = load_jobs(session)
+    passes = 1 if allocator == "cudaMalloc" else PASSES  # it keeps nothing for a second pass
+    answers = session.ask("replay", [(allocator, passes, job.calls) for job in jobs.values()])
+    return dict(zip(jobs, answers, strict=True))
+
+
+def replay_one_on_shim(session: Session, job: Job, shim: Settings) -> dict[str, Any]:
+    """In a process of its own, since the pool remembers sizes and peaks."""
+    with session.trace_path() as trace:
+        env = session.environment(shim, trace)
+        (answer,) = session.ask("replay", [("cudaMalloc", PASSES, job.calls)], env)
+        if "MEMPOOL_TRACE" in shim:
+            return {"ms": answer["ms"]}
+        for kind in ("alloc", "free"):
+            require_every_event(trace, kind, PASSES * job.allocations)
+        return {"ms": answer["ms"], **holdings(trace, job)}
+
+
+def replay_on_shim(session: Session, shim: Settings) -> Results:
+    return {
+        name: replay_one_on_shim(session, job, shim) for name, job in load_jobs(session).items()
+    }
+
+
+def replay_on_torch(session: Session, allocator: str) -> Results:
+    jobs = load_jobs(session)
+    command = [sys.executable, ROOT / "bench/torch_replay.py", *(j.calls for j in jobs.values())]
+    env = session.environment() | {"PYTORCH_CUDA_ALLOC_CONF": TORCH_ALLOCATORS[allocator]}
+    held = json.loads(session.output_of(command, env))
+    return {name: {"held_bytes": size} for name, size in zip(jobs, held, strict=True)}
+
+
+def predict(session: Session, pool: str, job: Job) -> Any:
+    return session.mempool_json("replay", "--pool", pool, job.source)
+
+
+def print_results(session: Session, results: dict[str, Results]) -> None:
+    jobs = load_jobs(session)
+
+    def columns_with(figure: str) -> dict[str, Results]:
+        return {name: c for name, c in results.items() if all(r.get(figure) for r in c.values())}
+
+    print_columns(
+        "Milliseconds for the first and the second pass",
+        columns_with("ms"),
+        lambda result: ", ".join(f"{ms:.1f}" for ms in result["ms"]),
+    )
+    ratios = {
+        allocator: {
+            name: r["held_bytes"] / jobs[name].peak_live_bytes for name, r in column.items()
+        }
+        for allocator, column in columns_with("held_bytes").items()
+    }
+    print_columns("Most bytes held, over the live peak", ratios, "{:.3f}".format)
+
+
+def measure_default_pool(session: Session) -> None:
+    jobs = load_jobs(session)
+    results = session.for_each(["cudaMalloc", *POOLS], lambda name: replay_on_peer(session, name))
+    shims: dict[str, Settings] = {"defaults": {}, "barrier untraced": BARRIER_UNTRACED}
+    results |= session.for_each(shims, lambda name: replay_on_shim(session, shims[name]))
+    session.measured["replay"] = results
+    print_results(session, results)
+
+    ours = results["defaults"]
+    speedups = [results["cudaMalloc"][name]["ms"][0] / ours[name]["ms"][0] for name in jobs]
+    session.judge_speedup("each replay, first pass: cudaMalloc", 5, speedups)
+    session.judge_speedup("geometric mean of those", 15, [geometric_mean(speedups)])
+    excess = max(result["over_bound_bytes"] for result in ours.values())
+    session.judge("held over rule 3's bound", "0 MiB", f"{excess / MIB:+.0f} MiB", excess <= 0)
+    measure_driver_bytes(session, ours)
+
+
+def measure_driver_bytes(session: Session, ours: Results) -> None:
+    lstm = {name: job for name, job in load_jobs(session).items() if name.startswith("lstm_")}
+    if not lstm:
+        return
+    asked = {"fine, on the GPU": {name: ours[name]["driver_bytes"] for name in lstm}}
+    most = max(asked["fine, on the GPU"].values())
+    session.judge(
+        "asked of the driver, lstm_*", "0.66 GB", f"{most / 1e9:.2f} GB", most <= LSTM_DRIVER_BYTES
+    )
+    for pool in ("fine", "round", "naive"):
+        asked[pool] = {n: predict(session, pool, job)["driver_bytes"] for n, job in lstm.items()}
+    session.measured["driver_bytes"] = asked
+    title = "GB asked of the driver in one pass (the last three by `mempool replay`)"
+    print_columns(title, asked, lambda size: f"{size / 1e9:.2f}")
+
+
+def measure_arena(session: Session) -> None:
+    jobs = load_jobs(session)
+    results = session.for_each(POOLS, lambda name: replay_on_peer(session, name))
+    with ThreadPoolExecutor() as threads:  # they aren't timed, and PyTorch is slow to start
+        runs = {name: threads.submit(replay_on_torch, session, name) for name in TORCH_ALLOCATORS}
+        results |= session.for_each(runs, lambda name: runs[name].result())
+    peers = dict(results)
+    shims = {"arena": ARENA, "barrier untraced": {**ARENA, **BARRIER_UNTRACED}}
+    results |= session.for_each(shims, lambda name: replay_on_shim(session, shims[name]))
+    session.measured["arena"] = results
+    print_results(session, results)
+
+    held = {name: result["held_bytes"] for name, result in results["arena"].items()}
+    for name, job in jobs.items():
+        peer_excess = min(peer[name]["held_bytes"] for peer in peers.values()) - job.peak_live_bytes
+        most = max(peer_excess / 2, job.peak_live_bytes / 100, 16 * MIB)
+        excess = held[name] - job.peak_live_bytes
+        what = f"arena, held above live: {name}"
+        session.judge(what, f"{most / MIB:.0f} MiB", f"{excess / MIB:.0f} MiB", excess <= most)
+
+    speedups = [
+        min(peers[pool][name]["ms"][1] for pool in POOLS if pool in peers) / result["ms"][1]
+        for name, result in results["barrier untraced"].items()
+    ]
+    session.judge_speedup("arena, second pass: fastest peer", 2, [geometric_mean(speedups)])
+
+    with ThreadPoolExecutor() as threads:
+        finished = sum(threads.map(lambda job: fits_tight_limit(session, job), jobs.values()))
+    what = "arena, finish under 1.02 x peak + 32 MiB"
+    session.judge(what, f"{len(jobs)} jobs", f"{finished} jobs", finished == len(jobs))
+
+    predicted = {n: predict(session, "arena", job)["peak_held_bytes"] for n, job in jobs.items()}
+    error = max(abs(predicted[n] / results["arena"][n]["first_pass_held_bytes"] - 1) for n in jobs)
+    session.judge("arena, `mempool replay` against the GPU", "1%", f"{error:.2%}", error <= 0.01)
+
+
+def fits_tight_limit(session: Session, job: Job) -> bool:
+    limit = int(1.02 * job.peak_live_bytes) + 32 * MIB
+    try:
+        replay_one_on_shim(session, job, {**ARENA, "MEMPOOL_LIMIT": limit, "MEMPOOL_TRACE": "off"})
+    except BenchError as error:
+        if "out of memory" not in str(error):
+            raise
+        return False
+    return True

@@ -1,0 +1,66 @@
+// Replays recorded allocations on the GPU, with no kernels. Each line of stdin is a job:
+//
+//     ALLOCATOR PASSES FILE
+//
+// FILE has a line for each call: a slot, and the bytes to allocate into it, or 0 to free it. Each
+// job starts with an empty allocator, and gets one line of JSON.
+#include "bench/allocator.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+#include <vector>
+
+struct Call {
+    size_t slot, bytes;
+};
+
+struct Block {
+    void *address;
+    size_t bytes;
+};
+
+static std::vector<Call> read_calls(const std::string &path)
+{
+    std::vector<Call> calls;
+    std::ifstream file(path);
+    for (Call call; file >> call.slot >> call.bytes;)
+        calls.push_back(call);
+    if (!file.eof() || calls.empty()) {
+        std::fprintf(stderr, "can't read %s\n", path.c_str());
+        std::exit(EXIT_FAILURE);
+    }
+    return calls;
+}
+
+static double seconds_for(Allocator &allocator, const std::vector<Call> &calls, cudaStream_t stream)
+{
+    std::vector<Block> blocks(calls.size());
+    double start = now_seconds();
+    for (Call call : calls) {
+        Block &block = blocks[call.slot];
+        if (call.bytes)
+            block = {allocator.allocate(call.bytes, stream), call.bytes};
+        else
+            allocator.free(block.address, block.bytes, stream);
+    }
+    CHECK(cudaStreamSynchronize(stream));
+    return now_seconds() - start;
+}
+
+int main()
+{
+    cudaStream_t stream;
+    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+
+    std::string name, path;
+    for (int passes; std::getline(std::cin >> name >> passes >> std::ws, path);) {
+        std::vector<Call> calls = read_calls(path);
+        auto allocator = make_allocator(name);
+        std::printf("{\"ms\": [");
+        for (int pass = 0; pass < passes; pass++)
+            std::printf("%s%.3f", pass ? ", " : "", 1e3 * seconds_for(*allocator, calls, stream));
+        std::printf("], \"held_bytes\": %zu}\n", allocator->peak_held_bytes());
+        std::fflush(stdout);
+    }
+}

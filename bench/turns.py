@@ -1,0 +1,118 @@
+"""Long-lived PyTorch processes that take turns on the GPU, to resolve differences of 1%.
+
+The machine drifts, so each turn is compared with the baseline's turns of the same round. Two equal
+processes also differ for life, by where their memory landed, so each variant has several, and the
+noise is taken from how much they disagree.
+"""
+
+import json
+import random
+import select
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from math import sqrt
+from pathlib import Path
+from statistics import mean, median, variance
+from typing import Any
+
+from session import ROOT, TIMEOUT_SECONDS, BenchError, Session, Settings
+
+
+@dataclass
+class Variant:
+    processes: int
+    shim: Settings | None = None
+    launcher: Sequence[object] = ()
+
+
+class Process:
+    """One torch_worker.py."""
+
+    def __init__(self, session: Session, variant: Variant, trace: Path) -> None:
+        self.trace = trace
+        self.log = trace.with_suffix(".log")
+        env = session.environment(variant.shim, trace)
+        env |= {"PYTHONPATH": str(ROOT / "examples"), "PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
+        command = [*variant.launcher, sys.executable, ROOT / "bench/torch_worker.py"]
+        with self.log.open("w") as log:
+            self.child: Any = subprocess.Popen(
+                [str(word) for word in command],
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
+
+    def send(self, *call: object) -> None:
+        self.child.stdin.write(json.dumps(call).encode() + b"\n")
+
+    def receive(self) -> Any:
+        answered, _, _ = select.select([self.child.stdout], [], [], TIMEOUT_SECONDS)
+        line = self.child.stdout.readline() if answered else b""
+        if not line:
+            log = self.log.read_text(errors="replace")[-2000:]
+            raise BenchError(f"a PyTorch process {'ended' if answered else 'hangs'}\n{log}")
+        return json.loads(line)
+
+    def call(self, *call: object) -> Any:
+        self.send(*call)
+        return self.receive()
+
+
+Processes = Mapping[str, Sequence[Process]]
+
+
+@contextmanager
+def started(session: Session, variants: Mapping[str, Variant]) -> Iterator[Processes]:
+    with ExitStack() as stack:
+
+        def start(variant: Variant) -> Process:
+            process = Process(session, variant, stack.enter_context(session.trace_path()))
+            stack.enter_context(process.child)
+            stack.callback(process.child.kill)
+            return process
+
+        yield {name: [start(v) for _ in range(v.processes)] for name, v in variants.items()}
+
+
+def call_all(processes: Processes, *call: object) -> dict[str, list[Any]]:
+    """All at once, so only for what isn't timed."""
+    for group in processes.values():
+        for process in group:
+            process.send(*call)
+    return {name: [process.receive() for process in group] for name, group in processes.items()}
+
+
+Times = dict[str, list[list[float]]]  # variant -> process -> round
+
+
+def take_turns(processes: Processes, rounds: int, turn: Callable[[str, Process], float]) -> Times:
+    times: Times = {name: [[] for _ in group] for name, group in processes.items()}
+    order = [(name, index) for name, group in processes.items() for index in range(len(group))]
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        shuffler.shuffle(order)
+        for name, index in order:
+            times[name][index].append(turn(name, processes[name][index]))
+    return times
+
+
+@dataclass
+class Difference:
+    baseline: float
+    added: float
+    noise: float  # two standard errors of `added`
+
+
+def difference(times: Times, variant: str, baseline: str) -> Difference:
+    references = [median(turns) for turns in zip(*times[baseline], strict=True)]
+    ours, theirs = (
+        [median(t - r for t, r in zip(turns, references, strict=True)) for turns in times[name]]
+        for name in (variant, baseline)
+    )
+    error = sqrt(variance(ours) / len(ours) + variance(theirs) / len(theirs))
+    return Difference(median(references), mean(ours) - mean(theirs), 2 * error)
