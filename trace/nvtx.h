@@ -11,12 +11,14 @@ enum nvtx_call { NVTX_ALLOC, NVTX_FREE, NVTX_GROW, NVTX_TRIM, NVTX_WAIT, NVTX_CA
 
 extern bool nvtx_is_on;
 
-/* Looks for a profiler. Call once, on a thread of the program's: it may load a library. */
+/* Looks for a profiler. Call once, and again in a forked child, on a thread of the program's: it
+ * may load a library. */
 void nvtx_start(void);
 
 /* A range around a call on this thread, with the size as its payload. */
 void nvtx_push(enum nvtx_call call, uint64_t size);
 void nvtx_pop(void);
 
-/* Takes every event, in trace order: draws large blocks' lives and the live and held counters. */
+/* For the recorder. Takes every event, in trace order, on the thread that made it: draws the lives
+ * of large blocks and tensors, and the counters. */
 void nvtx_observe(const struct event *event);

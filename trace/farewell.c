@@ -1,0 +1,82 @@
+#include "trace/farewell.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "trace/catalog.h"
+#include "trace/format.h"
+#include "trace/path.h"
+
+static struct stat first_stderr;
+
+__attribute__((constructor)) static void remember_stderr(void)
+{
+    int saved = errno;
+    fstat(STDERR_FILENO, &first_stderr);
+    errno = saved;
+}
+
+/* A program that closed its descriptors may have a file of its own at that number by now. */
+static bool stderr_is_unchanged(void)
+{
+    struct stat now;
+    return fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_stderr.st_dev &&
+           now.st_ino == first_stderr.st_ino;
+}
+
+void farewell_note_failure(struct farewell *farewell, const struct ledger *ledger,
+                           const struct event *failure)
+{
+    farewell->report.size = 0;
+    (void)ledger, (void)failure;
+}
+
+static void say_report(const struct text_buffer *report)
+{
+    const char *line = report->data;
+    for (size_t left = report->size; left > 0;) {
+        const char *newline = memchr(line, '\n', left);
+        size_t length = newline ? (size_t)(newline - line) : left;
+        log_error("%.*s", (int)length, line);
+        left = minus_or_zero(left, length + 1);
+        line += length + 1;
+    }
+}
+
+/* Device memory if there was any, and of that the device with the highest peak. */
+static const struct account *leading_account(const struct ledger *ledger)
+{
+    const struct account *best = NULL;
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        const struct account *each = ledger->accounts[i];
+        uint64_t peak = account_peak(each, LEVEL_LIVE);
+        if (peak && (!best || each->memory < best->memory ||
+                     (each->memory == best->memory && peak > account_peak(best, LEVEL_LIVE))))
+            best = each;
+    }
+    return best;
+}
+
+static void say_path(const struct ledger *ledger, const char *path)
+{
+    const struct account *account = leading_account(ledger);
+    if (account)
+        log_info("%s of %s memory in use at the peak; the trace is %s",
+                 format_size(account_peak(account, account_main_level(account))).text,
+                 memory_words[account->memory], path_as_typed(path));
+    else
+        log_info("the trace is %s", path_as_typed(path));
+}
+
+void farewell_say(const struct farewell *farewell, const struct ledger *ledger, const char *path,
+                  int status)
+{
+    if (status != 0)
+        say_report(&farewell->report);
+    if (path && (status != 0 || process_catalog.process->rank <= 0) && stderr_is_unchanged())
+        say_path(ledger, path);
+}

@@ -1,0 +1,143 @@
+#include "trace/journal.h"
+
+#include "base/macros.h"
+#include "base/units.h"
+
+/* Summaries are a fixed share of the gap's length apart, so their number grows with its logarithm:
+ * some 130 in the first three minutes, and 400 in a week. */
+enum { SPACING_DIVISOR = 32 };
+#define MIN_SPACING_NS (250 * NS_PER_MS)
+
+/* Once a class of failures has had this much in snapshots, they are spaced like summaries. */
+#define SNAPSHOT_ALLOWANCE_BYTES (4 * MIB)
+
+static uint64_t spacing_ns(const struct journal *journal, uint64_t t_ns)
+{
+    return max_u64(MIN_SPACING_NS, minus_or_zero(t_ns, journal->gap_start_ns) / SPACING_DIVISOR);
+}
+
+static void summarise(struct journal *journal, uint64_t t_ns, enum summary_kind kind)
+{
+    t_ns = max_u64(t_ns, journal->ledger->t_ns);
+    format_catalog(journal->text, journal->catalog, &journal->cursor);
+    format_summary(journal->text, journal->ledger, t_ns, kind);
+    journal->summary_due_ns = t_ns + spacing_ns(journal, t_ns);
+    journal->summarised_events = journal->ledger->events;
+}
+
+static bool is_over_limit(const struct journal *journal)
+{
+    return *journal->passed_bytes + journal->text->size >= journal->limit_bytes;
+}
+
+/* The one that the file names. It is the limit if that holds, since that gap never ends. */
+static enum gap_reason leading_reason(unsigned reasons)
+{
+    return (enum gap_reason)__builtin_ctz(reasons);
+}
+
+void journal_set_reason(struct journal *journal, enum gap_reason reason, bool holds, uint64_t t_ns)
+{
+    unsigned before = journal->reasons;
+    unsigned after = holds ? before | 1U << reason : before & ~(1U << reason);
+    if (journal->muted || after == before)
+        return;
+    journal->reasons = after;
+    t_ns = max_u64(t_ns, journal->ledger->t_ns);
+    if (!before) {
+        journal->gap_start_ns = t_ns;
+        journal->summary_due_ns = t_ns + MIN_SPACING_NS;
+        journal->summarised_events = journal->ledger->events;
+    }
+    if (!after)
+        summarise(journal, t_ns, SUMMARY_RESUME);
+    else if (!before || leading_reason(after) != leading_reason(before))
+        format_gap(journal->text, t_ns, leading_reason(after));
+}
+
+static void check_limit(struct journal *journal, uint64_t t_ns)
+{
+    if (UNLIKELY(is_over_limit(journal)))
+        journal_set_reason(journal, GAP_LIMIT, true, t_ns);
+}
+
+void journal_begin(struct journal *journal)
+{
+    format_start(journal->text, journal->catalog->process);
+    check_limit(journal, 0);
+}
+
+void journal_define(struct journal *journal)
+{
+    if (!journal->reasons && !journal->muted)
+        format_catalog(journal->text, journal->catalog, &journal->cursor);
+}
+
+static void write_failure(struct journal *journal, const struct event *failure)
+{
+    bool retried = (failure->flags & (FLAG_FRAMEWORK | FLAG_TENSOR)) == FLAG_FRAMEWORK;
+    __auto_type snapshots = &journal->snapshots[retried ? FAILURE_RETRIED : FAILURE_FINAL];
+    if (snapshots->spent_bytes >= SNAPSHOT_ALLOWANCE_BYTES && failure->t_ns < snapshots->due_ns)
+        return; /* the next summary counts it */
+
+    size_t size_before = journal->text->size;
+    summarise(journal, failure->t_ns, SUMMARY_SNAPSHOT);
+    format_event(journal->text, failure);
+    snapshots->spent_bytes += journal->text->size - size_before;
+    snapshots->due_ns = journal->summary_due_ns;
+}
+
+/* Summaries taken at the same point of each step show growth best, so a program that marks its
+ * steps gets one more interval to reach a mark. */
+static void summarise_if_due(struct journal *journal, uint64_t t_ns, bool at_step)
+{
+    if (t_ns < journal->summary_due_ns || journal->reasons != 1U << GAP_LIMIT ||
+        journal->ledger->events == journal->summarised_events)
+        return;
+    if (at_step || !journal->ledger->steps ||
+        t_ns >= journal->summary_due_ns + spacing_ns(journal, t_ns))
+        summarise(journal, t_ns, SUMMARY_TOTALS);
+}
+
+static void event_in_gap(struct journal *journal, const struct event *event)
+{
+    if (event->kind == EVENT_OOM)
+        write_failure(journal, event);
+    ledger_apply(journal->ledger, event, NULL);
+    summarise_if_due(journal, event->t_ns, event->kind == EVENT_STEP);
+}
+
+void journal_event(struct journal *journal, const struct event *event)
+{
+    if (journal->muted) {
+        ledger_apply(journal->ledger, event, NULL);
+    } else if (journal->reasons) {
+        event_in_gap(journal, event);
+    } else if (ledger_apply(journal->ledger, event, NULL) != LEDGER_INVALID) {
+        format_event(journal->text, event);
+        check_limit(journal, event->t_ns);
+    }
+}
+
+void journal_tick(struct journal *journal, uint64_t t_ns)
+{
+    if (journal->muted)
+        return;
+    check_limit(journal, t_ns);
+    summarise_if_due(journal, t_ns, false);
+}
+
+void journal_mute(struct journal *journal)
+{
+    journal->muted = true;
+}
+
+void journal_end(struct journal *journal, const struct process_end *end)
+{
+    if (journal->muted)
+        return;
+    journal_define(journal);
+    if (journal->reasons)
+        summarise(journal, end->t_ns, SUMMARY_SNAPSHOT);
+    format_end(journal->text, end);
+}

@@ -1,0 +1,15 @@
+/* Who this process is within its job, as its launcher's environment variables say: torchrun, Open
+ * MPI, MPICH, Slurm, DMLC and TF_CONFIG. */
+#pragma once
+
+#include "trace/catalog.h"
+
+struct launcher {
+    int rank; /* these two are NO_RANK if the launcher doesn't say */
+    int local_rank;
+    char role[64]; /* these two are empty if it doesn't */
+    char job[128];
+};
+
+/* `role` overrides the launcher's, unless it is NULL. */
+struct launcher launcher_read(const char *role);

@@ -1,0 +1,106 @@
+#include "trace/output.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+/* A write returns only when all of it is done, so this is the grain in which progress shows. */
+#define WRITE_BYTES (128 * KIB)
+
+static bool write_passed(struct output *output)
+{
+    const struct text_buffer *text = &output->passed;
+    for (size_t done = 0; done < text->size; done += WRITE_BYTES) {
+        size_t size = min_u64(text->size - done, WRITE_BYTES);
+        if (!trace_file_append(&output->file, text->data + done, size))
+            return false;
+        output->progress_ns = clock_now_ns();
+    }
+    return true;
+}
+
+static void await_text(struct output *output)
+{
+    for (uint32_t seen; seen = bell_read(&output->work), !output->busy;)
+        bell_wait(&output->work, seen, BELL_FOREVER);
+}
+
+static void run_file_thread(void *argument)
+{
+    struct output *output = argument;
+    bool good = trace_file_open(&output->file, output->path);
+    for (;;) {
+        if (!good && !output->failed) {
+            trace_file_close(&output->file);
+            output->failed = true;
+        }
+        output->busy = false;
+        bell_ring(&output->idle);
+        await_text(output);
+        good = good && write_passed(output);
+    }
+}
+
+int output_start(struct output *output, const char *path)
+{
+    snprintf(output->path, sizeof output->path, "%s", path);
+    output->busy = true;
+    output->progress_ns = clock_now_ns();
+    return thread_start(run_file_thread, output, "mempool-file");
+}
+
+void output_pass(struct output *output)
+{
+    if (output->busy || output->text.size == 0 || output->text.failed)
+        return;
+    struct text_buffer spare = output->passed;
+    if (spare.capacity > 2 * OUTPUT_BACKLOG_BYTES) { /* it grew for a snapshot */
+        free(spare.data);
+        spare = (struct text_buffer){0};
+    }
+    spare.size = 0;
+    output->passed = output->text;
+    output->text = spare;
+    output->passed_bytes += output->passed.size;
+    output->progress_ns = clock_now_ns();
+    output->busy = true;
+    bell_ring(&output->work);
+}
+
+static bool await_idle(struct output *output)
+{
+    for (uint32_t seen; seen = bell_read(&output->idle), output->busy;) {
+        uint64_t left_ns = minus_or_zero(output->progress_ns + OUTPUT_PATIENCE_NS, clock_now_ns());
+        if (left_ns == 0)
+            return false;
+        bell_wait(&output->idle, seen, left_ns);
+    }
+    return true;
+}
+
+bool output_make_room(struct output *output)
+{
+    if (!await_idle(output))
+        return false;
+    output_pass(output);
+    return true;
+}
+
+bool output_sync(struct output *output)
+{
+    return output_make_room(output) && await_idle(output);
+}
+
+bool output_is_drained(struct output *output)
+{
+    return !output->busy && output->text.size == 0;
+}
+
+const char *output_trouble(struct output *output)
+{
+    if (output->failed)
+        return output->file.trouble;
+    return output->text.failed ? "the host is out of memory" : NULL;
+}

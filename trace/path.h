@@ -1,0 +1,22 @@
+/* From the MEMPOOL_TRACE pattern to the trace's path. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct path_fields {
+    const char *host;
+    int pid;
+    int rank;
+};
+
+/* Replaces %h, %p, %r, %q{VAR} and %%; any other % stands for itself. A relative result is taken
+ * from the folder in which the process started, since the program may have left it by now. False
+ * if the result is too long. */
+bool path_expand(const char *pattern, const struct path_fields *fields, char path[PATH_MAX]);
+
+/* Puts ".TAG" before the extension: a/t.jsonl becomes a/t.TAG.jsonl. False if that is too long. */
+bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX]);
+
+/* The path as the user would type it in the folder in which the process started. */
+const char *path_as_typed(const char *path);
