@@ -1,0 +1,8 @@
+/* Text in a CSV file that we write. */
+#pragma once
+
+#include <stdio.h>
+
+/* Writes one cell, without a comma, in quotes if it needs them. Text that a spreadsheet would run
+ * as a formula gets an apostrophe in front. */
+void cell_write(FILE *file, const char *text);

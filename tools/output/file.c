@@ -1,0 +1,84 @@
+#include "tools/output/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "tools/alloc.h"
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+bool output_spares(const char *path, const char *input)
+{
+    struct stat in, out;
+    if (strcmp(path, "-") == 0 || stat(path, &out) != 0 || !S_ISREG(out.st_mode))
+        return true;
+    if ((strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in)) != 0 ||
+        !same_file(&in, &out))
+        return true;
+    log_error("%s is the input; give -o another name", path);
+    return false;
+}
+
+static bool fail(const char *path)
+{
+    log_error("can't write %s: %s", path, strerror(errno));
+    return false;
+}
+
+/* Closes `fd`, which is negative if opening failed. */
+static bool fill(int fd, const char *path, bool (*print)(FILE *, void *), void *context)
+{
+    if (fd < 0)
+        return fail(path);
+    FILE *file = must(fdopen(fd, "w"));
+    bool printed = print(file, context);
+    bool written = fflush(file) == 0 && !ferror(file);
+    written = fclose(file) == 0 && written;
+    return printed && (written || fail(path));
+}
+
+static mode_t new_file_mode(void)
+{
+    mode_t mask = umask(0);
+    umask(mask);
+    return DEFFILEMODE & ~mask;
+}
+
+static bool replace(const char *path, mode_t mode, bool (*print)(FILE *, void *), void *context)
+{
+    char *draft = must_format("%s.XXXXXX", path);
+    int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd >= 0)
+        fchmod(fd, mode); /* some file systems have no modes */
+    bool done = fill(fd, path, print, context) && (rename(draft, path) == 0 || fail(path));
+    if (!done && fd >= 0)
+        unlink(draft);
+    free(draft);
+    return done;
+}
+
+bool output_write(const char *path, bool (*print)(FILE *file, void *context), void *context)
+{
+    struct stat old, out;
+    if (strcmp(path, "-") == 0)
+        return print(stdout, context);
+    if (stat(path, &old) != 0)
+        return replace(path, new_file_mode(), print, context);
+    if (fstat(STDOUT_FILENO, &out) == 0 && same_file(&old, &out))
+        return print(stdout, context);
+    if (!S_ISREG(old.st_mode))
+        return fill(open(path, O_WRONLY | O_CLOEXEC), path, print, context);
+
+    char *target = access(path, W_OK) == 0 ? realpath(path, NULL) : NULL; /* links stay links */
+    bool done = target ? replace(target, old.st_mode & ACCESSPERMS, print, context) : fail(path);
+    free(target);
+    return done;
+}

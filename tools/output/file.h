@@ -1,0 +1,14 @@
+/* The file that -o names. It is written beside its place and renamed when it is whole, so a failure
+ * leaves what was there before. "-" is standard output; pipes and devices are written directly. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+/* False, after one line on stderr, if writing `path` would replace `input` ("-": standard input).
+ */
+bool output_spares(const char *path, const char *input);
+
+/* Calls `print` to fill the file. False after one line on stderr, which `print` gives if it is the
+ * one that fails; it need not check its writes. Call from one thread at a time. */
+bool output_write(const char *path, bool (*print)(FILE *file, void *context), void *context);
