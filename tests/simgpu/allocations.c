@@ -1,0 +1,108 @@
+/* Which allocation an address belongs to, and who may touch it. */
+#include <search.h>
+#include <stdlib.h>
+
+#include "tests/simgpu/memory.h"
+
+static void *by_address;
+static struct allocation *newest;
+
+int range_compare(const void *a, const void *b)
+{
+    const struct range *left = a, *right = b;
+    if (left->addr < right->addr)
+        return right->addr - left->addr < left->size ? 0 : -1;
+    return left->addr - right->addr < right->size ? 0 : 1;
+}
+
+struct allocation *allocation_add(const struct allocation *model)
+{
+    static uint64_t last_id;
+    struct allocation *allocation = zalloc(sizeof *allocation);
+    *allocation = *model;
+    allocation->id = ++last_id;
+    allocation->next = newest;
+    if (newest)
+        newest->previous = allocation;
+    if (!tsearch(allocation, &by_address, range_compare))
+        die("tsearch", "out of memory");
+    return newest = allocation;
+}
+
+CUresult allocation_create(struct allocation model, CUdevice account, uint64_t charged_bytes,
+                           CUdeviceptr *addr)
+{
+    uint64_t size = model.range.size;
+    if (size > MAX_REQUEST)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    TRY(slab_create(round_up(size, size > MIB ? DEVICE_PAGE : HOST_PAGE), account, charged_bytes,
+                    &model.slab));
+    *addr = model.range.addr = model.slab->range.addr;
+    allocation_add(&model);
+    return CUDA_SUCCESS;
+}
+
+struct allocation *allocation_overlapping(uint64_t addr, uint64_t size)
+{
+    struct allocation **node = tfind(&(struct range){addr, size}, &by_address, range_compare);
+    return node ? *node : NULL;
+}
+
+struct allocation *allocation_at(uint64_t addr)
+{
+    return allocation_overlapping(addr, 1);
+}
+
+struct allocation *allocation_starting(uint64_t addr)
+{
+    struct allocation *allocation = allocation_at(addr);
+    return allocation && allocation->range.addr == addr ? allocation : NULL;
+}
+
+void allocation_destroy(struct allocation *allocation)
+{
+    if (!allocation)
+        return;
+    tdelete(allocation, &by_address, range_compare);
+    *(allocation->previous ? &allocation->previous->next : &newest) = allocation->next;
+    if (allocation->next)
+        allocation->next->previous = allocation->previous;
+    if (allocation->slab)
+        slab_give_back(allocation->slab, allocation->range);
+    if (allocation->pool)
+        pool_give_back(allocation->pool, allocation->range.size);
+    if (allocation->physical)
+        object_drop(allocation->physical);
+    free(allocation);
+}
+
+void allocations_destroy_all(CUcontext ctx)
+{
+    for (struct allocation *allocation = newest, *next; allocation; allocation = next) {
+        next = allocation->next;
+        if (allocation->ctx == ctx)
+            allocation_destroy(allocation);
+    }
+}
+
+static bool may_use(CUcontext ctx, CUdevice device, const struct allocation *allocation)
+{
+    if (allocation->kind == MAPPED)
+        return ctx ? allocation->access >> device & 1 : allocation->access != 0;
+    return !ctx || allocation->kind != DEVICE || context_reaches(ctx, allocation->ctx);
+}
+
+/* Only mappings run on into their neighbours. */
+bool memory_is_usable(CUcontext ctx, CUdevice device, uint64_t addr, uint64_t size)
+{
+    for (;;) {
+        const struct allocation *allocation = allocation_at(addr);
+        if (!allocation || !may_use(ctx, device, allocation))
+            return false;
+        uint64_t left = allocation->range.addr + allocation->range.size - addr;
+        if (size <= left || allocation->kind != MAPPED)
+            return size <= left;
+        addr += left;
+        size -= left;
+    }
+}

@@ -1,0 +1,188 @@
+/* Questions about a pointer, and sharing it with another process. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/simgpu/memory.h"
+
+/* The importer opens the exporter's file through /proc. */
+struct ipc_handle {
+    pid_t pid;
+    int fd;
+    uint64_t slab_size, offset, size, id;
+};
+
+static bool is_host(const struct allocation *allocation)
+{
+    return allocation && (allocation->kind == PINNED || allocation->kind == REGISTERED);
+}
+
+API(cuMemGetAddressRange_v2, 3020, CUdeviceptr *base, size_t *size, CUdeviceptr addr)
+{
+    ENTER();
+    CURRENT(ctx);
+    const struct allocation *allocation = allocation_at(addr);
+    if (!allocation)
+        return CUDA_ERROR_NOT_FOUND;
+    if (base)
+        *base = allocation->range.addr;
+    if (size)
+        *size = allocation->range.size;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemHostGetDevicePointer_v2, 3020, CUdeviceptr *out, void *memory, unsigned flags)
+{
+    ENTER();
+    REQUIRE(out && flags == 0 && is_host(allocation_at((uintptr_t)memory)));
+    *out = (uintptr_t)memory;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemHostGetFlags, 2030, unsigned *out, void *memory)
+{
+    ENTER();
+    const struct allocation *allocation = allocation_at((uintptr_t)memory);
+    REQUIRE(out && is_host(allocation));
+    *out = allocation->flags | CU_MEMHOSTALLOC_DEVICEMAP;
+    return CUDA_SUCCESS;
+}
+
+#define ANSWER(type, value) (*(type *)out = (value), CUDA_SUCCESS)
+
+static CUresult answer(void *out, CUpointer_attribute attribute, const struct allocation *found,
+                       uint64_t addr)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, found->ctx);
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned, !found->id       ? 0
+                                : is_host(found) ? CU_MEMORYTYPE_HOST
+                                                 : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(uint64_t, found->id ? addr : 0);
+    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+        return ANSWER(uint64_t, is_host(found) || found->kind == MANAGED ? addr : 0);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return ANSWER(unsigned, found->sync_memops);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        return ANSWER(uint64_t, found->id);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER(unsigned, found->kind == MANAGED);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, found->device);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return ANSWER(unsigned, found->id && found->kind == DEVICE);
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER(uint64_t, found->range.addr);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, found->range.size);
+    case CU_POINTER_ATTRIBUTE_MAPPED:
+        return ANSWER(unsigned, found->id != 0);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        return ANSWER(CUmemoryPool, found->pool);
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+}
+
+API(cuPointerGetAttribute, 4000, void *out, CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    ENTER();
+    const struct allocation *allocation = allocation_at(addr);
+    REQUIRE(out && allocation);
+    return answer(out, attribute, allocation, addr);
+}
+
+/* Unlike the call above, this one answers for an unknown pointer too. */
+API(cuPointerGetAttributes, 7000, unsigned count, CUpointer_attribute *attributes, void **out,
+    CUdeviceptr addr)
+{
+    static const struct allocation unknown = {.device = CU_DEVICE_INVALID};
+    ENTER();
+    REQUIRE(attributes && out);
+    const struct allocation *allocation = allocation_at(addr);
+    for (unsigned i = 0; i < count; i++)
+        TRY(answer(out[i], attributes[i], allocation ? allocation : &unknown, addr));
+    return CUDA_SUCCESS;
+}
+
+API(cuPointerSetAttribute, 6000, const void *value, CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    ENTER();
+    struct allocation *allocation = allocation_at(addr);
+    REQUIRE(value && allocation && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+    allocation->sync_memops = *(const unsigned *)value != 0;
+    return CUDA_SUCCESS;
+}
+
+static bool map_file_over(struct range range, int fd)
+{
+    return mmap((void *)range.addr, range.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+                0) != MAP_FAILED;
+}
+
+static void move_to_file(struct slab *slab)
+{
+    slab->fd = memfd_create("simgpu-ipc", MFD_CLOEXEC);
+    if (write(slab->fd, (void *)slab->range.addr, slab->range.size) != (ssize_t)slab->range.size ||
+        !map_file_over(slab->range, slab->fd))
+        die("cuIpcGetMemHandle", "can't move the block to a file");
+}
+
+API(cuIpcGetMemHandle, 4010, CUipcMemHandle *out, CUdeviceptr addr)
+{
+    ENTER();
+    const struct allocation *allocation = allocation_at(addr);
+    REQUIRE(out && allocation && allocation->kind == DEVICE);
+    struct slab *slab = allocation->slab;
+    if (slab->fd < 0)
+        move_to_file(slab);
+    struct ipc_handle handle = {getpid(),
+                                slab->fd,
+                                slab->range.size,
+                                allocation->range.addr - slab->range.addr,
+                                allocation->range.size,
+                                allocation->id};
+    memset(out, 0, sizeof *out);
+    memcpy(out, &handle, sizeof handle);
+    return CUDA_SUCCESS;
+}
+
+API(cuIpcOpenMemHandle_v2, 11000, CUdeviceptr *out, CUipcMemHandle opaque, unsigned flags)
+{
+    ENTER();
+    CURRENT(ctx);
+    struct ipc_handle handle;
+    memcpy(&handle, &opaque, sizeof handle);
+    REQUIRE(out && handle.size);
+    if (handle.pid == getpid())
+        return CUDA_ERROR_INVALID_CONTEXT;
+
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.pid, handle.fd);
+    struct allocation model = {.kind = IMPORTED, .ctx = ctx, .device = ctx->device};
+    TRY(slab_create(handle.slab_size, ctx->device, 0, &model.slab));
+    model.range = (struct range){model.slab->range.addr + handle.offset, handle.size};
+    model.slab->fd = open(path, O_RDWR | O_CLOEXEC);
+    if (!map_file_over(model.slab->range, model.slab->fd)) {
+        slab_give_back(model.slab, model.range);
+        return CUDA_ERROR_INVALID_HANDLE;
+    }
+    *out = allocation_add(&model)->range.addr;
+    return CUDA_SUCCESS;
+}
+VARIANT(cuIpcOpenMemHandle, 4010, cuIpcOpenMemHandle_v2, (out, handle, flags), CUdeviceptr *out,
+        CUipcMemHandle handle, unsigned flags)
+
+API(cuIpcCloseMemHandle, 4010, CUdeviceptr addr)
+{
+    ENTER();
+    struct allocation *allocation = allocation_starting(addr);
+    REQUIRE(allocation && allocation->kind == IMPORTED);
+    allocation_destroy(allocation);
+    return CUDA_SUCCESS;
+}

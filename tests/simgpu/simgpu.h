@@ -1,0 +1,23 @@
+/* What the simulated driver offers beyond the driver API. A program that also runs on the real
+ * driver looks these up with dlsym. Any thread may call. A `call` is a name without its suffixes,
+ * such as "cuMemAlloc". */
+#pragma once
+
+#include <stdint.h>
+
+/* How often `call` was made, or all calls together for NULL. */
+uint64_t simgpu_calls(const char *call);
+
+/* After `skip` more good calls, the next `times` return `status` and do nothing. */
+void simgpu_fail(const char *call, uint64_t skip, uint64_t times, int status);
+
+/* One call in `one_in` on this thread fails and does nothing; 0 ends that. Calls that take memory
+ * return "out of memory", the others "unknown error". */
+void simgpu_fail_randomly(uint64_t seed, uint32_t one_in);
+
+/* How many calls have been made to fail on this thread. */
+uint64_t simgpu_failures(void);
+
+/* What this process takes from a device, or of pinned memory for SIMGPU_HOST. */
+#define SIMGPU_HOST (-1)
+uint64_t simgpu_used_bytes(int device);
