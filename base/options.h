@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Each enum lists its values in the order of the option's `words`. */
-enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_OFF, POOL_KINDS };
+enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_ARENA, POOL_OFF, POOL_KINDS };
 enum free_mode { FREE_SYNC, FREE_BARRIER };
 enum fill_mode { FILL_OFF, FILL_ZERO, FILL_POISON };
 enum start_mode { START_ON, START_PAUSED };

@@ -95,17 +95,17 @@ static bool is_fine(const struct cache *cache)
 }
 
 /* Rule 2: the slack that one more block may have. */
-static uint64_t slack_allowed(const struct pool_budget *budget)
+static uint64_t slack_allowed(const struct pool *pool)
 {
-    uint64_t limit = budget->capacity_bytes ? budget->capacity_bytes / 100 : PINNED_SLACK_BYTES;
-    return minus_or_zero(limit, budget->slack_bytes + 1);
+    uint64_t room = pool_room_bytes(pool);
+    return minus_or_zero(room ? room / 100 : PINNED_SLACK_BYTES, pool->budget->slack_bytes + 1);
 }
 
 static struct bin *larger_fit(const struct cache *cache, uint64_t bytes)
 {
     if (!is_fine(cache))
         return NULL;
-    uint64_t most = min_u64(bytes * MAX_STRETCH, bytes + slack_allowed(cache->pool.budget));
+    uint64_t most = min_u64(bytes * MAX_STRETCH, bytes + slack_allowed(&cache->pool));
     return bins_best_fit(&cache->bins, bytes, most);
 }
 
@@ -199,7 +199,7 @@ static int acquire_or_make_room(struct pool *pool, uint64_t size, uint64_t *byte
 static uint64_t with_room_to_grow(const struct cache *cache, uint64_t bytes)
 {
     uint64_t top = round_like_driver(size_class_top(bytes));
-    return top - bytes <= slack_allowed(cache->pool.budget) ? top : bytes;
+    return top - bytes <= slack_allowed(&cache->pool) ? top : bytes;
 }
 
 static int grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block **out)

@@ -1,5 +1,5 @@
 /* What the cache and the arena share behind pool.h: the table of their functions, the budget, the
- * barrier's epochs and the reserve. For pool/ alone. */
+ * barrier's stamps and the reserve. For pool/ alone. */
 #pragma once
 
 #include "base/macros.h"
@@ -12,6 +12,7 @@ struct policy {
     void (*detach)(struct pool *pool, struct block *block);
     void (*tidy)(struct pool *pool, uint64_t now_ns);
     uint64_t (*trim)(struct pool *pool);
+    uint64_t (*stranded_bytes)(const struct pool *pool); /* NULL if there are never any */
     const char *(*check)(const struct pool *pool);
     void (*destroy)(struct pool *pool);
 };
@@ -24,9 +25,10 @@ struct pool {
     void *user;
     struct options options;
 
-    /* Memory that work may still touch is stamped with the epoch in which it was freed, and memory
-     * that none can with 0. A barrier ends the epoch, which clears all earlier stamps at once. */
-    uint64_t epoch;
+    /* A free that work may outlast gets the next stamp, and any other gets 0. So one barrier or
+     * wait clears all the memory freed before it, by moving one number. */
+    uint64_t last_stamp;
+    uint64_t ordered_stamp; /* new work runs after whatever could touch memory stamped up to here */
 
     uint64_t shortfall_bytes; /* how far the device is below its reserve, as last seen */
     uint64_t next_look_ns;    /* when to ask the device again; 0 after the pool has grown */
@@ -34,6 +36,7 @@ struct pool {
 
 /* These return a zeroed pool with its `policy` set, or NULL. */
 struct pool *cache_create(void);
+struct pool *arena_create(void);
 
 void pool_look_at_device(struct pool *pool, uint64_t now_ns);
 
@@ -43,14 +46,20 @@ static inline void pool_update_shortfall(struct pool *pool, uint64_t now_ns)
         pool_look_at_device(pool, now_ns);
 }
 
-static inline uint64_t pool_stamp(const struct pool *pool, bool idle)
+/* The most that the pool could hold; 0 for pinned memory. */
+static inline uint64_t pool_room_bytes(const struct pool *pool)
 {
-    return idle ? 0 : pool->epoch;
+    return min_u64(pool->budget->capacity_bytes, pool->options.limit_bytes);
+}
+
+static inline uint64_t pool_stamp(struct pool *pool, bool idle)
+{
+    return idle ? 0 : ++pool->last_stamp;
 }
 
 static inline bool pool_needs_barrier(const struct pool *pool, uint64_t stamp)
 {
-    return stamp == pool->epoch;
+    return stamp > pool->ordered_stamp;
 }
 
 /* Makes memory with this stamp safe to hand out. */
@@ -60,7 +69,7 @@ static inline int pool_order_after(struct pool *pool, uint64_t stamp)
         return POOL_OK;
     int status = pool->backend.barrier(pool->user);
     if (status == POOL_OK)
-        pool->epoch++;
+        pool->ordered_stamp = pool->last_stamp;
     return status;
 }
 

@@ -7,14 +7,16 @@
 struct pool *pool_create(const struct options *options, struct pool_budget *budget,
                          const struct pool_backend *backend, void *user)
 {
-    struct pool *pool = cache_create();
+    bool pinned = budget->capacity_bytes == 0;
+    struct pool *pool = options->pool == POOL_ARENA && !pinned ? arena_create() : cache_create();
     if (!pool)
         return NULL;
     pool->budget = budget;
     pool->backend = *backend;
     pool->user = user;
     pool->options = *options;
-    pool->epoch = 1;
+    if (options->pool == POOL_ARENA && pinned)
+        pool->options.pool = POOL_FINE;
     return pool;
 }
 
@@ -49,6 +51,11 @@ void pool_tidy(struct pool *pool, uint64_t now_ns)
 uint64_t pool_trim(struct pool *pool)
 {
     return pool->policy->trim(pool);
+}
+
+uint64_t pool_stranded_bytes(const struct pool *pool)
+{
+    return pool->policy->stranded_bytes ? pool->policy->stranded_bytes(pool) : 0;
 }
 
 const char *pool_check(const struct pool *pool)

@@ -2,8 +2,8 @@
  * through a backend: the driver, a replay or a test.
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
- * may drop that lock inside `acquire`, `release` and `free_bytes`, so the pool is consistent, and
- * open to other calls, whenever it calls those. */
+ * may drop that lock inside `acquire`, `release`, `free_bytes` and `drain`, so the pool is
+ * consistent, and open to other calls, whenever it calls those. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,17 +23,29 @@ struct pool_backend {
     int (*barrier)(void *user);
     /* What the device has free. Costs microseconds, so the pool asks rarely. NULL for pinned. */
     uint64_t (*free_bytes)(void *user);
+
+    /* The arena uses the rest in place of `acquire` and `release`. Addresses and sizes are
+     * multiples of 2 MiB. Only `drain` waits. The backend undoes what is left when the pool goes.
+     */
+    int (*reserve)(void *user, uint64_t size, uint64_t *addr); /* addresses, with no memory */
+    int (*map)(void *user, uint64_t addr, uint64_t size);      /* fails as `acquire` does */
+    void (*unmap)(void *user, uint64_t addr, uint64_t size);   /* exactly what one `map` mapped */
+    /* Labels the device work so far with `stamp`, which never decreases, and returns the highest
+     * label whose work is known to have ended; 0 if none. */
+    uint64_t (*finished)(void *user, uint64_t stamp);
+    /* Waits for all the device work so far. */
+    int (*drain)(void *user);
 };
 
 /* Shared by the pools of one device, or by all pinned pools. The caller owns it and sets the first
  * two fields; the pools keep the rest. */
 struct pool_budget {
-    uint64_t capacity_bytes;   /* of the device, or the limit if less; 0 for pinned memory */
+    uint64_t capacity_bytes;   /* of the device; 0 for pinned memory */
     uint64_t max_cached_bytes; /* or OPTION_UNLIMITED */
     uint64_t live_bytes;
     uint64_t peak_live_bytes;
     uint64_t slack_bytes;  /* what live blocks take beyond what the driver would have given them */
-    uint64_t cached_bytes; /* what trimming would give back to the device */
+    uint64_t cached_bytes; /* held and not live; see pool_stranded_bytes */
 };
 
 /* A live block. The pool owns it, from pool_alloc until pool_free or pool_detach. */
@@ -46,7 +58,8 @@ struct block {
 
 struct pool;
 
-/* NULL if the host is out of memory. `options->pool` is not POOL_OFF. */
+/* NULL if the host is out of memory. `options->pool` is not POOL_OFF. Under POOL_ARENA, pinned
+ * memory gets `fine`. */
 struct pool *pool_create(const struct options *options, struct pool_budget *budget,
                          const struct pool_backend *backend, void *user);
 
@@ -61,7 +74,8 @@ int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block *
  * `barrier` before it hands the block out again. May release memory. */
 void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
 
-/* The block's allocation, of `block->bytes`, leaves the pool and becomes the caller's. */
+/* The block's allocation, of `block->bytes`, leaves the pool and becomes the caller's. Not for
+ * the arena, whose blocks are no allocations of their own. */
 void pool_detach(struct pool *pool, struct block *block);
 
 /* Releases what is too old or too much. For places where the program has just waited anyway. */
@@ -69,6 +83,9 @@ void pool_tidy(struct pool *pool, uint64_t now_ns);
 
 /* Releases everything cached, and returns how many bytes that was. */
 uint64_t pool_trim(struct pool *pool);
+
+/* The cached bytes that trimming can't give back, since they share a chunk with a live block. */
+uint64_t pool_stranded_bytes(const struct pool *pool);
 
 /* NULL if every invariant holds, else the one that doesn't. */
 const char *pool_check(const struct pool *pool);

@@ -1,0 +1,290 @@
+/* The arena: best fit in one reserved range. When no free span is large enough, it maps memory
+ * where the least is needed, and pays for it by unmapping idle chunks elsewhere. A job that repeats
+ * soon settles on a layout that needs no more of either. */
+#include <stdlib.h>
+
+#include "pool/chunks.h"
+
+/* Small blocks often live long, so they get addresses of their own, where they pin no large chunk.
+ */
+enum zone { ZONE_SMALL, ZONE_LARGE, ZONES };
+#define SMALL_BYTES (64 * KIB)
+
+enum {
+    ADDRESSES_PER_BYTE = 4, /* gaps cost nothing, but each zone needs room for them */
+    /* A mapping call costs the same at any size, while a chunk in part use can't be unmapped. */
+    CHUNKS_PER_PEAK = 128,
+    CHUNKS_PER_ROOM = 1024,
+    /* How far over its peak the arena grows before it moves memory: under 1% at first, and up to
+     * 6% for a job that keeps it moving, since a move costs as much as hundreds of hits. */
+    LEAST_EXCESS_SHARE = 128,
+    MOST_EXCESS_SHARE = 16,
+    MOVED_PER_EXCESS_BYTE = 16,
+    MOVES_HALF_LIFE_ALLOCS = 1 << 17,
+};
+#define LEAST_EXCESS_BYTES (12 * MIB)
+#define POLL_EVERY_NS (10 * NS_PER_MS) /* so that a busy device has old labels to finish */
+
+struct arena {
+    struct pool pool;
+    struct chunks chunks;
+    bool reserved;
+    uint64_t live_bytes; /* as set aside, like the peak */
+    uint64_t peak_bytes;
+    uint64_t moved_bytes; /* lately */
+    uint64_t allocs_since_decay;
+    uint64_t next_poll_ns;
+    struct spans zones[ZONES];
+};
+
+static int grow(struct arena *arena, uint64_t bytes, struct span **out);
+static void arena_tidy(struct pool *pool, uint64_t now_ns);
+
+static struct spans *zone_for(struct arena *arena, uint64_t bytes)
+{
+    return &arena->zones[bytes <= SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
+}
+
+static int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    (void)now_ns;
+    struct arena *arena = (struct arena *)pool;
+    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
+    struct spans *zone = zone_for(arena, bytes);
+    struct span *span = spans_best_fit(zone, bytes);
+    bool hit = span != NULL;
+    int status = LIKELY(hit) ? POOL_OK : grow(arena, bytes, &span);
+    if (status == POOL_OK)
+        status = spans_stock(zone) ? pool_order_after(pool, span->stamp) : POOL_NO_MEMORY;
+    if (status != POOL_OK)
+        return status;
+
+    span = spans_change(zone, span, (struct range){span->block.addr, bytes}, SPAN_LIVE, 0);
+    span->block.size = size;
+    span->block.hit = hit;
+    arena->allocs_since_decay++;
+    arena->live_bytes += bytes;
+    arena->peak_bytes = max_u64(arena->peak_bytes, arena->live_bytes);
+    pool->budget->cached_bytes -= bytes;
+    budget_add_live(pool->budget, size);
+    *out = &span->block;
+    return POOL_OK;
+}
+
+static void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
+{
+    struct arena *arena = (struct arena *)pool;
+    struct span *span = HOLDER_OF(block, struct span, block);
+    arena->live_bytes -= block->bytes;
+    pool->budget->cached_bytes += block->bytes;
+    pool->budget->live_bytes -= block->size;
+    spans_change(zone_for(arena, block->bytes), span, span_range(span), SPAN_FREE,
+                 pool_stamp(pool, idle));
+    arena_tidy(pool, now_ns);
+}
+
+static bool is_all_finished(const struct arena *arena)
+{
+    return arena->chunks.finished_stamp == arena->pool.last_stamp;
+}
+
+static void note_finished(struct arena *arena, uint64_t stamp)
+{
+    arena->chunks.finished_stamp = max_u64(arena->chunks.finished_stamp, stamp);
+    arena->pool.ordered_stamp = max_u64(arena->pool.ordered_stamp, stamp);
+}
+
+static void poll_device(struct arena *arena)
+{
+    struct pool *pool = &arena->pool;
+    if (!is_all_finished(arena))
+        note_finished(arena, pool->backend.finished(pool->user, pool->last_stamp));
+}
+
+/* Whether waiting made more memory idle. Other calls may run meanwhile. */
+static bool wait_for_device(struct arena *arena)
+{
+    struct pool *pool = &arena->pool;
+    uint64_t stamp = pool->last_stamp;
+    if (is_all_finished(arena) || pool->backend.drain(pool->user) != POOL_OK)
+        return false;
+    note_finished(arena, stamp);
+    return true;
+}
+
+static uint64_t unused_bytes(const struct arena *arena)
+{
+    return chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_SMALL]) +
+           chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]);
+}
+
+/* Never waits. */
+static uint64_t give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
+{
+    poll_device(arena);
+    uint64_t gone = 0;
+    for (struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
+        gone += chunks_unmap_idle(&arena->chunks, zone, minus_or_zero(goal_bytes, gone), keep);
+    return gone;
+}
+
+static void arena_tidy(struct pool *pool, uint64_t now_ns)
+{
+    struct arena *arena = (struct arena *)pool;
+    if (UNLIKELY(now_ns >= arena->next_poll_ns)) {
+        arena->next_poll_ns = now_ns + POLL_EVERY_NS;
+        poll_device(arena);
+    }
+    pool_update_shortfall(pool, now_ns);
+    if (UNLIKELY(pool->shortfall_bytes > 0) && unused_bytes(arena) > 0)
+        give_back(arena, pool->shortfall_bytes, (struct range){0});
+}
+
+static uint64_t arena_trim(struct pool *pool)
+{
+    struct arena *arena = (struct arena *)pool;
+    uint64_t gone = give_back(arena, UINT64_MAX, (struct range){0});
+    if (unused_bytes(arena) > 0 && wait_for_device(arena))
+        gone += give_back(arena, UINT64_MAX, (struct range){0});
+    return gone;
+}
+
+static int reserve(struct arena *arena)
+{
+    struct pool *pool = &arena->pool;
+    if (!spans_stock(&arena->zones[ZONE_SMALL]) || !spans_stock(&arena->zones[ZONE_LARGE]))
+        return POOL_NO_MEMORY;
+    uint64_t zone_bytes = round_up(ADDRESSES_PER_BYTE * pool_room_bytes(pool), GIB), addr;
+    int status = pool->backend.reserve(pool->user, ZONES * zone_bytes, &addr);
+    arena->reserved = status == POOL_OK;
+    for (unsigned i = 0; arena->reserved && i < ZONES; i++)
+        spans_set_range(&arena->zones[i], (struct range){addr + i * zone_bytes, zone_bytes});
+    return status;
+}
+
+/* Unmaps what `new_bytes` more would put over the allowed excess, as far as chunks are idle. */
+static void make_up_for(struct arena *arena, uint64_t new_bytes, uint64_t peak, struct range keep)
+{
+    arena->moved_bytes >>= min_u64(arena->allocs_since_decay / MOVES_HALF_LIFE_ALLOCS, 63);
+    arena->allocs_since_decay %= MOVES_HALF_LIFE_ALLOCS;
+
+    uint64_t least = max_u64(peak / LEAST_EXCESS_SHARE, LEAST_EXCESS_BYTES);
+    uint64_t earned = min_u64(arena->moved_bytes / MOVED_PER_EXCESS_BYTE, peak / MOST_EXCESS_SHARE);
+    uint64_t allowed = peak + max_u64(least, earned);
+    uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
+    if (over > 0)
+        arena->moved_bytes += give_back(arena, over, keep);
+}
+
+static uint64_t largest_chunk(const struct arena *arena, uint64_t peak)
+{
+    uint64_t bytes =
+        min_u64(peak / CHUNKS_PER_PEAK, pool_room_bytes(&arena->pool) / CHUNKS_PER_ROOM);
+    return UINT64_C(1) << floor_log2(max_u64(bytes, DRIVER_PAGE_BYTES));
+}
+
+/* Maps memory until some span is free for `bytes`. Never waits. */
+static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
+{
+    struct spans *zone = zone_for(arena, bytes);
+    struct placement place = spans_cheapest_placement(zone, bytes);
+    struct span *span = *out = place.first;
+    if (!span)
+        return POOL_NO_MEMORY;
+    struct range block = {span->block.addr, bytes};
+    uint64_t peak = max_u64(arena->peak_bytes, arena->live_bytes + bytes);
+    make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, block);
+
+    while (span->kind == SPAN_GAP || span->block.bytes < bytes) {
+        struct span *gap = span->kind == SPAN_GAP ? span : span_after(span);
+        uint64_t missing = round_up(range_end(block), DRIVER_PAGE_BYTES) - gap->block.addr;
+        uint64_t chunk = min_u64(min_u64(missing, gap->block.bytes), largest_chunk(arena, peak));
+        int status = chunks_map(&arena->chunks, zone, gap, chunk);
+        if (status != POOL_OK && (status != POOL_NO_MEMORY || !give_back(arena, chunk, block)))
+            return status;
+    }
+    return POOL_OK;
+}
+
+/* Rule 5: waits only once the request would otherwise fail. */
+static int grow(struct arena *arena, uint64_t bytes, struct span **out)
+{
+    if (arena->live_bytes + bytes > pool_room_bytes(&arena->pool))
+        return POOL_NO_MEMORY;
+    int status = arena->reserved ? POOL_OK : reserve(arena);
+    if (status == POOL_OK)
+        status = fill_gaps(arena, bytes, out);
+    if (status == POOL_NO_MEMORY && wait_for_device(arena)) {
+        *out = spans_best_fit(zone_for(arena, bytes), bytes);
+        status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
+    }
+    if (status == POOL_NO_MEMORY)
+        give_back(arena, UINT64_MAX, (struct range){0});
+    return status;
+}
+
+static uint64_t arena_stranded_bytes(const struct pool *pool)
+{
+    const struct arena *arena = (const struct arena *)pool;
+    return arena->chunks.mapped_bytes - arena->live_bytes - unused_bytes(arena);
+}
+
+/* The sum of the live blocks, as asked for (`size`) and as set aside (`bytes`). */
+static struct block sum_live(const struct arena *arena)
+{
+    struct block sum = {0};
+    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
+        for (const struct span *span = &zone->edge; (span = span_after(span)) != &zone->edge;) {
+            sum.size += span->kind == SPAN_LIVE ? span->block.size : 0;
+            sum.bytes += span->kind == SPAN_LIVE ? span->block.bytes : 0;
+        }
+    }
+    return sum;
+}
+
+static const char *arena_check(const struct pool *pool)
+{
+    const struct arena *arena = (const struct arena *)pool;
+    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
+        const char *fault = spans_check(zone);
+        if (fault || !chunks_match(&arena->chunks, zone))
+            return fault ? fault : "a span has no memory behind it";
+    }
+    struct block live = sum_live(arena);
+    if (live.bytes != arena->live_bytes || live.size > pool->budget->live_bytes ||
+        arena->chunks.mapped_bytes - live.bytes > pool->budget->cached_bytes)
+        return "the totals differ from the spans";
+    return NULL;
+}
+
+static void arena_destroy(struct pool *pool)
+{
+    struct arena *arena = (struct arena *)pool;
+    pool->budget->live_bytes -= sum_live(arena).size;
+    pool->budget->cached_bytes -= arena->chunks.mapped_bytes - arena->live_bytes;
+    for (unsigned i = 0; i < ZONES; i++)
+        spans_clear(&arena->zones[i]);
+    chunks_clear(&arena->chunks);
+    free(arena);
+}
+
+struct pool *arena_create(void)
+{
+    static const struct policy policy = {
+        .alloc = arena_alloc,
+        .free = arena_free,
+        .tidy = arena_tidy,
+        .trim = arena_trim,
+        .stranded_bytes = arena_stranded_bytes,
+        .check = arena_check,
+        .destroy = arena_destroy,
+    };
+    struct arena *arena = calloc(1, sizeof *arena);
+    if (!arena)
+        return NULL;
+    arena->pool.policy = &policy;
+    chunks_init(&arena->chunks, &arena->pool);
+    for (unsigned i = 0; i < ZONES; i++)
+        spans_init(&arena->zones[i]);
+    return &arena->pool;
+}

@@ -1,0 +1,97 @@
+/* The arena's addresses: a range cut into spans that are live, free, or gaps with no memory behind
+ * them. Free spans are filed by size in two levels of bitmaps, as in TLSF, so that finding,
+ * splitting and merging take constant time. Nothing here touches the memory. For pool/ alone. */
+#pragma once
+
+#include "pool/list.h"
+#include "pool/pool.h"
+#include "pool/size_class.h"
+
+enum span_kind { SPAN_LIVE, SPAN_FREE, SPAN_GAP };
+
+enum {
+    SPAN_CLASS_BITS = 5, /* sizes in one class differ by 3% at most */
+    SPAN_CLASSES = 64 << SPAN_CLASS_BITS,
+};
+
+/* Two free spans, or two gaps, are never neighbours. */
+struct span {
+    struct block block; /* `addr` and `bytes` are the span's, whatever its kind */
+    struct link in_order;
+    struct link in_list; /* of its size class, of gaps, or of spares */
+    uint64_t stamp;      /* if free, the latest of all that was merged into it; see struct pool */
+    enum span_kind kind;
+    unsigned class; /* if free */
+};
+
+struct spans {
+    struct span edge; /* heads the list by address, and looks live so that nothing merges with it */
+    struct link gaps;
+    struct link spares;
+    uint64_t words_in_use;
+    uint64_t classes_in_use[SPAN_CLASSES / 64];
+    struct link classes[SPAN_CLASSES];
+};
+
+struct range {
+    uint64_t addr;
+    uint64_t bytes;
+};
+
+/* Where a block could go if the gaps under it were filled. */
+struct placement {
+    struct span *first; /* the block would start where this does; NULL if there is no room */
+    uint64_t gap_bytes;
+};
+
+void spans_init(struct spans *spans); /* which is zeroed */
+void spans_clear(struct spans *spans);
+
+/* Makes sure that the next change has the nodes it needs. False if the host is out of memory. */
+bool spans_stock(struct spans *spans);
+
+/* Gives an empty, stocked `spans` its range, as one gap. */
+void spans_set_range(struct spans *spans, struct range range);
+
+/* The smallest free span of at least `bytes` among those looked at, or NULL. */
+struct span *spans_best_fit(const struct spans *spans, uint64_t bytes);
+
+/* The placement that needs the least new memory. Takes time in the number of gaps. */
+struct placement spans_cheapest_placement(const struct spans *spans, uint64_t bytes);
+
+/* Turns `part` of a span into another kind, merges it with neighbours of that kind, and returns the
+ * span that then has it. Needs spans_stock unless the part is the whole. When spans split or
+ * merge, the lowest keeps its node. */
+struct span *spans_change(struct spans *spans, struct span *span, struct range part,
+                          enum span_kind kind, uint64_t stamp);
+
+/* The first class from `class` on that has a free span, or SPAN_CLASSES. */
+unsigned spans_next_class(const struct spans *spans, unsigned class);
+
+/* NULL, or the invariant that doesn't hold. */
+const char *spans_check(const struct spans *spans);
+
+static inline unsigned span_class_of(uint64_t bytes)
+{
+    return log_scale(bytes, SPAN_CLASS_BITS);
+}
+
+static inline struct span *span_after(const struct span *span)
+{
+    return HOLDER_OF(span->in_order.next, struct span, in_order);
+}
+
+static inline struct span *span_before(const struct span *span)
+{
+    return HOLDER_OF(span->in_order.prev, struct span, in_order);
+}
+
+static inline struct range span_range(const struct span *span)
+{
+    return (struct range){span->block.addr, span->block.bytes};
+}
+
+static inline uint64_t range_end(struct range range)
+{
+    return range.addr + range.bytes;
+}
