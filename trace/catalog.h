@@ -94,6 +94,16 @@ struct scope_info {
     uint32_t parent; /* 0, or a smaller id */
 };
 
+union catalog_entry {
+    struct device_info device;
+    struct module_info module;
+    struct function_info function;
+    struct python_part python;
+    struct native_part native;
+    struct stack_info stack;
+    struct scope_info scope;
+};
+
 /* An entry cites only tables listed before its own. */
 enum catalog_table {
     TABLE_DEVICE, /* its id is the device's number plus one */
@@ -139,22 +149,51 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native);
 uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent);
 
-/* Never NULL: id 0, or one that was never defined, gives an entry of zeros and empty text. */
-const struct device_info *catalog_device(const struct catalog *catalog, int device);
-const struct module_info *catalog_module(const struct catalog *catalog, uint32_t id);
-const struct function_info *catalog_function(const struct catalog *catalog, uint32_t id);
-const struct python_part *catalog_python(const struct catalog *catalog, uint32_t id);
-const struct native_part *catalog_native(const struct catalog *catalog, uint32_t id);
-const struct stack_info *catalog_stack(const struct catalog *catalog, uint32_t id);
-const struct scope_info *catalog_scope(const struct catalog *catalog, uint32_t id);
-
 /* The largest id of a table so far. */
 uint32_t catalog_last_id(const struct catalog *catalog, enum catalog_table table);
 
 /* For the reader and the formatter, which treat tables alike. `entry` is the table's struct. */
 const void *catalog_get(const struct catalog *catalog, enum catalog_table table, uint32_t id);
+bool catalog_has(const struct catalog *catalog, enum catalog_table table, uint32_t id);
 /* False if the id is taken or out of range, or the host out of memory. */
 bool catalog_put(struct catalog *catalog, enum catalog_table table, uint32_t id, const void *entry);
+
+/* The look-ups are never NULL: id 0, or one that was never defined, gives zeros and empty text. */
+static inline const struct device_info *catalog_device(const struct catalog *catalog, int device)
+{
+    return catalog_get(catalog, TABLE_DEVICE, (uint32_t)device + 1);
+}
+
+static inline const struct module_info *catalog_module(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_MODULE, id);
+}
+
+static inline const struct function_info *catalog_function(const struct catalog *catalog,
+                                                           uint32_t id)
+{
+    return catalog_get(catalog, TABLE_FUNCTION, id);
+}
+
+static inline const struct python_part *catalog_python(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_PYTHON, id);
+}
+
+static inline const struct native_part *catalog_native(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_NATIVE, id);
+}
+
+static inline const struct stack_info *catalog_stack(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_STACK, id);
+}
+
+static inline const struct scope_info *catalog_scope(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_SCOPE, id);
+}
 
 struct source_line {
     const char *file; /* NULL if the stack has no Python frames */

@@ -77,6 +77,10 @@ enum event_flag {
 #define NO_DEVICE (-1) /* pinned and host memory */
 #define MAX_DEVICES 64 /* in one process */
 
+/* The largest size that a trace holds: tools that read numbers as doubles keep it exact. A failed
+ * request for more is written as this. */
+#define MAX_EVENT_BYTES (UINT64_C(1) << 53)
+
 struct event {
     uint64_t t_ns; /* when the call ended: clock_now_ns() in the shim, since the start in a trace */
     uint64_t addr;

@@ -6,6 +6,7 @@
 
 #include "trace/catalog.h"
 #include "trace/event.h"
+#include "trace/ledger.h"
 #include "trace/text.h"
 
 enum { TRACE_FORMAT = 1 };
@@ -15,6 +16,8 @@ extern const char *const event_kind_words[EVENT_KINDS];
 extern const char *const memory_words[MEMORY_KINDS];
 extern const char *const via_words[VIAS];
 extern const char *const owner_words[OWNERS];
+extern const char *const level_words[LEVELS];
+extern const char *const table_words[CATALOG_TABLES]; /* the kind of each table's lines */
 
 /* Each appends whole lines to `out`. Times count from the start line. */
 void format_event(struct text_buffer *out, const struct event *event);

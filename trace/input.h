@@ -2,6 +2,7 @@
  * at a time for each input. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -9,6 +10,10 @@
 struct read_error {
     char text[1024]; /* one line, "FILE: cause" or "FILE:LINE: cause", without the "mempool: " */
 };
+
+/* Words the error, with no line number if `line` is 0. Returns false, for the caller to return. */
+__attribute__((format(printf, 4, 5))) bool read_failed(struct read_error *error, const char *name,
+                                                       uint64_t line, const char *format, ...);
 
 struct input;
 

@@ -2,7 +2,7 @@
  * of memory, the same for each place that allocates, and the live blocks. Its size follows live
  * blocks and stacks, not events.
  *
- * One thread at a time. The structs are open for reading; only ledger.c and summary.c write. */
+ * One thread at a time. The structs are open for reading; only code in trace/ writes. */
 #pragma once
 
 #include <stdbool.h>
@@ -143,7 +143,7 @@ enum ledger_status {
 
 /* What an event did. */
 struct change {
-    struct account *account; /* NULL for a step */
+    struct account *account; /* NULL for a step, and for a free of no live block */
     int sign; /* +1: `block` began; -1: it ended; 0: neither, and no block or level */
     enum level level;
     struct live_block block; /* as it was allocated, whatever the free said */
@@ -187,9 +187,7 @@ struct amount site_at_peak(const struct ledger *ledger, const struct site *site,
 void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,
                         enum level level, uint64_t bytes[OWNERS]);
 
-/* For summary.c, which restores a ledger: find or make an account, a site with the key fields of
- * `like`, or a block that the totals already count. NULL or false if invalid or out of memory. */
-struct account *ledger_open_account(struct ledger *ledger, int device, enum memory_kind memory);
-struct site *ledger_open_site(struct ledger *ledger, const struct site *like);
-bool ledger_restore_block(struct ledger *ledger, const struct live_block *block);
-void ledger_forget_blocks(struct ledger *ledger);
+/* The account's bytes at the ledger's time. */
+struct moment account_now(const struct ledger *ledger, const struct account *account);
+
+void tally_add(struct tally *total, const struct tally *more);

@@ -21,3 +21,7 @@ char *text_from_bytes(const char *bytes);
 
 /* The reverse, for opening a file that a trace names. The caller frees it. */
 char *text_to_bytes(const char *text);
+
+/* As text_from_bytes, but into `out`, cut at a whole character to fit. Returns the bytes that it
+ * takes, with the terminator; a NULL `out` only measures. */
+size_t text_copy(char *out, size_t out_size, const char *bytes);

@@ -1,0 +1,263 @@
+/* Each entry is one allocation, with its text or frames behind it. A table is an array of pointers
+ * in segments of doubling size, so nothing moves while another thread reads. */
+#include "trace/catalog.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "trace/text.h"
+
+enum { FIRST_SEGMENT_BITS = 4 };
+
+typedef _Atomic(void *) entry_slot;
+
+struct catalog process_catalog;
+
+static const union catalog_entry empty_entries[CATALOG_TABLES] = {
+    [TABLE_DEVICE].device = {.uuid = "", .name = ""},
+    [TABLE_MODULE].module = {.path = "", .build_id = ""},
+    [TABLE_FUNCTION].function = {.file = "", .name = ""},
+    [TABLE_SCOPE].scope = {.name = ""},
+};
+
+/* Copying runs twice: with no `base` to measure, then to fill. */
+struct packer {
+    char *base;
+    size_t used;
+};
+
+static void *pack(struct packer *packer, const void *bytes, size_t size)
+{
+    packer->used = round_up(packer->used, sizeof(uint64_t));
+    char *at = packer->base ? packer->base + packer->used : NULL;
+    if (at && size)
+        memcpy(at, bytes, size);
+    packer->used += size;
+    return at;
+}
+
+static const char *pack_text(struct packer *packer, const char *text)
+{
+    char *at = packer->base ? packer->base + packer->used : NULL;
+    packer->used += text_copy(at, CATALOG_MAX_TEXT + 1, text ? text : "");
+    return at;
+}
+
+/* Packs what `original` points to, and returns it pointing at the copies. */
+static union catalog_entry pack_entry(struct packer *packer, enum catalog_table table,
+                                      const void *original)
+{
+    union catalog_entry copy = {0};
+    switch (table) {
+    case TABLE_DEVICE:
+        copy.device = *(const struct device_info *)original;
+        copy.device.uuid = pack_text(packer, copy.device.uuid);
+        copy.device.name = pack_text(packer, copy.device.name);
+        break;
+    case TABLE_MODULE:
+        copy.module = *(const struct module_info *)original;
+        copy.module.path = pack_text(packer, copy.module.path);
+        copy.module.build_id = pack_text(packer, copy.module.build_id);
+        break;
+    case TABLE_FUNCTION:
+        copy.function = *(const struct function_info *)original;
+        copy.function.file = pack_text(packer, copy.function.file);
+        copy.function.name = pack_text(packer, copy.function.name);
+        break;
+    case TABLE_PYTHON:
+        copy.python = *(const struct python_part *)original;
+        copy.python.depth = min_u64(copy.python.depth, CATALOG_MAX_FRAMES);
+        copy.python.frames =
+            pack(packer, copy.python.frames, copy.python.depth * sizeof(struct python_frame));
+        break;
+    case TABLE_NATIVE:
+        copy.native = *(const struct native_part *)original;
+        copy.native.depth = min_u64(copy.native.depth, CATALOG_MAX_FRAMES);
+        copy.native.frames =
+            pack(packer, copy.native.frames, copy.native.depth * sizeof(struct native_frame));
+        break;
+    case TABLE_STACK:
+        copy.stack = *(const struct stack_info *)original;
+        break;
+    default:
+        copy.scope = *(const struct scope_info *)original;
+        copy.scope.name = pack_text(packer, copy.scope.name);
+    }
+    return copy;
+}
+
+static void *copy_entry(enum catalog_table table, const void *original)
+{
+    struct packer measure = {.used = sizeof(union catalog_entry)};
+    pack_entry(&measure, table, original);
+    union catalog_entry *copy = malloc(measure.used);
+    if (copy)
+        *copy = pack_entry(&(struct packer){(char *)copy, sizeof *copy}, table, original);
+    return copy;
+}
+
+static struct process_info pack_process(struct packer *packer, const struct process_info *original)
+{
+    struct process_info copy = *original;
+    const char *argv[CATALOG_MAX_ARGUMENTS + 1] = {0};
+    copy.argc = min_u64(copy.argc, CATALOG_MAX_ARGUMENTS);
+    for (uint32_t i = 0; i < copy.argc; i++)
+        argv[i] = pack_text(packer, copy.argv[i]);
+    copy.argv = pack(packer, argv, (copy.argc + 1) * sizeof *argv);
+    const char **texts[] = {&copy.host, &copy.role, &copy.job, &copy.pool, &copy.cwd};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = pack_text(packer, *texts[i]);
+    return copy;
+}
+
+bool catalog_set_process(struct catalog *catalog, const struct process_info *process)
+{
+    struct packer measure = {.used = sizeof *process};
+    pack_process(&measure, process);
+    struct process_info *copy = malloc(measure.used);
+    if (!copy)
+        return false;
+    *copy = pack_process(&(struct packer){(char *)copy, sizeof *copy}, process);
+    free((void *)catalog->process);
+    catalog->process = copy;
+    return true;
+}
+
+static uint32_t segment_size(unsigned segment)
+{
+    return UINT32_C(1) << (segment + FIRST_SEGMENT_BITS);
+}
+
+static unsigned segment_of(uint32_t id)
+{
+    return 31 - __builtin_clz(id + segment_size(0)) - FIRST_SEGMENT_BITS;
+}
+
+/* NULL if the id's segment doesn't exist. */
+static entry_slot *find_slot(const struct catalog *catalog, enum catalog_table table, uint32_t id)
+{
+    if (id == 0 || id > CATALOG_MAX_ID)
+        return NULL;
+    unsigned segment = segment_of(id);
+    entry_slot *slots = atomic_load(&catalog->tables[table].segments[segment]);
+    return slots ? &slots[id + segment_size(0) - segment_size(segment)] : NULL;
+}
+
+static entry_slot *make_slot(struct catalog *catalog, enum catalog_table table, uint32_t id)
+{
+    if (id != 0 && id <= CATALOG_MAX_ID && !find_slot(catalog, table, id)) {
+        unsigned segment = segment_of(id);
+        entry_slot *none = NULL, *slots = calloc(segment_size(segment), sizeof *slots);
+        if (!atomic_compare_exchange_strong(&catalog->tables[table].segments[segment], &none,
+                                            slots))
+            free((void *)slots);
+    }
+    return find_slot(catalog, table, id);
+}
+
+/* The slot is filled before `last_id` passes it, so the writer never meets a half-made entry. A
+ * thread that loses the slot raises `last_id` for the winner instead of waiting for it. */
+static bool claim(struct catalog *catalog, enum catalog_table table, uint32_t id, void *entry)
+{
+    void *none = NULL;
+    bool won = atomic_compare_exchange_strong(find_slot(catalog, table, id), &none, entry);
+    _Atomic uint32_t *last_id = &catalog->tables[table].last_id;
+    uint32_t seen = atomic_load(last_id);
+    while (seen < id && !atomic_compare_exchange_weak(last_id, &seen, id))
+        continue;
+    return won;
+}
+
+static uint32_t add(struct catalog *catalog, enum catalog_table table, const void *entry)
+{
+    void *copy = copy_entry(table, entry);
+    while (copy) {
+        uint32_t id = catalog_last_id(catalog, table) + 1;
+        if (!make_slot(catalog, table, id))
+            break;
+        if (claim(catalog, table, id, copy))
+            return id;
+    }
+    free(copy);
+    return 0;
+}
+
+bool catalog_put(struct catalog *catalog, enum catalog_table table, uint32_t id, const void *entry)
+{
+    void *copy = make_slot(catalog, table, id) ? copy_entry(table, entry) : NULL;
+    if (copy && claim(catalog, table, id, copy))
+        return true;
+    free(copy);
+    return false;
+}
+
+bool catalog_has(const struct catalog *catalog, enum catalog_table table, uint32_t id)
+{
+    return catalog_get(catalog, table, id) != &empty_entries[table];
+}
+
+const void *catalog_get(const struct catalog *catalog, enum catalog_table table, uint32_t id)
+{
+    entry_slot *slot = find_slot(catalog, table, id);
+    const void *entry = slot ? atomic_load(slot) : NULL;
+    return entry ? entry : &empty_entries[table];
+}
+
+uint32_t catalog_last_id(const struct catalog *catalog, enum catalog_table table)
+{
+    return atomic_load(&catalog->tables[table].last_id);
+}
+
+void catalog_clear(struct catalog *catalog)
+{
+    for (int table = 0; table < CATALOG_TABLES; table++) {
+        for (unsigned segment = 0; segment < CATALOG_SEGMENTS; segment++) {
+            entry_slot *slots = catalog->tables[table].segments[segment];
+            for (uint32_t i = 0; slots && i < segment_size(segment); i++)
+                free(slots[i]);
+            free((void *)slots);
+        }
+    }
+    free((void *)catalog->process);
+    memset(catalog, 0, sizeof *catalog);
+}
+
+bool catalog_set_device(struct catalog *catalog, int device, const struct device_info *info)
+{
+    return device >= 0 && device < MAX_DEVICES &&
+           catalog_put(catalog, TABLE_DEVICE, device + 1, info);
+}
+
+uint32_t catalog_add_module(struct catalog *catalog, const char *path, const char *build_id)
+{
+    return add(catalog, TABLE_MODULE, &(struct module_info){path, build_id});
+}
+
+uint32_t catalog_add_function(struct catalog *catalog, const char *file, const char *name)
+{
+    return add(catalog, TABLE_FUNCTION, &(struct function_info){file, name});
+}
+
+uint32_t catalog_add_python(struct catalog *catalog, const struct python_frame *frames,
+                            uint32_t depth)
+{
+    return add(catalog, TABLE_PYTHON, &(struct python_part){frames, depth});
+}
+
+uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *frames,
+                            uint32_t depth)
+{
+    return add(catalog, TABLE_NATIVE, &(struct native_part){frames, depth});
+}
+
+uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native)
+{
+    return add(catalog, TABLE_STACK, &(struct stack_info){python, native});
+}
+
+uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent)
+{
+    return add(catalog, TABLE_SCOPE, &(struct scope_info){name, parent});
+}

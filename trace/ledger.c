@@ -1,0 +1,348 @@
+/* How events change the ledger. Its tables are in ledger_tables.c.
+ *
+ * What was live at a peak is kept without copying: before a site changes, it saves what it has if
+ * the peak has risen since it last did. A site that hasn't changed since the peak still has it. */
+#include "trace/ledger.h"
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "trace/ledger_tables.h"
+
+/* Far below where sums could wrap, and far above any machine. */
+#define MAX_TOTAL_BYTES (UINT64_C(1) << 60)
+
+enum level account_main_level(const struct account *account)
+{
+    return account->tallies[LEVEL_TENSOR].allocs ? LEVEL_USED : LEVEL_LIVE;
+}
+
+bool site_counts_in(const struct site *site, enum level level)
+{
+    if (level != LEVEL_USED)
+        return site->level == level;
+    bool carved =
+        (site->flags & FLAG_FRAMEWORK) && site->owner != OWNER_CUPY && site->owner != OWNER_JAX;
+    return site->level == LEVEL_TENSOR || (site->level == LEVEL_LIVE && !carved);
+}
+
+struct amount site_at_peak(const struct ledger *ledger, const struct site *site, enum level level)
+{
+    uint64_t peak_bytes = account_peak(ledger->accounts[site->account], level);
+    return site->saved[level].peak_bytes == peak_bytes ? site->saved[level].amount : site->live;
+}
+
+void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,
+                        enum level level, uint64_t bytes[OWNERS])
+{
+    for (int owner = 0; owner < OWNERS; owner++)
+        bytes[owner] = 0;
+    for (const struct site *site = ledger->sites; site != ledger->sites + ledger->site_count;
+         site++)
+        if (site->account == account->index && site_counts_in(site, level))
+            bytes[site->owner] += site->live.bytes;
+}
+
+void tally_add(struct tally *total, const struct tally *more)
+{
+    if (more->allocs && (!total->allocs || more->min_bytes < total->min_bytes))
+        total->min_bytes = more->min_bytes;
+    total->max_bytes = max_u64(total->max_bytes, more->max_bytes);
+    total->allocs += more->allocs;
+    total->frees += more->frees;
+    total->sum_bytes = min_u64(total->sum_bytes + more->sum_bytes, INT64_MAX);
+    total->hits += more->hits;
+    total->dur_ns += more->dur_ns;
+    total->wait_ns += more->wait_ns;
+}
+
+struct moment account_now(const struct ledger *ledger, const struct account *account)
+{
+    struct moment now = {
+        ledger->t_ns, ledger->steps, {0}, account->context_bytes, account->code_bytes};
+    for (int level = 0; level < LEVELS; level++)
+        now.bytes[level] = account->bytes[level];
+    return now;
+}
+
+/* `bytes` and `count` wrap around to subtract. */
+static void move_bytes(struct ledger *ledger, struct account *account, struct site *site,
+                       uint64_t bytes, uint64_t count)
+{
+    for (int level = 0; level < LEVELS; level++) {
+        if (UNLIKELY(site->saved[level].peak_bytes != account_peak(account, level))) {
+            site->saved[level].peak_bytes = account_peak(account, level);
+            site->saved[level].amount = site->live;
+        }
+    }
+    site->live.bytes += bytes;
+    site->live.count += count;
+    site->changed = true;
+    account->bytes[site->level] += bytes;
+    if (site_counts_in(site, LEVEL_USED))
+        account->bytes[LEVEL_USED] += bytes;
+
+    if (account->bytes[site->level] > account_peak(account, site->level))
+        account->peaks[site->level] = account_now(ledger, account);
+    if (account->bytes[LEVEL_USED] > account_peak(account, LEVEL_USED))
+        account->peaks[LEVEL_USED] = account_now(ledger, account);
+}
+
+static void count_alloc(struct tally *tally, const struct event *event)
+{
+    tally_add(tally, &(struct tally){.allocs = 1,
+                                     .sum_bytes = event->size,
+                                     .min_bytes = event->size,
+                                     .max_bytes = event->size,
+                                     .hits = !!(event->flags & FLAG_HIT),
+                                     .dur_ns = event->dur_ns,
+                                     .wait_ns = event->wait_ns});
+}
+
+static void count_time(struct tally *tally, const struct event *event)
+{
+    tally->dur_ns += event->dur_ns;
+    tally->wait_ns += event->wait_ns;
+}
+
+/* The driver's pools and graphs report only how much they reserve. */
+static bool is_reservation(const struct event *event, enum level level)
+{
+    return level == LEVEL_HELD && (event->via == VIA_POOL || event->via == VIA_GRAPH);
+}
+
+static struct site *site_of(struct ledger *ledger, struct account *account,
+                            const struct event *event, enum level level)
+{
+    struct site_key key = {.level = level, .via = event->via};
+    if (!is_reservation(event, level))
+        key = (struct site_key){event->stack, event->scope, level,
+                                event->owner, event->via,   event->flags & SITE_FLAGS};
+    return account_open_site(ledger, account, &key);
+}
+
+static void drop_block(struct ledger *ledger, struct account *account,
+                       const struct live_block *block)
+{
+    struct site *site = &ledger->sites[block->site];
+    move_bytes(ledger, account, site, -block->size, -UINT64_C(1));
+    account->slack_bytes -= block->block - block->size;
+    site->tally.frees++;
+    account->tallies[site->level].frees++;
+}
+
+/* Enters the block in the account's table, ending any that was there. */
+static bool enter_block(struct ledger *ledger, struct account *account, enum level level,
+                        enum via via, const struct live_block *block)
+{
+    struct live_block old;
+    enum store_result result = account_store_block(account, level, via, block, &old);
+    if (UNLIKELY(result == STORE_REPLACED)) {
+        drop_block(ledger, account, &old);
+        ledger->unmatched++;
+    }
+    return result != STORE_NO_MEMORY;
+}
+
+static enum ledger_status begin_block(struct ledger *ledger, const struct event *event,
+                                      enum level level, struct change *change)
+{
+    struct account *account = change->account;
+    if (event->size > MAX_EVENT_BYTES || event->addr == ADDR_MAP_NO_KEY ||
+        account->bytes[level] > MAX_TOTAL_BYTES)
+        return LEDGER_INVALID;
+    struct site *site = site_of(ledger, account, event, level);
+    if (!site)
+        return LEDGER_NO_MEMORY;
+    change->block = (struct live_block){
+        .addr = event->addr,
+        .size = event->size,
+        .block = level == LEVEL_LIVE ? max_u64(event->block, event->size) : event->size,
+        .t_ns = level == LEVEL_HELD ? 0 : ledger->t_ns,
+        .site = site - ledger->sites,
+        .serial = account->tallies[level].allocs,
+    };
+    bool reservation = is_reservation(event, level);
+    if (!reservation && !enter_block(ledger, account, level, event->via, &change->block))
+        return LEDGER_NO_MEMORY;
+
+    count_alloc(&site->tally, event);
+    count_alloc(&account->tallies[level], event);
+    account->slack_bytes += change->block.block - event->size;
+    move_bytes(ledger, account, site, event->size, !reservation);
+    change->sign = 1;
+    change->level = level;
+    return LEDGER_OK;
+}
+
+/* The account that had the block: the event's, or that of another device, since a program may free
+ * from any. */
+static struct account *take_block(struct ledger *ledger, const struct event *event,
+                                  enum level level, struct live_block *block)
+{
+    struct account *named = ledger_account(ledger, event->device, event->memory);
+    if (named && account_take_block(named, level, event->via, event->addr, block))
+        return named;
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        struct account *other = ledger->accounts[i];
+        if (other != named && other->memory == event->memory &&
+            account_take_block(other, level, event->via, event->addr, block))
+            return other;
+    }
+    return NULL;
+}
+
+static enum ledger_status end_block(struct ledger *ledger, const struct event *event,
+                                    enum level level, struct change *change)
+{
+    struct account *account = take_block(ledger, event, level, &change->block);
+    if (!account) {
+        ledger->unmatched++;
+        return LEDGER_UNMATCHED;
+    }
+    drop_block(ledger, account, &change->block);
+    if (event->dur_ns | event->wait_ns) {
+        struct site *payer = event->stack ? site_of(ledger, account, event, level) : NULL;
+        if (!payer)
+            payer = &ledger->sites[change->block.site];
+        payer->changed = true;
+        count_time(&payer->tally, event);
+        count_time(&account->tallies[level], event);
+    }
+    change->account = account;
+    change->sign = -1;
+    change->level = level;
+    return LEDGER_OK;
+}
+
+static enum ledger_status shrink_reservation(struct ledger *ledger, const struct event *event,
+                                             struct change *change)
+{
+    struct site *site = site_of(ledger, change->account, event, LEVEL_HELD);
+    if (!site)
+        return LEDGER_NO_MEMORY;
+    uint64_t bytes = min_u64(event->size, site->live.bytes);
+    struct tally call = {.frees = 1, .dur_ns = event->dur_ns, .wait_ns = event->wait_ns};
+    move_bytes(ledger, change->account, site, -bytes, 0);
+    tally_add(&site->tally, &call);
+    tally_add(&change->account->tallies[LEVEL_HELD], &call);
+    change->block =
+        (struct live_block){.size = bytes, .block = bytes, .site = site - ledger->sites};
+    change->sign = -1;
+    change->level = LEVEL_HELD;
+    return LEDGER_OK;
+}
+
+static void end_context(struct ledger *ledger, uint64_t handle)
+{
+    struct live_context *context = addr_map_get(&ledger->contexts, handle);
+    if (!context)
+        return;
+    struct account *account = ledger_account(ledger, context->made.device, context->made.memory);
+    account->context_bytes -= context->made.size;
+    account->code_bytes -= context->code_bytes;
+    addr_map_remove(&ledger->contexts, context);
+}
+
+static enum ledger_status begin_context(struct ledger *ledger, struct account *account,
+                                        const struct event *event)
+{
+    end_context(ledger, event->addr);
+    struct live_context *context = addr_map_put(&ledger->contexts, event->addr);
+    if (!context)
+        return LEDGER_NO_MEMORY;
+    context->made = *event;
+    account->context_bytes += event->size;
+    if (account->contexts_made++ == 0)
+        account->first_context = *event;
+    return LEDGER_OK;
+}
+
+static void add_code(struct ledger *ledger, struct account *account, const struct event *event)
+{
+    struct live_context *context = addr_map_get(&ledger->contexts, event->addr);
+    if (context) {
+        context->code_bytes += event->size;
+        account = ledger_account(ledger, context->made.device, context->made.memory);
+    }
+    account->code_bytes += event->size;
+}
+
+static enum ledger_status apply_to_account(struct ledger *ledger, const struct event *event,
+                                           struct change *change)
+{
+    struct account *account = change->account;
+    switch (event->kind) {
+    case EVENT_ACQUIRE:
+        return begin_block(ledger, event, LEVEL_HELD, change);
+    case EVENT_RELEASE:
+        return shrink_reservation(ledger, event, change);
+    case EVENT_ALLOC:
+        return begin_block(ledger, event, LEVEL_LIVE, change);
+    case EVENT_TENSOR_ALLOC:
+        account->reserved_bytes = event->block;
+        return begin_block(ledger, event, LEVEL_TENSOR, change);
+    case EVENT_CONTEXT:
+        return begin_context(ledger, account, event);
+    case EVENT_CONTEXT_END:
+        end_context(ledger, event->addr);
+        break;
+    case EVENT_CODE:
+        add_code(ledger, account, event);
+        break;
+    case EVENT_USAGE:
+        account->usage = *event;
+        account->at_usage = account_now(ledger, account);
+        account->usages++;
+        break;
+    case EVENT_OOM:
+        account->failure = *event;
+        account->failures++;
+        account->retries += (event->flags & (FLAG_FRAMEWORK | FLAG_TENSOR)) == FLAG_FRAMEWORK;
+        break;
+    case EVENT_MISSED:
+        account->missed++;
+        account->missed_bytes += event->size;
+        break;
+    default:
+        break;
+    }
+    return LEDGER_OK;
+}
+
+static bool is_in_range(const struct event *event)
+{
+    return event->kind < EVENT_KINDS && event->memory < MEMORY_KINDS && event->via < VIAS &&
+           event->owner < OWNERS && event->device >= NO_DEVICE && event->device < MAX_DEVICES &&
+           (event->stack | event->scope) <= CATALOG_MAX_ID;
+}
+
+enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event,
+                                struct change *change)
+{
+    struct change unwanted;
+    if (!change)
+        change = &unwanted;
+    change->account = NULL;
+    change->sign = 0;
+    if (UNLIKELY(!is_in_range(event)))
+        return LEDGER_INVALID;
+    ledger->t_ns = max_u64(ledger->t_ns, event->t_ns);
+    ledger->events++;
+
+    if (event->kind == EVENT_FREE)
+        return end_block(ledger, event, LEVEL_LIVE, change);
+    if (event->kind == EVENT_RELEASE && !is_reservation(event, LEVEL_HELD))
+        return end_block(ledger, event, LEVEL_HELD, change);
+    if (event->kind == EVENT_TENSOR_FREE) {
+        enum ledger_status status = end_block(ledger, event, LEVEL_TENSOR, change);
+        if (status == LEDGER_OK)
+            change->account->reserved_bytes = event->block;
+        return status;
+    }
+    if (event->kind == EVENT_STEP) {
+        ledger->steps++;
+        return LEDGER_OK;
+    }
+    change->account = ledger_open_account(ledger, event->device, event->memory);
+    return change->account ? apply_to_account(ledger, event, change) : LEDGER_NO_MEMORY;
+}

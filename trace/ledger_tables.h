@@ -1,0 +1,33 @@
+/* The ledger's storage, for the code that applies events and the code that restores a summary.
+ * Nothing here changes a total. Arguments are in range; NULL means the host is out of memory. */
+#pragma once
+
+#include "trace/catalog.h"
+#include "trace/ledger.h"
+
+/* What tells one site of an account from another. */
+struct site_key {
+    uint32_t stack;
+    uint32_t scope;
+    uint8_t level;
+    uint8_t owner;
+    uint8_t via;
+    uint8_t flags;
+};
+
+/* Each finds or makes. */
+struct account *ledger_open_account(struct ledger *ledger, int device, enum memory_kind memory);
+struct site *account_open_site(struct ledger *ledger, struct account *account,
+                               const struct site_key *key);
+
+enum store_result { STORE_NEW, STORE_REPLACED, STORE_NO_MEMORY };
+
+/* On STORE_REPLACED, `old` is the block that had the address. */
+enum store_result account_store_block(struct account *account, enum level level, enum via via,
+                                      const struct live_block *block, struct live_block *old);
+
+/* Removes the block at `addr` into `block`, if there is one. */
+bool account_take_block(struct account *account, enum level level, enum via via, uint64_t addr,
+                        struct live_block *block);
+
+void ledger_forget_blocks(struct ledger *ledger);

@@ -1,0 +1,65 @@
+/* Which frame of a stack the user would call their own, judged by file name alone, so that the
+ * answer is the same on any machine that the trace is copied to. */
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "trace/catalog.h"
+
+/* From the most telling to the least. */
+enum authorship { BY_USER, BY_PACKAGE, BY_FRAMEWORK };
+
+/* Installed packages that only do what their caller asks. */
+static const char *const frameworks[] = {"torch",  "triton", "cupy",  "cupyx",      "jax",
+                                         "jaxlib", "numba",  "numpy", "numba_cuda", "mempool"};
+
+/* The standard library, and code that Python or a compiler made. */
+static const char *const machinery[] = {
+    "*/lib/python3.[0-9]*/*", "*/lib64/python3.[0-9]*/*", "<frozen *",
+    "<eval_with_key>*",       "*/torchinductor_*/*",      "*/mempool/__init__.py",
+};
+
+static enum authorship authorship_of_package(const char *path)
+{
+    size_t length = strcspn(path, "/.");
+    for (size_t i = 0; i < COUNT_OF(frameworks); i++)
+        if (strlen(frameworks[i]) == length && memcmp(frameworks[i], path, length) == 0)
+            return BY_FRAMEWORK;
+    return BY_PACKAGE;
+}
+
+/* The stub that pip installs for a package's command, such as bin/torchrun. */
+static bool is_entry_point(const char *file)
+{
+    const char *name = strstr(file, "/bin/");
+    return name && !strpbrk(name + strlen("/bin/"), "./");
+}
+
+static enum authorship authorship_of(const char *file)
+{
+    const char *packages = strstr(file, "/site-packages/");
+    if (!packages)
+        packages = strstr(file, "/dist-packages/");
+    if (packages)
+        return authorship_of_package(strchr(packages + 1, '/') + 1);
+    for (size_t i = 0; i < COUNT_OF(machinery); i++)
+        if (fnmatch(machinery[i], file, 0) == 0)
+            return BY_FRAMEWORK;
+    return is_entry_point(file) || !*file ? BY_FRAMEWORK : BY_USER;
+}
+
+struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack)
+{
+    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    struct source_line best = {0};
+    enum authorship best_authorship = BY_FRAMEWORK;
+    for (uint32_t i = 0; i < part->depth && best_authorship != BY_USER; i++) {
+        const struct function_info *function = catalog_function(catalog, part->frames[i].function);
+        enum authorship authorship = authorship_of(function->file);
+        if (i == 0 || authorship < best_authorship) {
+            best = (struct source_line){function->file, function->name, part->frames[i].line, i};
+            best_authorship = authorship;
+        }
+    }
+    return best;
+}
