@@ -7,7 +7,6 @@ TRACES ?= ../shared/traces
 
 RMM_LIBRARIES  := $(BUILD)/bench/librmm.so $(BUILD)/bench/librapids_logger.so
 BENCH_PROGRAMS := $(BUILD)/bench/pairs $(BUILD)/bench/replay
-GPU_PYTHON     ?= python3
 
 .PHONY: bench
 bench: need-gpu ## measure every speed and memory target beside its peers; needs a GPU
@@ -19,7 +18,7 @@ gpu-programs: $(BENCH_PROGRAMS)
 
 $(BENCH_PROGRAMS): $(BUILD)/bench/%: $(BUILD)/obj/bench/%.cu.o $(BUILD)/obj/bench/allocator.cu.o \
                    $(BUILD)/obj/bench/rmm_pool.o $(RMM_LIBRARIES)
-	$(NVCC_BUILD) -o $@ $(filter %.o,$^) -L$(@D) -lrmm -Xlinker -rpath,'\$$ORIGIN',-rpath-link,$(@D)
+	$(NVCC_BUILD) -o $@ $(filter %.o,$^) -L$(@D) -lrmm -Xlinker -rpath,'$$ORIGIN',-rpath-link,$(@D)
 
 $(BUILD)/obj/bench/rmm_pool.o: bench/rmm_pool.cpp bench/allocator.hpp $(RMM_LIBRARIES) | need-nvcc
 	@mkdir -p $(@D)

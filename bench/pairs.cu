@@ -87,8 +87,8 @@ static double seconds_for(Allocator &allocator, const Case &test, size_t repeats
 static size_t repeats_for_a_round(Allocator &allocator, const Case &test)
 {
     for (size_t repeats = 1;; repeats *= 4) {
-        double seconds = std::min(seconds_for(allocator, test, repeats),
-                                  seconds_for(allocator, test, repeats));
+        double seconds =
+            std::min(seconds_for(allocator, test, repeats), seconds_for(allocator, test, repeats));
         if (seconds >= ROUND_SECONDS / 8)
             return std::max(1.0, repeats * ROUND_SECONDS / seconds);
     }

@@ -1,9 +1,10 @@
-"""What the shim costs PyTorch: a training step, and a tensor beside PyTorch's own recorder."""
+"""What the shim costs PyTorch: a training step, and a tensor beside PyTorch's own recorder.
+And what PyTorch gains with its tensors on the arena."""
 
 import time
 from typing import NamedTuple
 
-from session import Session, print_table, require_every_event
+from session import BenchError, Session, print_table, require_every_event
 from turns import Process, Processes, Variant, call_all, difference, started, take_turns
 
 
@@ -16,7 +17,12 @@ class Job(NamedTuple):
 
 GPU_BOUND = Job(width=1024, layers=4, batch_size=16, lengths=[512] * 2)
 LAUNCH_BOUND = Job(width=64, layers=12, batch_size=2, lengths=[32] * 3)
-STEP_ROUNDS = {"GPU-bound": 8, "launch-bound": 20}
+VARYING = GPU_BOUND._replace(lengths=[208, 352, 136, 440, 512])
+GPU_BOUND_ROUNDS = 8
+LAUNCH_BOUND_ROUNDS = 20  # the CPU's time varies more than the GPU's
+
+LIMIT = "8G"
+TOO_LARGE = VARYING._replace(batch_size=128)  # for LIMIT
 
 VARIANTS = {
     "plain": Variant(4),
@@ -74,8 +80,8 @@ def measure_tracing(session: Session) -> None:
         # the same history when their tensors are.
         call_all(processes, "prepare", "launch-bound", *LAUNCH_BOUND)
         call_all(pair, "prepare", "GPU-bound", *GPU_BOUND)
-        judge_step(session, pair, "GPU-bound", STEP_ROUNDS["GPU-bound"], most_percent=1)
-        judge_step(session, pair, "launch-bound", STEP_ROUNDS["launch-bound"], most_percent=2)
+        judge_step(session, pair, "GPU-bound", GPU_BOUND_ROUNDS, most_percent=1)
+        judge_step(session, pair, "launch-bound", LAUNCH_BOUND_ROUNDS, most_percent=2)
         judge_tensors(session, processes)
 
         time.sleep(WRITER_DELAY_SECONDS)
@@ -83,3 +89,28 @@ def measure_tracing(session: Session) -> None:
         for name in VARIANTS.keys() - {"plain"}:
             for process in processes[name]:
                 require_every_event(process.trace, "tensor_alloc", made, or_more=True)
+
+
+def measure_replaced_allocator(session: Session) -> None:
+    launcher = [session.build / "mempool", "run", "--replace-torch-allocator"]
+    limit = {"MEMPOOL_LIMIT": LIMIT, "MEMPOOL_TRACE": "off"}
+    timed = {"plain": Variant(3), "on the arena": Variant(3, {}, launcher)}
+    limited = {
+        "PyTorch": Variant(1, limit),
+        "expandable": Variant(1, limit | {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}),
+        "on the arena": Variant(1, limit, launcher),
+    }
+    with started(session, timed) as pair:
+        with session.surviving("the largest batch"), started(session, limited) as processes:
+            sizes = call_all(processes, "largest_batch", *TOO_LARGE)
+            session.measured["largest_batch"] = sizes
+            rows = [[name, str(size)] for name, (size,) in sizes.items()]
+            print_table(f"The largest batch that fits in {LIMIT}", [["", "sequences"], *rows])
+
+        for name, job in (("fixed shapes", GPU_BOUND), ("varying shapes", VARYING)):
+            call_all(pair, "prepare", name, *job)
+            judge_step(session, pair, name, GPU_BOUND_ROUNDS, most_percent=3)
+        losses = call_all(pair, "losses", *VARYING)
+        if any(run != losses["plain"][0] for runs in losses.values() for run in runs):
+            raise BenchError(f"the losses differ: {losses}")
+        print("\nThe losses are the same.")

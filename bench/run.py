@@ -27,6 +27,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "arena": recorded.measure_arena,
+    "pytorch-arena": pytorch.measure_replaced_allocator,
 }
 NEED_NO_GPU = {"startup"}
 

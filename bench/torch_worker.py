@@ -1,6 +1,7 @@
 """A PyTorch process that waits for its turn. Each line of stdin names a method of Worker and its
 arguments, as a JSON list, and gets one line of JSON. The model is the one in examples/train.py."""
 
+import gc
 import json
 import sys
 import time
@@ -37,6 +38,36 @@ class Worker:
             train.train_step(model, optimizer, batch)
         torch.cuda.synchronize()
         return 1e3 * (time.perf_counter() - start) / len(batches)
+
+    def losses(self, width: int, layers: int, size: int, lengths: list[int]) -> list[float]:
+        """Leaves the process in deterministic mode, which is slower."""
+        train.make_deterministic()
+        self.prepare("losses", width, layers, size, lengths)
+        model, optimizer, batches = self.jobs.pop("losses")
+        return [train.train_step(model, optimizer, batch).item() for batch in batches]
+
+    def fits(self, width: int, layers: int, size: int, lengths: list[int]) -> bool:
+        try:
+            self.prepare("trial", width, layers, size, lengths)
+            return True
+        except RuntimeError as error:
+            if "out of memory" not in str(error):
+                raise
+            return False
+        finally:
+            self.jobs.pop("trial", None)
+
+    def largest_batch(self, width: int, layers: int, too_large: int, lengths: list[int]) -> int:
+        largest = 0
+        while too_large - largest > 1:
+            gc.collect()
+            torch.cuda.empty_cache()
+            size = (largest + too_large) // 2
+            if self.fits(width, layers, size, lengths):
+                largest = size
+            else:
+                too_large = size
+        return largest
 
     def tensor_us(self, runs: int, count: int, recorder_stacks: str | None) -> float:
         """To make a tensor and drop it; under PyTorch's own recorder if given its `stacks`."""

@@ -36,6 +36,7 @@ class Process:
         self.log = trace.with_suffix(".log")
         env = session.environment(variant.shim, trace)
         env |= {"PYTHONPATH": str(ROOT / "examples"), "PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
+        env["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # read once, and needed for determinism later
         command = [*variant.launcher, sys.executable, ROOT / "bench/torch_worker.py"]
         with self.log.open("w") as log:
             self.child: Any = subprocess.Popen(

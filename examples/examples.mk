@@ -21,19 +21,9 @@ $(BUILD)/examples/batches: $(call objects,examples/batches.c) $(BUILD)/sim/libcu
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^
 
-# nvcc links the CUDA runtime statically unless told otherwise. The tests try both.
 $(BUILD)/examples/sort: $(BUILD)/obj/examples/sort.cu.o
 	@mkdir -p $(@D)
 	$(NVCC_BUILD) -o $@ $<
 
-$(BUILD)/examples/sort-shared: $(BUILD)/obj/examples/sort.cu.o
-	@mkdir -p $(@D)
-	$(NVCC_BUILD) -cudart shared -Xlinker -rpath,$(dir $(realpath $(shell command -v $(NVCC))))../lib64 \
-	    -o $@ $<
-
-$(BUILD)/obj/%.cu.o: %.cu | need-nvcc
-	@mkdir -p $(@D)
-	$(NVCC_BUILD) -MMD -MP -c -o $@ $<
-
 test-programs: $(BUILD)/examples/batches
-gpu-programs: $(addprefix $(BUILD)/examples/,batches sort sort-shared)
+gpu-programs: $(addprefix $(BUILD)/examples/,batches sort)

@@ -13,6 +13,10 @@ CUDA_ARCH ?= sm_90
 # -arch gives machine code for that GPU, and PTX for later ones.
 NVCC_BUILD = $(NVCC) -std=c++17 -O2 -arch=$(CUDA_ARCH) -I. -Xcompiler -Wall,-Wextra,-g1
 
+$(BUILD)/obj/%.cu.o: %.cu | need-nvcc
+	@mkdir -p $(@D)
+	$(NVCC_BUILD) -MMD -MP -c -o $@ $<
+
 .PHONY: need-gpu need-nvcc
 need-gpu:
 	@scripts/has-gpu || { echo 'make $(MAKECMDGOALS) needs an NVIDIA GPU, and nvidia-smi shows' \
