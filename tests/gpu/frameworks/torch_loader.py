@@ -1,4 +1,3 @@
-import torch
 from convnet import make_batches, make_convnet, train_and_print
 from torch.utils.data import DataLoader, TensorDataset
 from train import make_deterministic
