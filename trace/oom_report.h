@@ -35,7 +35,6 @@ struct oom_holder {
 struct oom_report {
     enum oom_cause cause; /* CAUSE_NONE until there is a failure */
     enum oom_cause also;  /* a second thing that stood in the way, or CAUSE_NONE */
-    uint64_t failures;    /* so far, not counting PyTorch's retries */
     struct event request;
     uint64_t step;
     uint64_t capacity_bytes; /* of the device; 0 if unknown */
@@ -65,6 +64,11 @@ void oom_report_log(const struct oom_report *report, const struct catalog *catal
                     const char *trace_path);
 
 void oom_report_clear(struct oom_report *report);
+
+static inline bool oom_blames(const struct oom_report *report, enum oom_cause cause)
+{
+    return report->cause == cause || report->also == cause;
+}
 
 struct oom_sentence {
     char text[320];

@@ -18,6 +18,9 @@ struct line {
  * Never NULL, and quick after the first call for a stack. */
 const struct line *line_of(struct reading *reading, uint32_t stack);
 
+/* A scope in the guise of a line, named as in "train/forward", so that it can be ranked as one. */
+const struct line *line_of_scope(const struct reading *reading, uint32_t scope);
+
 typedef ARRAY_OF(const struct line *) line_list;
 
 /* Every frame, innermost first: the native ones, inlined calls too, then Python's. The caller
@@ -28,7 +31,8 @@ struct line_amount {
     const struct line *line;
     uint64_t bytes;
     uint64_t count;
-    uint8_t owner; /* enum owner: of the largest entry that went into it */
+    uint32_t stack; /* this and the owner are those of the largest entry that went into it */
+    uint8_t owner;
 };
 
 typedef ARRAY_OF(struct line_amount) line_amounts;
@@ -40,3 +44,7 @@ void line_amounts_rank(line_amounts *amounts);
  * items. */
 line_amounts lines_at_peak(struct reading *reading, const struct account *account,
                            enum level level);
+
+/* The same for each scope; empty if nothing was in one. */
+line_amounts scopes_at_peak(struct reading *reading, const struct account *account,
+                            enum level level);

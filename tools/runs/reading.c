@@ -32,7 +32,7 @@ static void open_trace(struct reading *reading)
     if (reading->reader)
         return;
     reading->failed = true;
-    reading->trace = (struct trace){.catalog.process = NULL, .ledger = must(ledger_create())};
+    reading->trace = (struct trace){.ledger = must(ledger_create())};
     must(catalog_set_process(&reading->trace.catalog, reading->process->info) ? reading : NULL);
 }
 
@@ -110,10 +110,13 @@ static bool report_trouble(const struct pass *pass)
         log_read_error(&processes[pass->first_failed], &pass->error);
         return false;
     }
-    if (pass->first_unmatched != NONE)
-        log_error("%s: %s allocations and frees don't pair up; lines seem to be missing, so totals "
-                  "may be wrong",
-                  processes[pass->first_unmatched].name, format_count(pass->unmatched).text);
+    static const char *warned_of; /* a command may make several passes */
+    if (pass->first_unmatched == NONE || warned_of == processes[pass->first_unmatched].name)
+        return true;
+    warned_of = processes[pass->first_unmatched].name;
+    log_error("%s: %s allocations and frees don't pair up; lines seem to be missing, so totals "
+              "may be wrong",
+              warned_of, format_count(pass->unmatched).text);
     return true;
 }
 

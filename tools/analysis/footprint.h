@@ -1,0 +1,29 @@
+/* What a process takes from a device over time, in a fixed amount of memory: the most in each of
+ * some equal stretches of the run's clock. Footprints can be added up, since stretches double in
+ * length and all start at 0. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { FOOTPRINT_STRETCHES = 512 };
+
+/* Starts zeroed. */
+struct footprint {
+    uint64_t most_bytes[FOOTPRINT_STRETCHES];
+    unsigned shift; /* a stretch is 2^this nanoseconds */
+    size_t last;    /* the latest stretch noted */
+    uint64_t bytes; /* since the latest note */
+};
+
+/* From `t_ns` on, the process has `bytes`. Times must not go back. */
+void footprint_note(struct footprint *footprint, uint64_t t_ns, uint64_t bytes);
+
+/* At some earlier `t_ns` it had `bytes` for a moment. */
+void footprint_raise(struct footprint *footprint, uint64_t t_ns, uint64_t bytes);
+
+/* `sum` is then good only for more of these, and for footprint_peak. */
+void footprint_add(struct footprint *sum, const struct footprint *other);
+
+/* For a sum, highs that fall in the same stretch count as if they were at the same time. */
+uint64_t footprint_peak(const struct footprint *footprint);

@@ -1,0 +1,93 @@
+/* What `stats` and `peak` say of a run: each process's totals, its peaks by owner and by line, its
+ * last failure, and the lines that lose time. The results point into the run, and own the rest. */
+#pragma once
+
+#include "base/units.h"
+#include "tools/analysis/footprint.h"
+#include "tools/analysis/line_times.h"
+#include "trace/oom_report.h"
+
+typedef ARRAY_OF(line_list) stack_list;
+
+struct account_stats {
+    int16_t device;
+    uint8_t memory;          /* enum memory_kind */
+    struct short_text title; /* "device 0", "pinned", "managed 0" */
+    char *uuid, *gpu_name;   /* "" if unknown */
+    uint64_t capacity_bytes; /* 0 if unknown */
+
+    struct tally tallies[BLOCK_LEVELS];
+    uint64_t hits; /* allocations that didn't reach the driver */
+    uint64_t peak_bytes[LEVELS];
+    uint64_t end_bytes[LEVELS];
+    struct breakdown end_breakdown;
+    uint64_t flushes; /* times that a framework emptied its cache to ask again */
+
+    /* The peak of what is in use: tensors where they are known, and other live blocks. */
+    uint64_t used_bytes;
+    struct moment peak;
+    struct breakdown breakdown;
+    line_amounts lines, scopes;
+    stack_list stacks; /* of the first `stack_count` lines */
+
+    const struct line *context_line; /* that made the first context; NULL if none was made */
+    struct footprint footprint;      /* held, context and modules */
+
+    /* Private: to tell a flush's second refusal from a new flush. */
+    uint64_t repeated_refusals;
+    uint64_t refused_at;
+};
+
+struct failure_stats {
+    struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no holders */
+    const struct line *line;  /* that asked */
+    line_amounts lines;
+    line_amounts pinning; /* `bytes` are the free ones that the line's tensors pin */
+    stack_list stacks;
+};
+
+struct process_stats {
+    const struct process *process;
+    uint64_t length_ns, events, steps;
+    uint64_t failures;    /* but for those that a framework answers with a flush */
+    struct amount missed; /* allocations that only CUPTI saw */
+    bool ended;
+    struct process_end end;
+    ARRAY_OF(struct gap) gaps;
+    ARRAY_OF(struct account_stats) accounts; /* devices first, in order */
+    struct failure_stats failure;
+    line_times times;
+};
+
+/* Over the device memory of all processes: counts add up, and peaks are the largest. */
+struct device_totals {
+    uint64_t allocs, hits, tensors, driver_allocs, driver_bytes, flushes, failures;
+    uint64_t peak_bytes[LEVELS];
+};
+
+struct run_stats {
+    const struct run *run;
+    uint64_t stack_count; /* set it before reading, to get that many lines' whole stacks */
+    ARRAY_OF(struct process_stats) processes; /* in the run's order */
+    struct device_totals totals;
+    line_times times; /* of all processes, most first */
+    uint64_t length_ns;
+};
+
+/* Reads the run. False after one line on stderr; clear the stats either way. */
+bool stats_compute(struct run_stats *stats, const struct run *run, uint64_t stack_count);
+void stats_clear(struct run_stats *stats);
+
+/* The same in parts, for an analysis that makes the pass itself: begin; then in the callback,
+ * observe every item and conclude; then combine. */
+void stats_begin(struct run_stats *stats, const struct run *run);
+void stats_observe(struct run_stats *stats, const struct reading *reading, enum item_kind kind,
+                   const struct item *item);
+void stats_conclude(struct run_stats *stats, struct reading *reading);
+void stats_combine(struct run_stats *stats);
+
+/* The device on which it used most; without one, the memory of which it did. NULL if none. */
+const struct account_stats *main_account(const struct process_stats *process);
+
+/* Whether it failed to allocate, and then didn't end well. */
+bool ran_out_of_memory(const struct process_stats *process);

@@ -1,0 +1,194 @@
+/* mempool peak: what was live at the peak, or at a failure, by source line. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "tools/command.h"
+#include "tools/views/json.h"
+#include "tools/views/present.h"
+#include "tools/views/text.h"
+
+enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE };
+
+static int chosen_moment = AT_AUTO;
+static bool shows_stacks;
+
+static void print_stacks(const line_amounts *lines, const stack_list *stacks)
+{
+    for (size_t i = 0; i < stacks->count; i++) {
+        if (stacks->items[i].count == 0)
+            continue;
+        putchar('\n');
+        text_print("The largest stack of %s, innermost first:", lines->items[i].line->name);
+        struct table *table = table_new("", NULL);
+        FOR_EACH (frame, &stacks->items[i])
+            table_text(table, "%s", (*frame)->name);
+        table_print(table);
+    }
+}
+
+static void print_ledger(const struct breakdown *breakdown, enum memory_kind memory)
+{
+    puts("\nWho had it:");
+    print_breakdown(breakdown, memory);
+    print_if_only_blocks(breakdown);
+}
+
+static void print_peak(const struct account_stats *account, uint64_t top)
+{
+    putchar('\n');
+    text_print("Peak of %s: %s in use, %s.", account->title.text,
+               format_size(account->used_bytes).text,
+               phrase_when(account->peak.t_ns, account->peak.step).text);
+    print_line_amounts(&account->lines, "line", top);
+    if (account->scopes.count) {
+        putchar('\n');
+        print_line_amounts(&account->scopes, "scope", top);
+    }
+    print_ledger(&account->breakdown, account->memory);
+    print_stacks(&account->lines, &account->stacks);
+}
+
+static void print_peaks(const struct process_stats *process, uint64_t top)
+{
+    if (!main_account(process))
+        puts("Nothing was allocated.");
+    FOR_EACH (account, &process->accounts)
+        if (account->used_bytes)
+            print_peak(account, top);
+    if (process->failure.report.cause != CAUSE_NONE)
+        puts("\nA request failed in this process; `mempool peak --at failure` shows the last one.");
+}
+
+static bool is_the_failed_account(const struct user *user, const struct process_stats *process)
+{
+    return user->process == process &&
+           user->account->device == process->failure.report.request.device;
+}
+
+static void print_sharers(const struct shared_gpu *gpu, const struct process_stats *process)
+{
+    puts("\nOther processes of this run on that GPU, at their own peaks:");
+    struct table *table = table_new(">", "", NULL);
+    FOR_EACH (user, &gpu->users) {
+        if (user->process == process)
+            continue;
+        table_size(table, footprint_peak(&user->account->footprint));
+        table_text(table, "%s", user->process->process->label);
+    }
+    table_print(table);
+}
+
+static void print_failure(const struct process_stats *process, const struct ranks *ranks,
+                          uint64_t top)
+{
+    const struct failure_stats *failure = &process->failure;
+    const struct oom_report *report = &failure->report;
+    putchar('\n');
+    text_print("Out of memory %s: %s.", phrase_when(report->request.t_ns, report->step).text,
+               oom_describe_request(report).text);
+    print_labelled("Line:", failure->line->name);
+    print_labelled("Cause:", oom_describe_cause(report, report->cause).text);
+    if (report->also != CAUSE_NONE)
+        print_labelled("Also:", oom_describe_cause(report, report->also).text);
+    print_labelled("Try:", oom_advice(report));
+
+    if (oom_blames(report, CAUSE_FRAGMENTATION) && failure->pinning.count) {
+        puts("\nLines by the free bytes that their tensors pin:");
+        print_line_amounts(&failure->pinning, "line", top);
+    }
+    if (failure->lines.count) {
+        puts("\nLines by what they had live:");
+        print_line_amounts(&failure->lines, "line", top);
+    }
+    print_ledger(&report->breakdown, report->request.memory);
+    FOR_EACH (gpu, &ranks->shared_gpus)
+        FOR_EACH (user, &gpu->users)
+            if (is_the_failed_account(user, process))
+                print_sharers(gpu, process);
+    print_stacks(&failure->lines, &failure->stacks);
+}
+
+static json_t *focus_json(const struct process_stats *process, const struct ranks *ranks,
+                          bool at_failure, uint64_t top)
+{
+    json_t *peaks = json_array();
+    FOR_EACH (account, &process->accounts)
+        if (account->used_bytes)
+            json_push(peaks, peak_json(account, top));
+    json_t *object = json_object();
+    json_put(object, "at", json_text(at_failure ? "failure" : "peak"));
+    json_put(object, "process", process_json(process->process));
+    json_put(object, "peaks", peaks);
+    json_put(object, "failure", failure_json(&process->failure, top));
+    json_put(object, "summary_stretches", gaps_json(process));
+    json_put(object, "ranks", ranks_json(ranks, top));
+    return object;
+}
+
+/* NULL if a failure is asked for and there was none. */
+static const struct process_stats *choose_process(const struct run_stats *stats,
+                                                  const struct ranks *ranks)
+{
+    if (chosen_moment == AT_PEAK && ranks->by_peak.count)
+        return ranks->by_peak.items[0].process;
+    if (chosen_moment != AT_FAILURE || ranks->first_to_fail)
+        return ranks_focus(ranks, stats);
+    FOR_EACH (process, &stats->processes)
+        if (process->failure.report.cause != CAUSE_NONE)
+            return process;
+    return NULL;
+}
+
+static int show_peak(const struct run_stats *stats, const struct ranks *ranks,
+                     const struct invocation *invocation)
+{
+    const struct process_stats *focus = choose_process(stats, ranks);
+    if (!focus) {
+        log_error("no request failed in this run; leave out --at to see the peak");
+        return STATUS_BAD_INPUT;
+    }
+    bool at_failure =
+        chosen_moment == AT_AUTO ? ran_out_of_memory(focus) : chosen_moment == AT_FAILURE;
+    if (invocation->json) {
+        json_print(focus_json(focus, ranks, at_failure, invocation->top));
+        return STATUS_OK;
+    }
+    if (stats->processes.count > 1)
+        print_focus(focus, at_failure);
+    print_process_heading(focus);
+    print_gaps(focus->process, focus->gaps.items, focus->gaps.count);
+    if (at_failure)
+        print_failure(focus, ranks, invocation->top);
+    else
+        print_peaks(focus, invocation->top);
+    print_outliers(ranks, invocation->top);
+    return STATUS_OK;
+}
+
+static int run(const struct invocation *invocation)
+{
+    return present_stats(invocation, shows_stacks ? invocation->top : 0, show_peak);
+}
+
+static const struct flag flags[] = {
+    {"at", 0, ARGUMENT_WORD, &chosen_moment,
+     "which moment; auto is the failure if the program ended badly after one, else the peak",
+     (const char *const[]){"auto", "peak", "failure", NULL}},
+    {"stacks", 0, ARGUMENT_NONE, &shows_stacks, .help = "show each line's largest stack in full"},
+    {0},
+};
+
+const struct command peak_command = {
+    .name = "peak",
+    .operands = "[TRACE...]",
+    .summary = "what was live at the peak, or at an out-of-memory failure, by source line",
+    .description =
+        "Ranks source lines by what they had live when the memory in use was at its highest. If "
+        "the program ran out of memory, shows that moment instead, with the cause and one thing to "
+        "try.\n"
+        "Of several processes it shows the first to run out, or else the highest.",
+    .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
+    .flags = flags,
+    .run = run,
+};

@@ -1,0 +1,74 @@
+/* Bytes added up by line. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/runs/lines.h"
+
+static int by_line_then_bytes(const void *a, const void *b)
+{
+    const struct line_amount *x = a, *y = b;
+    if (x->line != y->line)
+        return LARGER_FIRST((uintptr_t)x->line, (uintptr_t)y->line);
+    return x->bytes != y->bytes ? LARGER_FIRST(x->bytes, y->bytes)
+                                : LARGER_FIRST(y->stack, x->stack);
+}
+
+static int by_bytes_then_name(const void *a, const void *b)
+{
+    const struct line_amount *x = a, *y = b;
+    return x->bytes != y->bytes ? LARGER_FIRST(x->bytes, y->bytes)
+                                : strverscmp(x->line->name, y->line->name);
+}
+
+void line_amounts_rank(line_amounts *amounts)
+{
+    ARRAY_SORT(amounts, by_line_then_bytes);
+    size_t kept = 0;
+    FOR_EACH (amount, amounts) {
+        if (kept && amounts->items[kept - 1].line == amount->line) {
+            amounts->items[kept - 1].bytes += amount->bytes;
+            amounts->items[kept - 1].count += amount->count;
+        } else {
+            amounts->items[kept++] = *amount;
+        }
+    }
+    if (kept) /* a thousand ranks keep theirs at once */
+        amounts->items = must(reallocarray(amounts->items, kept, sizeof *amounts->items));
+    amounts->count = amounts->capacity = kept;
+    ARRAY_SORT(amounts, by_bytes_then_name);
+}
+
+static line_amounts at_peak(struct reading *reading, const struct account *account,
+                            enum level level, bool by_scope)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    line_amounts amounts = {0};
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        if (site->account != account->index || !site_counts_in(site, level))
+            continue;
+        struct amount amount = site_at_peak(ledger, site, level);
+        if (amount.bytes == 0)
+            continue;
+        const struct line *line =
+            by_scope ? line_of_scope(reading, site->scope) : line_of(reading, site->stack);
+        *ARRAY_PUSH(&amounts) =
+            (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
+    }
+    line_amounts_rank(&amounts);
+    return amounts;
+}
+
+line_amounts lines_at_peak(struct reading *reading, const struct account *account, enum level level)
+{
+    return at_peak(reading, account, level, false);
+}
+
+line_amounts scopes_at_peak(struct reading *reading, const struct account *account,
+                            enum level level)
+{
+    line_amounts scopes = at_peak(reading, account, level, true);
+    if (scopes.count == 1 && scopes.items[0].line == line_of_scope(reading, 0))
+        scopes.count = 0;
+    return scopes;
+}

@@ -1,0 +1,116 @@
+#include "tools/runs/lines.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/runs/native_frames.h"
+#include "trace/frame_paths.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *all_lines; /* a tsearch tree */
+
+static int compare_lines(const void *a, const void *b)
+{
+    const struct line *x = a, *y = b;
+    int order = strcmp(x->name, y->name);
+    return order ? order : strcmp(x->file, y->file);
+}
+
+/* Takes over `name`, and copies the rest of the text if the line is new. */
+static const struct line *intern(char *name, struct line like)
+{
+    like.name = name;
+    like.file = like.file ? like.file : "";
+    like.function = like.function ? like.function : "";
+
+    pthread_mutex_lock(&lock);
+    struct line **slot = must(tsearch(&like, &all_lines, compare_lines));
+    if (*slot == &like) {
+        like.file = must_strdup(like.file);
+        like.function = must_strdup(like.function);
+        *slot = memcpy(must_calloc(1, sizeof like), &like, sizeof like);
+    } else {
+        free(name);
+    }
+    const struct line *line = *slot;
+    pthread_mutex_unlock(&lock);
+    return line;
+}
+
+static const struct line *source_line(const struct catalog *catalog, const char *file,
+                                      const char *function, uint32_t number, bool is_python)
+{
+    file = relative_path(catalog, file);
+    char *name =
+        must_format("%s:%u%s%s", short_path(file), number, *function ? " in " : "", function);
+    return intern(name, (struct line){NULL, file, function, number, is_python});
+}
+
+static const struct line *native_line(const struct catalog *catalog,
+                                      const struct named_frame *frame)
+{
+    if (*frame->file)
+        return source_line(catalog, frame->file, frame->function, frame->line, false);
+    const char *module = *frame->module ? basename(frame->module) : "?";
+    if (*frame->function)
+        return intern(must_format("%s in %s", module, frame->function),
+                      (struct line){.function = frame->function});
+    return intern(must_format("%s+%#llx", module, (unsigned long long)frame->offset),
+                  (struct line){0});
+}
+
+static const struct line *find_line(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line python = catalog_user_line(catalog, stack);
+    if (python.file)
+        return source_line(catalog, python.file, python.function, python.line, true);
+
+    named_frames frames = name_native_frames(catalog, stack);
+    const struct line *line = frames.count ? native_line(catalog, user_frame(&frames))
+                                           : intern(must_strdup(NO_STACK_NAME), (struct line){0});
+    free(frames.items);
+    return line;
+}
+
+const struct line *line_of(struct reading *reading, uint32_t stack)
+{
+    const struct line **known = must(addr_map_put(&reading->stack_lines, stack));
+    if (!*known)
+        *known = find_line(&reading->trace.catalog, stack);
+    return *known;
+}
+
+const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
+{
+    const struct scope_info *info = catalog_scope(&reading->trace.catalog, scope);
+    char *path = must_strdup(scope ? info->name : "(no scope)");
+    while (info->parent && strlen(path) < CATALOG_MAX_TEXT) {
+        info = catalog_scope(&reading->trace.catalog, info->parent);
+        char *longer = must_format("%s/%s", info->name, path);
+        free(path);
+        path = longer;
+    }
+    return intern(path, (struct line){0});
+}
+
+line_list frames_of(const struct reading *reading, uint32_t stack)
+{
+    const struct catalog *catalog = &reading->trace.catalog;
+    line_list lines = {0};
+    named_frames native = name_native_frames(catalog, stack);
+    FOR_EACH (frame, &native)
+        *ARRAY_PUSH(&lines) = native_line(catalog, frame);
+    free(native.items);
+
+    const struct python_part *python =
+        catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    for (uint32_t i = 0; i < python->depth; i++) {
+        const struct function_info *function =
+            catalog_function(catalog, python->frames[i].function);
+        *ARRAY_PUSH(&lines) =
+            source_line(catalog, function->file, function->name, python->frames[i].line, true);
+    }
+    return lines;
+}

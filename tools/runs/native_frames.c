@@ -1,0 +1,76 @@
+#include "tools/runs/native_frames.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "trace/frame_paths.h"
+
+/* From the most telling to the least. */
+enum standing { USER_NAMED, USER_UNNAMED, LIBRARY, START_UP, CUDA_ITSELF };
+
+static const char *const library_modules[] = {
+    "*/libcublas*",   "*/libcudnn*", "*/libcufft*",  "*/libcurand*", "*/libcusolver*",
+    "*/libcusparse*", "*/libnccl*",  "*/librmm*",    "*/libdnnl*",   "*/libmkl*",
+    "*/libc10*",      "*/libtorch*", "*/libstdc++*", "*-packages/*", NULL};
+
+static const char *const start_up_modules[] = {"*/libc.so*",        "*/libc-*",   "*/ld-linux*",
+                                               "*/libpthread[-.]*", "*/libgomp*", NULL};
+
+/* Templates and the static runtime are compiled into the user's own program. */
+static const char *const library_files[] = {
+    "/usr/include/*",     "*/include/c++/*", "*/cuda*/include/*",
+    "*/include/thrust/*", "*/include/cub/*", "*/include/rmm/*",
+    "*/include/cccl/*",   "*-packages/*",    NULL};
+
+static const char *const library_functions[] = {"thrust::*", "* thrust::*", "cub::*",   "* cub::*",
+                                                "rmm::*",    "std::*",      "* std::*", NULL};
+
+static const char *const runtime_functions[] = {
+    "cuda[A-Z]*", "cudaError* cuda[A-Z]*", "cudart::*", "libcudart_static_*", "__cudart*", NULL};
+
+static bool matches(const char *text, const char *const *patterns)
+{
+    for (; *patterns; patterns++)
+        if (fnmatch(*patterns, text, 0) == 0)
+            return true;
+    return false;
+}
+
+static enum standing standing_of(const struct named_frame *frame)
+{
+    if (is_cuda_module(frame->module) ||
+        (!*frame->file && matches(frame->function, runtime_functions)))
+        return CUDA_ITSELF;
+    if (matches(frame->module, start_up_modules) || strcmp(frame->function, "_start") == 0)
+        return START_UP;
+    if (matches(frame->module, library_modules) ||
+        (*frame->file ? matches(frame->file, library_files)
+                      : matches(frame->function, library_functions)))
+        return LIBRARY;
+    return *frame->file || *frame->function ? USER_NAMED : USER_UNNAMED;
+}
+
+const struct named_frame *user_frame(const named_frames *frames)
+{
+    const struct named_frame *best = frames->items;
+    enum standing best_standing = CUDA_ITSELF;
+    FOR_EACH (frame, frames) {
+        enum standing standing = standing_of(frame);
+        if (standing < best_standing) {
+            best = frame;
+            best_standing = standing;
+        }
+    }
+    return best;
+}
+
+named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
+{
+    const struct native_part *part = catalog_native(catalog, catalog_stack(catalog, stack)->native);
+    named_frames frames = {0};
+    for (const struct native_frame *at = part->frames; at != part->frames + part->depth; at++) {
+        const struct module_info *module = catalog_module(catalog, at->module);
+        *ARRAY_PUSH(&frames) = (struct named_frame){module->path, "", "", at->offset, 0};
+    }
+    return frames;
+}

@@ -1,0 +1,115 @@
+/* Lines, ledgers, peaks and failures as JSON. */
+#include "tools/views/json.h"
+#include "trace/format.h"
+
+json_t *line_json(const struct line *line)
+{
+    return must(json_pack("{s:o, s:o, s:I, s:o}", "line", json_text(line->name), "file",
+                          json_text(line->file), "number", (json_int_t)line->number, "function",
+                          json_text(line->function)));
+}
+
+json_t *breakdown_json(const struct breakdown *breakdown)
+{
+    json_t *shares = json_object();
+    for (enum share share = 0; share < SHARES; share++)
+        json_put_u64(shares, share_key(share), breakdown->bytes[share]);
+    return must(json_pack("{s:o, s:o, s:o}", "total_bytes", json_u64(breakdown->total_bytes),
+                          "shares", shares, "remainder_bytes",
+                          breakdown->has_driver_figure ? json_integer(breakdown->remainder_bytes)
+                                                       : json_null()));
+}
+
+static json_t *stack_json(const line_list *frames)
+{
+    json_t *array = json_array();
+    FOR_EACH (frame, frames)
+        json_push(array, json_text((*frame)->name));
+    return array;
+}
+
+static json_t *lines_json(const line_amounts *lines, const stack_list *stacks, uint64_t top)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < min_u64(lines->count, top); i++) {
+        const struct line_amount *amount = &lines->items[i];
+        json_t *object = line_json(amount->line);
+        json_put_u64(object, "bytes", amount->bytes);
+        json_put_u64(object, "count", amount->count);
+        json_put(object, "owner", json_text(owner_words[amount->owner]));
+        if (stacks && i < stacks->count)
+            json_put(object, "stack", stack_json(&stacks->items[i]));
+        json_push(array, object);
+    }
+    return array;
+}
+
+static json_t *scopes_json(const line_amounts *scopes, uint64_t top)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < min_u64(scopes->count, top); i++)
+        json_push(array,
+                  json_pack("{s:o, s:o, s:o}", "scope", json_text(scopes->items[i].line->name),
+                            "bytes", json_u64(scopes->items[i].bytes), "count",
+                            json_u64(scopes->items[i].count)));
+    return array;
+}
+
+json_t *account_json(const struct account_stats *account)
+{
+    json_t *object = json_object();
+    json_put(object, "mem", json_text(memory_words[account->memory]));
+    json_put(object, "dev", account->device == NO_DEVICE ? json_null() : json_u64(account->device));
+    return object;
+}
+
+json_t *peak_json(const struct account_stats *account, uint64_t top)
+{
+    json_t *object = account_json(account);
+    json_put_u64(object, "used_bytes", account->used_bytes);
+    json_put_u64(object, "t_ns", account->peak.t_ns);
+    json_put_u64(object, "steps_passed", account->peak.step);
+    json_put(object, "ledger", breakdown_json(&account->breakdown));
+    json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
+    json_put(object, "scopes", scopes_json(&account->scopes, top));
+    return object;
+}
+
+static json_t *cause_json(enum oom_cause cause)
+{
+    return cause == CAUSE_NONE ? json_null() : json_text(oom_cause_key(cause));
+}
+
+static json_t *request_json(const struct failure_stats *failure)
+{
+    const struct event *request = &failure->report.request;
+    json_t *object = line_json(failure->line);
+    json_put_u64(object, "bytes", request->size);
+    json_put(object, "mem", json_text(memory_words[request->memory]));
+    json_put(object, "dev", request->device == NO_DEVICE ? json_null() : json_u64(request->device));
+    json_put(object, "owner", json_text(owner_words[request->owner]));
+    json_put(object, "is_tensor", json_boolean(request->flags & FLAG_TENSOR));
+    return object;
+}
+
+json_t *failure_json(const struct failure_stats *failure, uint64_t top)
+{
+    const struct oom_report *report = &failure->report;
+    if (report->cause == CAUSE_NONE)
+        return json_null();
+    json_t *object = json_object();
+    json_put(object, "cause", cause_json(report->cause));
+    json_put(object, "also", cause_json(report->also));
+    json_put(object, "explanation", json_text(oom_describe_cause(report, report->cause).text));
+    json_put(object, "advice", json_text(oom_advice(report)));
+    json_put(object, "request", request_json(failure));
+    json_put_u64(object, "t_ns", report->request.t_ns);
+    json_put_u64(object, "steps_passed", report->step);
+    json_put_u64(object, "free_bytes", report->free_bytes);
+    json_put_u64(object, "capacity_bytes", report->capacity_bytes);
+    json_put_u64(object, "other_processes_bytes", report->cause_bytes[CAUSE_OTHER_PROCESS]);
+    json_put(object, "ledger", breakdown_json(&report->breakdown));
+    json_put(object, "lines", lines_json(&failure->lines, &failure->stacks, top));
+    json_put(object, "pinning_lines", lines_json(&failure->pinning, NULL, top));
+    return object;
+}

@@ -1,0 +1,9 @@
+/* The frame of a command that shows a run's stats: choose, read, compare, show, clear. */
+#pragma once
+
+#include "tools/analysis/ranks.h"
+
+/* Both return an exit_status. */
+typedef int show_stats_fn(const struct run_stats *stats, const struct ranks *ranks,
+                          const struct invocation *invocation);
+int present_stats(const struct invocation *invocation, uint64_t stack_count, show_stats_fn *show);

@@ -1,0 +1,130 @@
+/* One process in words and tables. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/views/text.h"
+#include "trace/format.h"
+
+enum { COMMAND_COLUMNS = 48, LABEL_COLUMNS = 7, GAPS_SHOWN = 3 };
+
+static struct phrase phrase_ending(const struct process_stats *process)
+{
+    struct phrase out = {"still running, or killed"};
+    if (process->ended)
+        snprintf(out.text, sizeof out.text, "exit status %d", process->end.status);
+    return out;
+}
+
+void print_process_heading(const struct process_stats *process)
+{
+    char *command = process_command_line(process->process);
+    char *safe = text_safe(command);
+    char *shortened = text_shorten(safe, COMMAND_COLUMNS);
+    text_print("%s%s%s, %s, %s", shortened, *shortened ? ": " : "", process->process->label,
+               format_duration(process->length_ns).text, phrase_ending(process).text);
+    free(shortened);
+    free(safe);
+    free(command);
+}
+
+void print_gaps(const struct process *process, const struct gap *gaps, size_t count)
+{
+    static const char *const reasons[GAP_REASONS] = {
+        [GAP_LIMIT] = "the trace had reached MEMPOOL_TRACE_LIMIT",
+        [GAP_STALL] = "storage had stalled",
+        [GAP_PAUSE] = "recording was paused",
+    };
+    for (size_t i = 0; i < min_u64(count, GAPS_SHOWN); i++)
+        text_print("%s is in summary from %s to %s: %s.", process->label,
+                   format_duration(gaps[i].from_ns).text, format_duration(gaps[i].to_ns).text,
+                   reasons[gaps[i].reason]);
+    if (count > GAPS_SHOWN)
+        text_print("It has %zu more such stretches; `mempool stats --json` lists them.",
+                   count - GAPS_SHOWN);
+}
+
+void print_if_only_blocks(const struct breakdown *breakdown)
+{
+    if (breakdown->opaque_bytes)
+        text_print("Only blocks are known: the trace doesn't show how much of the framework's %s "
+                   "is in tensors, and how much is its cache.",
+                   format_size(breakdown->opaque_bytes).text);
+}
+
+struct phrase phrase_when(uint64_t t_ns, uint64_t steps)
+{
+    struct phrase out;
+    snprintf(out.text, sizeof out.text, steps ? "after %s and %s step%s" : "after %s",
+             format_duration(t_ns).text, format_count(steps).text, plural(steps));
+    return out;
+}
+
+void print_labelled(const char *label, const char *text)
+{
+    char *safe = text_safe(text);
+    text_print_hanging(safe, (size_t)printf("  %-*s", LABEL_COLUMNS, label));
+    free(safe);
+}
+
+static void add_remainder(struct table *table, const struct breakdown *breakdown)
+{
+    int64_t bytes = breakdown->remainder_bytes;
+    if (!breakdown->has_driver_figure) {
+        table_text(table, "?");
+        table_text(table, "%s", "");
+        table_text(table, "remainder: the driver gave no figure for this process");
+        return;
+    }
+    table_text(table, "%s", bytes < 0 ? format_size_change(bytes).text : format_size(bytes).text);
+    table_percent(table, llabs(bytes), breakdown->total_bytes);
+    table_text(table, "remainder, against the driver's last figure");
+}
+
+static void add_share(struct table *table, uint64_t bytes, uint64_t total_bytes, const char *title)
+{
+    table_size(table, bytes);
+    table_percent(table, bytes, total_bytes);
+    table_text(table, "%s", title);
+}
+
+void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory)
+{
+    struct table *table = table_new(">", ">", "", NULL);
+    for (enum share share = 0; share < SHARES; share++)
+        if (breakdown->bytes[share])
+            add_share(table, breakdown->bytes[share], breakdown->total_bytes, share_title(share));
+    if (memory == MEMORY_DEVICE)
+        add_remainder(table, breakdown);
+    add_share(table, breakdown->total_bytes, breakdown->total_bytes, "in all");
+    table_print(table);
+}
+
+void print_line_amounts(const line_amounts *amounts, const char *heading, uint64_t top)
+{
+    uint64_t total_bytes = 0;
+    FOR_EACH (amount, amounts)
+        total_bytes += amount->bytes;
+
+    struct table *table = table_new(">bytes", ">share", ">count", "owner", heading, NULL);
+    struct amount rest = {0};
+    FOR_EACH (amount, amounts) {
+        if ((uint64_t)(amount - amounts->items) >= top) {
+            rest = (struct amount){rest.bytes + amount->bytes, rest.count + amount->count};
+            continue;
+        }
+        table_size(table, amount->bytes);
+        table_percent(table, amount->bytes, total_bytes);
+        table_count(table, amount->count);
+        table_text(table, "%s", owner_words[amount->owner]);
+        table_text(table, "%s", amount->line->name);
+    }
+    if (amounts->count > top) {
+        table_size(table, rest.bytes);
+        table_percent(table, rest.bytes, total_bytes);
+        table_count(table, rest.count);
+        table_text(table, "%s", "");
+        table_text(table, "(%s more)", format_count(amounts->count - top).text);
+    }
+    table_print(table);
+}

@@ -1,0 +1,39 @@
+/* The pieces of text that several commands print about a run. `top` caps the rows of a ranking. */
+#pragma once
+
+#include "tools/analysis/ranks.h"
+#include "tools/output/table.h"
+#include "tools/output/text.h"
+
+/* One line: the command, who ran it, for how long, and how it ended. */
+void print_process_heading(const struct process_stats *process);
+
+/* A sentence for each stretch of a trace that has summaries instead of events. */
+void print_gaps(const struct process *process, const struct gap *gaps, size_t count);
+
+/* Says so if a framework's tensors are hidden in its blocks. */
+void print_if_only_blocks(const struct breakdown *breakdown);
+
+/* "after 1.20 s and 3 steps". */
+struct phrase {
+    char text[64];
+};
+struct phrase phrase_when(uint64_t t_ns, uint64_t steps);
+
+/* A short label, and text that wraps beside it. */
+void print_labelled(const char *label, const char *text);
+
+/* The shares that aren't zero, the remainder and the total. */
+void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory);
+
+/* `heading` names the last column; the rows past `top` are added up in one. */
+void print_line_amounts(const line_amounts *amounts, const char *heading, uint64_t top);
+
+/* The roles, the highest peaks, each outlier, shared GPUs and stray contexts. */
+void print_ranks(const struct run_stats *stats, const struct ranks *ranks, uint64_t top);
+
+/* Of those, only the outliers and the lines in which they differ. */
+void print_outliers(const struct ranks *ranks, uint64_t top);
+
+/* Says which of several processes is shown in full, and how to see another. */
+void print_focus(const struct process_stats *focus, bool for_its_failure);

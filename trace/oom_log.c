@@ -1,0 +1,129 @@
+/* The short report of a dying process. It has no debug information at hand, so a native stack is
+ * named by its module, and `mempool peak` gives the line. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "trace/frame_paths.h"
+#include "trace/oom_report.h"
+
+enum { LINES_SHOWN = 5 };
+
+struct named_amount {
+    char *name;
+    uint64_t bytes;
+};
+
+static const char *calling_module(const struct catalog *catalog, uint32_t stack)
+{
+    const struct native_part *native =
+        catalog_native(catalog, catalog_stack(catalog, stack)->native);
+    for (uint32_t i = 0; i < native->depth; i++) {
+        const char *path = catalog_module(catalog, native->frames[i].module)->path;
+        if (*path && !is_cuda_module(path))
+            return basename(path);
+    }
+    return "the program";
+}
+
+/* NULL if the host is out of memory. */
+static char *name_of_stack(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line line = catalog_user_line(catalog, stack);
+    char *name = NULL;
+    int length = 0;
+    if (line.file)
+        length = asprintf(&name, "%s:%u in %s", short_path(relative_path(catalog, line.file)),
+                          line.line, line.function);
+    else if (stack)
+        length = asprintf(&name, "native stack %u, in %s", stack, calling_module(catalog, stack));
+    else
+        name = strdup(NO_STACK_NAME);
+    return length < 0 ? NULL : name;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct named_amount *)a)->name, ((const struct named_amount *)b)->name);
+}
+
+static int by_bytes(const void *a, const void *b)
+{
+    const struct named_amount *x = a, *y = b;
+    return x->bytes == y->bytes ? by_name(a, b) : x->bytes < y->bytes ? 1 : -1;
+}
+
+/* Leaves each line's sum in one of its entries, and 0 in the others. */
+static void rank_lines(struct named_amount *lines, size_t count)
+{
+    qsort(lines, count, sizeof *lines, by_name);
+    for (size_t i = 1; i < count; i++) {
+        if (by_name(&lines[i - 1], &lines[i]) == 0) {
+            lines[i].bytes += lines[i - 1].bytes;
+            lines[i - 1].bytes = 0;
+        }
+    }
+    qsort(lines, count, sizeof *lines, by_bytes);
+}
+
+static void log_lines(const struct oom_report *report, const struct catalog *catalog, bool pinning)
+{
+    struct named_amount *lines = calloc(report->holder_count + 1, sizeof *lines);
+    if (!lines)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < report->holder_count; i++) {
+        const struct oom_holder *holder = &report->holders[i];
+        uint64_t bytes = pinning ? holder->pinned_bytes : holder->live.bytes;
+        char *name = bytes ? name_of_stack(catalog, holder->stack) : NULL;
+        if (name)
+            lines[count++] = (struct named_amount){name, bytes};
+    }
+    rank_lines(lines, count);
+
+    if (count)
+        log_error(pinning ? "lines that pin most free bytes:" : "lines that hold most:");
+    for (size_t i = 0; i < count; i++) {
+        if (i < LINES_SHOWN && lines[i].bytes)
+            log_error("%12s  %s", format_size(lines[i].bytes).text, lines[i].name);
+        free(lines[i].name);
+    }
+    free(lines);
+}
+
+static void log_breakdown(const struct breakdown *breakdown)
+{
+    log_error("this process had %s:", format_size(breakdown->total_bytes).text);
+    for (enum share share = 0; share < SHARES; share++)
+        if (breakdown->bytes[share])
+            log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
+    if (breakdown->remainder_bytes)
+        log_error("%12s  %s", format_size(llabs(breakdown->remainder_bytes)).text,
+                  breakdown->remainder_bytes > 0 ? "remainder" : "less, by the driver's figure");
+}
+
+void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,
+                    const char *trace_path)
+{
+    if (report->cause == CAUSE_NONE)
+        return;
+    log_error("out of memory: %s", oom_describe_request(report).text);
+    char *asker = name_of_stack(catalog, report->request.stack);
+    log_error("asked for %s before the end, at %s",
+              format_duration(minus_or_zero(end_ns, report->request.t_ns)).text,
+              asker ? asker : "?");
+    free(asker);
+
+    log_breakdown(&report->breakdown);
+    log_lines(report, catalog, false);
+    if (oom_blames(report, CAUSE_FRAGMENTATION))
+        log_lines(report, catalog, true);
+    log_error("cause: %s", oom_describe_cause(report, report->cause).text);
+    if (report->also != CAUSE_NONE)
+        log_error("also: %s", oom_describe_cause(report, report->also).text);
+    log_error("try: %s", oom_advice(report));
+    if (trace_path)
+        log_error("in full: mempool peak %s", trace_path);
+}

@@ -1,0 +1,16 @@
+/* Places an account's live tensors in PyTorch's segments, to see what the free bytes around them
+ * are good for: a segment goes back to the driver only when it is wholly free. Segments made during
+ * a capture are left out, and so are expandable ones, whose blocks are handles with no address. */
+#pragma once
+
+#include "trace/ledger.h"
+
+struct segment_survey {
+    uint64_t empty_bytes;  /* in segments with no tensor */
+    uint64_t pinned_bytes; /* free, in segments with one */
+};
+
+/* Shares each segment's free bytes equally among its tensors, and adds them to `pinned_by_site`,
+ * which has an entry for each of the ledger's sites. All zero if the host is out of memory. */
+struct segment_survey survey_segments(const struct ledger *ledger, const struct account *account,
+                                      uint64_t *pinned_by_site);
