@@ -1,7 +1,6 @@
 #include "trace/farewell.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -28,25 +27,6 @@ static bool stderr_is_unchanged(void)
            now.st_ino == first_stderr.st_ino;
 }
 
-void farewell_note_failure(struct farewell *farewell, const struct ledger *ledger,
-                           const struct event *failure)
-{
-    farewell->report.size = 0;
-    (void)ledger, (void)failure;
-}
-
-static void say_report(const struct text_buffer *report)
-{
-    const char *line = report->data;
-    for (size_t left = report->size; left > 0;) {
-        const char *newline = memchr(line, '\n', left);
-        size_t length = newline ? (size_t)(newline - line) : left;
-        log_error("%.*s", (int)length, line);
-        left = minus_or_zero(left, length + 1);
-        line += length + 1;
-    }
-}
-
 /* Device memory if there was any, and of that the device with the highest peak. */
 static const struct account *leading_account(const struct ledger *ledger)
 {
@@ -67,16 +47,17 @@ static void say_path(const struct ledger *ledger, const char *path)
     if (account)
         log_info("%s of %s memory in use at the peak; the trace is %s",
                  format_size(account_peak(account, account_main_level(account))).text,
-                 memory_words[account->memory], path_as_typed(path));
+                 memory_words[account->memory], path);
     else
-        log_info("the trace is %s", path_as_typed(path));
+        log_info("the trace is %s", path);
 }
 
-void farewell_say(const struct farewell *farewell, const struct ledger *ledger, const char *path,
-                  int status)
+void farewell_say(const struct oom_report *report, const struct ledger *ledger, const char *path,
+                  const struct process_end *end)
 {
-    if (status != 0)
-        say_report(&farewell->report);
-    if (path && (status != 0 || process_catalog.process->rank <= 0) && stderr_is_unchanged())
+    path = path ? path_as_typed(path) : NULL;
+    if (end->status != 0)
+        oom_report_log(report, &process_catalog, end->t_ns, path);
+    if (path && (end->status != 0 || process_catalog.process->rank <= 0) && stderr_is_unchanged())
         say_path(ledger, path);
 }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "trace/cupti.h"
 #include "trace/identity.h"
 #include "trace/nvtx.h"
 #include "trace/path.h"
@@ -80,6 +81,8 @@ void recorder_start(const struct options *options)
     const char *trouble = start_trace(options);
     if (trouble)
         log_error("can't start the trace: %s; the run goes on without it", trouble);
+    else if (options->audit == SWITCH_ON)
+        cupti_start(recorder_put);
     errno = saved;
 }
 
@@ -136,6 +139,7 @@ void recorder_finish(int status)
 {
     if (!has_writer())
         return;
+    cupti_stop();
     has_finished = true;
     fast_tid = 0;
     writer_finish(writer, status);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "trace/audit.h"
 #include "trace/farewell.h"
 #include "trace/journal.h"
 #include "trace/output.h"
@@ -28,7 +29,9 @@ struct writer {
     uint64_t position; /* of the next event to take */
     struct journal journal;
     struct output output;
-    struct farewell farewell;
+    struct oom_report report;
+    struct audit audit;
+    bool audits;
 
     /* Shared with callers. */
     _Atomic int finish_status;
@@ -104,9 +107,14 @@ static void take(struct writer *writer, struct event event)
         answer(writer, &event);
         return;
     }
+    if (UNLIKELY(writer->audits)) {
+        audit_observe(&writer->audit, &event);
+        if (event.kind == EVENT_MISSED)
+            return; /* only a sighting so far */
+    }
     journal_event(&writer->journal, &event);
     if (UNLIKELY(event.kind == EVENT_OOM))
-        farewell_note_failure(&writer->farewell, writer->journal.ledger, &event);
+        oom_report_observe(&writer->report, writer->journal.ledger, &process_catalog, &event);
 }
 
 /* A thread lost the processor in the middle of a put. If the process is ending, that thread may be
@@ -141,9 +149,20 @@ static void drain_ring(struct writer *writer)
     }
 }
 
+static void record_missed(struct writer *writer, uint64_t before_ns)
+{
+    for (struct event missed; audit_next_missed(&writer->audit, before_ns, &missed);)
+        journal_event(&writer->journal, &missed);
+}
+
 static void finish(struct writer *writer)
 {
-    struct process_end end = {.t_ns = trace_now_ns(writer), .status = writer->finish_status};
+    record_missed(writer, UINT64_MAX);
+    struct process_end end = {
+        .t_ns = trace_now_ns(writer),
+        .audited = writer->audit.checked,
+        .status = writer->finish_status,
+    };
     journal_end(&writer->journal, &end);
     bool synced = output_sync(&writer->output);
     check_file(writer);
@@ -151,7 +170,7 @@ static void finish(struct writer *writer)
         log_error("the end of the trace %s is missing: its storage has stalled",
                   path_as_typed(writer->output.path));
     const char *path = synced && !writer->journal.muted ? writer->output.file.path : NULL;
-    farewell_say(&writer->farewell, writer->journal.ledger, path, end.status);
+    farewell_say(&writer->report, writer->journal.ledger, path, &end);
     writer->finished = true;
     bell_ring(&writer->answer);
 }
@@ -170,6 +189,7 @@ static void run_writer(void *argument)
         /* After the end, text goes out only while a caller waits, so that no line is cut short. */
         uint64_t now_ns = trace_now_ns(writer);
         if (!writer->finished) {
+            record_missed(writer, minus_or_zero(now_ns, AUDIT_GRACE_NS));
             tend_output(writer);
             journal_tick(&writer->journal, now_ns);
             output_pass(&writer->output);
@@ -195,6 +215,8 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
     writer->ring = ring;
     writer->start_ns = start_ns;
     writer->finish_status = NOT_FINISHING;
+    writer->audit = audit_begin();
+    writer->audits = options->audit == SWITCH_ON;
     writer->journal = (struct journal){
         .ledger = ledger,
         .catalog = &process_catalog,
