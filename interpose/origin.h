@@ -1,4 +1,5 @@
-/* Who is asking: the calling thread's stack, scope and owner. Call with no lock of ours held. */
+/* Who is asking: the calling thread's stack, scope and owner. Call once the process is active, with
+ * no lock of ours held. Nothing here calls the dynamic loader, takes the GIL or changes errno. */
 #pragma once
 
 #include <stdint.h>
@@ -12,6 +13,15 @@ struct origin {
 
 /* For a call to the driver. The owner and flags are right with the trace off too. */
 struct origin origin_of_driver_call(uint64_t size);
+
+/* For malloc and its kin. These calls may allocate; entered again from there, they give zeros. */
+struct origin origin_of_host_call(uint64_t size);
+
+struct origin origin_of_tensor(uint64_t size);
+
+/* This thread is starting a backward pass: what autograd's threads allocate from now on is put down
+ * to its Python frames and its scope. */
+void origin_note_backward(void);
 
 /* For a forked child, whose trace starts with no stacks. */
 void origin_forget_parent(void);

@@ -63,6 +63,9 @@ struct function_info {
     const char *name;
 };
 
+/* The file of a frame that stands for an autograd node; its function is the node's name. */
+#define AUTOGRAD_FILE "<autograd>"
+
 struct python_frame {
     uint32_t function;
     uint32_t line;

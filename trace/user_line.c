@@ -15,8 +15,8 @@ static const char *const frameworks[] = {"torch",  "triton", "cupy",  "cupyx",  
 
 /* The standard library, and code that Python or a compiler made. */
 static const char *const machinery[] = {
-    "*/lib/python3.[0-9]*/*", "*/lib64/python3.[0-9]*/*", "<frozen *",
-    "<eval_with_key>*",       "*/torchinductor_*/*",      "*/mempool/__init__.py",
+    "*/lib/python3.[0-9]*/*", "*/lib64/python3.[0-9]*/*", "<frozen *",   "<eval_with_key>*",
+    "*/torchinductor_*/*",    "*/mempool/__init__.py",    AUTOGRAD_FILE,
 };
 
 static enum authorship authorship_of_package(const char *path)

@@ -1,0 +1,218 @@
+#include "interpose/origin.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "interpose/process.h"
+#include "interpose/scopes.h"
+#include "interpose/stacks/hash.h"
+#include "interpose/stacks/intern.h"
+#include "interpose/stacks/python.h"
+#include "interpose/stacks/walk.h"
+#include "trace/recorder.h"
+
+#define NATIVE_TENSOR_BYTES MIB /* MEMPOOL_STACKS=auto keeps native frames for tensors from here \
+                                 */
+
+enum { KNOWN_STACKS = 4096 };
+
+/* What a thread remembers, so that a stack it has had before needs no lock. */
+struct thread_cache {
+    uint32_t epoch;
+    bool has_walked;
+    bool runs_backward;
+    struct known_stack {
+        uint64_t key;
+        uint32_t id;
+    } stacks[KNOWN_STACKS];
+    struct walker walker;
+};
+
+struct backward_caller {
+    _Alignas(uint64_t) uint32_t stack;
+    uint32_t scope;
+};
+
+static THREAD_LOCAL struct thread_cache *this_cache;
+static THREAD_LOCAL volatile bool is_busy; /* against malloc, or a signal, leading back here */
+static pthread_key_t cache_key;
+static bool has_cache_key;
+static _Atomic struct backward_caller backward_caller;
+
+static void drop_cache(void *cache)
+{
+    this_cache = NULL;
+    munmap(cache, sizeof(struct thread_cache));
+}
+
+static void make_cache_key(void)
+{
+    has_cache_key = pthread_key_create(&cache_key, drop_cache) == 0;
+}
+
+/* A new mapping and not memset, so that only the pages in use take memory. */
+static __attribute__((noinline)) struct thread_cache *fresh_cache(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int saved_errno = errno;
+    pthread_once(&once, make_cache_key);
+    if (this_cache)
+        drop_cache(this_cache);
+    void *memory = mmap(NULL, sizeof(struct thread_cache), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory != MAP_FAILED) {
+        this_cache = memory;
+        this_cache->epoch = sites_epoch;
+    }
+    if (has_cache_key)
+        pthread_setspecific(cache_key, this_cache);
+    errno = saved_errno;
+    return this_cache;
+}
+
+/* NULL if the thread is already here or the host out of memory. Otherwise `leave` must follow. */
+static inline struct thread_cache *enter(void)
+{
+    if (UNLIKELY(is_busy))
+        return NULL;
+    is_busy = true;
+    struct thread_cache *cache = this_cache;
+    if (UNLIKELY(!cache || cache->epoch != sites_epoch))
+        cache = fresh_cache();
+    is_busy = cache != NULL;
+    return cache;
+}
+
+static inline void leave(void)
+{
+    is_busy = false;
+}
+
+struct wants {
+    bool trace, python, native;
+};
+
+static inline struct wants wants_of(bool is_large)
+{
+    if (!recorder_is_on())
+        return (struct wants){0};
+    enum stacks_mode mode = settings.stacks;
+    return (struct wants){
+        .trace = true,
+        .python = mode != STACKS_NATIVE && mode != STACKS_OFF,
+        .native = mode == STACKS_NATIVE || mode == STACKS_ALL || (mode == STACKS_AUTO && is_large),
+    };
+}
+
+/* The frames up to Python tell the owner. Only the rest tell that Python code is being run by the
+ * backward pass, and a thread's first walk shows whether it is one that does so. */
+static inline enum walk_reach reach_of(const struct thread_cache *cache, struct wants wants)
+{
+    bool may_be_backward = cache->runs_backward || !cache->has_walked;
+    return wants.native || may_be_backward ? WALK_WHOLE : WALK_TO_PYTHON;
+}
+
+static __attribute__((noinline)) uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
+                                                      const struct walk_start *native_from,
+                                                      struct stack_parts parts)
+{
+    if (native_from) {
+        walk_stack(&cache->walker, native_from, WALK_WHOLE, REQUEST_DRIVER);
+        parts.native = cache->walker.frames;
+        parts.native_depth = cache->walker.depth;
+    }
+    uint32_t id = intern_stack(key, &parts);
+    cache->stacks[key % KNOWN_STACKS] = (struct known_stack){key, id};
+    return id;
+}
+
+/* `native_from` is NULL to leave native frames out; else `native_hash` is that of the walk. */
+static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_start *native_from,
+                                uint64_t native_hash, struct stack_parts parts)
+{
+    uint64_t key = hash_word(native_from ? native_hash : HASH_SEED,
+                             (uint64_t)parts.outer_python << 16 | parts.node);
+    if (parts.with_python)
+        key += python_stack_hash();
+    const struct known_stack *known = &cache->stacks[key % KNOWN_STACKS];
+    return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
+}
+
+static inline __attribute__((always_inline)) struct origin origin_of(enum request request,
+                                                                     bool is_large)
+{
+    struct thread_cache *cache = enter();
+    if (UNLIKELY(!cache))
+        return (struct origin){0};
+    struct walk_start start;
+    walk_start_here(&start);
+    struct wants wants = wants_of(is_large);
+    enum walk_reach reach = reach_of(cache, wants);
+    struct walk walk = request == REQUEST_DRIVER
+                           ? walk_or_recall(&cache->walker, &start, reach)
+                           : walk_stack(&cache->walker, &start, reach, request);
+    cache->has_walked = true;
+    cache->runs_backward |= (walk.verdict.flags & FLAG_BACKWARD) || walk.verdict.is_worker;
+
+    struct origin origin = {.owner = walk.verdict.owner, .flags = walk.verdict.flags};
+    if (wants.trace) {
+        struct backward_caller caller = {0};
+        if (walk.verdict.is_worker)
+            caller = backward_caller;
+        struct stack_parts parts = {.with_python = wants.python,
+                                    .node = wants.python ? walk.verdict.node : 0,
+                                    .outer_python = caller.stack};
+        origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, parts);
+        origin.scope = scope_current();
+        if (origin.scope == 0)
+            origin.scope = caller.scope;
+    }
+    leave();
+    return origin;
+}
+
+struct origin origin_of_driver_call(uint64_t size)
+{
+    (void)size;
+    return origin_of(REQUEST_DRIVER, true);
+}
+
+struct origin origin_of_host_call(uint64_t size)
+{
+    (void)size;
+    roles_expect_host_calls();
+    return origin_of(REQUEST_HOST, true);
+}
+
+struct origin origin_of_tensor(uint64_t size)
+{
+    return origin_of(REQUEST_TENSOR, size >= NATIVE_TENSOR_BYTES);
+}
+
+/* A pass that starts within another, as checkpointing's do, stays with the outer one's caller. */
+void origin_note_backward(void)
+{
+    struct wants wants = wants_of(false);
+    struct thread_cache *cache = wants.trace ? enter() : NULL;
+    if (!cache)
+        return;
+    struct walk_start start;
+    walk_start_here(&start);
+    if (!walk_stack(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).verdict.is_worker) {
+        uint32_t stack =
+            stack_of(cache, NULL, 0, (struct stack_parts){.with_python = wants.python});
+        backward_caller = (struct backward_caller){stack, scope_current()};
+    }
+    leave();
+}
+
+void origin_forget_parent(void)
+{
+    sites_forget_parent();
+    intern_forget_parent();
+    scopes_forget_parent();
+    backward_caller = (struct backward_caller){0};
+}

@@ -1,0 +1,23 @@
+/* How to get from a frame to its caller's, from the unwind tables that compilers emit. libgcc,
+ * linked statically and hidden, decodes them. Call with the sites lock held. */
+#pragma once
+
+#include <stdint.h>
+
+#include "interpose/stacks/image.h"
+
+enum frame_base {
+    BASE_NONE, /* the walk ends: the outermost frame, a signal, or code without tables */
+    BASE_SP,
+    BASE_FP, /* as in a function that calls alloca */
+};
+
+/* The caller's stack pointer is the base plus `size`. The two slots are relative to that. */
+struct frame_rule {
+    int32_t size;
+    int32_t return_slot;
+    int32_t fp_slot; /* 0 if the frame leaves the frame pointer alone */
+    uint8_t base;    /* enum frame_base */
+};
+
+struct frame_rule frame_rule_at(const struct image *image, uintptr_t return_address);

@@ -1,0 +1,21 @@
+/* The 64-bit hash by which stacks and names are known. Equal hashes are taken for equal things:
+ * among a million of them, the chance that any two collide is under one in ten million. */
+#pragma once
+
+#include <stdint.h>
+
+#define HASH_SEED UINT64_C(0x243f6a8885a308d3)
+
+static inline uint64_t hash_word(uint64_t hash, uint64_t word)
+{
+    unsigned __int128 product = (unsigned __int128)(hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+static inline uint64_t hash_text(uint64_t hash, const char *text)
+{
+    do
+        hash = hash_word(hash, (unsigned char)*text);
+    while (*text++);
+    return hash;
+}

@@ -1,0 +1,33 @@
+/* One loaded ELF file, the program or a library, read without the dynamic loader's help. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "interpose/stacks/maps.h"
+
+enum { BUILD_ID_MAX_BYTES = 64 };
+
+struct image {
+    uintptr_t start, end; /* of the mapping that has its code */
+    uintptr_t bias;       /* an address in memory, less the one in the file */
+    uint64_t inode;
+    const uint8_t *eh_frame_header; /* NULL if it has no unwind tables */
+    char *path;                     /* the owner frees it */
+    bool is_deleted;
+    char build_id[2 * BUILD_ID_MAX_BYTES + 1];
+};
+
+/* False if the code at `pc` is not in an ELF file. */
+bool image_load(const struct maps *maps, uintptr_t pc, struct image *image);
+
+struct function_symbol {
+    const char *name; /* good only during the visit */
+    uintptr_t start, end;
+};
+
+/* Visits the functions that the image exports and, with `private_too`, all others that its file
+ * still names. Visits none if the file can't be read. */
+void image_visit_functions(const struct image *image, bool private_too,
+                           void (*visit)(const struct function_symbol *symbol, void *context),
+                           void *context);

@@ -1,0 +1,152 @@
+#include "interpose/stacks/intern.h"
+
+#include "base/addr_map.h"
+#include "base/log.h"
+#include "interpose/stacks/hash.h"
+#include "interpose/stacks/python.h"
+#include "interpose/stacks/sites.h"
+#include "trace/catalog.h"
+
+/* Programs have some 10^4 stacks. One that makes new ones for ever must not take all memory. */
+enum { MAX_STACKS = 1 << 18 };
+
+static struct interned {
+    struct addr_map by_content; /* the ids of all the catalog's tables */
+    struct addr_map by_key;     /* stack ids, which spares reading the names again */
+    uint32_t keys_epoch;
+    bool is_full;
+} interned;
+
+/* Kept off the stack, which may be a coroutine's small one. */
+static struct python_place place;
+static struct python_frame python_frames[CATALOG_MAX_FRAMES];
+static struct native_frame native_frames[CATALOG_MAX_FRAMES];
+
+/* Where the id for `hash` is kept; it holds 0 if there is none yet. Good until the next call. */
+static uint32_t *id_slot(struct addr_map *map, uint64_t hash)
+{
+    static uint32_t unkept;
+    if (map->capacity == 0)
+        *map = ADDR_MAP_OF(uint32_t);
+    unkept = 0;
+    uint32_t *slot = interned.is_full ? addr_map_get(map, hash) : addr_map_put(map, hash);
+    return slot ? slot : &unkept;
+}
+
+static uint32_t *content_slot(enum catalog_table table, uint64_t hash)
+{
+    return id_slot(&interned.by_content, hash_word(hash, table));
+}
+
+static bool is_wanted(const uint32_t *id)
+{
+    return *id == 0 && !interned.is_full;
+}
+
+static uint32_t function_id(const char *file, const char *name)
+{
+    uint32_t *id = content_slot(TABLE_FUNCTION, hash_text(hash_text(HASH_SEED, file), name));
+    if (is_wanted(id))
+        *id = catalog_add_function(&process_catalog, file, name);
+    return *id;
+}
+
+static uint32_t module_id(const struct image *image)
+{
+    uint32_t *id =
+        content_slot(TABLE_MODULE, hash_text(hash_text(HASH_SEED, image->path), image->build_id));
+    if (is_wanted(id))
+        *id = catalog_add_module(&process_catalog, image->path, image->build_id);
+    return *id;
+}
+
+static uint32_t gather_python(const struct stack_parts *parts)
+{
+    uint32_t depth = 0;
+    if (parts->node)
+        python_frames[depth++] =
+            (struct python_frame){function_id(AUTOGRAD_FILE, role_node_name(parts->node)), 0};
+
+    const void *cursor = parts->with_python ? python_first_frame() : NULL;
+    while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place))
+        python_frames[depth++] =
+            (struct python_frame){function_id(place.file, place.function), place.line};
+
+    const struct python_part *outer = catalog_python(
+        &process_catalog, catalog_stack(&process_catalog, parts->outer_python)->python);
+    for (uint32_t i = 0; i < outer->depth && depth < CATALOG_MAX_FRAMES; i++)
+        python_frames[depth++] = outer->frames[i];
+    return depth;
+}
+
+static uint32_t python_id(const struct stack_parts *parts)
+{
+    uint32_t depth = gather_python(parts);
+    if (depth == 0)
+        return 0;
+    uint64_t hash = HASH_SEED;
+    for (uint32_t i = 0; i < depth; i++)
+        hash = hash_word(hash, (uint64_t)python_frames[i].function << 32 | python_frames[i].line);
+    uint32_t *id = content_slot(TABLE_PYTHON, hash);
+    if (is_wanted(id))
+        *id = catalog_add_python(&process_catalog, python_frames, depth);
+    return *id;
+}
+
+static uint32_t native_id(const struct stack_parts *parts)
+{
+    if (parts->native_depth == 0)
+        return 0;
+    uint64_t hash = HASH_SEED;
+    const struct image *previous = NULL;
+    uint32_t module = 0;
+    for (uint32_t i = 0; i < parts->native_depth; i++) {
+        const struct image *image = sites_image(parts->native[i]);
+        if (image != previous)
+            module = image ? module_id(image) : 0;
+        previous = image;
+        native_frames[i] =
+            (struct native_frame){parts->native[i] - (image ? image->bias : 0), module};
+        hash = hash_word(hash_word(hash, native_frames[i].offset), module);
+    }
+    uint32_t *id = content_slot(TABLE_NATIVE, hash);
+    if (is_wanted(id))
+        *id = catalog_add_native(&process_catalog, native_frames, parts->native_depth);
+    return *id;
+}
+
+static uint32_t stack_id(const struct stack_parts *parts)
+{
+    uint32_t python = python_id(parts), native = native_id(parts);
+    if (python == 0 && native == 0)
+        return 0;
+    uint32_t *id = content_slot(TABLE_STACK, hash_word(HASH_SEED, (uint64_t)python << 32 | native));
+    if (is_wanted(id))
+        *id = catalog_add_stack(&process_catalog, python, native);
+    return *id;
+}
+
+uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
+{
+    sites_lock();
+    if (interned.keys_epoch != sites_epoch || interned.by_key.count >= MAX_STACKS) {
+        addr_map_clear(&interned.by_key);
+        interned.keys_epoch = sites_epoch;
+    }
+    const uint32_t *kept = addr_map_get(&interned.by_key, key);
+    uint32_t id = kept ? *kept : stack_id(parts);
+    *id_slot(&interned.by_key, key) = id;
+    bool has_filled = id == MAX_STACKS && !interned.is_full;
+    interned.is_full |= has_filled;
+    sites_unlock();
+
+    if (has_filled)
+        log_error("the trace has %d different stacks, which is the limit; new ones are left out",
+                  id);
+    return id;
+}
+
+void intern_forget_parent(void)
+{
+    interned = (struct interned){0}; /* not freed: another thread may have been changing it */
+}

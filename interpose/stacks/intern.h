@@ -1,0 +1,20 @@
+/* Puts the calling thread's stack in the catalog, once for each distinct stack. Any thread may
+ * call; this takes the sites lock. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct stack_parts {
+    const uintptr_t *native; /* return addresses, innermost first */
+    uint32_t native_depth;
+    bool with_python;      /* the thread's own Python frames */
+    uint16_t node;         /* the autograd node to put inside them, or 0 */
+    uint32_t outer_python; /* a stack whose Python frames go outside them, or 0 */
+};
+
+/* `key` is a hash that is equal for equal parts within one sites_epoch. Gives 0 for a stack without
+ * frames, and once the catalog is full. */
+uint32_t intern_stack(uint64_t key, const struct stack_parts *parts);
+
+void intern_forget_parent(void);

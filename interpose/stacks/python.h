@@ -1,0 +1,39 @@
+/* The calling thread's Python frames, for CPython 3.10 to 3.14. The GIL is neither needed nor
+ * taken: only this thread changes its own frames, and they keep their code objects alive. Other
+ * versions, and free-threaded builds, have no frames. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "trace/catalog.h"
+
+/* The interpreter's functions that we call, none of which needs the GIL. Starts zeroed. */
+struct python_functions {
+    const char *(*version)(void);
+    void *(*this_thread)(void);
+    int (*is_finalizing)(void);
+    int (*line_at)(const void *code, int byte_offset);
+    bool has_other_objects; /* a build whose objects have a longer header */
+};
+
+/* Call with each function of an image, then attach, all with the sites lock held. Attaching tells
+ * whether the image is CPython, of whatever version. */
+void python_note_function(struct python_functions *functions, const char *name, uintptr_t address);
+bool python_attach(const struct python_functions *functions);
+void python_detach(void);
+
+/* Equal for equal stacks while the interpreter stays loaded; 0 if there are no frames. */
+uint64_t python_stack_hash(void);
+
+struct python_place {
+    char file[CATALOG_MAX_TEXT];
+    char function[CATALOG_MAX_TEXT];
+    uint32_t line;
+};
+
+/* Describes the frames one by one, innermost first, until it returns false. Start with
+ * *cursor = python_first_frame(). Call with the sites lock held. */
+const void *python_first_frame(void);
+bool python_next_place(const void **cursor, struct python_place *place);

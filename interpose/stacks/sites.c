@@ -1,0 +1,182 @@
+#include "interpose/stacks/sites.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+
+#include "base/addr_map.h"
+#include "base/macros.h"
+#include "interpose/stacks/python.h"
+
+/* Programs have some 10^4 sites; only generated code gets near this, and then all start afresh. */
+enum { MAX_SITES = 1 << 18 };
+
+struct known_image {
+    struct image image;
+    struct role_map roles;
+    struct known_image *next;
+};
+
+_Atomic uint32_t sites_epoch = 1;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int holder_errno, holder_cancel_state;
+static struct addr_map sites;
+
+/* Each change to the list is one store, so a forked child can keep it. */
+static struct known_image *_Atomic images;
+
+void sites_lock(void)
+{
+    int saved_errno = errno, cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&lock);
+    holder_errno = saved_errno;
+    holder_cancel_state = cancel_state;
+}
+
+void sites_unlock(void)
+{
+    int saved_errno = holder_errno, cancel_state = holder_cancel_state;
+    pthread_mutex_unlock(&lock);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+static struct known_image *known_image_at(uintptr_t pc)
+{
+    struct known_image *known = images;
+    while (known && (pc < known->image.start || pc >= known->image.end))
+        known = known->next;
+    return known;
+}
+
+const struct image *sites_image(uintptr_t return_address)
+{
+    struct known_image *known = known_image_at(return_address - 1);
+    return known ? &known->image : NULL;
+}
+
+static void add_image(const struct maps *maps, uintptr_t pc)
+{
+    struct known_image *known = known_image_at(pc) ? NULL : malloc(sizeof *known);
+    if (!known || !image_load(maps, pc, &known->image)) {
+        free(known);
+        return;
+    }
+    known->roles = role_map_of(&known->image);
+    known->next = images;
+    images = known;
+}
+
+/* The program itself comes first: it may be Python, which a walk through generated code misses. */
+static bool look_for_image(uintptr_t pc)
+{
+    struct maps maps;
+    bool listed = maps_read(&maps);
+    if (listed) {
+        add_image(&maps, getauxval(AT_ENTRY));
+        add_image(&maps, pc);
+    }
+    maps_free(&maps);
+    return listed;
+}
+
+static bool learn(uintptr_t return_address, struct code_site *site)
+{
+    uintptr_t call = return_address - 1;
+    if (!known_image_at(call) && !look_for_image(call))
+        return false;
+    const struct known_image *known = known_image_at(call);
+    *site = (struct code_site){0};
+    if (known)
+        *site = (struct code_site){frame_rule_at(&known->image, return_address),
+                                   role_at(&known->roles, call)};
+
+    if (sites.count == 0 || sites.count >= MAX_SITES) {
+        addr_map_clear(&sites);
+        sites = ADDR_MAP_OF(struct code_site);
+    }
+    struct code_site *kept = addr_map_put(&sites, return_address);
+    if (kept)
+        *kept = *site;
+    return true;
+}
+
+bool sites_find(uintptr_t return_address, struct code_site *site)
+{
+    sites_lock();
+    const struct code_site *kept = addr_map_get(&sites, return_address);
+    if (kept)
+        *site = *kept;
+    bool found = kept || learn(return_address, site);
+    sites_unlock();
+    return found;
+}
+
+void sites_forget_parent(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    sites = (struct addr_map){0}; /* not freed: another thread may have been changing it */
+    sites_epoch++;
+}
+
+static void drop_image(struct known_image *known)
+{
+    if (known->roles.usual.kind == ROLE_PYTHON)
+        python_detach();
+    free(known->image.path);
+    free(known->roles.ranges);
+    free(known);
+}
+
+/* Other code may now be loaded where the unloaded code was. */
+static void forget_unloaded(void)
+{
+    sites_lock();
+    struct maps maps;
+    maps_read(&maps); /* an image that a short list lacks is found again when it is needed */
+    struct known_image *kept = NULL, *next;
+    for (struct known_image *known = atomic_exchange(&images, NULL); known; known = next) {
+        next = known->next;
+        const struct mapping *code = maps_at(&maps, known->image.start);
+        if (code && code->inode == known->image.inode) {
+            known->next = kept;
+            kept = known;
+        } else {
+            drop_image(known);
+        }
+    }
+    images = kept;
+    maps_free(&maps);
+    addr_map_clear(&sites);
+    sites_epoch++;
+    sites_unlock();
+}
+
+static int read_unloads(struct dl_phdr_info *info, size_t size, void *count)
+{
+    (void)size;
+    *(unsigned long long *)count = info->dlpi_subs;
+    return 1;
+}
+
+/* Unlike dlopen, dlclose doesn't depend on who calls it, so a wrapper changes nothing. */
+EXPORT int dlclose(void *handle)
+{
+    static int (*_Atomic next)(void *);
+    static _Atomic unsigned long long unloads_seen;
+    if (!next)
+        next = (int (*)(void *))dlsym(RTLD_NEXT, "dlclose");
+    int status = next(handle);
+    if (images) {
+        unsigned long long unloads = 0;
+        dl_iterate_phdr(read_unloads, &unloads);
+        if (atomic_exchange(&unloads_seen, unloads) != unloads)
+            forget_unloaded();
+    }
+    return status;
+}

@@ -1,0 +1,17 @@
+/* What the roles of a stack's frames say about who asked for memory. Keeps no state. */
+#pragma once
+
+#include "interpose/stacks/roles.h"
+
+enum request { REQUEST_DRIVER, REQUEST_HOST, REQUEST_TENSOR };
+
+struct verdict {
+    uint8_t owner;  /* enum owner */
+    uint8_t flags;  /* FLAG_FRAMEWORK, FLAG_BACKWARD */
+    uint16_t node;  /* the autograd node that asked, unless Python code is nearer */
+    bool is_worker; /* this is one of autograd's threads */
+};
+
+/* `roles` are a stack's, innermost first; `kinds` has bit N set if role kind N is among them. */
+struct verdict verdict_of(const struct role *roles, size_t depth, uint32_t kinds,
+                          enum request request);

@@ -1,0 +1,161 @@
+/* PyTorch's tensors. Its CUDA allocator tells its profiler of each one through a function in
+ * another library, so a preloaded definition gets the call first. The hooks run under the
+ * allocator's lock, which makes their order the true one. CPU tensors need no hook: each is one
+ * call to malloc. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/macros.h"
+#include "interpose/origin.h"
+#include "interpose/process.h"
+#include "trace/recorder.h"
+
+/* A mangled name spells out the parameters, so a PyTorch that changes them never calls us. */
+#define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
+#define REPORT_FAILURE "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
+#define EXECUTE_GRAPH                                                                          \
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_" \
+    "EEbbbS7_"
+
+/* c10::Device, in the register that carries it. */
+union torch_device {
+    struct {
+        int8_t type, index;
+    };
+    uint64_t word;
+};
+enum { DEVICE_TYPE_CUDA = 1 };
+
+struct tensor_vector {
+    void *begin, *end, *capacity_end;
+};
+
+EXPORT void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
+                         union torch_device device) __asm__(REPORT_USAGE);
+EXPORT void report_failure(int64_t size, size_t allocated, size_t reserved,
+                           union torch_device device) __asm__(REPORT_FAILURE);
+EXPORT struct tensor_vector execute_graph(void *engine, const void *roots, const void *inputs,
+                                          bool keep_graph, bool create_graph, bool accumulate,
+                                          const void *outputs) __asm__(EXECUTE_GRAPH);
+
+struct library_cursor {
+    size_t to_skip;
+    char *path; /* the caller frees it */
+};
+
+static int copy_library_path(struct dl_phdr_info *info, size_t size, void *data)
+{
+    (void)size;
+    struct library_cursor *cursor = data;
+    if (cursor->to_skip-- > 0)
+        return 0;
+    cursor->path = strdup(info->dlpi_name);
+    return 1;
+}
+
+/* Keeps the library loaded if it, or one that it needs, has the name. */
+static void *definition_in(const char *path, const char *name)
+{
+    void *library = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!library)
+        return NULL;
+    void *found = dlsym(library, name);
+    Dl_info theirs, ours;
+    if (found && dladdr(found, &theirs) && dladdr((void *)definition_in, &ours) &&
+        theirs.dli_fbase != ours.dli_fbase)
+        return found;
+    dlclose(library);
+    return NULL;
+}
+
+/* Python loads PyTorch outside the global scope, where RTLD_NEXT doesn't look. */
+static void *find_definition(const char *name)
+{
+    int saved_errno = errno;
+    void *found = dlsym(RTLD_NEXT, name);
+    for (size_t i = 0; !found; i++) {
+        struct library_cursor cursor = {.to_skip = i};
+        dl_iterate_phdr(copy_library_path, &cursor);
+        if (!cursor.path) {
+            log_error("%s was called, but no loaded library defines it", name);
+            abort();
+        }
+        found = definition_in(cursor.path, name);
+        free(cursor.path);
+    }
+    errno = saved_errno;
+    return found;
+}
+
+/* PyTorch's own definition of `hook`. */
+#define THEIRS(hook, name)                                    \
+    ({                                                        \
+        static __typeof__(hook) *_Atomic kept;                \
+        if (UNLIKELY(!kept))                                  \
+            kept = (__typeof__(hook) *)find_definition(name); \
+        (__typeof__(hook) *)kept;                             \
+    })
+
+static bool is_wanted(union torch_device device)
+{
+    return device.type == DEVICE_TYPE_CUDA && process_is_active() && recorder_is_on();
+}
+
+static void put_request(struct event *event)
+{
+    struct origin origin = origin_of_tensor(event->size);
+    event->stack = origin.stack;
+    event->scope = origin.scope;
+    event->owner = origin.owner;
+    event->flags |= origin.flags | (process_is_capturing() ? FLAG_CAPTURE : 0);
+    recorder_put(event);
+}
+
+void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
+                  union torch_device device)
+{
+    if (is_wanted(device)) {
+        struct event event = {.kind = change < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
+                              .t_ns = clock_now_ns(),
+                              .addr = (uintptr_t)address,
+                              .size = llabs(change),
+                              .block = reserved,
+                              .device = device.index,
+                              .memory = MEMORY_DEVICE};
+        if (change < 0)
+            recorder_put(&event);
+        else
+            put_request(&event);
+    }
+    THEIRS(report_usage, REPORT_USAGE)(address, change, allocated, reserved, device);
+}
+
+void report_failure(int64_t size, size_t allocated, size_t reserved, union torch_device device)
+{
+    if (is_wanted(device)) {
+        put_request(&(struct event){.kind = EVENT_OOM,
+                                    .t_ns = clock_now_ns(),
+                                    .size = size,
+                                    .device = device.index,
+                                    .memory = MEMORY_DEVICE,
+                                    .flags = FLAG_TENSOR});
+        recorder_flush();
+    }
+    THEIRS(report_failure, REPORT_FAILURE)(size, allocated, reserved, device);
+}
+
+/* C++ exceptions pass through, so nothing may be left to do after the call. */
+struct tensor_vector execute_graph(void *engine, const void *roots, const void *inputs,
+                                   bool keep_graph, bool create_graph, bool accumulate,
+                                   const void *outputs)
+{
+    if (process_is_active())
+        origin_note_backward();
+    return THEIRS(execute_graph, EXECUTE_GRAPH)(engine, roots, inputs, keep_graph, create_graph,
+                                                accumulate, outputs);
+}
