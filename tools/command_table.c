@@ -4,6 +4,7 @@
 // clang-format off
 #define COMMANDS(X) \
     X(run) \
+    X(replay) \
     X(path)
 // clang-format on
 

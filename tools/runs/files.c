@@ -66,8 +66,7 @@ static char *spool(FILE *stream, const char *name)
     return path;
 }
 
-/* NULL after one line on stderr. */
-static char *rereadable_path(const char *operand, const char *name)
+char *files_rereadable_path(const char *operand, const char *name)
 {
     FILE *stream = strcmp(operand, "-") == 0 ? stdin : fopen(operand, "re");
     struct stat status;
@@ -92,7 +91,7 @@ bool files_add_file(process_list *processes, const char *operand)
 {
     struct process *process = ARRAY_PUSH(processes);
     process->name = must_strdup(strcmp(operand, "-") == 0 ? "standard input" : operand);
-    process->path = rereadable_path(operand, process->name);
+    process->path = files_rereadable_path(operand, process->name);
     if (!process->path)
         return false;
     struct stat status;

@@ -8,6 +8,10 @@ typedef ARRAY_OF(struct process) process_list;
 
 bool is_folder(const char *operand);
 
+/* The operand, or a copy of it if it is a pipe; for the caller to free. NULL after one line on
+ * stderr. */
+char *files_rereadable_path(const char *operand, const char *name);
+
 /* Each appends processes without a label or offset. False after one line on stderr. */
 bool files_add_file(process_list *processes, const char *operand);
 bool files_add_folder(process_list *processes, const char *folder);

@@ -1,0 +1,179 @@
+/* mempool replay: what each pool would have held. */
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "tools/command.h"
+#include "tools/output/json.h"
+#include "tools/output/table.h"
+#include "tools/output/text.h"
+#include "tools/replay/compare.h"
+
+static bool with_tensors;
+
+static json_t *trial_json(const struct trial *trial)
+{
+    const struct outcome *outcome = &trial->outcome;
+    json_t *json = must(json_object());
+    json_put(json, "pool", json_text(trial->name));
+    json_put(json, "finished", json_boolean(!outcome->refused_bytes));
+    json_put_u64(json, "allocs", outcome->allocs);
+    json_put_u64(json, "peak_live_bytes", outcome->peak_live_bytes);
+    json_put_u64(json, "peak_held_bytes", outcome->peak_held_bytes);
+    json_put_u64(json, "driver_allocs", outcome->driver_allocs);
+    json_put_u64(json, "driver_bytes", outcome->driver_bytes);
+    json_put(json, "hit_rate", json_ratio(outcome->hits, outcome->allocs));
+    json_put_u64(json, "refused_bytes", outcome->refused_bytes);
+    bool has_limit = outcome->least_limit_bytes != OPTION_UNLIMITED;
+    json_put(json, "least_limit_bytes",
+             has_limit ? json_u64(outcome->least_limit_bytes) : json_null());
+    return json;
+}
+
+static json_t *side_by_side_json(const struct comparison *comparison)
+{
+    json_t *json = must(json_object()), *pools = must(json_array());
+    for (size_t i = 0; i < comparison->count; i++)
+        json_push(pools, trial_json(&comparison->trials[i]));
+    json_put(json, "pools", pools);
+    const struct trial *best = recommend(comparison).trial;
+    json_put(json, "recommended", json_text(best ? best->setting : NULL));
+    return json;
+}
+
+static void print_json(const struct comparison *comparison)
+{
+    json_t *json =
+        comparison->count == 1 ? trial_json(comparison->trials) : side_by_side_json(comparison);
+    json_put_u64(json, "summary_stretches", comparison->gap_count);
+    json_print(json);
+}
+
+static void add_row(struct table *table, const struct trial *trial)
+{
+    const struct outcome *outcome = &trial->outcome;
+    table_text(table, "%s", trial->name);
+    if (outcome->refused_bytes) {
+        table_text(table, "doesn't fit");
+        for (int column = 0; column < 4; column++)
+            table_text(table, "-");
+    } else {
+        uint64_t live = outcome->peak_live_bytes;
+        table_size(table, outcome->peak_held_bytes);
+        table_percent(table, minus_or_zero(outcome->peak_held_bytes, live), live);
+        table_percent(table, outcome->hits, outcome->allocs);
+        table_count(table, outcome->driver_allocs);
+        table_size(table, outcome->driver_bytes);
+    }
+    if (outcome->least_limit_bytes == OPTION_UNLIMITED)
+        table_text(table, "over the device");
+    else
+        table_text(table, "%" PRIu64 "M", outcome->least_limit_bytes / MIB);
+}
+
+static void print_headline(const struct comparison *comparison)
+{
+    const struct outcome *longest = &comparison->trials[0].outcome;
+    for (size_t i = 1; i < comparison->count; i++)
+        if (comparison->trials[i].outcome.allocs > longest->allocs)
+            longest = &comparison->trials[i].outcome;
+    text_print("Replayed %s allocation%s, with %s live at the peak.\n",
+               format_count(longest->allocs).text, plural(longest->allocs),
+               format_size(longest->peak_live_bytes).text);
+}
+
+static void print_notes(const struct comparison *comparison)
+{
+    if (comparison->gap_count > 0)
+        text_print("\nThe trace is in summary for %s stretch%s, whose calls are not replayed. "
+                   "Record with MEMPOOL_TRACE_LIMIT=none to keep them.",
+                   format_count(comparison->gap_count).text, comparison->gap_count > 1 ? "es" : "");
+    if (comparison->has_tensors && comparison->tensors)
+        text_print("\nThese are the tensors, as with `mempool run --replace-torch-allocator`. With "
+                   "PyTorch's own cache, the run held %s.",
+                   format_size(comparison->recorded_held_bytes).text);
+    else if (comparison->has_tensors)
+        text_print("\nThese are the blocks of PyTorch's own cache; --tensors replays its tensors.");
+}
+
+static void print_advice(const struct comparison *comparison)
+{
+    struct advice advice = recommend(comparison);
+    if (!advice.trial) {
+        text_print("\nNo pool fits; the last column has the limit that each needs.");
+        return;
+    }
+    const struct outcome *usual = &comparison->trials[0].outcome, *best = &advice.trial->outcome;
+    const char *setting = advice.trial->setting;
+    if (advice.reason == REASON_FITS)
+        text_print("\nUse %s: it fits, and the default doesn't.", setting);
+    else if (advice.reason == REASON_LESS_MEMORY)
+        text_print("\nUse %s: it holds %s less than the default.", setting,
+                   format_size(usual->peak_held_bytes - best->peak_held_bytes).text);
+    else if (advice.reason == REASON_FEWER_CALLS)
+        text_print("\nUse %s: it calls the driver %s times fewer than the default.", setting,
+                   format_count(usual->driver_allocs - best->driver_allocs).text);
+    else
+        text_print("\nKeep the default, %s: no other pool is clearly better.", setting);
+}
+
+static void print_text(const struct comparison *comparison)
+{
+    print_headline(comparison);
+    struct table *table = table_new("pool", ">peak held", ">over live", ">hits", ">driver calls",
+                                    ">asked of driver", ">least limit", NULL);
+    for (size_t i = 0; i < comparison->count; i++)
+        add_row(table, &comparison->trials[i]);
+    table_print(table);
+    print_notes(comparison);
+    if (comparison->count > 1)
+        print_advice(comparison);
+}
+
+static int report_refusal(const struct comparison *comparison)
+{
+    for (size_t i = 0; i < comparison->count; i++) {
+        const struct trial *trial = &comparison->trials[i];
+        if (!trial->outcome.refused_bytes)
+            continue;
+        bool limited = trial->outcome.least_limit_bytes != OPTION_UNLIMITED;
+        fflush(stdout);
+        log_error("with %s, a request of %s doesn't fit %s%s", trial->name,
+                  format_size(trial->outcome.refused_bytes).text,
+                  limited ? "under the limit of " : "on the device",
+                  limited ? format_size(trial->options.limit_bytes).text : "");
+        return STATUS_FAILED_CHECK;
+    }
+    return STATUS_OK;
+}
+
+static int replay(const struct invocation *invocation)
+{
+    struct source source;
+    if (!source_open(&source, invocation))
+        return STATUS_BAD_INPUT;
+    struct comparison comparison =
+        comparison_of(&invocation->options, !invocation_has_option(invocation, "pool"));
+    comparison.tensors = with_tensors;
+    bool read = compare(&comparison, &source);
+    source_close(&source);
+    if (!read)
+        return STATUS_BAD_INPUT;
+    (invocation->json ? print_json : print_text)(&comparison);
+    return report_refusal(&comparison);
+}
+
+const struct command replay_command = {
+    .name = "replay",
+    .operands = "[TRACE... | CSV]",
+    .summary = "show what each pool would have held, without a GPU",
+    .description =
+        "Runs the device allocations of a trace through the shim's own pools, and prints what each "
+        "would have held and asked of the driver, the least limit under which it finishes, and "
+        "which to use. With --pool, only that one. Exits with 1 if a request doesn't fit.\n"
+        "A CSV file has the columns op (alloc or free), id and bytes, and gets a device of 80 GiB.",
+    .takes = TAKES_JSON | TAKES_TRACES | TAKES_POOL_OPTIONS,
+    .flags = (const struct flag[]){{"tensors", 0, ARGUMENT_NONE, &with_tensors,
+                                    .help = "replay PyTorch's tensors in place of its blocks"},
+                                   {0}},
+    .run = replay,
+};

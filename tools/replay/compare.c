@@ -1,0 +1,117 @@
+#include "tools/replay/compare.h"
+
+#include <pthread.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "tools/runs/parallel.h"
+
+/* Leaving the default has a price (the arena can't export for IPC), so the gain must be clear. */
+#define CLEAR_SAVING_BYTES (64 * MIB)
+enum { CLEAR_SAVING_SHARE = 10, CLEAR_CALL_RATIO = 4, CALLS_WORTH_SAVING = 1000 };
+
+/* The default first, then in the order of preference. */
+static const struct {
+    enum pool_kind pool;
+    const char *setting;
+} policies[] = {
+    {POOL_FINE, "MEMPOOL_POOL=fine"},   {POOL_ARENA, "MEMPOOL_POOL=arena"},
+    {POOL_ROUND, "MEMPOOL_POOL=round"}, {POOL_NAIVE, "MEMPOOL_POOL=naive"},
+    {POOL_OFF, "MEMPOOL_POOL=off"},
+};
+
+struct comparison comparison_of(const struct options *options, bool every_policy)
+{
+    struct comparison comparison = {0};
+    for (size_t i = 0; i < COUNT_OF(policies); i++) {
+        if (!every_policy && policies[i].pool != options->pool)
+            continue;
+        struct trial *trial = &comparison.trials[comparison.count++];
+        *trial = (struct trial){pool_kind_name(policies[i].pool), policies[i].setting,
+                                .options = *options};
+        trial->options.pool = policies[i].pool;
+    }
+    return comparison;
+}
+
+static pthread_mutex_t totals_lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct job {
+    struct comparison *comparison;
+    const sequence_list *sequences;
+};
+
+static void run_trial(size_t index, void *context)
+{
+    const struct job *job = context;
+    struct trial *trial = &job->comparison->trials[index];
+    FOR_EACH (sequence, job->sequences) {
+        struct outcome outcome = simulate_and_find_limit(sequence, &trial->options);
+        pthread_mutex_lock(&totals_lock);
+        outcome_add(&trial->outcome, &outcome);
+        pthread_mutex_unlock(&totals_lock);
+    }
+}
+
+static void note_trace(struct comparison *comparison, const struct trace *trace)
+{
+    pthread_mutex_lock(&totals_lock);
+    comparison->gap_count += trace->gap_count;
+    for (uint32_t i = 0; i < trace->ledger->account_count; i++) {
+        const struct account *account = trace->ledger->accounts[i];
+        if (account->memory != MEMORY_DEVICE)
+            continue;
+        comparison->has_tensors |= account->tallies[LEVEL_TENSOR].allocs > 0;
+        comparison->recorded_held_bytes =
+            max_u64(comparison->recorded_held_bytes, account_peak(account, LEVEL_HELD));
+    }
+    pthread_mutex_unlock(&totals_lock);
+}
+
+static void compare_on_trace(struct reading *reading, void *context)
+{
+    struct comparison *comparison = context;
+    sequence_list sequences = {0};
+    sequences_from_trace(&sequences, reading, comparison->tensors);
+    note_trace(comparison, &reading->trace);
+    parallel_for(comparison->count, run_trial, &(struct job){comparison, &sequences});
+    sequences_clear(&sequences);
+}
+
+bool compare(struct comparison *comparison, const struct source *source)
+{
+    if (!source->csv)
+        return run_analyse(&source->run, compare_on_trace, comparison);
+    sequence_list sequences = {0};
+    bool read = sequences_from_csv(&sequences, source->csv, source->name);
+    if (read)
+        parallel_for(comparison->count, run_trial, &(struct job){comparison, &sequences});
+    sequences_clear(&sequences);
+    return read;
+}
+
+static enum reason reason_to_prefer(const struct outcome *other, const struct outcome *usual)
+{
+    if (usual->refused_bytes)
+        return REASON_FITS;
+    uint64_t margin = max_u64(usual->peak_held_bytes / CLEAR_SAVING_SHARE, CLEAR_SAVING_BYTES);
+    uint64_t more_calls = minus_or_zero(other->driver_allocs, usual->driver_allocs);
+    if (other->peak_held_bytes + margin <= usual->peak_held_bytes &&
+        more_calls <= max_u64(usual->allocs / CLEAR_SAVING_SHARE, CALLS_WORTH_SAVING))
+        return REASON_LESS_MEMORY;
+    if (other->peak_held_bytes <= usual->peak_held_bytes + margin &&
+        other->driver_allocs * CLEAR_CALL_RATIO + CALLS_WORTH_SAVING <= usual->driver_allocs)
+        return REASON_FEWER_CALLS;
+    return REASON_NONE_BETTER;
+}
+
+struct advice recommend(const struct comparison *comparison)
+{
+    const struct trial *usual = &comparison->trials[0];
+    for (const struct trial *other = usual + 1; other < usual + comparison->count; other++) {
+        enum reason reason = reason_to_prefer(&other->outcome, &usual->outcome);
+        if (!other->outcome.refused_bytes && reason != REASON_NONE_BETTER)
+            return (struct advice){other, reason};
+    }
+    return (struct advice){usual->outcome.refused_bytes ? NULL : usual, REASON_NONE_BETTER};
+}

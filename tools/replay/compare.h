@@ -1,0 +1,41 @@
+/* Replays a CSV file or a run's traces under several policies, and picks one. */
+#pragma once
+
+#include "tools/replay/simulate.h"
+#include "tools/replay/source.h"
+
+enum { MAX_POLICIES = 8 };
+
+struct trial {
+    const char *name;
+    const char *setting; /* what to put in the environment for it */
+    struct options options;
+    struct outcome outcome;
+};
+
+struct comparison {
+    struct trial trials[MAX_POLICIES];
+    size_t count;
+    bool tensors; /* replay a framework's tensors in place of its blocks */
+
+    /* Of the traces. */
+    bool has_tensors;
+    uint64_t gap_count; /* stretches in summary, which can't be replayed */
+    uint64_t recorded_held_bytes;
+};
+
+/* Sets up the one policy that `options` name, or else every policy with the rest of them. */
+struct comparison comparison_of(const struct options *options, bool every_policy);
+
+/* Fills in the outcomes. False after one line on stderr. */
+bool compare(struct comparison *comparison, const struct source *source);
+
+enum reason { REASON_NONE_BETTER, REASON_FITS, REASON_LESS_MEMORY, REASON_FEWER_CALLS };
+
+struct advice {
+    const struct trial *trial; /* NULL if none finished */
+    enum reason reason;
+};
+
+/* For a comparison of every policy. The default wins unless another is clearly better. */
+struct advice recommend(const struct comparison *comparison);

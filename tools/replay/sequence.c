@@ -1,0 +1,245 @@
+#include "tools/replay/sequence.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "pool/size_class.h"
+#include "tools/csv.h"
+
+static void add_sequence(sequence_list *sequences)
+{
+    *ARRAY_PUSH(sequences) = (struct sequence){.capacity_bytes = DEFAULT_DEVICE_BYTES,
+                                               .live = ADDR_MAP_OF(struct request)};
+}
+
+static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
+{
+    struct request *live = addr_map_get(&sequence->live, key);
+    if (!live)
+        return;
+    live->is_free = true;
+    live->t_ns = t_ns;
+    *ARRAY_PUSH(&sequence->requests) = *live;
+    *ARRAY_PUSH(&sequence->spare_slots) = live->slot;
+    addr_map_remove(&sequence->live, live);
+}
+
+/* As in the ledger, an allocation on top of a live block ends that block. */
+static void add_alloc(struct sequence *sequence, uint64_t key, struct request request)
+{
+    add_free(sequence, key, request.t_ns);
+    request.slot = sequence->spare_slots.count
+                       ? sequence->spare_slots.items[--sequence->spare_slots.count]
+                       : sequence->slot_count++;
+    *(struct request *)must(addr_map_put(&sequence->live, key)) = request;
+    *ARRAY_PUSH(&sequence->requests) = request;
+}
+
+enum { COLUMN_OP, COLUMN_ID, COLUMN_BYTES };
+
+/* An id is any text, so `keys` gives each live one a number. */
+static bool add_csv_alloc(struct sequence *sequence, struct csv *csv, json_t *keys, const char *id)
+{
+    uint64_t size, key = sequence->requests.count;
+    if (!csv_number(csv, COLUMN_BYTES, &size))
+        return false;
+    if (size > MAX_POOLED_BYTES)
+        return csv_fail(csv, "%" PRIu64 " bytes is more than any device has", size);
+    if (json_object_get(keys, id))
+        return csv_fail(csv, "id %.64s is allocated again before it is freed", id);
+    json_object_set_new_nocheck(keys, id, must(json_integer((json_int_t)key)));
+    add_alloc(sequence, key, (struct request){.size = size});
+    return true;
+}
+
+static bool add_csv_free(struct sequence *sequence, struct csv *csv, json_t *keys, const char *id)
+{
+    json_t *known = json_object_get(keys, id);
+    if (!known)
+        return csv_fail(csv, "id %.64s is freed but is not live; are the rows in order?", id);
+    uint64_t key = (uint64_t)json_integer_value(known);
+    uint64_t allocated = sequence->requests.items[key].size, size = allocated;
+    if (*csv_text(csv, COLUMN_BYTES) && !csv_number(csv, COLUMN_BYTES, &size))
+        return false;
+    if (size != allocated)
+        return csv_fail(csv, "id %.64s has %" PRIu64 " bytes, but %" PRIu64 " are freed", id,
+                        allocated, size);
+    json_object_del(keys, id);
+    add_free(sequence, key, 0);
+    return true;
+}
+
+static bool add_csv_row(struct sequence *sequence, struct csv *csv, json_t *keys)
+{
+    const char *op = csv_text(csv, COLUMN_OP), *id = csv_text(csv, COLUMN_ID);
+    bool is_alloc = strcasecmp(op, "alloc") == 0;
+    if (!is_alloc && strcasecmp(op, "free") != 0)
+        return csv_fail(csv, "op is \"%.64s\"; use alloc or free", op);
+    if (!*id)
+        return csv_fail(csv, "the id is missing");
+    return (is_alloc ? add_csv_alloc : add_csv_free)(sequence, csv, keys, id);
+}
+
+bool sequences_from_csv(sequence_list *sequences, FILE *file, const char *name)
+{
+    static const char *const columns[] = {"op", "id", "bytes", NULL};
+    struct csv *csv = csv_open(file, name, columns);
+    if (!csv)
+        return false;
+    add_sequence(sequences);
+    json_t *keys = must(json_object());
+    while (csv_next(csv) && add_csv_row(&sequences->items[sequences->count - 1], csv, keys))
+        continue;
+    bool read = !csv_failed(csv);
+    json_decref(keys);
+    csv_close(csv);
+    return read;
+}
+
+static struct sequence *sequence_of(sequence_list *sequences, const struct account *account)
+{
+    if (!account || account->memory != MEMORY_DEVICE || account->device < 0)
+        return NULL;
+    while (sequences->count <= (size_t)account->device)
+        add_sequence(sequences);
+    return &sequences->items[account->device];
+}
+
+/* A tensor has its block's address, and a handle may equal one, so the top bits tell them apart. */
+static uint64_t key_of(const struct site *site, uint64_t addr)
+{
+    uint64_t space = site->via == VIA_VMM || site->via == VIA_ARRAY ? site->via : 0;
+    uint64_t key = addr ^ space << 60 ^ (uint64_t)site->level << 58;
+    return key == ADDR_MAP_NO_KEY ? 0 : key;
+}
+
+static enum route route_of(const struct site *site)
+{
+    if (site->level == LEVEL_TENSOR)
+        return ROUTE_POOL;
+    if (site->via != VIA_MALLOC)
+        return ROUTE_LIVE_ONLY;
+    if (site->flags & FLAG_CAPTURE)
+        return ROUTE_DRIVER;
+    if (site->flags & FLAG_FRAMEWORK)
+        return ROUTE_FRAMEWORK;
+    return site->owner == OWNER_NCCL ? ROUTE_NCCL : ROUTE_POOL;
+}
+
+struct loading {
+    sequence_list *sequences;
+    const struct ledger *ledger;
+    enum level level;
+};
+
+/* Returns the block's key, or ADDR_MAP_NO_KEY if it is not replayed. */
+static uint64_t wanted_key(const struct loading *loading, const struct live_block *block)
+{
+    const struct site *site = &loading->ledger->sites[block->site];
+    return site_counts_in(site, loading->level) ? key_of(site, block->addr) : ADDR_MAP_NO_KEY;
+}
+
+static struct request request_for(const struct loading *loading, const struct live_block *block)
+{
+    return (struct request){.size = block->size,
+                            .t_ns = loading->ledger->t_ns,
+                            .route = route_of(&loading->ledger->sites[block->site])};
+}
+
+static void add_event(const struct loading *loading, const struct item *item)
+{
+    const struct event *event = &item->event;
+    struct sequence *sequence = sequence_of(loading->sequences, item->change.account);
+    if (!sequence)
+        return;
+    if (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) {
+        bool replaced = loading->level == LEVEL_USED && event->owner == OWNER_TORCH;
+        if (event->via != VIA_MALLOC && !replaced)
+            *ARRAY_PUSH(&sequence->requests) = (struct request){
+                event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
+        return;
+    }
+    const struct live_block *block = &item->change.block;
+    uint64_t key = item->change.sign ? wanted_key(loading, block) : ADDR_MAP_NO_KEY;
+    if (key != ADDR_MAP_NO_KEY && item->change.sign > 0)
+        add_alloc(sequence, key, request_for(loading, block));
+    else
+        add_free(sequence, key, event->t_ns);
+}
+
+static struct addr_map live_in_ledger(const struct loading *loading, const struct account *account)
+{
+    struct addr_map live = ADDR_MAP_OF(struct request);
+    for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
+        struct live_block block;
+        for (size_t cursor = 0; account_next_block(account, level, &cursor, &block);) {
+            uint64_t key = wanted_key(loading, &block);
+            if (key != ADDR_MAP_NO_KEY)
+                *(struct request *)must(addr_map_put(&live, key)) = request_for(loading, &block);
+        }
+    }
+    return live;
+}
+
+static void jump_to_snapshot(const struct loading *loading, const struct account *account,
+                             struct sequence *sequence)
+{
+    struct addr_map now = live_in_ledger(loading, account);
+    ARRAY_OF(uint64_t) gone = {0};
+    size_t cursor = 0;
+    for (struct request *old; (old = addr_map_next(&sequence->live, &cursor));) {
+        struct request *same = addr_map_get(&now, addr_map_key(old));
+        if (same && same->size == old->size)
+            addr_map_remove(&now, same);
+        else
+            *ARRAY_PUSH(&gone) = addr_map_key(old);
+    }
+    FOR_EACH (key, &gone)
+        add_free(sequence, *key, loading->ledger->t_ns);
+    cursor = 0;
+    for (struct request *fresh; (fresh = addr_map_next(&now, &cursor));)
+        add_alloc(sequence, addr_map_key(fresh), *fresh);
+    free(gone.items);
+    addr_map_clear(&now);
+}
+
+static void add_snapshot(const struct loading *loading)
+{
+    for (uint32_t i = 0; i < loading->ledger->account_count; i++) {
+        const struct account *account = loading->ledger->accounts[i];
+        struct sequence *sequence = sequence_of(loading->sequences, account);
+        if (sequence)
+            jump_to_snapshot(loading, account, sequence);
+    }
+}
+
+void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors)
+{
+    struct loading loading = {sequences, .level = tensors ? LEVEL_USED : LEVEL_LIVE};
+    struct item item;
+    for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;) {
+        loading.ledger = reading->trace.ledger;
+        if (kind == ITEM_EVENT)
+            add_event(&loading, &item);
+        else if (reading->trace.blocks_known)
+            add_snapshot(&loading);
+    }
+    for (size_t i = 0; i < sequences->count; i++) {
+        uint64_t total_bytes = catalog_device(&reading->trace.catalog, (int)i)->total_bytes;
+        if (total_bytes > 0)
+            sequences->items[i].capacity_bytes = min_u64(total_bytes, MAX_POOLED_BYTES);
+    }
+}
+
+void sequences_clear(sequence_list *sequences)
+{
+    FOR_EACH (sequence, sequences) {
+        free(sequence->requests.items);
+        free(sequence->spare_slots.items);
+        addr_map_clear(&sequence->live);
+    }
+    free(sequences->items);
+    *sequences = (sequence_list){0};
+}

@@ -1,0 +1,50 @@
+/* One device's allocations and frees, in order and in memory, so that they can be replayed many
+ * times. Read from a trace or from `op,id,bytes` CSV. */
+#pragma once
+
+#include <stdio.h>
+
+#include "tools/alloc.h"
+#include "tools/runs/reading.h"
+
+#define DEFAULT_DEVICE_BYTES (80 * GIB) /* where the input doesn't say */
+
+/* How the shim treats a request. */
+enum route {
+    ROUTE_POOL,
+    ROUTE_FRAMEWORK, /* from a framework's cache: `fine` passes it to the driver */
+    ROUTE_NCCL,      /* the arena passes it to the driver */
+    ROUTE_DRIVER,    /* made during a capture: every pool passes it on */
+    ROUTE_LIVE_ONLY, /* stream-ordered, mapped or an array; its memory is ROUTE_HELD_ONLY */
+    ROUTE_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for those */
+};
+
+struct request {
+    uint64_t size;
+    uint64_t t_ns;
+    uint32_t slot; /* the same in a block's allocation and its free, and used again after that */
+    uint8_t route; /* enum route */
+    bool is_free;
+};
+
+struct sequence {
+    ARRAY_OF(struct request) requests;
+    uint32_t slot_count;
+    uint64_t capacity_bytes;
+
+    /* Private. */
+    struct addr_map live; /* of struct request */
+    ARRAY_OF(uint32_t) spare_slots;
+};
+
+typedef ARRAY_OF(struct sequence) sequence_list;
+
+/* Appends one sequence. False after one line on stderr. */
+bool sequences_from_csv(sequence_list *sequences, FILE *file, const char *name);
+
+/* Reads to the end, and fills an empty list, by device. With `tensors`, a framework's tensors take
+ * the place of its blocks. Across a stretch in summary, the live blocks jump to the next snapshot.
+ */
+void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors);
+
+void sequences_clear(sequence_list *sequences);
