@@ -14,7 +14,7 @@ enum {
     ADDRESSES_PER_BYTE = 4, /* gaps cost nothing, but each zone needs room for them */
     /* A mapping call costs the same at any size, while a chunk in part use can't be unmapped. */
     CHUNKS_PER_PEAK = 128,
-    CHUNKS_PER_ROOM = 1024,
+    CHUNKS_PER_ROOM = 2048,
     /* How far over its peak the arena grows before it moves memory: under 1% at first, and up to
      * 6% for a job that keeps it moving, since a move costs as much as hundreds of hits. */
     LEAST_EXCESS_SHARE = 128,
@@ -187,23 +187,26 @@ static uint64_t largest_chunk(const struct arena *arena, uint64_t peak)
 static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
 {
     struct spans *zone = zone_for(arena, bytes);
-    struct placement place = spans_cheapest_placement(zone, bytes);
-    struct span *span = *out = place.first;
-    if (!span)
-        return POOL_NO_MEMORY;
-    struct range block = {span->block.addr, bytes};
     uint64_t peak = max_u64(arena->peak_bytes, arena->live_bytes + bytes);
-    make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, block);
+    uint64_t chunk_bytes = largest_chunk(arena, peak);
+    struct placement place = spans_cheapest_placement(zone, bytes);
+    if (place.gap)
+        make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
 
-    while (span->kind == SPAN_GAP || span->block.bytes < bytes) {
-        struct span *gap = span->kind == SPAN_GAP ? span : span_after(span);
-        uint64_t missing = round_up(range_end(block), DRIVER_PAGE_BYTES) - gap->block.addr;
-        uint64_t chunk = min_u64(min_u64(missing, gap->block.bytes), largest_chunk(arena, peak));
-        int status = chunks_map(&arena->chunks, zone, gap, chunk);
-        if (status != POOL_OK && (status != POOL_NO_MEMORY || !give_back(arena, chunk, block)))
+    /* Each step changes the spans, but leaves the cheapest placement no dearer. */
+    while ((place = spans_cheapest_placement(zone, bytes)).gap) {
+        if (place.gap_bytes == 0) {
+            *out = place.downwards ? span_after(place.gap) : span_before(place.gap);
+            return POOL_OK;
+        }
+        int status = chunks_map(&arena->chunks, zone, &place, chunk_bytes, out);
+        if (status == POOL_OK && (*out)->block.bytes >= bytes)
+            return POOL_OK;
+        if (status != POOL_OK &&
+            (status != POOL_NO_MEMORY || !give_back(arena, DRIVER_PAGE_BYTES, place.block)))
             return status;
     }
-    return POOL_OK;
+    return POOL_NO_MEMORY;
 }
 
 /* Rule 5: waits only once the request would otherwise fail. */

@@ -4,7 +4,10 @@
 #include "pool/bins.h"
 #include "pool/policy.h"
 
-enum { MAX_STRETCH = 4 }; /* `fine` reuses a block of up to this many times the request */
+enum {
+    MAX_STRETCH = 4, /* `fine` reuses a block of up to this many times the request */
+    SLACK_SHARE = 2,
+};
 
 #define HEADROOM_BYTES (256 * MIB)    /* rule 3: small jobs may hold this much over their peak */
 #define ONE_OFF_BYTES (256 * MIB)     /* rule 4: from here, a size must recur to be kept */
@@ -94,11 +97,13 @@ static bool is_fine(const struct cache *cache)
     return cache->pool.options.pool == POOL_FINE;
 }
 
-/* Rule 2: the slack that one more block may have. */
+/* Rule 2: the slack that one more block may have. A share of what is left saves more driver calls
+ * than letting a few large blocks use it all. */
 static uint64_t slack_allowed(const struct pool *pool)
 {
     uint64_t room = pool_room_bytes(pool);
-    return minus_or_zero(room ? room / 100 : PINNED_SLACK_BYTES, pool->budget->slack_bytes + 1);
+    uint64_t limit = room ? room / 100 : PINNED_SLACK_BYTES;
+    return minus_or_zero(limit, pool->budget->slack_bytes) / SLACK_SHARE;
 }
 
 static struct bin *larger_fit(const struct cache *cache, uint64_t bytes)
@@ -114,9 +119,11 @@ static bool has_expired(const struct cache *cache, uint64_t since_ns, uint64_t n
     return is_fine(cache) && minus_or_zero(now_ns, since_ns) > cache->pool.options.idle_ns;
 }
 
+/* The class below counts too, or a size that creeps up would cost two blocks in every class. */
 static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t now_ns)
 {
-    uint64_t freed_ns = cache->freed_ns[size_class_of(bytes)];
+    unsigned class = size_class_of(bytes);
+    uint64_t freed_ns = max_u64(cache->freed_ns[class], cache->freed_ns[class - 1]);
     return freed_ns && !has_expired(cache, freed_ns, now_ns);
 }
 

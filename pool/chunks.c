@@ -13,23 +13,34 @@ void chunks_clear(struct chunks *chunks)
     addr_map_clear(&chunks->sizes);
 }
 
-int chunks_map(struct chunks *chunks, struct spans *spans, struct span *gap, uint64_t bytes)
+/* Begins at the flush end, so that the free span there grows. */
+static struct range next_chunk(const struct placement *place, uint64_t most_bytes)
+{
+    struct range gap = span_range(place->gap);
+    uint64_t missing =
+        place->downwards ? range_end(gap) - place->block.addr : range_end(place->block) - gap.addr;
+    uint64_t bytes = min_u64(round_up(missing, DRIVER_PAGE_BYTES), min_u64(gap.bytes, most_bytes));
+    return (struct range){place->downwards ? range_end(gap) - bytes : gap.addr, bytes};
+}
+
+int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
+               uint64_t most_bytes, struct span **out)
 {
     struct pool *pool = chunks->pool;
-    struct range chunk = {gap->block.addr, bytes};
+    struct range chunk = next_chunk(place, most_bytes);
     uint64_t *size = spans_stock(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
     if (!size)
         return POOL_NO_MEMORY;
-    int status = pool->backend.map(pool->user, chunk.addr, bytes);
+    int status = pool->backend.map(pool->user, chunk.addr, chunk.bytes);
     if (status != POOL_OK) {
         addr_map_remove(&chunks->sizes, size);
         return status;
     }
-    *size = bytes;
-    chunks->mapped_bytes += bytes;
-    pool->budget->cached_bytes += bytes;
+    *size = chunk.bytes;
+    chunks->mapped_bytes += chunk.bytes;
+    pool->budget->cached_bytes += chunk.bytes;
     pool->next_look_ns = 0;
-    spans_change(spans, gap, chunk, SPAN_FREE, 0);
+    *out = spans_change(spans, place->gap, chunk, SPAN_FREE, 0);
     return POOL_OK;
 }
 
@@ -61,14 +72,14 @@ static uint64_t unmap_within(struct chunks *chunks, struct spans *spans, struct 
                              uint64_t goal_bytes, struct range keep)
 {
     uint64_t addr = span->block.addr, end = range_end(span_range(span)), gone = 0;
-    if (addr >= keep.addr)
-        addr = max_u64(addr, range_end(keep));
     while (gone < goal_bytes) {
         struct range chunk = first_within(chunks, addr, end);
         if (chunk.bytes == 0 || !spans_stock(spans))
             break;
-        span = span_after(unmap(chunks, spans, span, chunk));
         addr = range_end(chunk);
+        if (chunk.addr < range_end(keep) && keep.addr < range_end(chunk))
+            continue;
+        span = span_after(unmap(chunks, spans, span, chunk));
         gone += chunk.bytes;
     }
     return gone;

@@ -17,8 +17,9 @@ struct chunks {
 void chunks_init(struct chunks *chunks, struct pool *pool);
 void chunks_clear(struct chunks *chunks);
 
-/* Maps one chunk at the start of a gap. */
-int chunks_map(struct chunks *chunks, struct spans *spans, struct span *gap, uint64_t bytes);
+/* Maps the placement's next chunk, of at most `most_bytes`. `*out` is the free span that has it. */
+int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
+               uint64_t most_bytes, struct span **out);
 
 /* Unmaps chunks that no block or work uses, outside `keep`, until `goal_bytes` have gone or none is
  * left, and returns the bytes. The smallest free spans go first: they are the least use. */

@@ -130,11 +130,17 @@ struct span *spans_change(struct spans *spans, struct span *span, struct range p
     return span;
 }
 
+static struct span *neighbour(const struct span *span, bool below)
+{
+    return below ? span_before(span) : span_after(span);
+}
+
 /* Gives up, with UINT64_MAX, at a live span or once the gaps come to more than `most`. */
-static uint64_t gap_bytes_from(const struct span *span, uint64_t bytes, uint64_t most)
+static uint64_t gap_bytes_from(const struct span *span, bool downwards, uint64_t bytes,
+                               uint64_t most)
 {
     uint64_t gap_bytes = 0;
-    for (; bytes > 0; span = span_after(span)) {
+    for (; bytes > 0; span = neighbour(span, downwards)) {
         uint64_t used = min_u64(bytes, span->block.bytes);
         bytes -= used;
         gap_bytes += span->kind == SPAN_GAP ? used : 0;
@@ -144,16 +150,25 @@ static uint64_t gap_bytes_from(const struct span *span, uint64_t bytes, uint64_t
     return gap_bytes;
 }
 
+static void consider(struct placement *best, struct span *gap, bool downwards)
+{
+    const struct span *flush = neighbour(gap, !downwards);
+    if (flush->kind != SPAN_FREE && downwards)
+        return;
+    flush = flush->kind == SPAN_FREE ? flush : gap;
+    uint64_t bytes = best->block.bytes;
+    uint64_t gap_bytes = gap_bytes_from(flush, downwards, bytes, best->gap_bytes);
+    uint64_t addr = downwards ? range_end(span_range(flush)) - bytes : flush->block.addr;
+    if (gap_bytes < best->gap_bytes || (gap_bytes == best->gap_bytes && addr < best->block.addr))
+        *best = (struct placement){{addr, bytes}, gap_bytes, gap, downwards};
+}
+
 struct placement spans_cheapest_placement(const struct spans *spans, uint64_t bytes)
 {
-    struct placement best = {.gap_bytes = bytes};
+    struct placement best = {.block = {UINT64_MAX, bytes}, .gap_bytes = bytes};
     FOR_EACH_LINK (link, &spans->gaps) {
-        struct span *gap = listed_span(link);
-        struct span *first = span_before(gap)->kind == SPAN_FREE ? span_before(gap) : gap;
-        uint64_t gap_bytes = gap_bytes_from(first, bytes, best.gap_bytes);
-        bool lower = !best.first || first->block.addr < best.first->block.addr;
-        if (gap_bytes < best.gap_bytes || (gap_bytes == best.gap_bytes && lower))
-            best = (struct placement){first, gap_bytes};
+        consider(&best, listed_span(link), false);
+        consider(&best, listed_span(link), true);
     }
     return best;
 }

@@ -38,10 +38,12 @@ struct range {
     uint64_t bytes;
 };
 
-/* Where a block could go if the gaps under it were filled. */
+/* Where a block could go if the gaps under it were filled. It starts or ends flush with a span. */
 struct placement {
-    struct span *first; /* the block would start where this does; NULL if there is no room */
+    struct range block;
     uint64_t gap_bytes;
+    struct span *gap; /* the nearest to the flush end; NULL if there is no room */
+    bool downwards;   /* the flush end is the upper one */
 };
 
 void spans_init(struct spans *spans); /* which is zeroed */
