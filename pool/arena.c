@@ -169,8 +169,8 @@ static void make_up_for(struct arena *arena, uint64_t new_bytes, uint64_t peak, 
     arena->allocs_since_decay %= MOVES_HALF_LIFE_ALLOCS;
 
     uint64_t least = max_u64(peak / LEAST_EXCESS_SHARE, LEAST_EXCESS_BYTES);
-    uint64_t earned = min_u64(arena->moved_bytes / MOVED_PER_EXCESS_BYTE, peak / MOST_EXCESS_SHARE);
-    uint64_t allowed = peak + max_u64(least, earned);
+    uint64_t earned = least + arena->moved_bytes / MOVED_PER_EXCESS_BYTE;
+    uint64_t allowed = peak + max_u64(least, min_u64(earned, peak / MOST_EXCESS_SHARE));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
     if (over > 0)
         arena->moved_bytes += give_back(arena, over, keep);

@@ -1,0 +1,335 @@
+/* Seeded random operations on two pools that share a device, against a model that is just lists.
+ * Backend calls fail at random, and those that may drop the lock run other operations meanwhile.
+ * Usage: pool_random [OPERATIONS [FIRST_SEED]] */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "tests/unit/pool_device.h"
+
+enum { CONTEXTS = 2, MAX_LIVE = 48, MAX_HAZARDS = 256, OPERATIONS_PER_SEED = 2000 };
+
+struct context {
+    struct pool *pool;
+    struct block *live[MAX_LIVE + 1]; /* one more for an allocation that was interrupted */
+    size_t live_count;
+    struct range hazards[MAX_HAZARDS]; /* the latest frees that work may outlast, by serial */
+    uint64_t serial, ordered_serial, finished_serial;
+    uint64_t label, label_serial; /* the work that `finished` was last asked about */
+};
+
+static struct model {
+    struct device device;
+    struct context contexts[CONTEXTS];
+    struct options options;
+    uint64_t now_ns;
+    uint64_t idle_percent; /* of frees */
+    unsigned short random[3];
+    bool interrupting, disturbed; /* the latter: this operation met a fault or another thread */
+} model;
+
+static uint64_t operations = 120000, first_seed = 1;
+
+static uint64_t below(uint64_t bound)
+{
+    return (uint64_t)(erand48(model.random) * (double)bound);
+}
+
+static void operate(void);
+
+static void let_another_thread_in(void)
+{
+    if (model.interrupting || below(4))
+        return;
+    bool may_not_wait = model.device.may_not_wait;
+    model.interrupting = true;
+    model.device.may_not_wait = false;
+    operate();
+    model.device.may_not_wait = may_not_wait;
+    model.interrupting = false;
+    model.disturbed = true;
+}
+
+static struct device *unreliable_device(void)
+{
+    if (below(50) == 0) {
+        model.device.fault = below(2) ? POOL_NO_MEMORY : DRIVER_FAULT;
+        model.disturbed = true;
+    }
+    return &model.device;
+}
+
+static void expect_unused(const struct context *context, struct range range, uint64_t safe_serial)
+{
+    for (size_t i = 0; i < context->live_count; i++)
+        if (overlap(range, (struct range){context->live[i]->addr, context->live[i]->bytes}))
+            fail_msg("a live block was handed out again or given back");
+    for (uint64_t i = 0; i < min_u64(context->serial - safe_serial, MAX_HAZARDS); i++)
+        if (overlap(range, context->hazards[(context->serial - i) % MAX_HAZARDS]))
+            fail_msg("memory that work may touch was handed out or unmapped");
+}
+
+static int model_acquire(void *user, uint64_t size, uint64_t *addr)
+{
+    (void)user;
+    let_another_thread_in();
+    return device_acquire(unreliable_device(), size, addr);
+}
+
+static void model_release(void *user, uint64_t addr, uint64_t size)
+{
+    expect_unused(user, (struct range){addr, size}, ((struct context *)user)->serial);
+    device_release(&model.device, addr, size);
+    let_another_thread_in();
+}
+
+static int model_barrier(void *user)
+{
+    struct context *context = user;
+    int status = device_barrier(unreliable_device());
+    if (status == POOL_OK)
+        context->ordered_serial = context->serial;
+    return status == POOL_OK ? POOL_OK : DRIVER_FAULT;
+}
+
+static uint64_t model_free_bytes(void *user)
+{
+    (void)user;
+    let_another_thread_in();
+    return device_free_bytes(&model.device);
+}
+
+static int model_reserve(void *user, uint64_t size, uint64_t *addr)
+{
+    (void)user;
+    return device_fault(unreliable_device()) ? DRIVER_FAULT
+                                             : device_reserve(&model.device, size, addr);
+}
+
+static int model_map(void *user, uint64_t addr, uint64_t size)
+{
+    (void)user;
+    assert_int_equal((addr | size) % DRIVER_PAGE_BYTES, 0);
+    return device_map(unreliable_device(), addr, size);
+}
+
+static void model_unmap(void *user, uint64_t addr, uint64_t size)
+{
+    expect_unused(user, (struct range){addr, size}, ((struct context *)user)->finished_serial);
+    device_unmap(&model.device, addr, size);
+}
+
+static void finish_work(struct context *context, uint64_t serial)
+{
+    context->finished_serial = max_u64(context->finished_serial, serial);
+    context->ordered_serial = max_u64(context->ordered_serial, serial);
+}
+
+/* The device is stuck, or one label behind, or idle. */
+static uint64_t model_finished(void *user, uint64_t stamp)
+{
+    struct context *context = user;
+    uint64_t progress = below(3), earlier = context->label;
+    if (progress > 0)
+        finish_work(context, progress == 1 ? context->label_serial : context->serial);
+    context->label = stamp;
+    context->label_serial = context->serial;
+    return progress == 0 ? 0 : progress == 1 ? earlier : stamp;
+}
+
+static int model_drain(void *user)
+{
+    uint64_t serial = ((struct context *)user)->serial;
+    device_drain(&model.device);
+    let_another_thread_in();
+    if (device_fault(unreliable_device()))
+        return DRIVER_FAULT;
+    finish_work(user, serial);
+    return POOL_OK;
+}
+
+static void expect_memory_under(struct range range)
+{
+    uint64_t covered = 0;
+    for (size_t i = 0; i < model.device.allocation_count; i++) {
+        struct range held = model.device.allocations[i];
+        covered += minus_or_zero(min_u64(range_end(held), range_end(range)),
+                                 max_u64(held.addr, range.addr));
+        if (model.options.pool != POOL_ARENA && overlap(held, range))
+            assert_memory_equal(&held, &range, sizeof range);
+    }
+    assert_int_equal(covered, range.bytes);
+}
+
+static void allocate(struct context *context)
+{
+    uint64_t scale = UINT64_C(1) << (below(2) ? 20 + below(10) : below(20));
+    uint64_t size = scale + (below(2) ? below(scale) : 0);
+    struct block *block;
+    model.device.may_not_wait = true;
+    int status = pool_alloc(context->pool, size, model.now_ns, &block);
+    model.device.may_not_wait = false;
+    if (status != POOL_OK) {
+        /* The arena may need a page more than the driver, at either end. */
+        uint64_t needed = driver_rounded(size) + 2 * DRIVER_PAGE_BYTES;
+        assert_true(model.disturbed || device_free_bytes(&model.device) < needed);
+        return;
+    }
+    struct range range = {block->addr, block->bytes};
+    assert_true(block->size == size && block->bytes >= size && block->addr % DRIVER_ALIGNMENT == 0);
+    expect_unused(context, range, context->ordered_serial);
+    expect_memory_under(range);
+    context->live[context->live_count++] = block;
+}
+
+static struct block *pick_live(struct context *context)
+{
+    struct block **slot = &context->live[below(context->live_count)], *block = *slot;
+    *slot = context->live[--context->live_count];
+    return block;
+}
+
+static void free_one(struct context *context)
+{
+    struct block *block = pick_live(context);
+    bool idle = below(100) < model.idle_percent;
+    if (idle)
+        finish_work(context, context->serial);
+    else
+        context->hazards[++context->serial % MAX_HAZARDS] =
+            (struct range){block->addr, block->bytes};
+    pool_free(context->pool, block, idle, model.now_ns);
+
+    /* Rule 3: what is over the bound can only be the other pool's. */
+    const struct pool_budget *budget = &model.device.budget;
+    uint64_t bound = max_u64(budget->peak_live_bytes * 3 / 2, budget->peak_live_bytes + 256 * MIB);
+    if (model.options.pool == POOL_FINE && budget->live_bytes + budget->cached_bytes > bound)
+        assert_int_equal(pool_trim(context->pool), 0);
+}
+
+static void detach_one(struct context *context)
+{
+    struct block *block = pick_live(context);
+    device_unmap(&model.device, block->addr, block->bytes);
+    pool_detach(context->pool, block);
+}
+
+static void check_totals(void)
+{
+    uint64_t live = 0, set_aside = 0, slack = 0;
+    bool is_arena = model.options.pool == POOL_ARENA;
+    for (const struct context *context = model.contexts; context < model.contexts + CONTEXTS;
+         context++) {
+        for (size_t i = 0; i < context->live_count; i++) {
+            const struct block *block = context->live[i];
+            live += block->size;
+            set_aside += is_arena ? block->bytes : driver_rounded(block->bytes);
+            slack += is_arena ? 0 : driver_rounded(block->bytes) - driver_rounded(block->size);
+        }
+    }
+    const struct pool_budget *budget = &model.device.budget;
+    assert_int_equal(budget->live_bytes, live);
+    assert_int_equal(budget->cached_bytes, model.device.held_bytes - set_aside);
+    assert_true(model.interrupting || budget->slack_bytes == slack);
+    assert_true(model.options.pool != POOL_FINE || slack < budget->capacity_bytes / 100);
+}
+
+static void trim(struct context *context)
+{
+    uint64_t held = model.device.held_bytes, released = pool_trim(context->pool);
+    assert_true(model.disturbed || released == held - model.device.held_bytes);
+}
+
+static void operate(void)
+{
+    struct context *context = &model.contexts[below(CONTEXTS)];
+    model.now_ns += below(200) ? below(NS_PER_MS) : below(10 * NS_PER_S);
+    uint64_t choice = below(100);
+    if (choice < 50 && context->live_count < MAX_LIVE)
+        allocate(context);
+    else if (choice < 96 && context->live_count > 0)
+        free_one(context);
+    else if (choice == 96 && context->live_count > 0 && model.options.pool != POOL_ARENA)
+        detach_one(context);
+    else if (choice == 97)
+        trim(context);
+    else if (choice == 98)
+        model.device.foreign_bytes = below(model.device.budget.capacity_bytes / 4);
+    else
+        pool_tidy(context->pool, model.now_ns);
+
+    const char *fault = pool_check(context->pool);
+    if (fault)
+        fail_msg("%s", fault);
+    check_totals();
+}
+
+static void expect_trim_to_leave_only_what_is_stranded(void)
+{
+    uint64_t stranded = 0;
+    for (size_t i = 0; i < CONTEXTS; i++)
+        stranded += pool_stranded_bytes(model.contexts[i].pool);
+    model.interrupting = true;
+    do {
+        model.disturbed = false;
+        for (size_t i = 0; i < CONTEXTS; i++)
+            pool_trim(model.contexts[i].pool);
+    } while (model.disturbed);
+    assert_int_equal(model.device.budget.cached_bytes, stranded);
+}
+
+static void run_seed(enum pool_kind kind, uint64_t seed)
+{
+    static const struct pool_backend backend = {
+        model_acquire, model_release, model_barrier,  model_free_bytes, model_reserve,
+        model_map,     model_unmap,   model_finished, model_drain,
+    };
+    model = (struct model){.options = options_default(), .random = {kind, seed, seed >> 16}};
+    model.options.pool = kind;
+    model.idle_percent = below(4) ? below(10) : 100;
+    model.options.reserve_percent = below(3) * 5;
+    model.options.page_bytes = 512 << below(12);
+    model.device.budget.capacity_bytes = 256 * MIB << below(kind == POOL_ARENA ? 5 : 9);
+    model.device.budget.max_cached_bytes = below(4) ? OPTION_UNLIMITED : 256 * MIB;
+    for (struct context *context = model.contexts; context < model.contexts + CONTEXTS; context++)
+        context->pool = pool_create(&model.options, &model.device.budget, &backend, context);
+
+    for (unsigned i = 0; i < OPERATIONS_PER_SEED; i++) {
+        model.disturbed = false;
+        operate();
+    }
+    expect_trim_to_leave_only_what_is_stranded();
+    for (size_t i = 0; i < CONTEXTS; i++)
+        pool_destroy(model.contexts[i].pool);
+    assert_int_equal(model.device.budget.live_bytes + model.device.budget.cached_bytes, 0);
+}
+
+static uint64_t running_seed;
+
+static void pool_agrees_with_the_model(void **state)
+{
+    uint64_t seeds = max_u64(operations / POOL_OFF / OPERATIONS_PER_SEED, 1);
+    for (running_seed = first_seed; running_seed < first_seed + seeds; running_seed++)
+        run_seed((enum pool_kind)(uintptr_t)*state, running_seed);
+    running_seed = 0;
+}
+
+static int name_failed_seed(void **state)
+{
+    (void)state;
+    if (running_seed)
+        print_error("to see it again: pool_random 1 %llu\n", (unsigned long long)running_seed);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    if ((argc > 1 && !parse_count(argv[1], &operations)) ||
+        (argc > 2 && !parse_count(argv[2], &first_seed)))
+        return EXIT_FAILURE;
+    struct CMUnitTest tests[POOL_OFF];
+    for (uintptr_t kind = 0; kind < POOL_OFF; kind++)
+        tests[kind] = (struct CMUnitTest){pool_kind_name(kind), pool_agrees_with_the_model, NULL,
+                                          name_failed_seed, (void *)kind};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
