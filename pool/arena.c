@@ -19,7 +19,7 @@ enum {
      * 6% for a job that keeps it moving, since a move costs as much as hundreds of hits. */
     LEAST_EXCESS_SHARE = 128,
     MOST_EXCESS_SHARE = 16,
-    MOVED_PER_EXCESS_BYTE = 16,
+    MOVED_PER_EXCESS_BYTE = 32,
     MOVES_HALF_LIFE_ALLOCS = 1 << 17,
 };
 #define LEAST_EXCESS_BYTES (12 * MIB)
