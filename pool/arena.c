@@ -23,6 +23,7 @@ enum {
     MOVES_HALF_LIFE_ALLOCS = 1 << 17,
 };
 #define LEAST_EXCESS_BYTES (12 * MIB)
+#define LEAST_MOVE_BYTES (16 * MIB)    /* what a smaller move counts as, since it costs as much */
 #define POLL_EVERY_NS (10 * NS_PER_MS) /* so that a busy device has old labels to finish */
 
 struct arena {
@@ -172,8 +173,8 @@ static void make_up_for(struct arena *arena, uint64_t new_bytes, uint64_t peak, 
     uint64_t earned = least + arena->moved_bytes / MOVED_PER_EXCESS_BYTE;
     uint64_t allowed = peak + max_u64(least, min_u64(earned, peak / MOST_EXCESS_SHARE));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
-    if (over > 0)
-        arena->moved_bytes += give_back(arena, over, keep);
+    uint64_t gone = over > 0 ? give_back(arena, over, keep) : 0;
+    arena->moved_bytes += gone > 0 ? max_u64(gone, LEAST_MOVE_BYTES) : 0;
 }
 
 static uint64_t largest_chunk(const struct arena *arena, uint64_t peak)
