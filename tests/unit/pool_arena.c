@@ -86,7 +86,7 @@ static void repeating_job_settles(void **state)
 {
     struct bench *bench = bench_start(*state, POOL_ARENA);
     unsigned acquires = 0;
-    for (unsigned step = 0; step < 10; step++) {
+    for (unsigned step = 0; step < 40; step++) {
         acquires = bench->device.acquires;
         struct block *kept[20];
         for (size_t i = 0; i < COUNT_OF(kept); i++) {

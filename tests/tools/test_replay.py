@@ -1,0 +1,171 @@
+"""mempool replay: its totals, its advice, and the files that it takes and refuses."""
+
+import gzip
+import json
+import lzma
+import random
+
+import pytest
+
+from harness import mempool, mempool_json
+
+MIB = 1 << 20
+GIB = 1 << 30
+POOLS = ["fine", "arena", "round", "naive", "off"]
+CLEAN = "op,id,bytes\nalloc,1,3000000\nalloc,2,1024\nfree,1,3000000\nalloc,3,3000000\n"
+
+
+def write_csv(tmp_path, rows):
+    path = tmp_path / "job.csv"
+    path.write_text("op,id,bytes\n" + "".join(f"{op},{name},{size}\n" for op, name, size in rows))
+    return path
+
+
+def comb(teeth=16, size=64 * MIB):
+    """Frees every other block, then asks for all that memory in one piece."""
+    rows = [("alloc", i, size) for i in range(2 * teeth)]
+    rows += [("free", i, size) for i in range(0, 2 * teeth, 2)]
+    return [*rows, ("alloc", "big", teeth * size)]
+
+
+def write_trace(tmp_path, *events, pid=1):
+    start = {"ev": "start", "format": 1, "host": "a", "pid": pid, "unix_ns": 1, "argv": ["job"]}
+    common = {"t": 1, "dev": 0, "mem": "device"}
+    path = tmp_path / f"{pid}.jsonl"
+    lines = [start, *(common | event for event in events)]
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return path
+
+
+def pair(addr, size, **fields):
+    return [{"ev": kind, "addr": addr, "size": size, **fields} for kind in ("alloc", "free")]
+
+
+@pytest.mark.parametrize(
+    ("pool", "held", "driver_allocs"),
+    [
+        ("fine", 4 * MIB + 1024, 2),
+        ("round", 4 * MIB + 4096, 2),
+        ("naive", 4 * MIB + 4096, 2),
+        ("arena", 6 * MIB, 3),
+        ("off", 4 * MIB + 1024, 3),
+    ],
+)
+def test_blocks_count_as_the_driver_rounds_them(pool, held, driver_allocs):
+    result = mempool_json("replay", "--pool", pool, "-", input=CLEAN)
+    assert (result["allocs"], result["peak_live_bytes"]) == (3, 3001024)
+    assert (result["peak_held_bytes"], result["driver_allocs"]) == (held, driver_allocs)
+    assert result["driver_bytes"] == held + (4 * MIB if pool == "off" else 0)
+    assert result["hit_rate"] == pytest.approx(0 if pool == "off" else 1 / 3, abs=1e-3)
+
+
+def test_pool_options_shape_the_replay():
+    result = mempool_json("replay", "--pool", "naive", "--page-size", "64K", "-", input=CLEAN)
+    assert result["peak_held_bytes"] == 4 * MIB + 65536
+
+
+def test_every_pool_is_shown_and_the_default_kept_unless_one_is_better(tmp_path):
+    text = mempool("replay", "-", input=CLEAN).stdout
+    assert [line.split()[0] for line in text.splitlines()[3:8]] == POOLS
+    assert "Keep the default" in text.splitlines()[-1]
+    assert max(map(len, text.splitlines())) <= 100
+    result = mempool_json("replay", write_csv(tmp_path, comb()))
+    assert result["recommended"] == "MEMPOOL_POOL=arena"
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_least_limit_is_enough_and_less_is_not(tmp_path, pool):
+    generator = random.Random(7)
+    rows, live = [], []
+    for name in range(300):
+        live.append((name, generator.randrange(1, 20 * MIB)))
+        rows.append(("alloc", *live[-1]))
+        if len(live) > 20:
+            rows.append(("free", *live.pop(generator.randrange(len(live)))))
+    replay = ["replay", "--pool", pool, write_csv(tmp_path, rows)]
+    least = mempool_json(*replay)["least_limit_bytes"]
+    assert mempool_json(*replay, "--limit", least)["peak_held_bytes"] <= least
+    refused = mempool(*replay, "--limit", least - MIB, "--json", status=1)
+    assert not json.loads(refused.stdout)["finished"]
+    assert "doesn't fit under the limit" in refused.stderr
+
+
+def test_job_larger_than_the_device_has_no_limit(tmp_path):
+    done = mempool("replay", write_csv(tmp_path, [("alloc", 1, 81 * GIB)]), status=1)
+    assert "No pool fits" in done.stdout
+    assert "doesn't fit on the device" in done.stderr
+
+
+SAME_AS_CLEAN = {
+    "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(),
+    "old mac": CLEAN.replace("\n", "\r").encode(),
+    "semicolons": CLEAN.replace(",", ";").replace("3000000", "3.000.000").encode(),
+    "tabs": CLEAN.replace(",", "\t").encode(),
+    "title and empty rows": ("Job 7,,\n\n" + CLEAN.replace("\n", "\n,,\n\n")).encode(),
+    "thousands and decimals": CLEAN.replace("3000000", '"3,000,000"').replace("24", "24.0").encode(),
+    "capitals and spaces": CLEAN.upper().replace(",", " , ").rstrip().encode(),
+    "other columns": b'bytes,note,id,op\n3000000,"a\nb",x,alloc\n1024,,y,alloc\n,,x,free\n'
+    b"3000000,,x,alloc\n",
+    "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("form", SAME_AS_CLEAN)
+def test_csv_as_people_save_it_gives_the_same_result(tmp_path, form):
+    path = tmp_path / "saved"
+    path.write_bytes(SAME_AS_CLEAN[form])
+    assert mempool_json("replay", path) == mempool_json("replay", "-", input=CLEAN)
+
+
+BAD = {
+    "no header with the columns op,id,bytes": b"alloc,1,2\n",
+    ":1: two columns are named id": b"op,id,id,bytes\n",
+    ":1: this is UTF-16": CLEAN.encode("utf-16"),
+    ':2: op is "malloc"': b"op,id,bytes\nmalloc,1,2\n",
+    ":2: the id is missing": b"op,id,bytes\nalloc,,2\n",
+    ':2: bytes is "-5"': b"op,id,bytes\nalloc,1,-5\n",
+    ':2: bytes is "1.000"': b"op,id,bytes\nalloc,1,1.000\n",
+    ':2: bytes is "1.2E+11"': b"op,id,bytes\nalloc,1,1.2E+11\n",
+    ':2: bytes is "18446744073709551616"': b"op,id,bytes\nalloc,1,18446744073709551616\n",
+    "more than any device has": b"op,id,bytes\nalloc,1,18446744073709551615\n",
+    ":2: 4 fields under a header of 3": b"op,id,bytes\nalloc,1,1,024\n",
+    ":3: id 1 is allocated again": b"op,id,bytes\nalloc,1,2\nalloc,1,2\n",
+    ":2: id 1 is freed but is not live": b"op,id,bytes\nfree,1,2\n",
+    ":3: id 1 has 2 bytes, but 3 are freed": b"op,id,bytes\nalloc,1,2\nfree,1,3\n",
+    "a quote is left open": b'op,id,bytes\nalloc,"1,2\nalloc,2,2\n',
+    ":2: a row is longer than": b"op,id,bytes\nalloc," + b"x" * 70000 + b",2\n",
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_bad_csv_gets_one_line_with_the_cause(tmp_path, cause):
+    path = tmp_path / "bad.csv"
+    path.write_bytes(BAD[cause])
+    done = mempool("replay", path, status=2)
+    (line,) = done.stderr.splitlines()
+    assert "bad.csv" in line
+    assert cause in line
+    assert not done.stdout
+
+
+def test_compressed_csv_that_is_cut_short_gives_no_total(tmp_path):
+    whole = gzip.compress(write_csv(tmp_path, comb(teeth=20000, size=1)).read_bytes())
+    (tmp_path / "cut.gz").write_bytes(whole[: len(whole) // 2])
+    assert not mempool("replay", tmp_path / "cut.gz", status=2).stdout
+
+
+def test_counts_add_up_and_peaks_are_the_largest_over_devices_and_processes(tmp_path):
+    first = write_trace(tmp_path, *pair(8, 2 * MIB), *pair(8, 6 * MIB, dev=1))
+    second = write_trace(tmp_path, *pair(8, 4 * MIB), *pair(8, GIB, mem="managed"), pid=2)
+    result = mempool_json("replay", "--pool", "fine", first, second)
+    assert (result["allocs"], result["driver_bytes"]) == (3, 12 * MIB)
+    assert result["peak_live_bytes"] == result["peak_held_bytes"] == 6 * MIB
+
+
+def test_times_in_a_trace_age_the_cache(tmp_path):
+    events = [*pair(8, MIB), *pair(8, 64, t=10**10), *pair(8, MIB, t=10**10)]
+    trace = write_trace(tmp_path, *events).read_text()
+    for idle, driver_allocs in [("5s", 3), ("never", 2)]:
+        result = mempool_json("replay", "--pool", "fine", "--idle", idle, "-", input=trace)
+        assert result["driver_allocs"] == driver_allocs
