@@ -4,7 +4,6 @@
 // clang-format off
 #define COMMANDS(X) \
     X(run) \
-    X(replay) \
     X(path)
 // clang-format on
 
