@@ -26,14 +26,14 @@ TOOL_SOURCES := $(filter-out tools/main.c,$(wildcard tools/*.c tools/*/*.c))
 SHIM_SOURCES := $(wildcard interpose/*.c interpose/stacks/*.c)
 
 # jansson is linked statically and hidden, so that it can't clash with the program's own copy.
-SHIM_LIBS := -l:libjansson.a -ldl -lm
+SHIM_LIBS := -Wl,--wrap=stdin -l:libjansson.a -ldl -lm
 TOOL_LIBS := -l:libjansson.a -l:libcsv.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm
 
 .PHONY: all clean help
 all: $(BUILD)/libmempool.so $(BUILD)/mempool ## build the shim and the command; installs nothing
 
 $(BUILD)/libmempool.so: $(call objects,$(SHIM_SOURCES)) $(CORE)
-	$(LINK) -shared -static-libgcc -Wl,-soname,libmempool.so,--exclude-libs,ALL,-z,nodelete \
+	$(LINK) -shared -static-libgcc -Wl,-soname,libmempool.so,-z,now,--exclude-libs,ALL,-z,nodelete \
 	    -o $@ $(filter %.o %.a,$^) $(SHIM_LIBS)
 
 $(BUILD)/mempool: $(call objects,tools/main.c) $(TOOLS) $(CORE)

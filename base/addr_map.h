@@ -26,8 +26,9 @@ void *addr_map_put(struct addr_map *map, uint64_t key);
 /* Removes the entry whose value `get` or `put` returned. */
 void addr_map_remove(struct addr_map *map, void *value);
 
-/* Walks the values in no order; start with *cursor = 0. NULL at the end. The map must not change
- * during the walk. */
+/* Walks the values in no order; start with *cursor = 0. NULL at the end. The only change allowed
+ * during the walk is to remove the value just returned and step the cursor back by one; values
+ * that stay may then be seen twice. */
 void *addr_map_next(const struct addr_map *map, size_t *cursor);
 
 static inline uint64_t addr_map_key(const void *value)

@@ -10,7 +10,7 @@
 extern struct options settings;
 
 /* On its first call in a process: reads the options (a bad one ends the process with status 2) and
- * starts the trace and NVTX. After that it costs one load. */
+ * starts the trace and NVTX. After that it costs one load. A nested call returns at once. */
 void process_activate(void);
 
 bool process_is_active(void);

@@ -1,0 +1,134 @@
+#include "interpose/allocations.h"
+
+#include "interpose/capture.h"
+
+struct addr_map allocations[KEY_SPACES] = {
+    ADDR_MAP_OF(struct allocation),
+    ADDR_MAP_OF(struct allocation),
+};
+
+static struct addr_map *table_of(const struct allocation *entry)
+{
+    return &allocations[entry->via == VIA_VMM || entry->via == VIA_ARRAY ? BY_HANDLE : BY_ADDRESS];
+}
+
+/* Imports and captured allocations are someone else's memory, or the graph's. */
+static bool is_counted_elsewhere(const struct allocation *entry)
+{
+    return entry->via == VIA_IPC || entry->via == VIA_GRAPH;
+}
+
+static void describe(struct event *event, const struct allocation *entry, uint64_t addr,
+                     uint64_t size)
+{
+    event->addr = addr;
+    event->size = size;
+    event->device = entry->device;
+    event->memory = entry->memory;
+    event->via = entry->via;
+}
+
+void held_change(enum event_kind kind, const struct allocation *what, uint64_t addr, uint64_t bytes)
+{
+    if (bytes == 0)
+        return;
+    if (what->memory == MEMORY_DEVICE)
+        devices[what->device].held_bytes += kind == EVENT_ACQUIRE ? bytes : -bytes;
+    struct event event = {.kind = kind, .t_ns = clock_now_ns()};
+    describe(&event, what, addr, bytes);
+    recorder_put(&event);
+}
+
+/* The driver gave the key out again, so what we have under it is gone: freed by another thread that
+ * hasn't got back to us yet, or along with its context. */
+static void retire_stale(struct addr_map *table, uint64_t key)
+{
+    struct allocation *stale = addr_map_get(table, key);
+    if (stale && stale->context && stale->context->closing && stale->pooled) {
+        context_bury(stale->context);
+    } else if (stale) {
+        if (stale->pooled && stale->state != STATE_CACHED)
+            allocation_leave_pool(stale);
+        allocation_retire(stale, NULL);
+    }
+}
+
+struct allocation *allocation_add(uint64_t key, const struct allocation *given)
+{
+    static uint32_t last_serial;
+    retire_stale(table_of(given), key);
+    struct allocation *entry = addr_map_put(table_of(given), key);
+    if (!entry)
+        return NULL;
+    *entry = *given;
+    entry->serial = ++last_serial;
+    held_change(EVENT_ACQUIRE, entry, key, entry->held_bytes);
+    return entry;
+}
+
+void allocation_record_alloc(const struct allocation *entry, const struct call *call,
+                             uint64_t end_ns)
+{
+    if (!call->traced)
+        return;
+    struct event event =
+        call_event(call, is_counted_elsewhere(entry) ? EVENT_MAP : EVENT_ALLOC, end_ns);
+    describe(&event, entry, addr_map_key(entry), entry->size);
+    event.block = entry->pooled ? entry->block->bytes : max_u64(entry->held_bytes, entry->size);
+    event.flags |= entry->pooled && entry->block->hit ? FLAG_HIT : 0;
+    event.flags |= captures_are_open() ? FLAG_CAPTURE : 0;
+    recorder_put(&event);
+}
+
+void allocation_record_free(const struct allocation *entry, const struct call *call,
+                            uint64_t end_ns)
+{
+    const struct call nobody = {.start_ns = end_ns};
+    if (call && !call->traced)
+        return;
+    struct event event = call_event(call ? call : &nobody,
+                                    is_counted_elsewhere(entry) ? EVENT_UNMAP : EVENT_FREE, end_ns);
+    describe(&event, entry, addr_map_key(entry), entry->size);
+    recorder_put(&event);
+}
+
+void allocation_retire(struct allocation *entry, const struct call *call)
+{
+    if (entry->state != STATE_CACHED)
+        allocation_record_free(entry, call, clock_now_ns());
+    held_change(EVENT_RELEASE, entry, addr_map_key(entry), entry->held_bytes);
+    addr_map_remove(table_of(entry), entry);
+}
+
+void allocation_unreference(struct allocation *entry, const struct call *call)
+{
+    if (--entry->references == 0)
+        allocation_retire(entry, call);
+}
+
+void allocation_leave_pool(struct allocation *entry)
+{
+    pool_detach(entry->context->sources[entry->source].pool, entry->block);
+    entry->pooled = false;
+    entry->state = STATE_LIVE;
+    entry->references = 1;
+}
+
+void allocations_bury(const struct context *context)
+{
+    for (struct addr_map *table = allocations; table < allocations + KEY_SPACES; table++) {
+        size_t cursor = 0;
+        for (struct allocation *entry; (entry = addr_map_next(table, &cursor));) {
+            if (entry->context == context) {
+                allocation_retire(entry, NULL);
+                cursor--;
+            }
+        }
+    }
+}
+
+void allocations_forget_parent(void)
+{
+    for (int space = 0; space < KEY_SPACES; space++)
+        allocations[space] = ADDR_MAP_OF(struct allocation);
+}

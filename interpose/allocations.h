@@ -1,0 +1,77 @@
+/* Everything that the driver has given this process, and the events for its coming and going.
+ * Under the shim's lock; a pointer to an entry is good until the table next changes.
+ *
+ * A free reaches the driver with no lock held, so another thread can be given the same address and
+ * get here first. That thread then records the free, and the trace keeps its true order. */
+#pragma once
+
+#include "interpose/call.h"
+#include "interpose/context.h"
+
+enum allocation_state {
+    STATE_LIVE,
+    STATE_FREEING, /* pooled, and a thread is waiting for the device in order to free it */
+    STATE_CACHED,  /* the pool's, not the program's */
+};
+
+struct allocation {
+    uint64_t size;           /* asked for */
+    uint64_t held_bytes;     /* what it takes from the device; 0 if that is counted elsewhere */
+    struct context *context; /* it dies with this; NULL if it outlives contexts */
+    union {
+        struct block *block; /* if pooled */
+        uint64_t references; /* if not: how many frees, closes or unmaps it takes to end it */
+    };
+    uint32_t serial; /* tells it from a later allocation at the same address */
+    int8_t device;
+    uint8_t memory : 2; /* enum memory_kind */
+    uint8_t via : 3;
+    uint8_t state : 2;
+    uint8_t pooled : 1;
+    uint8_t source : 4;   /* if pooled: the index in its context's sources */
+    uint8_t exported : 1; /* known outside, so never recycled (rule 7) */
+};
+
+/* The driver's handles could have the same values as addresses, so they are kept apart. */
+enum key_space { BY_ADDRESS, BY_HANDLE, KEY_SPACES };
+
+extern struct addr_map allocations[KEY_SPACES];
+
+static inline struct allocation *allocation_at(enum key_space space, uint64_t key)
+{
+    return addr_map_get(&allocations[space], key);
+}
+
+/* The entry, if it is still the one that had `serial` before the lock was dropped. */
+static inline struct allocation *allocation_again(enum key_space space, uint64_t key,
+                                                  uint32_t serial)
+{
+    struct allocation *entry = allocation_at(space, key);
+    return entry && entry->serial == serial ? entry : NULL;
+}
+
+/* Enters what the driver has just given, and records its `held_bytes` as acquired. NULL if the host
+ * is out of memory. */
+struct allocation *allocation_add(uint64_t key, const struct allocation *given);
+
+/* The program now has it, or no longer has it. `call` is NULL if that isn't this thread's doing. */
+void allocation_record_alloc(const struct allocation *entry, const struct call *call,
+                             uint64_t end_ns);
+void allocation_record_free(const struct allocation *entry, const struct call *call,
+                            uint64_t end_ns);
+
+/* It is gone from the driver: records its free, if it was live, and its release. */
+void allocation_retire(struct allocation *entry, const struct call *call);
+
+/* Drops one reference to an entry that isn't pooled, and retires it with the last. */
+void allocation_unreference(struct allocation *entry, const struct call *call);
+
+/* A live pooled block becomes a plain allocation of the driver's. */
+void allocation_leave_pool(struct allocation *entry);
+
+/* Records a change in what is held at `addr`, and keeps the device's total. */
+void held_change(enum event_kind kind, const struct allocation *what, uint64_t addr,
+                 uint64_t bytes);
+
+void allocations_bury(const struct context *context);
+void allocations_forget_parent(void);

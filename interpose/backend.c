@@ -1,0 +1,126 @@
+#include "interpose/backend.h"
+
+#include "interpose/allocations.h"
+#include "interpose/lock.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+#include "interpose/reclaim.h"
+#include "trace/nvtx.h"
+
+CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)
+{
+    CUdeviceptr device_addr = 0;
+    void *host_addr = NULL;
+    CUresult status = source_index == DEVICE_SOURCE
+                          ? driver.cuMemAlloc_v2(&device_addr, size)
+                          : driver.cuMemHostAlloc(&host_addr, size, source_index);
+    *addr = device_addr | (uintptr_t)host_addr;
+    return status;
+}
+
+uint64_t source_held_bytes(unsigned source_index, uint64_t size)
+{
+    return source_index == DEVICE_SOURCE ? driver_rounded(size) : size;
+}
+
+static void leave(struct source *source, enum nvtx_call range, uint64_t size)
+{
+    source->context->users++;
+    shim_unlock();
+    if (nvtx_is_on)
+        nvtx_push(range, size);
+}
+
+static void come_back(struct source *source)
+{
+    if (nvtx_is_on)
+        nvtx_pop();
+    shim_lock();
+    source->context->users--;
+}
+
+static void release(void *user, uint64_t addr, uint64_t size)
+{
+    struct source *source = user;
+    struct device *device = device_at(source_device(source));
+    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    if (entry)
+        allocation_retire(entry, NULL);
+
+    device->releasing++;
+    leave(source, NVTX_TRIM, size);
+    CUstreamCaptureMode mode = driver_relax();
+    if (source->index == DEVICE_SOURCE)
+        driver.cuMemFree_v2(addr);
+    else
+        driver.cuMemFreeHost((void *)addr);
+    driver_unrelax(mode);
+    come_back(source);
+    device->releasing--;
+    releases_done++;
+}
+
+static int acquire(void *user, uint64_t size, uint64_t *addr)
+{
+    struct source *source = user;
+    const struct allocation given = {
+        .held_bytes = source_held_bytes(source->index, size),
+        .context = source->context,
+        .device = source_device(source),
+        .memory = source->index == DEVICE_SOURCE ? MEMORY_DEVICE : MEMORY_PINNED,
+        .state = STATE_CACHED,
+        .pooled = true,
+        .source = source->index,
+    };
+    if (!device_admit(given.device, given.held_bytes))
+        return POOL_NO_MEMORY;
+    leave(source, NVTX_GROW, size);
+    CUresult status = source_allocate(source->index, size, addr);
+    come_back(source);
+    device_settle(given.device, given.held_bytes);
+
+    if (status == CUDA_SUCCESS && !allocation_add(*addr, &given)) {
+        release(source, *addr, size);
+        return POOL_NO_MEMORY;
+    }
+    return status;
+}
+
+static int barrier(void *user)
+{
+    return order_barrier(((struct source *)user)->context);
+}
+
+static uint64_t free_bytes(void *user)
+{
+    struct context *context = ((struct source *)user)->context;
+    CUcontext handle = context->handle;
+    uint64_t bytes = 0;
+    context->users++;
+    shim_unlock();
+    if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
+        bytes = device_free_bytes();
+        driver.cuCtxPopCurrent_v2(&handle);
+    }
+    shim_lock();
+    context->users--;
+    return bytes;
+}
+
+static const struct pool_backend device_backend = {
+    .acquire = acquire,
+    .release = release,
+    .barrier = barrier,
+    .free_bytes = free_bytes,
+};
+
+static const struct pool_backend pinned_backend = {.acquire = acquire, .release = release};
+
+struct pool *source_pool(struct source *source)
+{
+    if (UNLIKELY(!source->pool))
+        source->pool =
+            pool_create(&settings, &device_at(source_device(source))->budget,
+                        source->index == DEVICE_SOURCE ? &device_backend : &pinned_backend, source);
+    return source->pool;
+}

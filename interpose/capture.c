@@ -1,0 +1,157 @@
+#include "interpose/capture.h"
+
+#include "base/clock.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/process.h"
+
+/* A wait harms a capture only as it enters the driver, and may then last for ever (a persistent
+ * kernel). So a capture holds back just long enough for a descheduled thread to get there. */
+#define WAIT_ENTRY_NS (100 * NS_PER_MS)
+
+struct capture {
+    const struct context *context;
+    unsigned count; /* above 1 while another thread's end hasn't been noted yet */
+};
+
+atomic_uint open_captures;
+static struct addr_map captures = ADDR_MAP_OF(struct capture);
+static unsigned waits;
+static uint64_t waits_begun, waits_given_time;
+
+bool process_is_capturing(void)
+{
+    return captures_are_open();
+}
+
+void captures_hold_off(void)
+{
+    waits++;
+    waits_begun++;
+}
+
+void captures_allow(void)
+{
+    waits--;
+}
+
+/* The legacy stream can't capture, so in a call that works NULL is the thread's own stream. */
+static CUstream named(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}
+
+static uint64_t key_of(CUstream stream)
+{
+    if (named(stream) != CU_STREAM_PER_THREAD)
+        return (uintptr_t)stream;
+    return (uintptr_t)pthread_self() ^ (uintptr_t)driver_current() << 1;
+}
+
+static void count_ahead(void)
+{
+    shim_lock();
+    open_captures++;
+    uint64_t deadline_ns = clock_now_ns() + WAIT_ENTRY_NS;
+    while (waits > 0 && waits_given_time != waits_begun && clock_now_ns() < deadline_ns)
+        shim_pause();
+    waits_given_time = waits_begun;
+    shim_unlock();
+}
+
+static CUresult note_begun(CUstream stream, CUresult status)
+{
+    CUcontext current = driver_current();
+    uint64_t key = key_of(stream);
+    shim_lock();
+    struct capture *capture = status == CUDA_SUCCESS ? addr_map_put(&captures, key) : NULL;
+    if (capture) {
+        capture->context = context_of(current);
+        capture->count++;
+    } else if (status != CUDA_SUCCESS) {
+        open_captures--;
+    }
+    shim_unlock();
+    return status;
+}
+
+static void note_ended(CUstream stream)
+{
+    uint64_t key = key_of(stream);
+    shim_lock();
+    struct capture *capture = addr_map_get(&captures, key);
+    if (capture) {
+        open_captures--;
+        if (--capture->count == 0)
+            addr_map_remove(&captures, capture);
+    }
+    shim_unlock();
+}
+
+CUresult hooked_begin_capture(REAL(cuStreamBeginCapture) real, CUstream stream)
+{
+    count_ahead();
+    return note_begun(stream, real(stream));
+}
+
+CUresult hooked_begin_capture_v2(REAL(cuStreamBeginCapture_v2) real, CUstream stream,
+                                 CUstreamCaptureMode mode)
+{
+    count_ahead();
+    return note_begun(stream, real(stream, mode));
+}
+
+CUresult hooked_begin_capture_to_graph(REAL(cuStreamBeginCaptureToGraph) real, CUstream stream,
+                                       CUgraph graph, const CUgraphNode *dependencies,
+                                       const CUgraphEdgeData *edges, size_t count,
+                                       CUstreamCaptureMode mode)
+{
+    count_ahead();
+    return note_begun(stream, real(stream, graph, dependencies, edges, count, mode));
+}
+
+/* Some errors end the capture and some leave it open. */
+static bool has_stopped_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus state;
+    return driver.cuStreamIsCapturing(named(stream), &state) == CUDA_SUCCESS &&
+           state == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUresult hooked_end_capture(REAL(cuStreamEndCapture) real, CUstream stream, CUgraph *graph)
+{
+    CUresult status = real(stream, graph);
+    if (status == CUDA_SUCCESS || has_stopped_capturing(stream))
+        note_ended(stream);
+    return status;
+}
+
+CUresult hooked_stream_destroy(REAL(cuStreamDestroy_v2) real, CUstream stream)
+{
+    uint64_t key = (uintptr_t)stream;
+    shim_lock();
+    bool was_capturing = addr_map_get(&captures, key);
+    shim_unlock();
+    CUresult status = real(stream);
+    if (status == CUDA_SUCCESS && was_capturing)
+        note_ended(stream);
+    return status;
+}
+
+void captures_bury(const struct context *context)
+{
+    size_t cursor = 0;
+    for (struct capture *capture; (capture = addr_map_next(&captures, &cursor));) {
+        if (capture->context == context) {
+            open_captures -= capture->count;
+            addr_map_remove(&captures, capture);
+            cursor--;
+        }
+    }
+}
+
+void captures_forget_parent(void)
+{
+    open_captures = waits = 0;
+    captures = ADDR_MAP_OF(struct capture);
+}

@@ -1,0 +1,122 @@
+#include "interpose/context.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "interpose/allocations.h"
+#include "interpose/capture.h"
+#include "interpose/lock.h"
+#include "trace/recorder.h"
+
+struct context *contexts;
+
+struct context *context_primary(int device)
+{
+    struct context *context = contexts;
+    while (context && !(context->primary && context->device == device))
+        context = context->next;
+    return context;
+}
+
+struct context *context_owning(CUcontext handle, int device)
+{
+    struct context *context = context_of(handle);
+    return context ? context : context_primary(device);
+}
+
+struct context *context_after(uint64_t id)
+{
+    struct context *context = contexts;
+    while (context && context->id <= id)
+        context = context->next;
+    return context;
+}
+
+bool context_reaches(const struct context *other, const struct context *owner)
+{
+    return other == owner || addr_map_get(&owner->peers, other->id);
+}
+
+/* The link that points to `context`; the list's end if it isn't there. */
+static struct context **link_to(const struct context *context)
+{
+    struct context **link = &contexts;
+    while (*link && *link != context)
+        link = &(*link)->next;
+    return link;
+}
+
+struct context *context_add(CUcontext handle, int device, bool primary)
+{
+    static uint64_t last_id;
+    /* The handle is being reused before the thread that destroyed its context has told us. */
+    struct context *previous = context_of(handle);
+    if (previous)
+        context_bury(previous);
+
+    struct context *context = malloc(sizeof *context);
+    if (!context)
+        return NULL;
+    *context = (struct context){
+        .handle = handle,
+        .id = ++last_id,
+        .device = device,
+        .primary = primary,
+        .peers = ADDR_MAP_OF(bool),
+    };
+    for (unsigned index = 0; index < SOURCES; index++)
+        context->sources[index] = (struct source){.context = context, .index = index};
+    *link_to(NULL) = context;
+    return context;
+}
+
+void context_close(struct context *context)
+{
+    context->closing = true;
+    while (context->users > 0)
+        shim_pause();
+}
+
+void context_bury(struct context *context)
+{
+    struct context **link = link_to(context);
+    if (!*link)
+        return;
+    *link = context->next;
+
+    allocations_bury(context);
+    captures_bury(context);
+    for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
+        if (source->pool)
+            pool_destroy(source->pool);
+    addr_map_clear(&context->peers);
+    for (struct context *other = contexts; other; other = other->next) {
+        bool *peer = addr_map_get(&other->peers, context->id);
+        if (peer)
+            addr_map_remove(&other->peers, peer);
+    }
+
+    devices[context->device].driver_bytes -= context->driver_bytes;
+    recorder_put(&(struct event){
+        .kind = EVENT_CONTEXT_END,
+        .t_ns = clock_now_ns(),
+        .addr = (uintptr_t)context->handle,
+        .size = context->driver_bytes,
+        .device = context->device,
+    });
+}
+
+void context_finish_closing(struct context *context, bool died)
+{
+    if (died) {
+        context_bury(context);
+        free(context);
+    } else {
+        context->closing = false;
+    }
+}
+
+void contexts_forget_parent(void)
+{
+    contexts = NULL;
+}

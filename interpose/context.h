@@ -1,0 +1,84 @@
+/* The contexts that the program has made, and their pools. We never retain one (rule 6).
+ *
+ * Everything here is under the shim's lock. A thread that drops the lock keeps a context alive by
+ * counting itself in `users`; closing a context waits for them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/addr_map.h"
+#include "interpose/device.h"
+#include "interpose/driver.h"
+
+/* The flags of cuMemHostAlloc that we know; each mix of them has a pool of its own. */
+#define PINNED_FLAGS \
+    (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
+
+/* Sources 0 to PINNED_FLAGS are pinned memory with those flags. */
+enum { DEVICE_SOURCE = PINNED_FLAGS + 1, SOURCES };
+
+/* One context's supply of one kind of memory: what a pool's backend gets as `user`. */
+struct source {
+    struct context *context;
+    struct pool *pool; /* made on first use */
+    unsigned index;
+};
+
+struct context {
+    struct context *next; /* in the order of `id` */
+    CUcontext handle;
+    uint64_t id;
+    int device;
+    bool primary;
+    bool closing; /* the driver may be destroying it: its pools and its handle are out of use */
+    unsigned users;
+    unsigned attaches;     /* cuCtxAttach calls not yet detached */
+    uint64_t driver_bytes; /* the context itself, and its code */
+    struct addr_map peers; /* the ids of the contexts that can reach its memory */
+    CUevent fence;         /* NULL unless frees use the barrier */
+    bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
+    CUstream fill_stream;
+    struct source sources[SOURCES];
+};
+
+extern struct context *contexts;
+
+static inline struct context *context_of(CUcontext handle)
+{
+    struct context *context = contexts;
+    while (context && context->handle != handle)
+        context = context->next;
+    return context;
+}
+
+static inline int source_device(const struct source *source)
+{
+    return source->index == DEVICE_SOURCE ? source->context->device : NO_DEVICE;
+}
+
+struct context *context_primary(int device);
+
+/* The context that owns what is allocated under `handle`. A handle that we didn't see being made is
+ * a green context, which is a view of the device's primary one. */
+struct context *context_owning(CUcontext handle, int device);
+
+/* For a walk that drops the lock: the first context with an id above `id`. */
+struct context *context_after(uint64_t id);
+
+/* Whether work in `other` can touch the device memory of `owner`. */
+bool context_reaches(const struct context *other, const struct context *owner);
+
+/* NULL if the host is out of memory; the context then goes unpooled. */
+struct context *context_add(CUcontext handle, int device, bool primary);
+
+/* Takes the context out of use, before a call that may destroy it. May drop the lock. */
+void context_close(struct context *context);
+
+/* The driver has destroyed this closed context: so go its blocks. Does nothing the second time. */
+void context_bury(struct context *context);
+
+/* Ends what context_close began: frees the context if it `died`, or else puts it back in use. */
+void context_finish_closing(struct context *context, bool died);
+
+void contexts_forget_parent(void);

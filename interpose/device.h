@@ -1,0 +1,57 @@
+/* What the process holds on each device, and MEMPOOL_LIMIT. Under the shim's lock unless noted. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "pool/pool.h"
+#include "trace/event.h"
+
+struct device {
+    struct pool_budget budget;
+    uint64_t held_bytes;     /* what the trace calls held */
+    uint64_t admitted_bytes; /* being asked of the driver right now; counts towards the limit */
+    uint64_t driver_bytes;   /* contexts and their code */
+    unsigned releasing;      /* threads that are giving cached memory back right now */
+    bool known;
+    uint8_t uuid[16];
+
+    /* Held, without the shim's lock, around retain, release and reset of the primary context. The
+     * driver runs those one at a time too; we need its order to know which release was the last. */
+    pthread_mutex_t lifetime;
+    int primary_retains;
+};
+
+extern struct device devices[MAX_DEVICES];
+
+/* Stands in for a device in the accounts of pinned memory. */
+extern struct device pinned_host;
+
+static inline bool device_in_range(int ordinal)
+{
+    return ordinal >= 0 && ordinal < MAX_DEVICES;
+}
+
+static inline struct device *device_at(int ordinal)
+{
+    return ordinal == NO_DEVICE ? &pinned_host : &devices[ordinal];
+}
+
+/* Reads the device's size and identity, once. False if there is no such device. Takes the lock. */
+bool device_introduce(int ordinal);
+
+/* The device of the thread's context, or NO_DEVICE. Needs no lock. */
+int device_current(void);
+
+/* What the limit still allows. */
+uint64_t device_headroom(int ordinal);
+
+/* Sets `bytes` aside under the limit while the driver is asked for them; settle ends that. */
+bool device_admit(int ordinal, uint64_t bytes);
+void device_settle(int ordinal, uint64_t bytes);
+
+/* What the driver has free on the thread's current device; 0 if it won't say. Needs no lock. */
+uint64_t device_free_bytes(void);
+
+void devices_forget_parent(void);

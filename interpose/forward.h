@@ -1,0 +1,59 @@
+/* Calls that go to the driver as they are, and are only traced. Call with no lock held. */
+#pragma once
+
+#include "interpose/allocations.h"
+#include "interpose/reclaim.h"
+
+/* A request for memory on its way to the driver. */
+struct request {
+    struct call call;
+    struct allocation what;
+};
+
+/* `device` may be CURRENT_DEVICE. `held_bytes` is what success would add to held. */
+struct request request_begin(const struct call *call, enum memory_kind memory, enum via via,
+                             int device, uint64_t size, uint64_t held_bytes);
+
+/* The same, for a call that starts now. */
+struct request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
+                           uint64_t held_bytes);
+
+bool request_admit(const struct request *request);
+CUresult request_settle(const struct request *request, CUresult status);
+
+/* Enters the allocation under `key` if `status` is success, and records a lack of memory. */
+CUresult request_finish(struct request *request, CUresult status, uint64_t key);
+
+/* Makes `call` under MEMPOOL_LIMIT, with rule 2's retry; `key` is read only if it succeeds. */
+#define FORWARD_REQUEST(request, call, key)                                                     \
+    ({                                                                                          \
+        CUresult result_ = RETRYING((request)->what.device, request_admit(request)              \
+                                                                ? request_settle(request, call) \
+                                                                : CUDA_ERROR_OUT_OF_MEMORY);    \
+        request_finish(request, result_, result_ == CUDA_SUCCESS ? (uint64_t)(key) : 0);        \
+    })
+
+/* Puts a failed request in the trace, and the trace on disk. */
+void request_record_failure(const struct call *call, enum memory_kind memory, enum via via,
+                            int device, uint64_t size);
+
+/* A free on its way to the driver. */
+struct handback {
+    struct call call;
+    enum key_space space;
+    uint64_t key;
+    uint32_t serial; /* 0 if we don't know the key */
+};
+
+/* Takes the block out of its pool, if it is in one. False if the program has freed it already,
+ * which the driver can't know of a block that we cache. */
+bool handback_begin(struct handback *handback, enum key_space space, uint64_t key);
+CUresult handback_finish(const struct handback *handback, CUresult status);
+
+#define FORWARD_FREE(space, key, driver_call)               \
+    ({                                                      \
+        struct handback handback_ = {.call = call_begin()}; \
+        handback_begin(&handback_, space, (uint64_t)(key))  \
+            ? handback_finish(&handback_, driver_call)      \
+            : CUDA_ERROR_INVALID_VALUE;                     \
+    })

@@ -1,0 +1,87 @@
+#include "interpose/lookup.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+
+#include "interpose/driver.h"
+#include "interpose/hooks.h"
+
+/* A sanitizer's runtime calls dlsym before it can run instrumented code. */
+#define BEFORE_SANITIZERS __attribute__((no_sanitize("address", "thread", "undefined")))
+
+typedef void *dlsym_function(void *handle, const char *name);
+
+/* dlsym finds its caller by its return address, which decides what RTLD_NEXT and RTLD_DEFAULT mean.
+ * So ours only chooses a function, and jumps to it with the stack as it found it. */
+#if defined(__x86_64__)
+#define FIRST_DLSYM_VERSION "GLIBC_2.2.5"
+#define DLSYM_BODY                                 \
+    "endbr64\n"                                    \
+    "sub $24, %rsp\n .cfi_adjust_cfa_offset 24\n"  \
+    "mov %rdi, (%rsp)\n mov %rsi, 8(%rsp)\n"       \
+    "call lookup_choose\n"                         \
+    "mov (%rsp), %rdi\n mov 8(%rsp), %rsi\n"       \
+    "add $24, %rsp\n .cfi_adjust_cfa_offset -24\n" \
+    "jmp *%rax\n"
+#elif defined(__aarch64__)
+#define FIRST_DLSYM_VERSION "GLIBC_2.17"
+#define DLSYM_BODY                                           \
+    "hint 34\n" /* bti c */                                  \
+    "stp x29, x30, [sp, -32]!\n .cfi_adjust_cfa_offset 32\n" \
+    ".cfi_rel_offset x29, 0\n .cfi_rel_offset x30, 8\n"      \
+    "stp x0, x1, [sp, 16]\n"                                 \
+    "bl lookup_choose\n mov x16, x0\n"                       \
+    "ldp x0, x1, [sp, 16]\n"                                 \
+    "ldp x29, x30, [sp], 32\n .cfi_adjust_cfa_offset -32\n"  \
+    ".cfi_restore x29\n .cfi_restore x30\n"                  \
+    "br x16\n"
+#else
+#error "mempool runs on x86-64 and AArch64"
+#endif
+
+__asm__(".pushsection .text\n .balign 16\n .globl dlsym\n .type dlsym, %function\n"
+        "dlsym:\n .cfi_startproc\n" DLSYM_BODY ".cfi_endproc\n"
+        ".size dlsym, . - dlsym\n .popsection\n");
+
+/* libc's is found by version; it then finds whichever is next, which may be another preload's. */
+BEFORE_SANITIZERS static dlsym_function *next_dlsym(void)
+{
+    static dlsym_function *next;
+    dlsym_function *found = __atomic_load_n(&next, __ATOMIC_RELAXED);
+    if (!found) {
+        dlsym_function *from_libc = dlvsym(RTLD_NEXT, "dlsym", FIRST_DLSYM_VERSION);
+        found = from_libc(RTLD_NEXT, "dlsym");
+        __atomic_store_n(&next, found, __ATOMIC_RELAXED);
+    }
+    return found;
+}
+
+void *lookup_next(void *handle, const char *name)
+{
+    void *volatile found = next_dlsym()(handle, name); /* no tail call: we must be the caller */
+    return found;
+}
+
+static void *lookup_wrapper(void *handle, const char *name)
+{
+    return hook_for_function(lookup_next(handle, name));
+}
+
+/* We export every hooked call, but one that the driver lacks must stay undefined. */
+static void *lookup_past_us(void *handle, const char *name)
+{
+    (void)handle;
+    return lookup_next(RTLD_NEXT, name);
+}
+
+BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *handle,
+                                                                      const char *name)
+{
+    const struct hook *hook = name && name[0] == 'c' && name[1] == 'u' ? hook_named(name) : NULL;
+    if (!hook)
+        return next_dlsym();
+    bool driver_has_it = driver_find(false) && *hook->real;
+    if (handle == RTLD_DEFAULT)
+        return driver_has_it ? next_dlsym() : lookup_past_us;
+    return handle != RTLD_NEXT && driver_has_it ? lookup_wrapper : next_dlsym();
+}

@@ -1,0 +1,6 @@
+/* Our dlsym, which hands out wrappers for the driver's functions. Any thread may call, before
+ * constructors have run too. */
+#pragma once
+
+/* The dlsym that the program would have had without us. RTLD_NEXT means after this library. */
+void *lookup_next(void *handle, const char *name);

@@ -1,0 +1,135 @@
+#include "interpose/order.h"
+
+#include "base/log.h"
+#include "interpose/capture.h"
+#include "interpose/lock.h"
+#include "interpose/process.h"
+#include "trace/nvtx.h"
+
+atomic_bool frees_need_fence;
+
+static CUresult synchronize(CUcontext handle, CUcontext current)
+{
+    if (LIKELY(handle == current))
+        return driver.cuCtxSynchronize();
+    CUresult status = driver.cuCtxPushCurrent_v2(handle);
+    if (status == CUDA_SUCCESS) {
+        status = driver.cuCtxSynchronize();
+        driver.cuCtxPopCurrent_v2(&handle);
+    }
+    return status;
+}
+
+static bool wait_for(struct context *context, CUcontext current)
+{
+    if (context->closing || captures_are_open())
+        return false;
+    context->users++;
+    captures_hold_off();
+    shim_unlock();
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_push(NVTX_WAIT, 0);
+    CUresult status = synchronize(context->handle, current);
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_pop();
+    shim_lock();
+    captures_allow();
+    context->users--;
+    return status == CUDA_SUCCESS;
+}
+
+/* Only the context being waited for is kept alive, so that no other's end waits for its kernels. */
+bool order_wait(struct context *owner, CUcontext current)
+{
+    if (LIKELY(owner && owner->peers.count == 0))
+        return wait_for(owner, current);
+
+    uint64_t owner_id = owner ? owner->id : 0;
+    for (struct context *other = contexts; other; other = context_after(other->id)) {
+        owner = owner_id ? context_after(owner_id - 1) : NULL;
+        if (owner_id && (!owner || owner->id != owner_id))
+            return false;
+        if ((!owner || context_reaches(other, owner)) && !wait_for(other, current))
+            return false;
+    }
+    return true;
+}
+
+CUevent order_make_fence(CUcontext handle)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (settings.free != FREE_BARRIER || settings.pool == POOL_OFF)
+        return NULL;
+    if (!driver.cuCtxRecordEvent || !driver.cuCtxWaitEvent) {
+        if (!atomic_flag_test_and_set(&warned))
+            log_error("MEMPOOL_FREE=barrier needs a driver for CUDA 12.5 or later; using sync");
+        return NULL;
+    }
+    CUevent fence = NULL;
+    if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
+        if (driver.cuEventCreate(&fence, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
+            fence = NULL;
+        driver.cuCtxPopCurrent_v2(&handle);
+    }
+    return fence;
+}
+
+bool order_defer(struct context *owner)
+{
+    for (struct context *other = contexts; other; other = other->next) {
+        if (!context_reaches(other, owner))
+            continue;
+        if (!other->fence || other->closing)
+            return false;
+        other->unfenced = true;
+    }
+    atomic_store_explicit(&frees_need_fence, true, memory_order_relaxed);
+    return true;
+}
+
+/* Neither this call nor cuCtxWaitEvent blocks the host, so the lock is kept, and with it the
+ * certainty that no capture begins and no context ends. */
+static CUresult record_fence(struct context *context)
+{
+    if (!context->unfenced || context->closing)
+        return CUDA_SUCCESS;
+    CUresult status = driver.cuCtxRecordEvent(context->handle, context->fence);
+    context->unfenced = status != CUDA_SUCCESS;
+    return status;
+}
+
+static CUresult hold_all_behind(const struct context *fenced)
+{
+    CUresult status = CUDA_SUCCESS;
+    for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next)
+        if (!other->closing)
+            status = driver.cuCtxWaitEvent(other->handle, fenced->fence);
+    return status;
+}
+
+CUresult order_barrier(struct context *owner)
+{
+    CUresult status = CUDA_SUCCESS;
+    for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next) {
+        if (!context_reaches(other, owner) || !other->fence)
+            continue;
+        /* A context that is closing can't be asked, and may still be running. */
+        status = other->closing ? CUDA_ERROR_OUT_OF_MEMORY : record_fence(other);
+        if (status == CUDA_SUCCESS)
+            status = hold_all_behind(other);
+    }
+    if (!contexts->next)
+        atomic_store_explicit(&frees_need_fence, contexts->unfenced, memory_order_relaxed);
+    return status;
+}
+
+void order_fence_frees(void)
+{
+    shim_lock();
+    if (!captures_are_open()) {
+        atomic_store_explicit(&frees_need_fence, false, memory_order_relaxed);
+        for (struct context *context = contexts; context; context = context->next)
+            record_fence(context);
+    }
+    shim_unlock();
+}

@@ -1,0 +1,30 @@
+/* Keeps work on a freed block apart from its next owner's: by waiting, as the driver's free does,
+ * or by a barrier on the device. Under the shim's lock unless noted. */
+#pragma once
+
+#include "interpose/context.h"
+
+/* Waits for every context that can reach the memory of `owner`, or for all if that is NULL. Drops
+ * the lock, and `owner` may be gone afterwards. False if it couldn't: a capture is open, a context
+ * is closing or the device has faulted. `current` is the thread's context. */
+bool order_wait(struct context *owner, CUcontext current);
+
+/* An event for the context's `fence`; NULL if frees wait instead. Call with no lock held. */
+CUevent order_make_fence(CUcontext handle);
+
+/* Notes that a block of `owner` was freed without a wait. False if it needs one after all. */
+bool order_defer(struct context *owner);
+
+/* Makes all later work, in every context, wait for the work that came before such frees. */
+CUresult order_barrier(struct context *owner);
+
+extern atomic_bool frees_need_fence;
+void order_fence_frees(void);
+
+/* Call before a launch, with no lock held. The barrier must not cover a kernel launched after the
+ * free: that kernel may be waiting for the work that the barrier would hold back. */
+static inline void order_before_launch(void)
+{
+    if (UNLIKELY(atomic_load_explicit(&frees_need_fence, memory_order_relaxed)))
+        order_fence_frees();
+}

@@ -1,0 +1,120 @@
+#include "interpose/process.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/run_notice.h"
+#include "interpose/allocations.h"
+#include "interpose/capture.h"
+#include "interpose/context.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/origin.h"
+#include "interpose/reserved.h"
+#include "trace/nvtx.h"
+#include "trace/recorder.h"
+
+enum { STATUS_BAD_OPTION = 2 };
+
+struct options settings;
+
+static pthread_once_t configured = PTHREAD_ONCE_INIT, started = PTHREAD_ONCE_INIT;
+static atomic_bool active;
+
+/* compute-sanitizer finds overflows and uses after free by the driver's own allocations, so a pool
+ * would hide them. */
+static bool under_compute_sanitizer(void)
+{
+    const char *injection = getenv("CUDA_INJECTION64_PATH");
+    return getenv("NV_SANITIZER_INJECTION_PORT_BASE") ||
+           (injection && strstr(injection, "libsanitizer-collection"));
+}
+
+static void configure(void)
+{
+    run_notice_send();
+    struct option_error error;
+    if (!options_from_environment(&settings, &error)) {
+        log_error("%s", error.text);
+        _exit(STATUS_BAD_OPTION);
+    }
+    log_set_level(settings.log);
+    options_warn_of_unknown();
+    if (settings.pool != POOL_OFF && under_compute_sanitizer()) {
+        log_info("compute-sanitizer is attached, so the pool is off");
+        settings.pool = POOL_OFF;
+    }
+}
+
+static void start(void)
+{
+    pthread_once(&configured, configure);
+    nvtx_start();
+    recorder_start(&settings);
+    atomic_store(&active, true);
+}
+
+bool process_is_active(void)
+{
+    return atomic_load_explicit(&active, memory_order_acquire);
+}
+
+void process_activate(void)
+{
+    static THREAD_LOCAL bool activating;
+    if (LIKELY(process_is_active()) || activating)
+        return;
+    int saved_errno = errno;
+    activating = true;
+    pthread_once(&started, start);
+    activating = false;
+    errno = saved_errno;
+}
+
+/* The child has the parent's tables in whatever state another thread left them, and can use none of
+ * the parent's contexts. So it forgets them without reading them, and fork needs no lock. */
+static void forget_parent(void)
+{
+    started = (pthread_once_t)PTHREAD_ONCE_INIT;
+    atomic_store(&active, false);
+    recorder_forget_parent();
+    origin_forget_parent();
+    shim_lock_forget_parent();
+    devices_forget_parent();
+    contexts_forget_parent();
+    allocations_forget_parent();
+    captures_forget_parent();
+    reserved_forget_parent();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_parent);
+}
+
+/* Only the options: a program that merely asks whether there is a GPU leaves no trace behind. */
+CUresult hooked_init(REAL(cuInit) real, unsigned flags)
+{
+    pthread_once(&configured, configure);
+    return real(flags);
+}
+
+CUresult hooked_profiler_start(REAL(cuProfilerStart) real)
+{
+    process_activate();
+    if (settings.start == START_PAUSED)
+        recorder_resume();
+    return real();
+}
+
+CUresult hooked_profiler_stop(REAL(cuProfilerStop) real)
+{
+    process_activate();
+    if (settings.start == START_PAUSED)
+        recorder_pause();
+    return real();
+}

@@ -1,0 +1,49 @@
+#include "interpose/reclaim.h"
+
+#include "base/clock.h"
+#include "interpose/capture.h"
+#include "interpose/lock.h"
+#include "interpose/process.h"
+
+atomic_uint releases_done;
+
+static void trim_context(struct context *context, int device)
+{
+    for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
+        if (source->pool && !context->closing &&
+            (device == EVERY_DEVICE || device == source_device(source)))
+            pool_trim(source->pool);
+}
+
+bool reclaim(int device, unsigned mark)
+{
+    if (device == CURRENT_DEVICE)
+        device = device_current();
+    shim_lock();
+    for (struct context *context = contexts; context; context = context_after(context->id))
+        trim_context(context, device);
+    /* What another thread has taken out of the cache is of no use until the driver has it. */
+    while (device != EVERY_DEVICE && device_at(device)->releasing > 0)
+        shim_pause();
+    shim_unlock();
+    return releases_done != mark;
+}
+
+void process_trim(void)
+{
+    reclaim(EVERY_DEVICE, 0);
+}
+
+/* A release waits for more contexts than the program did, unless this is the only one in reach. */
+void reclaim_idle(CUcontext handle)
+{
+    uint64_t now_ns = clock_now_ns();
+    shim_lock();
+    struct context *context = context_of(handle);
+    for (unsigned index = 0; context && index < SOURCES; index++) {
+        bool alone = index == DEVICE_SOURCE ? context->peers.count == 0 : !contexts->next;
+        if (context->sources[index].pool && alone && !context->closing && !captures_are_open())
+            pool_tidy(context->sources[index].pool, now_ns);
+    }
+    shim_unlock();
+}

@@ -1,0 +1,29 @@
+/* Giving the cache back: when the driver runs out of memory (rule 2), and where the program has
+ * just waited for the device (rules 4 and 5). Call with no lock held. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "interpose/context.h"
+
+/* Besides a device's ordinal, or NO_DEVICE for pinned memory. */
+enum { CURRENT_DEVICE = -2, EVERY_DEVICE = -3 };
+
+extern atomic_uint releases_done;
+
+/* Releases the device's cache. True if any memory has gone back since `releases_done` read `mark`,
+ * whichever thread gave it. */
+bool reclaim(int device, unsigned mark);
+
+/* Evaluates `call`, and once more if it ran out of memory that our cache was holding. */
+#define RETRYING(device, call)                                                       \
+    ({                                                                               \
+        unsigned mark_ = atomic_load_explicit(&releases_done, memory_order_relaxed); \
+        CUresult status_ = call;                                                     \
+        if (UNLIKELY(status_ == CUDA_ERROR_OUT_OF_MEMORY) && reclaim(device, mark_)) \
+            status_ = call;                                                          \
+        status_;                                                                     \
+    })
+
+/* The program has just waited for this context: releases what has sat in its cache too long. */
+void reclaim_idle(CUcontext handle);

@@ -1,0 +1,236 @@
+/* The lives of contexts, which decide the lives of their blocks (rule 6), and who can reach whom.
+ */
+#include "interpose/capture.h"
+#include "interpose/forward.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+#include "interpose/reserved.h"
+#include "interpose/usage.h"
+
+struct birth {
+    struct call call;
+    int device; /* NO_DEVICE if there is no such device */
+    struct usage before;
+};
+
+static struct birth birth_begin(CUdevice device)
+{
+    process_activate();
+    struct birth birth = {
+        call_begin_request(0), device_introduce(device) ? device : NO_DEVICE, {0}};
+    birth.before = usage_read(birth.device);
+    return birth;
+}
+
+static CUresult birth_finish(const struct birth *birth, CUresult status, const CUcontext *handle,
+                             bool primary)
+{
+    if (status == CUDA_ERROR_OUT_OF_MEMORY && birth->device != NO_DEVICE)
+        request_record_failure(&birth->call, MEMORY_DEVICE, VIA_MALLOC, birth->device, 0);
+    if (status != CUDA_SUCCESS || birth->device == NO_DEVICE)
+        return status;
+
+    CUevent fence = order_make_fence(*handle);
+    struct event event = call_event(&birth->call, EVENT_CONTEXT, call_clock_ns(&birth->call));
+    struct usage after = usage_read(birth->device);
+    shim_lock();
+    struct context *context = context_add(*handle, birth->device, primary);
+    if (context) {
+        context->fence = fence;
+        event.size = minus_or_zero(birth->before.free_bytes, after.free_bytes);
+        usage_charge(context, &event, &after);
+    }
+    shim_unlock();
+    return status;
+}
+
+#define CREATING(out, device, call)                                       \
+    ({                                                                    \
+        struct birth birth_ = birth_begin(device);                        \
+        birth_finish(&birth_, RETRYING(birth_.device, call), out, false); \
+    })
+
+CUresult hooked_ctx_create(REAL(cuCtxCreate_v2) real, CUcontext *out, unsigned flags,
+                           CUdevice device)
+{
+    return CREATING(out, device, real(out, flags, device));
+}
+
+CUresult hooked_ctx_create_v3(REAL(cuCtxCreate_v3) real, CUcontext *out,
+                              CUexecAffinityParam *affinities, int count, unsigned flags,
+                              CUdevice device)
+{
+    return CREATING(out, device, real(out, affinities, count, flags, device));
+}
+
+CUresult hooked_ctx_create_v4(REAL(cuCtxCreate_v4) real, CUcontext *out, CUctxCreateParams *extras,
+                              unsigned flags, CUdevice device)
+{
+    return CREATING(out, device, real(out, extras, flags, device));
+}
+
+static void finish_closing(struct context *context, bool died)
+{
+    if (!context)
+        return;
+    shim_lock();
+    context_finish_closing(context, died);
+    shim_unlock();
+}
+
+CUresult hooked_ctx_destroy(REAL(cuCtxDestroy_v2) real, CUcontext handle)
+{
+    shim_lock();
+    struct context *context = context_of(handle);
+    if (context && (context->primary || context->closing))
+        context = NULL; /* the driver refuses */
+    if (context)
+        context_close(context);
+    shim_unlock();
+    CUresult status = real(handle);
+    finish_closing(context, status == CUDA_SUCCESS);
+    return status;
+}
+
+CUresult hooked_ctx_attach(REAL(cuCtxAttach) real, CUcontext *out, unsigned flags)
+{
+    CUresult status = real(out, flags);
+    shim_lock();
+    struct context *context = status == CUDA_SUCCESS ? context_of(*out) : NULL;
+    if (context)
+        context->attaches++;
+    shim_unlock();
+    return status;
+}
+
+/* The last detach destroys the context, and PyCUDA ends its contexts this way. */
+CUresult hooked_ctx_detach(REAL(cuCtxDetach) real, CUcontext handle)
+{
+    shim_lock();
+    struct context *context = context_of(handle);
+    bool last = !context || context->attaches == 0;
+    if (!last)
+        context->attaches--;
+    shim_unlock();
+    return last ? hooked_ctx_destroy(real, handle) : real(handle);
+}
+
+static bool primary_is_known(CUdevice device)
+{
+    shim_lock();
+    bool known = context_primary(device);
+    shim_unlock();
+    return known;
+}
+
+CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *out, CUdevice device)
+{
+    if (!device_in_range(device))
+        return real(out, device);
+    /* Walking the stack may need the loader's lock, so it comes before ours. */
+    process_activate();
+    struct birth birth = {call_begin_request(0), device, {0}};
+    if (!primary_is_known(device))
+        birth = birth_begin(device);
+
+    pthread_mutex_lock(&devices[device].lifetime);
+    CUresult status = RETRYING(device, real(out, device));
+    devices[device].primary_retains += status == CUDA_SUCCESS;
+    if (!primary_is_known(device))
+        birth_finish(&birth, status, out, true);
+    pthread_mutex_unlock(&devices[device].lifetime);
+    return status;
+}
+
+static bool primary_is_active(CUdevice device)
+{
+    unsigned flags;
+    int active;
+    return driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active;
+}
+
+static struct context *close_primary(CUdevice device)
+{
+    shim_lock();
+    struct context *context = context_primary(device);
+    if (context)
+        context_close(context);
+    shim_unlock();
+    return context;
+}
+
+/* Our count only spares an early release the wait for other threads; the driver has the last word.
+ */
+CUresult hooked_primary_release(REAL(cuDevicePrimaryCtxRelease_v2) real, CUdevice device)
+{
+    if (!device_in_range(device))
+        return real(device);
+    int *retains = &devices[device].primary_retains;
+    pthread_mutex_lock(&devices[device].lifetime);
+    struct context *context = *retains <= 1 ? close_primary(device) : NULL;
+    CUresult status = real(device);
+    *retains -= status == CUDA_SUCCESS && *retains > 0;
+    bool died = status == CUDA_SUCCESS && !primary_is_active(device);
+    finish_closing(died && !context ? close_primary(device) : context, died);
+    pthread_mutex_unlock(&devices[device].lifetime);
+    return status;
+}
+
+CUresult hooked_primary_reset(REAL(cuDevicePrimaryCtxReset_v2) real, CUdevice device)
+{
+    if (!device_in_range(device))
+        return real(device);
+    pthread_mutex_lock(&devices[device].lifetime);
+    struct context *context = close_primary(device);
+    CUresult status = real(device);
+    finish_closing(context, status == CUDA_SUCCESS || !primary_is_active(device));
+    pthread_mutex_unlock(&devices[device].lifetime);
+    return status;
+}
+
+/* The thread's context gains or loses access to the memory of `peer_handle`. */
+static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool enabled)
+{
+    CUcontext current = driver_current();
+    int device = device_current();
+    shim_lock();
+    struct context *owner = context_of(peer_handle), *other = context_owning(current, device);
+    bool *peer =
+        status == CUDA_SUCCESS && owner && other ? addr_map_put(&owner->peers, other->id) : NULL;
+    if (peer && !enabled)
+        addr_map_remove(&owner->peers, peer);
+    shim_unlock();
+    return status;
+}
+
+CUresult hooked_enable_peer(REAL(cuCtxEnablePeerAccess) real, CUcontext peer, unsigned flags)
+{
+    return note_peer_access(RETRYING(CURRENT_DEVICE, real(peer, flags)), peer, true);
+}
+
+CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)
+{
+    return note_peer_access(real(peer), peer, false);
+}
+
+static CUresult after_synchronize(CUresult status, CUcontext handle)
+{
+    if (status == CUDA_SUCCESS && process_is_active()) {
+        reclaim_idle(handle ? handle : driver_current());
+        reserved_poll_pools();
+        usage_record_if_due(CURRENT_DEVICE);
+    }
+    return status;
+}
+
+CUresult hooked_ctx_synchronize(REAL(cuCtxSynchronize) real)
+{
+    return after_synchronize(real(), NULL);
+}
+
+CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext handle)
+{
+    return after_synchronize(real(handle), handle);
+}

@@ -1,0 +1,43 @@
+/* Launches. A kernel's first may load its code or grow the threads' local memory, so it can run out
+ * of memory; one that failed so has not run, and is safe to repeat. */
+#include "interpose/code.h"
+#include "interpose/hooks.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+#include "interpose/reserved.h"
+
+/* A launch can need memory that loading the same kernel didn't, so it is measured apart. */
+#define LAUNCHING(kernel, call) (order_before_launch(), MEASURING(~(uintptr_t)(kernel), call))
+
+CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,
+                       unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                       unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
+                       void **extra)
+{
+    return LAUNCHING(kernel, real(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                  shared_bytes, stream, parameters, extra));
+}
+
+CUresult hooked_launch_ex(REAL(cuLaunchKernelEx) real, const CUlaunchConfig *config,
+                          CUfunction kernel, void **parameters, void **extra)
+{
+    return LAUNCHING(kernel, real(config, kernel, parameters, extra));
+}
+
+CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunction kernel,
+                                   unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned shared_bytes, CUstream stream, void **parameters)
+{
+    return LAUNCHING(kernel, real(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                  shared_bytes, stream, parameters));
+}
+
+CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
+{
+    order_before_launch();
+    CUresult status = RETRYING(CURRENT_DEVICE, real(graph, stream));
+    if (status == CUDA_SUCCESS && process_is_active())
+        reserved_poll_graphs(device_current());
+    return status;
+}

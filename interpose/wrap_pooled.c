@@ -1,0 +1,236 @@
+/* The pooled calls: device and pinned allocations, and their frees. Whenever a pool can't do
+ * exactly what the driver would, the call goes to the driver, which also words its own errors. */
+#include <string.h>
+
+#include "interpose/backend.h"
+#include "interpose/capture.h"
+#include "interpose/fill.h"
+#include "interpose/forward.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+#include "trace/nvtx.h"
+
+#define NOT_POOLED CUDA_ERROR_UNKNOWN /* never returned to the program */
+
+enum { PITCH_ALIGNMENT = 512 };
+
+/* After a kernel fault every driver call fails, and so must a cache hit. */
+static bool context_is_healthy(void)
+{
+    size_t ignored;
+    return driver.cuCtxGetLimit(&ignored, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS;
+}
+
+static CUresult take_from_pool(const struct call *call, unsigned source_index, uint64_t size,
+                               void *out)
+{
+    CUcontext current = driver_current();
+    CUresult status = NOT_POOLED;
+    struct block *block;
+    shim_lock();
+    struct context *context = context_of(current);
+    if (LIKELY(context && !context->closing && !captures_are_open())) {
+        struct pool *pool = source_pool(&context->sources[source_index]);
+        status = pool ? (CUresult)pool_alloc(pool, size, call->start_ns, &block) : NOT_POOLED;
+    }
+    if (LIKELY(status == CUDA_SUCCESS)) {
+        struct allocation *entry = allocation_at(BY_ADDRESS, block->addr);
+        entry->size = size;
+        entry->block = block;
+        entry->state = STATE_LIVE;
+        allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
+        memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
+    }
+    shim_unlock();
+    return status;
+}
+
+static enum memory_kind memory_of(unsigned source_index)
+{
+    return source_index == DEVICE_SOURCE ? MEMORY_DEVICE : MEMORY_PINNED;
+}
+
+static int device_of(unsigned source_index)
+{
+    return source_index == DEVICE_SOURCE ? CURRENT_DEVICE : NO_DEVICE;
+}
+
+static bool should_pool(const struct call *call)
+{
+    bool frameworks_own = settings.pool == POOL_FINE && (call->origin.flags & FLAG_FRAMEWORK);
+    return settings.pool != POOL_OFF && !frameworks_own && context_is_healthy();
+}
+
+/* NOT_POOLED if the request is the driver's to answer. */
+static CUresult try_pool(const struct call *call, unsigned source_index, uint64_t size, void *out)
+{
+    if (!should_pool(call))
+        return NOT_POOLED;
+    int device = device_of(source_index);
+    CUresult status = RETRYING(device, take_from_pool(call, source_index, size, out));
+    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY))
+        request_record_failure(call, memory_of(source_index), VIA_MALLOC,
+                               device == NO_DEVICE ? device : device_current(), size);
+    return status;
+}
+
+static struct request plain_request(const struct call *call, unsigned source_index, uint64_t size)
+{
+    return request_begin(call, memory_of(source_index), VIA_MALLOC, device_of(source_index), size,
+                         source_held_bytes(source_index, size));
+}
+
+static struct call begin_alloc(uint64_t size)
+{
+    process_activate();
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_push(NVTX_ALLOC, size);
+    return call_begin_request(size);
+}
+
+static CUresult end_alloc(CUresult status, unsigned source_index, uint64_t addr, uint64_t size)
+{
+    if (UNLIKELY(settings.fill != FILL_OFF) && status == CUDA_SUCCESS)
+        fill_block(source_index, addr, size);
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_pop();
+    return status;
+}
+
+CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t size)
+{
+    if (!out || size == 0)
+        return real(out, size);
+    struct call call = begin_alloc(size);
+    CUresult status = try_pool(&call, DEVICE_SOURCE, size, out);
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        status = FORWARD_REQUEST(&request, real(out, size), *out);
+    }
+    return end_alloc(status, DEVICE_SOURCE, *out, size);
+}
+
+CUresult hooked_mem_alloc_pitch(REAL(cuMemAllocPitch_v2) real, CUdeviceptr *out, size_t *pitch,
+                                size_t width, size_t height, unsigned element_bytes)
+{
+    size_t size, row_bytes = round_up(width, PITCH_ALIGNMENT);
+    if (!out || !pitch || __builtin_mul_overflow(row_bytes, height, &size) || size == 0)
+        return real(out, pitch, width, height, element_bytes);
+
+    bool valid = element_bytes == 4 || element_bytes == 8 || element_bytes == 16;
+    struct call call = begin_alloc(size);
+    CUresult status = valid ? try_pool(&call, DEVICE_SOURCE, size, out) : NOT_POOLED;
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        status = FORWARD_REQUEST(&request, real(out, pitch, width, height, element_bytes), *out);
+    } else if (status == CUDA_SUCCESS) {
+        *pitch = row_bytes;
+    }
+    return end_alloc(status, DEVICE_SOURCE, *out, size);
+}
+
+CUresult hooked_mem_host_alloc(REAL(cuMemHostAlloc) real, void **out, size_t size, unsigned flags)
+{
+    if (!out || size == 0)
+        return real(out, size, flags);
+    unsigned source_index = flags & PINNED_FLAGS;
+    struct call call = begin_alloc(size);
+    CUresult status = flags == source_index ? try_pool(&call, source_index, size, out) : NOT_POOLED;
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, source_index, size);
+        status = FORWARD_REQUEST(&request, real(out, size, flags), *out);
+    }
+    return end_alloc(status, source_index, (uintptr_t)*out, size);
+}
+
+/* The same as cuMemHostAlloc with no flags. */
+CUresult hooked_mem_alloc_host(REAL(cuMemAllocHost_v2) real, void **out, size_t size)
+{
+    if (!out || size == 0)
+        return real(out, size);
+    return hooked_mem_host_alloc(driver.cuMemHostAlloc, out, size, 0);
+}
+
+/* Waits as the driver's free does. NULL, with the block live again, if that couldn't be done. */
+static struct allocation *wait_to_free(struct allocation *entry, CUcontext current)
+{
+    uint64_t addr = addr_map_key(entry);
+    uint32_t serial = entry->serial;
+    entry->state = STATE_FREEING;
+    bool waited = order_wait(entry->memory == MEMORY_DEVICE ? entry->context : NULL, current);
+    entry = allocation_again(BY_ADDRESS, addr, serial);
+    if (!entry)
+        return NULL;
+    entry->state = STATE_LIVE;
+    return waited && !entry->context->closing ? entry : NULL;
+}
+
+static bool can_recycle(const struct allocation *entry, enum memory_kind memory)
+{
+    return entry && entry->pooled && entry->state == STATE_LIVE && entry->memory == memory &&
+           !entry->exported && !entry->context->closing && !captures_are_open();
+}
+
+/* False if the free is the driver's to answer. */
+static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t addr)
+{
+    bool may_defer = settings.free == FREE_BARRIER && memory == MEMORY_DEVICE;
+    CUcontext current = driver_current();
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    if (!can_recycle(entry, memory)) {
+        shim_unlock();
+        return false;
+    }
+    bool waits = !(may_defer && order_defer(entry->context));
+    if (waits)
+        entry = wait_to_free(entry, current);
+    if (entry) {
+        uint64_t end_ns = waits ? call_clock_ns(call) : call->start_ns;
+        call->wait_ns = end_ns - call->start_ns;
+        allocation_record_free(entry, call, end_ns);
+        entry->state = STATE_CACHED;
+        pool_free(entry->context->sources[entry->source].pool, entry->block, waits, end_ns);
+    }
+    shim_unlock();
+    return entry != NULL;
+}
+
+static CUresult free_block(enum memory_kind memory, uint64_t addr)
+{
+    struct handback handback = {.call = call_begin()};
+    if (give_to_pool(&handback.call, memory, addr))
+        return CUDA_SUCCESS;
+    if (!handback_begin(&handback, BY_ADDRESS, addr))
+        return CUDA_ERROR_INVALID_VALUE;
+    return handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)
+                                                              : driver.cuMemFreeHost((void *)addr));
+}
+
+static CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    uint64_t size = entry ? entry->size : 0;
+    shim_unlock();
+    nvtx_push(NVTX_FREE, size);
+    CUresult status = free_block(memory, addr);
+    nvtx_pop();
+    return status;
+}
+
+CUresult hooked_mem_free(REAL(cuMemFree_v2) real, CUdeviceptr addr)
+{
+    if (addr == 0 || !process_is_active())
+        return real(addr);
+    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_DEVICE, addr);
+}
+
+CUresult hooked_mem_free_host(REAL(cuMemFreeHost) real, void *addr)
+{
+    if (!addr || !process_is_active())
+        return real(addr);
+    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_PINNED, (uintptr_t)addr);
+}

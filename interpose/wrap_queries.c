@@ -1,0 +1,153 @@
+/* Questions about memory get the answers that they would have had without a pool, and blocks that
+ * become known outside the process are marked (rules 1, 2 and 7). */
+#include "interpose/allocations.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+#include "interpose/reclaim.h"
+
+/* The driver packs blocks of up to 1 MiB into pages of 2 MiB, and gives back only whole pages. */
+#define PAGE_BYTES (2 * MIB)
+
+static bool shares_a_page(const struct allocation *entry, int device)
+{
+    return entry->device == device && entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC &&
+           entry->held_bytes > 0 && entry->held_bytes < PAGE_BYTES;
+}
+
+/* How much more the driver would have free if the cache were released. */
+static uint64_t releasable_bytes(int device)
+{
+    uint64_t bytes = devices[device].budget.cached_bytes;
+    if (bytes == 0)
+        return 0;
+    struct addr_map page_is_live = ADDR_MAP_OF(bool);
+    size_t cursor = 0;
+    for (struct allocation *entry; (entry = addr_map_next(&allocations[BY_ADDRESS], &cursor));) {
+        if (!shares_a_page(entry, device))
+            continue;
+        bool *live = addr_map_put(&page_is_live, addr_map_key(entry) / PAGE_BYTES);
+        if (entry->state == STATE_CACHED)
+            bytes = minus_or_zero(bytes, entry->held_bytes);
+        else if (live)
+            *live = true;
+    }
+    cursor = 0;
+    for (bool *live; (live = addr_map_next(&page_is_live, &cursor));)
+        bytes += *live ? 0 : PAGE_BYTES;
+    addr_map_clear(&page_is_live);
+    return bytes;
+}
+
+CUresult hooked_mem_get_info(REAL(cuMemGetInfo_v2) real, size_t *free_bytes, size_t *total_bytes)
+{
+    CUresult status = real(free_bytes, total_bytes);
+    int device = status == CUDA_SUCCESS && process_is_active() ? device_current() : NO_DEVICE;
+    if (device == NO_DEVICE)
+        return status;
+    if (total_bytes)
+        *total_bytes = min_u64(*total_bytes, settings.limit_bytes);
+    if (free_bytes) {
+        shim_lock();
+        const struct device *state = &devices[device];
+        uint64_t in_use = minus_or_zero(state->held_bytes, state->budget.cached_bytes);
+        uint64_t allowed = minus_or_zero(settings.limit_bytes, in_use) / PAGE_BYTES * PAGE_BYTES;
+        *free_bytes = min_u64(*free_bytes + releasable_bytes(device), allowed);
+        shim_unlock();
+    }
+    return status;
+}
+
+/* Cuts the driver's `*size` for the block at `base` down to what was asked for. False if `addr` is
+ * then outside it, or the block has been freed. */
+static bool cut_to_request(CUdeviceptr base, size_t *size, CUdeviceptr addr)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, base);
+    if (entry && entry->via == VIA_MALLOC)
+        *size = entry->state == STATE_CACHED ? 0 : entry->size;
+    shim_unlock();
+    return !entry || addr - base < *size;
+}
+
+CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdeviceptr *base_out,
+                                  size_t *size_out, CUdeviceptr addr)
+{
+    CUdeviceptr base;
+    size_t size;
+    CUresult status = real(&base, &size, addr);
+    if (status != CUDA_SUCCESS)
+        return status;
+    if (!cut_to_request(base, &size, addr))
+        return CUDA_ERROR_NOT_FOUND;
+    if (base_out)
+        *base_out = base;
+    if (size_out)
+        *size_out = size;
+    return status;
+}
+
+static CUdeviceptr base_of(CUdeviceptr addr)
+{
+    CUdeviceptr base;
+    CUresult status =
+        driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, addr);
+    return status == CUDA_SUCCESS ? base : addr;
+}
+
+CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
+                                  CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    CUresult status = real(value, attribute, addr);
+    if (status == CUDA_SUCCESS && attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        cut_to_request(base_of(addr), value, addr);
+    return status;
+}
+
+CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
+                                   CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
+{
+    CUresult status = real(count, attributes, values, addr);
+    for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++)
+        if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+            cut_to_request(base_of(addr), values[i], addr);
+    return status;
+}
+
+/* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
+ * the block's last owner. */
+static CUresult mark_exported(CUresult status, CUdeviceptr addr)
+{
+    if (status != CUDA_SUCCESS)
+        return status;
+    CUdeviceptr base = base_of(addr);
+    CUcontext current = driver_current();
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, base);
+    if (entry && entry->pooled && entry->state == STATE_LIVE && !entry->exported) {
+        entry->exported = true;
+        if (entry->context->fence && entry->memory == MEMORY_DEVICE && entry->block->hit)
+            order_wait(entry->context, current);
+    }
+    shim_unlock();
+    return status;
+}
+
+CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const void *value,
+                                      CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    return mark_exported(real(value, attribute, addr), addr);
+}
+
+CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
+{
+    return mark_exported(RETRYING(CURRENT_DEVICE, real(handle, addr)), addr);
+}
+
+CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *handle,
+                             CUdeviceptr addr, size_t size, CUmemRangeHandleType type,
+                             unsigned long long flags)
+{
+    return mark_exported(real(handle, addr, size, type, flags), addr);
+}
