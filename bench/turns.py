@@ -26,10 +26,11 @@ class Variant:
     processes: int
     shim: Settings | None = None
     launcher: Sequence[object] = ()
+    worker: str = "torch_worker.py"
 
 
 class Process:
-    """One torch_worker.py."""
+    """One worker, which answers each line of JSON with another."""
 
     def __init__(self, session: Session, variant: Variant, trace: Path) -> None:
         self.trace = trace
@@ -37,7 +38,7 @@ class Process:
         env = session.environment(variant.shim, trace)
         env |= {"PYTHONPATH": str(ROOT / "examples"), "PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
         env["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # read once, and needed for determinism later
-        command = [*variant.launcher, sys.executable, ROOT / "bench/torch_worker.py"]
+        command = [*variant.launcher, sys.executable, ROOT / "bench" / variant.worker]
         with self.log.open("w") as log:
             self.child: Any = subprocess.Popen(
                 [str(word) for word in command],
