@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "tools/symbols.h"
 #include "trace/frame_paths.h"
 
 /* From the most telling to the least. */
@@ -70,7 +71,10 @@ named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
     named_frames frames = {0};
     for (const struct native_frame *at = part->frames; at != part->frames + part->depth; at++) {
         const struct module_info *module = catalog_module(catalog, at->module);
-        *ARRAY_PUSH(&frames) = (struct named_frame){module->path, "", "", at->offset, 0};
+        symbols found = symbols_of_call(module, at->offset);
+        FOR_EACH (symbol, &found)
+            *ARRAY_PUSH(&frames) = (struct named_frame){module->path, symbol->function,
+                                                        symbol->file, at->offset, symbol->line};
     }
     return frames;
 }

@@ -1,0 +1,52 @@
+/* What mempool.h and the Python module call. None of it wakes the shim in a process that hasn't
+ * used CUDA. */
+#include "interpose/mempool.h"
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "interpose/process.h"
+#include "interpose/scopes.h"
+#include "trace/recorder.h"
+
+static void step(void)
+{
+    if (process_is_active() && recorder_is_on())
+        recorder_put(&(struct event){.kind = EVENT_STEP,
+                                     .t_ns = clock_now_ns(),
+                                     .device = NO_DEVICE,
+                                     .scope = scope_current()});
+}
+
+static void trim(void)
+{
+    if (process_is_active())
+        process_trim();
+}
+
+static int get_totals(int device, struct mempool_totals *out)
+{
+    struct totals totals = {0};
+    bool known = process_is_active() && device >= MEMPOOL_ALL_DEVICES &&
+                 recorder_totals(device == MEMPOOL_ALL_DEVICES ? ALL_DEVICES : device,
+                                 MEMORY_DEVICE, &totals);
+    *out = (struct mempool_totals){
+        .held_bytes = totals.bytes[LEVEL_HELD],
+        .peak_held_bytes = totals.peak_bytes[LEVEL_HELD],
+        .live_bytes = totals.bytes[LEVEL_LIVE],
+        .peak_live_bytes = totals.peak_bytes[LEVEL_LIVE],
+        .tensor_bytes = totals.bytes[LEVEL_TENSOR],
+        .peak_tensor_bytes = totals.peak_bytes[LEVEL_TENSOR],
+    };
+    return known;
+}
+
+/* Programs keep old copies of the header, so any change to the table needs a new name. */
+EXPORT const struct mempool_api mempool_api_v1 = {
+    .scope_push = scope_push,
+    .scope_pop = scope_pop,
+    .step = step,
+    .start = recorder_resume,
+    .stop = recorder_pause,
+    .trim = trim,
+    .totals = get_totals,
+};

@@ -1,0 +1,129 @@
+/* mempool's API for C and C++: name scopes, mark steps, switch recording, read the totals.
+ *
+ * Copy this header; there is nothing to link. Without libmempool.so preloaded, every call does
+ * nothing. Any thread may call. Scopes belong to the thread that pushes them. */
+#ifndef MEMPOOL_H
+#define MEMPOOL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MEMPOOL_ALL_DEVICES (-1) /* bytes add up; each peak is the largest of any device */
+
+/* Device memory, in bytes. */
+struct mempool_totals {
+    uint64_t held_bytes, peak_held_bytes;     /* what the driver gave */
+    uint64_t live_bytes, peak_live_bytes;     /* what the program asked for */
+    uint64_t tensor_bytes, peak_tensor_bytes; /* what PyTorch carved out of that */
+};
+
+/* What the library exports as `mempool_api_v1`. Call the functions below instead. */
+struct mempool_api {
+    void (*scope_push)(const char *name);
+    void (*scope_pop)(void);
+    void (*step)(void);
+    void (*start)(void);
+    void (*stop)(void);
+    void (*trim)(void);
+    int (*totals)(int device, struct mempool_totals *totals);
+};
+
+/* The address of the weak symbol is taken from the GOT by hand: in a program built without -fPIE
+ * the linker would otherwise settle on NULL, and the preload could not change it. */
+static inline const struct mempool_api *mempool_api_(void)
+{
+    const struct mempool_api *api = NULL;
+#if defined(__linux__) && defined(__x86_64__)
+    __asm__(".weak mempool_api_v1\n\t{movq mempool_api_v1@GOTPCREL(%%rip), %0|"
+            "mov %0, qword ptr [rip + mempool_api_v1@GOTPCREL]}"
+            : "=r"(api));
+#elif defined(__linux__) && defined(__aarch64__)
+    __asm__(".weak mempool_api_v1\n\tadrp %0, :got:mempool_api_v1\n\t"
+            "ldr %0, [%0, :got_lo12:mempool_api_v1]"
+            : "=r"(api));
+#endif
+    return api;
+}
+
+/* Whether the library is there. */
+static inline int mempool_is_loaded(void)
+{
+    return mempool_api_() != NULL;
+}
+
+/* Until the matching pop, this thread's allocations carry the name, which is copied. Scopes nest.
+ */
+static inline void mempool_scope_push(const char *name)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->scope_push(name);
+}
+
+static inline void mempool_scope_pop(void)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->scope_pop();
+}
+
+/* Marks the end of a step: a batch, a request, a frame. */
+static inline void mempool_step(void)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->step();
+}
+
+/* Resume and pause the trace. The totals stay right across a pause. */
+static inline void mempool_start(void)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->start();
+}
+
+static inline void mempool_stop(void)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->stop();
+}
+
+/* Gives every cached block back to the driver. Waits for the device, as cudaFree does. */
+static inline void mempool_trim(void)
+{
+    if (mempool_is_loaded())
+        mempool_api_()->trim();
+}
+
+/* Returns 0, and gives zeros, without the library, with the trace off or before CUDA is first used.
+ */
+static inline int mempool_get_totals(int device, struct mempool_totals *totals)
+{
+    const struct mempool_totals zeros = {0, 0, 0, 0, 0, 0};
+    *totals = zeros;
+    return mempool_is_loaded() && mempool_api_()->totals(device, totals);
+}
+
+#ifdef __cplusplus
+}
+
+namespace mempool
+{
+/* A scope for as long as the object lives: `mempool::scope encoder("encoder");` */
+struct scope {
+    explicit scope(const char *name)
+    {
+        mempool_scope_push(name);
+    }
+    ~scope()
+    {
+        mempool_scope_pop();
+    }
+    scope(const scope &) = delete;
+    scope &operator=(const scope &) = delete;
+};
+} // namespace mempool
+#endif
+
+#endif

@@ -1,0 +1,235 @@
+/* MEMPOOL_NVTX_SCOPES: the program's own NVTX ranges as scopes. NVTX shows its calls to one
+ * library, the one that NVTX_INJECTION64_PATH names. We take that place, and pass every call on to
+ * the profiler that had it. */
+#include <dlfcn.h>
+#include <nvtx3/nvToolsExt.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/options.h"
+#include "interpose/scopes.h"
+#include "interpose/stacks/hash.h"
+
+#define INJECTION_VARIABLE "NVTX_INJECTION64_PATH"
+#define PROFILER_VARIABLE "NVTX_INJECTION64_PATH_BEHIND_MEMPOOL" /* child processes need it too */
+
+enum { MAX_NAMES = 1 << 15, NAME_SLOTS = 2 * MAX_NAMES, WIDE_NAME_BYTES = 256 };
+
+EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table);
+EXPORT int InitializeInjectionNvtxExtension(void *extension);
+
+/* The profiler's handlers, or NULL. */
+static struct {
+    nvtxRangePushA_impl_fntype push_ascii;
+    nvtxRangePushW_impl_fntype push_wide;
+    nvtxRangePushEx_impl_fntype push;
+    nvtxRangePop_impl_fntype pop;
+    nvtxDomainRangePushEx_impl_fntype domain_push;
+    nvtxDomainRangePop_impl_fntype domain_pop;
+    nvtxDomainRegisterStringA_impl_fntype register_ascii;
+} profiler;
+
+/* The texts behind the handles of registered strings. Entries are only ever added. */
+static struct registered_name {
+    _Atomic(nvtxStringHandle_t) handle;
+    const char *_Atomic text;
+} names[NAME_SLOTS];
+static _Atomic uint32_t name_count;
+
+static THREAD_LOCAL uint64_t open_ranges; /* so that a stray pop can't end a scope of mempool.h */
+
+/* The handle's entry, or the empty one where it would go. */
+static struct registered_name *entry_of(nvtxStringHandle_t handle)
+{
+    for (uint64_t i = hash_word(HASH_SEED, (uintptr_t)handle);; i++) {
+        struct registered_name *entry = &names[i % NAME_SLOTS];
+        if (!entry->handle || entry->handle == handle)
+            return entry;
+    }
+}
+
+static void keep_name(nvtxStringHandle_t handle, const char *text)
+{
+    for (struct registered_name *entry;
+         name_count < MAX_NAMES && (entry = entry_of(handle))->handle != handle;) {
+        nvtxStringHandle_t none = NULL;
+        if (atomic_compare_exchange_strong(&entry->handle, &none, handle)) {
+            entry->text = strdup(text);
+            name_count++;
+        }
+    }
+}
+
+static nvtxStringHandle_t on_register_ascii(nvtxDomainHandle_t domain, const char *text)
+{
+    nvtxStringHandle_t handle = profiler.register_ascii ? profiler.register_ascii(domain, text)
+                                : text ? (nvtxStringHandle_t)hash_text(HASH_SEED, text)
+                                       : NULL;
+    if (handle && text)
+        keep_name(handle, text);
+    return handle;
+}
+
+static void open_range(const char *name)
+{
+    open_ranges++;
+    scope_push(name);
+}
+
+static void open_wide_range(const wchar_t *name)
+{
+    char text[WIDE_NAME_BYTES];
+    open_range(name && snprintf(text, sizeof text, "%.*ls", WIDE_NAME_BYTES - 1, name) > 0 ? text
+                                                                                           : NULL);
+}
+
+static void open_described_range(const nvtxEventAttributes_t *range)
+{
+    int32_t type = range ? range->messageType : NVTX_MESSAGE_UNKNOWN;
+    if (type == NVTX_MESSAGE_TYPE_UNICODE)
+        open_wide_range(range->message.unicode);
+    else if (type == NVTX_MESSAGE_TYPE_REGISTERED)
+        open_range(entry_of(range->message.registered)->text);
+    else
+        open_range(type == NVTX_MESSAGE_TYPE_ASCII ? range->message.ascii : NULL);
+}
+
+static void close_range(void)
+{
+    if (open_ranges > 0) {
+        open_ranges--;
+        scope_pop();
+    }
+}
+
+#define PASS_ON(handler, ...) \
+    (profiler.handler ? profiler.handler(__VA_ARGS__) : NVTX_NO_PUSH_POP_TRACKING)
+
+static int on_push_ascii(const char *name)
+{
+    open_range(name);
+    return PASS_ON(push_ascii, name);
+}
+
+static int on_push_wide(const wchar_t *name)
+{
+    open_wide_range(name);
+    return PASS_ON(push_wide, name);
+}
+
+static int on_push(const nvtxEventAttributes_t *range)
+{
+    open_described_range(range);
+    return PASS_ON(push, range);
+}
+
+static int on_pop(void)
+{
+    close_range();
+    return PASS_ON(pop);
+}
+
+static int on_domain_push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *range)
+{
+    open_described_range(range);
+    return PASS_ON(domain_push, domain, range);
+}
+
+static int on_domain_pop(nvtxDomainHandle_t domain)
+{
+    close_range();
+    return PASS_ON(domain_pop, domain);
+}
+
+#define HANDLER(module, call, name)                                                           \
+    {                                                                                         \
+        NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##call, (NvtxFunctionPointer)on_##name, \
+            &profiler.name                                                                    \
+    }
+static const struct handler {
+    NvtxCallbackModule module;
+    unsigned call;
+    NvtxFunctionPointer ours;
+    void *theirs;
+} handlers[] = {
+    HANDLER(CORE, RangePushA, push_ascii),
+    HANDLER(CORE, RangePushW, push_wide),
+    HANDLER(CORE, RangePushEx, push),
+    HANDLER(CORE, RangePop, pop),
+    HANDLER(CORE2, DomainRangePushEx, domain_push),
+    HANDLER(CORE2, DomainRangePop, domain_pop),
+    HANDLER(CORE2, DomainRegisterStringA, register_ascii),
+};
+
+/* What the profiler's entry point of that name returns; 0, for failure, if there is none. */
+static int start_profiler(const char *entry_point, void *argument)
+{
+    const char *path = getenv(PROFILER_VARIABLE);
+    void *library = path && *path ? dlopen(path, RTLD_LAZY) : NULL;
+    int (*start)(void *) = library ? (int (*)(void *))dlsym(library, entry_point) : NULL;
+    return start ? start(argument) : 0;
+}
+
+/* Where a copy of NVTX keeps its handler for a call; NULL if it is too old to have the call. */
+static NvtxFunctionPointer *slot_of(NvtxGetExportTableFunc_t get_table,
+                                    const struct handler *handler)
+{
+    const NvtxExportTableCallbacks *callbacks = get_table(NVTX_ETID_CALLBACKS);
+    NvtxFunctionTable table;
+    unsigned size;
+    if (!callbacks || !callbacks->GetModuleFunctionTable(handler->module, &table, &size))
+        return NULL;
+    return handler->call < size ? table[handler->call] : NULL;
+}
+
+/* Each library that uses NVTX has a copy of it, which calls this once. The shim's own copy goes
+ * straight to the profiler. */
+int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
+{
+    NvtxFunctionPointer *slots[COUNT_OF(handlers)], stubs[COUNT_OF(handlers)];
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        slots[i] = slot_of(get_table, &handlers[i]);
+        stubs[i] = slots[i] ? *slots[i] : NULL;
+    }
+    int is_profiled = start_profiler(__func__, (void *)get_table);
+    if (get_table == NVTX_VERSIONED_IDENTIFIER(nvtxGetExportTable))
+        return is_profiled;
+
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        if (!slots[i])
+            continue;
+        if (is_profiled && *slots[i] != stubs[i])
+            memcpy(handlers[i].theirs, slots[i], sizeof *slots[i]);
+        *slots[i] = handlers[i].ours;
+    }
+    return 1;
+}
+
+/* Counters and payloads are the profiler's alone. */
+int InitializeInjectionNvtxExtension(void *extension)
+{
+    return start_profiler(__func__, extension);
+}
+
+static bool is_asked_for(void)
+{
+    struct options options;
+    struct option_error error;
+    return getenv("MEMPOOL_NVTX_SCOPES") && options_from_environment(&options, &error) &&
+           options.nvtx_scopes == SWITCH_ON;
+}
+
+/* Before main, so that no NVTX call comes first and no other thread reads the environment. */
+__attribute__((constructor)) static void take_injection_slot(void)
+{
+    Dl_info shim;
+    if (!is_asked_for() || !dladdr((void *)take_injection_slot, &shim))
+        return;
+    const char *holder = getenv(INJECTION_VARIABLE);
+    if (holder && strcmp(basename(holder), basename(shim.dli_fname)) != 0)
+        setenv(PROFILER_VARIABLE, holder, true);
+    setenv(INJECTION_VARIABLE, shim.dli_fname, true);
+}

@@ -1,0 +1,102 @@
+"""Name scopes, mark steps, switch recording and read the totals of a program under mempool.
+
+Without libmempool.so preloaded, every call does nothing.
+"""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+__all__ = ["Totals", "is_loaded", "scope", "start", "step", "stop", "totals", "trim"]
+
+
+class Totals(NamedTuple):
+    """Device memory: what the driver gave, what the program asked for, and PyTorch's tensors."""
+
+    held_bytes: int
+    peak_held_bytes: int
+    live_bytes: int
+    peak_live_bytes: int
+    tensor_bytes: int
+    peak_tensor_bytes: int
+
+
+_ALL_DEVICES = -1
+_RawTotals = ctypes.c_uint64 * len(Totals._fields)
+
+
+class _Api(ctypes.Structure):
+    """struct mempool_api in mempool.h. The calls that can wait let go of the GIL."""
+
+    _fields_ = (
+        ("scope_push", ctypes.PYFUNCTYPE(None, ctypes.c_char_p)),
+        ("scope_pop", ctypes.PYFUNCTYPE(None)),
+        ("step", ctypes.PYFUNCTYPE(None)),
+        ("start", ctypes.CFUNCTYPE(None)),
+        ("stop", ctypes.CFUNCTYPE(None)),
+        ("trim", ctypes.CFUNCTYPE(None)),
+        ("totals", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(_RawTotals))),
+    )
+
+
+def _find_api() -> _Api | None:
+    try:
+        return _Api.in_dll(ctypes.CDLL(None), "mempool_api_v1")
+    except (ValueError, OSError, TypeError):  # the last two where there is no dlopen(NULL)
+        return None
+
+
+_api = _find_api()
+
+
+def is_loaded() -> bool:
+    """Whether the program runs under libmempool.so."""
+    return _api is not None
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Names what this thread allocates in a `with` block or a decorated function. Scopes nest."""
+    if _api is None:
+        yield
+        return
+    _api.scope_push(name.encode(errors="backslashreplace"))
+    try:
+        yield
+    finally:
+        _api.scope_pop()
+
+
+def step() -> None:
+    """Marks the end of a step: a batch, a request, a frame."""
+    if _api is not None:
+        _api.step()
+
+
+def start() -> None:
+    """Resumes the trace."""
+    if _api is not None:
+        _api.start()
+
+
+def stop() -> None:
+    """Pauses the trace. The totals stay right."""
+    if _api is not None:
+        _api.stop()
+
+
+def trim() -> None:
+    """Gives every block that mempool has cached back to the driver. Waits for the device."""
+    if _api is not None:
+        _api.trim()
+
+
+def totals(device: int | None = None) -> Totals:
+    """The totals of one device; or of all, with the largest peaks. Zeros if there is no trace."""
+    if device is not None and device < 0:
+        raise ValueError(f"{device} is not a device; use a number from 0, or None for all")
+    raw = _RawTotals()
+    if _api is not None:
+        _api.totals(_ALL_DEVICES if device is None else device, raw)
+    return Totals(*raw)
