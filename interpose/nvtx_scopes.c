@@ -97,7 +97,7 @@ static void open_described_range(const nvtxEventAttributes_t *range)
         open_range(type == NVTX_MESSAGE_TYPE_ASCII ? range->message.ascii : NULL);
 }
 
-static void close_range(void)
+static void end_range(void)
 {
     if (open_ranges > 0) {
         open_ranges--;
@@ -128,7 +128,7 @@ static int on_push(const nvtxEventAttributes_t *range)
 
 static int on_pop(void)
 {
-    close_range();
+    end_range();
     return PASS_ON(pop);
 }
 
@@ -140,7 +140,7 @@ static int on_domain_push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t
 
 static int on_domain_pop(nvtxDomainHandle_t domain)
 {
-    close_range();
+    end_range();
     return PASS_ON(domain_pop, domain);
 }
 
