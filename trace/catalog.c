@@ -257,7 +257,17 @@ uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t na
     return add(catalog, TABLE_STACK, &(struct stack_info){python, native});
 }
 
+uint32_t catalog_scope_depth(const struct catalog *catalog, uint32_t scope)
+{
+    uint32_t depth = 0;
+    for (; scope && depth <= CATALOG_MAX_NESTING; scope = catalog_scope(catalog, scope)->parent)
+        depth++;
+    return depth;
+}
+
 uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent)
 {
+    if (catalog_scope_depth(catalog, parent) >= CATALOG_MAX_NESTING)
+        return parent;
     return add(catalog, TABLE_SCOPE, &(struct scope_info){name, parent});
 }

@@ -21,6 +21,7 @@ enum {
     CATALOG_MAX_FRAMES = 1024,      /* per part of a stack; the innermost are kept */
     CATALOG_MAX_TEXT = 4096,        /* PATH_MAX; longer text is cut */
     CATALOG_MAX_ARGUMENTS = 256,    /* later ones are dropped */
+    CATALOG_MAX_NESTING = 256,      /* of scopes; a deeper one is its parent */
     NO_RANK = -1,
 };
 
@@ -151,6 +152,9 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
                             uint32_t depth);
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native);
 uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent);
+
+/* How many scopes enclose this one, itself included. */
+uint32_t catalog_scope_depth(const struct catalog *catalog, uint32_t scope);
 
 /* The largest id of a table so far. */
 uint32_t catalog_last_id(const struct catalog *catalog, enum catalog_table table);

@@ -17,7 +17,7 @@ enum field_type {
     FIELD_FLAG,    /* the bit `max` of a uint8_t; `true` when set */
 };
 
-enum { FIELD_KEY_BYTES = 24 };
+enum { FIELD_KEY_BYTES = 24, FIELD_KEY_PUNCTUATION = 4 };
 
 #define EVERY_KIND UINT32_MAX
 
@@ -35,10 +35,11 @@ struct field {
     bool open;    /* a word that we don't know reads as the first, since no total depends on it */
 };
 
-#define FIELD(label, record, member, ...)                                                       \
-    {                                                                                           \
-        .key = ",\"" label "\":", .key_bytes = sizeof(label) + 3, .name = label,                \
-        .offset = offsetof(record, member), .width = sizeof(((record *)0)->member), __VA_ARGS__ \
+#define FIELD(label, record, member, ...)                                                          \
+    {                                                                                              \
+        .key = ",\"" label "\":", .key_bytes = sizeof(label) - 1 + FIELD_KEY_PUNCTUATION,          \
+        .name = label, .offset = offsetof(record, member), .width = sizeof(((record *)0)->member), \
+        __VA_ARGS__                                                                                \
     }
 #define UP_TO(limit) .type = FIELD_NUMBER, .max = (limit)
 #define ANY_NUMBER UP_TO(INT64_MAX)

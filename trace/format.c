@@ -5,6 +5,9 @@
 #include "base/units.h"
 #include "trace/fields.h"
 
+/* Keeps the start line within what the reader takes, even if every byte needs escaping. */
+enum { MAX_ARGV_BYTES = 64 * 1024 };
+
 const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python",
                                                  "native", "stack",  "scope"};
 
@@ -55,8 +58,14 @@ static json_t *integer_if(bool known, uint64_t value)
 void format_start(struct text_buffer *out, const struct process_info *process)
 {
     json_t *argv = json_array();
-    for (uint32_t i = 0; i < process->argc && i < CATALOG_MAX_ARGUMENTS; i++)
-        json_array_append_new(argv, text(process->argv[i]));
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < process->argc && i < CATALOG_MAX_ARGUMENTS; i++) {
+        json_t *argument = text(process->argv[i]);
+        bytes += json_string_length(argument);
+        json_array_append_new(argv, argument);
+        if (bytes > MAX_ARGV_BYTES)
+            break;
+    }
     bool limited = process->limit_bytes && process->limit_bytes <= MAX_EVENT_BYTES;
     put_line(out, json_pack("{ss si so si so* so* so* so* sI so so* so so*}", "ev", "start",
                             "format", TRACE_FORMAT, "host", text(process->host), "pid",

@@ -13,6 +13,7 @@
 #include "trace/catalog.h"
 #include "trace/input.h"
 #include "trace/ledger.h"
+#include "trace/progress.h"
 #include "trace/summary.h"
 
 /* A stretch of time for which the file has summaries instead of events. */
@@ -61,9 +62,3 @@ void reader_close(struct reader *reader);
 
 /* Reads only the start line, into `catalog->process` of a zeroed catalog. */
 bool read_start_line(const char *path, struct catalog *catalog, struct read_error *error);
-
-/* From now on, if stderr is a terminal, long reads show one progress line for all readers together.
- * `total_bytes` is the size of the files to be read, or 0 if unknown. Any thread may call. */
-void progress_begin(uint64_t total_bytes);
-/* Erases that line. */
-void progress_end(void);

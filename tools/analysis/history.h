@@ -1,0 +1,65 @@
+/* What an analysis needs to go over a trace again without parsing it again: each change in a site's
+ * live bytes, divided into steps. Long histories go to a temporary file, so memory follows live
+ * blocks and sites, not events. One thread at a time.
+ *
+ *     struct history *history = history_new();
+ *     while ((kind = reading_next(reading, &item)) > ITEM_END)
+ *         history_add(history, &reading->trace, kind, &item);
+ *     history_finish(history, &reading->trace);
+ *     ...history_rewind, history_next...
+ */
+#pragma once
+
+#include "tools/runs/reading.h"
+
+enum step_source { STEPS_NONE, STEPS_MARKED, STEPS_REPEAT };
+
+/* Boundaries cut a trace into a warm-up, whole steps, and a ragged end. The warm-up includes the
+ * first step, in which frameworks make their state. */
+struct steps {
+    enum step_source source;
+    uint64_t count;      /* marks, or times that the repeat began */
+    uint64_t boundaries; /* RECORD_STEPs in a replay; whole steps lie between them */
+    uint64_t mean_allocs;
+    uint64_t mean_ns;
+};
+
+enum record_kind {
+    RECORD_ALLOC,
+    RECORD_FREE,
+    RECORD_STEP,    /* a boundary; `bytes` is the number of steps before it */
+    RECORD_SET,     /* a summary gave `site` these `bytes`, in `age` blocks */
+    RECORD_SUMMARY, /* follows its RECORD_SETs; `bytes` is the number of marks so far */
+};
+
+#define LONG_LIVED UINT32_MAX
+
+struct record {
+    uint64_t t_ns;
+    uint64_t bytes : 61;
+    uint64_t kind : 3; /* enum record_kind */
+    uint32_t site;     /* index in the ledger's sites; never one of LEVEL_HELD */
+    /* Of an alloc and its free alike: how many of its level's allocations came between them, or
+     * LONG_LIVED past some 10^4. */
+    uint32_t age;
+};
+
+struct history;
+
+struct history *history_new(void);
+void history_free(struct history *history);
+
+void history_add(struct history *history, const struct trace *trace, enum item_kind kind,
+                 const struct item *item);
+
+/* After the last item: finds the steps. */
+void history_finish(struct history *history, const struct trace *trace);
+
+/* All of the above, for an analysis with no pass of its own. */
+struct history *history_read(struct reading *reading);
+
+const struct steps *history_steps(const struct history *history);
+
+/* Replays from the start. A record is good until the next call; NULL at the end. */
+void history_rewind(struct history *history);
+const struct record *history_next(struct history *history);
