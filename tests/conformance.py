@@ -1,0 +1,120 @@
+"""Runs the cases of tests/shim/conformance/ on either driver, without and with the shim."""
+
+from dataclasses import dataclass, field
+
+from harness import BUILD, read_events, run
+
+PROGRAM = BUILD / "tests/shim/conformance"
+POOLS = ("fine", "round", "naive", "off")
+
+# The cases that a setting changes on purpose. docs/promises.md has the same list in words.
+ONLY_FINE_PROMISES = {
+    "a_program_that_never_frees_takes_what_the_driver_would",
+    "what_fits_with_one_percent_to_spare_still_fits",
+    "held_memory_stays_near_the_peak_in_use",
+    "idle_blocks_go_back_at_the_next_free",
+    "idle_blocks_go_back_at_the_next_synchronise",
+    "a_long_lived_block_goes_back_when_freed",
+    "a_large_one_off_block_goes_back_when_freed",
+}
+CHANGED_ON_PURPOSE = {
+    "round": ONLY_FINE_PROMISES,
+    "naive": ONLY_FINE_PROMISES,
+    "barrier": {
+        "free_waits_for_running_kernel",
+        "free_waits_for_the_owner_when_another_context_is_current",
+        "free_waits_for_an_enabled_peer",
+        "a_free_is_the_first_to_report_a_kernel_fault",
+    },
+}
+# What a faulty program can see under any pool.
+STILL_OBSERVABLE = {"a_copy_past_the_end_is_invalid", "a_large_new_block_reads_zero"}
+
+
+@dataclass(frozen=True)
+class Setup:
+    pool: str | None = None  # None: without the shim
+    free: str = "sync"
+
+    def __str__(self):
+        return f"{self.pool}-{self.free}" if self.pool else "no-shim"
+
+    @property
+    def pools(self):
+        return self.pool not in (None, "off")
+
+
+SETUPS = [Setup(), Setup("off")] + [
+    Setup(pool, free) for pool in POOLS if pool != "off" for free in ("sync", "barrier")
+]
+
+
+@dataclass
+class Case:
+    name: str
+    needs: set[str]
+    settings: dict[str, str] = field(default_factory=dict)
+
+    def applies_to(self, setup):
+        changed = CHANGED_ON_PURPOSE.get(setup.pool, set()) | CHANGED_ON_PURPOSE.get(
+            setup.free, set()
+        )
+        if setup.pools and self.name in changed | STILL_OBSERVABLE:
+            return False
+        return (setup.pool or "shim" not in self.needs) and (
+            setup.pools or "pool" not in self.needs
+        )
+
+
+def list_cases():
+    cases = []
+    for line in run([PROGRAM], shim=False).stdout.splitlines():
+        name, *words = line.split()
+        settings = dict(word.split("=") for word in words if "=" in word)
+        cases.append(Case(name, {word for word in words if "=" not in word}, settings))
+    return [case for case in cases if "helper" not in case.needs]
+
+
+def check_trace(path):
+    """Every block ends once, after it began, and no two have one address at a time."""
+    blocks = {}
+    for event in read_events(path, "acquire", "release", "alloc", "free"):
+        if not event.get("addr"):
+            continue  # the bytes that the driver reserves for its own pools
+        key = (event["ev"] in ("alloc", "free"), event["mem"], event["addr"])
+        if event["ev"] in ("acquire", "alloc"):
+            assert key not in blocks, f"{event} is at the address of a block that has not ended"
+            blocks[key] = event["size"]
+        else:
+            assert blocks.pop(key, None) == event["size"], f"{event} ends no such block"
+
+
+def run_cases(cases, setup, folder, **settings):
+    """Runs those of `cases` that apply in one process, in a new `folder`."""
+    cases = [case for case in cases if case.applies_to(setup)]
+    if not cases:
+        return
+    settings = {"MEMPOOL_POOL": setup.pool or "", "MEMPOOL_FREE": setup.free} | settings
+    for case in cases:
+        settings |= case.settings
+    folder.mkdir(parents=True)
+    command = [PROGRAM, *(case.name for case in cases)]
+    done = run(command, cwd=folder, shim=bool(setup.pool), status=None, timeout=100, **settings)
+    names = {case.name for case in cases}
+    lines = done.stdout.splitlines()
+    report = [line for line in lines[:-1] if line not in names] + lines[-1:] + [done.stderr]
+    assert done.returncode == 0, f"{setup}: status {done.returncode}\n" + "\n".join(report)
+
+    traces = list(folder.rglob("*.jsonl"))
+    assert bool(traces) == bool(setup.pool)
+    for trace in traces:
+        check_trace(trace)
+
+
+def sharing_a_process(cases, *, whole_device):
+    return [
+        case
+        for case in cases
+        if not case.needs & {"simulated", "own-process"}
+        and ("whole-device" in case.needs) == whole_device
+    ]

@@ -1,0 +1,29 @@
+"""The conformance suite on the real driver. A context costs a good part of a second to make, so
+cases share a process where they can."""
+
+import pytest
+from conformance import SETUPS, Setup, list_cases, run_cases, sharing_a_process
+
+CASES = list_cases()
+LONERS = [
+    pytest.param(case, id=case.name, marks=[pytest.mark.exclusive] * ("whole-device" in case.needs))
+    for case in CASES
+    if "own-process" in case.needs and "simulated" not in case.needs
+]
+
+
+@pytest.mark.parametrize("setup", SETUPS, ids=str)
+def test_cases_that_share_the_device(setup, tmp_path):
+    run_cases(sharing_a_process(CASES, whole_device=False), setup, tmp_path / "run", sim=False)
+
+
+@pytest.mark.exclusive
+@pytest.mark.parametrize("setup", SETUPS, ids=str)
+def test_cases_that_fill_the_device(setup, tmp_path):
+    run_cases(sharing_a_process(CASES, whole_device=True), setup, tmp_path / "run", sim=False)
+
+
+@pytest.mark.parametrize("setup", [Setup(), Setup("fine")], ids=str)
+@pytest.mark.parametrize("case", LONERS)
+def test_case_in_its_own_process(case, setup, tmp_path):
+    run_cases([case], setup, tmp_path / "run", sim=False)

@@ -1,0 +1,102 @@
+/* `conformance` lists the cases with their needs; `conformance NAME...` runs them. */
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/shim/conformance/case.h"
+
+enum { MAX_CASES = 256, CASE_TIMEOUT_S = 40 };
+
+static struct test_case {
+    const char *name, *needs;
+    void (*run)(void);
+} cases[MAX_CASES];
+static size_t case_count;
+static atomic_int failures;
+
+void case_add(const char *name, const char *needs, void (*run)(void))
+{
+    cases[case_count++] = (struct test_case){name, needs, run};
+}
+
+static void fail(const char *file, int line, const char *text, uint64_t actual,
+                 const char *relation, uint64_t expected)
+{
+    enum { MAX_REPORTS = 100 };
+    if (failures++ < MAX_REPORTS)
+        printf("  %s:%d: %s is %lu, %s %lu\n", file, line, text, actual, relation, expected);
+}
+
+void expect_equal(uint64_t actual, uint64_t expected, const char *text, const char *file, int line)
+{
+    if (actual != expected)
+        fail(file, line, text, actual, "not", expected);
+}
+
+void expect_at_most(uint64_t actual, uint64_t most, const char *text, const char *file, int line)
+{
+    if (actual > most)
+        fail(file, line, text, actual, "over", most);
+}
+
+void run_helper(const char *name, const void *data, size_t size)
+{
+    int ends[2], status = -1;
+    EXPECT_EQ(pipe(ends), 0);
+    EXPECT_EQ(write(ends[1], data, size), size);
+    close(ends[1]);
+
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
+    char *arguments[] = {"conformance", (char *)name, NULL};
+    if (posix_spawn(&child, "/proc/self/exe", &actions, NULL, arguments, environ) == 0)
+        waitpid(child, &status, 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[0]);
+    EXPECT_EQ(status, 0);
+}
+
+static void run_case(const struct test_case *test)
+{
+    int failures_before = failures;
+    printf("%s\n", test->name);
+    alarm(CASE_TIMEOUT_S);
+    OK(cuCtxSetCurrent(gpu.ctx));
+    *gpu.mailbox = 0;
+    trim();
+    test->run();
+    if (failures != failures_before)
+        printf("FAILED %s\n", test->name);
+}
+
+static const struct test_case *case_named(const char *name)
+{
+    for (size_t i = 0; i < case_count; i++)
+        if (strcmp(cases[i].name, name) == 0)
+            return &cases[i];
+    fprintf(stderr, "conformance: no case is named %s\n", name);
+    exit(2);
+}
+
+int main(int count, char **names)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (count == 1) {
+        for (size_t i = 0; i < case_count; i++)
+            printf("%s %s\n", cases[i].name, cases[i].needs);
+        return 0;
+    }
+    OK(cuInit(0));
+    gpu = gpu_open_primary(0);
+    if (failures)
+        return 1;
+    for (int i = 1; i < count; i++)
+        run_case(case_named(names[i]));
+    return failures != 0;
+}
