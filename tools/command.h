@@ -9,7 +9,13 @@
 
 #include "base/options.h"
 
-enum exit_status { STATUS_OK, STATUS_FAILED_CHECK, STATUS_BAD_INPUT };
+enum exit_status {
+    STATUS_OK,
+    STATUS_FAILED_CHECK,
+    STATUS_BAD_INPUT,
+    STATUS_CANNOT_EXECUTE = 126, /* these two are the shell's, for a program that won't start */
+    STATUS_NOT_FOUND,
+};
 
 /* What a flag takes, and the type of the variable that its `target` points to. */
 enum argument_kind {

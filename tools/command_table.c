@@ -4,6 +4,10 @@
 // clang-format off
 #define COMMANDS(X) \
     X(run) \
+    X(stats) \
+    X(peak) \
+    X(doctor) \
+    X(manual) \
     X(path)
 // clang-format on
 

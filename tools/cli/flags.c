@@ -90,6 +90,17 @@ char *flag_argument_name(const struct listed_flag *listed)
     return must_strdup(listed->option ? "VALUE" : arguments[listed->flag.kind].name);
 }
 
+char *flag_term(const struct listed_flag *listed)
+{
+    const struct flag *flag = &listed->flag;
+    char short_form[] = {'-', flag->letter, ',', ' ', '\0'};
+    char *argument = flag_argument_name(listed);
+    char *term = must_format("%s--%s%s%s", flag->letter ? short_form : "", flag->name,
+                             argument ? " " : "", argument ? argument : "");
+    free(argument);
+    return term;
+}
+
 char *flag_help(const struct listed_flag *listed)
 {
     const struct option_row *row = listed->option;

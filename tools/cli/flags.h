@@ -18,7 +18,10 @@ flag_list flags_of(const struct command *command, struct invocation *invocation)
 /* "SIZE", "fine|round|naive|off" and the like, for the caller to free; NULL if it takes nothing. */
 char *flag_argument_name(const struct listed_flag *listed);
 
-/* The help text, with an option's default and variable, for the caller to free. */
+/* "-n, --top N", for the caller to free. */
+char *flag_term(const struct listed_flag *listed);
+
+/* The help text, with an option's default, for the caller to free. */
 char *flag_help(const struct listed_flag *listed);
 
 enum parse_result { PARSE_DONE, PARSE_WANTS_HELP, PARSE_FAILED /* and said why */ };

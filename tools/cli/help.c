@@ -35,16 +35,10 @@ void help_print_overview(void)
 
 static void print_flag(const struct listed_flag *listed)
 {
-    const struct flag *flag = &listed->flag;
-    char *argument = flag_argument_name(listed);
-    char *term =
-        must_format("%s--%s%s%s", flag->letter ? (char[]){'-', flag->letter, ',', ' ', 0} : "",
-                    flag->name, argument ? " " : "", argument ? argument : "");
-    char *help = flag_help(listed);
+    char *term = flag_term(listed), *help = flag_help(listed);
     print_entry(term, help, FLAG_HELP_COLUMN);
     free(help);
     free(term);
-    free(argument);
 }
 
 static void print_paragraphs(const char *text)
@@ -57,17 +51,24 @@ static void print_paragraphs(const char *text)
     }
 }
 
+char *help_usage(const struct command *command)
+{
+    return must_format("mempool %s [FLAGS]%s%s", command->name, command->operands ? " " : "",
+                       command->operands ? command->operands : "");
+}
+
 void help_print_command(const struct command *command)
 {
-    struct invocation unused;
-    flag_list flags = flags_of(command, &unused);
-    printf("Usage: mempool %s%s%s%s\n", command->name, flags.count ? " [FLAGS]" : "",
-           command->operands ? " " : "", command->operands ? command->operands : "");
+    char *usage = help_usage(command);
+    printf("Usage: %s\n", usage);
+    free(usage);
     print_paragraphs(command->description);
     if (command->takes & TAKES_TRACES)
         print_paragraphs(HELP_TRACES);
 
     puts("\nFlags:");
+    struct invocation unused;
+    flag_list flags = flags_of(command, &unused);
     FOR_EACH (listed, &flags)
         print_flag(listed);
     print_entry("-h, --help", "print this", FLAG_HELP_COLUMN);

@@ -14,5 +14,8 @@
 #define HELP_STATUS \
     "The exit status is 0 for success, 1 for a failed check and 2 for bad use or bad input."
 
+/* "mempool stats [FLAGS] [TRACE...]", for the caller to free. */
+char *help_usage(const struct command *command);
+
 void help_print_overview(void);
 void help_print_command(const struct command *command);

@@ -10,8 +10,6 @@
 #include "tools/launch/preload.h"
 #include "tools/launch/watcher.h"
 
-enum { STATUS_CANNOT_EXECUTE = 126, STATUS_NOT_FOUND = 127 }; /* as in the shell */
-
 static bool traces_host;
 
 /* Flags override the variables. A bad variable is refused now, not at the first CUDA call, which

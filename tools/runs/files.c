@@ -43,6 +43,12 @@ static bool read_start(struct process *process, struct read_error *error)
     return process->info;
 }
 
+char *temporary_pattern(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return must_format("%s/mempool-XXXXXX", folder && *folder ? folder : P_tmpdir);
+}
+
 static bool copy_stream(FILE *from, FILE *to)
 {
     char bytes[COPY_BYTES];
@@ -54,8 +60,7 @@ static bool copy_stream(FILE *from, FILE *to)
 /* A pipe can be read only once, so it goes to a nameless file, which stays open until we exit. */
 static char *spool(FILE *stream, const char *name)
 {
-    const char *folder = getenv("TMPDIR");
-    char *pattern = must_format("%s/mempool-XXXXXX", folder && *folder ? folder : P_tmpdir);
+    char *pattern = temporary_pattern();
     int fd = mkostemp(pattern, O_CLOEXEC);
     FILE *copy = fd >= 0 && unlink(pattern) == 0 ? fdopen(fd, "w") : NULL;
     char *path = copy && copy_stream(stream, copy) ? must_format("/proc/self/fd/%d", fd) : NULL;

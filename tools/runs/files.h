@@ -16,6 +16,9 @@ char *files_rereadable_path(const char *operand, const char *name);
 bool files_add_file(process_list *processes, const char *operand);
 bool files_add_folder(process_list *processes, const char *folder);
 
+/* A name in the temporary folder, for mkstemp or mkdtemp. The caller frees it. */
+char *temporary_pattern(void);
+
 void process_clear(struct process *process);
 
 /* Logs the error under the name by which the user knows the file. */

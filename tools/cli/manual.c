@@ -1,0 +1,96 @@
+#include "tools/cli/manual.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/cli/flags.h"
+#include "tools/cli/help.h"
+
+/* One line of text; a newline within it starts a paragraph. */
+static void print_roff(const char *text)
+{
+    fputs("\\&", stdout); /* so that a leading dot is no request */
+    for (; *text; text++) {
+        switch (*text) {
+        case '\n':
+            fputs("\n.PP\n\\&", stdout);
+            break;
+        case '-':
+            fputs("\\-", stdout);
+            break;
+        case '\\':
+            fputs("\\e", stdout);
+            break;
+        case '`':
+            fputs("\\(ga", stdout);
+            break;
+        case '^':
+            fputs("\\(ha", stdout);
+            break;
+        default:
+            putchar(*text);
+        }
+    }
+    putchar('\n');
+}
+
+/* Takes over both strings. */
+static void print_item(char *term, char *explanation)
+{
+    fputs(".TP\n.B\n", stdout);
+    print_roff(term);
+    print_roff(explanation);
+    free(term);
+    free(explanation);
+}
+
+static void print_command(const struct command *command)
+{
+    fputs(".SS\n", stdout);
+    char *usage = help_usage(command);
+    print_roff(usage);
+    free(usage);
+    print_roff(command->description ? command->description : command->summary);
+
+    struct invocation unused;
+    flag_list flags = flags_of(command, &unused);
+    FOR_EACH (listed, &flags)
+        print_item(flag_term(listed), flag_help(listed));
+    free(flags.items);
+}
+
+static struct option_error choices_of(const struct option_row *row)
+{
+    struct option_error choices;
+    option_choices(row, choices.text, sizeof choices.text);
+    return choices;
+}
+
+void manual_print_man_page(void)
+{
+    puts(".TH MEMPOOL 1 \"\" \"mempool " MEMPOOL_VERSION "\"\n"
+         ".SH NAME\nmempool \\- " HELP_TAGLINE "\n"
+         ".SH SYNOPSIS\n.B mempool\n.I COMMAND\n.RI [ FLAGS ]\n.RI [ ARGUMENT ...]\n"
+         ".SH DESCRIPTION");
+    print_roff("`mempool run` puts a pool under a CUDA program and writes its allocations to a "
+               "trace. The other commands answer questions from that trace.\n" HELP_TRACES);
+    puts(".SH COMMANDS");
+    for (const struct command *const *command = command_table; *command; command++)
+        print_command(*command);
+    puts(".SH ENVIRONMENT");
+    for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++)
+        print_item(must_format("%s%s%s", row->variable, *row->fallback ? "=" : "", row->fallback),
+                   must_format("%s; takes %s", row->help, choices_of(row).text));
+    puts(".SH EXIT STATUS");
+    print_roff(HELP_STATUS);
+}
+
+void manual_print_options_table(void)
+{
+    puts("| Variable | Flag | Default | Takes | Meaning |\n|---|---|---|---|---|");
+    for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++) {
+        const char *quote = *row->fallback ? "`" : "";
+        printf("| `%s` | `--%s` | %s%s%s | %s | %s |\n", row->variable, row->flag, quote,
+               row->fallback, quote, choices_of(row).text, row->help);
+    }
+}

@@ -1,0 +1,10 @@
+/* The smallest CUDA program: `mempool doctor` runs it as a child, without the shim and with it. */
+#pragma once
+
+#include <stdbool.h>
+
+enum { PROBE_BYTES = 1234567 }; /* a size that nothing else asks for */
+
+/* Allocates and frees PROBE_BYTES on the first device. Prints one line on stdout: the driver and
+ * its devices, or what went wrong. */
+bool driver_probe(void);
