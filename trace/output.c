@@ -69,10 +69,11 @@ void output_pass(struct output *output)
     bell_ring(&output->work);
 }
 
-static bool await_idle(struct output *output)
+static bool await_idle(struct output *output, uint64_t deadline_ns)
 {
     for (uint32_t seen; seen = bell_read(&output->idle), output->busy;) {
-        uint64_t left_ns = minus_or_zero(output->progress_ns + OUTPUT_PATIENCE_NS, clock_now_ns());
+        uint64_t stall_ns = min_u64(deadline_ns, output->progress_ns + OUTPUT_PATIENCE_NS);
+        uint64_t left_ns = minus_or_zero(stall_ns, clock_now_ns());
         if (left_ns == 0)
             return false;
         bell_wait(&output->idle, seen, left_ns);
@@ -80,17 +81,17 @@ static bool await_idle(struct output *output)
     return true;
 }
 
-bool output_make_room(struct output *output)
+bool output_make_room(struct output *output, uint64_t deadline_ns)
 {
-    if (!await_idle(output))
+    if (!await_idle(output, deadline_ns))
         return false;
     output_pass(output);
     return true;
 }
 
-bool output_sync(struct output *output)
+bool output_sync(struct output *output, uint64_t deadline_ns)
 {
-    return output_make_room(output) && await_idle(output);
+    return output_make_room(output, deadline_ns) && await_idle(output, deadline_ns);
 }
 
 bool output_is_drained(struct output *output)

@@ -34,10 +34,10 @@ int output_start(struct output *output, const char *path);
 /* Hands the text over unless the file thread is busy. Never waits. */
 void output_pass(struct output *output);
 
-/* Waits until the file thread has taken the text; or has written it too. False if storage stalls.
- */
-bool output_make_room(struct output *output);
-bool output_sync(struct output *output);
+/* Waits until the file thread has taken the text; or has written it too. False if storage stalls,
+ * or is still at it at the deadline. */
+bool output_make_room(struct output *output, uint64_t deadline_ns);
+bool output_sync(struct output *output, uint64_t deadline_ns);
 
 /* Whether everything is in the file. */
 bool output_is_drained(struct output *output);

@@ -59,15 +59,23 @@ static void check_file(struct writer *writer)
               path_as_typed(writer->output.path), trouble);
 }
 
+/* While the program runs, storage that only trickles counts as stalled too. */
+static uint64_t storage_deadline_ns(void)
+{
+    return clock_now_ns() + OUTPUT_PATIENCE_NS;
+}
+
 static void tend_output(struct writer *writer)
 {
     struct output *output = &writer->output;
     writer->alive_ns = clock_coarse_ns();
-    if (output->text.size >= OUTPUT_BACKLOG_BYTES && !output_make_room(output))
+    bool stalled = journal_has_reason(&writer->journal, GAP_STALL);
+    if (!stalled && output->text.size >= OUTPUT_BACKLOG_BYTES &&
+        !output_make_room(output, storage_deadline_ns()))
         journal_set_reason(&writer->journal, GAP_STALL, true, 0);
     else if (output->text.size >= PASS_BYTES && !writer->finished)
         output_pass(output);
-    if (journal_has_reason(&writer->journal, GAP_STALL) && output_is_drained(output))
+    if (stalled && output_is_drained(output))
         journal_set_reason(&writer->journal, GAP_STALL, false, 0);
     check_file(writer);
 }
@@ -88,7 +96,8 @@ static void publish_totals(struct writer *writer)
 static void answer(struct writer *writer, const struct event *request)
 {
     if (request->kind == REQUEST_FLUSH) {
-        output_sync(&writer->output);
+        if (!journal_has_reason(&writer->journal, GAP_STALL))
+            output_sync(&writer->output, storage_deadline_ns());
         check_file(writer);
     } else if (request->kind == REQUEST_TOTALS) {
         publish_totals(writer);
@@ -164,7 +173,7 @@ static void finish(struct writer *writer)
         .status = writer->finish_status,
     };
     journal_end(&writer->journal, &end);
-    bool synced = output_sync(&writer->output);
+    bool synced = output_sync(&writer->output, UINT64_MAX);
     check_file(writer);
     if (!synced)
         log_error("the end of the trace %s is missing: its storage has stalled",
