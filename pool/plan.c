@@ -133,7 +133,7 @@ static void refine(struct planner *planner, const struct strategy *strategy, int
     }
 }
 
-static void find_best(struct planner *planner)
+static enum plan_status find_best(struct planner *planner)
 {
     struct plan_problem *problem = &planner->problem;
     struct plan_key results[COUNT_OF(strategies)];
@@ -150,6 +150,7 @@ static void find_best(struct planner *planner)
     for (uint32_t i = 0; i < REFINED_STRATEGIES && i < tried && worth_going_on(planner); i++)
         refine(planner, &strategies[results[i].item],
                problem->work_left / (REFINED_STRATEGIES - i));
+    return plan_status_of(problem);
 }
 
 static int64_t work_for(uint32_t effort, uint64_t items)
@@ -168,9 +169,7 @@ enum plan_status plan_place(struct plan_block *blocks, size_t count,
         problem->work_left = work_for(settings->effort, problem->count);
         planner.order = plan_array(problem, problem->count, sizeof *planner.order);
         planner.best_offsets = plan_array(problem, problem->count, sizeof *planner.best_offsets);
-        if (planner.order && planner.best_offsets)
-            find_best(&planner);
-        status = plan_status_of(problem);
+        status = planner.order && planner.best_offsets ? find_best(&planner) : PLAN_NO_MEMORY;
     }
     if (status == PLAN_OK) {
         for (size_t i = 0, item = 0; i < count; i++)
