@@ -1,0 +1,158 @@
+#include "interpose/arena_backend.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "interpose/allocations.h"
+#include "interpose/reclaim.h"
+#include "pool/size_class.h"
+#include "trace/nvtx.h"
+
+static CUmemAllocationProp memory_on(int device)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+    };
+}
+
+static bool maps_whole_pages(int device)
+{
+    CUmemAllocationProp properties = memory_on(device);
+    size_t granularity = 0;
+    return driver.cuMemGetAllocationGranularity(&granularity, &properties,
+                                                CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+           granularity > 0 && DRIVER_PAGE_BYTES % granularity == 0;
+}
+
+/* The fence serves frees that may not wait, such as cuMemFreeAsync, also under `sync`. */
+bool arena_open(struct context *context)
+{
+    static bool warned;
+    if (context->fence && maps_whole_pages(context->device))
+        context->arena = malloc(sizeof *context->arena);
+    if (context->arena) {
+        *context->arena =
+            (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t), .marks = ADDR_MAP_OF(CUevent)};
+    } else if (!warned) {
+        warned = true;
+        log_error("MEMPOOL_POOL=arena needs a driver for CUDA 12.5 or later and a device that can "
+                  "map memory; using fine");
+    }
+    return context->arena;
+}
+
+int arena_reserve(void *user, uint64_t size, uint64_t *addr)
+{
+    struct arena_memory *arena = ((struct source *)user)->context->arena;
+    CUdeviceptr base;
+    CUresult status = driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0);
+    if (status == CUDA_SUCCESS) {
+        *addr = arena->addr = base;
+        arena->bytes = size;
+    }
+    return status;
+}
+
+static CUresult allow(int device, uint64_t addr, uint64_t size)
+{
+    CUmemAccessDesc access = {memory_on(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return driver.cuMemSetAccess(addr, size, &access, 1);
+}
+
+static CUresult allow_all_in_reach(const struct context *owner, uint64_t addr, uint64_t size)
+{
+    CUresult status = CUDA_SUCCESS;
+    for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next)
+        if (context_reaches(other, owner))
+            status = allow(other->device, addr, size);
+    return status;
+}
+
+CUresult arena_share(const struct context *owner, int device)
+{
+    const struct addr_map *chunks = &owner->arena->chunks;
+    CUresult status = CUDA_SUCCESS;
+    size_t cursor = 0;
+    for (uint64_t *size; status == CUDA_SUCCESS && (size = addr_map_next(chunks, &cursor));)
+        status = allow(device, addr_map_key(size), *size);
+    return status;
+}
+
+/* The mapping keeps the memory alive, so the handle goes at once and unmapping frees it. */
+static CUresult map_new_memory(const struct context *context, uint64_t addr, uint64_t size)
+{
+    CUmemAllocationProp properties = memory_on(context->device);
+    CUmemGenericAllocationHandle handle;
+    CUresult status = driver.cuMemCreate(&handle, size, &properties, 0);
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = driver.cuMemMap(addr, size, 0, handle, 0);
+    if (status == CUDA_SUCCESS && (status = allow_all_in_reach(context, addr, size)) != CUDA_SUCCESS)
+        driver.cuMemUnmap(addr, size);
+    driver.cuMemRelease(handle);
+    return status;
+}
+
+static void record_chunk(enum event_kind kind, const struct context *context, uint64_t addr,
+                         uint64_t size)
+{
+    held_change(kind, &(struct allocation){.device = context->device}, addr, size);
+}
+
+int arena_map(void *user, uint64_t addr, uint64_t size)
+{
+    const struct context *context = ((struct source *)user)->context;
+    struct addr_map *chunks = &context->arena->chunks;
+    uint64_t *known = size <= device_headroom(context->device) ? addr_map_put(chunks, addr) : NULL;
+    if (!known)
+        return POOL_NO_MEMORY;
+    if (nvtx_is_on)
+        nvtx_push(NVTX_GROW, size);
+    CUresult status = map_new_memory(context, addr, size);
+    if (nvtx_is_on)
+        nvtx_pop();
+    if (status != CUDA_SUCCESS) {
+        addr_map_remove(chunks, known);
+        return status;
+    }
+    *known = size;
+    record_chunk(EVENT_ACQUIRE, context, addr, size);
+    return POOL_OK;
+}
+
+static void unmap_chunk(const struct context *context, uint64_t addr, uint64_t size)
+{
+    if (nvtx_is_on)
+        nvtx_push(NVTX_TRIM, size);
+    CUstreamCaptureMode mode = driver_relax();
+    driver.cuMemUnmap(addr, size);
+    driver_unrelax(mode);
+    if (nvtx_is_on)
+        nvtx_pop();
+    record_chunk(EVENT_RELEASE, context, addr, size);
+    releases_done++;
+}
+
+void arena_unmap(void *user, uint64_t addr, uint64_t size)
+{
+    const struct context *context = ((struct source *)user)->context;
+    addr_map_remove(&context->arena->chunks, addr_map_get(&context->arena->chunks, addr));
+    unmap_chunk(context, addr, size);
+}
+
+void arena_bury(struct context *context)
+{
+    struct arena_memory *arena = context->arena;
+    if (!arena)
+        return;
+    size_t cursor = 0;
+    for (uint64_t *size; (size = addr_map_next(&arena->chunks, &cursor));)
+        unmap_chunk(context, addr_map_key(size), *size);
+    if (arena->bytes > 0)
+        driver.cuMemAddressFree(arena->addr, arena->bytes);
+    addr_map_clear(&arena->chunks);
+    addr_map_clear(&arena->marks);
+    free(arena);
+    context->arena = NULL;
+}

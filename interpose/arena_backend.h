@@ -1,0 +1,31 @@
+/* The driver's virtual memory calls as the arena's backend. Under the shim's lock, which only
+ * arena_drain drops: mapping and unmapping don't wait for the device. */
+#pragma once
+
+#include "interpose/context.h"
+
+/* What one context's arena has from the driver. Mappings belong to the device, not the context, so
+ * they are undone by hand when it dies. */
+struct arena_memory {
+    uint64_t addr, bytes;   /* the reserved range; empty until the first block */
+    struct addr_map chunks; /* of uint64_t: the size, by address */
+
+    /* See arena_marks.c. */
+    struct addr_map marks; /* of CUevent, by the id of its context */
+    uint64_t marked_stamp;
+    uint64_t finished_stamp;
+};
+
+/* Gives the context its `arena`. False, after one line, if the driver or the device can't. */
+bool arena_open(struct context *context);
+void arena_bury(struct context *context);
+
+/* Opens the owner's chunks to a device that has just been given peer access. */
+CUresult arena_share(const struct context *owner, int device);
+
+/* The rows of struct pool_backend; `user` is a struct source. */
+int arena_reserve(void *user, uint64_t size, uint64_t *addr);
+int arena_map(void *user, uint64_t addr, uint64_t size);
+void arena_unmap(void *user, uint64_t addr, uint64_t size);
+uint64_t arena_finished(void *user, uint64_t stamp);
+int arena_drain(void *user);

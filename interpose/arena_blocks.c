@@ -1,0 +1,110 @@
+#include "interpose/arena_blocks.h"
+
+#include "base/log.h"
+#include "interpose/allocations.h"
+#include "interpose/arena_backend.h"
+#include "interpose/lock.h"
+#include "interpose/order.h"
+#include "interpose/process.h"
+
+bool arena_has(uint64_t addr)
+{
+    if (!process_is_active() || settings.pool != POOL_ARENA)
+        return false;
+    shim_lock();
+    const struct context *context = contexts;
+    while (context && !(context->arena && addr - context->arena->addr < context->arena->bytes))
+        context = context->next;
+    shim_unlock();
+    return context;
+}
+
+CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
+{
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    bool live = entry && entry->state == STATE_LIVE;
+    if (live && order_defer(entry->context)) {
+        uint64_t end_ns = call_clock_ns(call);
+        allocation_record_free(entry, call, end_ns);
+        allocation_return_to_pool(entry, false, end_ns);
+    } else if (live) {
+        /* No barrier can cover a context that is closing, so the block is never reused. */
+        allocation_retire(entry, call);
+    }
+    shim_unlock();
+    return live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* A block of the driver's own meets whatever ours would: the capture's error, or the fault's. */
+CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
+{
+    shim_lock();
+    bool known = allocation_at(BY_ADDRESS, addr);
+    shim_unlock();
+    if (!known)
+        return CUDA_ERROR_INVALID_VALUE;
+
+    CUdeviceptr stand_in;
+    CUresult status = driver.cuMemAlloc_v2(&stand_in, 1);
+    if (status == CUDA_SUCCESS)
+        status = driver.cuMemFree_v2(stand_in);
+    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_INVALID_CONTEXT)
+        status = CUDA_SUCCESS; /* a free needs neither */
+    return status == CUDA_SUCCESS ? arena_free_without_wait(call, addr) : status;
+}
+
+struct found_block {
+    CUdeviceptr base; /* 0 if the address is in no block */
+    size_t size;
+    CUcontext context;
+};
+
+static const struct allocation *entry_around(uint64_t addr)
+{
+    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    for (size_t cursor = 0; !entry || addr - addr_map_key(entry) >= entry->size;)
+        if (!(entry = addr_map_next(&allocations[BY_ADDRESS], &cursor)))
+            break;
+    return entry && allocation_is_in_arena(entry) ? entry : NULL;
+}
+
+static struct found_block block_around(uint64_t addr)
+{
+    struct found_block block = {0};
+    shim_lock();
+    const struct allocation *entry = entry_around(addr);
+    if (entry)
+        block = (struct found_block){addr_map_key(entry), entry->size, entry->context->handle};
+    shim_unlock();
+    return block;
+}
+
+CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr)
+{
+    struct found_block block = block_around(addr);
+    if (!block.base)
+        return CUDA_ERROR_NOT_FOUND;
+    if (base)
+        *base = block.base;
+    if (size)
+        *size = block.size;
+    return CUDA_SUCCESS;
+}
+
+void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR && arena_has(addr))
+        *(CUdeviceptr *)value = block_around(addr).base;
+    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE && arena_has(addr))
+        *(size_t *)value = block_around(addr).size;
+    else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && arena_has(addr))
+        *(CUcontext *)value = block_around(addr).context;
+}
+
+void arena_explain_export(uint64_t addr)
+{
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    if (arena_has(addr) && !atomic_flag_test_and_set(&explained))
+        log_error("the arena's memory can't be exported for IPC; run with MEMPOOL_POOL=fine");
+}
