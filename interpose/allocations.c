@@ -106,6 +106,37 @@ void allocation_unreference(struct allocation *entry, const struct call *call)
         allocation_retire(entry, call);
 }
 
+struct allocation *allocation_take_from_pool(struct source *source, struct block *block,
+                                             uint64_t now_ns)
+{
+    struct context *context = source->context;
+    struct allocation *entry =
+        context->arena && source->index == DEVICE_SOURCE
+            ? allocation_add(block->addr, &(struct allocation){.context = context,
+                                                               .device = context->device,
+                                                               .pooled = true,
+                                                               .source = DEVICE_SOURCE})
+            : allocation_at(BY_ADDRESS, block->addr);
+    if (UNLIKELY(!entry)) {
+        pool_free(source->pool, block, false, now_ns);
+        return NULL;
+    }
+    entry->size = block->size;
+    entry->block = block;
+    entry->state = STATE_LIVE;
+    return entry;
+}
+
+void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now_ns)
+{
+    struct pool *pool = entry->context->sources[entry->source].pool;
+    struct block *block = entry->block;
+    entry->state = STATE_CACHED;
+    if (allocation_is_in_arena(entry))
+        addr_map_remove(&allocations[BY_ADDRESS], entry);
+    pool_free(pool, block, idle, now_ns);
+}
+
 void allocation_leave_pool(struct allocation *entry)
 {
     pool_detach(entry->context->sources[entry->source].pool, entry->block);

@@ -66,6 +66,20 @@ void allocation_retire(struct allocation *entry, const struct call *call);
 /* Drops one reference to an entry that isn't pooled, and retires it with the last. */
 void allocation_unreference(struct allocation *entry, const struct call *call);
 
+/* An arena's block has an entry only while it is live, and its memory is counted by the chunk. */
+static inline bool allocation_is_in_arena(const struct allocation *entry)
+{
+    return entry->pooled && entry->held_bytes == 0;
+}
+
+/* The entry for a block that the source's pool has handed out. NULL, with the block back in the
+ * pool, if the host is out of memory. */
+struct allocation *allocation_take_from_pool(struct source *source, struct block *block,
+                                             uint64_t now_ns);
+
+/* As pool_free, after the free is recorded. May drop the lock. */
+void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now_ns);
+
 /* A live pooled block becomes a plain allocation of the driver's. */
 void allocation_leave_pool(struct allocation *entry);
 

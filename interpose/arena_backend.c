@@ -29,7 +29,7 @@ static bool maps_whole_pages(int device)
 bool arena_open(struct context *context)
 {
     static bool warned;
-    if (context->fence && maps_whole_pages(context->device))
+    if (!context->arena && context->fence && maps_whole_pages(context->device))
         context->arena = malloc(sizeof *context->arena);
     if (context->arena) {
         *context->arena =
@@ -88,7 +88,8 @@ static CUresult map_new_memory(const struct context *context, uint64_t addr, uin
     if (status != CUDA_SUCCESS)
         return status;
     status = driver.cuMemMap(addr, size, 0, handle, 0);
-    if (status == CUDA_SUCCESS && (status = allow_all_in_reach(context, addr, size)) != CUDA_SUCCESS)
+    if (status == CUDA_SUCCESS &&
+        (status = allow_all_in_reach(context, addr, size)) != CUDA_SUCCESS)
         driver.cuMemUnmap(addr, size);
     driver.cuMemRelease(handle);
     return status;

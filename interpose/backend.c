@@ -1,6 +1,7 @@
 #include "interpose/backend.h"
 
 #include "interpose/allocations.h"
+#include "interpose/arena_backend.h"
 #include "interpose/lock.h"
 #include "interpose/order.h"
 #include "interpose/process.h"
@@ -112,15 +113,28 @@ static const struct pool_backend device_backend = {
     .release = release,
     .barrier = barrier,
     .free_bytes = free_bytes,
+    .reserve = arena_reserve,
+    .map = arena_map,
+    .unmap = arena_unmap,
+    .finished = arena_finished,
+    .drain = arena_drain,
 };
 
 static const struct pool_backend pinned_backend = {.acquire = acquire, .release = release};
 
+static struct pool *make_pool(struct source *source)
+{
+    struct options options = settings;
+    bool on_device = source->index == DEVICE_SOURCE;
+    if (on_device && options.pool == POOL_ARENA && !arena_open(source->context))
+        options.pool = POOL_FINE;
+    return pool_create(&options, &device_at(source_device(source))->budget,
+                       on_device ? &device_backend : &pinned_backend, source);
+}
+
 struct pool *source_pool(struct source *source)
 {
     if (UNLIKELY(!source->pool))
-        source->pool =
-            pool_create(&settings, &device_at(source_device(source))->budget,
-                        source->index == DEVICE_SOURCE ? &device_backend : &pinned_backend, source);
+        source->pool = make_pool(source);
     return source->pool;
 }

@@ -175,6 +175,11 @@
     USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
     USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \
     USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
+    USED(cuEventQuery, CUevent) \
+    USED(cuMemAddressFree, CUdeviceptr, size_t) \
+    USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
+    USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
+         CUmemAllocationGranularity_flags) \
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \
     USED(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream) \
     USED(cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *) \

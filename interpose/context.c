@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "interpose/allocations.h"
+#include "interpose/arena_backend.h"
 #include "interpose/capture.h"
 #include "interpose/lock.h"
 #include "trace/recorder.h"
@@ -89,6 +90,7 @@ void context_bury(struct context *context)
     for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
         if (source->pool)
             pool_destroy(source->pool);
+    arena_bury(context);
     addr_map_clear(&context->peers);
     for (struct context *other = contexts; other; other = other->next) {
         bool *peer = addr_map_get(&other->peers, context->id);

@@ -36,9 +36,10 @@ struct context {
     unsigned attaches;     /* cuCtxAttach calls not yet detached */
     uint64_t driver_bytes; /* the context itself, and its code */
     struct addr_map peers; /* the ids of the contexts that can reach its memory */
-    CUevent fence;         /* NULL unless frees use the barrier */
+    CUevent fence;         /* NULL unless frees may use the barrier */
     bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
     CUstream fill_stream;
+    struct arena_memory *arena; /* NULL unless its device pool is an arena */
     struct source sources[SOURCES];
 };
 

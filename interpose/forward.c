@@ -110,14 +110,14 @@ bool handback_begin(struct handback *handback, enum key_space space, uint64_t ke
     handback->key = key;
     shim_lock();
     struct allocation *entry = allocation_at(space, key);
-    bool freed_already = entry && entry->state != STATE_LIVE;
-    if (entry && !freed_already) {
+    bool refused = entry && (entry->state != STATE_LIVE || allocation_is_in_arena(entry));
+    if (entry && !refused) {
         if (entry->pooled)
             allocation_leave_pool(entry);
         handback->serial = entry->serial;
     }
     shim_unlock();
-    return !freed_already;
+    return !refused;
 }
 
 CUresult handback_finish(const struct handback *handback, CUresult status)

@@ -46,7 +46,7 @@ struct handback {
 };
 
 /* Takes the block out of its pool, if it is in one. False if the program has freed it already,
- * which the driver can't know of a block that we cache. */
+ * which the driver can't know of a block that we cache, or if it is the arena's. */
 bool handback_begin(struct handback *handback, enum key_space space, uint64_t key);
 CUresult handback_finish(const struct handback *handback, CUresult status);
 

@@ -55,23 +55,26 @@ bool order_wait(struct context *owner, CUcontext current)
     return true;
 }
 
+CUevent order_make_event(CUcontext handle)
+{
+    CUevent event = NULL;
+    if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
+        if (driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
+            event = NULL;
+        driver.cuCtxPopCurrent_v2(&handle);
+    }
+    return event;
+}
+
 CUevent order_make_fence(CUcontext handle)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (settings.free != FREE_BARRIER || settings.pool == POOL_OFF)
-        return NULL;
-    if (!driver.cuCtxRecordEvent || !driver.cuCtxWaitEvent) {
-        if (!atomic_flag_test_and_set(&warned))
-            log_error("MEMPOOL_FREE=barrier needs a driver for CUDA 12.5 or later; using sync");
-        return NULL;
-    }
-    CUevent fence = NULL;
-    if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
-        if (driver.cuEventCreate(&fence, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
-            fence = NULL;
-        driver.cuCtxPopCurrent_v2(&handle);
-    }
-    return fence;
+    bool asked_for = settings.free == FREE_BARRIER && settings.pool != POOL_OFF;
+    if (driver.cuCtxRecordEvent && driver.cuCtxWaitEvent)
+        return asked_for || settings.pool == POOL_ARENA ? order_make_event(handle) : NULL;
+    if (asked_for && !atomic_flag_test_and_set(&warned))
+        log_error("MEMPOOL_FREE=barrier needs a driver for CUDA 12.5 or later; using sync");
+    return NULL;
 }
 
 bool order_defer(struct context *owner)

@@ -9,6 +9,9 @@
  * is closing or the device has faulted. `current` is the thread's context. */
 bool order_wait(struct context *owner, CUcontext current);
 
+/* An event in that context, or NULL. Doesn't wait. */
+CUevent order_make_event(CUcontext handle);
+
 /* An event for the context's `fence`; NULL if frees wait instead. Call with no lock held. */
 CUevent order_make_fence(CUcontext handle);
 

@@ -1,5 +1,6 @@
 /* Stream-ordered allocations: passed on, and traced. Their memory is the driver's pool's, or the
  * graph's if the stream is capturing. */
+#include "interpose/arena_blocks.h"
 #include "interpose/capture.h"
 #include "interpose/forward.h"
 #include "interpose/hooks.h"
@@ -101,6 +102,11 @@ CUresult hooked_free_async(REAL(cuMemFreeAsync) real, CUdeviceptr addr, CUstream
 {
     struct handback handback = {.call = call_begin()};
     handback.call.stream = (uintptr_t)stream_meant(real, stream);
+    /* A graph can free only its own allocations. */
+    if (arena_has(addr))
+        return is_capturing(stream_meant(real, stream))
+                   ? CUDA_ERROR_INVALID_VALUE
+                   : arena_free_without_wait(&handback.call, addr);
     if (!handback_begin(&handback, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
     return handback_finish(&handback, real(addr, stream));

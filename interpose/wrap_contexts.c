@@ -1,5 +1,6 @@
 /* The lives of contexts, which decide the lives of their blocks (rule 6), and who can reach whom.
  */
+#include "interpose/arena_backend.h"
 #include "interpose/capture.h"
 #include "interpose/forward.h"
 #include "interpose/hooks.h"
@@ -201,6 +202,8 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
         status == CUDA_SUCCESS && owner && other ? addr_map_put(&owner->peers, other->id) : NULL;
     if (peer && !enabled)
         addr_map_remove(&owner->peers, peer);
+    else if (peer && owner->arena)
+        status = arena_share(owner, other->device);
     shim_unlock();
     return status;
 }

@@ -2,6 +2,7 @@
  * exactly what the driver would, the call goes to the driver, which also words its own errors. */
 #include <string.h>
 
+#include "interpose/arena_blocks.h"
 #include "interpose/backend.h"
 #include "interpose/capture.h"
 #include "interpose/fill.h"
@@ -36,12 +37,13 @@ static CUresult take_from_pool(const struct call *call, unsigned source_index, u
         status = pool ? (CUresult)pool_alloc(pool, size, call->start_ns, &block) : NOT_POOLED;
     }
     if (LIKELY(status == CUDA_SUCCESS)) {
-        struct allocation *entry = allocation_at(BY_ADDRESS, block->addr);
-        entry->size = size;
-        entry->block = block;
-        entry->state = STATE_LIVE;
-        allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
-        memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
+        const struct allocation *entry =
+            allocation_take_from_pool(&context->sources[source_index], block, call->start_ns);
+        status = entry ? CUDA_SUCCESS : NOT_POOLED;
+        if (LIKELY(entry)) {
+            allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
+            memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
+        }
     }
     shim_unlock();
     return status;
@@ -60,7 +62,9 @@ static int device_of(unsigned source_index)
 static bool should_pool(const struct call *call)
 {
     bool frameworks_own = settings.pool == POOL_FINE && (call->origin.flags & FLAG_FRAMEWORK);
-    return settings.pool != POOL_OFF && !frameworks_own && context_is_healthy();
+    /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
+    bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
+    return settings.pool != POOL_OFF && !frameworks_own && !may_export && context_is_healthy();
 }
 
 /* NOT_POOLED if the request is the driver's to answer. */
@@ -191,8 +195,7 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
         uint64_t end_ns = waits ? call_clock_ns(call) : call->start_ns;
         call->wait_ns = end_ns - call->start_ns;
         allocation_record_free(entry, call, end_ns);
-        entry->state = STATE_CACHED;
-        pool_free(entry->context->sources[entry->source].pool, entry->block, waits, end_ns);
+        allocation_return_to_pool(entry, waits, end_ns);
     }
     shim_unlock();
     return entry != NULL;
@@ -203,6 +206,8 @@ static CUresult free_block(enum memory_kind memory, uint64_t addr)
     struct handback handback = {.call = call_begin()};
     if (give_to_pool(&handback.call, memory, addr))
         return CUDA_SUCCESS;
+    if (memory == MEMORY_DEVICE && arena_has(addr))
+        return arena_free_if_driver_would(&handback.call, addr);
     if (!handback_begin(&handback, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
     return handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)

@@ -1,6 +1,7 @@
 /* Questions about memory get the answers that they would have had without a pool, and blocks that
  * become known outside the process are marked (rules 1, 2 and 7). */
 #include "interpose/allocations.h"
+#include "interpose/arena_blocks.h"
 #include "interpose/hooks.h"
 #include "interpose/lock.h"
 #include "interpose/order.h"
@@ -16,10 +17,20 @@ static bool shares_a_page(const struct allocation *entry, int device)
            entry->held_bytes > 0 && entry->held_bytes < PAGE_BYTES;
 }
 
+/* The cache, less what an arena can't give back. */
+static uint64_t trimmable_bytes(int device)
+{
+    uint64_t bytes = devices[device].budget.cached_bytes;
+    for (const struct context *context = contexts; context; context = context->next)
+        if (context->device == device && context->sources[DEVICE_SOURCE].pool)
+            bytes -= pool_stranded_bytes(context->sources[DEVICE_SOURCE].pool);
+    return bytes;
+}
+
 /* How much more the driver would have free if the cache were released. */
 static uint64_t releasable_bytes(int device)
 {
-    uint64_t bytes = devices[device].budget.cached_bytes;
+    uint64_t bytes = trimmable_bytes(device);
     if (bytes == 0)
         return 0;
     struct addr_map page_is_live = ADDR_MAP_OF(bool);
@@ -50,8 +61,7 @@ CUresult hooked_mem_get_info(REAL(cuMemGetInfo_v2) real, size_t *free_bytes, siz
         *total_bytes = min_u64(*total_bytes, settings.limit_bytes);
     if (free_bytes) {
         shim_lock();
-        const struct device *state = &devices[device];
-        uint64_t in_use = minus_or_zero(state->held_bytes, state->budget.cached_bytes);
+        uint64_t in_use = minus_or_zero(devices[device].held_bytes, trimmable_bytes(device));
         uint64_t allowed = minus_or_zero(settings.limit_bytes, in_use) / PAGE_BYTES * PAGE_BYTES;
         *free_bytes = min_u64(*free_bytes + releasable_bytes(device), allowed);
         shim_unlock();
@@ -74,6 +84,8 @@ static bool cut_to_request(CUdeviceptr base, size_t *size, CUdeviceptr addr)
 CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdeviceptr *base_out,
                                   size_t *size_out, CUdeviceptr addr)
 {
+    if (arena_has(addr))
+        return arena_block_range(base_out, size_out, addr);
     CUdeviceptr base;
     size_t size;
     CUresult status = real(&base, &size, addr);
@@ -96,12 +108,19 @@ static CUdeviceptr base_of(CUdeviceptr addr)
     return status == CUDA_SUCCESS ? base : addr;
 }
 
+static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        cut_to_request(base_of(addr), value, addr);
+    arena_correct_attribute(value, attribute, addr);
+}
+
 CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
                                   CUpointer_attribute attribute, CUdeviceptr addr)
 {
     CUresult status = real(value, attribute, addr);
-    if (status == CUDA_SUCCESS && attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        cut_to_request(base_of(addr), value, addr);
+    if (status == CUDA_SUCCESS)
+        correct_attribute(value, attribute, addr);
     return status;
 }
 
@@ -110,8 +129,7 @@ CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned c
 {
     CUresult status = real(count, attributes, values, addr);
     for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++)
-        if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-            cut_to_request(base_of(addr), values[i], addr);
+        correct_attribute(values[i], attributes[i], addr);
     return status;
 }
 
@@ -119,7 +137,7 @@ CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned c
  * the block's last owner. */
 static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 {
-    if (status != CUDA_SUCCESS)
+    if (status != CUDA_SUCCESS || arena_has(addr))
         return status;
     CUdeviceptr base = base_of(addr);
     CUcontext current = driver_current();
@@ -142,7 +160,10 @@ CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const vo
 
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
 {
-    return mark_exported(RETRYING(CURRENT_DEVICE, real(handle, addr)), addr);
+    CUresult status = RETRYING(CURRENT_DEVICE, real(handle, addr));
+    if (status != CUDA_SUCCESS)
+        arena_explain_export(addr);
+    return mark_exported(status, addr);
 }
 
 CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *handle,

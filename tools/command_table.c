@@ -6,6 +6,7 @@
     X(run) \
     X(stats) \
     X(peak) \
+    X(replay) \
     X(plan) \
     X(doctor) \
     X(manual) \

@@ -76,44 +76,45 @@ static void print_headline(const struct comparison *comparison)
     for (size_t i = 1; i < comparison->count; i++)
         if (comparison->trials[i].outcome.allocs > longest->allocs)
             longest = &comparison->trials[i].outcome;
-    text_print("Replayed %s allocation%s, with %s live at the peak.\n",
+    text_print("Replayed %s allocation%s, with %s live at the peak.",
                format_count(longest->allocs).text, plural(longest->allocs),
                format_size(longest->peak_live_bytes).text);
+    putchar('\n');
 }
 
 static void print_notes(const struct comparison *comparison)
 {
     if (comparison->gap_count > 0)
-        text_print("\nThe trace is in summary for %s stretch%s, whose calls are not replayed. "
+        text_print("The trace is in summary for %s stretch%s, whose calls are not replayed. "
                    "Record with MEMPOOL_TRACE_LIMIT=none to keep them.",
                    format_count(comparison->gap_count).text, comparison->gap_count > 1 ? "es" : "");
     if (comparison->has_tensors && comparison->tensors)
-        text_print("\nThese are the tensors, as with `mempool run --replace-torch-allocator`. With "
+        text_print("These are the tensors, as with `mempool run --replace-torch-allocator`. With "
                    "PyTorch's own cache, the run held %s.",
                    format_size(comparison->recorded_held_bytes).text);
     else if (comparison->has_tensors)
-        text_print("\nThese are the blocks of PyTorch's own cache; --tensors replays its tensors.");
+        text_print("These are the blocks of PyTorch's own cache; --tensors replays its tensors.");
 }
 
 static void print_advice(const struct comparison *comparison)
 {
     struct advice advice = recommend(comparison);
     if (!advice.trial) {
-        text_print("\nNo pool fits; the last column has the limit that each needs.");
+        text_print("No pool fits; the last column has the limit that each needs.");
         return;
     }
     const struct outcome *usual = &comparison->trials[0].outcome, *best = &advice.trial->outcome;
     const char *setting = advice.trial->setting;
     if (advice.reason == REASON_FITS)
-        text_print("\nUse %s: it fits, and the default doesn't.", setting);
+        text_print("Use %s: it fits, and the default doesn't.", setting);
     else if (advice.reason == REASON_LESS_MEMORY)
-        text_print("\nUse %s: it holds %s less than the default.", setting,
+        text_print("Use %s: it holds %s less than the default.", setting,
                    format_size(usual->peak_held_bytes - best->peak_held_bytes).text);
     else if (advice.reason == REASON_FEWER_CALLS)
-        text_print("\nUse %s: it calls the driver %s times fewer than the default.", setting,
+        text_print("Use %s: it makes %s fewer driver calls than the default.", setting,
                    format_count(usual->driver_allocs - best->driver_allocs).text);
     else
-        text_print("\nKeep the default, %s: no other pool is clearly better.", setting);
+        text_print("Keep the default, %s: no other pool is clearly better.", setting);
 }
 
 static void print_text(const struct comparison *comparison)
@@ -124,6 +125,8 @@ static void print_text(const struct comparison *comparison)
     for (size_t i = 0; i < comparison->count; i++)
         add_row(table, &comparison->trials[i]);
     table_print(table);
+    if (comparison->count > 1 || comparison->gap_count > 0 || comparison->has_tensors)
+        putchar('\n');
     print_notes(comparison);
     if (comparison->count > 1)
         print_advice(comparison);
