@@ -14,6 +14,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define DELIMITERS ",;\t|"
+#define EXACT_DOUBLES 0x1p53 /* below this, a double holds every whole number */
 
 struct row {
     ARRAY_OF(char *) fields;
@@ -264,12 +265,27 @@ static bool parse_whole(const char *text, char decimal_mark, uint64_t *out)
     return leading > 0 && !text[strspn(text, " ")];
 }
 
+/* NumPy writes 6.400000000000000000e+05. A spreadsheet's 1.2E+11 has lost digits, so it is refused.
+ */
+static bool parse_scientific(const char *text, uint64_t *out)
+{
+    char *end;
+    double value = strtod(text, &end);
+    if (!isdigit((unsigned char)text[0]) || text[1] != '.' || *end || !(value < EXACT_DOUBLES))
+        return false;
+    size_t decimals = strspn(text + 2, "0123456789");
+    const char *exponent = text + 2 + decimals;
+    *out = (uint64_t)value;
+    return tolower((unsigned char)*exponent) == 'e' &&
+           strtol(exponent + 1, NULL, 10) <= (long)decimals && (double)*out == value;
+}
+
 bool csv_number(struct csv *csv, size_t column, uint64_t *out)
 {
     /* Spreadsheets write semicolons where the comma is the decimal mark. */
     char decimal_mark = csv_get_delim(&csv->parser) == ';' ? ',' : '.';
     const char *text = csv_text(csv, column);
-    return parse_whole(text, decimal_mark, out) ||
+    return parse_whole(text, decimal_mark, out) || parse_scientific(text, out) ||
            csv_fail(csv, "%s is \"%.64s\"; use a whole number in plain digits",
                     csv->columns[column], text);
 }
