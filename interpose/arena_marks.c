@@ -1,9 +1,11 @@
-/* Finds out which of the work on an arena's memory has ended. A mark is an event recorded in every
- * context that can reach that memory. One is outstanding at a time, and it is replaced only when it
- * has passed, so a device that is never idle still finishes one now and then. */
+/* Finds out which of the work on an arena's memory has ended, in every context that can reach it.
+ *
+ * Once the fences have passed, all of it has. But each free moves them on, so on a busy device they
+ * never do. Hence marks: events that are replaced only when they have passed. */
 #include "base/clock.h"
 #include "interpose/arena_backend.h"
 #include "interpose/capture.h"
+#include "interpose/lock.h"
 #include "interpose/order.h"
 
 /* Enough for an idle device to pass a new mark, and less than mapping a chunk costs. */
@@ -44,10 +46,31 @@ static bool pass_within_grace(const struct arena_memory *arena)
     return true;
 }
 
+/* Whether the context's fence covers every free so far. */
+static bool is_fenced(struct context *context)
+{
+    if (!captures_are_open())
+        order_record_fence(context);
+    return !context->unfenced && !context->closing;
+}
+
+static bool fences_have_passed(const struct context *owner)
+{
+    CUstreamCaptureMode mode = driver_relax();
+    bool passed = true;
+    for (struct context *other = contexts; other && passed; other = other->next)
+        if (other->fence && context_reaches(other, owner))
+            passed = is_fenced(other) && driver.cuEventQuery(other->fence) == CUDA_SUCCESS;
+    driver_unrelax(mode);
+    return passed;
+}
+
 uint64_t arena_finished(void *user, uint64_t stamp)
 {
     const struct context *owner = ((struct source *)user)->context;
     struct arena_memory *arena = owner->arena;
+    if (fences_have_passed(owner))
+        return stamp;
     if (captures_are_open() || !marks_have_passed(arena))
         return arena->finished_stamp;
     arena->finished_stamp = arena->marked_stamp;
@@ -59,11 +82,29 @@ uint64_t arena_finished(void *user, uint64_t stamp)
     return arena->finished_stamp;
 }
 
+static bool wait_for_fence(struct context *context)
+{
+    if (!is_fenced(context))
+        return false;
+    context->users++;
+    shim_unlock();
+    CUstreamCaptureMode mode = driver_relax();
+    CUresult status = driver.cuEventSynchronize(context->fence);
+    driver_unrelax(mode);
+    shim_lock();
+    context->users--;
+    return status == CUDA_SUCCESS;
+}
+
+/* Waits only for what the driver's own frees would have, so not for a kernel launched since. */
 int arena_drain(void *user)
 {
     struct context *owner = ((struct source *)user)->context;
+    bool waited = true;
     owner->users++;
-    bool waited = order_wait(owner, driver_current());
+    for (struct context *other = contexts; other && waited; other = context_after(other->id))
+        if (other->fence && context_reaches(other, owner))
+            waited = wait_for_fence(other);
     owner->users--;
     return waited ? POOL_OK : POOL_NO_MEMORY;
 }

@@ -176,6 +176,7 @@
     USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \
     USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
     USED(cuEventQuery, CUevent) \
+    USED(cuEventSynchronize, CUevent) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
     USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \

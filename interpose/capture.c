@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "interpose/hooks.h"
 #include "interpose/lock.h"
+#include "interpose/order.h"
 #include "interpose/process.h"
 
 /* A wait harms a capture only as it enters the driver, and may then last for ever (a persistent
@@ -48,8 +49,10 @@ static uint64_t key_of(CUstream stream)
     return (uintptr_t)pthread_self() ^ (uintptr_t)driver_current() << 1;
 }
 
+/* No fence can be recorded once it has begun, so the frees so far get theirs now. */
 static void count_ahead(void)
 {
+    order_before_launch();
     shim_lock();
     open_captures++;
     uint64_t deadline_ns = clock_now_ns() + WAIT_ENTRY_NS;

@@ -92,7 +92,7 @@ bool order_defer(struct context *owner)
 
 /* Neither this call nor cuCtxWaitEvent blocks the host, so the lock is kept, and with it the
  * certainty that no capture begins and no context ends. */
-static CUresult record_fence(struct context *context)
+CUresult order_record_fence(struct context *context)
 {
     if (!context->unfenced || context->closing)
         return CUDA_SUCCESS;
@@ -117,7 +117,7 @@ CUresult order_barrier(struct context *owner)
         if (!context_reaches(other, owner) || !other->fence)
             continue;
         /* A context that is closing can't be asked, and may still be running. */
-        status = other->closing ? CUDA_ERROR_OUT_OF_MEMORY : record_fence(other);
+        status = other->closing ? CUDA_ERROR_OUT_OF_MEMORY : order_record_fence(other);
         if (status == CUDA_SUCCESS)
             status = hold_all_behind(other);
     }
@@ -132,7 +132,7 @@ void order_fence_frees(void)
     if (!captures_are_open()) {
         atomic_store_explicit(&frees_need_fence, false, memory_order_relaxed);
         for (struct context *context = contexts; context; context = context->next)
-            record_fence(context);
+            order_record_fence(context);
     }
     shim_unlock();
 }

@@ -18,6 +18,9 @@ CUevent order_make_fence(CUcontext handle);
 /* Notes that a block of `owner` was freed without a wait. False if it needs one after all. */
 bool order_defer(struct context *owner);
 
+/* Makes the context's `fence` cover those frees. Not during a capture. */
+CUresult order_record_fence(struct context *context);
+
 /* Makes all later work, in every context, wait for the work that came before such frees. */
 CUresult order_barrier(struct context *owner);
 

@@ -33,7 +33,7 @@ struct pool_backend {
     /* Labels the device work so far with `stamp`, which never decreases, and returns the highest
      * label whose work is known to have ended; 0 if none. */
     uint64_t (*finished)(void *user, uint64_t stamp);
-    /* Waits for all the device work so far. */
+    /* Waits for all the work that could touch what has been freed so far. */
     int (*drain)(void *user);
 };
 
