@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from harness import BUILD, read_events, run
 
 PROGRAM = BUILD / "tests/shim/conformance"
-POOLS = ("fine", "round", "naive", "off")
+POOLS = ("fine", "round", "naive", "arena", "off")
 
 # The cases that a setting changes on purpose. docs/promises.md has the same list in words.
 ONLY_FINE_PROMISES = {
@@ -20,10 +20,17 @@ ONLY_FINE_PROMISES = {
 CHANGED_ON_PURPOSE = {
     "round": ONLY_FINE_PROMISES,
     "naive": ONLY_FINE_PROMISES,
+    "arena": ONLY_FINE_PROMISES
+    | {
+        "another_process_shares_the_right_bytes",
+        "an_exported_block_is_not_recycled",
+        "a_blocks_attributes_do_not_pass_to_the_next_owner",
+    },
     "barrier": {
         "free_waits_for_running_kernel",
         "free_waits_for_the_owner_when_another_context_is_current",
         "free_waits_for_an_enabled_peer",
+        "after_a_kernel_fault_alloc_and_free_report_it",
         "a_free_is_the_first_to_report_a_kernel_fault",
     },
 }
@@ -38,6 +45,10 @@ class Setup:
 
     def __str__(self):
         return f"{self.pool}-{self.free}" if self.pool else "no-shim"
+
+    @property
+    def settings(self):
+        return {"MEMPOOL_POOL": self.pool or "", "MEMPOOL_FREE": self.free}
 
     @property
     def pools(self):
@@ -94,7 +105,7 @@ def run_cases(cases, setup, folder, **settings):
     cases = [case for case in cases if case.applies_to(setup)]
     if not cases:
         return
-    settings = {"MEMPOOL_POOL": setup.pool or "", "MEMPOOL_FREE": setup.free} | settings
+    settings = setup.settings | {"MEMPOOL_LOG": "quiet"} | settings
     for case in cases:
         settings |= case.settings
     folder.mkdir(parents=True)

@@ -10,6 +10,7 @@ BUILD = Path(os.environ.get("TEST_BUILD_DIR", ROOT / "build"))
 SHIM = BUILD / "libmempool.so"
 MEMPOOL = BUILD / "mempool"
 SIM = BUILD / "sim"
+SANITIZED = SHIM.exists() and b"san_init" in SHIM.read_bytes()
 
 
 def environment(*, shim=True, sim=True, **variables):

@@ -1,13 +1,30 @@
 # The programs behind the conformance, process and random tests.
 
-SHIM_TESTS  := $(BUILD)/tests/shim
-CONFORMANCE := $(SHIM_TESTS)/conformance
+SHIM_TESTS      := $(BUILD)/tests/shim
+CONFORMANCE     := $(SHIM_TESTS)/conformance
+DRIVER_PROGRAMS := $(addprefix $(SHIM_TESTS)/processes/,scenarios random_operations)
+LOADER          := $(SHIM_TESTS)/processes/loader
+LOADED          := $(addprefix $(SHIM_TESTS)/processes/,plugin.so rival.so)
 
-test-programs: $(CONFORMANCE)
-gpu-programs: $(CONFORMANCE)
+.PHONY: conformance-programs soak soak-random
+test-programs gpu-programs: conformance-programs
+conformance-programs: $(CONFORMANCE) $(DRIVER_PROGRAMS) $(LOADER) $(LOADED)
+
+soak: soak-random
+soak-random: all conformance-programs
+	RANDOM_STEPS=100000000 $(PYTEST) --timeout 0 tests/shim/test_random_operations.py
 
 # Lazy binding, so that they start on a driver that lacks a call.
 $(CONFORMANCE): $(call objects,$(wildcard tests/shim/conformance/*.c))
-$(CONFORMANCE): | $(BUILD)/sim/libcuda.so.1
+$(DRIVER_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
+$(CONFORMANCE) $(DRIVER_PROGRAMS): | $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -Wl,-z,lazy $(LINK_DRIVER) -ldl
+
+$(LOADER): $(BUILD)/%: $(BUILD)/obj/%.o
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -ldl
+
+$(LOADED): $(BUILD)/%.so: $(BUILD)/obj/%.o
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ $^ -ldl

@@ -102,7 +102,7 @@ CASE(a_trim_returns_everything, TWO_DEVICES)
     warm_cache(BLOCK, 4);
     OK(cuMemFreeHost(pinned_block(BLOCK)));
     OK(cuCtxSetCurrent(NULL));
-    trim();
+    mempool_trim();
     EXPECT_EQ(driver_bytes(0) + driver_bytes(1) + driver_bytes(SIMGPU_HOST), before);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "base/units.h"
+#include "interpose/mempool.h"
 #include "tests/simgpu/kernels.h"
 
 /* `needs` is words, with spaces between them; tests/conformance.py reads them:
@@ -100,10 +101,6 @@ void stop_persistent_kernel(void);
 
 CUmemAllocationProp physical_on_device(void);
 void grant_access(CUdeviceptr addr, size_t size);
-
-/* mempool_trim(), if the shim is there. */
-void trim(void);
-bool shim_is_loaded(void);
 
 /* For `simulated` cases. */
 uint64_t driver_calls(const char *call);

@@ -69,7 +69,7 @@ static void run_case(const struct test_case *test)
     alarm(CASE_TIMEOUT_S);
     OK(cuCtxSetCurrent(gpu.ctx));
     *gpu.mailbox = 0;
-    trim();
+    mempool_trim();
     test->run();
     if (failures != failures_before)
         printf("FAILED %s\n", test->name);

@@ -210,7 +210,7 @@ HELPER(neighbour_allocates)
 /* Rule 4. What isn't asked for leaves room for the neighbour's context. */
 UNDER_PRESSURE(after_a_trim_a_neighbour_can_take_the_memory, "SIMGPU_SHARED=devices")
 {
-    trim();
+    mempool_trim();
     uint64_t size = CACHED_BLOCKS * CACHED_BLOCK / 2;
     run_helper("neighbour_allocates", &size, sizeof size);
 }

@@ -252,10 +252,10 @@ CASE(a_large_new_block_reads_zero, "")
 /* Rule 13. The neighbour keeps the driver's page from going back to the device. */
 CASE(a_small_block_is_not_cleared, "")
 {
-    CUdeviceptr neighbour = device_block(KIB), block = device_block(KIB);
+    CUdeviceptr neighbour = device_block(KIB), block = device_block(KIB), old = block;
     expect_usable(block, KIB);
     OK(cuMemFree(block));
-    EXPECT_EQ(device_block(KIB), block);
+    EXPECT_EQ(block = device_block(KIB), old);
     expect_filled(block, KIB, NEW_WORD);
     OK(cuMemFree(block));
     OK(cuMemFree(neighbour));

@@ -13,8 +13,6 @@ enum { HANG_S = 5, MAX_WARM_BLOCKS = 64, CONTEXT_EVENTS_VERSION = 12050 };
 
 #define LOOK_UP(function) ((typeof(&(function)))dlsym(RTLD_DEFAULT, #function))
 
-void mempool_trim(void);
-
 struct gpu gpu;
 
 struct gpu gpu_prepare(void)
@@ -200,17 +198,6 @@ void grant_access(CUdeviceptr addr, size_t size)
 {
     CUmemAccessDesc right = {physical_on_device().location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     OK(cuMemSetAccess(addr, size, &right, 1));
-}
-
-bool shim_is_loaded(void)
-{
-    return LOOK_UP(mempool_trim) != NULL;
-}
-
-void trim(void)
-{
-    if (shim_is_loaded())
-        LOOK_UP(mempool_trim)();
 }
 
 uint64_t driver_calls(const char *call)

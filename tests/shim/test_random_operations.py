@@ -1,0 +1,54 @@
+"""Seeded random calls through the shim, against a model. `make soak` takes many more steps."""
+
+import os
+
+import pytest
+from conformance import SETUPS, check_trace
+from harness import BUILD, mempool_json, run
+
+PROGRAM = BUILD / "tests/shim/processes/random_operations"
+RUNS = [
+    (setup, threads, fail_one_in)
+    for setup in SETUPS
+    for threads, fail_one_in in [(1, 0), (1, 20), (8, 0), (8, 20)]
+]
+STEPS = int(os.environ.get("RANDOM_STEPS", 400_000)) // sum(bool(run[0].pool) for run in RUNS)
+# Releases that fail use up the device, so a long run with failures is many short ones.
+MAX_STEPS_WITH_FAILURES = 50_000
+MAX_STEPS_READ_IN_PYTHON = 20_000
+
+
+def take_steps(setup, seed, threads, steps, fail_one_in, trace):
+    done = run(
+        [PROGRAM, seed, threads, steps, fail_one_in],
+        shim=bool(setup.pool),
+        timeout=60 + steps / 1000,
+        SIMGPU_DEVICES=2,
+        SIMGPU_MEMORY=f"{threads * 512}M",
+        SIMGPU_MODULE_BYTES=0,
+        MEMPOOL_IDLE="20ms",
+        MEMPOOL_LOG="quiet",
+        MEMPOOL_TRACE=trace,
+        MEMPOOL_TRACE_LIMIT="16M",
+        **setup.settings,
+    )
+    allocations = int(done.stdout)
+    assert allocations > steps / 4
+    if not setup.pool:
+        return
+    if steps <= MAX_STEPS_READ_IN_PYTHON:
+        check_trace(trace)
+    (process,) = mempool_json("stats", trace)["processes"]
+    traced = sum(memory["live"]["allocs"] for memory in process["memory"])
+    # A block goes untraced if the driver won't say which device the thread is on.
+    assert traced <= allocations if fail_one_in else traced == allocations
+    assert all(memory["live"]["end_bytes"] == 0 for memory in process["memory"])
+    trace.unlink()
+
+
+@pytest.mark.parametrize(("setup", "threads", "fail_one_in"), RUNS, ids=str)
+def test_random_operations_agree_with_the_model(setup, threads, fail_one_in, tmp_path):
+    steps = min(STEPS, MAX_STEPS_WITH_FAILURES) if fail_one_in else STEPS
+    for done_steps in range(0, STEPS, steps):
+        seed = RUNS.index((setup, threads, fail_one_in)) + done_steps // steps * len(RUNS)
+        take_steps(setup, seed, threads, steps, fail_one_in, tmp_path / "trace.jsonl")
