@@ -11,7 +11,7 @@ import select
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from math import sqrt
 from pathlib import Path
@@ -50,7 +50,8 @@ class Process:
             )
 
     def send(self, *call: object) -> None:
-        self.child.stdin.write(json.dumps(call).encode() + b"\n")
+        with suppress(BrokenPipeError):  # receive says why it ended
+            self.child.stdin.write(json.dumps(call).encode() + b"\n")
 
     def receive(self) -> Any:
         answered, _, _ = select.select([self.child.stdout], [], [], TIMEOUT_SECONDS)

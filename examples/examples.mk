@@ -5,7 +5,8 @@ DEMO_TRACE = $(BUILD)/demo.jsonl
 .PHONY: demo
 demo: ## get what is missing, build, and run an example under the shim; needs no GPU
 	@$(SETUP) build
-	@$(MAKE) --no-print-directory all $(BUILD)/examples/batches
+	@echo Building the shim, the command and the example.
+	@$(MAKE) -s all $(BUILD)/examples/batches
 	@rm -f $(DEMO_TRACE)
 	@if scripts/has-gpu; then \
 	    printf '\nRunning examples/batches.c on the GPU.\n\n'; \
