@@ -11,6 +11,7 @@
 #include "trace/path.h"
 
 static struct stat first_stderr;
+static bool parent_speaks;
 
 __attribute__((constructor)) static void remember_stderr(void)
 {
@@ -52,12 +53,18 @@ static void say_path(const struct ledger *ledger, const char *path)
         log_info("the trace is %s", path);
 }
 
+void farewell_leave_to_parent(void)
+{
+    parent_speaks = true;
+}
+
 void farewell_say(const struct oom_report *report, const struct ledger *ledger, const char *path,
                   const struct process_end *end)
 {
     path = path ? path_as_typed(path) : NULL;
     if (end->status != 0)
         oom_report_log(report, &process_catalog, end->t_ns, path);
-    if (path && (end->status != 0 || process_catalog.process->rank <= 0) && stderr_is_unchanged())
+    bool leads = process_catalog.process->rank <= 0 && !parent_speaks;
+    if (path && (end->status != 0 || leads) && stderr_is_unchanged())
         say_path(ledger, path);
 }

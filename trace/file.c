@@ -168,7 +168,7 @@ static bool leaves_disk_reserve(struct trace_file *file, size_t size)
         return true; /* it has no size that it will tell */
     uint64_t reserve =
         min_u64(disk.f_blocks / 100 * RESERVE_PERCENT * disk.f_frsize, RESERVE_BYTES);
-    return disk.f_bavail * disk.f_frsize >= reserve + size;
+    return disk.f_bavail * disk.f_frsize >= reserve + size + SPACE_CHECK_BYTES;
 }
 
 bool trace_file_open(struct trace_file *file, const char *path)

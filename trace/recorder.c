@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "trace/cupti.h"
+#include "trace/farewell.h"
 #include "trace/identity.h"
 #include "trace/nvtx.h"
 #include "trace/path.h"
@@ -17,6 +18,9 @@
 static struct ring *_Atomic ring;
 static struct writer *_Atomic writer; /* both NULL while the trace is off */
 static bool started;
+
+/* What the program last asked for. It outranks MEMPOOL_START, in a forked child too. */
+static _Atomic enum { NO_WISH, WISH_PAUSED, WISH_ON } wish;
 
 /* This thread's id once it may take the fast path, which it never may under a profiler or after it
  * has finished the trace. */
@@ -67,8 +71,11 @@ static const char *start_trace(const struct options *options)
     if (!path_expand(options->trace, &fields, path))
         return "its path is too long";
 
+    struct options wished = *options;
+    if (wish != NO_WISH)
+        wished.start = wish == WISH_PAUSED ? START_PAUSED : START_ON;
     ring = ring_create();
-    writer = ring ? writer_start(ring, options, path, start_ns) : NULL;
+    writer = ring ? writer_start(ring, &wished, path, start_ns) : NULL;
     return writer ? NULL : no_resources;
 }
 
@@ -118,11 +125,13 @@ void recorder_flush(void)
 
 void recorder_pause(void)
 {
+    wish = WISH_PAUSED;
     ask(REQUEST_PAUSE);
 }
 
 void recorder_resume(void)
 {
+    wish = WISH_ON;
     ask(REQUEST_RESUME);
 }
 
@@ -150,8 +159,10 @@ void recorder_finish(int status)
 void recorder_forget_parent(void)
 {
     int saved = errno;
-    if (writer)
+    if (writer) {
         writer_disown(writer);
+        farewell_leave_to_parent();
+    }
     if (ring)
         ring_destroy(ring);
     writer = NULL;

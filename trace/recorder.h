@@ -38,6 +38,7 @@ struct totals {
 /* The totals after everything that was put so far. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
 
+/* A call before recorder_start, or before a fork, decides how the new trace starts. */
 void recorder_pause(void);
 void recorder_resume(void);
 
