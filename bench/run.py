@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+import host
 import micro
 import programs
 import pytorch
@@ -28,8 +29,9 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "pytorch": pytorch.measure_tracing,
     "arena": recorded.measure_arena,
     "pytorch-arena": pytorch.measure_replaced_allocator,
+    "host": host.measure,
 }
-NEED_NO_GPU = {"startup"}
+NEED_NO_GPU = {"startup", "host"}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -76,6 +76,7 @@ static const struct symbol_row {
     SYMBOL("_Z16ncclProxyService", ROLE_LIBRARY, OWNER_NCCL),
     SYMBOL("dnnl_", ROLE_LIBRARY, OWNER_ONEDNN),
     SYMBOL("_ZN4dnnl4impl", ROLE_LIBRARY, OWNER_ONEDNN),
+    SYMBOL("_ZN5ideep", ROLE_LIBRARY, OWNER_ONEDNN), /* makes oneDNN's buffers for PyTorch */
     SYMBOL("_ZN3c104cuda20CUDACachingAllocator15CudaMallocAsync", ROLE_UNCACHED, OWNER_TORCH),
     SYMBOL("_ZN2at4cuda15getNewWorkspace", ROLE_WORKSPACE, OWNER_BLAS),
     SYMBOL("_ZN2at4cuda21setWorkspaceForHandle", ROLE_WORKSPACE, OWNER_BLAS),

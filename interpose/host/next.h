@@ -1,0 +1,22 @@
+/* The allocator that the program would have had without us: glibc's, jemalloc, tcmalloc. Its calls
+ * can be made at any time, even before any constructor has run. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct allocator {
+    void *(*malloc)(size_t size);
+    void *(*calloc)(size_t count, size_t size);
+    void *(*realloc)(void *block, size_t size);
+    void (*free)(void *block);
+    int (*posix_memalign)(void **block, size_t alignment, size_t size);
+    void *(*aligned_alloc)(size_t alignment, size_t size);
+    void *(*memalign)(size_t alignment, size_t size);
+    void *(*valloc)(size_t size);
+};
+
+extern struct allocator next;
+
+/* Looks the calls up, if that is still to do. Call before the process has a second thread. */
+void next_find(void);

@@ -1,0 +1,94 @@
+#include "interpose/host_link.h"
+
+#include <link.h>
+#include <sys/auxv.h>
+
+#include "base/clock.h"
+#include "interpose/origin.h"
+#include "interpose/process.h"
+#include "trace/recorder.h"
+#include "trace/thread.h"
+
+/* Below a page, libc's own work for us (strdup, stdio) would come back to us as the program's. */
+#define SMALLEST_MIN_BYTES (4 * KIB + 1)
+
+struct span {
+    uintptr_t start, size;
+};
+
+/* The shim may allocate with its locks held, and the loader while it is in no state to load our
+ * unwinder. Neither's memory is the program's. */
+static struct span shim, loader;
+
+/* The linker defines this at our own ELF header. */
+extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
+
+/* For a shared object, whose addresses count from its header. */
+static struct span span_of(const ElfW(Ehdr) * header)
+{
+    struct span span = {(uintptr_t)header, 0};
+    for (int i = 0; header && i < header->e_phnum; i++) {
+        const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(span.start + header->e_phoff) + i;
+        if (segment->p_type == PT_LOAD)
+            span.size = max_u64(span.size, segment->p_vaddr + segment->p_memsz);
+    }
+    return span;
+}
+
+static bool holds(struct span span, const void *address)
+{
+    return (uintptr_t)address - span.start < span.size;
+}
+
+uint64_t mempool_host_min_bytes(void)
+{
+    shim = span_of(&__ehdr_start);
+    loader = span_of((const ElfW(Ehdr) *)getauxval(AT_BASE));
+
+    struct options options;
+    struct option_error error;
+    if (!options_from_environment(&options, &error))
+        options = options_default(); /* the first traced allocation will report it */
+    return options.trace ? max_u64(options.host_min_bytes, SMALLEST_MIN_BYTES) : UINT64_MAX;
+}
+
+bool mempool_host_wants(const void *caller)
+{
+    if (thread_is_ours() || holds(shim, caller) || holds(loader, caller))
+        return false;
+    process_activate();
+    return process_is_active() && recorder_is_on();
+}
+
+static struct event host_event(enum event_kind kind, uint64_t addr, uint64_t size)
+{
+    return (struct event){
+        .kind = kind,
+        .t_ns = clock_now_ns(),
+        .memory = MEMORY_HOST,
+        .device = NO_DEVICE,
+        .addr = addr,
+        .size = size,
+    };
+}
+
+void mempool_host_alloc(uint64_t addr, uint64_t size, uint64_t start_ns)
+{
+    struct event event = host_event(addr ? EVENT_ALLOC : EVENT_OOM, addr, size);
+    struct origin origin = origin_of_host_call(size);
+    event.dur_ns = event.t_ns - start_ns;
+    event.block = addr ? size : 0;
+    event.stack = origin.stack;
+    event.scope = origin.scope;
+    event.owner = origin.owner;
+    event.flags = origin.flags;
+    recorder_put(&event);
+    if (!addr)
+        recorder_flush();
+}
+
+void mempool_host_free(uint64_t addr, uint64_t size)
+{
+    struct event event = host_event(EVENT_FREE, addr, size);
+    recorder_put(&event);
+}
