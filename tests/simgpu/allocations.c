@@ -6,6 +6,25 @@
 
 static void *by_address;
 static struct allocation *newest;
+static void (*watcher)(CUmemorytype type, uint64_t addr, uint64_t size);
+
+EXPORT void simgpu_watch_allocations(void (*watch)(CUmemorytype type, uint64_t addr, uint64_t size))
+{
+    LOCK();
+    watcher = watch;
+}
+
+static void tell_watcher(const struct allocation *allocation)
+{
+    static const CUmemorytype types[MAPPED + 1] = {
+        [DEVICE] = CU_MEMORYTYPE_DEVICE,
+        [POOLED] = CU_MEMORYTYPE_DEVICE,
+        [PINNED] = CU_MEMORYTYPE_HOST,
+        [MANAGED] = CU_MEMORYTYPE_UNIFIED,
+    };
+    if (watcher && types[allocation->kind])
+        watcher(types[allocation->kind], allocation->range.addr, allocation->range.size);
+}
 
 int range_compare(const void *a, const void *b)
 {
@@ -26,6 +45,7 @@ struct allocation *allocation_add(const struct allocation *model)
         newest->previous = allocation;
     if (!tsearch(allocation, &by_address, range_compare))
         die("tsearch", "out of memory");
+    tell_watcher(allocation);
     return newest = allocation;
 }
 

@@ -3,6 +3,7 @@
  * such as "cuMemAlloc". */
 #pragma once
 
+#include <cuda.h>
 #include <stdint.h>
 
 /* How often `call` was made, or all calls together for NULL. */
@@ -21,3 +22,6 @@ uint64_t simgpu_failures(void);
 /* What this process takes from a device, or of pinned memory for SIMGPU_HOST. */
 #define SIMGPU_HOST (-1)
 uint64_t simgpu_used_bytes(int device);
+
+/* For a stand-in for CUPTI: `watch` gets each new allocation, with the driver's lock held. */
+void simgpu_watch_allocations(void (*watch)(CUmemorytype type, uint64_t addr, uint64_t size));

@@ -1,0 +1,64 @@
+"""Past the limit and while paused, the trace leaves events out and its totals stay exact."""
+
+import pytest
+from harness import mempool, mempool_json, read_events, run
+
+TOTALS = ("allocs", "peak_live_bytes", "peak_held_bytes", "driver_allocs", "driver_bytes")
+
+
+def totals(path):
+    stats = mempool_json("stats", path)
+    return {name: stats[name] for name in TOTALS}
+
+
+def test_week_past_the_limit_has_the_totals_peak_and_leak_of_the_full_trace(stage):
+    full, short = stage.folder / "full.jsonl", stage.folder / "short.jsonl"
+    for path, limit in [(full, "none"), (short, "20K")]:
+        run([stage.programs / "week"], shim=False, MEMPOOL_TRACE=path, MEMPOOL_TRACE_LIMIT=limit)
+
+    assert totals(short) == totals(full)
+    assert short.stat().st_size < full.stat().st_size / 3
+    lines_at_peak = [
+        [line for line in mempool("peak", path).stdout.splitlines() if "train.py:" in line]
+        for path in (full, short)
+    ]
+    assert lines_at_peak[0] and lines_at_peak[0] == lines_at_peak[1]
+
+    leaked = {e["addr"] for e in read_events(full, "alloc")}
+    leaked -= {e["addr"] for e in read_events(full, "free")}
+    assert {block["addr"] for block in read_events(short, "block")} == leaked
+
+    times = [summary["t"] for summary in read_events(short, "summary")]
+    assert 100 < len(times) < 500
+    assert times[-2] - times[-3] > 20 * (times[1] - times[0])
+
+
+@pytest.mark.parametrize("limit", ["0", "20K"])
+def test_limit_bounds_the_file_and_keeps_the_totals(stage, limit):
+    script = "keep=10 pairs=20000 alloc=5000000 free"
+    stage.run(script, MEMPOOL_TRACE="full.jsonl")
+    stage.run(script, MEMPOOL_TRACE_LIMIT=limit)
+    assert [gap["why"] for gap in stage.events("gap")] == ["limit"]
+    assert stage.trace.stat().st_size < 64 << 10
+    assert totals(stage.trace) == totals(stage.folder / "full.jsonl")
+
+
+def test_idle_process_past_the_limit_still_writes_its_totals(stage):
+    stage.run("pairs=1000 sleep-ms=1000 kill", status=-9, MEMPOOL_TRACE_LIMIT="0")
+    assert totals(stage.trace)["allocs"] == 1000
+
+
+def test_thousands_of_failures_do_not_fill_the_disk(stage):
+    stage.run("keep=1000 run-out=3000", MEMPOOL_TRACE_LIMIT="0")
+    assert stage.trace.stat().st_size < 16 << 20  # a snapshot for each would be 400 MB
+    assert stage.events("account")[-1]["failures"] == 3000
+
+
+def test_paused_trace_records_between_start_and_stop(stage):
+    script = "alloc=1 alloc=2 profiler-start free alloc=4 profiler-stop alloc=8 free"
+    stage.run(script, MEMPOOL_START="paused")
+    recorded = [(event["ev"], event["size"]) for event in stage.events("alloc", "free")]
+    assert recorded == [("free", 2), ("alloc", 4)]
+    assert [gap["why"] for gap in stage.events("gap")] == ["pause", "pause"]
+    stats = totals(stage.trace)
+    assert (stats["allocs"], stats["peak_live_bytes"]) == (4, 13)
