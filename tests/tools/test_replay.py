@@ -6,11 +6,9 @@ import lzma
 import random
 
 import pytest
-
 from harness import mempool, mempool_json
+from traces import GIB, MIB, Trace
 
-MIB = 1 << 20
-GIB = 1 << 30
 POOLS = ["fine", "arena", "round", "naive", "off"]
 CLEAN = "op,id,bytes\nalloc,1,3000000\nalloc,2,1024\nfree,1,3000000\nalloc,3,3000000\n"
 
@@ -26,19 +24,6 @@ def comb(teeth=16, size=64 * MIB):
     rows = [("alloc", i, size) for i in range(2 * teeth)]
     rows += [("free", i, size) for i in range(0, 2 * teeth, 2)]
     return [*rows, ("alloc", "big", teeth * size)]
-
-
-def write_trace(tmp_path, *events, pid=1):
-    start = {"ev": "start", "format": 1, "host": "a", "pid": pid, "unix_ns": 1, "argv": ["job"]}
-    common = {"t": 1, "dev": 0, "mem": "device"}
-    path = tmp_path / f"{pid}.jsonl"
-    lines = [start, *(common | event for event in events)]
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return path
-
-
-def pair(addr, size, **fields):
-    return [{"ev": kind, "addr": addr, "size": size, **fields} for kind in ("alloc", "free")]
 
 
 @pytest.mark.parametrize(
@@ -156,17 +141,63 @@ def test_compressed_csv_that_is_cut_short_gives_no_total(tmp_path):
     assert not mempool("replay", tmp_path / "cut.gz", status=2).stdout
 
 
+def replay_trace(trace, *flags):
+    return mempool_json("replay", *flags, "-", input=trace.text())
+
+
 def test_counts_add_up_and_peaks_are_the_largest_over_devices_and_processes(tmp_path):
-    first = write_trace(tmp_path, *pair(8, 2 * MIB), *pair(8, 6 * MIB, dev=1))
-    second = write_trace(tmp_path, *pair(8, 4 * MIB), *pair(8, GIB, mem="managed"), pid=2)
-    result = mempool_json("replay", "--pool", "fine", first, second)
+    first, second = Trace(devices=2), Trace(pid=2)
+    first.alloc(2 * MIB)
+    first.alloc(6 * MIB, dev=1)
+    second.alloc(4 * MIB)
+    second.alloc(GIB, mem="pinned")
+    paths = first.save(tmp_path / "a"), second.save(tmp_path / "b")
+    result = mempool_json("replay", "--pool", "fine", *paths)
     assert (result["allocs"], result["driver_bytes"]) == (3, 12 * MIB)
     assert result["peak_live_bytes"] == result["peak_held_bytes"] == 6 * MIB
 
 
-def test_times_in_a_trace_age_the_cache(tmp_path):
-    events = [*pair(8, MIB), *pair(8, 64, t=10**10), *pair(8, MIB, t=10**10)]
-    trace = write_trace(tmp_path, *events).read_text()
-    for idle, driver_allocs in [("5s", 3), ("never", 2)]:
-        result = mempool_json("replay", "--pool", "fine", "--idle", idle, "-", input=trace)
-        assert result["driver_allocs"] == driver_allocs
+def test_times_in_a_trace_age_the_cache():
+    trace = Trace()
+    for size in (MIB, 64, MIB):
+        trace.free(trace.alloc(size))
+        trace.t += 10**10
+    assert replay_trace(trace, "--pool", "fine")["driver_allocs"] == 3
+    assert replay_trace(trace, "--pool", "fine", "--idle", "never")["driver_allocs"] == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "pooled_by"),
+    [
+        ({}, {"fine", "arena", "round", "naive"}),
+        ({"framework": True, "owner": "torch"}, {"arena", "round", "naive"}),
+        ({"owner": "nccl"}, {"fine", "round", "naive"}),
+        ({"capture": True}, set()),
+        ({"via": "vmm"}, set()),
+    ],
+)
+def test_requests_go_past_a_pool_where_they_would_in_the_shim(fields, pooled_by):
+    trace = Trace()
+    for _ in range(2):
+        trace.free(trace.alloc(2 * MIB, **fields))
+    pools = replay_trace(trace)["pools"]
+    assert {pool["pool"] for pool in pools if pool["hit_rate"]} == pooled_by
+    assert {pool["peak_held_bytes"] for pool in pools} == {2 * MIB}
+
+
+def test_stream_ordered_blocks_hold_what_the_drivers_pool_reserved():
+    trace = Trace()
+    trace.begin("acquire", 32 * MIB, addr=0, via="pool")
+    trace.begin("alloc", MIB, via="pool")
+    result = replay_trace(trace, "--pool", "arena")
+    assert (result["peak_live_bytes"], result["peak_held_bytes"]) == (MIB, 32 * MIB)
+
+
+def test_tensors_can_take_the_place_of_their_blocks():
+    trace = Trace()
+    _, segment = trace.alloc(20 * MIB, framework=True, owner="torch")
+    trace.tensor(4 * MIB, addr=segment["addr"])
+    trace.alloc(2 * MIB, owner="blas")
+    assert replay_trace(trace, "--pool", "arena")["peak_held_bytes"] == 22 * MIB
+    assert replay_trace(trace, "--pool", "arena", "--tensors")["peak_held_bytes"] == 6 * MIB
+    assert "--tensors" in mempool("replay", "-", input=trace.text()).stdout

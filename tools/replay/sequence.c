@@ -119,9 +119,9 @@ static enum route route_of(const struct site *site)
 {
     if (site->level == LEVEL_TENSOR)
         return ROUTE_POOL;
-    if (site->via != VIA_MALLOC)
+    if (site->via == VIA_POOL)
         return ROUTE_LIVE_ONLY;
-    if (site->flags & FLAG_CAPTURE)
+    if (site->via != VIA_MALLOC || (site->flags & FLAG_CAPTURE))
         return ROUTE_DRIVER;
     if (site->flags & FLAG_FRAMEWORK)
         return ROUTE_FRAMEWORK;
@@ -155,8 +155,7 @@ static void add_event(const struct loading *loading, const struct item *item)
     if (!sequence)
         return;
     if (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) {
-        bool replaced = loading->level == LEVEL_USED && event->owner == OWNER_TORCH;
-        if (event->via != VIA_MALLOC && !replaced)
+        if (event->via == VIA_POOL || event->via == VIA_GRAPH)
             *ARRAY_PUSH(&sequence->requests) = (struct request){
                 event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
         return;

@@ -14,9 +14,9 @@ enum route {
     ROUTE_POOL,
     ROUTE_FRAMEWORK, /* from a framework's cache: `fine` passes it to the driver */
     ROUTE_NCCL,      /* the arena passes it to the driver */
-    ROUTE_DRIVER,    /* made during a capture: every pool passes it on */
-    ROUTE_LIVE_ONLY, /* stream-ordered, mapped or an array; its memory is ROUTE_HELD_ONLY */
-    ROUTE_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for those */
+    ROUTE_DRIVER,    /* a handle, an array, or made during a capture: every pool passes it on */
+    ROUTE_LIVE_ONLY, /* stream-ordered; its memory is ROUTE_HELD_ONLY */
+    ROUTE_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for its own pools */
 };
 
 struct request {
