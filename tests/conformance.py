@@ -67,6 +67,8 @@ class Case:
     settings: dict[str, str] = field(default_factory=dict)
 
     def applies_to(self, setup):
+        if "arena" in self.needs and setup.pool != "arena":
+            return False
         changed = CHANGED_ON_PURPOSE.get(setup.pool, set()) | CHANGED_ON_PURPOSE.get(
             setup.free, set()
         )

@@ -87,7 +87,9 @@ SAME_AS_CLEAN = {
     "semicolons": CLEAN.replace(",", ";").replace("3000000", "3.000.000").encode(),
     "tabs": CLEAN.replace(",", "\t").encode(),
     "title and empty rows": ("Job 7,,\n\n" + CLEAN.replace("\n", "\n,,\n\n")).encode(),
-    "thousands and decimals": CLEAN.replace("3000000", '"3,000,000"').replace("24", "24.0").encode(),
+    "thousands and decimals": CLEAN.replace("3000000", '"3,000,000"')
+    .replace("24", "24.0")
+    .encode(),
     "numpy": CLEAN.replace("3000000", "3.000000000000000000e+06").encode(),
     "capitals and spaces": CLEAN.upper().replace(",", " , ").rstrip().encode(),
     "other columns": b'bytes,note,id,op\n3000000,"a\nb",x,alloc\n1024,,y,alloc\n,,x,free\n'

@@ -15,6 +15,7 @@
 /* `needs` is words, with spaces between them; tests/conformance.py reads them:
  *   simulated     several devices, or a look inside the driver
  *   shim, pool    says nothing without the shim, or without a pool
+ *   arena         is for MEMPOOL_POOL=arena alone
  *   whole-device  fills the device, or counts its free bytes
  *   own-process   ruins the process, or has settings that other cases can't share
  *   NAME=value    an environment variable */
