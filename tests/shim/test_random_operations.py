@@ -39,10 +39,10 @@ def take_steps(setup, seed, threads, steps, fail_one_in, trace):
     if steps <= MAX_STEPS_READ_IN_PYTHON:
         check_trace(trace)
     (process,) = mempool_json("stats", trace)["processes"]
-    traced = sum(memory["live"]["allocs"] for memory in process["memory"])
-    # A block goes untraced if the driver won't say which device the thread is on.
-    assert traced <= allocations if fail_one_in else traced == allocations
-    assert all(memory["live"]["end_bytes"] == 0 for memory in process["memory"])
+    # The trace can't follow a block if the driver won't say which context the thread is in.
+    if not fail_one_in:
+        for kind in ("allocs", "frees"):
+            assert sum(memory["live"][kind] for memory in process["memory"]) == allocations
     trace.unlink()
 
 

@@ -210,7 +210,10 @@ VARIANT(cuCtxGetDevice, 2000, cuCtxGetDevice_v2, (out, NULL), CUdevice *out)
 
 API(cuCtxGetId, 12000, CUcontext ctx, unsigned long long *out)
 {
-    ENTER_CONTEXT_QUERY(ctx);
+    ENTER_UNLOCKED();
+    REQUIRE(out);
+    ctx = ctx ? ctx : stack[depth];
+    TRY(context_check(ctx));
     *out = ctx->id;
     return CUDA_SUCCESS;
 }

@@ -57,11 +57,14 @@ CASE(pinned_alloc_invalidates_a_strict_capture, "")
 CASE(free_invalidates_a_strict_capture_and_keeps_the_block, "")
 {
     for (CUstreamCaptureMode mode = GLOBAL; mode <= THREAD_ONLY; mode++) {
-        CUdeviceptr block = device_block(BLOCK);
+        size_t size = 0;
+        CUdeviceptr block = device_block(BLOCK - KIB);
         begin(mode);
         EXPECT_EQ(cuMemFree(block), FORBIDDEN);
         expect_invalidated();
-        expect_usable(block, BLOCK);
+        OK(cuMemGetAddressRange(NULL, &size, block));
+        EXPECT_EQ(size, BLOCK - KIB);
+        expect_usable(block, BLOCK - KIB);
         OK(cuMemFree(block));
     }
 }

@@ -53,13 +53,14 @@ static void expect_allocation_beside_a_waiting_free(size_t freed_size)
     OK(cuMemFree(fresh));
 }
 
-CASE(a_waiting_free_holds_up_no_other_thread, "")
+/* The real driver's own free holds a lock while it waits, so these two can't run on it. */
+CASE(a_waiting_free_holds_up_no_other_thread, "simulated")
 {
     expect_allocation_beside_a_waiting_free(BLOCK);
 }
 
 /* So large that a pool gives it straight back. */
-CASE(a_waiting_release_holds_up_no_other_thread, "")
+CASE(a_waiting_release_holds_up_no_other_thread, "simulated")
 {
     expect_allocation_beside_a_waiting_free(GIB);
 }
