@@ -3,14 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    FIRST_CAPACITY = 64,
-    ANY_ARRAY = 1, /* a key that is no address */
-};
+enum { FIRST_CAPACITY = 64 };
 
 struct unpaired {
     uint32_t count;
-    bool in_graph; /* the driver allocates it anew at each launch */
+    bool repeats; /* one event of ours may stand for several records */
 };
 
 struct audit audit_begin(void)
@@ -25,28 +22,33 @@ void audit_clear(struct audit *audit)
     *audit = audit_begin();
 }
 
-/* We know an array by its handle and CUPTI by its address, so arrays are only counted. */
-static uint64_t key_of(const struct event *event)
-{
-    return event->via == VIA_ARRAY ? ANY_ARRAY : event->addr;
-}
-
-/* The one event of ours that stands for each of the driver's allocations. */
-static bool stands_for_driver_call(const struct event *event)
+/* The one event of ours that stands for each of CUPTI's records. It reports cuMemCreate's memory by
+ * its address, when access to it is granted; and a graph's as it is reserved, at address 0. */
+static bool stands_for_record(const struct event *event)
 {
     if (event->via == VIA_POOL)
         return event->kind == EVENT_ALLOC;
-    if (event->via == VIA_VMM || event->via == VIA_IPC || event->via == VIA_GRAPH)
+    if (event->via == VIA_VMM || event->via == VIA_IPC)
         return event->kind == EVENT_MAP;
     return event->kind == EVENT_ACQUIRE;
 }
 
 static bool pair(struct audit *audit, const struct event *sighting)
 {
-    struct unpaired *ours = addr_map_get(&audit->unpaired, key_of(sighting));
-    if (ours && !ours->in_graph && --ours->count == 0)
+    struct unpaired *ours = addr_map_get(&audit->unpaired, sighting->addr);
+    if (!ours)
+        return false;
+    audit->unpaired_arrays -= sighting->via == VIA_ARRAY && audit->unpaired_arrays;
+    ours->count -= ours->count > 0;
+    if (ours->count == 0 && !ours->repeats)
         addr_map_remove(&audit->unpaired, ours);
-    return ours;
+    return true;
+}
+
+/* CUPTI reports a mipmapped array as its levels, by handles that we never see. */
+static bool may_be_mipmap_level(const struct audit *audit, const struct event *sighting)
+{
+    return sighting->via == VIA_ARRAY && audit->unpaired_arrays > 0;
 }
 
 static bool make_room(struct audit *audit)
@@ -77,11 +79,12 @@ void audit_observe(struct audit *audit, const struct event *event)
             audit->waiting[audit->count++] = *event;
         }
         audit->checked++;
-    } else if (stands_for_driver_call(event)) {
-        struct unpaired *ours = addr_map_put(&audit->unpaired, key_of(event));
+    } else if (stands_for_record(event)) {
+        struct unpaired *ours = addr_map_put(&audit->unpaired, event->addr);
         if (ours) {
             ours->count++;
-            ours->in_graph = event->via == VIA_GRAPH;
+            ours->repeats = event->kind == EVENT_MAP || event->via == VIA_GRAPH;
+            audit->unpaired_arrays += event->via == VIA_ARRAY;
         }
     }
 }
@@ -90,7 +93,7 @@ bool audit_next_missed(struct audit *audit, uint64_t before_ns, struct event *mi
 {
     while (audit->first < audit->count && audit->waiting[audit->first].t_ns < before_ns) {
         *missed = audit->waiting[audit->first++];
-        if (!pair(audit, missed))
+        if (!pair(audit, missed) && !may_be_mipmap_level(audit, missed))
             return true;
     }
     return false;

@@ -16,7 +16,8 @@ struct audit {
 
     /* Private. */
     struct addr_map unpaired; /* of our events that CUPTI hasn't reported yet, by address */
-    struct event *waiting;    /* a queue of sightings, from `first` up to `count` */
+    uint64_t unpaired_arrays;
+    struct event *waiting; /* a queue of sightings, from `first` up to `count` */
     size_t first, count, capacity;
 };
 

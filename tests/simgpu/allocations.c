@@ -17,10 +17,9 @@ EXPORT void simgpu_watch_allocations(void (*watch)(CUmemorytype type, uint64_t a
 static void tell_watcher(const struct allocation *allocation)
 {
     static const CUmemorytype types[MAPPED + 1] = {
-        [DEVICE] = CU_MEMORYTYPE_DEVICE,
-        [POOLED] = CU_MEMORYTYPE_DEVICE,
-        [PINNED] = CU_MEMORYTYPE_HOST,
-        [MANAGED] = CU_MEMORYTYPE_UNIFIED,
+        [DEVICE] = CU_MEMORYTYPE_DEVICE, [POOLED] = CU_MEMORYTYPE_DEVICE,
+        [PINNED] = CU_MEMORYTYPE_HOST,   [REGISTERED] = CU_MEMORYTYPE_HOST,
+        [MAPPED] = CU_MEMORYTYPE_DEVICE, [MANAGED] = CU_MEMORYTYPE_UNIFIED,
     };
     if (watcher && types[allocation->kind])
         watcher(types[allocation->kind], allocation->range.addr, allocation->range.size);

@@ -152,6 +152,37 @@ static void the_audit_pairs_in_either_order_and_only_once(void **state)
     audit_clear(&audit);
 }
 
+static size_t count_missed(const struct event *events, size_t count)
+{
+    struct audit audit = audit_begin();
+    for (size_t i = 0; i < count; i++)
+        audit_observe(&audit, &events[i]);
+    size_t missed = 0;
+    for (struct event event; audit_next_missed(&audit, UINT64_MAX, &event);)
+        missed++;
+    audit_clear(&audit);
+    return missed;
+}
+
+static void the_audit_knows_how_cupti_names_arrays_mappings_and_graphs(void **state)
+{
+    (void)state;
+#define EVENT(name, family, address)                                 \
+    {                                                                \
+        .kind = EVENT_##name, .via = VIA_##family, .addr = (address) \
+    }
+    static const struct event events[] = {
+        EVENT(ACQUIRE, ARRAY, 0x100), EVENT(MISSED, ARRAY, 0x100),
+        EVENT(MAP, VMM, GIB),         EVENT(MISSED, MALLOC, GIB),
+        EVENT(MISSED, MALLOC, GIB),   EVENT(MISSED, MALLOC, 0),
+        EVENT(ACQUIRE, GRAPH, 0),     EVENT(MISSED, ARRAY, 0x200),
+        EVENT(MISSED, ARRAY, 0x300), /* the levels of: */
+        EVENT(ACQUIRE, ARRAY, 0x400),
+    };
+    assert_int_equal(count_missed(events, COUNT_OF(events)), 0);
+    assert_int_equal(count_missed(events, COUNT_OF(events) - 1), 2);
+}
+
 static void a_secret_is_masked_whatever_comes_before_it(void **state)
 {
     (void)state;
@@ -175,6 +206,7 @@ int main(void)
         cmocka_unit_test(a_full_ring_loses_tears_and_reorders_nothing),
         cmocka_unit_test(any_mix_of_gaps_reads_back_with_exact_totals),
         cmocka_unit_test(the_audit_pairs_in_either_order_and_only_once),
+        cmocka_unit_test(the_audit_knows_how_cupti_names_arrays_mappings_and_graphs),
         cmocka_unit_test(a_secret_is_masked_whatever_comes_before_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -75,6 +75,31 @@ static void run_out(long times)
         CHECK(cuMemAlloc(&block, 1024 * GIB) == CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+static void map_new_memory(void)
+{
+    CUdeviceptr block;
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp on_device = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemAccessDesc access = {on_device.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CHECK(!cuMemCreate(&handle, 2 * MIB, &on_device, 0));
+    CHECK(!cuMemAddressReserve(&block, 2 * MIB, 0, 0, 0));
+    CHECK(!cuMemMap(block, 2 * MIB, 0, handle, 0) && !cuMemSetAccess(block, 2 * MIB, &access, 1));
+}
+
+static void allocate_in_graph(void)
+{
+    CUdeviceptr block;
+    CUstream stream;
+    CUgraph graph;
+    CUgraphExec runnable;
+    CHECK(!cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CHECK(!cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(!cuMemAllocAsync(&block, 13000, stream) && !cuMemFreeAsync(block, stream));
+    CHECK(!cuStreamEndCapture(stream, &graph) && !cuGraphInstantiate(&runnable, graph, 0));
+    CHECK(!cuGraphLaunch(runnable, stream) && !cuStreamSynchronize(stream));
+}
+
 /* One allocation from each family of calls. */
 static void every_kind(void)
 {
@@ -82,18 +107,16 @@ static void every_kind(void)
     CUdeviceptr block;
     void *host;
     CUarray array;
-    CUmemGenericAllocationHandle handle;
-    CUmemAllocationProp on_device = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                     .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmipmappedArray mipmap;
+    CUDA_ARRAY3D_DESCRIPTOR shape = {64, 64, 0, CU_AD_FORMAT_FLOAT, 1, 0};
     alloc(100);
     CHECK(!cuMemAllocHost(&host, 5000));
     CHECK(!cuMemAllocManaged(&block, 7000, CU_MEM_ATTACH_GLOBAL));
     CHECK(!cuMemHostRegister(plain, sizeof plain, 0));
     CHECK(!cuMemAllocAsync(&block, 11000, NULL));
-    CHECK(!cuArrayCreate(&array, &(CUDA_ARRAY_DESCRIPTOR){64, 64, CU_AD_FORMAT_FLOAT, 1}));
-    CHECK(!cuMemCreate(&handle, 2 * MIB, &on_device, 0));
-    CHECK(!cuMemAddressReserve(&block, 2 * MIB, 0, 0, 0) &&
-          !cuMemMap(block, 2 * MIB, 0, handle, 0));
+    CHECK(!cuArray3DCreate(&array, &shape) && !cuMipmappedArrayCreate(&mipmap, &shape, 3));
+    map_new_memory();
+    allocate_in_graph();
 }
 
 /* Says so on stdout, then waits for a line or the end of stdin. */
