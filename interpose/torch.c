@@ -11,6 +11,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/macros.h"
+#include "interpose/device.h"
+#include "interpose/forward.h"
 #include "interpose/origin.h"
 #include "interpose/process.h"
 #include "trace/recorder.h"
@@ -103,34 +105,33 @@ static void *find_definition(const char *name)
 
 static bool is_wanted(union torch_device device)
 {
-    return device.type == DEVICE_TYPE_CUDA && process_is_active() && recorder_is_on();
+    return device.type == DEVICE_TYPE_CUDA && device_in_range(device.index) &&
+           process_is_active() && recorder_is_on();
 }
 
-static void put_request(struct event *event)
+static struct origin origin_of_request(uint64_t size)
 {
-    struct origin origin = origin_of_tensor(event->size);
-    event->stack = origin.stack;
-    event->scope = origin.scope;
-    event->owner = origin.owner;
-    event->flags |= origin.flags | (process_is_capturing() ? FLAG_CAPTURE : 0);
-    recorder_put(event);
+    struct origin origin = origin_of_tensor(size);
+    origin.flags |= process_is_capturing() ? FLAG_CAPTURE : 0;
+    return origin;
 }
 
 void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
                   union torch_device device)
 {
     if (is_wanted(device)) {
-        struct event event = {.kind = change < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
-                              .t_ns = clock_now_ns(),
-                              .addr = (uintptr_t)address,
-                              .size = llabs(change),
-                              .block = reserved,
-                              .device = device.index,
-                              .memory = MEMORY_DEVICE};
-        if (change < 0)
-            recorder_put(&event);
-        else
-            put_request(&event);
+        struct origin origin = change < 0 ? (struct origin){0} : origin_of_request(change);
+        recorder_put(&(struct event){.kind = change < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
+                                     .t_ns = clock_now_ns(),
+                                     .addr = (uintptr_t)address,
+                                     .size = llabs(change),
+                                     .block = reserved,
+                                     .stack = origin.stack,
+                                     .scope = origin.scope,
+                                     .device = device.index,
+                                     .memory = MEMORY_DEVICE,
+                                     .owner = origin.owner,
+                                     .flags = origin.flags});
     }
     THEIRS(report_usage, REPORT_USAGE)(address, change, allocated, reserved, device);
 }
@@ -138,13 +139,10 @@ void report_usage(void *address, int64_t change, size_t allocated, size_t reserv
 void report_failure(int64_t size, size_t allocated, size_t reserved, union torch_device device)
 {
     if (is_wanted(device)) {
-        put_request(&(struct event){.kind = EVENT_OOM,
-                                    .t_ns = clock_now_ns(),
-                                    .size = size,
-                                    .device = device.index,
-                                    .memory = MEMORY_DEVICE,
-                                    .flags = FLAG_TENSOR});
-        recorder_flush();
+        struct call call = call_begin();
+        call.origin = origin_of_request(size);
+        call.origin.flags |= FLAG_TENSOR;
+        request_record_failure(&call, MEMORY_DEVICE, VIA_MALLOC, device.index, size);
     }
     THEIRS(report_failure, REPORT_FAILURE)(size, allocated, reserved, device);
 }

@@ -1,0 +1,54 @@
+# What the tests of stacks, owners, tensors and scopes run.
+
+ORIGIN_TESTS := $(BUILD)/tests/shim/origin
+origin_source = tests/shim/origin/$(1)
+PYTHON_NAMES := python3.10 python3.11 python3.12 python3.13 python3.14 python3.14t
+
+.PHONY: origin-programs test-pythons
+test-programs: origin-programs
+origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges \
+                   inlined library.so wide_library.so libc10.so libc10_cuda.so libtorch_cuda.so)
+
+test-pythons: ## get each supported CPython from conda-forge, and test its stacks
+	@$(SETUP) build test pythons
+	$(MAKE) all sim origin-programs
+	TEST_PYTHONS='$(PYTHON_NAMES:%=$(abspath $(DEPS))/%/bin/python)' \
+	    $(PYTEST) $(call origin_source,test_python_stacks.py)
+
+# Tail calls would drop the frames that the tests look for.
+BUILD_ORIGIN = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -g -fno-optimize-sibling-calls -o $@ \
+               $(filter %.c,$^) -Wl,-rpath,'$$ORIGIN' -L$(@D)
+ORIGIN_NEEDS := $(call origin_source,device.h) $(BUILD)/sim/libcuda.so.1
+
+$(ORIGIN_TESTS)/callers: $(call origin_source,callers.c) $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -fomit-frame-pointer $(LINK_DRIVER) -ldl
+
+$(ORIGIN_TESTS)/callers-with-frame-pointers: $(call origin_source,callers.c) $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -O0 -no-pie -fno-omit-frame-pointer $(LINK_DRIVER) -ldl
+
+$(ORIGIN_TESTS)/ranges: $(call origin_source,ranges.c) $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) $(LINK_DRIVER) -ldl
+
+$(ORIGIN_TESTS)/api: $(call origin_source,api.c) interpose/mempool.h $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -fno-pie -no-pie $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/inlined: $(call origin_source,inlined.cpp) interpose/mempool.h $(ORIGIN_NEEDS)
+	@mkdir -p $(@D)
+	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -Wall -Wextra -O2 -g -Wl,--build-id -o $@ $< \
+	    $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -shared -DFRAME_BYTES=200 $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/wide_library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -shared -DFRAME_BYTES=2000 $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/libc10.so: $(call origin_source,fake_c10.c) $(call origin_source,fake_torch.h)
+	$(BUILD_ORIGIN) -shared
+
+$(ORIGIN_TESTS)/libc10_cuda.so: $(call origin_source,fake_c10_cuda.c) $(ORIGIN_TESTS)/libc10.so \
+                                $(ORIGIN_NEEDS)
+	$(BUILD_ORIGIN) -shared -lc10 $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/libtorch_cuda.so: $(call origin_source,fake_torch.c) $(ORIGIN_TESTS)/libc10_cuda.so
+	$(BUILD_ORIGIN) -shared -lc10_cuda $(LINK_DRIVER)

@@ -1,0 +1,31 @@
+/* A library that the tests copy to the names of real ones. */
+#include "base/macros.h"
+#include "tests/shim/origin/device.h"
+
+#ifndef FRAME_BYTES
+#define FRAME_BYTES 200
+#endif
+
+typedef void link_function(size_t size, void *const *chain);
+
+EXPORT void call_back(void (*function)(void))
+{
+    volatile char room[FRAME_BYTES];
+    room[0] = 0;
+    function();
+    (void)room[0];
+}
+
+EXPORT void request(size_t size)
+{
+    allocate_and_free(size);
+}
+
+/* Calls the next library in `chain`; the last one, before a NULL, allocates. */
+EXPORT void pass_on(size_t size, void *const *chain)
+{
+    if (*chain)
+        ((link_function *)*chain)(size, chain + 1);
+    else
+        allocate_and_free(size);
+}

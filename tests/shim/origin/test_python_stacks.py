@@ -1,0 +1,66 @@
+"""Python stacks are the ones that Python sees. TEST_PYTHONS lists the interpreters to try."""
+
+import json
+import os
+import sys
+
+import pytest
+from harness import run
+from origins import SOURCES, TRACE, by_size, run_traced
+
+MAX_FRAMES = 1024
+PROGRAM = SOURCES / "python_callers.py"
+IS_SUPPORTED = """
+import sys, sysconfig
+known = (3, 10) <= sys.version_info[:2] <= (3, 14)
+print(known and not sysconfig.get_config_var("Py_GIL_DISABLED"))
+"""
+
+
+@pytest.fixture(scope="module", params=os.environ.get("TEST_PYTHONS", sys.executable).split())
+def interpreter(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def is_supported(interpreter):
+    return run([interpreter, "-c", IS_SUPPORTED], shim=False).stdout.strip() == "True"
+
+
+def spelled(name):
+    """As a trace spells a name with bytes that are not UTF-8."""
+    return name.replace("\udce9", "\\xe9")
+
+
+@pytest.mark.parametrize(
+    "case",
+    ["kinds_of_call", "under_a_tracer", "threads", "generated_code", "odd_names", "very_deep"],
+)
+def test_frames_are_pythons_own_or_absent(interpreter, is_supported, case, tmp_path):
+    printed = run_traced([interpreter, PROGRAM, case], tmp_path).stdout.splitlines()
+    origins = by_size(tmp_path / TRACE)
+    assert len(printed) == len(origins) > 0
+    for size, frames in map(json.loads, printed):
+        found = origins[size].python
+        if not is_supported:
+            assert found == []
+            continue
+        assert [function for _, function, _ in found[:2]] == ["allocate_and_free", "allocate"]
+        expected = [(spelled(file), function, line) for file, function, line in frames]
+        assert found[2:] == expected[: MAX_FRAMES - 2]
+
+
+def test_python_can_exit_while_daemon_threads_allocate(interpreter, tmp_path):
+    for _ in range(3):
+        done = run_traced([interpreter, PROGRAM, "exit_with_busy_daemons"], tmp_path)
+    assert "Fatal" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("mode", "has_python", "has_native"),
+    [("auto", 1, 1), ("all", 1, 1), ("python", 1, 0), ("native", 0, 1), ("off", 0, 0)],
+)
+def test_the_option_chooses_the_frames(mode, has_python, has_native, tmp_path):
+    run_traced([sys.executable, PROGRAM, "odd_names"], tmp_path, MEMPOOL_STACKS=mode)
+    origin = by_size(tmp_path / TRACE)[1]
+    assert (bool(origin.python), bool(origin.native)) == (has_python, has_native)
