@@ -165,7 +165,7 @@
     /* Not hooked */ \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \
-    USED(cuCtxGetLimit, size_t *, CUlimit) \
+    USED(cuCtxGetId, CUcontext, unsigned long long *) \
     USED(cuCtxPushCurrent_v2, CUcontext) \
     USED(cuCtxPopCurrent_v2, CUcontext *) \
     USED(cuCtxRecordEvent, CUcontext, CUevent) \

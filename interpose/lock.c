@@ -6,18 +6,41 @@
 
 #include "base/units.h"
 
-/* Adaptive: it is held for tens of nanoseconds, so spinning beats sleeping. */
-pthread_mutex_t shim_mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+enum { SPINS_BEFORE_SLEEP = 64 }; /* a few microseconds: by then the holder isn't running */
+
+atomic_bool shim_is_locked;
+
+static void relax_processor(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+}
+
+static void sleep_a_moment(void)
+{
+    struct timespec moment = {.tv_nsec = 20 * NS_PER_US};
+    syscall(SYS_nanosleep, &moment, NULL); /* libc's would be a cancellation point */
+}
+
+void shim_lock_contended(void)
+{
+    for (unsigned spins = 1;; spins++) {
+        if (!atomic_load_explicit(&shim_is_locked, memory_order_relaxed) &&
+            !atomic_exchange_explicit(&shim_is_locked, true, memory_order_acquire))
+            return;
+        if (spins % SPINS_BEFORE_SLEEP == 0)
+            sleep_a_moment();
+        else
+            relax_processor();
+    }
+}
 
 void shim_pause(void)
 {
-    struct timespec moment = {.tv_nsec = 50 * NS_PER_US};
     shim_unlock();
-    syscall(SYS_nanosleep, &moment, NULL); /* libc's would be a cancellation point */
+    sleep_a_moment();
     shim_lock();
-}
-
-void shim_lock_forget_parent(void)
-{
-    shim_mutex = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 }

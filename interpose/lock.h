@@ -5,22 +5,28 @@
  * Lock order: a device's `lifetime`, then this lock, then the recorder's own. */
 #pragma once
 
-#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 
-extern pthread_mutex_t shim_mutex;
+#include "base/macros.h"
+
+/* It is held for tens of nanoseconds, so waiters poll and unlocking is a plain store. A mutex,
+ * which must look for sleepers to wake, would double the atomic instructions of a cache hit. */
+extern atomic_bool shim_is_locked;
+
+void shim_lock_contended(void);
 
 static inline void shim_lock(void)
 {
-    pthread_mutex_lock(&shim_mutex);
+    if (UNLIKELY(atomic_exchange_explicit(&shim_is_locked, true, memory_order_acquire)))
+        shim_lock_contended();
 }
 
 static inline void shim_unlock(void)
 {
-    pthread_mutex_unlock(&shim_mutex);
+    atomic_store_explicit(&shim_is_locked, false, memory_order_release);
 }
 
 /* Drops the lock for a moment, for a caller that polls for another thread to finish a driver call.
  * Those waits are rare, so the common paths have no one to wake. */
 void shim_pause(void);
-
-void shim_lock_forget_parent(void);

@@ -14,8 +14,9 @@
 #include "interpose/stacks/walk.h"
 #include "trace/recorder.h"
 
-#define NATIVE_TENSOR_BYTES MIB /* MEMPOOL_STACKS=auto keeps native frames for tensors from here \
-                                 */
+#define NATIVE_TENSOR_BYTES                                              \
+    MIB /* MEMPOOL_STACKS=auto keeps native frames for tensors from here \
+         */
 
 enum { KNOWN_STACKS = 4096 };
 

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -29,9 +28,7 @@ static atomic_bool active;
  * would hide them. */
 static bool under_compute_sanitizer(void)
 {
-    const char *injection = getenv("CUDA_INJECTION64_PATH");
-    return getenv("NV_SANITIZER_INJECTION_PORT_BASE") ||
-           (injection && strstr(injection, "libsanitizer-collection"));
+    return getenv("NV_SANITIZER_INJECTION_PORT_BASE") != NULL;
 }
 
 static void configure(void)
@@ -83,7 +80,7 @@ static void forget_parent(void)
     atomic_store(&active, false);
     recorder_forget_parent();
     origin_forget_parent();
-    shim_lock_forget_parent();
+    shim_unlock();
     devices_forget_parent();
     contexts_forget_parent();
     allocations_forget_parent();

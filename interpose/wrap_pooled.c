@@ -17,11 +17,12 @@
 
 enum { PITCH_ALIGNMENT = 512 };
 
-/* After a kernel fault every driver call fails, and so must a cache hit. */
+/* After a kernel fault every allocation fails, and so must a cache hit. This call reports the
+ * fault, and takes none of the driver's locks. */
 static bool context_is_healthy(void)
 {
-    size_t ignored;
-    return driver.cuCtxGetLimit(&ignored, CU_LIMIT_STACK_SIZE) == CUDA_SUCCESS;
+    unsigned long long id;
+    return driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS;
 }
 
 static CUresult take_from_pool(const struct call *call, unsigned source_index, uint64_t size,
