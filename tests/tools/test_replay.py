@@ -203,3 +203,12 @@ def test_tensors_can_take_the_place_of_their_blocks():
     assert replay_trace(trace, "--pool", "arena")["peak_held_bytes"] == 22 * MIB
     assert replay_trace(trace, "--pool", "arena", "--tensors")["peak_held_bytes"] == 6 * MIB
     assert "--tensors" in mempool("replay", "-", input=trace.text()).stdout
+
+
+def test_tensors_are_recommended_for_the_arena_when_their_cache_held_much_more():
+    trace = Trace()
+    _, segment = trace.alloc(GIB, framework=True, owner="torch")
+    trace.tensor(500 * MIB, addr=segment["addr"])
+    assert "--replace-torch-allocator" in replay_trace(trace, "--tensors")["recommended"]
+    trace.tensor(500 * MIB, addr=segment["addr"] + 500 * MIB)
+    assert replay_trace(trace, "--tensors")["recommended"] == "MEMPOOL_POOL=fine"

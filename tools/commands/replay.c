@@ -35,8 +35,7 @@ static json_t *side_by_side_json(const struct comparison *comparison)
     for (size_t i = 0; i < comparison->count; i++)
         json_push(pools, trial_json(&comparison->trials[i]));
     json_put(json, "pools", pools);
-    const struct trial *best = recommend(comparison).trial;
-    json_put(json, "recommended", json_text(best ? best->setting : NULL));
+    json_put(json, "recommended", json_text(recommend(comparison).setting));
     return json;
 }
 
@@ -89,32 +88,26 @@ static void print_notes(const struct comparison *comparison)
                    "Record with MEMPOOL_TRACE_LIMIT=none to keep them.",
                    format_count(comparison->gap_count).text, comparison->gap_count > 1 ? "es" : "");
     if (comparison->has_tensors && comparison->tensors)
-        text_print("These are the tensors, as with `mempool run --replace-torch-allocator`. With "
-                   "PyTorch's own cache, the run held %s.",
+        text_print("These are PyTorch's tensors; with its own cache, the run held %s.",
                    format_size(comparison->recorded_held_bytes).text);
     else if (comparison->has_tensors)
         text_print("These are the blocks of PyTorch's own cache; --tensors replays its tensors.");
 }
 
-static void print_advice(const struct comparison *comparison)
+static void print_advice(struct advice advice)
 {
-    struct advice advice = recommend(comparison);
-    if (!advice.trial) {
+    if (!advice.setting)
         text_print("No pool fits; the last column has the limit that each needs.");
-        return;
-    }
-    const struct outcome *usual = &comparison->trials[0].outcome, *best = &advice.trial->outcome;
-    const char *setting = advice.trial->setting;
-    if (advice.reason == REASON_FITS)
-        text_print("Use %s: it fits, and the default doesn't.", setting);
+    else if (advice.reason == REASON_FITS)
+        text_print("Use %s: it fits, and the default doesn't.", advice.setting);
     else if (advice.reason == REASON_LESS_MEMORY)
-        text_print("Use %s: it holds %s less than the default.", setting,
-                   format_size(usual->peak_held_bytes - best->peak_held_bytes).text);
+        text_print("Use %s: it holds %s less than the default.", advice.setting,
+                   format_size(advice.gain).text);
     else if (advice.reason == REASON_FEWER_CALLS)
-        text_print("Use %s: it makes %s fewer driver calls than the default.", setting,
-                   format_count(usual->driver_allocs - best->driver_allocs).text);
+        text_print("Use %s: it makes %s fewer driver calls than the default.", advice.setting,
+                   format_count(advice.gain).text);
     else
-        text_print("Keep the default, %s: no other pool is clearly better.", setting);
+        text_print("Keep the default, %s: no other pool is clearly better.", advice.setting);
 }
 
 static void print_text(const struct comparison *comparison)
@@ -129,7 +122,7 @@ static void print_text(const struct comparison *comparison)
         putchar('\n');
     print_notes(comparison);
     if (comparison->count > 1)
-        print_advice(comparison);
+        print_advice(recommend(comparison));
 }
 
 static int report_refusal(const struct comparison *comparison)

@@ -90,28 +90,52 @@ bool compare(struct comparison *comparison, const struct source *source)
     return read;
 }
 
-static enum reason reason_to_prefer(const struct outcome *other, const struct outcome *usual)
+static uint64_t clear_margin(uint64_t held_bytes)
 {
+    return max_u64(held_bytes / CLEAR_SAVING_SHARE, CLEAR_SAVING_BYTES);
+}
+
+static struct advice case_for(const struct trial *trial, const struct outcome *usual)
+{
+    const struct outcome *other = &trial->outcome;
     if (usual->refused_bytes)
-        return REASON_FITS;
-    uint64_t margin = max_u64(usual->peak_held_bytes / CLEAR_SAVING_SHARE, CLEAR_SAVING_BYTES);
+        return (struct advice){trial->setting, REASON_FITS, 0};
+    uint64_t margin = clear_margin(usual->peak_held_bytes);
+    uint64_t saving = minus_or_zero(usual->peak_held_bytes, other->peak_held_bytes);
     uint64_t more_calls = minus_or_zero(other->driver_allocs, usual->driver_allocs);
-    if (other->peak_held_bytes + margin <= usual->peak_held_bytes &&
+    if (saving >= margin &&
         more_calls <= max_u64(usual->allocs / CLEAR_SAVING_SHARE, CALLS_WORTH_SAVING))
-        return REASON_LESS_MEMORY;
+        return (struct advice){trial->setting, REASON_LESS_MEMORY, saving};
     if (other->peak_held_bytes <= usual->peak_held_bytes + margin &&
         other->driver_allocs * CLEAR_CALL_RATIO + CALLS_WORTH_SAVING <= usual->driver_allocs)
-        return REASON_FEWER_CALLS;
-    return REASON_NONE_BETTER;
+        return (struct advice){trial->setting, REASON_FEWER_CALLS,
+                               usual->driver_allocs - other->driver_allocs};
+    return (struct advice){0};
+}
+
+/* By default tensors stay in PyTorch's cache, so the arena is up against the run itself. */
+static struct advice recommend_for_tensors(const struct comparison *comparison)
+{
+    const struct trial *arena = comparison->trials;
+    while (arena->options.pool != POOL_ARENA)
+        arena++;
+    uint64_t recorded = comparison->recorded_held_bytes;
+    uint64_t saving = minus_or_zero(recorded, arena->outcome.peak_held_bytes);
+    bool default_fits = recorded <= arena->options.limit_bytes;
+    if (!arena->outcome.refused_bytes && (saving >= clear_margin(recorded) || !default_fits))
+        return (struct advice){"mempool run --replace-torch-allocator", REASON_LESS_MEMORY, saving};
+    return (struct advice){.setting = default_fits ? comparison->trials[0].setting : NULL};
 }
 
 struct advice recommend(const struct comparison *comparison)
 {
+    if (comparison->tensors && comparison->has_tensors)
+        return recommend_for_tensors(comparison);
     const struct trial *usual = &comparison->trials[0];
     for (const struct trial *other = usual + 1; other < usual + comparison->count; other++) {
-        enum reason reason = reason_to_prefer(&other->outcome, &usual->outcome);
-        if (!other->outcome.refused_bytes && reason != REASON_NONE_BETTER)
-            return (struct advice){other, reason};
+        struct advice advice = case_for(other, &usual->outcome);
+        if (advice.setting && !other->outcome.refused_bytes)
+            return advice;
     }
-    return (struct advice){usual->outcome.refused_bytes ? NULL : usual, REASON_NONE_BETTER};
+    return (struct advice){.setting = usual->outcome.refused_bytes ? NULL : usual->setting};
 }

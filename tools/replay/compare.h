@@ -30,11 +30,17 @@ struct comparison comparison_of(const struct options *options, bool every_policy
 /* Fills in the outcomes. False after one line on stderr. */
 bool compare(struct comparison *comparison, const struct source *source);
 
-enum reason { REASON_NONE_BETTER, REASON_FITS, REASON_LESS_MEMORY, REASON_FEWER_CALLS };
+enum reason {
+    REASON_NONE_BETTER,
+    REASON_FITS,
+    REASON_LESS_MEMORY, /* by `gain` bytes */
+    REASON_FEWER_CALLS, /* by `gain` calls */
+};
 
 struct advice {
-    const struct trial *trial; /* NULL if none finished */
+    const char *setting; /* NULL if no pool finished */
     enum reason reason;
+    uint64_t gain;
 };
 
 /* For a comparison of every policy. The default wins unless another is clearly better. */
