@@ -14,7 +14,7 @@ struct link {
 
 /* The list must not change during the walk. */
 #define FOR_EACH_LINK(name, head) \
-    for (const struct link *name = (head)->next; (name) != (head); (name) = (name)->next)
+    for (const struct link *(name) = (head)->next; (name) != (head); (name) = (name)->next)
 
 static inline void list_init(struct link *head)
 {

@@ -60,7 +60,8 @@ static bool add_csv_free(struct sequence *sequence, struct csv *csv, json_t *key
     if (!known)
         return csv_fail(csv, "id %.64s is freed but is not live; are the rows in order?", id);
     uint64_t key = (uint64_t)json_integer_value(known);
-    uint64_t allocated = sequence->requests.items[key].size, size = allocated;
+    const struct request *live = must(addr_map_get(&sequence->live, key));
+    uint64_t allocated = live->size, size = allocated;
     if (*csv_text(csv, COLUMN_BYTES) && !csv_number(csv, COLUMN_BYTES, &size))
         return false;
     if (size != allocated)
