@@ -1,8 +1,8 @@
 """An allocation and its free, in a loop: the shim beside cudaMalloc and the other pools."""
 
 from collections.abc import Iterable
-from statistics import median
-from typing import NamedTuple
+from statistics import mean
+from typing import Any, NamedTuple
 
 from session import (
     BARRIER_UNTRACED,
@@ -13,9 +13,11 @@ from session import (
     print_columns,
     require_every_event,
 )
+from turns import Process, Processes, Variant, started, take_turns
 
 KIB = 1 << 10
 LARGE = 4 * MIB  # from here up, cudaMalloc maps new pages for every block
+SUSTAINED_SECONDS = 0.15  # too long for the trace's ring to hide a slow writer
 
 
 class Case(NamedTuple):
@@ -24,6 +26,9 @@ class Case(NamedTuple):
     threads: int = 1
     kernels: int = 0
     pinned: bool = False
+    # Many short rounds, since a core's speed can change by a third from one moment to the next.
+    rounds: int = 24
+    seconds: float = 0.0025
 
     def __str__(self) -> str:
         units = ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB"), (1, "B"))
@@ -33,11 +38,13 @@ class Case(NamedTuple):
             self.threads > 1 and f"{self.threads} threads",
             self.kernels > 0 and "kernel",
             self.pinned and "pinned",
+            self.seconds == SUSTAINED_SECONDS and "sustained",
         )
         return ", ".join([size, *(note for note in notes if note)])
 
 
 PAIRS = [Case(size) for size in (256, 64 * KIB, MIB, 4 * MIB, 64 * MIB, GIB)]
+PAIRS += [Case(LARGE, rounds=2, seconds=SUSTAINED_SECONDS)]
 BATCHES = [Case(size, batch=16) for size in (256, MIB, 64 * MIB)]
 LOADED = [
     Case(256, threads=8),
@@ -45,7 +52,7 @@ LOADED = [
     Case(LARGE, kernels=1),
     Case(LARGE, threads=8, kernels=1),
 ]
-PINNED = [Case(size, pinned=True) for size in (256, 4 * MIB, 64 * MIB)]
+PINNED = [Case(size, pinned=True, rounds=12) for size in (256, 4 * MIB, 64 * MIB)]
 
 # Column heading -> the allocator's name in allocator.cu.
 PEERS = {
@@ -63,41 +70,66 @@ SHIMS: dict[str, Settings] = {
 }
 
 
-def time_rounds(session: Session, column: str) -> dict[str, list[float]]:
-    """Microseconds a pair, in each round of each case."""
-    allocator = PEERS.get(column, "cudaMalloc")
-    shim = SHIMS.get(column)
-    cases = PAIRS + BATCHES + LOADED + (PINNED if allocator == "cudaMalloc" else [])
-    jobs = [
-        ("cudaMallocHost" if c.pinned else allocator, c.size, c.batch, c.threads, c.kernels)
-        for c in cases
-    ]
-    with session.trace_path() as trace:
-        answers = session.ask("pairs", jobs, session.environment(shim, trace))
-        if shim is not None and "MEMPOOL_TRACE" not in shim:
-            with session.surviving(f"the trace of {column}"):
-                for kind in ("alloc", "free"):
-                    require_every_event(trace, kind, answers[-1]["allocations"])
-    return {str(case): answer["us"] for case, answer in zip(cases, answers, strict=True)}
+def typical(us: list[float]) -> float:
+    """The mean of the middle half: deaf to stalls, and steadier than a median of two speeds."""
+    quarter = len(us) // 4
+    return mean(sorted(us)[quarter : len(us) - quarter])
+
+
+def ask_round(column: str, process: Process, case: Case) -> Any:
+    allocator = "cudaMallocHost" if case.pinned else PEERS.get(column, "cudaMalloc")
+    words = allocator, case.size, case.batch, case.threads, case.kernels, case.seconds
+    process.send_line(" ".join(map(str, words)))
+    return process.receive()
+
+
+def time_case(processes: Processes, case: Case) -> dict[str, list[float]]:
+    """Microseconds a pair, for each column in each round."""
+    if case.pinned:
+        processes = {column: processes[column] for column in ("cudaMalloc", *SHIMS)}
+    times = take_turns(processes, case.rounds, lambda c, process: ask_round(c, process, case)["us"])
+    return {column: us for column, (us,) in times.items()}
+
+
+def require_whole_traces(processes: Processes) -> None:
+    for column, shim in SHIMS.items():
+        if "MEMPOOL_TRACE" not in shim:
+            (process,) = processes[column]
+            allocations = ask_round(column, process, PAIRS[0])["allocations"]
+            process.finish()
+            for kind in ("alloc", "free"):
+                require_every_event(process.trace, kind, allocations)
+
+
+def time_all(session: Session) -> dict[str, dict[str, list[float]]]:
+    program = str(session.build / "bench/pairs")
+    variants = {c: Variant(1, SHIMS.get(c), worker=program, interpreter=()) for c in PEERS | SHIMS}
+    rounds: dict[str, dict[str, list[float]]] = {column: {} for column in variants}
+    with started(session, variants) as processes:
+        for column, (process,) in processes.items():  # until none is still starting
+            ask_round(column, process, PAIRS[0])
+        for case in PAIRS + BATCHES + LOADED + PINNED:
+            for column, us in time_case(processes, case).items():
+                rounds[column][str(case)] = us
+        with session.surviving("the check that every event was written"):
+            require_whole_traces(processes)
+    return rounds
 
 
 def measure(session: Session) -> None:
-    rounds = session.for_each([*PEERS, *SHIMS], lambda column: time_rounds(session, column))
-    session.measured["micro_us"] = rounds
+    rounds = session.measured["micro_us"] = time_all(session)
     print_columns(
-        "Microseconds for an allocation and its free (median round; wall time over all threads)",
+        "Microseconds for an allocation and its free (wall time, over all threads)",
         rounds,
-        lambda us: f"{median(us):.3f}" if median(us) < 100 else f"{median(us):.0f}",
+        lambda us: f"{typical(us):.3f}" if typical(us) < 100 else f"{typical(us):.0f}",
     )
 
     def judge(what: str, least: float, ours: str, peers: Iterable[str], cases: list[Case]) -> None:
         def us(column: str, case: Case) -> float:
-            return float(median(rounds[column][str(case)]))
+            return typical(rounds[column][str(case)])
 
-        rivals = [peer for peer in peers if peer in rounds]
-        if rivals and ours in rounds:
-            speedups = [min(us(peer, case) for peer in rivals) / us(ours, case) for case in cases]
-            session.judge_speedup(what, least, speedups)
+        speedups = [min(us(peer, case) for peer in peers) / us(ours, case) for case in cases]
+        session.judge_speedup(what, least, speedups)
 
     large = [case for case in PAIRS if case.size >= LARGE]
     small = [case for case in PAIRS if case.size < LARGE]

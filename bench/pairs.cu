@@ -1,26 +1,27 @@
-// Times allocations and their frees. Each line of stdin is a case:
+// Times allocations and their frees. Each line of stdin asks for one round:
 //
-//     ALLOCATOR BYTES BATCH THREADS KERNELS
+//     ALLOCATOR BYTES BATCH THREADS KERNELS SECONDS
 //
-// Every thread allocates BATCH blocks, launches KERNELS kernels on them, frees them, and repeats.
-// Each case gets one line of JSON: the wall time per pair in each round, and how many blocks the
-// process has allocated so far, to check its trace against.
+// Every thread allocates BATCH blocks, launches KERNELS kernels on them, frees them, and repeats
+// for about SECONDS. Equal lines in a row share one warm allocator. Each gets one line of JSON: the
+// wall time per pair, and how many blocks the process has allocated, to check its trace against.
 #include "bench/allocator.hpp"
 
 #include <pthread.h>
 
 #include <algorithm>
 #include <iostream>
+#include <sstream>
 #include <thread>
 #include <vector>
 
-constexpr int ROUNDS = 5;
-constexpr double ROUND_SECONDS = 0.012;
-constexpr long long KERNEL_CYCLES = 20'000; // about 10 µs
+constexpr double CALIBRATION_SECONDS = 0.002; // well above what waking the threads takes
+constexpr long long KERNEL_CYCLES = 20'000;   // about 10 µs
 
 struct Case {
     std::string allocator;
     size_t bytes, batch, threads, kernels;
+    double seconds;
 };
 
 struct Span {
@@ -86,28 +87,45 @@ static double seconds_for(Allocator &allocator, const Case &test, size_t repeats
 // still growing, can't make the rounds too short to measure.
 static size_t repeats_for_a_round(Allocator &allocator, const Case &test)
 {
-    for (size_t repeats = 1;; repeats *= 4) {
+    for (size_t repeats = 1;; repeats *= 2) {
         double seconds =
             std::min(seconds_for(allocator, test, repeats), seconds_for(allocator, test, repeats));
-        if (seconds >= ROUND_SECONDS / 8)
-            return std::max(1.0, repeats * ROUND_SECONDS / seconds);
+        if (seconds >= CALIBRATION_SECONDS)
+            return std::max(1.0, repeats * test.seconds / seconds);
     }
 }
 
-static void measure(const Case &test)
+static Case read_case(const std::string &line)
 {
-    while (streams.size() < test.threads)
-        CHECK(cudaStreamCreateWithFlags(&streams.emplace_back(), cudaStreamNonBlocking));
-    auto allocator = make_allocator(test.allocator);
-    size_t repeats = repeats_for_a_round(*allocator, test);
-    size_t pairs = repeats * test.batch * test.threads;
+    Case test;
+    std::istringstream words(line);
+    words >> test.allocator >> test.bytes >> test.batch >> test.threads >> test.kernels >>
+        test.seconds;
+    if (!words || !test.batch || !test.threads) {
+        std::fprintf(stderr, "expected ALLOCATOR BYTES BATCH THREADS KERNELS SECONDS\n");
+        std::exit(EXIT_FAILURE);
+    }
+    return test;
+}
 
-    std::printf("{\"pairs_per_round\": %zu, \"us\": [", pairs);
-    for (int round = 0; round < ROUNDS; round++)
-        std::printf("%s%.4f", round ? ", " : "",
-                    1e6 * seconds_for(*allocator, test, repeats) / pairs);
-    std::printf("], \"allocations\": %zu}\n", allocations);
-    std::fflush(stdout);
+static void serve_rounds()
+{
+    std::unique_ptr<Allocator> allocator;
+    size_t repeats = 0;
+    for (std::string line, previous; std::getline(std::cin, line); previous = line) {
+        Case test = read_case(line);
+        if (line != previous) {
+            while (streams.size() < test.threads)
+                CHECK(cudaStreamCreateWithFlags(&streams.emplace_back(), cudaStreamNonBlocking));
+            allocator.reset();
+            allocator = make_allocator(test.allocator);
+            repeats = repeats_for_a_round(*allocator, test);
+        }
+        size_t pairs = repeats * test.batch * test.threads;
+        double us = 1e6 * seconds_for(*allocator, test, repeats) / pairs;
+        std::printf("{\"us\": %.4f, \"allocations\": %zu}\n", us, allocations);
+        std::fflush(stdout);
+    }
 }
 
 int main()
@@ -118,8 +136,6 @@ int main()
     CHECK(cudaMalloc(&small_block, 1));
     allocations++;
 
-    Case test;
-    while (std::cin >> test.allocator >> test.bytes >> test.batch >> test.threads >> test.kernels)
-        measure(test);
+    serve_rounds();
     CHECK(cudaFree(small_block));
 }

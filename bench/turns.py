@@ -1,4 +1,4 @@
-"""Long-lived PyTorch processes that take turns on the GPU, to resolve differences of 1%.
+"""Long-lived processes that take turns on the GPU, to resolve differences of 1%.
 
 The machine drifts, so each turn is compared with the baseline's turns of the same round. Two equal
 processes also differ for life, by where their memory landed, so each variant has several, and the
@@ -27,10 +27,11 @@ class Variant:
     shim: Settings | None = None
     launcher: Sequence[object] = ()
     worker: str = "torch_worker.py"
+    interpreter: Sequence[str] = (sys.executable,)
 
 
 class Process:
-    """One worker, which answers each line of JSON with another."""
+    """One worker, which answers each line with one of JSON."""
 
     def __init__(self, session: Session, variant: Variant, trace: Path) -> None:
         self.trace = trace
@@ -38,7 +39,7 @@ class Process:
         env = session.environment(variant.shim, trace)
         env |= {"PYTHONPATH": str(ROOT / "examples"), "PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
         env["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # read once, and needed for determinism later
-        command = [*variant.launcher, sys.executable, ROOT / "bench" / variant.worker]
+        command = [*variant.launcher, *variant.interpreter, ROOT / "bench" / variant.worker]
         with self.log.open("w") as log:
             self.child: Any = subprocess.Popen(
                 [str(word) for word in command],
@@ -50,20 +51,27 @@ class Process:
             )
 
     def send(self, *call: object) -> None:
+        self.send_line(json.dumps(call))
+
+    def send_line(self, line: str) -> None:
         with suppress(BrokenPipeError):  # receive says why it ended
-            self.child.stdin.write(json.dumps(call).encode() + b"\n")
+            self.child.stdin.write(line.encode() + b"\n")
 
     def receive(self) -> Any:
         answered, _, _ = select.select([self.child.stdout], [], [], TIMEOUT_SECONDS)
         line = self.child.stdout.readline() if answered else b""
         if not line:
             log = self.log.read_text(errors="replace")[-2000:]
-            raise BenchError(f"a PyTorch process {'ended' if answered else 'hangs'}\n{log}")
+            raise BenchError(f"a worker {'ended' if answered else 'hangs'}\n{log}")
         return json.loads(line)
 
     def call(self, *call: object) -> Any:
         self.send(*call)
         return self.receive()
+
+    def finish(self) -> None:
+        """Lets it end by itself, so that its trace is whole."""
+        self.child.communicate(timeout=TIMEOUT_SECONDS)
 
 
 Processes = Mapping[str, Sequence[Process]]
