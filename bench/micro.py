@@ -1,7 +1,6 @@
 """An allocation and its free, in a loop: the shim beside cudaMalloc and the other pools."""
 
 from collections.abc import Iterable
-from statistics import mean
 from typing import Any, NamedTuple
 
 from session import (
@@ -71,9 +70,9 @@ SHIMS: dict[str, Settings] = {
 
 
 def typical(us: list[float]) -> float:
-    """The mean of the middle half: deaf to stalls, and steadier than a median of two speeds."""
-    quarter = len(us) // 4
-    return mean(sorted(us)[quarter : len(us) - quarter])
+    """The lower quartile. A core has two speeds, by whether its sibling thread is busy, and a
+    median flips between them."""
+    return sorted(us)[len(us) // 4]
 
 
 def ask_round(column: str, process: Process, case: Case) -> Any:
@@ -119,7 +118,7 @@ def time_all(session: Session) -> dict[str, dict[str, list[float]]]:
 def measure(session: Session) -> None:
     rounds = session.measured["micro_us"] = time_all(session)
     print_columns(
-        "Microseconds for an allocation and its free (wall time, over all threads)",
+        "Microseconds for an allocation and its free (lower quartile; wall time over all threads)",
         rounds,
         lambda us: f"{typical(us):.3f}" if typical(us) < 100 else f"{typical(us):.0f}",
     )
