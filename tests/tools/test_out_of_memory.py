@@ -1,0 +1,236 @@
+"""Each cause of a failure is told apart: in traces shaped as PyTorch leaves them, and in real
+processes over the simulated driver."""
+
+import subprocess
+import sys
+
+import pytest
+
+from harness import environment, mempool, mempool_json, run
+from traces import GIB, MIB, Trace
+
+SEGMENT = {"owner": "torch", "framework": True}
+DEVICE_BYTES = 16 * GIB
+
+
+class Job(Trace):
+    def __init__(self, **start):
+        super().__init__(total=DEVICE_BYTES, **start)
+        self.held = 0
+
+    def segment(self, size, *tensors, **fields):
+        """A segment of PyTorch's with `tensors`, as (size, line), at its start."""
+        self.held += size
+        addr = self.alloc(size, **SEGMENT, **fields)[1]["addr"]
+        for tensor_size, line in tensors:
+            self.tensor(tensor_size, line, addr=addr, capture=fields.get("capture", False))
+            addr += tensor_size
+
+    def refuse(self, size, free=None, **fields):
+        free = DEVICE_BYTES - self.held if free is None else free
+        self.begin("oom", size, "train.py:99 in step", block=free, **fields)
+
+    def fail_tensor(self, size, **fields):
+        for _ in range(2):
+            self.refuse(size, **SEGMENT, **fields)
+        self.refuse(size, for_tensor=True, **SEGMENT, **fields)
+
+
+@pytest.fixture
+def diagnose(tmp_path):
+    def diagnose(job):
+        result = mempool_json("peak", job.save(tmp_path / "job.jsonl", status=1))
+        assert result["at"] == "failure"
+        return result["failure"]
+
+    return diagnose
+
+
+def full_of_data():
+    job = Job()
+    job.segment(12 * GIB, (12 * GIB, "model.py:20"))
+    job.segment(3 * GIB + 900 * MIB, (3 * GIB + 700 * MIB, "train.py:5"))
+    return job
+
+
+def test_live_data(diagnose):
+    job = full_of_data()
+    job.fail_tensor(2 * GIB)
+    failure = diagnose(job)
+    assert (failure["cause"], failure["also"]) == ("live_data", None)
+    assert [line["line"] for line in failure["lines"]] == ["model.py:20 in main", "train.py:5 in main"]
+    assert (failure["request"]["number"], failure["request"]["bytes"]) == (99, 2 * GIB)
+
+
+def test_a_little_fragmentation_on_a_full_device_comes_second(diagnose):
+    job = full_of_data()
+    job.fail_tensor(256 * MIB)
+    failure = diagnose(job)
+    assert (failure["cause"], failure["also"]) == ("live_data", "fragmentation")
+
+
+def test_fragmentation_blames_the_small_tensors_that_pin_segments(diagnose, tmp_path):
+    job = Job()
+    job.segment(7 * GIB, (7 * GIB, "model.py:20"))
+    for _ in range(8):
+        job.segment(GIB, (2 * MIB, "metrics.py:7"))
+    job.fail_tensor(2 * GIB)
+    failure = diagnose(job)
+    assert failure["cause"] == "fragmentation" and "expandable_segments" in failure["advice"]
+    assert [(line["file"], line["bytes"]) for line in failure["pinning_lines"]] == [("metrics.py", 8 * (GIB - 2 * MIB))]
+    text = mempool("peak", tmp_path).stdout
+    assert text.index("metrics.py:7") < text.index("model.py:20")
+
+
+def test_expandable_segments_are_not_advised_to_those_who_have_them(diagnose):
+    job = Job()
+    job.segment(15 * GIB, (10 * GIB, "model.py:20"), via="vmm")
+    pages = job.alloc(GIB, via="vmm", **SEGMENT)
+    job.refuse(20 * MIB, free=0, **SEGMENT)
+    job.free(pages)
+    job.refuse(2 * GIB, for_tensor=True, **SEGMENT)
+    failure = diagnose(job)
+    assert (failure["cause"], failure["free_bytes"]) == ("fragmentation", GIB)
+    assert "expandable" not in failure["advice"]
+
+
+def test_a_cache_that_a_library_could_not_use(diagnose):
+    job = Job()
+    job.segment(6 * GIB, (6 * GIB, "model.py:20"))
+    job.segment(10 * GIB - 100 * MIB)
+    job.refuse(512 * MIB, owner="nccl")
+    failure = diagnose(job)
+    assert (failure["cause"], failure["request"]["owner"]) == ("framework_cache", "nccl")
+    assert "empty_cache" in failure["advice"]
+
+
+def test_graph_pools(diagnose):
+    job = Job()
+    job.segment(9 * GIB, (9 * GIB, "model.py:20"))
+    job.segment(6 * GIB, (MIB, "serve.py:4"), capture=True)
+    job.fail_tensor(2 * GIB)
+    assert diagnose(job)["cause"] == "graph_pools"
+
+
+def test_another_process_of_the_run_is_named(tmp_path):
+    job, neighbour = Job(rank=0), Job(rank=1, pid=7)
+    neighbour.segment(11 * GIB, (11 * GIB, "serve.py:1"))
+    job.segment(4 * GIB, (4 * GIB, "model.py:20"))
+    job.fail_tensor(2 * GIB, free=GIB)
+    job.save(tmp_path / "a.jsonl", status=1)
+    neighbour.save(tmp_path / "b.jsonl")
+    failure = mempool_json("peak", tmp_path)["failure"]
+    assert (failure["cause"], failure["other_processes_bytes"]) == ("other_process", 11 * GIB)
+    assert "11.00 GiB  rank 1" in mempool("peak", tmp_path).stdout
+
+
+def test_pytorchs_own_cap_is_not_mistaken_for_a_full_device(diagnose):
+    job = Job()
+    job.segment(GIB, (MIB, "model.py:19"))
+    job.refuse(20 * GIB, **SEGMENT)  # a retry, long before
+    job.segment(4 * GIB, (4 * GIB, "model.py:20"))
+    job.refuse(2 * GIB, for_tensor=True, **SEGMENT)
+    assert diagnose(job)["cause"] == "framework_limit"
+
+
+def test_a_request_larger_than_the_device(diagnose):
+    job = Job()
+    job.fail_tensor(4000 * GIB)
+    assert diagnose(job)["cause"] == "too_large"
+
+
+def test_it_cannot_tell_inside_blocks(diagnose):
+    job = Job()
+    job.alloc(15 * GIB, owner="jax", framework=True)
+    job.refuse(2 * GIB, free=GIB, owner="nccl")
+    failure = diagnose(job)
+    assert failure["cause"] == "only_blocks" and "can't tell" in failure["explanation"]
+    assert "XLA_" in failure["advice"]
+
+
+@pytest.mark.parametrize("memory", ["device", "pinned"])
+def test_it_cannot_tell_when_the_device_had_room(diagnose, memory):
+    job = Job()
+    job.refuse(GIB, mem=memory)
+    failure = diagnose(job)
+    assert failure["cause"] == "unknown" and "can't tell" in failure["explanation"]
+
+
+def test_a_retry_that_worked_is_no_failure_even_if_the_program_fails_later(tmp_path):
+    job = full_of_data()
+    job.refuse(GIB, **SEGMENT)
+    job.tensor(MIB)
+    job.save(tmp_path / "a.jsonl", status=1)
+    assert mempool_json("peak", tmp_path)["at"] == "peak"
+    assert "no request failed" in mempool("peak", "--at", "failure", tmp_path, status=2).stderr
+
+
+PRELUDE = """\
+import ctypes as c, sys
+cuda, context, MIB = c.CDLL("libcuda.so.1"), c.c_void_p(), 2**20
+cuda.cuInit(0); cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0); cuda.cuCtxSetCurrent(context)
+block, size = c.c_uint64(), c.c_size_t
+alloc = __import__("functools").partial(cuda.cuMemAlloc_v2, c.byref(block))
+"""
+FIRST_LINE = PRELUDE.count("\n") + 1
+
+
+def run_script(folder, script, status=2, **settings):
+    (folder / "job.py").write_text(PRELUDE + script)
+    done = run([sys.executable, "job.py"], cwd=folder, status=status, SIMGPU_MEMORY="1G", **settings)
+    return done.stderr
+
+
+@pytest.mark.parametrize("trace_limit", ["none", "0"])
+def test_a_dying_process_reports_what_was_live_at_the_failure(tmp_path, trace_limit):
+    script = "".join(f"alloc(size({mib} * MIB))\n" for mib in (600, 2, 4, 6, 8, 10, 300))
+    script += "status = alloc(size(200 * MIB))\ncuda.cuDevicePrimaryCtxReset_v2(0)\nsys.exit(status)"
+    report = run_script(tmp_path, script, MEMPOOL_TRACE_LIMIT=trace_limit)
+    assert "a request for 200.00 MiB didn't fit on device 0, with 94.00 MiB of 1.00 GiB" in report
+    assert f"before the end, at job.py:{FIRST_LINE + 7} " in report
+    lines = report.split("lines that hold most:\n")[1].split("mempool: cause: live data")[0]
+    assert [line.split()[1] for line in lines.splitlines()] == ["600.00", "300.00", "10.00", "8.00", "6.00"]
+    assert f"job.py:{FIRST_LINE} " in lines.splitlines()[0]
+    assert report.count("mempool: try: ") == 1
+
+    failure = mempool_json("peak", cwd=tmp_path)["failure"]
+    assert (failure["cause"], failure["lines"][0]["number"]) == ("live_data", FIRST_LINE)
+
+
+def test_a_failure_that_the_program_survives_is_only_counted(tmp_path):
+    assert "out of memory" not in run_script(tmp_path, "alloc(size(2048 * MIB))", status=0)
+    assert mempool_json("stats", cwd=tmp_path)["failures"] == 1
+    assert mempool_json("peak", cwd=tmp_path)["at"] == "peak"
+    assert "Out of memory" in mempool("peak", "--at", "failure", cwd=tmp_path).stdout
+
+
+def test_mempool_limit(tmp_path):
+    script = "alloc(size(200 * MIB))\nsys.exit(alloc(size(100 * MIB)))"
+    report = run_script(tmp_path, script, MEMPOOL_LIMIT="256M")
+    assert "cause: MEMPOOL_LIMIT: it caps this process at 256.00 MiB" in report
+    assert "also: live data: 200.00 MiB" in report
+
+
+def test_mempools_own_rounding(tmp_path):
+    script = "while True:\n    if alloc(size(9 * MIB)): sys.exit(2)"
+    assert "cause: mempool's rounding" in run_script(tmp_path, script, MEMPOOL_POOL="round")
+
+
+def test_frees_waiting_on_another_stream(tmp_path):
+    script = """\
+stream = c.c_void_p(); cuda.cuStreamCreate(c.byref(stream), 1)
+cuda.cuMemAllocAsync(c.byref(block), size(800 * MIB), stream)
+cuda.cuMemsetD8Async(block, 0, size(1), stream)
+cuda.cuMemFreeAsync(block, stream)
+__import__("os")._exit(cuda.cuMemAllocAsync(c.byref(block), size(800 * MIB), None))"""
+    assert "cause: frees waiting on another stream" in run_script(tmp_path, script, SIMGPU_DELAY="5s")
+
+
+def test_another_process(tmp_path):
+    device = {"SIMGPU_SHARED": tmp_path / "device", "SIMGPU_MEMORY": "1G"}
+    holding = PRELUDE + "print(alloc(size(900 * MIB)), flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holding], env=environment(shim=False, **device), **pipes) as neighbour:
+        assert neighbour.stdout.readline() == b"0\n"
+        report = run_script(tmp_path, "sys.exit(alloc(size(200 * MIB)))", SIMGPU_SHARED=device["SIMGPU_SHARED"])
+    assert "cause: another process: 900.00 MiB" in report
