@@ -31,9 +31,11 @@ __attribute__((format(printf, 1, 0), returns_nonnull)) char *must_vformat(const 
     array_sort((array)->items, (array)->count, sizeof *(array)->items, compare)
 
 /* `FOR_EACH(row, &rows) total += row->bytes;` */
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared
 #define FOR_EACH(item, array)                                \
     for (__typeof__(*(array)->items) *item = (array)->items; \
          (item) && (item) < (array)->items + (array)->count; (item)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* For comparison functions: negative if `a` is the larger, so that it sorts first. */
 #define LARGER_FIRST(a, b) (((a) < (b)) - ((a) > (b)))

@@ -78,17 +78,28 @@ static void weigh_causes(struct oom_report *report, struct segment_survey survey
     bytes[CAUSE_GRAPH_POOLS] = breakdown->bytes[SHARE_GRAPH_POOLS];
     bytes[CAUSE_WAITING_FREES] = breakdown->bytes[SHARE_DRIVER_POOLS];
     bytes[CAUSE_ROUNDING] = breakdown->bytes[SHARE_POOL];
+    bytes[CAUSE_DRIVER] = breakdown->bytes[SHARE_CONTEXT] + breakdown->bytes[SHARE_CODE] +
+                          (breakdown->remainder_bytes > 0 ? breakdown->remainder_bytes : 0);
     weigh_framework_cache(report, survey);
     if (!is_capped)
         bytes[CAUSE_OTHER_PROCESS] =
             minus_or_zero(report->capacity_bytes, report->free_bytes + breakdown->total_bytes);
 }
 
+/* The cause if no waste is. */
+static enum oom_cause cause_in_use(const struct oom_report *report)
+{
+    const uint64_t *bytes = report->cause_bytes;
+    if (bytes[CAUSE_DRIVER] > bytes[CAUSE_LIVE_DATA] + report->request.size)
+        return CAUSE_DRIVER;
+    return bytes[CAUSE_ONLY_BLOCKS] > bytes[CAUSE_LIVE_DATA] / 2 ? CAUSE_ONLY_BLOCKS : CAUSE_LIVE_DATA;
+}
+
 /* Names the cause and the second one, given `room` bytes in all and `lacking` too few. */
 static void choose_causes(struct oom_report *report, uint64_t room, uint64_t lacking)
 {
     const uint64_t *bytes = report->cause_bytes;
-    enum oom_cause largest = wastes[0];
+    enum oom_cause in_use = cause_in_use(report), largest = wastes[0];
     uint64_t wasted = 0;
     for (size_t i = 0; i < COUNT_OF(wastes); i++) {
         wasted += bytes[wastes[i]];
@@ -97,10 +108,10 @@ static void choose_causes(struct oom_report *report, uint64_t room, uint64_t lac
     bool significant = bytes[largest] > room / 100 * SIGNIFICANT_PERCENT;
     if (significant && wasted >= lacking) {
         report->cause = largest;
+        report->also = bytes[in_use] > bytes[largest] ? in_use : CAUSE_NONE;
         return;
     }
-    bool mostly_unseen = bytes[CAUSE_ONLY_BLOCKS] > bytes[CAUSE_LIVE_DATA] / 2;
-    report->cause = mostly_unseen ? CAUSE_ONLY_BLOCKS : CAUSE_LIVE_DATA;
+    report->cause = in_use;
     /* A few missing bytes are more likely the driver's own than a neighbour's. */
     if (significant || (bytes[largest] >= lacking && largest != CAUSE_OTHER_PROCESS))
         report->also = largest;

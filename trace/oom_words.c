@@ -33,6 +33,8 @@ static const struct {
     [CAUSE_ROUNDING] = {"rounding",
                         "mempool's rounding: ", " is held beyond what the program asked for",
                         "use MEMPOOL_POOL=fine, which rounds little, or off"},
+    [CAUSE_DRIVER] = {"driver", "the driver's own memory: ", " is in contexts, modules and the remainder",
+                      "make fewer contexts, and leave CUDA_MODULE_LOADING=LAZY"},
     [CAUSE_OTHER_PROCESS] = {"other_process",
                              "another process: ", " of the device is in use, but not by this one",
                              "see who it is with nvidia-smi, or pick another device with "

@@ -139,6 +139,23 @@ def test_a_request_larger_than_the_device(diagnose):
     assert diagnose(job)["cause"] == "too_large"
 
 
+def test_the_drivers_own_memory(diagnose):
+    job = Job()
+    for handle in range(1, 31):
+        job.begin("context", 512 * MIB, addr=handle)
+    job.refuse(2 * GIB, free=GIB)
+    assert diagnose(job)["cause"] == "driver"
+
+
+def test_a_running_program_that_went_on_after_a_failure_is_shown_at_its_peak(tmp_path):
+    job = full_of_data()
+    job.fail_tensor(2 * GIB)
+    assert mempool_json("peak", job.save(tmp_path / "a", status=None))["at"] == "failure"
+    job.t += 60 * 10**9
+    job.tensor(MIB)
+    assert mempool_json("peak", job.save(tmp_path / "a", status=None))["at"] == "peak"
+
+
 def test_it_cannot_tell_inside_blocks(diagnose):
     job = Job()
     job.alloc(15 * GIB, owner="jax", framework=True)

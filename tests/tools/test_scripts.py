@@ -75,3 +75,9 @@ def test_no_script_gives_a_wrong_total_for_a_trace_in_summary(cluster):
         done = jq(script, trace_of(cluster, 2), status=5)
         assert "in summary" in done.stderr and done.stdout == ""
     assert "in summary" in timeline(trace_of(cluster, 2), status=1).stderr
+
+
+def test_the_query_in_the_docs_runs(cluster, monkeypatch):
+    monkeypatch.chdir(cluster)
+    query = (ROOT / "docs/many-ranks.md").read_text().split("```sql")[1].split("```")[0]
+    assert [row[1:] for row in duckdb.connect().execute(query).fetchall()] == [(0, 0), (1, 0), (2, 0)]

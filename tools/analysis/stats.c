@@ -6,6 +6,10 @@
 
 #include "trace/format.h"
 
+/* A trace with no end line is of a process that was killed, or that still runs. If it goes on for
+ * longer than this after a failure, the program got over that. */
+#define DYING_NS (10 * NS_PER_S)
+
 void stats_begin(struct run_stats *stats, const struct run *run)
 {
     *stats = (struct run_stats){.run = run};
@@ -270,6 +274,9 @@ const struct account_stats *main_account(const struct process_stats *process)
 
 bool ran_out_of_memory(const struct process_stats *process)
 {
-    return process->failure.report.cause != CAUSE_NONE &&
-           (!process->ended || process->end.status != 0);
+    const struct oom_report *report = &process->failure.report;
+    if (report->cause == CAUSE_NONE)
+        return false;
+    return process->ended ? process->end.status != 0
+                          : minus_or_zero(process->length_ns, report->request.t_ns) < DYING_NS;
 }

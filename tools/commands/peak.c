@@ -1,6 +1,6 @@
 /* mempool peak: what was live at the peak, or at a failure, by source line. */
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "tools/command.h"
@@ -19,7 +19,9 @@ static void print_stacks(const line_amounts *lines, const stack_list *stacks)
         if (stacks->items[i].count == 0)
             continue;
         putchar('\n');
-        text_print("The largest stack of %s, innermost first:", lines->items[i].line->name);
+        char *name = text_fit(lines->items[i].line->name, TEXT_COLUMNS);
+        text_print("The largest stack of %s:", name);
+        free(name);
         struct table *table = table_new("", NULL);
         FOR_EACH (frame, &stacks->items[i])
             table_text(table, "%s", (*frame)->name);

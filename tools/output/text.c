@@ -90,6 +90,14 @@ char *text_shorten(const char *safe, size_t columns)
     return must_format("%.*s" ELLIPSIS "%s", (int)bytes_within(safe, head), safe, tail);
 }
 
+char *text_fit(const char *text, size_t columns)
+{
+    char *safe = text_safe(text);
+    char *shortened = text_shorten(safe, columns);
+    free(safe);
+    return shortened;
+}
+
 /* Up to the last space that fits. A longer word, such as a path, stays whole. */
 static size_t line_bytes(const char *safe, size_t columns)
 {

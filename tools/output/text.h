@@ -21,6 +21,9 @@ size_t text_width(const char *safe);
 /* A copy of safe text in at most `columns`, with "..." for its middle if need be. */
 char *text_shorten(const char *safe, size_t columns);
 
+/* Both: a safe copy in at most `columns`. */
+char *text_fit(const char *text, size_t columns);
+
 /* A safe paragraph on stdout, wrapped at spaces, with a newline added. Spaces that start `format`
  * indent every line of it. */
 __attribute__((format(printf, 1, 2))) void text_print(const char *format, ...);

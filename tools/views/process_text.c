@@ -19,12 +19,10 @@ static struct phrase phrase_ending(const struct process_stats *process)
 void print_process_heading(const struct process_stats *process)
 {
     char *command = process_command_line(process->process);
-    char *safe = text_safe(command);
-    char *shortened = text_shorten(safe, COMMAND_COLUMNS);
+    char *shortened = text_fit(command, COMMAND_COLUMNS);
     text_print("%s%s%s, %s, %s", shortened, *shortened ? ": " : "", process->process->label,
                format_duration(process->length_ns).text, phrase_ending(process).text);
     free(shortened);
-    free(safe);
     free(command);
 }
 
