@@ -16,8 +16,8 @@ TOKENS_PER_BATCH = 4096
 BATCHES = 1000
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     head = nn.Linear(WIDTH, VOCABULARY, device="cuda")
     predictions = []
     for _ in range(BATCHES):

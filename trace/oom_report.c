@@ -92,7 +92,8 @@ static enum oom_cause cause_in_use(const struct oom_report *report)
     const uint64_t *bytes = report->cause_bytes;
     if (bytes[CAUSE_DRIVER] > bytes[CAUSE_LIVE_DATA] + report->request.size)
         return CAUSE_DRIVER;
-    return bytes[CAUSE_ONLY_BLOCKS] > bytes[CAUSE_LIVE_DATA] / 2 ? CAUSE_ONLY_BLOCKS : CAUSE_LIVE_DATA;
+    return bytes[CAUSE_ONLY_BLOCKS] > bytes[CAUSE_LIVE_DATA] / 2 ? CAUSE_ONLY_BLOCKS
+                                                                 : CAUSE_LIVE_DATA;
 }
 
 /* Names the cause and the second one, given `room` bytes in all and `lacking` too few. */

@@ -4,7 +4,6 @@ import re
 import subprocess
 
 import pytest
-
 from harness import MEMPOOL, ROOT, mempool, run
 
 

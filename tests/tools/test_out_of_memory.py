@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-
 from harness import environment, mempool, mempool_json, run
 from traces import GIB, MIB, Trace
 
@@ -58,7 +57,10 @@ def test_live_data(diagnose):
     job.fail_tensor(2 * GIB)
     failure = diagnose(job)
     assert (failure["cause"], failure["also"]) == ("live_data", None)
-    assert [line["line"] for line in failure["lines"]] == ["model.py:20 in main", "train.py:5 in main"]
+    assert [line["line"] for line in failure["lines"]] == [
+        "model.py:20 in main",
+        "train.py:5 in main",
+    ]
     assert (failure["request"]["number"], failure["request"]["bytes"]) == (99, 2 * GIB)
 
 
@@ -77,7 +79,9 @@ def test_fragmentation_blames_the_small_tensors_that_pin_segments(diagnose, tmp_
     job.fail_tensor(2 * GIB)
     failure = diagnose(job)
     assert failure["cause"] == "fragmentation" and "expandable_segments" in failure["advice"]
-    assert [(line["file"], line["bytes"]) for line in failure["pinning_lines"]] == [("metrics.py", 8 * (GIB - 2 * MIB))]
+    assert [(line["file"], line["bytes"]) for line in failure["pinning_lines"]] == [
+        ("metrics.py", 8 * (GIB - 2 * MIB))
+    ]
     text = mempool("peak", tmp_path).stdout
     assert text.index("metrics.py:7") < text.index("model.py:20")
 
@@ -194,19 +198,29 @@ FIRST_LINE = PRELUDE.count("\n") + 1
 
 def run_script(folder, script, status=2, **settings):
     (folder / "job.py").write_text(PRELUDE + script)
-    done = run([sys.executable, "job.py"], cwd=folder, status=status, SIMGPU_MEMORY="1G", **settings)
+    done = run(
+        [sys.executable, "job.py"], cwd=folder, status=status, SIMGPU_MEMORY="1G", **settings
+    )
     return done.stderr
 
 
 @pytest.mark.parametrize("trace_limit", ["none", "0"])
 def test_a_dying_process_reports_what_was_live_at_the_failure(tmp_path, trace_limit):
     script = "".join(f"alloc(size({mib} * MIB))\n" for mib in (600, 2, 4, 6, 8, 10, 300))
-    script += "status = alloc(size(200 * MIB))\ncuda.cuDevicePrimaryCtxReset_v2(0)\nsys.exit(status)"
+    script += (
+        "status = alloc(size(200 * MIB))\ncuda.cuDevicePrimaryCtxReset_v2(0)\nsys.exit(status)"
+    )
     report = run_script(tmp_path, script, MEMPOOL_TRACE_LIMIT=trace_limit)
     assert "a request for 200.00 MiB didn't fit on device 0, with 94.00 MiB of 1.00 GiB" in report
     assert f"before the end, at job.py:{FIRST_LINE + 7} " in report
     lines = report.split("lines that hold most:\n")[1].split("mempool: cause: live data")[0]
-    assert [line.split()[1] for line in lines.splitlines()] == ["600.00", "300.00", "10.00", "8.00", "6.00"]
+    assert [line.split()[1] for line in lines.splitlines()] == [
+        "600.00",
+        "300.00",
+        "10.00",
+        "8.00",
+        "6.00",
+    ]
     assert f"job.py:{FIRST_LINE} " in lines.splitlines()[0]
     assert report.count("mempool: try: ") == 1
 
@@ -240,14 +254,20 @@ cuda.cuMemAllocAsync(c.byref(block), size(800 * MIB), stream)
 cuda.cuMemsetD8Async(block, 0, size(1), stream)
 cuda.cuMemFreeAsync(block, stream)
 __import__("os")._exit(cuda.cuMemAllocAsync(c.byref(block), size(800 * MIB), None))"""
-    assert "cause: frees waiting on another stream" in run_script(tmp_path, script, SIMGPU_DELAY="5s")
+    assert "cause: frees waiting on another stream" in run_script(
+        tmp_path, script, SIMGPU_DELAY="5s"
+    )
 
 
 def test_another_process(tmp_path):
     device = {"SIMGPU_SHARED": tmp_path / "device", "SIMGPU_MEMORY": "1G"}
     holding = PRELUDE + "print(alloc(size(900 * MIB)), flush=True); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", holding], env=environment(shim=False, **device), **pipes) as neighbour:
+    with subprocess.Popen(
+        [sys.executable, "-c", holding], env=environment(shim=False, **device), **pipes
+    ) as neighbour:
         assert neighbour.stdout.readline() == b"0\n"
-        report = run_script(tmp_path, "sys.exit(alloc(size(200 * MIB)))", SIMGPU_SHARED=device["SIMGPU_SHARED"])
+        report = run_script(
+            tmp_path, "sys.exit(alloc(size(200 * MIB)))", SIMGPU_SHARED=device["SIMGPU_SHARED"]
+        )
     assert "cause: another process: 900.00 MiB" in report

@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-
 from harness import BUILD, MEMPOOL, SHIM, environment, mempool, mempool_json, read_events, run
 
 USES_CUDA = [MEMPOOL, "doctor", "--probe"]
@@ -123,7 +122,9 @@ def test_a_folder_with_a_space_works(tmp_path):
 
 def test_a_missing_library_is_named(tmp_path):
     command = install(tmp_path / "bin", tmp_path / "elsewhere")
-    assert "libmempool.so is neither in" in run([command, "run", "true"], shim=False, status=2).stderr
+    assert (
+        "libmempool.so is neither in" in run([command, "run", "true"], shim=False, status=2).stderr
+    )
 
 
 def doctor(*flags, **settings):
@@ -148,4 +149,7 @@ def test_doctor_says_what_to_do_about_each_problem(tmp_path):
 
 def test_doctor_notices_a_shim_that_is_missing(tmp_path):
     command = install(tmp_path / "bin", tmp_path / "elsewhere")
-    assert "problem  hook      mempool: libmempool.so is" in run([command, "doctor"], shim=False, status=1).stdout
+    assert (
+        "problem  hook      mempool: libmempool.so is"
+        in run([command, "doctor"], shim=False, status=1).stdout
+    )

@@ -6,7 +6,6 @@ import sys
 
 import duckdb
 import pytest
-
 from harness import BUILD, ROOT, mempool_json, run
 from traces import MIB, Trace
 
@@ -42,7 +41,9 @@ def timeline(*arguments, **settings):
 
 
 def test_jq_finds_the_peaks(cluster):
-    assert json.loads(jq("peak.jq", trace_of(cluster, 0)).stdout)["device 0"] == peaks_of(cluster, 0)
+    assert json.loads(jq("peak.jq", trace_of(cluster, 0)).stdout)["device 0"] == peaks_of(
+        cluster, 0
+    )
 
 
 def test_jq_counts_by_line(tmp_path):
@@ -53,21 +54,34 @@ def test_jq_counts_by_line(tmp_path):
     for line in trace.lines:
         if line["ev"] == "stack":
             line |= {"file": "train.py", "line": min(line["id"], 2)}
-    lines = json.loads(jq("lines.jq", "--arg", "ev", "tensor_alloc", trace.save(tmp_path / "a")).stdout)
-    assert lines == [{"line": "train.py:2", "count": 2, "bytes": 5 * MIB}, {"line": "train.py:1", "count": 1, "bytes": MIB}]
+    lines = json.loads(
+        jq("lines.jq", "--arg", "ev", "tensor_alloc", trace.save(tmp_path / "a")).stdout
+    )
+    assert lines == [
+        {"line": "train.py:2", "count": 2, "bytes": 5 * MIB},
+        {"line": "train.py:1", "count": 1, "bytes": MIB},
+    ]
 
 
 def test_pandas_keeps_the_peaks_in_its_timeline(cluster):
-    rows = list(csv.DictReader(timeline(trace_of(cluster, 1), "--every", "10ms").stdout.splitlines()))
+    rows = list(
+        csv.DictReader(timeline(trace_of(cluster, 1), "--every", "10ms").stdout.splitlines())
+    )
     assert len(rows) > 1
-    assert {level: max(int(row[level]) for row in rows) for level in ("held", "live")} == peaks_of(cluster, 1)
+    assert {level: max(int(row[level]) for row in rows) for level in ("held", "live")} == peaks_of(
+        cluster, 1
+    )
 
 
 def test_duckdb_queries_the_whole_folder(cluster, monkeypatch):
     monkeypatch.chdir(cluster)
     rows = duckdb.connect().execute((SCRIPTS / "cluster.sql").read_text()).fetchall()
     peaks = {rank: {"held": held, "live": live} for _, _, _, rank, _, held, live, _ in rows}
-    assert peaks == {0: peaks_of(cluster, 0), 1: peaks_of(cluster, 1), 2: {"held": None, "live": None}}
+    assert peaks == {
+        0: peaks_of(cluster, 0),
+        1: peaks_of(cluster, 1),
+        2: {"held": None, "live": None},
+    }
 
 
 def test_no_script_gives_a_wrong_total_for_a_trace_in_summary(cluster):
@@ -80,4 +94,8 @@ def test_no_script_gives_a_wrong_total_for_a_trace_in_summary(cluster):
 def test_the_query_in_the_docs_runs(cluster, monkeypatch):
     monkeypatch.chdir(cluster)
     query = (ROOT / "docs/many-ranks.md").read_text().split("```sql")[1].split("```")[0]
-    assert [row[1:] for row in duckdb.connect().execute(query).fetchall()] == [(0, 0), (1, 0), (2, 0)]
+    assert [row[1:] for row in duckdb.connect().execute(query).fetchall()] == [
+        (0, 0),
+        (1, 0),
+        (2, 0),
+    ]

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-
 from harness import BUILD, mempool, mempool_json, run
 from traces import GIB, MIB, Trace
 
@@ -51,8 +50,14 @@ def test_counts_add_up_peaks_are_the_largest_and_only_device_memory_counts(tmp_p
     second.free((second.begin("alloc", MIB, addr=4096),))
     second.begin("alloc", 2 * MIB, addr=4096)
     stats = mempool_json("stats", first.save(tmp_path / "a"), second.save(tmp_path / "b"))
-    expected = {"allocs": 4, "peak_live_bytes": 5 * MIB, "peak_held_bytes": 5 * MIB,
-                "driver_allocs": 3, "driver_bytes": 12 * MIB, "hit_rate": 0.25}
+    expected = {
+        "allocs": 4,
+        "peak_live_bytes": 5 * MIB,
+        "peak_held_bytes": 5 * MIB,
+        "driver_allocs": 3,
+        "driver_bytes": 12 * MIB,
+        "hit_rate": 0.25,
+    }
     assert {key: stats[key] for key in expected} == expected
 
 
@@ -73,8 +78,18 @@ def test_the_ledger_adds_up_to_the_drivers_figure_and_shows_the_remainder(tmp_pa
     path = trace.save(tmp_path / "a.jsonl")
 
     ledger = device_stats(path)["ledger"]
-    in_mib = {"tensors": 650, "framework_cache": 368, "graph_pools": 150, "program": 24, "blas": 32,
-              "nccl": 300, "driver_pools": 40, "mempool_cache": 16, "context": 500, "modules": 70}
+    in_mib = {
+        "tensors": 650,
+        "framework_cache": 368,
+        "graph_pools": 150,
+        "program": 24,
+        "blas": 32,
+        "nccl": 300,
+        "driver_pools": 40,
+        "mempool_cache": 16,
+        "context": 500,
+        "modules": 70,
+    }
     assert shares(ledger) == {name: size * MIB for name, size in in_mib.items()}
     assert (ledger["remainder_bytes"], ledger["total_bytes"]) == (7 * MIB, 2157 * MIB)
     assert "7.00 MiB    0.3%  remainder" in mempool("stats", path).stdout
@@ -102,7 +117,9 @@ def test_lines_are_ranked_by_time_lost_whatever_stack_led_to_them(tmp_path):
         trace.begin("free", MIB, addr=block["addr"], dur=300, wait=250)
     lines = mempool_json("stats", trace.save(tmp_path / "a"))["lines_by_time"]
     assert [(line["number"], line["dur_ns"], line["wait_ns"], line["calls"]) for line in lines] == [
-        (2, 800, 500, 4), (1, 500, 0, 1)]
+        (2, 800, 500, 4),
+        (1, 500, 0, 1),
+    ]
 
 
 def test_flush_and_retry_cycles_are_counted_as_pytorch_counts_them(tmp_path):
@@ -130,13 +147,22 @@ def test_audit_results_are_shown(tmp_path):
 
 def test_a_trace_in_summary_gives_the_same_answers_and_says_so(tmp_path):
     for name, limit in (("whole", "none"), ("summary", "8K")):
-        run([BATCHES], MEMPOOL_TRACE=tmp_path / name, MEMPOOL_TRACE_LIMIT=limit, MEMPOOL_IDLE="never")
-    whole, summary = (mempool_json("stats", tmp_path / name)["processes"][0] for name in ("whole", "summary"))
+        run(
+            [BATCHES],
+            MEMPOOL_TRACE=tmp_path / name,
+            MEMPOOL_TRACE_LIMIT=limit,
+            MEMPOOL_IDLE="never",
+        )
+    whole, summary = (
+        mempool_json("stats", tmp_path / name)["processes"][0] for name in ("whole", "summary")
+    )
     assert summary["memory"] == whole["memory"]
     assert [stretch["reason"] for stretch in summary["summary_stretches"]] == ["limit"]
     for command in ("stats", "peak"):
         assert "is in summary from" in mempool(command, tmp_path / "summary").stdout
-    lines = [mempool_json("peak", tmp_path / name)["peaks"][0]["lines"] for name in ("whole", "summary")]
+    lines = [
+        mempool_json("peak", tmp_path / name)["peaks"][0]["lines"] for name in ("whole", "summary")
+    ]
     assert lines[0] == lines[1]
 
 
@@ -150,12 +176,19 @@ def test_a_native_program_is_named_by_its_own_lines(tmp_path):
 def test_peak_names_the_users_line_its_scope_and_its_stack(tmp_path):
     trace = Trace(cwd="/home/ada")
     trace.free(trace.tensor(5 * MIB, "/home/ada/train.py:3"))
-    scope = trace.define("scope", name="forward", parent=trace.define("scope", name="train", parent=0))
+    scope = trace.define(
+        "scope", name="forward", parent=trace.define("scope", name="train", parent=0)
+    )
     inner = "/venv/site-packages/torch/nn/linear.py:125 in forward"
-    trace.free(trace.tensor(MIB, "/home/ada/train.py:4"), trace.tensor(8 * MIB, inner, "/home/ada/train.py:7 in step", scope=scope))
+    trace.free(
+        trace.tensor(MIB, "/home/ada/train.py:4"),
+        trace.tensor(8 * MIB, inner, "/home/ada/train.py:7 in step", scope=scope),
+    )
     (peak,) = mempool_json("peak", trace.save(tmp_path / "a"), "--stacks")["peaks"]
     assert [(line["line"], line["bytes"]) for line in peak["lines"]] == [
-        ("train.py:7 in step", 8 * MIB), ("train.py:4 in main", MIB)]
+        ("train.py:7 in step", 8 * MIB),
+        ("train.py:4 in main", MIB),
+    ]
     assert peak["lines"][0]["stack"] == ["torch/nn/linear.py:125 in forward", "train.py:7 in step"]
     assert peak["scopes"][0] == {"scope": "train/forward", "bytes": 8 * MIB, "count": 1}
 
@@ -178,3 +211,18 @@ def test_a_trace_without_allocations_is_no_error(tmp_path, command):
     text = mempool(command, path).stdout
     assert "Nothing was allocated." in text and "still running, or killed" in text
     assert mempool_json(command, path)
+
+
+def test_a_long_line_keeps_its_file_and_number(tmp_path):
+    trace = Trace()
+    trace.alloc(MIB, "/folder" * 20 + "/grid.py:12 in " + "resize" * 30)
+    assert " .../grid.py:12 in resize" in mempool("peak", trace.save(tmp_path / "a")).stdout
+
+
+def test_the_backward_pass_is_one_line_and_is_split_by_node(tmp_path):
+    trace = Trace()
+    for size, node in ((MIB, "MulBackward0"), (3 * MIB, "AddmmBackward0")):
+        trace.tensor(size, f"<autograd>:0 in {node}", "train.py:9", backward=True)
+    (peak,) = mempool_json("peak", trace.save(tmp_path / "a"))["peaks"]
+    assert [(line["number"], line["bytes"]) for line in peak["lines"]] == [(9, 4 * MIB)]
+    assert [node["node"] for node in peak["backward"]] == ["AddmmBackward0", "MulBackward0"]

@@ -9,7 +9,13 @@ BIN = ROOT / ".deps/torch/bin"
 EXAMPLE = ROOT / "examples/parameter_server.py"
 TRAIN = [EXAMPLE, "--steps", "3"]
 TRACED = [MEMPOOL, "run", "--host"]
-SETTINGS = {"shim": False, "sim": False, "timeout": 110, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
+SETTINGS = {
+    "shim": False,
+    "sim": False,
+    "timeout": 110,
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": 1,
+}
 
 
 def free_port():
@@ -19,7 +25,9 @@ def free_port():
 
 
 def check_the_evaluating_worker_is_found(folder):
-    groups = {group["role"]: group for group in mempool_json("stats", cwd=folder)["ranks"]["groups"]}
+    groups = {
+        group["role"]: group for group in mempool_json("stats", cwd=folder)["ranks"]["groups"]
+    }
     assert groups["server"]["typical"]["label"] == "server 0"
     assert groups["worker"]["processes"] == 2
     assert groups["worker"]["outlier"]["label"] == "worker 2"
@@ -50,4 +58,10 @@ def test_under_mpirun(tmp_path):
     done = run([*mpirun, *server, ":", *workers], cwd=tmp_path, MASTER_PORT=free_port(), **SETTINGS)
     assert "loss after 3 steps" in done.stdout
     check_the_evaluating_worker_is_found(tmp_path)
-    assert len({process["job"] for process in mempool_json("stats", cwd=tmp_path)["processes"]} - {None}) == 1
+    assert (
+        len(
+            {process["job"] for process in mempool_json("stats", cwd=tmp_path)["processes"]}
+            - {None}
+        )
+        == 1
+    )

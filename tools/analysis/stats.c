@@ -110,6 +110,7 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     stats->used_bytes = account_peak(account, level);
     stats->lines = lines_at_peak(reading, account, level);
     stats->scopes = scopes_at_peak(reading, account, level);
+    stats->nodes = nodes_at_peak(reading, account, level);
     if (stats->used_bytes) {
         stats->peak = account->peaks[level];
         stats->breakdown = breakdown_at_peak(ledger, account, level);
@@ -133,11 +134,16 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
         struct line_amount amount = {line_of(reading, holder->stack), holder->live.bytes,
                                      holder->live.count, holder->stack, holder->owner};
         *ARRAY_PUSH(&failure->lines) = amount;
+        struct line_amount by_node = amount;
+        by_node.line = line_of_node(reading, holder->stack);
+        if (by_node.line)
+            *ARRAY_PUSH(&failure->nodes) = by_node;
         amount.bytes = holder->pinned_bytes;
         if (amount.bytes)
             *ARRAY_PUSH(&failure->pinning) = amount;
     }
     line_amounts_rank(&failure->lines);
+    line_amounts_rank(&failure->nodes);
     line_amounts_rank(&failure->pinning);
     free(report->holders);
     report->holders = NULL;
@@ -241,10 +247,12 @@ static void clear_process(struct process_stats *process)
         free(account->gpu_name);
         free(account->lines.items);
         free(account->scopes.items);
+        free(account->nodes.items);
         clear_stacks(&account->stacks);
     }
     oom_report_clear(&process->failure.report);
     free(process->failure.lines.items);
+    free(process->failure.nodes.items);
     free(process->failure.pinning.items);
     clear_stacks(&process->failure.stacks);
     free(process->accounts.items);

@@ -27,7 +27,7 @@ struct account_stats {
     uint64_t used_bytes;
     struct moment peak;
     struct breakdown breakdown;
-    line_amounts lines, scopes;
+    line_amounts lines, scopes, nodes;
     stack_list stacks; /* of the first `stack_count` lines */
 
     const struct line *context_line; /* that made the first context; NULL if none was made */
@@ -41,7 +41,7 @@ struct account_stats {
 struct failure_stats {
     struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no holders */
     const struct line *line;  /* that asked */
-    line_amounts lines;
+    line_amounts lines, nodes;
     line_amounts pinning; /* `bytes` are the free ones that the line's tensors pin */
     stack_list stacks;
 };
@@ -91,3 +91,9 @@ const struct account_stats *main_account(const struct process_stats *process);
 
 /* Whether it failed to allocate, and then didn't end well. */
 bool ran_out_of_memory(const struct process_stats *process);
+
+/* Host memory comes from malloc, not from the driver, so it has no held bytes and no hits. */
+static inline bool has_held_level(const struct account_stats *account)
+{
+    return account->memory != MEMORY_HOST;
+}

@@ -8,6 +8,8 @@
 #include "tools/views/present.h"
 #include "tools/views/text.h"
 
+#define BACKWARD_TITLE "What the backward pass made, by autograd node:"
+
 enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE };
 
 static int chosen_moment = AT_AUTO;
@@ -29,6 +31,14 @@ static void print_stacks(const line_amounts *lines, const stack_list *stacks)
     }
 }
 
+static void print_ranking(const char *title, const line_amounts *amounts, const char *heading, uint64_t top)
+{
+    if (amounts->count == 0)
+        return;
+    printf("\n%s\n", title);
+    print_line_amounts(amounts, heading, top);
+}
+
 static void print_ledger(const struct breakdown *breakdown, enum memory_kind memory)
 {
     puts("\nWho had it:");
@@ -43,10 +53,8 @@ static void print_peak(const struct account_stats *account, uint64_t top)
                format_size(account->used_bytes).text,
                phrase_when(account->peak.t_ns, account->peak.step).text);
     print_line_amounts(&account->lines, "line", top);
-    if (account->scopes.count) {
-        putchar('\n');
-        print_line_amounts(&account->scopes, "scope", top);
-    }
+    print_ranking("By scope:", &account->scopes, "scope", top);
+    print_ranking(BACKWARD_TITLE, &account->nodes, "node", top);
     print_ledger(&account->breakdown, account->memory);
     print_stacks(&account->lines, &account->stacks);
 }
@@ -95,14 +103,10 @@ static void print_failure(const struct process_stats *process, const struct rank
         print_labelled("Also:", oom_describe_cause(report, report->also).text);
     print_labelled("Try:", oom_advice(report));
 
-    if (oom_blames(report, CAUSE_FRAGMENTATION) && failure->pinning.count) {
-        puts("\nLines by the free bytes that their tensors pin:");
-        print_line_amounts(&failure->pinning, "line", top);
-    }
-    if (failure->lines.count) {
-        puts("\nLines by what they had live:");
-        print_line_amounts(&failure->lines, "line", top);
-    }
+    if (oom_blames(report, CAUSE_FRAGMENTATION))
+        print_ranking("Lines by the free bytes that their tensors pin:", &failure->pinning, "line", top);
+    print_ranking("Lines by what they had live:", &failure->lines, "line", top);
+    print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
     print_ledger(&report->breakdown, report->request.memory);
     FOR_EACH (gpu, &ranks->shared_gpus)
         FOR_EACH (user, &gpu->users)

@@ -11,9 +11,9 @@ static void print_peaks(const struct process_stats *process)
     FOR_EACH (account, &process->accounts) {
         if (account->memory != MEMORY_DEVICE && account != main_account(process))
             continue;
-        printf("Peak of %s: %s in use, %s held", account->title.text,
-               format_size(account->used_bytes).text,
-               format_size(account->peak_bytes[LEVEL_HELD]).text);
+        printf("Peak of %s: %s in use", account->title.text, format_size(account->used_bytes).text);
+        if (has_held_level(account))
+            printf(", %s held", format_size(account->peak_bytes[LEVEL_HELD]).text);
         if (account->capacity_bytes)
             printf(", of %s", format_size(account->capacity_bytes).text);
         text_print("%s%s", *account->gpu_name ? " on " : "", account->gpu_name);
@@ -34,7 +34,7 @@ static void add_level(struct table *table, const struct account_stats *account, 
     table_size(table, account->peak_bytes[level]);
     table_size(table, account->end_bytes[level]);
     table_text(table, "%s",
-               level == LEVEL_LIVE ? format_percent(account->hits, tally->allocs).text : "");
+               level == LEVEL_LIVE && has_held_level(account) ? format_percent(account->hits, tally->allocs).text : "");
 }
 
 static void print_totals(const struct process_stats *process)

@@ -75,19 +75,41 @@ static size_t bytes_within(const char *safe, size_t columns)
     return bytes;
 }
 
-char *text_shorten(const char *safe, size_t columns)
+/* Keeps `head` columns of the start if it must cut, and fills the rest from the end. */
+static char *cut_out(const char *safe, size_t columns, size_t head)
 {
-    size_t width = text_width(safe);
+    size_t width = text_width(safe), kept = minus_or_zero(columns, strlen(ELLIPSIS));
     if (width <= columns)
         return must_strdup(safe);
-
-    /* The end of a name says more than its start: it has the file and the line. */
-    size_t kept = minus_or_zero(columns, strlen(ELLIPSIS));
-    size_t head = kept / 3;
+    if (columns < strlen(ELLIPSIS))
+        return must_strdup("");
+    head = min_u64(head, kept);
     const char *tail = safe + bytes_within(safe, width - (kept - head));
     if (text_width(tail) > kept - head) /* the cut fell inside a wide character */
         tail += first_character(tail).bytes;
     return must_format("%.*s" ELLIPSIS "%s", (int)bytes_within(safe, head), safe, tail);
+}
+
+/* Of "folder/file:line in function", the folders go first, and then the function's end. */
+static char *shorten_line(const char *safe, const char *function, size_t columns)
+{
+    char *place = must_format("%.*s", (int)(function - safe), safe);
+    const char *slash = strrchr(place, '/');
+    size_t least = slash ? strlen(ELLIPSIS) + text_width(slash) : text_width(place);
+    size_t room = min_u64(columns, max_u64(least, minus_or_zero(columns, text_width(function))));
+    char *start = cut_out(place, room, 0);
+    char *end = cut_out(function, columns - text_width(start), columns);
+    char *shortened = must_format("%s%s", start, end);
+    free(end);
+    free(start);
+    free(place);
+    return shortened;
+}
+
+char *text_shorten(const char *safe, size_t columns)
+{
+    const char *function = strstr(safe, " in ");
+    return function ? shorten_line(safe, function, columns) : cut_out(safe, columns, columns / 3);
 }
 
 char *text_fit(const char *text, size_t columns)

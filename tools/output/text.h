@@ -18,7 +18,8 @@ char *text_safe(const char *text);
 /* The columns that safe text takes. */
 size_t text_width(const char *safe);
 
-/* A copy of safe text in at most `columns`, with "..." for its middle if need be. */
+/* A copy of safe text in at most `columns`, with "..." for what is cut. A source line keeps its
+ * file and number. */
 char *text_shorten(const char *safe, size_t columns);
 
 /* Both: a safe copy in at most `columns`. */

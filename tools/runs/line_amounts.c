@@ -38,8 +38,10 @@ void line_amounts_rank(line_amounts *amounts)
     ARRAY_SORT(amounts, by_bytes_then_name);
 }
 
+enum grouping { BY_LINE, BY_SCOPE, BY_NODE };
+
 static line_amounts at_peak(struct reading *reading, const struct account *account,
-                            enum level level, bool by_scope)
+                            enum level level, enum grouping grouping)
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_amounts amounts = {0};
@@ -50,10 +52,10 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
         struct amount amount = site_at_peak(ledger, site, level);
         if (amount.bytes == 0)
             continue;
-        const struct line *line =
-            by_scope ? line_of_scope(reading, site->scope) : line_of(reading, site->stack);
-        *ARRAY_PUSH(&amounts) =
-            (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
+        const struct line *line = grouping == BY_LINE ? line_of(reading, site->stack)
+            : grouping == BY_SCOPE ? line_of_scope(reading, site->scope) : line_of_node(reading, site->stack);
+        if (line)
+            *ARRAY_PUSH(&amounts) = (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
     }
     line_amounts_rank(&amounts);
     return amounts;
@@ -61,14 +63,19 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
 
 line_amounts lines_at_peak(struct reading *reading, const struct account *account, enum level level)
 {
-    return at_peak(reading, account, level, false);
+    return at_peak(reading, account, level, BY_LINE);
 }
 
 line_amounts scopes_at_peak(struct reading *reading, const struct account *account,
                             enum level level)
 {
-    line_amounts scopes = at_peak(reading, account, level, true);
+    line_amounts scopes = at_peak(reading, account, level, BY_SCOPE);
     if (scopes.count == 1 && scopes.items[0].line == line_of_scope(reading, 0))
         scopes.count = 0;
     return scopes;
+}
+
+line_amounts nodes_at_peak(struct reading *reading, const struct account *account, enum level level)
+{
+    return at_peak(reading, account, level, BY_NODE);
 }

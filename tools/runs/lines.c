@@ -42,6 +42,8 @@ static const struct line *intern(char *name, struct line like)
 static const struct line *source_line(const struct catalog *catalog, const char *file,
                                       const char *function, uint32_t number, bool is_python)
 {
+    if (strcmp(file, AUTOGRAD_FILE) == 0)
+        return intern(must_strdup(function), (struct line){NULL, file, function, 0, is_python});
     file = relative_path(catalog, file);
     char *name =
         must_format("%s:%u%s%s", short_path(file), number, *function ? " in " : "", function);
@@ -93,6 +95,17 @@ const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
         path = longer;
     }
     return intern(path, (struct line){0});
+}
+
+const struct line *line_of_node(const struct reading *reading, uint32_t stack)
+{
+    const struct catalog *catalog = &reading->trace.catalog;
+    const struct python_part *python = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct function_info *innermost =
+        catalog_function(catalog, python->depth ? python->frames[0].function : 0);
+    if (strcmp(innermost->file, AUTOGRAD_FILE) != 0)
+        return NULL;
+    return source_line(catalog, innermost->file, innermost->name, 0, true);
 }
 
 line_list frames_of(const struct reading *reading, uint32_t stack)

@@ -21,6 +21,9 @@ const struct line *line_of(struct reading *reading, uint32_t stack);
 /* A scope in the guise of a line, named as in "train/forward", so that it can be ranked as one. */
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope);
 
+/* The same for the autograd node, such as "MulBackward0"; NULL outside the backward pass. */
+const struct line *line_of_node(const struct reading *reading, uint32_t stack);
+
 typedef ARRAY_OF(const struct line *) line_list;
 
 /* Every frame, innermost first: the native ones, inlined calls too, then Python's. The caller
@@ -48,3 +51,6 @@ line_amounts lines_at_peak(struct reading *reading, const struct account *accoun
 /* The same for each scope; empty if nothing was in one. */
 line_amounts scopes_at_peak(struct reading *reading, const struct account *account,
                             enum level level);
+
+/* The same for each autograd node, of what the backward pass made. */
+line_amounts nodes_at_peak(struct reading *reading, const struct account *account, enum level level);

@@ -44,14 +44,16 @@ static json_t *lines_json(const line_amounts *lines, const stack_list *stacks, u
     return array;
 }
 
-static json_t *scopes_json(const line_amounts *scopes, uint64_t top)
+
+/* For scopes and autograd nodes, which have only a name. */
+static json_t *named_json(const line_amounts *amounts, const char *key, uint64_t top)
 {
     json_t *array = json_array();
-    for (size_t i = 0; i < min_u64(scopes->count, top); i++)
-        json_push(array,
-                  json_pack("{s:o, s:o, s:o}", "scope", json_text(scopes->items[i].line->name),
-                            "bytes", json_u64(scopes->items[i].bytes), "count",
-                            json_u64(scopes->items[i].count)));
+    for (size_t i = 0; i < min_u64(amounts->count, top); i++) {
+        const struct line_amount *amount = &amounts->items[i];
+        json_push(array, json_pack("{s:o, s:o, s:o}", key, json_text(amount->line->name), "bytes",
+                                   json_u64(amount->bytes), "count", json_u64(amount->count)));
+    }
     return array;
 }
 
@@ -71,7 +73,8 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put_u64(object, "steps_passed", account->peak.step);
     json_put(object, "ledger", breakdown_json(&account->breakdown));
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
-    json_put(object, "scopes", scopes_json(&account->scopes, top));
+    json_put(object, "scopes", named_json(&account->scopes, "scope", top));
+    json_put(object, "backward", named_json(&account->nodes, "node", top));
     return object;
 }
 
@@ -110,6 +113,7 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put_u64(object, "other_processes_bytes", report->cause_bytes[CAUSE_OTHER_PROCESS]);
     json_put(object, "ledger", breakdown_json(&report->breakdown));
     json_put(object, "lines", lines_json(&failure->lines, &failure->stacks, top));
+    json_put(object, "backward", named_json(&failure->nodes, "node", top));
     json_put(object, "pinning_lines", lines_json(&failure->pinning, NULL, top));
     return object;
 }

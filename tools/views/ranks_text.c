@@ -36,7 +36,7 @@ static void print_highest(const user_list *by_peak, uint64_t top)
         const struct process *process = by_peak->items[i].process->process;
         const struct account_stats *account = by_peak->items[i].account;
         table_size(table, account->used_bytes);
-        table_size(table, account->peak_bytes[LEVEL_HELD]);
+        table_text(table, "%s", has_held_level(account) ? format_size(account->peak_bytes[LEVEL_HELD]).text : "-");
         table_duration(table, process->offset_ns + account->peak.t_ns);
         table_text(table, "%s", account->title.text);
         table_text(table, "%s", process->label);
