@@ -36,7 +36,9 @@ def test_the_default_folder_gives_its_newest_run_and_says_so(tmp_path):
     save(tmp_path / "mempool-traces", process(1, 20, 21), process(2, 0, 1), process(3, 10, 11))
     done = mempool("stats", "--json", cwd=tmp_path, TZ="UTC")
     assert [each["pid"] for each in json.loads(done.stdout)["processes"]] == [1]
-    assert done.stderr.startswith("mempool: reading the newest of 3 runs, begun 2027-01-01 00:00:20")
+    assert done.stderr.startswith(
+        "mempool: reading the newest of 3 runs, begun 2027-01-01 00:00:20"
+    )
 
 
 @pytest.mark.parametrize("compressed", [False, True])

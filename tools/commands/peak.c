@@ -21,7 +21,7 @@ static void print_stacks(const line_amounts *lines, const stack_list *stacks)
         if (stacks->items[i].count == 0)
             continue;
         putchar('\n');
-        char *name = text_fit(lines->items[i].line->name, TEXT_COLUMNS);
+        char *name = text_fit(lines->items[i].line->name, TEXT_COLUMNS - sizeof ":");
         text_print("The largest stack of %s:", name);
         free(name);
         struct table *table = table_new("", NULL);
@@ -31,7 +31,8 @@ static void print_stacks(const line_amounts *lines, const stack_list *stacks)
     }
 }
 
-static void print_ranking(const char *title, const line_amounts *amounts, const char *heading, uint64_t top)
+static void print_ranking(const char *title, const line_amounts *amounts, const char *heading,
+                          uint64_t top)
 {
     if (amounts->count == 0)
         return;
@@ -43,7 +44,6 @@ static void print_ledger(const struct breakdown *breakdown, enum memory_kind mem
 {
     puts("\nWho had it:");
     print_breakdown(breakdown, memory);
-    print_if_only_blocks(breakdown);
 }
 
 static void print_peak(const struct account_stats *account, uint64_t top)
@@ -64,7 +64,7 @@ static void print_peaks(const struct process_stats *process, uint64_t top)
     if (!main_account(process))
         puts("Nothing was allocated.");
     FOR_EACH (account, &process->accounts)
-        if (account->used_bytes)
+        if (account->used_bytes && is_worth_detail(process, account))
             print_peak(account, top);
     if (process->failure.report.cause != CAUSE_NONE)
         puts("\nA request failed in this process; `mempool peak --at failure` shows the last one.");
@@ -104,7 +104,8 @@ static void print_failure(const struct process_stats *process, const struct rank
     print_labelled("Try:", oom_advice(report));
 
     if (oom_blames(report, CAUSE_FRAGMENTATION))
-        print_ranking("Lines by the free bytes that their tensors pin:", &failure->pinning, "line", top);
+        print_ranking("Lines by the free bytes that their tensors pin:", &failure->pinning, "line",
+                      top);
     print_ranking("Lines by what they had live:", &failure->lines, "line", top);
     print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
     print_ledger(&report->breakdown, report->request.memory);

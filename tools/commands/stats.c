@@ -34,7 +34,9 @@ static void add_level(struct table *table, const struct account_stats *account, 
     table_size(table, account->peak_bytes[level]);
     table_size(table, account->end_bytes[level]);
     table_text(table, "%s",
-               level == LEVEL_LIVE && has_held_level(account) ? format_percent(account->hits, tally->allocs).text : "");
+               level == LEVEL_LIVE && has_held_level(account)
+                   ? format_percent(account->hits, tally->allocs).text
+                   : "");
 }
 
 static void print_totals(const struct process_stats *process)
@@ -58,13 +60,12 @@ static void print_process(const struct process_stats *process)
     else
         puts("Nothing was allocated.");
     FOR_EACH (account, &process->accounts) {
-        if (account->breakdown.total_bytes == 0)
+        if (account->breakdown.total_bytes == 0 || !is_worth_detail(process, account))
             continue;
         putchar('\n');
         text_print("Who had %s at its peak, %s:", account->title.text,
                    phrase_when(account->peak.t_ns, account->peak.step).text);
         print_breakdown(&account->breakdown, account->memory);
-        print_if_only_blocks(&account->breakdown);
     }
 }
 

@@ -52,10 +52,12 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
         struct amount amount = site_at_peak(ledger, site, level);
         if (amount.bytes == 0)
             continue;
-        const struct line *line = grouping == BY_LINE ? line_of(reading, site->stack)
-            : grouping == BY_SCOPE ? line_of_scope(reading, site->scope) : line_of_node(reading, site->stack);
+        const struct line *line = grouping == BY_LINE    ? line_of(reading, site->stack)
+                                  : grouping == BY_SCOPE ? line_of_scope(reading, site->scope)
+                                                         : line_of_node(reading, site->stack);
         if (line)
-            *ARRAY_PUSH(&amounts) = (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
+            *ARRAY_PUSH(&amounts) =
+                (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
     }
     line_amounts_rank(&amounts);
     return amounts;

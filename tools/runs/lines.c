@@ -100,7 +100,8 @@ const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
 const struct line *line_of_node(const struct reading *reading, uint32_t stack)
 {
     const struct catalog *catalog = &reading->trace.catalog;
-    const struct python_part *python = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *python =
+        catalog_python(catalog, catalog_stack(catalog, stack)->python);
     const struct function_info *innermost =
         catalog_function(catalog, python->depth ? python->frames[0].function : 0);
     if (strcmp(innermost->file, AUTOGRAD_FILE) != 0)

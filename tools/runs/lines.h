@@ -53,4 +53,5 @@ line_amounts scopes_at_peak(struct reading *reading, const struct account *accou
                             enum level level);
 
 /* The same for each autograd node, of what the backward pass made. */
-line_amounts nodes_at_peak(struct reading *reading, const struct account *account, enum level level);
+line_amounts nodes_at_peak(struct reading *reading, const struct account *account,
+                           enum level level);

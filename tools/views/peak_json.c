@@ -44,7 +44,6 @@ static json_t *lines_json(const line_amounts *lines, const stack_list *stacks, u
     return array;
 }
 
-
 /* For scopes and autograd nodes, which have only a name. */
 static json_t *named_json(const line_amounts *amounts, const char *key, uint64_t top)
 {

@@ -42,7 +42,13 @@ void print_gaps(const struct process *process, const struct gap *gaps, size_t co
                    count - GAPS_SHOWN);
 }
 
-void print_if_only_blocks(const struct breakdown *breakdown)
+bool is_worth_detail(const struct process_stats *process, const struct account_stats *account)
+{
+    return account->memory == MEMORY_DEVICE || account->used_bytes >= MIB ||
+           account == main_account(process);
+}
+
+static void print_if_only_blocks(const struct breakdown *breakdown)
 {
     if (breakdown->opaque_bytes)
         text_print("Only blocks are known: the trace doesn't show how much of the framework's %s "
@@ -96,6 +102,8 @@ void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory)
         add_remainder(table, breakdown);
     add_share(table, breakdown->total_bytes, breakdown->total_bytes, "in all");
     table_print(table);
+    if (memory == MEMORY_DEVICE)
+        print_if_only_blocks(breakdown);
 }
 
 void print_line_amounts(const line_amounts *amounts, const char *heading, uint64_t top)

@@ -36,7 +36,9 @@ static void print_highest(const user_list *by_peak, uint64_t top)
         const struct process *process = by_peak->items[i].process->process;
         const struct account_stats *account = by_peak->items[i].account;
         table_size(table, account->used_bytes);
-        table_text(table, "%s", has_held_level(account) ? format_size(account->peak_bytes[LEVEL_HELD]).text : "-");
+        table_text(table, "%s",
+                   has_held_level(account) ? format_size(account->peak_bytes[LEVEL_HELD]).text
+                                           : "-");
         table_duration(table, process->offset_ns + account->peak.t_ns);
         table_text(table, "%s", account->title.text);
         table_text(table, "%s", process->label);
@@ -52,8 +54,8 @@ static void print_outlier(const struct role_group *group, uint64_t top)
     const char *outlier = group->outlier->process->process->label;
     const char *typical = group->typical->process->process->label;
     putchar('\n');
-    text_print("The outlier is %s, with a peak of %s; the median, %s, has %s. They differ in:",
-               outlier, format_size(group->outlier->account->used_bytes).text, typical,
+    text_print("The outlier is %s, at %s; the median is %s, at %s:", outlier,
+               format_size(group->outlier->account->used_bytes).text, typical,
                format_size(group->typical->account->used_bytes).text);
     struct table *table = table_new(">difference", ">outlier", ">median", "line", NULL);
     for (size_t i = 0; i < min_u64(group->differences.count, top); i++) {

@@ -11,9 +11,6 @@ void print_process_heading(const struct process_stats *process);
 /* A sentence for each stretch of a trace that has summaries instead of events. */
 void print_gaps(const struct process *process, const struct gap *gaps, size_t count);
 
-/* Says so if a framework's tensors are hidden in its blocks. */
-void print_if_only_blocks(const struct breakdown *breakdown);
-
 /* "after 1.20 s and 3 steps". */
 struct phrase {
     char text[64];
@@ -23,7 +20,10 @@ struct phrase phrase_when(uint64_t t_ns, uint64_t steps);
 /* A short label, and text that wraps beside it. */
 void print_labelled(const char *label, const char *text);
 
-/* The shares that aren't zero, the remainder and the total. */
+/* False for the few bytes of pinned or host memory beside a process's main memory. */
+bool is_worth_detail(const struct process_stats *process, const struct account_stats *account);
+
+/* The shares that aren't zero, the remainder and the total; and whether only blocks are known. */
 void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory);
 
 /* `heading` names the last column; the rows past `top` are added up in one. */
