@@ -34,7 +34,7 @@ all: $(BUILD)/libmempool.so $(BUILD)/mempool ## build the shim and the command; 
 
 $(BUILD)/libmempool.so: $(call objects,$(SHIM_SOURCES)) $(CORE)
 	$(LINK) -shared -static-libgcc -Wl,-soname,libmempool.so,-z,now,--exclude-libs,ALL,-z,nodelete \
-	    -o $@ $(filter %.o %.a,$^) $(SHIM_LIBS)
+	    -Wl,--version-script,interpose/versions.map -o $@ $(filter %.o %.a,$^) $(SHIM_LIBS)
 
 $(BUILD)/mempool: $(call objects,tools/main.c) $(TOOLS) $(CORE)
 	$(LINK) -o $@ $^ $(TOOL_LIBS)

@@ -6,10 +6,12 @@
 
 #include "interpose/lookup.h"
 
-struct driver driver;
+struct driver driver, driver_unwrapped;
 atomic_bool driver_is_known;
 
-#define LOOK_UP(symbol, ...) found.symbol = lookup_next(library, #symbol);
+#define LOOK_UP(symbol, ...)                      \
+    found.symbol = lookup_next(library, #symbol); \
+    unwrapped.symbol = lookup_unwrapped(library, #symbol);
 
 /* No lock is held around the loader: another thread may be in a constructor, holding the loader's
  * lock, and on its way here. Threads that race look up the same functions, and one publishes them.
@@ -17,10 +19,11 @@ atomic_bool driver_is_known;
 static void look_up_calls(void *library)
 {
     static atomic_flag publishing = ATOMIC_FLAG_INIT;
-    struct driver found;
+    struct driver found, unwrapped;
     DRIVER_CALLS(LOOK_UP, LOOK_UP, LOOK_UP, LOOK_UP)
     if (!atomic_flag_test_and_set(&publishing)) {
         driver = found;
+        driver_unwrapped = unwrapped;
         atomic_store(&driver_is_known, true);
     }
     while (!atomic_load(&driver_is_known))

@@ -34,7 +34,9 @@
 /* NOLINTNEXTLINE(readability-redundant-declaration): checks each row against cuda.h */
 DRIVER_CALLS(WRAP_HOOKED, WRAP_RETRIED, WRAP_LOADING, SKIP_ROW)
 
-#define HOOK_ROW(symbol, ...) {#symbol, wrap_##symbol, (void *const *)&driver.symbol},
+#define HOOK_ROW(symbol, ...)                               \
+    {#symbol, wrap_##symbol, (void *const *)&driver.symbol, \
+     (void *const *)&driver_unwrapped.symbol},
 static const struct hook hooks[] = {DRIVER_CALLS(HOOK_ROW, HOOK_ROW, HOOK_ROW, SKIP_ROW)};
 
 const struct hook *hook_named(const char *name)
@@ -48,7 +50,7 @@ const struct hook *hook_named(const char *name)
 void *hook_for_function(void *function)
 {
     for (const struct hook *hook = hooks; function && hook < hooks + COUNT_OF(hooks); hook++)
-        if (*hook->real == function)
+        if (*hook->real == function || *hook->unwrapped == function)
             return hook->wrapper;
     return function;
 }

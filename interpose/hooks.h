@@ -7,7 +7,8 @@
 struct hook {
     const char *name;
     void *wrapper;
-    void *const *real; /* in `driver` */
+    void *const *real;      /* in `driver` */
+    void *const *unwrapped; /* in `driver_unwrapped` */
 };
 
 const struct hook *hook_named(const char *name);

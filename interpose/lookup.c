@@ -39,18 +39,27 @@ typedef void *dlsym_function(void *handle, const char *name);
 #error "mempool runs on x86-64 and AArch64"
 #endif
 
-__asm__(".pushsection .text\n .balign 16\n .globl dlsym\n .type dlsym, %function\n"
-        "dlsym:\n .cfi_startproc\n" DLSYM_BODY ".cfi_endproc\n"
-        ".size dlsym, . - dlsym\n .popsection\n");
+/* It has libc's versions: an earlier preload that wraps dlsym finds the next one by version, and
+ * would otherwise pass over ours. */
+__asm__(".pushsection .text\n .balign 16\n .globl new_dlsym, first_dlsym\n"
+        ".type new_dlsym, %function\n .type first_dlsym, %function\n"
+        "new_dlsym:\nfirst_dlsym:\n .cfi_startproc\n" DLSYM_BODY ".cfi_endproc\n"
+        ".size new_dlsym, . - new_dlsym\n .popsection\n"
+        ".symver new_dlsym, dlsym@@GLIBC_2.34\n"
+        ".symver first_dlsym, dlsym@" FIRST_DLSYM_VERSION "\n");
 
-/* libc's is found by version; it then finds whichever is next, which may be another preload's. */
+BEFORE_SANITIZERS static dlsym_function *libc_dlsym(void)
+{
+    return dlvsym(RTLD_NEXT, "dlsym", FIRST_DLSYM_VERSION);
+}
+
+/* libc's finds whichever is next, which may be another preload's. */
 BEFORE_SANITIZERS static dlsym_function *next_dlsym(void)
 {
     static dlsym_function *next;
     dlsym_function *found = __atomic_load_n(&next, __ATOMIC_RELAXED);
     if (!found) {
-        dlsym_function *from_libc = dlvsym(RTLD_NEXT, "dlsym", FIRST_DLSYM_VERSION);
-        found = from_libc(RTLD_NEXT, "dlsym");
+        found = libc_dlsym()(RTLD_NEXT, "dlsym");
         __atomic_store_n(&next, found, __ATOMIC_RELAXED);
     }
     return found;
@@ -60,6 +69,11 @@ void *lookup_next(void *handle, const char *name)
 {
     void *volatile found = next_dlsym()(handle, name); /* no tail call: we must be the caller */
     return found;
+}
+
+void *lookup_unwrapped(void *library, const char *name)
+{
+    return libc_dlsym()(library, name);
 }
 
 static void *lookup_wrapper(void *handle, const char *name)

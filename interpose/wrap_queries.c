@@ -62,7 +62,10 @@ CUresult hooked_mem_get_info(REAL(cuMemGetInfo_v2) real, size_t *free_bytes, siz
     if (free_bytes) {
         shim_lock();
         uint64_t in_use = minus_or_zero(devices[device].held_bytes, trimmable_bytes(device));
+        /* Other threads may have cached more since the driver answered, so the sum is capped. */
+        uint64_t capacity = devices[device].budget.capacity_bytes;
         uint64_t allowed = minus_or_zero(settings.limit_bytes, in_use) / PAGE_BYTES * PAGE_BYTES;
+        allowed = capacity ? min_u64(allowed, minus_or_zero(capacity, in_use)) : allowed;
         *free_bytes = min_u64(*free_bytes + releasable_bytes(device), allowed);
         shim_unlock();
     }

@@ -180,7 +180,7 @@ static void inspect(const struct block *block)
     CUdeviceptr base;
     size_t size, total;
     INSIST(cuMemGetAddressRange(&base, &size, block->addr + below(block->size)));
-    CHECK(injected || (base == block->addr && size == block->size));
+    CHECK(plan.fail_one_in || (base == block->addr && size == block->size));
     CHECK(RISKING(call_free(block, block->addr + WORD)) != CUDA_SUCCESS);
     INSIST(cuMemGetInfo(&size, &total));
     CHECK(size <= total);
