@@ -79,19 +79,36 @@ CUresult arena_share(const struct context *owner, int device)
     return status;
 }
 
+static CUresult undo_stray(struct arena_memory *arena)
+{
+    CUresult status = arena->stray_bytes ? driver.cuMemUnmap(arena->stray_addr, arena->stray_bytes)
+                                         : CUDA_SUCCESS;
+    if (status == CUDA_SUCCESS)
+        arena->stray_bytes = 0;
+    return status;
+}
+
 /* The mapping keeps the memory alive, so the handle goes at once and unmapping frees it. */
 static CUresult map_new_memory(const struct context *context, uint64_t addr, uint64_t size)
 {
     CUmemAllocationProp properties = memory_on(context->device);
     CUmemGenericAllocationHandle handle;
-    CUresult status = driver.cuMemCreate(&handle, size, &properties, 0);
+    CUresult status = undo_stray(context->arena);
+    if (status == CUDA_SUCCESS)
+        status = driver.cuMemCreate(&handle, size, &properties, 0);
     if (status != CUDA_SUCCESS)
         return status;
     status = driver.cuMemMap(addr, size, 0, handle, 0);
-    if (status == CUDA_SUCCESS &&
-        (status = allow_all_in_reach(context, addr, size)) != CUDA_SUCCESS)
-        driver.cuMemUnmap(addr, size);
     driver.cuMemRelease(handle);
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    status = allow_all_in_reach(context, addr, size);
+    if (status != CUDA_SUCCESS) {
+        context->arena->stray_addr = addr;
+        context->arena->stray_bytes = size;
+        undo_stray(context->arena);
+    }
     return status;
 }
 
@@ -122,24 +139,28 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
     return POOL_OK;
 }
 
-static void unmap_chunk(const struct context *context, uint64_t addr, uint64_t size)
+static CUresult unmap_memory(uint64_t addr, uint64_t size)
 {
     if (nvtx_is_on)
         nvtx_push(NVTX_TRIM, size);
     CUstreamCaptureMode mode = driver_relax();
-    driver.cuMemUnmap(addr, size);
+    CUresult status = driver.cuMemUnmap(addr, size);
     driver_unrelax(mode);
     if (nvtx_is_on)
         nvtx_pop();
-    record_chunk(EVENT_RELEASE, context, addr, size);
-    releases_done++;
+    releases_done += status == CUDA_SUCCESS;
+    return status;
 }
 
-void arena_unmap(void *user, uint64_t addr, uint64_t size)
+int arena_unmap(void *user, uint64_t addr, uint64_t size)
 {
     const struct context *context = ((struct source *)user)->context;
-    addr_map_remove(&context->arena->chunks, addr_map_get(&context->arena->chunks, addr));
-    unmap_chunk(context, addr, size);
+    CUresult status = unmap_memory(addr, size);
+    if (status == CUDA_SUCCESS) {
+        addr_map_remove(&context->arena->chunks, addr_map_get(&context->arena->chunks, addr));
+        record_chunk(EVENT_RELEASE, context, addr, size);
+    }
+    return status;
 }
 
 void arena_bury(struct context *context)
@@ -148,8 +169,11 @@ void arena_bury(struct context *context)
     if (!arena)
         return;
     size_t cursor = 0;
-    for (uint64_t *size; (size = addr_map_next(&arena->chunks, &cursor));)
-        unmap_chunk(context, addr_map_key(size), *size);
+    for (uint64_t *size; (size = addr_map_next(&arena->chunks, &cursor));) {
+        unmap_memory(addr_map_key(size), *size); /* a reset may have done it already */
+        record_chunk(EVENT_RELEASE, context, addr_map_key(size), *size);
+    }
+    undo_stray(arena);
     if (arena->bytes > 0)
         driver.cuMemAddressFree(arena->addr, arena->bytes);
     addr_map_clear(&arena->chunks);

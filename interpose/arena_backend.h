@@ -7,8 +7,9 @@
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */
 struct arena_memory {
-    uint64_t addr, bytes;   /* the reserved range; empty until the first block */
-    struct addr_map chunks; /* of uint64_t: the size, by address */
+    uint64_t addr, bytes;             /* the reserved range; empty until the first block */
+    struct addr_map chunks;           /* of uint64_t: the size, by address */
+    uint64_t stray_addr, stray_bytes; /* a mapping that failed halfway and isn't undone yet */
 
     /* See arena_marks.c. */
     struct addr_map marks; /* of CUevent, by the id of its context */
@@ -26,6 +27,6 @@ CUresult arena_share(const struct context *owner, int device);
 /* The rows of struct pool_backend; `user` is a struct source. */
 int arena_reserve(void *user, uint64_t size, uint64_t *addr);
 int arena_map(void *user, uint64_t addr, uint64_t size);
-void arena_unmap(void *user, uint64_t addr, uint64_t size);
+int arena_unmap(void *user, uint64_t addr, uint64_t size);
 uint64_t arena_finished(void *user, uint64_t stamp);
 int arena_drain(void *user);

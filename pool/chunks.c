@@ -55,16 +55,17 @@ static struct range first_within(const struct chunks *chunks, uint64_t addr, uin
     return (struct range){0};
 }
 
-/* Returns the gap that takes the chunk's place. */
+/* Returns the gap that takes the chunk's place, or NULL if the chunk stays. */
 static struct span *unmap(struct chunks *chunks, struct spans *spans, struct span *span,
                           struct range chunk)
 {
     struct pool *pool = chunks->pool;
+    if (!spans_stock(spans) || pool->backend.unmap(pool->user, chunk.addr, chunk.bytes) != POOL_OK)
+        return NULL;
     addr_map_remove(&chunks->sizes, addr_map_get(&chunks->sizes, chunk.addr));
     chunks->mapped_bytes -= chunk.bytes;
     pool->budget->cached_bytes -= chunk.bytes;
     pool->shortfall_bytes = minus_or_zero(pool->shortfall_bytes, chunk.bytes);
-    pool->backend.unmap(pool->user, chunk.addr, chunk.bytes);
     return spans_change(spans, span, chunk, SPAN_GAP, 0);
 }
 
@@ -74,12 +75,15 @@ static uint64_t unmap_within(struct chunks *chunks, struct spans *spans, struct 
     uint64_t addr = span->block.addr, end = range_end(span_range(span)), gone = 0;
     while (gone < goal_bytes) {
         struct range chunk = first_within(chunks, addr, end);
-        if (chunk.bytes == 0 || !spans_stock(spans))
+        if (chunk.bytes == 0)
             break;
         addr = range_end(chunk);
         if (chunk.addr < range_end(keep) && keep.addr < range_end(chunk))
             continue;
-        span = span_after(unmap(chunks, spans, span, chunk));
+        struct span *gap = unmap(chunks, spans, span, chunk);
+        if (!gap)
+            continue;
+        span = span_after(gap);
         gone += chunk.bytes;
     }
     return gone;

@@ -29,7 +29,7 @@ struct pool_backend {
      */
     int (*reserve)(void *user, uint64_t size, uint64_t *addr); /* addresses, with no memory */
     int (*map)(void *user, uint64_t addr, uint64_t size);      /* fails as `acquire` does */
-    void (*unmap)(void *user, uint64_t addr, uint64_t size);   /* exactly what one `map` mapped */
+    int (*unmap)(void *user, uint64_t addr, uint64_t size);    /* what one `map` mapped; may fail */
     /* Labels the device work so far with `stamp`, which never decreases, and returns the highest
      * label whose work is known to have ended; 0 if none. */
     uint64_t (*finished)(void *user, uint64_t stamp);

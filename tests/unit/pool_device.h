@@ -65,7 +65,7 @@ static inline int device_map(void *user, uint64_t addr, uint64_t size)
     return POOL_OK;
 }
 
-static inline void device_unmap(void *user, uint64_t addr, uint64_t size)
+static inline int device_unmap(void *user, uint64_t addr, uint64_t size)
 {
     struct device *device = user;
     size_t i = 0;
@@ -75,6 +75,7 @@ static inline void device_unmap(void *user, uint64_t addr, uint64_t size)
     device->allocations[i] = device->allocations[--device->allocation_count];
     device->held_bytes -= driver_rounded(size);
     device->releases++;
+    return POOL_OK;
 }
 
 static inline int device_reserve(void *user, uint64_t size, uint64_t *addr)

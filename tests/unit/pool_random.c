@@ -113,10 +113,11 @@ static int model_map(void *user, uint64_t addr, uint64_t size)
     return device_map(unreliable_device(), addr, size);
 }
 
-static void model_unmap(void *user, uint64_t addr, uint64_t size)
+static int model_unmap(void *user, uint64_t addr, uint64_t size)
 {
     expect_unused(user, (struct range){addr, size}, ((struct context *)user)->finished_serial);
-    device_unmap(&model.device, addr, size);
+    return device_fault(unreliable_device()) ? DRIVER_FAULT
+                                             : device_unmap(&model.device, addr, size);
 }
 
 static void finish_work(struct context *context, uint64_t serial)

@@ -58,6 +58,12 @@ static void device_release(void *user, uint64_t addr, uint64_t size)
     ((struct replay *)user)->held_bytes -= driver_rounded(size);
 }
 
+static int device_unmap(void *user, uint64_t addr, uint64_t size)
+{
+    device_release(user, addr, size);
+    return POOL_OK;
+}
+
 static uint64_t device_free_bytes(void *user)
 {
     const struct replay *replay = user;
@@ -71,7 +77,7 @@ static const struct pool_backend counting_device = {
     .free_bytes = device_free_bytes,
     .reserve = device_reserve,
     .map = device_map,
-    .unmap = device_release,
+    .unmap = device_unmap,
 };
 
 static bool is_pooled(const struct replay *replay, const struct request *request)
