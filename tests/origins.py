@@ -71,3 +71,16 @@ def marked_line(path, comment):
     endings = (f"# {comment}", f"// {comment}")
     (number,) = [number for number, line in enumerate(lines, 1) if line.endswith(endings)]
     return number
+
+
+def place(path, comment):
+    return str(path), marked_line(path, comment)
+
+
+def first_line(answer):
+    """The first source line anywhere in a command's JSON."""
+    if isinstance(answer, dict) and "number" in answer:
+        return answer["file"], answer["number"]
+    parts = answer.values() if isinstance(answer, dict) else answer
+    found = (first_line(part) for part in parts if isinstance(part, dict | list))
+    return next(filter(None, found), None)

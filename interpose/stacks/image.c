@@ -1,11 +1,13 @@
 #include "interpose/stacks/image.h"
 
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/units.h"
@@ -53,6 +55,23 @@ static void read_build_id(const Elf64_Phdr *segment, struct image *image)
             continue;
         for (size_t i = 0; i < note->n_descsz; i++)
             snprintf(image->build_id + 2 * i, 3, "%02x", notes[id_at + i]);
+        if (note->n_descsz >= FINGERPRINT_BYTES)
+            image->fingerprint_at = notes + id_at;
+    }
+}
+
+static void read_segment(const Elf64_Phdr *segment, struct image *image)
+{
+    uintptr_t start = image->bias + segment->p_vaddr;
+    if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X)) {
+        image->start = min_u64(image->start, start);
+        image->end = max_u64(image->end, start + segment->p_filesz);
+    } else if (segment->p_type == PT_GNU_EH_FRAME && segment->p_filesz >= FINGERPRINT_BYTES) {
+        image->eh_frame_header = (const uint8_t *)start;
+        if (!image->fingerprint_at)
+            image->fingerprint_at = image->eh_frame_header;
+    } else if (segment->p_type == PT_NOTE) {
+        read_build_id(segment, image);
     }
 }
 
@@ -82,18 +101,27 @@ bool image_load(const struct maps *maps, uintptr_t pc, struct image *image)
     if (!text)
         return false;
 
-    uintptr_t start = pc - (file_offset - text->p_offset);
-    *image = (struct image){.start = start,
-                            .end = start + text->p_filesz,
-                            .bias = start - text->p_vaddr,
-                            .inode = code->inode};
-    for (const Elf64_Phdr *segment = first; segment < segments.end; segment++) {
-        if (segment->p_type == PT_GNU_EH_FRAME && is_loaded(segments, segment))
-            image->eh_frame_header = (const uint8_t *)(image->bias + segment->p_vaddr);
-        if (segment->p_type == PT_NOTE && is_loaded(segments, segment))
-            read_build_id(segment, image);
-    }
+    uintptr_t bias = pc - (file_offset - text->p_offset) - text->p_vaddr;
+    *image = (struct image){.start = pc, .end = pc, .bias = bias, .inode = code->inode};
+    for (const Elf64_Phdr *segment = first; segment < segments.end; segment++)
+        if (is_loaded(segments, segment))
+            read_segment(segment, image);
+    if (image->fingerprint_at)
+        memcpy(image->fingerprint, image->fingerprint_at, FINGERPRINT_BYTES);
     return copy_path(code->path, image);
+}
+
+/* The kernel does the reading. Where a sandbox forbids that, nothing is known to have changed. */
+bool image_is_intact(const struct image *image)
+{
+    uint8_t found[FINGERPRINT_BYTES];
+    struct iovec to = {found, sizeof found}, from = {(void *)image->fingerprint_at, sizeof found};
+    if (!image->fingerprint_at)
+        return true;
+    ssize_t count = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+    if (count < 0)
+        return errno != EFAULT;
+    return count == sizeof found && memcmp(found, image->fingerprint, sizeof found) == 0;
 }
 
 struct file {

@@ -6,20 +6,25 @@
 
 #include "interpose/stacks/maps.h"
 
-enum { BUILD_ID_MAX_BYTES = 64 };
+enum { BUILD_ID_MAX_BYTES = 64, FINGERPRINT_BYTES = 16 };
 
 struct image {
-    uintptr_t start, end; /* of the mapping that has its code */
+    uintptr_t start, end; /* of its code */
     uintptr_t bias;       /* an address in memory, less the one in the file */
     uint64_t inode;
     const uint8_t *eh_frame_header; /* NULL if it has no unwind tables */
     char *path;                     /* the owner frees it */
     bool is_deleted;
     char build_id[2 * BUILD_ID_MAX_BYTES + 1];
+    const void *fingerprint_at; /* its build id, or else the start of its unwind tables */
+    uint8_t fingerprint[FINGERPRINT_BYTES];
 };
 
 /* False if the code at `pc` is not in an ELF file. */
 bool image_load(const struct maps *maps, uintptr_t pc, struct image *image);
+
+/* False if something else, or nothing, is now where the image was. Can't fault. */
+bool image_is_intact(const struct image *image);
 
 struct function_symbol {
     const char *name; /* good only during the visit */

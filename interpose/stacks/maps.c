@@ -1,18 +1,19 @@
 #include "interpose/stacks/maps.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "trace/text.h"
 
 /* False for memory that is not a file's. The path points into `line`. */
-static bool parse_line(char *line, struct mapping *mapping)
+static bool parse_line(const char *line, struct mapping *mapping)
 {
     char access[5];
     int path_at = 0;
-    line[strcspn(line, "\n")] = '\0';
     int fields =
         sscanf(line, "%" SCNxPTR "-%" SCNxPTR " %4s %" SCNx64 " %*s %" SCNu64 " %n",
                &mapping->start, &mapping->end, access, &mapping->offset, &mapping->inode, &path_at);
@@ -23,37 +24,41 @@ static bool parse_line(char *line, struct mapping *mapping)
     return true;
 }
 
+/* Not with stdio: fopen waits for a lock that a thread stuck in fflush(NULL) holds. */
+static bool read_list(struct text_buffer *text)
+{
+    enum { READ_BYTES = 16384 };
+    int descriptor = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    char *room;
+    ssize_t count = -1;
+    while ((room = text_reserve(text, READ_BYTES)) &&
+           (count = read(descriptor, room, READ_BYTES)) > 0)
+        text->size += count;
+    close(descriptor);
+    text_append(text, "", 1);
+    return count == 0 && !text->failed;
+}
+
 bool maps_read(struct maps *maps)
 {
-    *maps = (struct maps){0};
-    FILE *file = fopen("/proc/self/maps", "re");
-    if (!file)
-        return false;
-
-    struct text_buffer items = {0};
-    char *line = NULL;
-    size_t capacity = 0;
-    while (!items.failed && getline(&line, &capacity, file) > 0) {
+    struct text_buffer text = {0}, items = {0};
+    bool is_read = read_list(&text);
+    for (char *rest = is_read ? text.data : NULL; rest;) {
         struct mapping mapping;
-        if (!parse_line(line, &mapping) || !text_reserve(&items, sizeof mapping))
-            continue;
-        mapping.path = strdup(mapping.path);
-        if (!mapping.path)
-            break;
-        text_append(&items, (const char *)&mapping, sizeof mapping);
+        if (parse_line(strsep(&rest, "\n"), &mapping))
+            text_append(&items, (const char *)&mapping, sizeof mapping);
     }
-    bool complete = feof(file);
-    free(line);
-    fclose(file);
-    *maps = (struct maps){(struct mapping *)items.data, items.size / sizeof(struct mapping)};
-    return complete;
+    *maps =
+        (struct maps){(struct mapping *)items.data, items.size / sizeof(struct mapping), text.data};
+    return is_read && !items.failed;
 }
 
 void maps_free(struct maps *maps)
 {
-    for (size_t i = 0; i < maps->count; i++)
-        free(maps->items[i].path);
     free(maps->items);
+    free(maps->text);
 }
 
 const struct mapping *maps_at(const struct maps *maps, uintptr_t address)

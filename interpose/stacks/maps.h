@@ -10,13 +10,14 @@ struct mapping {
     uintptr_t start, end;
     uint64_t offset;
     uint64_t inode;
-    char *path; /* ends in " (deleted)" if the file is gone */
+    const char *path; /* ends in " (deleted)" if the file is gone */
     bool readable;
 };
 
 struct maps {
     struct mapping *items; /* by address */
     size_t count;
+    char *text; /* holds the paths */
 };
 
 /* False if the list can't be had just now. The caller frees it either way. */

@@ -17,7 +17,7 @@ enum { MAX_SITES = 1 << 18 };
 struct known_image {
     struct image image;
     struct role_map roles;
-    struct known_image *next;
+    struct known_image *_Atomic next;
 };
 
 _Atomic uint32_t sites_epoch = 1;
@@ -85,12 +85,45 @@ static bool look_for_image(uintptr_t pc)
     return listed;
 }
 
+static void drop_image(struct known_image *known)
+{
+    if (known->roles.usual.kind == ROLE_PYTHON)
+        python_detach();
+    free(known->image.path);
+    free(known->roles.ranges);
+    free(known);
+    addr_map_clear(&sites); /* other code may come to the same addresses */
+    sites_epoch++;
+}
+
+static void drop_unloaded_images(void)
+{
+    struct maps maps;
+    maps_read(&maps); /* an image that a short list lacks is found again when it is needed */
+    for (struct known_image *_Atomic *link = &images; *link;) {
+        struct known_image *known = *link;
+        const struct mapping *code = maps_at(&maps, known->image.start);
+        if (code && code->inode == known->image.inode && image_is_intact(&known->image)) {
+            link = &known->next;
+        } else {
+            *link = known->next;
+            drop_image(known);
+        }
+    }
+    maps_free(&maps);
+}
+
+/* Our dlclose may not have seen an unload yet, and RTLD_DEEPBIND goes past it. So an image is
+ * checked before its tables are read. */
 static bool learn(uintptr_t return_address, struct code_site *site)
 {
     uintptr_t call = return_address - 1;
+    const struct known_image *known = known_image_at(call);
+    if (known && !image_is_intact(&known->image))
+        drop_unloaded_images();
     if (!known_image_at(call) && !look_for_image(call))
         return false;
-    const struct known_image *known = known_image_at(call);
+    known = known_image_at(call);
     *site = (struct code_site){0};
     if (known)
         *site = (struct code_site){frame_rule_at(&known->image, return_address),
@@ -124,39 +157,6 @@ void sites_forget_parent(void)
     sites_epoch++;
 }
 
-static void drop_image(struct known_image *known)
-{
-    if (known->roles.usual.kind == ROLE_PYTHON)
-        python_detach();
-    free(known->image.path);
-    free(known->roles.ranges);
-    free(known);
-}
-
-/* Other code may now be loaded where the unloaded code was. */
-static void forget_unloaded(void)
-{
-    sites_lock();
-    struct maps maps;
-    maps_read(&maps); /* an image that a short list lacks is found again when it is needed */
-    struct known_image *kept = NULL, *next;
-    for (struct known_image *known = atomic_exchange(&images, NULL); known; known = next) {
-        next = known->next;
-        const struct mapping *code = maps_at(&maps, known->image.start);
-        if (code && code->inode == known->image.inode) {
-            known->next = kept;
-            kept = known;
-        } else {
-            drop_image(known);
-        }
-    }
-    images = kept;
-    maps_free(&maps);
-    addr_map_clear(&sites);
-    sites_epoch++;
-    sites_unlock();
-}
-
 static int read_unloads(struct dl_phdr_info *info, size_t size, void *count)
 {
     (void)size;
@@ -175,8 +175,11 @@ EXPORT int dlclose(void *handle)
     if (images) {
         unsigned long long unloads = 0;
         dl_iterate_phdr(read_unloads, &unloads);
-        if (atomic_exchange(&unloads_seen, unloads) != unloads)
-            forget_unloaded();
+        if (atomic_exchange(&unloads_seen, unloads) != unloads) {
+            sites_lock();
+            drop_unloaded_images();
+            sites_unlock();
+        }
     }
     return status;
 }

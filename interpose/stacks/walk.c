@@ -123,6 +123,7 @@ static __attribute__((noinline)) struct walk walk_and_remember(struct walker *wa
     struct memo memo;
     memo.key = key;
     memo.count = 0;
+    read_slot(&start->sp, &memo);
     read_slot(&start->pc, &memo);
     memo.walk = walk_noting(walker, start, reach, REQUEST_DRIVER, &memo);
     if (memo.count <= MEMO_MAX_READS)
@@ -141,7 +142,7 @@ static inline bool still_holds(const struct memo *memo)
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
                            enum walk_reach reach)
 {
-    uintptr_t key = start->sp | reach; /* the stack is aligned, so its low bits are free */
+    uintptr_t key = (uintptr_t)start | reach; /* it is aligned, so its low bits are free */
     struct memo *set = walker->memos[hash_word(HASH_SEED, key) % MEMO_SETS];
     for (const struct memo *memo = set; memo < set + MEMO_WAYS; memo++)
         if (memo->key == key && still_holds(memo))

@@ -7,13 +7,9 @@ from collections import Counter
 import pytest
 from harness import ROOT, mempool_json
 from on_gpu import FRAMEWORKS, python, run_on_gpu
-from origins import TRACE, marked_line, read_origins
+from origins import TRACE, first_line, place, read_origins
 
 TRAINING = FRAMEWORKS / "torch_tensors.py"
-
-
-def place(path, comment):
-    return str(path), marked_line(path, comment)
 
 
 def run_in(folder, command, **settings):
@@ -89,15 +85,6 @@ def test_an_array_has_its_framework_and_line(framework, tmp_path):
     largest = max(blocks, key=lambda block: block.event["size"])
     assert (largest.owner, largest.event.get("framework")) == (framework, True)
     assert largest.line == place(FRAMEWORKS / "array_lines.py", framework)
-
-
-def first_line(answer):
-    """The first source line anywhere in a command's JSON."""
-    if isinstance(answer, dict) and "number" in answer:
-        return answer["file"], answer["number"]
-    parts = answer.values() if isinstance(answer, dict) else answer
-    found = (first_line(part) for part in parts if isinstance(part, dict | list))
-    return next(filter(None, found), None)
 
 
 @pytest.mark.parametrize(("name", "command"), [("leak", "leaks"), ("spike", "spikes")])

@@ -2,10 +2,12 @@
 
 ORIGIN_TESTS := $(BUILD)/tests/shim/origin
 origin_source = tests/shim/origin/$(1)
-PYTHON_NAMES := python3.10 python3.11 python3.12 python3.13 python3.14 python3.14t
+# The first and the last are not supported, and must get no frames.
+PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14 python3.14t
 
 .PHONY: origin-programs test-pythons
 test-programs: origin-programs
+gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges \
                    inlined library.so wide_library.so libc10.so libc10_cuda.so libtorch_cuda.so)
 
@@ -16,7 +18,7 @@ test-pythons: ## get each supported CPython from conda-forge, and test its stack
 	    $(PYTEST) $(call origin_source,test_python_stacks.py)
 
 # Tail calls would drop the frames that the tests look for.
-BUILD_ORIGIN = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -g -fno-optimize-sibling-calls -o $@ \
+BUILD_ORIGIN = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -g -Wl,--build-id -fno-optimize-sibling-calls -o $@ \
                $(filter %.c,$^) -Wl,-rpath,'$$ORIGIN' -L$(@D)
 ORIGIN_NEEDS := $(call origin_source,device.h) $(BUILD)/sim/libcuda.so.1
 

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <gnu/lib-names.h>
 #include <link.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -167,10 +168,19 @@ static void reloaded_libraries(void)
     for (char **path = arguments; *path; path++) {
         void *library = dlopen(*path, RTLD_NOW);
         void (*call)(void (*)(void)) = (void (*)(void (*)(void)))dlsym(library, "call_back");
-        fprintf(stderr, "%p\n", (void *)call);
         call(allocate);
         dlclose(library);
     }
+}
+
+/* As a library that was loaded with RTLD_DEEPBIND would. */
+static void unloaded_unseen(void)
+{
+    int (*libc_dlclose)(void *) = (int (*)(void *))dlsym(dlopen(LIBC_SO, RTLD_NOW), "dlclose");
+    void *first = dlopen(arguments[0], RTLD_NOW);
+    ((void (*)(void (*)(void)))dlsym(first, "call_back"))(allocate);
+    libc_dlclose(first);
+    ((void (*)(size_t))dlsym(dlopen(arguments[1], RTLD_NOW), "request"))(++last_size);
 }
 
 static sem_t is_holding, may_let_go;
@@ -245,11 +255,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } cases[] = {CASE(random_paths),       CASE(threads),
-                 CASE(coroutines),         CASE(deep),
-                 CASE(in_signal_handler),  CASE(reloaded_libraries),
-                 CASE(static_library),     CASE(while_loader_is_locked),
-                 CASE(without_descriptors)};
+    } cases[] = {CASE(random_paths),        CASE(threads),
+                 CASE(coroutines),          CASE(deep),
+                 CASE(in_signal_handler),   CASE(reloaded_libraries),
+                 CASE(static_library),      CASE(while_loader_is_locked),
+                 CASE(without_descriptors), CASE(unloaded_unseen)};
     for (size_t i = 0; argc > 1 && i < COUNT_OF(cases); i++) {
         if (strcmp(argv[1], cases[i].name) == 0) {
             arguments = argv + 2;

@@ -62,6 +62,12 @@ def test_a_new_library_is_learnt_while_another_thread_holds_the_loader(cudnn, tm
     assert by_size(tmp_path / TRACE)[2].owner == "dnn"
 
 
+def test_an_unload_that_goes_past_the_shim_is_noticed(cudnn, tmp_path):
+    command = [PROGRAMS / "callers", "unloaded_unseen", PROGRAMS / "wide_library.so", cudnn]
+    run_traced(command, tmp_path)
+    assert by_size(tmp_path / TRACE)[2].owner == "dnn"
+
+
 def test_a_lack_of_descriptors_is_not_remembered(cudnn, tmp_path):
     run_traced([PROGRAMS / "callers", "without_descriptors", cudnn], tmp_path)
     assert by_size(tmp_path / TRACE)[3].owner == "dnn"

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import read_events
+from harness import BUILD, read_events
 from origins import PROGRAMS, TRACE, by_size, run_traced
 
 BLOCK = 4 << 20
@@ -159,4 +159,14 @@ def test_nvtx_ranges_are_scopes_only_when_asked(tmp_path):
     run_traced([PROGRAMS / "ranges"], tmp_path)
     assert not any(scopes_in(tmp_path).values())
     run_traced([PROGRAMS / "ranges"], tmp_path, MEMPOOL_NVTX_SCOPES="on")
+    assert scopes_in(tmp_path) == RANGES
+
+
+@pytest.mark.parametrize("launcher", [[], ["env", "env"]], ids=["directly", "in a descendant"])
+def test_a_profiler_sees_the_same_with_ranges_as_scopes(launcher, tmp_path):
+    command = [*launcher, PROGRAMS / "ranges"]
+    spy = {"NVTX_INJECTION64_PATH": BUILD / "tests/shim/trace/nvtx_spy.so"}
+    plain = run_traced(command, tmp_path, **spy).stdout
+    assert '"domain":"solver"' in plain and '"domain":"mempool"' in plain
+    assert run_traced(command, tmp_path, MEMPOOL_NVTX_SCOPES="on", **spy).stdout == plain
     assert scopes_in(tmp_path) == RANGES

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from harness import read_events
-from origins import PROGRAMS, SOURCES, TRACE, by_size, marked_line, read_origins, run_traced
+from origins import PROGRAMS, SOURCES, TRACE, by_size, place, read_origins, run_traced
 
 PROGRAM = SOURCES / "tensors.py"
 COMMAND = [sys.executable, PROGRAM, PROGRAMS / "libtorch_cuda.so"]
@@ -27,7 +27,7 @@ def tensors(trace):
 
 
 def line(comment):
-    return str(PROGRAM), marked_line(PROGRAM, comment)
+    return place(PROGRAM, comment)
 
 
 @pytest.mark.parametrize("trace_setting", ["on.jsonl", "off"])
