@@ -145,11 +145,12 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
     return status;
 }
 
-static bool primary_is_active(CUdevice device)
+static bool primary_is_active(CUdevice device, bool if_unknown)
 {
     unsigned flags;
     int active;
-    return driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS && active;
+    bool known = driver.cuDevicePrimaryCtxGetState(device, &flags, &active) == CUDA_SUCCESS;
+    return known ? active : if_unknown;
 }
 
 static struct context *close_primary(CUdevice device)
@@ -173,7 +174,7 @@ CUresult hooked_primary_release(REAL(cuDevicePrimaryCtxRelease_v2) real, CUdevic
     struct context *context = *retains <= 1 ? close_primary(device) : NULL;
     CUresult status = real(device);
     *retains -= status == CUDA_SUCCESS && *retains > 0;
-    bool died = status == CUDA_SUCCESS && !primary_is_active(device);
+    bool died = status == CUDA_SUCCESS && !primary_is_active(device, *retains > 0);
     finish_closing(died && !context ? close_primary(device) : context, died);
     pthread_mutex_unlock(&devices[device].lifetime);
     return status;
@@ -186,7 +187,7 @@ CUresult hooked_primary_reset(REAL(cuDevicePrimaryCtxReset_v2) real, CUdevice de
     pthread_mutex_lock(&devices[device].lifetime);
     struct context *context = close_primary(device);
     CUresult status = real(device);
-    finish_closing(context, status == CUDA_SUCCESS || !primary_is_active(device));
+    finish_closing(context, status == CUDA_SUCCESS || !primary_is_active(device, true));
     pthread_mutex_unlock(&devices[device].lifetime);
     return status;
 }

@@ -269,8 +269,9 @@ int main(int count, char **arguments)
     for (uint64_t i = 0; i < plan.threads; i++)
         pthread_join(threads[i], NULL);
 
-    /* Every context is gone, and all memory with it. */
-    for (int device = SIMGPU_HOST; device < DEVICES; device++)
+    /* Every context is gone, and all memory with it; but not a handle whose release was refused. */
+    bool may_leak = plan.fail_one_in && simgpu_calls("cuMemCreate") > 0;
+    for (int device = SIMGPU_HOST; device < DEVICES && !may_leak; device++)
         CHECK(simgpu_used_bytes(device) == 0);
     printf("%lu\n", allocations);
     return 0;
