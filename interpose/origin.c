@@ -121,7 +121,7 @@ static __attribute__((noinline)) uint32_t learn_stack(struct thread_cache *cache
                                                       struct stack_parts parts)
 {
     if (native_from) {
-        walk_stack(&cache->walker, native_from, WALK_WHOLE, REQUEST_DRIVER);
+        walk_list_frames(&cache->walker, native_from);
         parts.native = cache->walker.frames;
         parts.native_depth = cache->walker.depth;
     }
@@ -142,8 +142,7 @@ static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_st
     return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
 }
 
-static inline __attribute__((always_inline)) struct origin origin_of(enum request request,
-                                                                     bool is_large)
+static struct origin origin_of(enum request request, bool is_large)
 {
     struct thread_cache *cache = enter();
     if (UNLIKELY(!cache))
@@ -151,10 +150,7 @@ static inline __attribute__((always_inline)) struct origin origin_of(enum reques
     struct walk_start start;
     walk_start_here(&start);
     struct wants wants = wants_of(is_large);
-    enum walk_reach reach = reach_of(cache, wants);
-    struct walk walk = request == REQUEST_DRIVER
-                           ? walk_or_recall(&cache->walker, &start, reach)
-                           : walk_stack(&cache->walker, &start, reach, request);
+    struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, wants), request);
     cache->has_walked = true;
     cache->runs_backward |= (walk.verdict.flags & FLAG_BACKWARD) || walk.verdict.is_worker;
 
@@ -202,7 +198,7 @@ void origin_note_backward(void)
         return;
     struct walk_start start;
     walk_start_here(&start);
-    if (!walk_stack(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).verdict.is_worker) {
+    if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).verdict.is_worker) {
         uint32_t stack =
             stack_of(cache, NULL, 0, (struct stack_parts){.with_python = wants.python});
         backward_caller = (struct backward_caller){stack, scope_current()};

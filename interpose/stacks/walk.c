@@ -14,6 +14,25 @@
 #include "base/macros.h"
 #include "interpose/stacks/hash.h"
 
+enum {
+    MEMO_MAX_READS = 2 * WALK_MAX_FRAMES, /* a return address and a frame pointer each */
+    MEMO_MAX_TRIES = 16,                  /* calls from one function share a chain */
+};
+
+struct stack_read {
+    const uintptr_t *slot;
+    uintptr_t value;
+};
+
+/* A past walk, with every word of the stack that it depended on. */
+struct memo {
+    uintptr_t key;
+    const struct memo *next;
+    struct walk walk;
+    size_t count; /* above MEMO_MAX_READS if the walk is not to be recalled */
+    struct stack_read reads[];
+};
+
 extern void *__libc_stack_end;
 
 /* A bound against wrong unwind tables. glibc puts a thread's descriptor on top of its stack. On a
@@ -60,30 +79,45 @@ static __attribute__((noinline)) const struct walker_site *meet(struct walker *w
     return entry;
 }
 
-/* Counts past the limit, so that an overfull memo can be told. */
 static inline uintptr_t read_slot(const uintptr_t *slot, struct memo *memo)
 {
-    if (memo && memo->count++ < MEMO_MAX_READS)
+    if (memo->count++ < MEMO_MAX_READS)
         memo->reads[memo->count - 1] = (struct stack_read){slot, *slot};
     return *slot;
 }
 
-static inline __attribute__((always_inline)) struct walk
-walk_noting(struct walker *walker, const struct walk_start *start, enum walk_reach reach,
-            enum request request, struct memo *memo)
+static size_t memo_words(size_t reads)
 {
+    return (sizeof(struct memo) + reads * sizeof(struct stack_read)) / sizeof(uintptr_t);
+}
+
+static struct memo *blank_memo(struct walker *walker)
+{
+    if (walker->memo_words_used + memo_words(MEMO_MAX_READS) > MEMO_SPACE_WORDS) {
+        memset(walker->chains, 0, sizeof walker->chains);
+        walker->memo_words_used = 0;
+    }
+    struct memo *memo = (struct memo *)(walker->memo_space + walker->memo_words_used);
+    memo->count = 0;
+    return memo;
+}
+
+/* The memo lies in the walker's free space, and is in no chain yet. */
+static struct memo *walk(struct walker *walker, const struct walk_start *start,
+                         enum walk_reach reach, enum request request)
+{
+    struct memo *memo = blank_memo(walker);
     const uint32_t last_kinds = reach == WALK_TO_PYTHON ? UINT32_C(1) << ROLE_PYTHON : 0;
     const uintptr_t top = stack_top(start->sp);
     const uintptr_t *fp_slot = &start->fp;
-    uintptr_t pc = start->pc, sp = start->sp;
+    uintptr_t sp = read_slot(&start->sp, memo), pc = read_slot(&start->pc, memo);
     uint64_t hash = HASH_SEED;
     uint32_t depth = 0, kinds = 0;
 
     while (pc != 0 && depth < WALK_MAX_FRAMES) {
         const struct walker_site *entry = probe(walker, pc);
         if (UNLIKELY(entry->return_address != pc) && !(entry = meet(walker, pc))) {
-            if (memo)
-                memo->count = MEMO_MAX_READS + 1; /* next time may go better */
+            memo->count = MEMO_MAX_READS + 1; /* next time may go better */
             break;
         }
         const struct code_site *site = &entry->site;
@@ -106,46 +140,42 @@ walk_noting(struct walker *walker, const struct walk_start *start, enum walk_rea
         pc = without_signature(read_slot((const uintptr_t *)(sp + site->rule.return_slot), memo));
     }
     walker->depth = depth;
-    return (struct walk){hash, verdict_of(walker->roles, depth, kinds, request)};
+    memo->walk = (struct walk){hash, verdict_of(walker->roles, depth, kinds, request)};
+    return memo;
 }
 
-struct walk walk_stack(struct walker *walker, const struct walk_start *start, enum walk_reach reach,
-                       enum request request)
+void walk_list_frames(struct walker *walker, const struct walk_start *start)
 {
-    return walk_noting(walker, start, reach, request, NULL);
-}
-
-static __attribute__((noinline)) struct walk walk_and_remember(struct walker *walker,
-                                                               const struct walk_start *start,
-                                                               enum walk_reach reach,
-                                                               struct memo *set, uintptr_t key)
-{
-    struct memo memo;
-    memo.key = key;
-    memo.count = 0;
-    read_slot(&start->sp, &memo);
-    read_slot(&start->pc, &memo);
-    memo.walk = walk_noting(walker, start, reach, REQUEST_DRIVER, &memo);
-    if (memo.count <= MEMO_MAX_READS)
-        set[walker->next_way++ % MEMO_WAYS] = memo;
-    return memo.walk;
+    walk(walker, start, WALK_WHOLE, REQUEST_DRIVER);
 }
 
 static inline bool still_holds(const struct memo *memo)
 {
-    for (const struct stack_read *read = memo->reads; read < memo->reads + memo->count; read++)
+    const struct stack_read *end = memo->reads + memo->count;
+#pragma GCC unroll 4
+    for (const struct stack_read *read = memo->reads; read < end; read++)
         if (*read->slot != read->value)
             return false;
     return true;
 }
 
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
-                           enum walk_reach reach)
+                           enum walk_reach reach, enum request request)
 {
-    uintptr_t key = (uintptr_t)start | reach; /* it is aligned, so its low bits are free */
-    struct memo *set = walker->memos[hash_word(HASH_SEED, key) % MEMO_SETS];
-    for (const struct memo *memo = set; memo < set + MEMO_WAYS; memo++)
+    uintptr_t key = (uintptr_t)start | request << 1 | reach; /* alignment leaves three bits free */
+    const struct memo **chain = &walker->chains[hash_word(HASH_SEED, key) % MEMO_CHAINS];
+    int tries = 0;
+    for (const struct memo *memo = *chain; memo && tries < MEMO_MAX_TRIES;
+         memo = memo->next, tries++)
         if (memo->key == key && still_holds(memo))
             return memo->walk;
-    return walk_and_remember(walker, start, reach, set, key);
+
+    struct memo *memo = walk(walker, start, reach, request);
+    if (memo->count <= MEMO_MAX_READS) {
+        memo->key = key;
+        memo->next = *chain;
+        *chain = memo;
+        walker->memo_words_used += memo_words(memo->count);
+    }
+    return memo->walk;
 }

@@ -1,5 +1,5 @@
-/* Walks the calling thread's native stack. Each thread has a walker of its own, which holds no
- * pointers and is reset by zeroing it. */
+/* Walks the calling thread's native stack. Each thread has a walker of its own, which owns no
+ * other memory and starts zeroed. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,9 +11,9 @@
 enum {
     WALK_MAX_FRAMES = 256, /* the innermost are kept; a PyTorch model is some 100 deep */
     WALKER_SITES = 8192,   /* twice what a training step passes through */
-    MEMO_SETS = 16,
-    MEMO_WAYS = 4, /* calls from one function share a stack pointer */
-    MEMO_MAX_READS = 40,
+    MEMO_CHAINS = 512,
+    MEMO_SPACE_WORDS =
+        1 << 16, /* 512 KiB, for 300 stacks that are 100 deep; then all start afresh */
 };
 
 struct walk_start {
@@ -39,27 +39,18 @@ struct walk {
     struct verdict verdict;
 };
 
-struct stack_read {
-    const uintptr_t *slot;
-    uintptr_t value;
-};
-
-/* A past walk, with every word of the stack that it depended on. */
-struct memo {
-    uintptr_t key;
-    struct walk walk;
-    uint32_t count;
-    struct stack_read reads[MEMO_MAX_READS];
-};
+struct memo;
 
 struct walker {
-    /* The frames that `walk_stack` last found, without ours. */
+    /* The frames of the last walk, without ours. */
     uint32_t depth;
     uintptr_t frames[WALK_MAX_FRAMES];
     struct role roles[WALK_MAX_FRAMES];
 
-    uint32_t next_way;
-    struct memo memos[MEMO_SETS][MEMO_WAYS];
+    /* Past walks, newest first in each chain. */
+    const struct memo *chains[MEMO_CHAINS];
+    size_t memo_words_used;
+    uintptr_t memo_space[MEMO_SPACE_WORDS];
 
     uint32_t site_count;
     struct walker_site {
@@ -68,10 +59,9 @@ struct walker {
     } sites[WALKER_SITES];
 };
 
-struct walk walk_stack(struct walker *walker, const struct walk_start *start, enum walk_reach reach,
-                       enum request request);
-
-/* The same answer for a driver call, several times sooner when a shallow stack is one that the
- * thread has had before. Leaves `frames` undefined. */
+/* Several times sooner for a stack that the thread has had before. Leaves `frames` undefined. */
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
-                           enum walk_reach reach);
+                           enum walk_reach reach, enum request request);
+
+/* Fills `frames`. */
+void walk_list_frames(struct walker *walker, const struct walk_start *start);

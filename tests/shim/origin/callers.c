@@ -95,7 +95,7 @@ static void follow_random_paths(unsigned seed, int count)
 
 static void random_paths(void)
 {
-    follow_random_paths(1, 3000);
+    follow_random_paths(1, 6000);
 }
 
 static void *thread_main(void *seed)
@@ -153,12 +153,12 @@ static void deep(void)
 static void on_signal(int number)
 {
     (void)number;
-    allocate(); // NOLINT(bugprone-signal-handler): raise calls it synchronously
+    allocate();
 }
 
 static void in_signal_handler(void)
 {
-    signal(SIGUSR1, on_signal);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_signal}, NULL);
     raise(SIGUSR1);
 }
 

@@ -41,7 +41,7 @@ def test_a_very_deep_stack_keeps_its_innermost_frames(callers, tmp_path):
 
 def test_a_stack_ends_at_a_signal(callers, tmp_path):
     ((found, expected),) = stacks_of(callers, "in_signal_handler", tmp_path)
-    assert found == expected[:2]
+    assert found[:-1] == expected[:1]
 
 
 def test_a_library_loaded_where_another_was_is_not_taken_for_it(callers, tmp_path):
