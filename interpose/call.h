@@ -27,9 +27,9 @@ static inline struct call call_begin(void)
 }
 
 /* For a call that asks for memory. Walks the stack, so no lock may be held. */
-static inline struct call call_begin_request(uint64_t size)
+static inline struct call call_begin_request(void)
 {
-    struct origin origin = origin_of_driver_call(size);
+    struct origin origin = origin_of_driver_call();
     struct call call = call_begin();
     call.origin = origin;
     return call;

@@ -62,7 +62,7 @@ void code_probe_end(const struct code_probe *before)
     if (taken == 0 || after.free_bytes == 0)
         return;
 
-    struct call call = call_begin_request(taken);
+    struct call call = call_begin_request();
     struct event event = call_event(&call, EVENT_CODE, call.start_ns);
     event.size = taken;
     struct usage usage = usage_read(before->device);

@@ -26,7 +26,7 @@ struct request request_new(enum memory_kind memory, enum via via, int device, ui
                            uint64_t held_bytes)
 {
     process_activate();
-    struct call call = call_begin_request(size);
+    struct call call = call_begin_request();
     return request_begin(&call, memory, via, device, size, held_bytes);
 }
 

@@ -16,8 +16,8 @@ struct span {
     uintptr_t start, size;
 };
 
-/* The shim may allocate with its locks held, and the loader while it is in no state to load our
- * unwinder. Neither's memory is the program's. */
+/* The shim may allocate with its locks held, and the loader while it is in no state to load a
+ * profiler for us. Neither's memory is the program's. */
 static struct span shim, loader;
 
 /* The linker defines this at our own ELF header. */
@@ -75,7 +75,7 @@ static struct event host_event(enum event_kind kind, uint64_t addr, uint64_t siz
 void mempool_host_alloc(uint64_t addr, uint64_t size, uint64_t start_ns)
 {
     struct event event = host_event(addr ? EVENT_ALLOC : EVENT_OOM, addr, size);
-    struct origin origin = origin_of_host_call(size);
+    struct origin origin = origin_of_host_call();
     event.dur_ns = event.t_ns - start_ns;
     event.block = addr ? size : 0;
     event.stack = origin.stack;

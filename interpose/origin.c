@@ -171,15 +171,13 @@ static struct origin origin_of(enum request request, bool is_large)
     return origin;
 }
 
-struct origin origin_of_driver_call(uint64_t size)
+struct origin origin_of_driver_call(void)
 {
-    (void)size;
     return origin_of(REQUEST_DRIVER, true);
 }
 
-struct origin origin_of_host_call(uint64_t size)
+struct origin origin_of_host_call(void)
 {
-    (void)size;
     roles_expect_host_calls();
     return origin_of(REQUEST_HOST, true);
 }

@@ -12,10 +12,10 @@ struct origin {
 };
 
 /* For a call to the driver. The owner and flags are right with the trace off too. */
-struct origin origin_of_driver_call(uint64_t size);
+struct origin origin_of_driver_call(void);
 
 /* For malloc and its kin. These calls may allocate; entered again from there, they give zeros. */
-struct origin origin_of_host_call(uint64_t size);
+struct origin origin_of_host_call(void);
 
 struct origin origin_of_tensor(uint64_t size);
 

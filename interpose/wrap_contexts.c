@@ -20,7 +20,7 @@ static struct birth birth_begin(CUdevice device)
 {
     process_activate();
     struct birth birth = {
-        call_begin_request(0), device_introduce(device) ? device : NO_DEVICE, {0}};
+        call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
     birth.before = usage_read(birth.device);
     return birth;
 }
@@ -132,7 +132,7 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
         return real(out, device);
     /* Walking the stack may need the loader's lock, so it comes before ours. */
     process_activate();
-    struct birth birth = {call_begin_request(0), device, {0}};
+    struct birth birth = {call_begin_request(), device, {0}};
     if (!primary_is_known(device))
         birth = birth_begin(device);
 

@@ -92,7 +92,7 @@ static struct call begin_alloc(uint64_t size)
     process_activate();
     if (UNLIKELY(nvtx_is_on))
         nvtx_push(NVTX_ALLOC, size);
-    return call_begin_request(size);
+    return call_begin_request();
 }
 
 static CUresult end_alloc(CUresult status, unsigned source_index, uint64_t addr, uint64_t size)
