@@ -27,6 +27,7 @@ graph = torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
     captured = torch.ones(12_345, device="cuda")  # captured
 
+torch.cuda.set_per_process_memory_fraction(0.1)  # or expandable segments would fill the device
 try:
     torch.empty(1 << 40, dtype=torch.uint8, device="cuda")  # too large
 except torch.OutOfMemoryError:
