@@ -49,8 +49,9 @@ CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
     CUresult status = driver.cuMemAlloc_v2(&stand_in, 1);
     if (status == CUDA_SUCCESS)
         status = driver.cuMemFree_v2(stand_in);
-    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_INVALID_CONTEXT)
-        status = CUDA_SUCCESS; /* a free needs neither */
+    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_INVALID_CONTEXT ||
+             status == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        status = CUDA_SUCCESS; /* a free needs neither memory nor a current context */
     return status == CUDA_SUCCESS ? arena_free_without_wait(call, addr) : status;
 }
 
