@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import mempool_json
+from harness import MEMPOOL, mempool_json
 from origins import PROGRAMS, SOURCES, TRACE, by_size, marked_line, run_traced
 
 MAX_FRAMES = 256
@@ -71,6 +71,13 @@ def test_an_unload_that_goes_past_the_shim_is_noticed(cudnn, tmp_path):
 def test_a_lack_of_descriptors_is_not_remembered(cudnn, tmp_path):
     run_traced([PROGRAMS / "callers", "without_descriptors", cudnn], tmp_path)
     assert by_size(tmp_path / TRACE)[3].owner == "dnn"
+
+
+def test_a_child_forked_at_any_moment_has_stacks_of_its_own(tmp_path):
+    run_traced([MEMPOOL, "run", "--host", PROGRAMS / "forks"], tmp_path, shim=False, timeout=30)
+    children = [by_size(trace)[200_000].native for trace in tmp_path.glob("trace.*.jsonl")]
+    assert children == [children[0]] * 20
+    assert len(children[0]) > 30
 
 
 @pytest.mark.parametrize("mode", ["python", "off"])
