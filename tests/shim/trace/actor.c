@@ -18,6 +18,7 @@
 
 #include "base/macros.h"
 #include "base/units.h"
+#include "interpose/mempool.h"
 
 enum { PAIR_BYTES = 1000, SYSCALL_CLOSE_RANGE = 436, MANY_FDS = 1000, ALARM_STATUS = 9 };
 
@@ -127,6 +128,13 @@ static void await_test(void)
         letter = getchar();
 }
 
+static void print_totals(void)
+{
+    struct mempool_totals totals;
+    CHECK(mempool_get_totals(0, &totals));
+    printf("%zu %zu\n", (size_t)totals.live_bytes, (size_t)totals.peak_live_bytes);
+}
+
 /* As a daemon does; then every number is a file of the program's, which must stay empty. */
 static void reuse_descriptors(void)
 {
@@ -200,6 +208,10 @@ static void act(const char *word)
     ON("every-kind", every_kind())
     ON("profiler-start", CHECK(!cuProfilerStart()))
     ON("profiler-stop", CHECK(!cuProfilerStop()))
+    ON("start", mempool_start())
+    ON("stop", mempool_stop())
+    ON("scope", mempool_scope_push(word + length + 1))
+    ON("totals", print_totals())
     ON("await", await_test())
     ON("sleep-ms", usleep(number * 1000))
     ON("chdir", CHECK(!chdir(word + length + 1)))

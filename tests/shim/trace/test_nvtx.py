@@ -30,6 +30,13 @@ def test_large_blocks_get_a_range_for_their_life(stage, trace):
     assert (end["call"], end["id"]) == ("end", freed["id"])
 
 
+def test_life_takes_the_name_of_the_innermost_scope(stage):
+    script = f"scope=epoch alloc={MIB} scope=Eval alloc={MIB} scope=loss alloc={MIB}"
+    epoch, evaluation, loss = spied(stage, script, "start")
+    assert [epoch["name"], evaluation["name"], loss["name"]] == ["epoch", "Eval", "loss"]
+    assert epoch["colour"] == evaluation["colour"] != loss["colour"]
+
+
 def test_first_letter_picks_the_colour(stage):
     ranges = spied(stage, f"alloc={MIB} free alloc={2 * MIB} free", "push", "start")
     pairs = {(each["name"][0], each["colour"]) for each in ranges}

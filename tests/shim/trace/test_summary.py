@@ -62,3 +62,21 @@ def test_paused_trace_records_between_start_and_stop(stage):
     assert [gap["why"] for gap in stage.events("gap")] == ["pause", "pause"]
     stats = totals(stage.trace)
     assert (stats["allocs"], stats["peak_live_bytes"]) == (4, 13)
+
+
+@pytest.mark.parametrize("mode", ["on", "paused"])
+def test_call_before_the_first_cuda_call_outranks_the_setting(stage, mode):
+    stage.run("stop alloc=1 start alloc=2", MEMPOOL_START=mode)
+    assert [event["size"] for event in stage.events("alloc")] == [2]
+    stage.run("start alloc=1 stop alloc=2", MEMPOOL_START=mode)
+    assert [event["size"] for event in stage.events("alloc")] == [1]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"MEMPOOL_START": "paused"}, {"MEMPOOL_TRACE_LIMIT": 0}, {"MEMPOOL_TRACE": "/dev/full"}],
+    ids=["recording", "paused", "past-the-limit", "unwritable"],
+)
+def test_program_gets_totals_that_include_its_last_call(stage, settings):
+    done = stage.run("pairs=20000 alloc=3000 totals alloc=500 free totals", **settings)
+    assert done.stdout == "3000 3000\n3000 3500\n"
