@@ -49,18 +49,20 @@ static bool is_our_file(const struct trace_file *file, const struct stat *status
     return status->st_dev == file->device && status->st_ino == file->inode;
 }
 
+/* Not through libc: tools that wrap it would take the low number for the program's own. */
 static bool open_high(struct trace_file *file, int flags)
 {
-    int fd = file->fd = open(file->path, APPEND | flags, DEFFILEMODE);
+    int fd = file->fd = (int)syscall(SYS_openat, AT_FDCWD, file->path, APPEND | flags, DEFFILEMODE);
     if (fd < 0)
         return false;
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
-    file->fd = fcntl(fd, F_DUPFD_CLOEXEC, (int)min_u64(HIGH_FD, limit.rlim_cur * 3 / 4));
+    uint64_t lowest = min_u64(HIGH_FD, limit.rlim_cur / 4 * 3);
+    file->fd = (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
     if (file->fd < 0)
         file->fd = fd;
     else
-        close(fd);
+        syscall(SYS_close, fd);
     return true;
 }
 

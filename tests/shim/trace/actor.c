@@ -180,7 +180,7 @@ static void fork_and_wait(void)
     int status;
     pid_t child = fork();
     if (child == 0)
-        exit(0);
+        _exit(0);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 

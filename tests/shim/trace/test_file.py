@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SHIM, mempool_json, read_events
+from harness import SANITIZED, SHIM, mempool_json, read_events
 
 GIB = 1 << 30
 
@@ -85,7 +85,8 @@ def test_64_processes_given_one_path_each_get_a_file(stage):
         print(file=actor.stdin, flush=True)
     until(lambda: sum(has_line(path, "alloc") for path in stage.folder.glob("t.[0-9j]*")) == 64)
     for actor in actors:
-        actor.communicate()
+        print(file=actor.stdin, flush=True)
+    assert {actor.wait() for actor in actors} == {0}
 
     assert (stage.folder / "t.old1.jsonl").read_text() == "an old trace\n"
     for size, actor in enumerate(actors, 1):
@@ -94,6 +95,7 @@ def test_64_processes_given_one_path_each_get_a_file(stage):
     assert len(list(stage.folder.iterdir())) == 65
 
 
+@pytest.mark.skipif(SANITIZED, reason="it closes descriptors that another thread uses")
 @pytest.mark.parametrize("kernel", ["", "old-kernel"])
 def test_reused_descriptors_never_get_our_bytes(stage, kernel):
     actor = stage.start(f"{kernel} alloc=1 await reuse-descriptors pairs=5000 fork alloc=2")
