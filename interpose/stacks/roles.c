@@ -57,6 +57,8 @@ static const struct library_row {
 };
 
 /* How symbols start: those of libraries that were linked statically, and PyTorch's, mangled. */
+#define TORCH_ALLOCATORS "_ZN3c104cuda20CUDACachingAllocator"
+#define TORCH_NATIVE_ALLOCATOR TORCH_ALLOCATORS "6Native22NativeCachingAllocator"
 #define SYMBOL(prefix, kind, owner)             \
     {                                           \
         prefix, sizeof(prefix) - 1, kind, owner \
@@ -77,7 +79,11 @@ static const struct symbol_row {
     SYMBOL("dnnl_", ROLE_LIBRARY, OWNER_ONEDNN),
     SYMBOL("_ZN4dnnl4impl", ROLE_LIBRARY, OWNER_ONEDNN),
     SYMBOL("_ZN5ideep", ROLE_LIBRARY, OWNER_ONEDNN), /* makes oneDNN's buffers for PyTorch */
-    SYMBOL("_ZN3c104cuda20CUDACachingAllocator15CudaMallocAsync", ROLE_UNCACHED, OWNER_TORCH),
+    SYMBOL(TORCH_ALLOCATORS "15CudaMallocAsync", ROLE_UNCACHED, OWNER_TORCH),
+    /* These call the driver themselves only when the cache is off. */
+    SYMBOL(TORCH_NATIVE_ALLOCATOR "8allocateE", ROLE_UNCACHED, OWNER_TORCH),
+    SYMBOL(TORCH_NATIVE_ALLOCATOR "9raw_allocE", ROLE_UNCACHED, OWNER_TORCH),
+    SYMBOL(TORCH_NATIVE_ALLOCATOR "21raw_alloc_with_streamE", ROLE_UNCACHED, OWNER_TORCH),
     SYMBOL("_ZN2at4cuda15getNewWorkspace", ROLE_WORKSPACE, OWNER_BLAS),
     SYMBOL("_ZN2at4cuda21setWorkspaceForHandle", ROLE_WORKSPACE, OWNER_BLAS),
     SYMBOL("_ZN2at4cuda22getCUDABlasLtWorkspace", ROLE_WORKSPACE, OWNER_BLAS),

@@ -19,5 +19,6 @@ EXPORT void report_failure(
     struct torch_device device) __asm__("_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE");
 
 /* NULL if it doesn't fit. */
-EXPORT void *allocator_take(size_t size);
+EXPORT void *allocator_take(size_t size) __asm__(
+    "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator8allocateEm");
 EXPORT void allocator_give(void *tensor, size_t size);

@@ -37,4 +37,7 @@ torch.empty(size(8000))
 assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
 
 assert torch.empty(size(1 << 30)) is None  # too large
+torch.turn_cache_off()
+torch.empty(size(9000))
+torch.multiply(size(9001))
 print(mempool.totals().tensor_bytes)

@@ -65,6 +65,12 @@ def test_a_library_linked_into_pytorch_is_its_own_owner(trace):
     assert (block.owner, block.event.get("framework", False)) == ("nccl", False)
 
 
+def test_blocks_are_the_tensors_once_a_call_has_turned_the_cache_off(trace):
+    blocks = [by_size(trace)[size] for size in (9000, 9001)]
+    assert [block.owner for block in blocks] == ["torch", "blas"]
+    assert not any(block.event.get("framework") for block in blocks)
+
+
 def test_cpu_tensors_are_not_counted_as_device_memory(tensors):
     assert 5000 not in tensors
 
