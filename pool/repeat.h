@@ -22,6 +22,7 @@ struct repeat_alloc {
 struct repeat_found {
     uint64_t steps;           /* begun so far */
     uint64_t allocs_per_step; /* the mean */
+    uint64_t unseen;          /* of those steps, how many began in another way, as the first may */
 };
 
 /* NULL if the host is out of memory. */

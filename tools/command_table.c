@@ -6,6 +6,10 @@
     X(run) \
     X(stats) \
     X(peak) \
+    X(spikes) \
+    X(leaks) \
+    X(diff) \
+    X(check) \
     X(replay) \
     X(plan) \
     X(doctor) \

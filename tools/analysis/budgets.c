@@ -1,0 +1,171 @@
+#include "tools/analysis/budgets.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "tools/analysis/diff.h"
+#include "trace/format.h"
+
+struct evidence {
+    struct profile profile;
+    struct leaks *leaks; /* by process; NULL unless growth has a budget */
+    enum memory_kind memory;
+};
+
+static void gather(struct reading *reading, void *context)
+{
+    struct evidence *evidence = context;
+    if (evidence->leaks) {
+        struct history *history = history_read(reading);
+        evidence->leaks[reading->index] = leaks_find(reading, history);
+        history_free(history);
+    } else {
+        reading_finish(reading);
+    }
+    profile_add(&evidence->profile, reading);
+}
+
+static void judge_peak(const struct evidence *evidence, enum level level, struct verdict *verdict)
+{
+    const struct place_profile *place =
+        profile_highest(&evidence->profile, evidence->memory, level);
+    if (!place)
+        return;
+    verdict->found_bytes = place->peak_bytes[level];
+    verdict->place = place->place;
+    verdict->process = level == LEVEL_HELD ? place->holds_most : place->highest;
+    const line_amounts *lines = level == LEVEL_HELD ? &place->at_held_peak : &place->at_peak;
+    FOR_EACH (amount, lines)
+        *ARRAY_PUSH(&verdict->blamed) = *amount;
+}
+
+static uint64_t per_step(struct growth growth)
+{
+    return (uint64_t)fmax(0, fmin(round(growth.per_step), 0x1p62));
+}
+
+static void blame_growth(const struct leaks *leaks, const struct account_leaks *account,
+                         struct verdict *verdict)
+{
+    verdict->found_bytes = per_step(account->growth);
+    verdict->place = account->place;
+    verdict->process = leaks->outline.process;
+    verdict->blamed.count = 0;
+    FOR_EACH (leak, &account->lines)
+        *ARRAY_PUSH(&verdict->blamed) =
+            (struct line_amount){leak->line, per_step(leak->growth), .count = leak->live.count};
+}
+
+static bool judge_growth(const struct evidence *evidence, size_t process_count,
+                         struct verdict *verdict)
+{
+    const struct leaks *unstepped = NULL;
+    bool any_judged = false;
+    for (const struct leaks *leaks = evidence->leaks; leaks < evidence->leaks + process_count;
+         leaks++) {
+        any_judged |= leaks->source != TICKS_NONE;
+        FOR_EACH (account, &leaks->accounts) {
+            if (account->place.memory != evidence->memory || !account->lines.count)
+                continue;
+            if (!leaks->steps_known)
+                unstepped = leaks;
+            if (!verdict->blamed.count || per_step(account->growth) > verdict->found_bytes)
+                blame_growth(leaks, account, verdict);
+        }
+    }
+    if (!any_judged)
+        log_error("the run is too short to check its growth; let it go on for five steps or more");
+    else if (unstepped && !is_broken(verdict))
+        log_error("%s grows, but has no steps to hold against --growth; mark them with "
+                  "mempool.step(), or see `mempool leaks`",
+                  unstepped->outline.process->label);
+    return any_judged && (!unstepped || is_broken(verdict));
+}
+
+static void blame_rise(const struct place_profile *before, const struct place_profile *after,
+                       struct verdict *verdict)
+{
+    line_changes changes = diff_lines(before, after);
+    FOR_EACH (change, &changes)
+        if (change_at_peak(change) > 0)
+            *ARRAY_PUSH(&verdict->blamed) =
+                (struct line_amount){change->after.line, .bytes = change_at_peak(change)};
+    free(changes.items);
+}
+
+/* The highest device of each run, since CI may not get the same one twice. */
+static bool judge_rise(const struct evidence *evidence, const struct budgets *budgets,
+                       struct verdict *verdict)
+{
+    struct profile baseline = EMPTY_PROFILE;
+    bool readable = profile_read(&baseline, budgets->baseline);
+    const struct place_profile *before = profile_highest(&baseline, evidence->memory, LEVEL_USED);
+    const struct place_profile *after =
+        profile_highest(&evidence->profile, evidence->memory, LEVEL_USED);
+    if (readable && !before)
+        log_error("the baseline uses no %s memory", memory_words[evidence->memory]);
+    if (readable && before) {
+        uint64_t base_bytes = before->peak_bytes[LEVEL_USED];
+        verdict->budget_bytes += (uint64_t)fmin((double)base_bytes * budgets->rise_share, 0x1p62);
+        verdict->found_bytes = minus_or_zero(after->peak_bytes[LEVEL_USED], base_bytes);
+        blame_rise(before, after, verdict);
+    }
+    profile_clear(&baseline);
+    return readable && before;
+}
+
+static bool judge(struct evidence *evidence, const struct budgets *budgets, const struct run *run,
+                  verdicts *verdicts)
+{
+    const struct profile *profile = &evidence->profile;
+    bool on_host = !profile_highest(profile, MEMORY_DEVICE, LEVEL_USED) &&
+                   profile_highest(profile, MEMORY_HOST, LEVEL_USED);
+    evidence->memory = budgets->memory != MEMORY_AUTO ? (enum memory_kind)budgets->memory
+                       : on_host                      ? MEMORY_HOST
+                                                      : MEMORY_DEVICE;
+    const struct place_profile *highest = profile_highest(profile, evidence->memory, LEVEL_USED);
+    if (!highest) {
+        log_error("the run uses no %s memory, so there is nothing to check; see --memory",
+                  memory_words[evidence->memory]);
+        return false;
+    }
+    bool answered = true;
+    for (int kind = 0; answered && kind < BUDGET_KINDS; kind++) {
+        if (budgets->bytes[kind] == NO_BUDGET)
+            continue;
+        struct verdict *verdict = ARRAY_PUSH(verdicts);
+        *verdict = (struct verdict){kind, budgets->bytes[kind], .place = highest->place,
+                                    .process = highest->highest};
+        if (kind == BUDGET_GROWTH)
+            answered = judge_growth(evidence, run->processes.count, verdict);
+        else if (kind == BUDGET_RISE)
+            answered = judge_rise(evidence, budgets, verdict);
+        else
+            judge_peak(evidence, kind == BUDGET_HELD ? LEVEL_HELD : LEVEL_USED, verdict);
+    }
+    return answered;
+}
+
+bool budgets_check(const struct budgets *budgets, const struct run *run, verdicts *verdicts)
+{
+    struct evidence evidence = {.profile = EMPTY_PROFILE};
+    if (budgets->bytes[BUDGET_GROWTH] != NO_BUDGET)
+        evidence.leaks = must_calloc(run->processes.count, sizeof *evidence.leaks);
+    bool answered = run_analyse(run, gather, &evidence);
+    profile_finish(&evidence.profile);
+    answered = answered && judge(&evidence, budgets, run, verdicts);
+
+    for (size_t i = 0; evidence.leaks && i < run->processes.count; i++)
+        leaks_clear(&evidence.leaks[i]);
+    free(evidence.leaks);
+    profile_clear(&evidence.profile);
+    return answered;
+}
+
+void verdicts_clear(verdicts *verdicts)
+{
+    FOR_EACH (verdict, verdicts)
+        free(verdict->blamed.items);
+    free(verdicts->items);
+}

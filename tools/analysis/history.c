@@ -1,0 +1,262 @@
+#include "tools/analysis/history.h"
+
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "pool/repeat.h"
+#include "tools/analysis/tape.h"
+
+/* A device with fewer allocations than this is not where the program's loop shows. */
+enum { MIN_DEVICE_ALLOCS = 16 };
+
+/* What the detector is told of a site. */
+struct voice {
+    uint64_t origin;
+    bool heard, backward;
+};
+
+struct history {
+    struct tape tape;
+    struct steps steps;
+
+    /* While adding. */
+    struct addr_map births;        /* a live block's position on the tape, by site and serial */
+    ARRAY_OF(struct amount) sites; /* what each has live, going by the tape */
+    uint64_t unmatched;
+
+    /* While replaying by the repeat. */
+    struct repeat *repeat;
+    struct voice *voices; /* by site */
+    uint64_t unseen, begun;
+    struct record boundary;
+    const struct record *after_boundary;
+};
+
+struct history *history_new(void)
+{
+    struct history *history = must_calloc(1, sizeof *history);
+    history->births = ADDR_MAP_OF(uint64_t);
+    return history;
+}
+
+void history_free(struct history *history)
+{
+    tape_clear(&history->tape);
+    addr_map_clear(&history->births);
+    repeat_destroy(history->repeat);
+    free(history->sites.items);
+    free(history->voices);
+    free(history);
+}
+
+static struct amount *amount_on_tape(struct history *history, uint32_t site)
+{
+    while (history->sites.count <= site)
+        (void)ARRAY_PUSH(&history->sites);
+    return &history->sites.items[site];
+}
+
+static void catch_up(struct history *history, const struct ledger *ledger)
+{
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        struct amount *had = amount_on_tape(history, i), has = ledger->sites[i].live;
+        if (ledger->sites[i].level == LEVEL_HELD ||
+            (had->bytes == has.bytes && had->count == has.count))
+            continue;
+        tape_append(&history->tape, (struct record){ledger->t_ns, has.bytes, RECORD_SET, i,
+                                                    min_u64(has.count, UINT32_MAX)});
+        *had = has;
+    }
+}
+
+/* Tells the block's own allocation too, if the tape can still reach it. */
+static uint32_t age_at_free(struct history *history, const struct change *change, uint64_t key)
+{
+    uint64_t *position = addr_map_get(&history->births, key);
+    struct record *birth = position ? tape_recent(&history->tape, *position) : NULL;
+    if (position)
+        addr_map_remove(&history->births, position);
+    if (!birth)
+        return LONG_LIVED;
+    birth->age =
+        (uint32_t)change->account->tallies[change->level].allocs - change->block.serial - 1;
+    return birth->age;
+}
+
+static void add_change(struct history *history, const struct change *change, uint64_t t_ns)
+{
+    const struct live_block *block = &change->block;
+    uint64_t key = (uint64_t)block->site << 32 | block->serial;
+    struct record record = {t_ns, block->size, RECORD_ALLOC, block->site, LONG_LIVED};
+    if (change->sign > 0) {
+        *(uint64_t *)must(addr_map_put(&history->births, key)) = history->tape.count;
+    } else {
+        record.kind = RECORD_FREE;
+        record.age = age_at_free(history, change, key);
+    }
+    tape_append(&history->tape, record);
+    struct amount *amount = amount_on_tape(history, block->site);
+    amount->bytes += change->sign * block->size;
+    amount->count += change->sign;
+}
+
+void history_add(struct history *history, const struct trace *trace, enum item_kind kind,
+                 const struct item *item)
+{
+    const struct ledger *ledger = trace->ledger;
+    if (kind == ITEM_SUMMARY) {
+        catch_up(history, ledger);
+        addr_map_clear(&history->births);
+        tape_append(&history->tape,
+                    (struct record){ledger->t_ns, ledger->steps, .kind = RECORD_SUMMARY});
+    } else if (item->event.kind == EVENT_STEP) {
+        tape_append(&history->tape,
+                    (struct record){ledger->t_ns, ledger->steps, .kind = RECORD_STEP});
+    } else if (item->change.sign && item->change.level != LEVEL_HELD) {
+        add_change(history, &item->change, ledger->t_ns);
+        if (ledger->unmatched != history->unmatched) /* it ended a block that was never freed */
+            catch_up(history, ledger);
+    }
+    history->unmatched = ledger->unmatched;
+}
+
+static uint64_t liveliness(const struct account *account)
+{
+    uint64_t allocs = account->tallies[LEVEL_LIVE].allocs + account->tallies[LEVEL_TENSOR].allocs;
+    bool preferred = account->memory == MEMORY_DEVICE && allocs >= MIN_DEVICE_ALLOCS;
+    return allocs | (uint64_t)preferred << 63;
+}
+
+/* One account only, since threads that feed different ones interleave at random. A Python stack
+ * alone, since whether it has a native part depends on the size. */
+static struct voice *voices_of(const struct trace *trace)
+{
+    const struct ledger *ledger = trace->ledger;
+    const struct account *lead = NULL;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        if (!lead || liveliness(ledger->accounts[i]) > liveliness(lead))
+            lead = ledger->accounts[i];
+
+    struct voice *voices = must_calloc(ledger->site_count + 1, sizeof *voices);
+    for (uint32_t i = 0; lead && i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        uint64_t python = catalog_stack(&trace->catalog, site->stack)->python;
+        voices[i] = (struct voice){
+            .origin = python ? python << 32 : site->stack,
+            .heard = site->account == lead->index && site_counts_in(site, account_main_level(lead)),
+            .backward = site->flags & FLAG_BACKWARD,
+        };
+    }
+    return voices;
+}
+
+/* Whether a step begins with the record. `live_bytes` need only be right up to a constant. */
+static bool tell_detector(struct history *history, const struct record *record,
+                          uint64_t *live_bytes)
+{
+    if (record->kind > RECORD_FREE || !history->voices[record->site].heard)
+        return false;
+    if (record->kind == RECORD_FREE) {
+        repeat_free(history->repeat, record->age);
+        *live_bytes = minus_or_zero(*live_bytes, record->bytes);
+        return false;
+    }
+    const struct voice *voice = &history->voices[record->site];
+    struct repeat_alloc alloc = {voice->origin, record->bytes, *live_bytes, voice->backward};
+    *live_bytes += record->bytes;
+    return repeat_alloc(history->repeat, &alloc);
+}
+
+static void find_repeat(struct history *history, const struct trace *trace)
+{
+    history->repeat = must(repeat_create());
+    history->voices = voices_of(trace);
+    uint64_t live_bytes = 0;
+    tape_rewind(&history->tape);
+    for (const struct record *record; (record = tape_next(&history->tape));)
+        tell_detector(history, record, &live_bytes);
+
+    struct repeat_found found;
+    if (repeat_settle(history->repeat, &found)) {
+        history->steps = (struct steps){STEPS_REPEAT, .count = found.steps};
+        history->unseen = found.unseen;
+    }
+}
+
+/* Over the steps that no summary interrupts. */
+static void measure_steps(struct history *history)
+{
+    struct steps *steps = &history->steps;
+    uint64_t whole = 0, allocs = 0, allocs_now = 0, total_ns = 0, began_ns = 0;
+    bool intact = false;
+    history_rewind(history);
+    for (const struct record *record; (record = history_next(history));) {
+        allocs_now += record->kind == RECORD_ALLOC;
+        intact &= record->kind != RECORD_SUMMARY;
+        if (record->kind != RECORD_STEP)
+            continue;
+        whole += intact;
+        allocs += intact ? allocs_now : 0;
+        total_ns += intact ? record->t_ns - began_ns : 0;
+        steps->boundaries++;
+        began_ns = record->t_ns;
+        allocs_now = 0;
+        intact = true;
+    }
+    steps->mean_allocs = whole ? allocs / whole : 0;
+    steps->mean_ns = whole ? total_ns / whole : 0;
+}
+
+void history_finish(struct history *history, const struct trace *trace)
+{
+    addr_map_clear(&history->births);
+    if (trace->ledger->steps >= 2)
+        history->steps = (struct steps){STEPS_MARKED, .count = trace->ledger->steps};
+    else
+        find_repeat(history, trace);
+    if (history->steps.source != STEPS_NONE)
+        measure_steps(history);
+}
+
+struct history *history_read(struct reading *reading)
+{
+    struct history *history = history_new();
+    struct item item;
+    for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;)
+        history_add(history, &reading->trace, kind, &item);
+    history_finish(history, &reading->trace);
+    return history;
+}
+
+const struct steps *history_steps(const struct history *history)
+{
+    return &history->steps;
+}
+
+void history_rewind(struct history *history)
+{
+    tape_rewind(&history->tape);
+    if (history->repeat)
+        repeat_rewind(history->repeat);
+    history->begun = history->unseen;
+    history->after_boundary = NULL;
+}
+
+const struct record *history_next(struct history *history)
+{
+    const struct record *record = history->after_boundary;
+    history->after_boundary = NULL;
+    if (record)
+        return record;
+    enum step_source source = history->steps.source;
+    do
+        record = tape_next(&history->tape);
+    while (record && record->kind == RECORD_STEP && source != STEPS_MARKED); /* a lone mark */
+
+    if (!record || source != STEPS_REPEAT || !tell_detector(history, record, &(uint64_t){0}) ||
+        history->begun++ == 0)
+        return record;
+    history->boundary = (struct record){record->t_ns, history->begun - 1, .kind = RECORD_STEP};
+    history->after_boundary = record;
+    return &history->boundary;
+}

@@ -1,0 +1,215 @@
+#include "tools/analysis/leaks.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MIN_GRAPH_STACKS = 4, /* fewer may be a list of outputs, or separate leaks */
+    MIN_STEP_BURSTS = 2,
+    MIN_TIME_BURSTS = 3,  /* without steps, two may be two phases of the program */
+    MIN_TIME_DIVISOR = 5, /* growth within a fifth of a trace's time is its set-up */
+    TOGETHER_DIVISOR =
+        4, /* lines that start to grow within a quarter of the trace do so together */
+};
+
+struct search {
+    const struct trace *trace;
+    const struct by_line *by_line;
+    const struct samples *samples;
+    struct account_leaks *accounts; /* by the ledger's index */
+    size_t *growth_starts;          /* by row: a sample, or SIZE_MAX if it doesn't grow */
+};
+
+static struct series series_of(const struct samples *samples, const struct row_samples *row,
+                               const double *at)
+{
+    return (struct series){row->bytes, at, samples->count,
+                           row->last.count >= row->first.count + MIN_SAMPLES - 1};
+}
+
+static bool grows(const struct search *search, const struct row_samples *row, size_t *first)
+{
+    const struct samples *samples = search->samples;
+    bool by_summaries = samples->source == TICKS_SUMMARIES;
+    struct series series =
+        series_of(samples, row, by_summaries ? samples->at_ns : samples->at_tick);
+    if (!trend_grows(&series, first))
+        return false;
+    /* A summary may fall anywhere in a step, so it must show more than the step itself did. */
+    if (by_summaries)
+        return row->last.bytes > row->event_high_bytes;
+    double growing_ns = samples->at_ns[samples->count - 1] - samples->at_ns[*first];
+    return samples->source != TICKS_TIME ||
+           growing_ns * MIN_TIME_DIVISOR >= (double)search->trace->ledger->t_ns;
+}
+
+static void find_leak(struct search *search, size_t index)
+{
+    const struct samples *samples = search->samples;
+    const struct row_samples *row = &samples->rows[index];
+    size_t first;
+    search->growth_starts[index] = SIZE_MAX;
+    if (!grows(search, row, &first))
+        return;
+    search->growth_starts[index] = first;
+    struct series by_step = series_of(samples, row, samples->at_step);
+    struct series by_time = series_of(samples, row, samples->at_ns);
+    struct growth growth = {samples->steps_known ? trend_rate(&by_step, first) : 0,
+                            trend_rate(&by_time, first) * NS_PER_S};
+
+    const struct line_row *line = &search->by_line->rows.items[index];
+    struct account_leaks *account = &search->accounts[line->account];
+    *ARRAY_PUSH(&account->lines) = (struct leak){line->line, growth, .live = row->last};
+    account->growth.per_step += growth.per_step;
+    account->growth.per_second += growth.per_second;
+}
+
+static void find_pile(struct search *search, size_t index)
+{
+    const struct samples *samples = search->samples;
+    const struct bursts *bursts = &samples->rows[index].bursts;
+    bool by_steps = samples->source == TICKS_STEPS;
+    if (samples->source == TICKS_SUMMARIES || bursts->count <= bursts->other_drops ||
+        bursts->count < (by_steps ? MIN_STEP_BURSTS : MIN_TIME_BURSTS))
+        return;
+    size_t end = samples->count - 1;
+    double per_tick = bursts->piled_bytes / bursts->piling_ticks;
+    double span_ns = samples->at_ns[end] - samples->at_ns[0];
+    double ticks_per_second = span_ns > 0 ? samples->at_tick[end] / span_ns * NS_PER_S : 0;
+    const struct line_row *line = &search->by_line->rows.items[index];
+    *ARRAY_PUSH(&search->accounts[line->account].piles) =
+        (struct pile){line->line,
+                      {by_steps ? per_tick : 0, per_tick * ticks_per_second},
+                      bursts->count,
+                      bursts->most_bytes};
+}
+
+/* The row of a site that grows in a forward pass, or NO_ROW. Several stacks may share the user's
+ * one line, as with a model from a library. */
+static uint32_t growing_forward_row(const struct search *search, uint32_t site, uint32_t account)
+{
+    const struct site *from = &search->trace->ledger->sites[site];
+    uint32_t row = search->by_line->row_of_site[site];
+    return row != NO_ROW && from->account == account && search->samples->site_grew[site] &&
+                   search->growth_starts[row] != SIZE_MAX && from->owner == OWNER_TORCH &&
+                   !(from->flags & FLAG_BACKWARD)
+               ? row
+               : NO_ROW;
+}
+
+static void find_graph(struct search *search, uint32_t account)
+{
+    uint32_t site_count = search->trace->ledger->site_count;
+    size_t earliest = SIZE_MAX, stacks = 0;
+    for (uint32_t site = 0, row; site < site_count; site++)
+        if ((row = growing_forward_row(search, site, account)) != NO_ROW)
+            earliest = min_u64(earliest, search->growth_starts[row]);
+
+    struct addr_map lines = ADDR_MAP_OF(bool);
+    for (uint32_t site = 0, row; site < site_count; site++) {
+        if ((row = growing_forward_row(search, site, account)) == NO_ROW ||
+            search->growth_starts[row] > earliest + search->samples->count / TOGETHER_DIVISOR)
+            continue;
+        must(addr_map_put(&lines, (uintptr_t)search->by_line->rows.items[row].line));
+        stacks++;
+    }
+    struct account_leaks *leaks = &search->accounts[account];
+    leaks->retained_graph = stacks >= MIN_GRAPH_STACKS;
+    FOR_EACH (leak, &leaks->lines)
+        leak->in_graph = leaks->retained_graph && addr_map_get(&lines, (uintptr_t)leak->line);
+    addr_map_clear(&lines);
+}
+
+/* Caches give way before the device is full, so they count as room. Other processes don't. */
+static void find_room(const struct trace *trace, const struct account *account,
+                      struct account_leaks *leaks)
+{
+    uint64_t capacity = catalog_device(&trace->catalog, account->device)->total_bytes;
+    if (capacity && account->usages)
+        capacity =
+            min_u64(capacity, account->usage.block + account->at_usage.bytes[LEVEL_HELD] +
+                                  account->at_usage.context_bytes + account->at_usage.code_bytes);
+    const struct moment *peak = &account->peaks[account_main_level(account)];
+    capacity = minus_or_zero(capacity, peak->context_bytes + peak->code_bytes);
+    uint64_t limit = trace->catalog.process->limit_bytes;
+    if (limit && (limit < capacity || !capacity))
+        capacity = limit;
+    leaks->room_known = capacity && account->memory == MEMORY_DEVICE;
+    leaks->room_bytes = minus_or_zero(capacity, peak->bytes[account_main_level(account)]);
+}
+
+uint64_t leaks_left(const struct account_leaks *account, double rate)
+{
+    double left = account->room_known && rate > 0 ? (double)account->room_bytes / rate : 0x1p63;
+    return left < 0x1p63 ? (uint64_t)left : UINT64_MAX;
+}
+
+static int fastest_first(const void *left, const void *right)
+{
+    const struct leak *a = left, *b = right;
+    int order = LARGER_FIRST(a->growth.per_step, b->growth.per_step);
+    order = order ? order : LARGER_FIRST(a->growth.per_second, b->growth.per_second);
+    return order ? order : strcmp(a->line->name, b->line->name);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct pile *a = left, *b = right;
+    int order = LARGER_FIRST(a->most_bytes, b->most_bytes);
+    return order ? order : strcmp(a->line->name, b->line->name);
+}
+
+static int by_place(const void *a, const void *b)
+{
+    return place_compare(&((const struct account_leaks *)a)->place,
+                         &((const struct account_leaks *)b)->place);
+}
+
+static void collect(struct search *search, struct leaks *leaks)
+{
+    const struct ledger *ledger = search->trace->ledger;
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        struct account_leaks *account = &search->accounts[i];
+        if (!account->lines.count && !account->piles.count)
+            continue;
+        account->place = place_of(ledger->accounts[i]);
+        find_graph(search, i);
+        find_room(search->trace, ledger->accounts[i], account);
+        ARRAY_SORT(&account->lines, fastest_first);
+        ARRAY_SORT(&account->piles, largest_first);
+        *ARRAY_PUSH(&leaks->accounts) = *account;
+    }
+    ARRAY_SORT(&leaks->accounts, by_place);
+}
+
+struct leaks leaks_find(struct reading *reading, struct history *history)
+{
+    const struct trace *trace = &reading->trace;
+    struct by_line by_line = by_line_make(reading);
+    struct samples *samples = samples_take(&by_line, history, trace);
+    struct leaks leaks = {outline_of(reading, history), samples->source,
+                          .steps_known = samples->steps_known};
+    struct search search = {trace, &by_line, samples,
+                            must_calloc(trace->ledger->account_count + 1, sizeof *search.accounts),
+                            must_calloc(by_line.rows.count + 1, sizeof(size_t))};
+    for (size_t i = 0; samples->source != TICKS_NONE && i < by_line.rows.count; i++) {
+        find_leak(&search, i);
+        find_pile(&search, i);
+    }
+    collect(&search, &leaks);
+    free(search.growth_starts);
+    free(search.accounts);
+    samples_free(samples);
+    by_line_clear(&by_line);
+    return leaks;
+}
+
+void leaks_clear(struct leaks *leaks)
+{
+    FOR_EACH (account, &leaks->accounts) {
+        free(account->lines.items);
+        free(account->piles.items);
+    }
+    free(leaks->accounts.items);
+    free(leaks->outline.gaps.items);
+}

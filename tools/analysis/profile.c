@@ -1,0 +1,141 @@
+#include "tools/analysis/profile.h"
+
+#include <stdlib.h>
+
+static struct place_profile *open_place(struct profile *profile, const struct account *account)
+{
+    struct place place = place_of(account);
+    FOR_EACH (known, &profile->places)
+        if (place_compare(&known->place, &place) == 0)
+            return known;
+    struct place_profile *added = ARRAY_PUSH(&profile->places);
+    *added = (struct place_profile){place, .line_index = ADDR_MAP_OF(size_t)};
+    return added;
+}
+
+static struct line_profile *open_line(struct place_profile *place, const struct line *line)
+{
+    size_t *number = must(addr_map_put(&place->line_index, (uintptr_t)line));
+    if (!*number) {
+        ARRAY_PUSH(&place->lines)->line = line;
+        *number = place->lines.count;
+    }
+    return &place->lines.items[*number - 1];
+}
+
+/* What the main level's lines had when `level` was at its peak. */
+static line_amounts in_use_at_peak(struct reading *reading, const struct account *account,
+                                   enum level level)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    line_amounts amounts = {0};
+    for (const struct site *site = ledger->sites; site != ledger->sites + ledger->site_count;
+         site++) {
+        struct amount had = site_at_peak(ledger, site, level);
+        if (site->account == account->index && had.bytes &&
+            site_counts_in(site, account_main_level(account)))
+            *ARRAY_PUSH(&amounts) = (struct line_amount){line_of(reading, site->stack), had.bytes,
+                                                         .count = had.count, .owner = site->owner};
+    }
+    line_amounts_rank(&amounts);
+    return amounts;
+}
+
+/* A tie goes to the earlier process, so that the order of reading doesn't show. */
+static bool overtakes(uint64_t bytes, const struct process *process, uint64_t best_bytes,
+                      const struct process *best)
+{
+    return !best || bytes > best_bytes || (bytes == best_bytes && process < best);
+}
+
+static void add_peaks(struct place_profile *place, struct reading *reading,
+                      const struct account *account)
+{
+    enum level main_level = account_main_level(account);
+    uint64_t *peaks = place->peak_bytes;
+    if (overtakes(account_peak(account, main_level), reading->process, peaks[LEVEL_USED],
+                  place->highest)) {
+        free(place->at_peak.items);
+        place->at_peak = lines_at_peak(reading, account, main_level);
+        place->highest = reading->process;
+        peaks[LEVEL_USED] = account_peak(account, main_level);
+    }
+    if (overtakes(account_peak(account, LEVEL_HELD), reading->process, peaks[LEVEL_HELD],
+                  place->holds_most)) {
+        free(place->at_held_peak.items);
+        place->at_held_peak = in_use_at_peak(reading, account, LEVEL_HELD);
+        place->holds_most = reading->process;
+    }
+    for (int level = 0; level < BLOCK_LEVELS; level++) {
+        peaks[level] = max_u64(peaks[level], account_peak(account, level));
+        tally_add(&place->tallies[level], &account->tallies[level]);
+    }
+}
+
+void profile_add(struct profile *profile, struct reading *reading)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    struct by_line by_line = by_line_make(reading); /* names the lines, which is slow, unlocked */
+    pthread_mutex_lock(&profile->lock);
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        add_peaks(open_place(profile, ledger->accounts[i]), reading, ledger->accounts[i]);
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        if (by_line.row_of_site[i] == NO_ROW || !site->tally.allocs)
+            continue;
+        const struct line *line = by_line.rows.items[by_line.row_of_site[i]].line;
+        tally_add(&open_line(open_place(profile, ledger->accounts[site->account]), line)->tally,
+                  &site->tally);
+    }
+    pthread_mutex_unlock(&profile->lock);
+    by_line_clear(&by_line);
+}
+
+static int by_place(const void *a, const void *b)
+{
+    return place_compare(&((const struct place_profile *)a)->place,
+                         &((const struct place_profile *)b)->place);
+}
+
+void profile_finish(struct profile *profile)
+{
+    ARRAY_SORT(&profile->places, by_place);
+    FOR_EACH (place, &profile->places)
+        FOR_EACH (amount, &place->at_peak)
+            open_line(place, amount->line)->at_peak_bytes = amount->bytes;
+}
+
+static void read_and_add(struct reading *reading, void *profile)
+{
+    reading_finish(reading);
+    profile_add(profile, reading);
+}
+
+bool profile_read(struct profile *profile, const struct run *run)
+{
+    bool readable = run_analyse(run, read_and_add, profile);
+    profile_finish(profile);
+    return readable;
+}
+
+void profile_clear(struct profile *profile)
+{
+    FOR_EACH (place, &profile->places) {
+        free(place->at_peak.items);
+        free(place->at_held_peak.items);
+        free(place->lines.items);
+        addr_map_clear(&place->line_index);
+    }
+    free(profile->places.items);
+}
+
+const struct place_profile *profile_highest(const struct profile *profile, enum memory_kind memory,
+                                            enum level level)
+{
+    const struct place_profile *highest = NULL;
+    FOR_EACH (place, &profile->places)
+        if (place->place.memory == memory && place->peak_bytes[level] &&
+            (!highest || place->peak_bytes[level] > highest->peak_bytes[level]))
+            highest = place;
+    return highest;
+}

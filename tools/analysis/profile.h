@@ -1,0 +1,43 @@
+/* A run boiled down for comparing: its allocations and peaks for each device and kind of memory,
+ * and for each line. Over several processes, counts add up and peaks are the largest. */
+#pragma once
+
+#include <pthread.h>
+
+#include "tools/analysis/by_line.h"
+
+struct line_profile {
+    const struct line *line;
+    struct tally tally;
+    uint64_t at_peak_bytes; /* in the process with the highest peak */
+};
+
+struct place_profile {
+    struct place place;
+    struct tally tallies[BLOCK_LEVELS];
+    uint64_t peak_bytes[LEVELS]; /* LEVEL_USED stands for each process's main level */
+    const struct process *highest, *holds_most; /* that reached the used and the held peak */
+    line_amounts at_peak, at_held_peak;         /* what was in use then, ranked */
+    ARRAY_OF(struct line_profile) lines;        /* those of the main level, in no order */
+
+    struct addr_map line_index; /* private */
+};
+
+struct profile {
+    ARRAY_OF(struct place_profile) places; /* devices first, once finished */
+    pthread_mutex_t lock;
+};
+
+#define EMPTY_PROFILE ((struct profile){.lock = PTHREAD_MUTEX_INITIALIZER})
+
+/* Adds a trace that has been read to its end. Several threads may call at once. */
+void profile_add(struct profile *profile, struct reading *reading);
+void profile_finish(struct profile *profile);
+
+/* Both of the above, for a whole run. False after one line on stderr; clear it either way. */
+bool profile_read(struct profile *profile, const struct run *run);
+void profile_clear(struct profile *profile);
+
+/* Of one kind of memory, the place with the highest peak at `level`; NULL if there is none. */
+const struct place_profile *profile_highest(const struct profile *profile, enum memory_kind memory,
+                                            enum level level);

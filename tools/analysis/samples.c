@@ -1,0 +1,152 @@
+#include "tools/analysis/samples.h"
+
+#include <stdlib.h>
+
+/* Several to a sample, so that requests in flight at one tick don't count as growth. */
+enum { TIME_TICKS = 8 * MAX_SAMPLES };
+
+struct sampler {
+    struct samples *samples;
+    struct by_line *by_line;
+    const struct steps *steps;
+    ARRAY_OF(uint32_t) changed; /* rows */
+    uint64_t *halfway_counts;   /* by site */
+    uint64_t tick;
+    uint64_t allocs, allocs_seen;
+};
+
+/* Counts the ticks of the best source that has enough. */
+static void choose_ticks(struct sampler *sampler, struct history *history,
+                         const struct trace *trace)
+{
+    uint64_t summaries = 0, in_gaps_ns = 0;
+    history_rewind(history);
+    for (const struct record *record; (record = history_next(history));) {
+        summaries += record->kind == RECORD_SUMMARY;
+        sampler->allocs += record->kind == RECORD_ALLOC;
+    }
+    /* The one at exit may come after the program has freed everything. */
+    summaries = minus_or_zero(summaries, trace->ended && trace->in_gap);
+    for (size_t i = 0; i < trace->gap_count; i++)
+        in_gaps_ns += trace->gaps[i].to_ns - trace->gaps[i].from_ns;
+
+    struct samples *samples = sampler->samples;
+    const struct steps *steps = sampler->steps;
+    bool has_steps = steps->boundaries >= MIN_SAMPLES;
+    if (summaries >= MIN_SAMPLES && in_gaps_ns >= trace->ledger->t_ns / 2) {
+        samples->source = TICKS_SUMMARIES;
+        samples->ticks = summaries;
+        samples->steps_known = steps->source == STEPS_MARKED || steps->mean_ns;
+    } else if (has_steps) {
+        samples->source = TICKS_STEPS;
+        samples->ticks = steps->boundaries;
+        samples->steps_known = true;
+    } else if (steps->source == STEPS_NONE && sampler->allocs >= 2 * MIN_SAMPLES) {
+        samples->source = TICKS_TIME;
+        samples->ticks = min_u64(sampler->allocs, TIME_TICKS);
+    }
+}
+
+/* Whether there is a tick just before the record takes effect. */
+static bool is_tick(struct sampler *sampler, const struct record *record)
+{
+    const struct samples *samples = sampler->samples;
+    if (sampler->tick == samples->ticks)
+        return false;
+    if (samples->source != TICKS_TIME)
+        return record->kind == (samples->source == TICKS_STEPS ? RECORD_STEP : RECORD_SUMMARY);
+    return record->kind == RECORD_ALLOC &&
+           ++sampler->allocs_seen * samples->ticks >= (sampler->tick + 1) * sampler->allocs;
+}
+
+static double step_at(const struct sampler *sampler, const struct record *record)
+{
+    const struct steps *steps = sampler->steps;
+    if (record->kind == RECORD_STEP || steps->source == STEPS_MARKED)
+        return (double)(uint64_t)record->bytes;
+    return steps->mean_ns ? (double)record->t_ns / (double)steps->mean_ns : 0;
+}
+
+static void start_sample(struct sampler *sampler, const struct record *record)
+{
+    struct samples *samples = sampler->samples;
+    size_t sample = samples->count++;
+    samples->at_ns[sample] = (double)record->t_ns;
+    samples->at_step[sample] = step_at(sampler, record);
+    samples->at_tick[sample] = (double)sampler->tick;
+    for (size_t i = 0; i < sampler->by_line->rows.count; i++)
+        samples->rows[i].bytes[sample] = sampler->by_line->rows.items[i].live.bytes;
+}
+
+static void note_sites(struct sampler *sampler)
+{
+    uint64_t ticks = sampler->samples->ticks;
+    if (sampler->tick != (ticks - 1) / 2 && sampler->tick != ticks - 1)
+        return;
+    for (uint32_t i = 0; i < sampler->by_line->ledger->site_count; i++) {
+        uint64_t count = sampler->by_line->site_live[i].count;
+        sampler->samples->site_grew[i] = count > sampler->halfway_counts[i];
+        sampler->halfway_counts[i] = count;
+    }
+}
+
+static void take_tick(struct sampler *sampler, const struct record *record)
+{
+    struct samples *samples = sampler->samples;
+    if (sampler->tick * min_u64(samples->ticks, MAX_SAMPLES) / samples->ticks == samples->count)
+        start_sample(sampler, record);
+    FOR_EACH (index, &sampler->changed) {
+        struct row_samples *row = &samples->rows[*index];
+        row->last = sampler->by_line->rows.items[*index].live;
+        if (sampler->tick == 0)
+            row->first = row->last;
+        row->bytes[samples->count - 1] = min_u64(row->bytes[samples->count - 1], row->last.bytes);
+        bursts_note(&row->bursts, sampler->tick, row->last);
+        row->changed = false;
+    }
+    sampler->changed.count = 0;
+    note_sites(sampler);
+    sampler->tick++;
+}
+
+static void note_change(struct sampler *sampler, uint32_t index, const struct record *record)
+{
+    struct row_samples *row = &sampler->samples->rows[index];
+    if (record->kind == RECORD_ALLOC)
+        row->event_high_bytes =
+            max_u64(row->event_high_bytes, sampler->by_line->rows.items[index].live.bytes);
+    if (!row->changed)
+        *ARRAY_PUSH(&sampler->changed) = index;
+    row->changed = true;
+}
+
+struct samples *samples_take(struct by_line *by_line, struct history *history,
+                             const struct trace *trace)
+{
+    size_t site_count = trace->ledger->site_count;
+    struct samples *samples = must_calloc(1, sizeof *samples);
+    samples->rows = must_calloc(by_line->rows.count + 1, sizeof *samples->rows);
+    samples->site_grew = must_calloc(site_count + 1, sizeof *samples->site_grew);
+    struct sampler sampler = {samples, by_line, history_steps(history),
+                              .halfway_counts = must_calloc(site_count + 1, sizeof(uint64_t))};
+    choose_ticks(&sampler, history, trace);
+
+    by_line_rewind(by_line, history);
+    for (const struct record *record; (record = history_next(history));) {
+        if (is_tick(&sampler, record))
+            take_tick(&sampler, record);
+        uint32_t row = by_line_apply(by_line, record);
+        if (row != NO_ROW)
+            note_change(&sampler, row, record);
+    }
+    free(sampler.changed.items);
+    free(sampler.halfway_counts);
+    return samples;
+}
+
+void samples_free(struct samples *samples)
+{
+    free(samples->rows);
+    free(samples->site_grew);
+    free(samples);
+}

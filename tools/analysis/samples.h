@@ -1,0 +1,36 @@
+/* Each line's live bytes at comparable moments of a trace, in memory that doesn't grow with its
+ * length. The moments are ticks; a sample is the lowest value over a run of ticks. */
+#pragma once
+
+#include "tools/analysis/by_line.h"
+#include "tools/analysis/trend.h"
+
+enum tick_source {
+    TICKS_NONE,      /* the trace is too short to tell */
+    TICKS_STEPS,     /* each boundary */
+    TICKS_TIME,      /* evenly among the allocations, for a program without steps */
+    TICKS_SUMMARIES, /* each summary, where most of the trace is in summary */
+};
+
+struct row_samples {
+    uint64_t bytes[MAX_SAMPLES];
+    struct amount first, last; /* at those ticks */
+    uint64_t event_high_bytes; /* the most it had outside summaries */
+    struct bursts bursts;
+    bool changed; /* since the last tick */
+};
+
+struct samples {
+    enum tick_source source;
+    size_t count;
+    uint64_t ticks;
+    /* Where each sample starts. */
+    double at_ns[MAX_SAMPLES], at_step[MAX_SAMPLES], at_tick[MAX_SAMPLES];
+    bool steps_known; /* `at_step` is counted, or for summaries without marks, estimated */
+    struct row_samples *rows;
+    bool *site_grew; /* in blocks, over the later half of the ticks */
+};
+
+struct samples *samples_take(struct by_line *by_line, struct history *history,
+                             const struct trace *trace);
+void samples_free(struct samples *samples);

@@ -1,0 +1,183 @@
+#include "tools/analysis/spike_ranking.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Lines under this share of all that is short-lived at the high are noise. */
+enum { NOISE_DIVISOR = 200 };
+
+struct account_state {
+    struct rising_high total, floor;
+    uint64_t short_bytes;
+    uint64_t highs; /* how often this step's high, or an earlier step's, has risen */
+};
+
+struct row_state {
+    const struct line_row *row;
+    uint64_t short_bytes;
+    /* As in the ledger: what it had at the high, saved when it first changes after it. */
+    uint64_t saved_bytes, saved_at_highs;
+    /* This step's largest, and the account's total at it; then the same over whole steps. */
+    uint64_t open_most, open_total, most_bytes, total_bytes;
+    double sum_at_highs;
+    bool active;
+
+    uint64_t at_high_bytes;
+    uint64_t beneath_bytes; /* what it would add to the high, once the higher ones are gone */
+};
+
+struct ranker {
+    struct by_line *by_line;
+    struct account_state *accounts;
+    struct row_state *rows;
+    ARRAY_OF(struct row_state *) active; /* rows that have short-lived blocks in this step */
+    uint64_t whole_steps;
+};
+
+struct stretches stretches_of(const struct history *history)
+{
+    return (struct stretches){.has_steps = history_steps(history)->mean_allocs > 0};
+}
+
+bool stretch_ends(struct stretches *stretches, const struct record *record, bool *whole_step)
+{
+    *whole_step = record ? stretches->intact : !stretches->has_steps;
+    if (record && record->kind == RECORD_SUMMARY)
+        stretches->intact = false;
+    if (!record || record->kind != RECORD_STEP || !stretches->has_steps)
+        return !record;
+    stretches->intact = true;
+    return true;
+}
+
+static uint64_t at_high(const struct ranker *ranker, const struct row_state *state)
+{
+    return state->saved_at_highs == ranker->accounts[state->row->account].highs
+               ? state->saved_bytes
+               : state->short_bytes;
+}
+
+static void note_short_lived(struct ranker *ranker, struct row_state *state,
+                             const struct record *record)
+{
+    struct account_state *account = &ranker->accounts[state->row->account];
+    state->saved_bytes = at_high(ranker, state);
+    state->saved_at_highs = account->highs;
+    uint64_t bytes = record->bytes;
+    state->short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    account->short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    if (record->kind == RECORD_ALLOC) {
+        state->open_most = max_u64(state->open_most, state->short_bytes);
+        state->open_total =
+            max_u64(state->open_total, ranker->by_line->account_bytes[state->row->account]);
+    }
+    if (!state->active)
+        *ARRAY_PUSH(&ranker->active) = state;
+    state->active = true;
+}
+
+static void note_total(struct ranker *ranker, uint32_t index)
+{
+    struct account_state *account = &ranker->accounts[index];
+    uint64_t total = ranker->by_line->account_bytes[index];
+    account->highs += total > account->total.open_bytes;
+    high_raise(&account->total, total);
+    high_raise(&account->floor, total - account->short_bytes);
+}
+
+static void close_stretch(struct ranker *ranker, bool whole_step)
+{
+    size_t kept = 0;
+    FOR_EACH (active, &ranker->active) {
+        struct row_state *state = *active;
+        if (whole_step) {
+            state->sum_at_highs += (double)at_high(ranker, state);
+            state->most_bytes = max_u64(state->most_bytes, state->open_most);
+            state->total_bytes = max_u64(state->total_bytes, state->open_total);
+        }
+        state->open_most = state->open_total = 0;
+        state->active = state->short_bytes != 0;
+        if (state->active)
+            ranker->active.items[kept++] = state;
+    }
+    ranker->active.count = kept;
+    ranker->whole_steps += whole_step;
+    for (uint32_t i = 0; i < ranker->by_line->ledger->account_count; i++) {
+        high_close(&ranker->accounts[i].total, whole_step);
+        high_close(&ranker->accounts[i].floor, whole_step);
+        note_total(ranker, i);
+    }
+}
+
+static void replay(struct ranker *ranker, struct history *history, uint64_t short_age)
+{
+    struct stretches stretches = stretches_of(history);
+    by_line_rewind(ranker->by_line, history);
+    const struct record *record;
+    do {
+        bool whole_step;
+        record = history_next(history);
+        if (stretch_ends(&stretches, record, &whole_step)) {
+            close_stretch(ranker, whole_step);
+            continue;
+        }
+        uint32_t row = by_line_apply(ranker->by_line, record);
+        if (row != NO_ROW && is_short_lived(record, short_age))
+            note_short_lived(ranker, &ranker->rows[row], record);
+        if (row != NO_ROW && record->kind == RECORD_ALLOC)
+            note_total(ranker, ranker->rows[row].row->account);
+    } while (record);
+}
+
+static void weigh(const struct ranker *ranker, struct row_state *state)
+{
+    const struct account_state *account = &ranker->accounts[state->row->account];
+    uint64_t floor_bytes = account->floor.high.step_bytes;
+    state->at_high_bytes = (uint64_t)(state->sum_at_highs / (double)ranker->whole_steps);
+    state->beneath_bytes =
+        min_u64(state->most_bytes, minus_or_zero(state->total_bytes, floor_bytes));
+    uint64_t noise_bytes = (account->total.high.step_bytes - floor_bytes) / NOISE_DIVISOR;
+    if (state->at_high_bytes < noise_bytes)
+        state->at_high_bytes = 0;
+    if (state->beneath_bytes < noise_bytes)
+        state->beneath_bytes = 0;
+}
+
+static int by_rank(const void *left, const void *right)
+{
+    const struct row_state *a = left, *b = right;
+    if (a->at_high_bytes != b->at_high_bytes)
+        return LARGER_FIRST(a->at_high_bytes, b->at_high_bytes);
+    if (a->beneath_bytes != b->beneath_bytes)
+        return LARGER_FIRST(a->beneath_bytes, b->beneath_bytes);
+    return strcmp(a->row->line->name, b->row->line->name);
+}
+
+void spikes_rank(struct by_line *by_line, struct history *history, uint64_t short_age,
+                 struct account_spikes *accounts)
+{
+    size_t row_count = by_line->rows.count, account_count = by_line->ledger->account_count;
+    struct ranker ranker = {.by_line = by_line,
+                            .accounts = must_calloc(account_count + 1, sizeof *ranker.accounts),
+                            .rows = must_calloc(row_count + 1, sizeof *ranker.rows)};
+    for (size_t i = 0; i < row_count; i++)
+        ranker.rows[i].row = &by_line->rows.items[i];
+    replay(&ranker, history, short_age);
+
+    for (size_t i = 0; i < account_count; i++) {
+        accounts[i].high = ranker.accounts[i].total.high;
+        accounts[i].floor = ranker.accounts[i].floor.high;
+    }
+    for (size_t i = 0; i < row_count; i++)
+        weigh(&ranker, &ranker.rows[i]);
+    qsort(ranker.rows, row_count, sizeof *ranker.rows, by_rank);
+    for (const struct row_state *state = ranker.rows; state < ranker.rows + row_count; state++) {
+        struct account_spikes *account = &accounts[state->row->account];
+        if ((state->at_high_bytes || state->beneath_bytes) && account->lines.count < MAX_SPIKES)
+            *ARRAY_PUSH(&account->lines) =
+                (struct spike){state->row->line, .at_high_bytes = state->at_high_bytes};
+    }
+    free((void *)ranker.active.items);
+    free(ranker.rows);
+    free(ranker.accounts);
+}

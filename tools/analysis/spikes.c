@@ -1,0 +1,210 @@
+/* The second replay follows, for every ranked line and function at once, the total without it. */
+#include "tools/analysis/spikes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/analysis/spike_ranking.h"
+
+enum {
+    /* Activations live for much of a step, and what a statement or two makes lives for a few
+     * allocations, however short the step. */
+    STEP_SHARE_DIVISOR = 4,
+    FEW_ALLOCS = 16,
+    UNRANKED = MAX_SPIKES,
+};
+
+struct what_if {
+    uint64_t short_bytes;
+    struct rising_high without;
+};
+
+struct account_trial {
+    struct account_spikes *spikes;
+    struct what_if lines[MAX_SPIKES + 1], functions[MAX_SPIKES + 1]; /* the last is UNRANKED */
+    struct rising_high without_above[MAX_SPIKES];
+};
+
+struct row_trial {
+    uint8_t line, function; /* ranks in its account */
+    bool has_short_lived;
+};
+
+static uint64_t short_age_of(const struct steps *steps)
+{
+    if (!steps->mean_allocs)
+        return FEW_ALLOCS;
+    return max_u64(steps->mean_allocs / STEP_SHARE_DIVISOR,
+                   min_u64(FEW_ALLOCS, steps->mean_allocs - 1));
+}
+
+static size_t function_rank(const struct account_spikes *spikes, const struct line *line)
+{
+    FOR_EACH (function, &spikes->functions)
+        if (strcmp(function->line->function, line->function) == 0 &&
+            strcmp(function->line->file, line->file) == 0)
+            return function - spikes->functions.items;
+    return UNRANKED;
+}
+
+static size_t line_rank(const struct account_spikes *spikes, const struct line *line)
+{
+    FOR_EACH (spike, &spikes->lines)
+        if (spike->line == line)
+            return spike - spikes->lines.items;
+    return UNRANKED;
+}
+
+static void list_functions(struct account_spikes *spikes)
+{
+    FOR_EACH (spike, &spikes->lines)
+        if (*spike->line->function && function_rank(spikes, spike->line) == UNRANKED)
+            ARRAY_PUSH(&spikes->functions)->line = spike->line;
+}
+
+static void raise_all(struct account_trial *trial, uint64_t total)
+{
+    if (total <= trial->spikes->floor.step_bytes) /* nothing comes out lower than the floor */
+        return;
+    uint64_t above = 0;
+    for (size_t i = 0; i < trial->spikes->lines.count; i++) {
+        above += trial->lines[i].short_bytes;
+        high_raise(&trial->lines[i].without, total - trial->lines[i].short_bytes);
+        high_raise(&trial->without_above[i], total - above);
+    }
+    for (size_t i = 0; i < trial->spikes->functions.count; i++)
+        high_raise(&trial->functions[i].without, total - trial->functions[i].short_bytes);
+}
+
+static void close_all(struct account_trial *trial, bool whole_step)
+{
+    for (size_t i = 0; i < trial->spikes->lines.count; i++) {
+        high_close(&trial->lines[i].without, whole_step);
+        high_close(&trial->without_above[i], whole_step);
+        high_close(&trial->functions[i].without, whole_step);
+    }
+}
+
+static void note_short_lived(struct account_trial *trial, struct row_trial *row,
+                             const struct record *record)
+{
+    uint64_t bytes = record->bytes;
+    trial->lines[row->line].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    trial->functions[row->function].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    if (!row->has_short_lived && row->function != UNRANKED)
+        trial->spikes->functions.items[row->function].line_count++;
+    row->has_short_lived = true;
+}
+
+static void replay(struct by_line *by_line, struct history *history, uint64_t short_age,
+                   struct account_trial *trials, struct row_trial *rows)
+{
+    struct stretches stretches = stretches_of(history);
+    by_line_rewind(by_line, history);
+    const struct record *record;
+    do {
+        bool whole_step;
+        record = history_next(history);
+        if (stretch_ends(&stretches, record, &whole_step)) {
+            for (uint32_t i = 0; i < by_line->ledger->account_count; i++) {
+                close_all(&trials[i], whole_step);
+                raise_all(&trials[i], by_line->account_bytes[i]);
+            }
+            continue;
+        }
+        uint32_t row = by_line_apply(by_line, record);
+        if (row == NO_ROW)
+            continue;
+        uint32_t account = by_line->rows.items[row].account;
+        if (is_short_lived(record, short_age))
+            note_short_lived(&trials[account], &rows[row], record);
+        if (record->kind == RECORD_ALLOC)
+            raise_all(&trials[account], by_line->account_bytes[account]);
+    } while (record);
+}
+
+static struct high at_least(const struct rising_high *rising, struct high floor)
+{
+    return (struct high){max_u64(rising->high.step_bytes, floor.step_bytes),
+                         max_u64(rising->high.run_bytes, floor.run_bytes)};
+}
+
+static int lowest_without_first(const void *left, const void *right)
+{
+    const struct function_spike *a = left, *b = right;
+    int order = LARGER_FIRST(b->without.step_bytes, a->without.step_bytes);
+    return order ? order : strcmp(a->line->name, b->line->name);
+}
+
+static void conclude(const struct account_trial *trial)
+{
+    struct account_spikes *spikes = trial->spikes;
+    for (size_t i = 0; i < spikes->lines.count; i++) {
+        spikes->lines.items[i].without = at_least(&trial->lines[i].without, spikes->floor);
+        spikes->lines.items[i].without_above = at_least(&trial->without_above[i], spikes->floor);
+    }
+    for (size_t i = 0; i < spikes->functions.count; i++)
+        spikes->functions.items[i].without = at_least(&trial->functions[i].without, spikes->floor);
+    ARRAY_SORT(&spikes->functions, lowest_without_first);
+}
+
+static void try_without(struct by_line *by_line, struct history *history, uint64_t short_age,
+                        struct account_spikes *accounts)
+{
+    uint32_t account_count = by_line->ledger->account_count;
+    struct account_trial *trials = must_calloc(account_count + 1, sizeof *trials);
+    for (uint32_t i = 0; i < account_count; i++) {
+        trials[i].spikes = &accounts[i];
+        list_functions(&accounts[i]);
+    }
+    struct row_trial *rows = must_calloc(by_line->rows.count + 1, sizeof *rows);
+    for (size_t i = 0; i < by_line->rows.count; i++) {
+        const struct line_row *row = &by_line->rows.items[i];
+        rows[i].line = line_rank(&accounts[row->account], row->line);
+        rows[i].function = function_rank(&accounts[row->account], row->line);
+    }
+    replay(by_line, history, short_age, trials, rows);
+    for (uint32_t i = 0; i < account_count; i++)
+        conclude(&trials[i]);
+    free(rows);
+    free(trials);
+}
+
+static int by_place(const void *a, const void *b)
+{
+    return place_compare(&((const struct account_spikes *)a)->place,
+                         &((const struct account_spikes *)b)->place);
+}
+
+struct spikes spikes_find(struct reading *reading, struct history *history)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    struct spikes spikes = {outline_of(reading, history),
+                            .short_age = short_age_of(history_steps(history))};
+    struct account_spikes *accounts = must_calloc(ledger->account_count + 1, sizeof *accounts);
+    struct by_line by_line = by_line_make(reading);
+    spikes_rank(&by_line, history, spikes.short_age, accounts);
+    try_without(&by_line, history, spikes.short_age, accounts);
+    by_line_clear(&by_line);
+
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        const struct account *account = ledger->accounts[i];
+        accounts[i].place = place_of(account);
+        accounts[i].peak_bytes = account_peak(account, account_main_level(account));
+        if (accounts[i].peak_bytes || accounts[i].lines.count)
+            *ARRAY_PUSH(&spikes.accounts) = accounts[i];
+    }
+    free(accounts);
+    ARRAY_SORT(&spikes.accounts, by_place);
+    return spikes;
+}
+
+void spikes_clear(struct spikes *spikes)
+{
+    FOR_EACH (account, &spikes->accounts) {
+        free(account->lines.items);
+        free(account->functions.items);
+    }
+    free(spikes->accounts.items);
+    free(spikes->outline.gaps.items);
+}

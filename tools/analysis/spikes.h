@@ -1,0 +1,47 @@
+/* Which lines' short-lived blocks make each step's high, and what the high would be without them.
+ * That comes from replaying the trace with those blocks left out, since a high that is cut down
+ * may only uncover the next one. */
+#pragma once
+
+#include "tools/analysis/by_line.h"
+
+/* The most memory in use, at the account's main level. */
+struct high {
+    uint64_t step_bytes; /* within whole steps; without any, the same as `run_bytes` */
+    uint64_t run_bytes;  /* anywhere in the trace's events, warm-up included */
+};
+
+struct spike {
+    const struct line *line;
+    uint64_t at_high_bytes;    /* short-lived, at a step's high: the mean over whole steps */
+    struct high without;       /* this line's short-lived blocks */
+    struct high without_above; /* those, and those of the lines ranked above it */
+};
+
+/* A function is what gets rewritten, and its lines' highs hide each other. */
+struct function_spike {
+    const struct line *line; /* its highest-ranked */
+    uint64_t line_count;     /* with short-lived blocks */
+    struct high without;
+};
+
+struct account_spikes {
+    struct place place;
+    uint64_t peak_bytes; /* above high.run_bytes if the peak came in a summary stretch */
+    struct high high;
+    struct high floor;                         /* without any short-lived block */
+    ARRAY_OF(struct spike) lines;              /* ranked; MAX_SPIKES at most */
+    ARRAY_OF(struct function_spike) functions; /* of those lines, the largest fall first */
+};
+
+enum { MAX_SPIKES = 32 };
+
+struct spikes {
+    struct outline outline;
+    uint64_t short_age; /* a block is short-lived if freed within this many allocations */
+    ARRAY_OF(struct account_spikes) accounts; /* devices first; those that were ever in use */
+};
+
+/* For a trace that has been read to its end. The result outlives the reading. */
+struct spikes spikes_find(struct reading *reading, struct history *history);
+void spikes_clear(struct spikes *spikes);

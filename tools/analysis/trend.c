@@ -1,0 +1,131 @@
+#include "tools/analysis/trend.h"
+
+#include <math.h>
+
+#include "base/units.h"
+
+enum {
+    MIN_RISES = MIN_SAMPLES - 1,
+    MIN_SAMPLES_OF_SIZE = 8, /* fewer may grow by chance, where batches vary */
+    MIN_SPAN_DIVISOR = 5,    /* growth in less than the last fifth may be a one-off */
+};
+
+/* Of Mann and Kendall's test: standard deviations from no trend, and how one-sided the pairs are.
+ */
+#define MIN_DEVIATIONS 3.0
+#define MIN_AGREEMENT 0.6
+
+/* A cache that is filling up slows down. Less than this share of the earlier rate is no leak. */
+#define MIN_RATE_KEPT 0.4
+
+/* What was never given back: each sample's value, or the lowest after it. */
+struct floor {
+    uint64_t bytes[MAX_SAMPLES];
+    size_t rises, first, last; /* `first` is the sample before the first rise */
+    size_t longest_pause;
+};
+
+static struct floor floor_of(const struct series *series)
+{
+    struct floor floor = {0};
+    for (size_t i = series->count; i-- > 0;)
+        floor.bytes[i] =
+            min_u64(series->bytes[i], i + 1 < series->count ? floor.bytes[i + 1] : UINT64_MAX);
+    for (size_t i = 1; i < series->count; i++) {
+        if (floor.bytes[i] == floor.bytes[i - 1])
+            continue;
+        if (floor.rises++ == 0)
+            floor.first = i - 1;
+        else
+            floor.longest_pause = max_u64(floor.longest_pause, i - floor.last);
+        floor.last = i;
+    }
+    return floor;
+}
+
+static bool is_beyond_chance(const struct series *series, size_t rises)
+{
+    double up = 0, down = 0, n = (double)series->count;
+    for (size_t later = 1; later < series->count; later++) {
+        for (size_t i = 0; i < later; i++) {
+            up += series->bytes[later] > series->bytes[i];
+            down += series->bytes[later] < series->bytes[i];
+        }
+    }
+    /* One buffer that is regrown for the largest batch so far rises too, but seldom. */
+    if (down == 0)
+        return series->gains_blocks ||
+               (series->count >= MIN_SAMPLES_OF_SIZE && 2 * rises >= series->count);
+    return up - down >= MIN_DEVIATIONS * sqrt(n * (n - 1) * (2 * n + 5) / 18) &&
+           up - down >= MIN_AGREEMENT * (up + down);
+}
+
+/* By least squares, over samples `from` to `to`. */
+static double slope(const struct series *series, size_t from, size_t to)
+{
+    double n = (double)(to - from + 1), mean_at = 0, covariance = 0, variance = 0;
+    for (size_t i = from; i <= to; i++)
+        mean_at += series->at[i] / n;
+    for (size_t i = from; i <= to; i++) {
+        double offset = series->at[i] - mean_at;
+        covariance += offset * ((double)series->bytes[i] - (double)series->bytes[from]);
+        variance += offset * offset;
+    }
+    return variance > 0 ? covariance / variance : 0;
+}
+
+static double floor_rate(const struct series *series, const struct floor *floor, size_t from,
+                         size_t to)
+{
+    double span = series->at[to] - series->at[from];
+    return span > 0 ? (double)(floor->bytes[to] - floor->bytes[from]) / span : 0;
+}
+
+static bool levels_off(const struct series *series, const struct floor *floor)
+{
+    size_t end = series->count - 1, third = (end - floor->first) / 3;
+    return end - floor->last > 2 * floor->longest_pause ||
+           floor_rate(series, floor, end - third, end) <
+               MIN_RATE_KEPT * floor_rate(series, floor, end - 2 * third, end - third);
+}
+
+bool trend_grows(const struct series *series, size_t *first)
+{
+    struct floor floor = floor_of(series);
+    *first = floor.first;
+    return floor.rises >= MIN_RISES &&
+           (series->count - floor.first) * MIN_SPAN_DIVISOR >= series->count &&
+           !levels_off(series, &floor) && is_beyond_chance(series, floor.rises) &&
+           trend_rate(series, floor.first) > 0;
+}
+
+/* The first quarter is left out, since the line may also have made something lasting at the start.
+ */
+double trend_rate(const struct series *series, size_t first)
+{
+    size_t end = series->count - 1;
+    return slope(series, first + (end - first + 3) / 4, end);
+}
+
+void bursts_note(struct bursts *bursts, uint64_t tick, struct amount live)
+{
+    struct amount last = bursts->last;
+    bursts->last = live;
+    if (live.count > last.count && live.bytes > last.bytes && bursts->rises++ == 0) {
+        bursts->base_bytes = live.bytes;
+        bursts->base_tick = tick;
+    }
+    if (live.count >= last.count)
+        return;
+    uint64_t piled = minus_or_zero(last.bytes, bursts->base_bytes);
+    uint64_t freed = minus_or_zero(last.bytes, live.bytes);
+    if (bursts->rises >= MIN_RISES && piled && 2 * freed >= piled) {
+        bursts->count++;
+        bursts->most_bytes = max_u64(bursts->most_bytes, freed);
+        bursts->piled_bytes += (double)piled;
+        bursts->piling_ticks += (double)(tick - 1 - bursts->base_tick);
+    } else {
+        bursts->other_drops++;
+    }
+    bursts->rises = 0;
+}

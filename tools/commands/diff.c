@@ -1,0 +1,51 @@
+/* mempool diff: two runs, side by side. */
+#include "tools/views/diff.h"
+#include "base/log.h"
+#include "tools/command.h"
+
+static int compare(const struct run *before_run, const struct run *after_run,
+                   const struct invocation *invocation)
+{
+    struct profile before = EMPTY_PROFILE, after = EMPTY_PROFILE;
+    bool readable = profile_read(&before, before_run) && profile_read(&after, after_run);
+    if (readable) {
+        place_changes changes = diff_places(&before, &after);
+        if (invocation->json)
+            json_print(diff_json(&changes, invocation->top));
+        else
+            print_diff(&changes, invocation->top);
+        place_changes_clear(&changes);
+    }
+    profile_clear(&before);
+    profile_clear(&after);
+    return readable ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+static int run(const struct invocation *invocation)
+{
+    if (invocation->operand_count != 2) {
+        log_error("diff takes two traces or folders: mempool diff BEFORE AFTER");
+        return STATUS_BAD_INPUT;
+    }
+    struct run before, after;
+    int status = STATUS_BAD_INPUT;
+    if (!run_choose_from(&before, invocation->operands[0], invocation))
+        return status;
+    if (run_choose_from(&after, invocation->operands[1], invocation)) {
+        status = compare(&before, &after, invocation);
+        run_clear(&after);
+    }
+    run_clear(&before);
+    return status;
+}
+
+const struct command diff_command = {
+    .name = "diff",
+    .operands = "BEFORE AFTER",
+    .summary = "before and after, side by side",
+    .description = "Compares two runs: the peak, and the count and the smallest, largest and mean "
+                   "size of allocations, for each device and for each line that changed.\n"
+                   "Over several processes, counts add up and peaks are the largest.",
+    .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
+    .run = run,
+};

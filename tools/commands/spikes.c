@@ -1,0 +1,69 @@
+/* mempool spikes: which lines make short-lived highs. */
+#include "tools/command.h"
+#include "tools/views/each_process.h"
+#include "tools/views/findings.h"
+
+static void find(struct reading *reading, struct history *history, void *result)
+{
+    *(struct spikes *)result = spikes_find(reading, history);
+}
+
+static void clear(void *result)
+{
+    spikes_clear(result);
+}
+
+static void print(const void *result, uint64_t top)
+{
+    print_spikes(result, top);
+}
+
+static json_t *json(const void *result, uint64_t top)
+{
+    return spikes_json(result, top);
+}
+
+static const struct account_spikes *first_with_spikes(const struct spikes *spikes)
+{
+    FOR_EACH (account, &spikes->accounts)
+        if (account->lines.count && account->floor.step_bytes < account->high.step_bytes)
+            return account;
+    return NULL;
+}
+
+/* The process that goes highest is the one that runs out first. */
+static double weight(const void *result)
+{
+    const struct account_spikes *account = first_with_spikes(result);
+    return account ? (double)account->high.step_bytes : 0;
+}
+
+static char *brief(const void *result)
+{
+    const struct account_spikes *account = first_with_spikes(result);
+    const struct spike *spike = account->lines.items;
+    return must_format("%s of %s on %s: %s", format_size(spike->at_high_bytes).text,
+                       format_size(account->high.step_bytes).text, account->place.title.text,
+                       spike->line->name);
+}
+
+static int run(const struct invocation *invocation)
+{
+    return present_each_process(
+        invocation,
+        &(struct process_analysis){sizeof(struct spikes), find, clear, print, json, weight, brief});
+}
+
+const struct command spikes_command = {
+    .name = "spikes",
+    .operands = "[TRACE...]",
+    .summary = "which lines make short-lived highs, and how much lower the peak would be",
+    .description =
+        "Ranks the source lines whose short-lived blocks are live at each step's high. The trace "
+        "is "
+        "then replayed without them, so the fall that it gives is the real one: cutting one high "
+        "down may only uncover the next.\n"
+        "Steps come from the program's marks, or else from the repeat in the trace.",
+    .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
+    .run = run,
+};

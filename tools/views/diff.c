@@ -1,0 +1,154 @@
+#include "tools/views/diff.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/views/findings.h"
+#include "tools/views/json.h"
+#include "tools/views/text.h"
+#include "trace/format.h"
+
+static uint64_t mean_bytes(const struct tally *tally)
+{
+    return tally->allocs ? tally->sum_bytes / tally->allocs : 0;
+}
+
+static void print_headline(const struct place_change *change)
+{
+    uint64_t before = change->before->peak_bytes[LEVEL_USED];
+    uint64_t after = change->after->peak_bytes[LEVEL_USED];
+    uint64_t by = max_u64(before, after) - min_u64(before, after);
+    if (!by)
+        text_print("The peak of %s stayed at %s.", change->place.title.text,
+                   format_size(after).text);
+    else if (!before || !after)
+        text_print("Only the run %s uses %s, with a peak of %s.", before ? "before" : "after",
+                   change->place.title.text, format_size(by).text);
+    else
+        text_print("The peak of %s %s by %s (%s), from %s to %s.", change->place.title.text,
+                   after < before ? "fell" : "rose", format_size(by).text,
+                   format_percent(by, before).text, format_size(before).text,
+                   format_size(after).text);
+}
+
+/* A row: the side, its figures, and then a last cell for the caller to fill. */
+static void table_side(struct table *table, const char *side, const struct tally *tally,
+                       uint64_t peak_bytes)
+{
+    const uint64_t sizes[] = {tally->min_bytes, tally->max_bytes, mean_bytes(tally), peak_bytes};
+    table_text(table, "%s", side);
+    table_count(table, tally->allocs);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        table_text(table, "%s", tally->allocs ? format_size(sizes[i]).text : "-");
+}
+
+static void print_levels(const struct place_change *change)
+{
+    static const char *const names[BLOCK_LEVELS] = {"held", "live", "tensors"};
+    const struct place_profile *before = change->before, *after = change->after;
+    struct table *table = table_new("", ">count", ">min", ">max", ">mean", ">peak", "level", NULL);
+    for (int level = BLOCK_LEVELS - 1; level >= 0; level--) {
+        if (!before->tallies[level].allocs && !after->tallies[level].allocs)
+            continue;
+        table_side(table, "before", &before->tallies[level], before->peak_bytes[level]);
+        table_text(table, "%s", names[level]);
+        table_side(table, "after", &after->tallies[level], after->peak_bytes[level]);
+        table_text(table, "  %s",
+                   format_size_change(after->peak_bytes[level] - before->peak_bytes[level]).text);
+    }
+    table_print(table);
+}
+
+static void print_lines(const line_changes *lines, uint64_t top)
+{
+    struct table *table =
+        table_new("", ">count", ">min", ">max", ">mean", ">at peak", "line", NULL);
+    for (size_t i = 0; i < min_u64(top, lines->count); i++) {
+        const struct line_change *change = &lines->items[i];
+        const struct line_profile *before = &change->before, *after = &change->after;
+        bool moved = before->line && after->line && before->line->number != after->line->number;
+        table_side(table, "before", &before->tally, before->at_peak_bytes);
+        table_text(table, "%s", changed_line(change)->name);
+        table_side(table, "after", &after->tally, after->at_peak_bytes);
+        table_text(table, moved ? "  %s; was line %u" : "  %s",
+                   format_size_change(change_at_peak(change)).text,
+                   moved ? before->line->number : 0);
+    }
+    table_print(table);
+    if (lines->count > top)
+        text_print("  and %s more", format_count(lines->count - top).text);
+}
+
+void print_diff(const place_changes *changes, uint64_t top)
+{
+    if (!changes->count)
+        puts("Nothing was allocated in either run.");
+    FOR_EACH (change, changes) {
+        if (change != changes->items)
+            putchar('\n');
+        print_headline(change);
+        print_levels(change);
+        puts(change->lines.count ? "\nThe lines that changed:" : "No line changed.");
+        if (change->lines.count)
+            print_lines(&change->lines, top);
+    }
+}
+
+static json_t *tally_json(json_t *object, const struct tally *tally)
+{
+    json_put_u64(object, "allocs", tally->allocs);
+    json_put_u64(object, "min_bytes", tally->min_bytes);
+    json_put_u64(object, "max_bytes", tally->max_bytes);
+    json_put_u64(object, "mean_bytes", mean_bytes(tally));
+    return object;
+}
+
+static json_t *side_json(const struct place_profile *side)
+{
+    json_t *object = json_object();
+    json_put_u64(object, "peak_bytes", side->peak_bytes[LEVEL_USED]);
+    for (int level = 0; level < BLOCK_LEVELS; level++) {
+        json_t *figures = tally_json(json_object(), &side->tallies[level]);
+        json_put_u64(figures, "peak_bytes", side->peak_bytes[level]);
+        json_put(object, level_words[level], figures);
+    }
+    return object;
+}
+
+static json_t *line_side_json(const struct line_profile *side)
+{
+    if (!side->line)
+        return json_null();
+    json_t *object = tally_json(json_object(), &side->tally);
+    json_put_u64(object, "at_peak_bytes", side->at_peak_bytes);
+    json_put_u64(object, "number", side->line->number);
+    return object;
+}
+
+static json_t *place_change_json(const struct place_change *change, uint64_t top)
+{
+    json_t *lines = json_array();
+    for (size_t i = 0; i < min_u64(top, change->lines.count); i++) {
+        const struct line_change *pair = &change->lines.items[i];
+        json_t *line = line_json(changed_line(pair));
+        json_put(line, "change_at_peak_bytes", json_integer(change_at_peak(pair)));
+        json_put(line, "before", line_side_json(&pair->before));
+        json_put(line, "after", line_side_json(&pair->after));
+        json_push(lines, line);
+    }
+    json_t *object = place_json(&change->place);
+    uint64_t moved = change->after->peak_bytes[LEVEL_USED] - change->before->peak_bytes[LEVEL_USED];
+    json_put(object, "peak_change_bytes", json_integer((json_int_t)moved));
+    json_put(object, "before", side_json(change->before));
+    json_put(object, "after", side_json(change->after));
+    json_put(object, "lines", lines);
+    return object;
+}
+
+json_t *diff_json(const place_changes *changes, uint64_t top)
+{
+    json_t *places = json_array();
+    FOR_EACH (change, changes)
+        json_push(places, place_change_json(change, top));
+    return must(json_pack("{s:o}", "memory", places));
+}

@@ -1,0 +1,97 @@
+#include "tools/views/each_process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/output/table.h"
+#include "tools/output/text.h"
+
+struct outcome {
+    const struct process *process;
+    void *result; /* NULL if it wasn't read */
+    double weight;
+};
+
+struct survey {
+    const struct process_analysis *analysis;
+    struct outcome *outcomes; /* the worst first, once all are read */
+    size_t count;
+};
+
+static void analyse(struct reading *reading, void *context)
+{
+    const struct survey *survey = context;
+    struct history *history = history_read(reading);
+    void *result = must_calloc(1, survey->analysis->result_size);
+    survey->analysis->find(reading, history, result);
+    history_free(history);
+    survey->outcomes[reading->index] =
+        (struct outcome){reading->process, result, survey->analysis->weight(result)};
+}
+
+static int worst_first(const void *left, const void *right)
+{
+    const struct outcome *a = left, *b = right;
+    int order = LARGER_FIRST(a->weight, b->weight);
+    return order ? order : LARGER_FIRST(b->process, a->process);
+}
+
+static void print_others(const struct survey *survey, uint64_t top)
+{
+    size_t found = 0;
+    while (found < survey->count && survey->outcomes[found].weight > 0)
+        found++;
+    if (found == 0) {
+        text_print("None of the run's %s processes has a finding.",
+                   format_count(survey->count).text);
+        return;
+    }
+    putchar('\n');
+    text_print("%s of %s processes %s a finding; --rank or --pid shows one in full.",
+               format_count(found).text, format_count(survey->count).text,
+               found == 1 ? "has" : "have");
+    struct table *table = table_new("", "", NULL);
+    for (size_t i = 0; i < min_u64(found, top); i++) {
+        char *brief = survey->analysis->brief(survey->outcomes[i].result);
+        table_text(table, "%s", survey->outcomes[i].process->label);
+        table_text(table, "%s", brief);
+        free(brief);
+    }
+    table_print(table);
+}
+
+static void show(const struct survey *survey, const struct invocation *invocation)
+{
+    qsort(survey->outcomes, survey->count, sizeof *survey->outcomes, worst_first);
+    if (!invocation->json) {
+        survey->analysis->print(survey->outcomes[0].result, invocation->top);
+        if (survey->count > 1)
+            print_others(survey, invocation->top);
+        return;
+    }
+    json_t *processes = json_array();
+    for (size_t i = 0; i < survey->count; i++)
+        json_push(processes, survey->analysis->json(survey->outcomes[i].result, invocation->top));
+    json_print(must(json_pack("{s:o}", "processes", processes)));
+}
+
+int present_each_process(const struct invocation *invocation,
+                         const struct process_analysis *analysis)
+{
+    struct run run;
+    if (!run_choose(&run, invocation))
+        return STATUS_BAD_INPUT;
+    struct survey survey = {analysis, must_calloc(run.processes.count, sizeof(struct outcome)),
+                            run.processes.count};
+    bool readable = run_analyse(&run, analyse, &survey);
+    if (readable)
+        show(&survey, invocation);
+    for (size_t i = 0; i < survey.count; i++) {
+        if (survey.outcomes[i].result)
+            analysis->clear(survey.outcomes[i].result);
+        free(survey.outcomes[i].result);
+    }
+    free(survey.outcomes);
+    run_clear(&run);
+    return readable ? STATUS_OK : STATUS_BAD_INPUT;
+}

@@ -1,0 +1,36 @@
+/* What `spikes` and `leaks` found, as sentences, tables and JSON. The caller frees each sentence
+ * and owns each JSON reference. `top` caps the rows of a ranking. */
+#pragma once
+
+#include "tools/analysis/leaks.h"
+#include "tools/analysis/spikes.h"
+#include "tools/output/json.h"
+
+/* "30 steps, from the repeat in the trace; ...", or that nothing repeats. */
+char *steps_sentence(const struct steps *steps);
+
+/* The process, its steps and its summary stretches, as text and as {"process", "steps",
+ * "summary_stretches"}. */
+void print_outline(const struct outline *outline);
+json_t *outline_json(const struct outline *outline);
+
+/* {"mem", "dev"}, for the caller to add to. */
+json_t *place_json(const struct place *place);
+
+char *spikes_sentence(const struct spikes *spikes, const struct account_spikes *account);
+void print_spikes(const struct spikes *spikes, uint64_t top);
+json_t *spikes_json(const struct spikes *spikes, uint64_t top);
+
+/* How fast the account grows, and when it is full; NULL if it has only piles. */
+char *leaks_sentence(const struct leaks *leaks, const struct account_leaks *account);
+/* What the two classic cases mean, and the way out. */
+extern const char retained_graph_advice[], reference_cycle_advice[];
+/* "1.50 MiB a step", or "a second" where steps aren't known. */
+char *growth_phrase(const struct leaks *leaks, struct growth growth);
+void print_leaking_lines(const struct leaks *leaks, const struct account_leaks *account,
+                         uint64_t top);
+void print_leaks(const struct leaks *leaks, uint64_t top);
+json_t *leaks_json(const struct leaks *leaks, uint64_t top);
+
+/* Prints a sentence from above, and frees it. */
+void print_sentence(char *sentence);
