@@ -2,8 +2,8 @@
  *
  *   HOOKED(symbol, handler, ...)  goes to `handler(real, ...)`; versions of a call share a handler
  *   RETRIED(symbol, ...)          takes device memory of its own, so it gets rule 2's retry
- *   LOADING(symbol, what, ...)    the same, and may load code. `what` names that code, in terms of
- *                                 the arguments a1, a2...; each is measured once (0: every time)
+ *   LOADING(symbol, what, ...)    the same, and what it takes (code, streams) is measured: once for
+ *                                 each `what`, a value of the arguments a1, a2..., or always if 0
  *   USED(symbol, ...)             not hooked: the shim only calls it */
 #pragma once
 
@@ -131,11 +131,11 @@
     HOOKED(cuGraphUpload_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
     /* Calls that take memory for the driver's own use */ \
     RETRIED(cuEventCreate, CUevent *, unsigned) \
-    RETRIED(cuStreamCreate, CUstream *, unsigned) \
-    RETRIED(cuStreamCreateWithPriority, CUstream *, unsigned, int) \
+    LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
+    LOADING(cuStreamCreateWithPriority, 0, CUstream *, unsigned, int) \
     RETRIED(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *) \
     RETRIED(cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t) \
-    RETRIED(cuGreenCtxCreate, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
+    LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
     RETRIED(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
     LOADING(cuGraphInstantiateWithFlags, 0, CUgraphExec *, CUgraph, unsigned long long) \
     LOADING(cuGraphInstantiateWithParams, 0, CUgraphExec *, CUgraph, \

@@ -90,8 +90,9 @@ bool order_defer(struct context *owner)
     return true;
 }
 
-/* Neither this call nor cuCtxWaitEvent blocks the host, so the lock is kept, and with it the
- * certainty that no capture begins and no context ends. */
+/* Neither this call nor cuCtxWaitEvent waits for the device, so the lock is kept, and with it the
+ * certainty that no capture begins and no context ends. It does queue behind another thread's
+ * cuMemFree, exactly as the allocation or launch that it comes before would. */
 CUresult order_record_fence(struct context *context)
 {
     if (!context->unfenced || context->closing)

@@ -16,14 +16,22 @@ extern atomic_uint releases_done;
 bool reclaim(int device, unsigned mark);
 
 /* Evaluates `call`, and once more if it ran out of memory that our cache was holding. */
-#define RETRYING(device, call)                                                       \
+#define RETRYING(device, call) RETRYING_ON(CUDA_ERROR_OUT_OF_MEMORY, device, call)
+
+/* The same, for a call that may report it as `error` too. */
+#define RETRYING_ON(error, device, call)                                             \
     ({                                                                               \
         unsigned mark_ = atomic_load_explicit(&releases_done, memory_order_relaxed); \
         CUresult status_ = call;                                                     \
-        if (UNLIKELY(status_ == CUDA_ERROR_OUT_OF_MEMORY) && reclaim(device, mark_)) \
+        if (UNLIKELY(lacks_memory(status_, error)) && reclaim(device, mark_))        \
             status_ = call;                                                          \
         status_;                                                                     \
     })
+
+static inline bool lacks_memory(CUresult status, CUresult other_error)
+{
+    return status == CUDA_ERROR_OUT_OF_MEMORY || status == other_error;
+}
 
 /* The program has just waited for this context: releases what has sat in its cache too long. */
 void reclaim_idle(CUcontext handle);

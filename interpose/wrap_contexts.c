@@ -19,8 +19,7 @@ struct birth {
 static struct birth birth_begin(CUdevice device)
 {
     process_activate();
-    struct birth birth = {
-        call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
+    struct birth birth = {call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
     birth.before = usage_read(birth.device);
     return birth;
 }
@@ -47,10 +46,13 @@ static CUresult birth_finish(const struct birth *birth, CUresult status, const C
     return status;
 }
 
-#define CREATING(out, device, call)                                       \
-    ({                                                                    \
-        struct birth birth_ = birth_begin(device);                        \
-        birth_finish(&birth_, RETRYING(birth_.device, call), out, false); \
+/* Making a context on a device that is nearly full can also fail as an unknown error. */
+#define MAKING_ROOM(device, call) RETRYING_ON(CUDA_ERROR_UNKNOWN, device, call)
+
+#define CREATING(out, device, call)                                          \
+    ({                                                                       \
+        struct birth birth_ = birth_begin(device);                           \
+        birth_finish(&birth_, MAKING_ROOM(birth_.device, call), out, false); \
     })
 
 CUresult hooked_ctx_create(REAL(cuCtxCreate_v2) real, CUcontext *out, unsigned flags,
@@ -137,7 +139,7 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
         birth = birth_begin(device);
 
     pthread_mutex_lock(&devices[device].lifetime);
-    CUresult status = RETRYING(device, real(out, device));
+    CUresult status = MAKING_ROOM(device, real(out, device));
     devices[device].primary_retains += status == CUDA_SUCCESS;
     if (!primary_is_known(device))
         birth_finish(&birth, status, out, true);

@@ -1,7 +1,6 @@
 """PyTorch on a device that runs out, and the ledger against the driver's own figure."""
 
 import re
-import subprocess
 
 import pytest
 from harness import mempool_json
@@ -29,10 +28,9 @@ def test_pytorch_and_its_libraries_get_the_memory_that_they_would_without_the_sh
 
 
 def test_ledger_gives_99_percent_of_the_drivers_figure_an_owner_on_ddp(tmp_path):
-    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    idle_mib = int(subprocess.check_output(query))
+    query = ["nvidia-smi", "--query-compute-apps=used_memory", "--format=csv,noheader,nounits"]
     output = run_on_gpu(torchrun("torch_ddp.py", *query), tmp_path).stdout
-    driver_bytes = (int(re.search(r"^\d+$", output, re.MULTILINE)[0]) - idle_mib) * MIB
+    driver_bytes = int(re.search(r"^\d+$", output, re.MULTILINE)[0]) * MIB
 
     stats = mempool_json("stats", cwd=tmp_path, sim=False)
     (ledger,) = (
