@@ -8,6 +8,10 @@
 enum { SPACING_DIVISOR = 32 };
 #define MIN_SPACING_NS (250 * NS_PER_MS)
 
+/* A job that is killed for growing must not wait hours for its next summary, so one is also due
+ * when the peaks have risen by this share. */
+enum { RISE_DIVISOR = 32 };
+
 /* Once a class of failures has had this much in snapshots, they are spaced like summaries. */
 #define SNAPSHOT_ALLOWANCE_BYTES (4 * MIB)
 
@@ -16,13 +20,28 @@ static uint64_t spacing_ns(const struct journal *journal, uint64_t t_ns)
     return max_u64(MIN_SPACING_NS, minus_or_zero(t_ns, journal->gap_start_ns) / SPACING_DIVISOR);
 }
 
+static uint64_t sum_of_peaks(const struct ledger *ledger)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        bytes += account_peak(ledger->accounts[i], LEVEL_USED);
+    return bytes;
+}
+
+static void schedule_summary(struct journal *journal, uint64_t t_ns)
+{
+    journal->summary_due_ns = t_ns + spacing_ns(journal, t_ns);
+    journal->summarised_ns = t_ns;
+    journal->summarised_events = journal->ledger->events;
+    journal->summarised_peak_bytes = sum_of_peaks(journal->ledger);
+}
+
 static void summarise(struct journal *journal, uint64_t t_ns, enum summary_kind kind)
 {
     t_ns = max_u64(t_ns, journal->ledger->t_ns);
     format_catalog(journal->text, journal->catalog, &journal->cursor);
     format_summary(journal->text, journal->ledger, t_ns, kind);
-    journal->summary_due_ns = t_ns + spacing_ns(journal, t_ns);
-    journal->summarised_events = journal->ledger->events;
+    schedule_summary(journal, t_ns);
 }
 
 static bool is_over_limit(const struct journal *journal)
@@ -46,8 +65,7 @@ void journal_set_reason(struct journal *journal, enum gap_reason reason, bool ho
     t_ns = max_u64(t_ns, journal->ledger->t_ns);
     if (!before) {
         journal->gap_start_ns = t_ns;
-        journal->summary_due_ns = t_ns + MIN_SPACING_NS;
-        journal->summarised_events = journal->ledger->events;
+        schedule_summary(journal, t_ns);
     }
     if (!after)
         summarise(journal, t_ns, SUMMARY_RESUME);
@@ -95,7 +113,7 @@ static void summarise_if_due(struct journal *journal, uint64_t t_ns, bool at_ste
         journal->ledger->events == journal->summarised_events)
         return;
     if (at_step || !journal->ledger->steps ||
-        t_ns >= journal->summary_due_ns + spacing_ns(journal, t_ns))
+        t_ns - journal->summary_due_ns >= journal->summary_due_ns - journal->summarised_ns)
         summarise(journal, t_ns, SUMMARY_TOTALS);
 }
 
@@ -124,6 +142,9 @@ void journal_tick(struct journal *journal, uint64_t t_ns)
     if (journal->muted)
         return;
     check_limit(journal, t_ns);
+    uint64_t rise_bytes = sum_of_peaks(journal->ledger) - journal->summarised_peak_bytes;
+    if (rise_bytes > journal->summarised_peak_bytes / RISE_DIVISOR)
+        journal->summary_due_ns = journal->summarised_ns + MIN_SPACING_NS;
     summarise_if_due(journal, t_ns, false);
 }
 

@@ -24,7 +24,9 @@ struct journal {
     bool muted;
     uint64_t gap_start_ns;
     uint64_t summary_due_ns;
-    uint64_t summarised_events; /* the ledger's count at the last summary */
+    uint64_t summarised_ns; /* these three are as of the last summary */
+    uint64_t summarised_events;
+    uint64_t summarised_peak_bytes;
     struct {
         uint64_t spent_bytes;
         uint64_t due_ns;

@@ -126,6 +126,35 @@ static void any_mix_of_gaps_reads_back_with_exact_totals(void **state)
     catalog_clear(&catalog);
 }
 
+static void a_new_peak_is_summarised_soon_even_after_a_week(void **state)
+{
+    (void)state;
+    const uint64_t week_ns = NS_PER_S * 3600 * 24 * 7;
+    struct text_buffer text = {0};
+    struct journal journal = {.ledger = ledger_create(),
+                              .catalog = &(struct catalog){0},
+                              .text = &text,
+                              .passed_bytes = &(uint64_t){0}};
+    struct event event = {.kind = EVENT_ALLOC, .t_ns = week_ns, .addr = GIB, .size = GIB};
+    journal_tick(&journal, 0);
+    journal_event(&journal, &event);
+
+    size_t size_before = text.size;
+    event.addr += GIB;
+    event.size = MIB;
+    journal_event(&journal, &event);
+    journal_tick(&journal, week_ns + NS_PER_S);
+    assert_int_equal(text.size, size_before);
+
+    event.addr += GIB;
+    event.size = GIB;
+    journal_event(&journal, &event);
+    journal_tick(&journal, week_ns + NS_PER_S);
+    assert_true(text.size > size_before);
+    ledger_destroy(journal.ledger);
+    free(text.data);
+}
+
 static void observe(struct audit *audit, enum event_kind kind, uint64_t addr, uint64_t t_ns)
 {
     audit_observe(audit, &(struct event){.kind = kind, .addr = addr, .t_ns = t_ns});
@@ -205,6 +234,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_ring_loses_tears_and_reorders_nothing),
         cmocka_unit_test(any_mix_of_gaps_reads_back_with_exact_totals),
+        cmocka_unit_test(a_new_peak_is_summarised_soon_even_after_a_week),
         cmocka_unit_test(the_audit_pairs_in_either_order_and_only_once),
         cmocka_unit_test(the_audit_knows_how_cupti_names_arrays_mappings_and_graphs),
         cmocka_unit_test(a_secret_is_masked_whatever_comes_before_it),

@@ -97,7 +97,8 @@ static void allocate_in_graph(void)
     CHECK(!cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     CHECK(!cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     CHECK(!cuMemAllocAsync(&block, 13000, stream) && !cuMemFreeAsync(block, stream));
-    CHECK(!cuStreamEndCapture(stream, &graph) && !cuGraphInstantiate(&runnable, graph, 0));
+    CHECK(!cuStreamEndCapture(stream, &graph));
+    CHECK(!cuGraphInstantiate(&runnable, graph, 0));
     CHECK(!cuGraphLaunch(runnable, stream) && !cuStreamSynchronize(stream));
 }
 

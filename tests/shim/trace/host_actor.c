@@ -43,7 +43,7 @@ static void every_call(void)
 static void small_only(void)
 {
     for (int i = 0; i < ROUNDS; i++)
-        free(malloc(i));
+        free(malloc(i + 1));
 }
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc, bugprone-suspicious-realloc-usage): failure aborts */
