@@ -150,7 +150,9 @@ static void diagnose(struct oom_report *report, const struct account *account,
         needed = max_u64(needed, report->refusal.size); /* a whole segment */
     uint64_t lacking = max_u64(minus_or_zero(needed, report->free_bytes), 1);
 
-    if (request->memory != MEMORY_DEVICE) {
+    bool had_room = cap == CAUSE_NONE && needed > 0 &&
+                    minus_or_zero(report->free_bytes, needed) >= DRIVER_GRANULE_BYTES;
+    if (request->memory != MEMORY_DEVICE || had_room) {
         report->cause = CAUSE_UNKNOWN;
     } else if (report->capacity_bytes && request->size > report->capacity_bytes) {
         report->cause = CAUSE_TOO_LARGE;
@@ -159,8 +161,6 @@ static void diagnose(struct oom_report *report, const struct account *account,
         choose_causes(report, account->bytes[LEVEL_HELD], cap == CAUSE_LIMIT ? lacking : needed);
         report->also = report->cause;
         report->cause = cap;
-    } else if (needed > 0 && minus_or_zero(report->free_bytes, needed) >= DRIVER_GRANULE_BYTES) {
-        report->cause = CAUSE_UNKNOWN;
     } else {
         choose_causes(report, max_u64(report->capacity_bytes, report->breakdown.total_bytes),
                       lacking);
