@@ -159,7 +159,7 @@ static void diagnose(struct oom_report *report, const struct account *account,
     } else if (cap != CAUSE_NONE) {
         /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
         choose_causes(report, account->bytes[LEVEL_HELD], cap == CAUSE_LIMIT ? lacking : needed);
-        report->also = report->cause;
+        report->also = report->cause_bytes[report->cause] ? report->cause : CAUSE_NONE;
         report->cause = cap;
     } else {
         choose_causes(report, max_u64(report->capacity_bytes, report->breakdown.total_bytes),

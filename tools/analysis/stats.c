@@ -1,10 +1,9 @@
 #include "tools/analysis/stats.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "trace/format.h"
+#include "tools/analysis/by_line.h"
 
 /* A trace with no end line is of a process that was killed, or that still runs. If it goes on for
  * longer than this after a failure, the program got over that. */
@@ -72,9 +71,7 @@ static void conclude_identity(struct account_stats *stats, const struct catalog 
     const struct device_info *device = catalog_device(catalog, account->device);
     stats->device = account->device;
     stats->memory = account->memory;
-    snprintf(stats->title.text, sizeof stats->title.text,
-             account->device == NO_DEVICE ? "%s" : "%s %d", memory_words[account->memory],
-             account->device);
+    stats->title = place_of(account).title;
     stats->uuid = must_strdup(device->uuid);
     stats->gpu_name = must_strdup(device->name);
     stats->capacity_bytes = account->memory == MEMORY_DEVICE ? device->total_bytes : 0;

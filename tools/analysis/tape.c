@@ -1,7 +1,6 @@
 #include "tools/analysis/tape.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,15 +17,6 @@ __attribute__((noreturn)) static void give_up(void)
     log_error("can't keep a temporary file for this analysis: %s; set TMPDIR to a folder with room",
               strerror(errno));
     _exit(STATUS_BAD_INPUT);
-}
-
-static FILE *temporary_file(void)
-{
-    char *pattern = temporary_pattern();
-    int fd = mkostemp(pattern, O_CLOEXEC);
-    FILE *file = fd >= 0 && unlink(pattern) == 0 ? fdopen(fd, "w+") : NULL;
-    free(pattern);
-    return file;
 }
 
 static void spill(struct tape *tape)

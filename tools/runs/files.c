@@ -49,6 +49,15 @@ char *temporary_pattern(void)
     return must_format("%s/mempool-XXXXXX", folder && *folder ? folder : P_tmpdir);
 }
 
+FILE *temporary_file(void)
+{
+    char *pattern = temporary_pattern();
+    int fd = mkostemp(pattern, O_CLOEXEC);
+    FILE *file = fd >= 0 && unlink(pattern) == 0 ? fdopen(fd, "w+") : NULL;
+    free(pattern);
+    return file;
+}
+
 static bool copy_stream(FILE *from, FILE *to)
 {
     char bytes[COPY_BYTES];
@@ -60,15 +69,14 @@ static bool copy_stream(FILE *from, FILE *to)
 /* A pipe can be read only once, so it goes to a nameless file, which stays open until we exit. */
 static char *spool(FILE *stream, const char *name)
 {
-    char *pattern = temporary_pattern();
-    int fd = mkostemp(pattern, O_CLOEXEC);
-    FILE *copy = fd >= 0 && unlink(pattern) == 0 ? fdopen(fd, "w") : NULL;
-    char *path = copy && copy_stream(stream, copy) ? must_format("/proc/self/fd/%d", fd) : NULL;
-    if (!path)
-        log_error("can't copy %s to %s: %s; name a file, or set TMPDIR", name, pattern,
-                  strerror(errno));
-    free(pattern);
-    return path;
+    FILE *copy = temporary_file();
+    if (copy && copy_stream(stream, copy))
+        return must_format("/proc/self/fd/%d", fileno(copy));
+    log_error("can't copy %s to a temporary file: %s; name a file, or set TMPDIR", name,
+              strerror(errno));
+    if (copy)
+        fclose(copy);
+    return NULL;
 }
 
 char *files_rereadable_path(const char *operand, const char *name)

@@ -1,6 +1,8 @@
 /* Finds the trace files that an operand stands for, and reads their start lines. */
 #pragma once
 
+#include <stdio.h>
+
 #include "tools/runs/run.h"
 #include "trace/input.h"
 
@@ -18,6 +20,9 @@ bool files_add_folder(process_list *processes, const char *folder);
 
 /* A name in the temporary folder, for mkstemp or mkdtemp. The caller frees it. */
 char *temporary_pattern(void);
+
+/* A file there that has no name, open for writing and reading. NULL, with errno set, on failure. */
+FILE *temporary_file(void);
 
 void process_clear(struct process *process);
 

@@ -167,11 +167,12 @@ void run_clear(struct run *run)
 
 char *process_command_line(const struct process *process)
 {
+    const char *const *argv = process->info->argv;
     char *text = NULL;
     size_t length = 0;
     FILE *out = must(open_memstream(&text, &length));
     for (uint32_t i = 0; i < process->info->argc; i++)
-        fprintf(out, "%s%s", i ? " " : "", process->info->argv[i]);
+        fprintf(out, "%s%s", i ? " " : "", i ? argv[i] : basename(argv[i]));
     fclose(out);
     return must(text);
 }

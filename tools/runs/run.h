@@ -34,5 +34,5 @@ bool run_choose_from(struct run *run, const char *operand, const struct invocati
 
 void run_clear(struct run *run);
 
-/* "python train.py --epochs 3", for the caller to free. */
+/* "python train.py --epochs 3", without the program's folder, for the caller to free. */
 char *process_command_line(const struct process *process);

@@ -1,4 +1,5 @@
 /* Lines, ledgers, peaks and failures as JSON. */
+#include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "trace/format.h"
 
@@ -58,10 +59,7 @@ static json_t *named_json(const line_amounts *amounts, const char *key, uint64_t
 
 json_t *account_json(const struct account_stats *account)
 {
-    json_t *object = json_object();
-    json_put(object, "mem", json_text(memory_words[account->memory]));
-    json_put(object, "dev", account->device == NO_DEVICE ? json_null() : json_u64(account->device));
-    return object;
+    return place_json(&(struct place){.device = account->device, .memory = account->memory});
 }
 
 json_t *peak_json(const struct account_stats *account, uint64_t top)
