@@ -5,6 +5,7 @@
 
 #include "interpose/driver.h"
 #include "interpose/hooks.h"
+#include "interpose/nvtx_scopes.h"
 
 /* A sanitizer's runtime calls dlsym before it can run instrumented code. */
 #define BEFORE_SANITIZERS __attribute__((no_sanitize("address", "thread", "undefined")))
@@ -91,6 +92,9 @@ static void *lookup_past_us(void *handle, const char *name)
 BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *handle,
                                                                       const char *name)
 {
+    bool is_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
+    if (is_library && name && name[0] == 'I' && nvtx_scopes_wants(name))
+        return nvtx_scopes_lookup;
     const struct hook *hook = name && name[0] == 'c' && name[1] == 'u' ? hook_named(name) : NULL;
     if (!hook)
         return next_dlsym();

@@ -1,6 +1,8 @@
-/* MEMPOOL_NVTX_SCOPES: the program's own NVTX ranges as scopes. NVTX shows its calls to one
- * library, the one that NVTX_INJECTION64_PATH names. We take that place, and pass every call on to
- * the profiler that had it. */
+/* NVTX shows its calls to one library, the one that NVTX_INJECTION64_PATH names. Nsight sets that
+ * variable again as it starts, so we can't take its place there. We step in where NVTX looks up the
+ * library's entry point, and pass every call on. */
+#include "interpose/nvtx_scopes.h"
+
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <stdatomic.h>
@@ -10,16 +12,17 @@
 
 #include "base/macros.h"
 #include "base/options.h"
+#include "interpose/lookup.h"
 #include "interpose/scopes.h"
 #include "interpose/stacks/hash.h"
-
-#define INJECTION_VARIABLE "NVTX_INJECTION64_PATH"
-#define PROFILER_VARIABLE "NVTX_INJECTION64_PATH_BEHIND_MEMPOOL" /* child processes need it too */
 
 enum { MAX_NAMES = 1 << 15, NAME_SLOTS = 2 * MAX_NAMES, WIDE_NAME_BYTES = 256 };
 
 EXPORT int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table);
-EXPORT int InitializeInjectionNvtxExtension(void *extension);
+
+static bool is_on;
+static _Atomic NvtxInitializeInjectionNvtxFunc_t start_profiler;
+static THREAD_LOCAL bool is_starting_profiler; /* which may look up another tool in the same way */
 
 /* The profiler's handlers, or NULL. */
 static struct {
@@ -164,15 +167,6 @@ static const struct handler {
     HANDLER(CORE2, DomainRegisterStringA, register_ascii),
 };
 
-/* What the profiler's entry point of that name returns; 0, for failure, if there is none. */
-static int start_profiler(const char *entry_point, void *argument)
-{
-    const char *path = getenv(PROFILER_VARIABLE);
-    void *library = path && *path ? dlopen(path, RTLD_LAZY) : NULL;
-    int (*start)(void *) = library ? (int (*)(void *))dlsym(library, entry_point) : NULL;
-    return start ? start(argument) : 0;
-}
-
 /* Where a copy of NVTX keeps its handler for a call; NULL if it is too old to have the call. */
 static NvtxFunctionPointer *slot_of(NvtxGetExportTableFunc_t get_table,
                                     const struct handler *handler)
@@ -187,14 +181,16 @@ static NvtxFunctionPointer *slot_of(NvtxGetExportTableFunc_t get_table,
 
 /* Each library that uses NVTX has a copy of it, which calls this once. The shim's own copy goes
  * straight to the profiler. */
-int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
+static int start_in_front(NvtxGetExportTableFunc_t get_table)
 {
     NvtxFunctionPointer *slots[COUNT_OF(handlers)], stubs[COUNT_OF(handlers)];
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
         slots[i] = slot_of(get_table, &handlers[i]);
         stubs[i] = slots[i] ? *slots[i] : NULL;
     }
-    int is_profiled = start_profiler(__func__, (void *)get_table);
+    is_starting_profiler = true;
+    int is_profiled = start_profiler(get_table);
+    is_starting_profiler = false;
     if (get_table == NVTX_VERSIONED_IDENTIFIER(nvtxGetExportTable))
         return is_profiled;
 
@@ -208,10 +204,26 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
     return 1;
 }
 
-/* Counters and payloads are the profiler's alone. */
-int InitializeInjectionNvtxExtension(void *extension)
+bool nvtx_scopes_wants(const char *name)
 {
-    return start_profiler(__func__, extension);
+    return is_on && !is_starting_profiler && strcmp(name, "InitializeInjectionNvtx2") == 0;
+}
+
+void *nvtx_scopes_lookup(void *handle, const char *name)
+{
+    void *found = lookup_next(handle, name);
+    if (!found)
+        return NULL;
+    start_profiler = (NvtxInitializeInjectionNvtxFunc_t)found;
+    return (void *)start_in_front;
+}
+
+/* NVTX looks nothing up unless some library is named, so we also serve as a profiler that declines.
+ */
+int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
+{
+    (void)get_table;
+    return 0;
 }
 
 static bool is_asked_for(void)
@@ -222,14 +234,11 @@ static bool is_asked_for(void)
            options.nvtx_scopes == SWITCH_ON;
 }
 
-/* Before main, so that no NVTX call comes first and no other thread reads the environment. */
-__attribute__((constructor)) static void take_injection_slot(void)
+/* Before main, so that no other thread reads the environment. */
+__attribute__((constructor)) static void start_if_asked(void)
 {
     Dl_info shim;
-    if (!is_asked_for() || !dladdr((void *)take_injection_slot, &shim))
-        return;
-    const char *holder = getenv(INJECTION_VARIABLE);
-    if (holder && strcmp(basename(holder), basename(shim.dli_fname)) != 0)
-        setenv(PROFILER_VARIABLE, holder, true);
-    setenv(INJECTION_VARIABLE, shim.dli_fname, true);
+    is_on = is_asked_for() && dladdr((void *)start_if_asked, &shim);
+    if (is_on)
+        setenv("NVTX_INJECTION64_PATH", shim.dli_fname, false);
 }

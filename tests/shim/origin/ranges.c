@@ -3,8 +3,11 @@
 
 #include "tests/shim/origin/device.h"
 
-int main(void)
+/* An argument names a profiler after the shim has started, as Nsight's own preload does. */
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        setenv("NVTX_INJECTION64_PATH", argv[1], 1);
     nvtxRangePushA("epoch");
     use_device();
     allocate_and_free(1);

@@ -162,11 +162,12 @@ def test_nvtx_ranges_are_scopes_only_when_asked(tmp_path):
     assert scopes_in(tmp_path) == RANGES
 
 
-@pytest.mark.parametrize("launcher", [[], ["env", "env"]], ids=["directly", "in a descendant"])
-def test_a_profiler_sees_the_same_with_ranges_as_scopes(launcher, tmp_path):
-    command = [*launcher, PROGRAMS / "ranges"]
-    spy = {"NVTX_INJECTION64_PATH": BUILD / "tests/shim/trace/nvtx_spy.so"}
-    plain = run_traced(command, tmp_path, **spy).stdout
+@pytest.mark.parametrize("is_named_late", [False, True])
+def test_a_profiler_sees_the_same_with_ranges_as_scopes(is_named_late, tmp_path):
+    spy = BUILD / "tests/shim/trace/nvtx_spy.so"
+    command = [PROGRAMS / "ranges", *[spy] * is_named_late]
+    settings = {} if is_named_late else {"NVTX_INJECTION64_PATH": spy}
+    plain = run_traced(command, tmp_path, **settings).stdout
     assert '"domain":"solver"' in plain and '"domain":"mempool"' in plain
-    assert run_traced(command, tmp_path, MEMPOOL_NVTX_SCOPES="on", **spy).stdout == plain
+    assert run_traced(command, tmp_path, MEMPOOL_NVTX_SCOPES="on", **settings).stdout == plain
     assert scopes_in(tmp_path) == RANGES
