@@ -21,7 +21,9 @@ def test_every_driver_allocation_is_checked_and_none_is_missed(stage, pool):
 def test_every_family_of_calls_is_matched(stage):
     audit(stage, "every-kind")
     assert stage.events("missed") == []
-    assert stage.events("end")[0]["audited"] == 6  # the simulated driver reports no arrays or graphs
+    assert (
+        stage.events("end")[0]["audited"] == 6
+    )  # the simulated driver reports no arrays or graphs
 
 
 @pytest.mark.parametrize("ending, status", [("", 0), ("_exit=0", 0), ("abort", -6)])

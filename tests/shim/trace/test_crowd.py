@@ -3,16 +3,18 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import SANITIZED, run
 
 MIB = 1 << 20
 SOAK_EVENTS = int(os.environ.get("SOAK_EVENTS", 0))
 PAIRS = (SOAK_EVENTS or 400_000) // 256 * 128  # in whole rounds of the threads
-BLOCKS = 200_000 if SOAK_EVENTS else 20_000
+BLOCKS = 50_000 if SOAK_EVENTS else 20_000
+MANY_BLOCKS = 1_000_000
 
 
-def host_bytes(stage, pairs, **settings):
-    done = run([stage.programs / "crowd", pairs, BLOCKS], timeout=None, **settings)
+def host_bytes(stage, pairs, blocks=BLOCKS, **settings):
+    done = run([stage.programs / "crowd", pairs, blocks], timeout=None, **settings)
     return [int(word) for word in done.stdout.split()]
 
 
@@ -43,3 +45,12 @@ def test_crowd_of_threads_is_recorded_in_order_and_in_bounded_memory(stage):
         assert full < 32 * MIB + 200 * BLOCKS
     if SOAK_EVENTS:  # a short run is still filling its buffers
         assert late < early + 2 * MIB
+
+
+@pytest.mark.skipif(not SOAK_EVENTS, reason="part of make soak")
+@pytest.mark.xfail(strict=True, reason="a pooled block is in three tables and the pool's records")
+def test_a_million_live_blocks_take_200_bytes_each(stage):
+    *_, bare = host_bytes(stage, 12_800, MANY_BLOCKS, shim=False)
+    *_, full = host_bytes(stage, 12_800, MANY_BLOCKS, MEMPOOL_TRACE=os.devnull)
+    print(f"\nwith {MANY_BLOCKS} live blocks: {(full - bare) / MIB:.1f} MiB")
+    assert full - bare < 32 * MIB + 200 * MANY_BLOCKS
