@@ -49,26 +49,53 @@ __asm__(".pushsection .text\n .balign 16\n .globl new_dlsym, first_dlsym\n"
         ".symver new_dlsym, dlsym@@GLIBC_2.34\n"
         ".symver first_dlsym, dlsym@" FIRST_DLSYM_VERSION "\n");
 
+/* Set while a later preload's dlsym runs for us. If that finds "the real dlsym" in a way that leads
+ * to ours, its call must go on to libc, or the two would call each other for ever. */
+static THREAD_LOCAL bool in_later_dlsym;
+
 BEFORE_SANITIZERS static dlsym_function *libc_dlsym(void)
 {
-    return dlvsym(RTLD_NEXT, "dlsym", FIRST_DLSYM_VERSION);
-}
-
-/* libc's finds whichever is next, which may be another preload's. */
-BEFORE_SANITIZERS static dlsym_function *next_dlsym(void)
-{
-    static dlsym_function *next;
-    dlsym_function *found = __atomic_load_n(&next, __ATOMIC_RELAXED);
+    static dlsym_function *known;
+    dlsym_function *found = __atomic_load_n(&known, __ATOMIC_RELAXED);
     if (!found) {
-        found = libc_dlsym()(RTLD_NEXT, "dlsym");
-        __atomic_store_n(&next, found, __ATOMIC_RELAXED);
+        found = dlvsym(RTLD_NEXT, "dlsym", FIRST_DLSYM_VERSION);
+        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
     }
     return found;
 }
 
+/* A later preload's, or else libc's. */
+BEFORE_SANITIZERS static dlsym_function *later_dlsym(void)
+{
+    static dlsym_function *known;
+    dlsym_function *found = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (!found) {
+        found = libc_dlsym()(RTLD_NEXT, "dlsym");
+        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
+    }
+    return found;
+}
+
+BEFORE_SANITIZERS static void *through_later_dlsym(void *library, const char *name)
+{
+    in_later_dlsym = true;
+    void *found = later_dlsym()(library, name);
+    in_later_dlsym = false;
+    return found;
+}
+
+/* RTLD_DEFAULT and RTLD_NEXT depend on the caller, and only a jump to libc keeps that. */
+BEFORE_SANITIZERS static dlsym_function *next_dlsym(const void *handle)
+{
+    bool direct = handle == RTLD_DEFAULT || handle == RTLD_NEXT || in_later_dlsym ||
+                  later_dlsym() == libc_dlsym();
+    return direct ? libc_dlsym() : through_later_dlsym;
+}
+
 void *lookup_next(void *handle, const char *name)
 {
-    void *volatile found = next_dlsym()(handle, name); /* no tail call: we must be the caller */
+    /* No tail call: we must be the caller. */
+    void *volatile found = next_dlsym(handle)(handle, name);
     return found;
 }
 
@@ -96,10 +123,10 @@ BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *hand
     if (is_library && name && name[0] == 'I' && nvtx_scopes_wants(name))
         return nvtx_scopes_lookup;
     const struct hook *hook = name && name[0] == 'c' && name[1] == 'u' ? hook_named(name) : NULL;
-    if (!hook)
-        return next_dlsym();
+    if (!hook || in_later_dlsym)
+        return next_dlsym(handle);
     bool driver_has_it = driver_find(false) && *hook->real;
     if (handle == RTLD_DEFAULT)
-        return driver_has_it ? next_dlsym() : lookup_past_us;
-    return handle != RTLD_NEXT && driver_has_it ? lookup_wrapper : next_dlsym();
+        return driver_has_it ? next_dlsym(handle) : lookup_past_us;
+    return handle != RTLD_NEXT && driver_has_it ? lookup_wrapper : next_dlsym(handle);
 }

@@ -10,6 +10,7 @@ from conformance import check_trace
 from harness import BUILD, ROOT, SANITIZED, SHIM, SIM, read_events, run
 
 PROGRAMS = BUILD / "tests/shim/processes"
+RIVAL = PROGRAMS / "rival.so"
 FIRST_SIZE, SECOND_SIZE, LOAD_SIZE = 1001, 1002, 1003
 OTHER_EXPORTS = (
     *("dlsym", "_exit", "_Exit", "abort", "dlclose"),
@@ -84,12 +85,18 @@ def test_dlsym_still_knows_its_caller():
 
 
 @needs_plain_build
-@pytest.mark.parametrize("rival_first", [True, False])
-def test_another_preload_that_wraps_dlsym_works_beside_ours(rival_first, tmp_path):
-    preloads = [PROGRAMS / "rival.so", SHIM][:: 1 if rival_first else -1]
-    done = run([PROGRAMS / "loader"], LD_PRELOAD=" ".join(map(str, preloads)))
-    # The rival's own dlsym makes RTLD_NEXT mean "after the rival", which may be after us too.
-    assert sizes(tmp_path)[:7] == asked_sizes(done.stdout)[:7]
+@pytest.mark.parametrize(
+    ("preloads", "settings"),
+    [
+        (f"{RIVAL} {SHIM}", {}),
+        (f"{SHIM} {RIVAL}", {}),
+        (f"{SHIM} {RIVAL}", {"RIVAL_LOOKS_FROM_THE_START": 1}),
+    ],
+    ids=["before", "after", "after-and-leading-back-to-ours"],
+)
+def test_another_preload_that_wraps_dlsym_works_beside_ours(preloads, settings, tmp_path):
+    done = run([PROGRAMS / "loader"], LD_PRELOAD=preloads, **settings)
+    assert sizes(tmp_path) == asked_sizes(done.stdout)
     assert "rival saw" in done.stderr
 
 
