@@ -5,10 +5,17 @@ import pytest
 from conformance import SETUPS, Setup, list_cases, run_cases, sharing_a_process
 
 CASES = list_cases()
+ARENAS = [setup for setup in SETUPS if setup.pool == "arena"]
 LONERS = [
-    pytest.param(case, id=case.name, marks=[pytest.mark.exclusive] * ("whole-device" in case.needs))
+    pytest.param(
+        case,
+        setup,
+        id=f"{case.name}-{setup}",
+        marks=[pytest.mark.exclusive] * ("whole-device" in case.needs),
+    )
     for case in CASES
-    if "own-process" in case.needs and "simulated" not in case.needs
+    for setup in (ARENAS if "arena" in case.needs else [Setup(), Setup("fine")])
+    if "own-process" in case.needs and "simulated" not in case.needs and case.applies_to(setup)
 ]
 
 
@@ -23,7 +30,6 @@ def test_cases_that_fill_the_device(setup, tmp_path):
     run_cases(sharing_a_process(CASES, whole_device=True), setup, tmp_path / "run", sim=False)
 
 
-@pytest.mark.parametrize("setup", [Setup(), Setup("fine")], ids=str)
-@pytest.mark.parametrize("case", LONERS)
+@pytest.mark.parametrize(("case", "setup"), LONERS)
 def test_case_in_its_own_process(case, setup, tmp_path):
     run_cases([case], setup, tmp_path / "run", sim=False)

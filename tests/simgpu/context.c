@@ -128,7 +128,8 @@ API(cuCtxCreate_v2, 3020, CUcontext *out, unsigned flags, CUdevice device)
     TRY(device_check(device));
     for (CUcontext ctx = &contexts[MAX_DEVICES]; is_handle(ctx); ctx++) {
         if (!ctx->active) {
-            TRY(activate(ctx, device));
+            if (activate(ctx, device) != CUDA_SUCCESS)
+                return CUDA_ERROR_UNKNOWN; /* what a real device that is full gives here */
             ctx->flags = flags;
             *out = stack[++depth] = ctx;
             return CUDA_SUCCESS;

@@ -174,7 +174,7 @@ API(cuStreamBeginCapture_v2, 10010, CUstream stream, CUstreamCaptureMode mode)
 VARIANT(cuStreamBeginCapture_v2_ptsz, 10010, cuStreamBeginCapture_v2, (OWN(stream), mode),
         CUstream stream, CUstreamCaptureMode mode)
 VARIANT(cuStreamBeginCapture, 10000, cuStreamBeginCapture_v2,
-        (stream, CU_STREAM_CAPTURE_MODE_GLOBAL), CUstream stream)
+        (stream, CU_STREAM_CAPTURE_MODE_RELAXED), CUstream stream)
 VARIANT(cuStreamBeginCapture_ptsz, 10000, cuStreamBeginCapture, (OWN(stream)), CUstream stream)
 
 API(cuStreamBeginCaptureToGraph, 12030, CUstream stream, CUgraph graph, const CUgraphNode *nodes,

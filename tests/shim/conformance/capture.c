@@ -235,6 +235,7 @@ static void *version_of(const char *name, int version, cuuint64_t flags)
     return function;
 }
 
+/* A pool that missed one would wait in the free, and so invalidate it. The old call is relaxed. */
 CASE(every_way_to_begin_a_capture_is_seen, "")
 {
     typedef CUresult (*old_begin)(CUstream);
@@ -242,10 +243,12 @@ CASE(every_way_to_begin_a_capture_is_seen, "")
     const char *name = "cuStreamBeginCapture";
     for (int way = 0; way < 4; way++) {
         cuuint64_t flags = way % 2 ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
-        warm_cache(BLOCK, 1);
+        CUgraph graph = NULL;
+        CUdeviceptr block = device_block(BLOCK);
         OK(way / 2 ? ((old_begin)version_of(name, 10000, flags))(gpu.stream)
-                   : ((new_begin)version_of(name, 10010, flags))(gpu.stream, GLOBAL));
-        EXPECT_EQ(cuMemAlloc(&(CUdeviceptr){0}, BLOCK), FORBIDDEN);
-        expect_invalidated();
+                   : ((new_begin)version_of(name, 10010, flags))(gpu.stream, RELAXED));
+        OK(cuMemFree(block));
+        OK(cuStreamEndCapture(gpu.stream, &graph));
+        OK(cuGraphDestroy(graph));
     }
 }

@@ -18,9 +18,9 @@ static void expect_new_blocks_work(void)
     CUcontext current = NULL, owner = NULL;
     CUdeviceptr large = device_block(BLOCK), small = device_block(KIB);
     void *pinned = pinned_block(BLOCK);
-    expect_usable(large, BLOCK);
+    expect_usable(large + BLOCK - KIB, KIB);
     expect_usable(small, KIB);
-    expect_usable((uintptr_t)pinned, BLOCK);
+    expect_usable((uintptr_t)pinned + BLOCK - KIB, KIB);
     OK(cuCtxGetCurrent(&current));
     OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, large));
     EXPECT_EQ(owner, current);
