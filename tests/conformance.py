@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from harness import BUILD, read_events, run
+from harness import BUILD, SANITIZED, read_events, run
 
 PROGRAM = BUILD / "tests/shim/conformance"
 POOLS = ("fine", "round", "naive", "arena", "off")
@@ -58,6 +58,8 @@ class Setup:
 SETUPS = [Setup(), Setup("off")] + [
     Setup(pool, free) for pool in POOLS if pool != "off" for free in ("sync", "barrier")
 ]
+if SANITIZED:  # slow, and these reach all the code
+    SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier")]
 
 
 @dataclass

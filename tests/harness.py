@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,6 +12,10 @@ SHIM = BUILD / "libmempool.so"
 MEMPOOL = BUILD / "mempool"
 SIM = BUILD / "sim"
 SANITIZED = SHIM.exists() and b"san_init" in SHIM.read_bytes()
+# It must be loaded first, also in programs that were built without it.
+SANITIZER_RUNTIME = SANITIZED and re.findall(
+    r"lib[at]san\S* => (\S+)", subprocess.check_output(["ldd", SHIM], text=True)
+)
 
 
 def environment(*, shim=True, sim=True, **variables):
@@ -20,7 +25,10 @@ def environment(*, shim=True, sim=True, **variables):
         env["LD_PRELOAD"] = str(SHIM)
     if sim:
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIM), env.get("LD_LIBRARY_PATH")]))
-    return env | {name: str(value) for name, value in variables.items()}
+    env |= {name: str(value) for name, value in variables.items()}
+    if SANITIZER_RUNTIME:
+        env["LD_PRELOAD"] = " ".join([*SANITIZER_RUNTIME, env.get("LD_PRELOAD", "")])
+    return env
 
 
 def run(command, *, cwd=None, status=0, input=None, timeout=60, **settings):

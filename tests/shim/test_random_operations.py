@@ -12,7 +12,7 @@ RUNS = [
     for setup in SETUPS
     for threads, fail_one_in in [(1, 0), (1, 20), (8, 0), (8, 20)]
 ]
-STEPS = int(os.environ.get("RANDOM_STEPS", 400_000)) // sum(bool(run[0].pool) for run in RUNS)
+STEPS = int(os.environ.get("RANDOM_STEPS", 10_000 * len(RUNS))) // sum(bool(run[0].pool) for run in RUNS)
 # Releases that fail use up the device, so a long run with failures is many short ones.
 MAX_STEPS_WITH_FAILURES = 50_000
 MAX_STEPS_READ_IN_PYTHON = 20_000
@@ -30,6 +30,7 @@ def take_steps(setup, seed, threads, steps, fail_one_in, trace):
         MEMPOOL_LOG="quiet",
         MEMPOOL_TRACE=trace,
         MEMPOOL_TRACE_LIMIT="16M",
+        ASAN_OPTIONS="detect_leaks=1",
         **setup.settings,
     )
     allocations = int(done.stdout)

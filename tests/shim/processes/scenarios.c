@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "tests/shim/processes/check.h"
 
-enum { THREADS = 4, CHILDREN = 40, MAX_FD = 1024 };
+enum { THREADS = 4, CHILDREN = 24, LOAD_PAUSE_US = 200, MAX_FD = 1024 };
 enum { FIRST_SIZE = 1001, SECOND_SIZE = 1002, LOAD_SIZE = 1003 };
 enum { FLUSH_US = 250000 }; /* by then the writer has written what it had */
 
@@ -125,7 +125,7 @@ static atomic_long load_count;
 static void *make_load(void *unused)
 {
     OK(cuCtxSetCurrent(ctx));
-    for (; !stop_load; usleep(1))
+    for (; !stop_load; usleep(LOAD_PAUSE_US))
         for (int i = 0; i < 10; i++, load_count++)
             use_block(LOAD_SIZE);
     return unused;

@@ -1,0 +1,18 @@
+# The unit and shim tests again, in builds of their own with the sanitizers.
+
+.PHONY: test-sanitizers test-asan test-tsan
+test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under TSan
+	@$(SETUP) build test
+	$(MAKE) test-asan test-tsan
+
+test-asan: SANITIZERS := address,undefined
+test-tsan: SANITIZERS := thread
+
+# The shim tests run Python and forked children, which leak by design; tests that don't turn the
+# check back on. A forked child starts a writer of its own, which TSan allows only if told.
+test-asan test-tsan: test-%:
+	$(MAKE) $(SANITIZED_BUILD) test-unit
+	ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0' \
+	    $(MAKE) $(SANITIZED_BUILD) test-shim
+
+SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g'
