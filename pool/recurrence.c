@@ -15,15 +15,16 @@ enum {
     /* A loop whose length varies needs more proof: this many rounds, and symbols that agree. */
     MIN_LOOSE_REPEATS = 12,
     MIN_LOOSE_VOTES = 4,
-    MIN_OUTER_REPEATS = 8, /* fewer rounds of an outer loop are taken for epochs */
+    MIN_OUTER_REPEATS = 5, /* fewer rounds of an outer loop are taken for epochs */
     MIN_OUTER_VOTES = 3,
 };
 
 /* By chance, half of all gaps are near the one before. */
 #define MIN_NEAR_SHARE 0.6
-/* Shares of a symbol's span that lie in near gaps: enough for a loop, and enough for a loop that
- * leaves no room for a larger one. */
+/* Shares of a symbol's span that lie in near gaps: enough for a loop; more than two loops that take
+ * turns can both have; and enough to leave no room for a larger loop. */
 #define MIN_COVER 0.4
+#define HALF_COVER 0.55
 #define FULL_COVER 0.75
 
 struct symbol {
@@ -102,6 +103,11 @@ static double share(uint64_t part, uint64_t whole)
     return whole ? (double)part / (double)whole : 0;
 }
 
+static double cover_of(const struct symbol *symbol)
+{
+    return share(symbol->covered, symbol->last - symbol->first);
+}
+
 static uint64_t period_of(const struct symbol *symbol)
 {
     return (symbol->last - symbol->first + (symbol->count - 1) / 2) / (symbol->count - 1);
@@ -124,8 +130,7 @@ static bool is_regular(const struct symbol *symbol, const struct sighting *now)
 {
     bool loosely = symbol->count >= MIN_LOOSE_REPEATS &&
                    share(symbol->near_gaps, symbol->count - 2) >= MIN_NEAR_SHARE;
-    return (is_even(symbol) || loosely) &&
-           share(symbol->covered, symbol->last - symbol->first) >= MIN_COVER &&
+    return (is_even(symbol) || loosely) && cover_of(symbol) >= MIN_COVER &&
            (!now->freed_at || 2 * symbol->freeing_gaps >= symbol->count - 1);
 }
 
@@ -140,8 +145,9 @@ struct ranking {
 /* The lasting symbols whose counts are within one of `repeats`. */
 struct cluster {
     uint64_t repeats;
-    uint64_t members, votes, even_votes, exact_votes, backward_votes;
-    const struct symbol *anchor; /* NULL if the cluster is no loop */
+    uint64_t members, votes, even_votes, exact_votes;
+    bool has_forward, has_backward; /* in each round, and not in turns as layers have */
+    const struct symbol *anchor;    /* NULL if the cluster is no loop */
 };
 
 static bool starts_lower(const struct symbol *symbol, const struct symbol *than)
@@ -154,7 +160,7 @@ static bool is_beyond_chance(const struct cluster *cluster)
 {
     if (2 * cluster->even_votes >= cluster->members)
         return cluster->even_votes * (cluster->repeats - 2) >= MIN_EVIDENCE;
-    return cluster->votes >= MIN_LOOSE_VOTES && 4 * cluster->votes >= 3 * cluster->members;
+    return cluster->exact_votes >= MIN_LOOSE_VOTES && 4 * cluster->votes >= 3 * cluster->members;
 }
 
 /* `at` is the first symbol with its count, and `before` the sightings of those before it. */
@@ -175,7 +181,8 @@ static struct cluster gather(const struct ranking *ranking, size_t at, uint64_t 
         cluster.votes++;
         cluster.even_votes += is_even(symbol);
         cluster.exact_votes += symbol->count == cluster.repeats;
-        cluster.backward_votes += symbol->backward;
+        cluster.has_forward |= !symbol->backward && cover_of(symbol) > HALF_COVER;
+        cluster.has_backward |= symbol->backward && cover_of(symbol) > HALF_COVER;
         if (starts_lower(symbol, cluster.anchor))
             cluster.anchor = symbol;
     }
@@ -193,10 +200,9 @@ static struct cluster gather(const struct ranking *ranking, size_t at, uint64_t 
  * if the outer has a body of its own and goes round often. */
 static bool is_the_step_rather(const struct cluster *outer, const struct cluster *inner)
 {
-    if (inner->backward_votes && inner->backward_votes < inner->votes)
+    if (inner->has_forward && inner->has_backward)
         return false;
-    const struct symbol *anchor = inner->anchor;
-    if (share(anchor->covered, anchor->last - anchor->first) < FULL_COVER)
+    if (cover_of(inner->anchor) < FULL_COVER)
         return true;
     return outer->votes >= max_u64(MIN_OUTER_VOTES, inner->votes / 4) &&
            (outer->repeats >= MIN_OUTER_REPEATS || outer->votes > inner->votes);

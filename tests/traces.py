@@ -45,7 +45,7 @@ class Trace:
             pairs.append([self.define("function", file=file, name=name or "main"), int(line)])
         return self.define("stack", python=self.define("python", frames=pairs), native=0)
 
-    def event(self, kind, *frames, **fields):
+    def event(self, kind, /, *frames, **fields):
         if frames:
             fields["stack"] = self.stack(*frames)
         self.t += 1000

@@ -57,7 +57,7 @@ static bool is_blank(const char *text, const char *end)
 static bool parse_event(json_t *json, enum event_kind kind, struct event *event,
                         struct fault *fault)
 {
-    struct line_layout layout = event_layout(event_kind_words[kind], kind);
+    struct line_layout layout = {event_kind_words[kind], UINT32_C(1) << kind, {&event_fields}};
     *event = (struct event){.kind = kind};
     return parse_fields(json, &layout, event, fault);
 }

@@ -1,7 +1,8 @@
 /* The fields of an event's line and the words that they use. A new field is one row here, and one
  * in docs/trace-format.md. */
-#include "trace/fields.h"
+#include "base/macros.h"
 #include "trace/format.h"
+#include "trace/put_fields.h"
 
 const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_ACQUIRE] = "acquire",
@@ -57,3 +58,10 @@ static const struct field rows[] = {
 };
 
 const struct field_table event_fields = FIELD_TABLE(rows);
+
+void format_event(struct text_buffer *out, const struct event *event)
+{
+    char *at = put_line_start(out, event_kind_words[event->kind], COUNT_OF(rows));
+    if (at)
+        put_line_end(out, put_fields(at, rows, COUNT_OF(rows), UINT32_C(1) << event->kind, event));
+}

@@ -6,7 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "trace/event.h"
 #include "trace/text.h"
 
 enum field_type {
@@ -67,13 +66,6 @@ struct line_layout {
     const struct field_table *tables[2]; /* the second may be NULL */
 };
 
-static inline struct line_layout event_layout(const char *kind, enum event_kind number)
-{
-    return (struct line_layout){kind, UINT32_C(1) << number, {&event_fields}};
-}
-
 void fields_write(struct text_buffer *out, const struct line_layout *layout, const void *record);
 
-/* A device is sign-extended, and a flag is 0 or its bit. */
-uint64_t field_get(const struct field *field, const void *record);
 void field_set(const struct field *field, void *record, uint64_t value);

@@ -3,19 +3,12 @@
 #include <jansson.h>
 
 #include "base/units.h"
-#include "trace/fields.h"
 
 /* Keeps the start line within what the reader takes, even if every byte needs escaping. */
 enum { MAX_ARGV_BYTES = 64 * 1024 };
 
 const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python",
                                                  "native", "stack",  "scope"};
-
-void format_event(struct text_buffer *out, const struct event *event)
-{
-    struct line_layout layout = event_layout(event_kind_words[event->kind], event->kind);
-    fields_write(out, &layout, event);
-}
 
 static int append_piece(const char *bytes, size_t count, void *out)
 {

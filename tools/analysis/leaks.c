@@ -4,7 +4,7 @@
 #include <string.h>
 
 enum {
-    MIN_GRAPH_STACKS = 4, /* fewer may be a list of outputs, or separate leaks */
+    MIN_GRAPH_STACKS = 3, /* two may be the keys and values of a cache */
     MIN_STEP_BURSTS = 2,
     MIN_TIME_BURSTS = 3,  /* without steps, two may be two phases of the program */
     MIN_TIME_DIVISOR = 5, /* growth within a fifth of a trace's time is its set-up */

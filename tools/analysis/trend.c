@@ -83,10 +83,16 @@ static double floor_rate(const struct series *series, const struct floor *floor,
 
 static bool levels_off(const struct series *series, const struct floor *floor)
 {
-    size_t end = series->count - 1, third = (end - floor->first) / 3;
-    return end - floor->last > 2 * floor->longest_pause ||
-           floor_rate(series, floor, end - third, end) <
-               MIN_RATE_KEPT * floor_rate(series, floor, end - 2 * third, end - third);
+    size_t end = series->count - 1, third = (end - floor->first) / 3, late_rises = 0;
+    for (size_t i = end - third; i < end; i++)
+        late_rises += floor->bytes[i + 1] > floor->bytes[i];
+    double early = floor_rate(series, floor, floor->first + 1, end - 2 * third);
+    double middle = floor_rate(series, floor, end - 2 * third, end - third);
+    double late = floor_rate(series, floor, end - third, end);
+    /* The last few entries of a cache come too seldom for the two later rates to say much. */
+    bool trickles = 4 * late_rises < third && late < MIN_RATE_KEPT * MIN_RATE_KEPT * early;
+    return end - floor->last > 2 * floor->longest_pause || late < MIN_RATE_KEPT * middle ||
+           trickles;
 }
 
 bool trend_grows(const struct series *series, size_t *first)

@@ -19,13 +19,13 @@ static void print_headline(const struct place_change *change)
     uint64_t after = change->after->peak_bytes[LEVEL_USED];
     uint64_t by = max_u64(before, after) - min_u64(before, after);
     if (!by)
-        text_print("The peak of %s stayed at %s.", change->place.title.text,
+        text_print("The peak on %s stayed at %s.", change->place.title.text,
                    format_size(after).text);
     else if (!before || !after)
         text_print("Only the run %s uses %s, with a peak of %s.", before ? "before" : "after",
                    change->place.title.text, format_size(by).text);
     else
-        text_print("The peak of %s %s by %s (%s), from %s to %s.", change->place.title.text,
+        text_print("The peak on %s %s by %s (%s), from %s to %s.", change->place.title.text,
                    after < before ? "fell" : "rose", format_size(by).text,
                    format_percent(by, before).text, format_size(before).text,
                    format_size(after).text);

@@ -47,9 +47,9 @@ char *leaks_sentence(const struct leaks *leaks, const struct account_leaks *acco
     if (!account->lines.count)
         return NULL;
     char *growth = growth_phrase(leaks, account->growth), *left = time_left(account);
-    char *sentence = must_format("Use of %s grows by %s, %s %s.%s", account->place.title.text,
-                                 growth, account->lines.count > 1 ? "most at" : "at",
-                                 account->lines.items->line->name, left);
+    char *sentence = must_format(
+        "Memory in use on %s grows by %s, %s %s.%s", account->place.title.text, growth,
+        account->lines.count > 1 ? "most at" : "at", account->lines.items->line->name, left);
     free(left);
     free(growth);
     return sentence;

@@ -4,7 +4,7 @@
 #include "tools/views/json.h"
 #include "tools/views/text.h"
 
-enum { FUNCTIONS_SHOWN = 3 };
+enum { FUNCTIONS_SHOWN = 3, WORTH_SAYING_DIVISOR = 100 /* of the peak */ };
 
 static uint64_t step_fall(const struct account_spikes *account, struct high without)
 {
@@ -71,7 +71,7 @@ static void print_peak_elsewhere(const struct account_spikes *account, uint64_t 
     }
     size_t shown = min_u64(top, account->lines.count);
     struct high left = shown ? account->lines.items[shown - 1].without_above : account->high;
-    if (left.run_bytes > left.step_bytes)
+    if (left.run_bytes > left.step_bytes + account->peak_bytes / WORTH_SAYING_DIVISOR)
         text_print("The warm-up or the last step goes higher: the run's peak is %s, and would be "
                    "%s without the lines above. `mempool peak` shows it.",
                    format_size(account->peak_bytes).text, format_size(left.run_bytes).text);

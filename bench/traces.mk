@@ -1,0 +1,14 @@
+# Sizes and places, such as `--events 1000000 --ranks 16`; `bench/traces.py --help` lists them.
+TRACE_BENCH ?=
+
+.PHONY: bench-traces
+bench: bench-traces
+bench-traces: ## measure the analyses beside jq, Python and DuckDB; needs no GPU
+	@$(SETUP) build test
+	$(MAKE) $(BUILD)/mempool $(BUILD)/bench/make_trace
+	$(PYTHON) bench/traces.py --build $(BUILD) $(TRACE_BENCH)
+
+test-programs: $(BUILD)/bench/make_trace
+$(BUILD)/bench/make_trace: $(call objects,bench/make_trace.c) $(CORE)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(TOOL_LIBS)

@@ -1,0 +1,123 @@
+"""mempool diff and mempool check."""
+
+import pytest
+from harness import mempool, mempool_json
+from traces import MIB, Trace
+
+
+def job(path, temporaries, leak=0, steps=8, shift=0, dev=0):
+    """`temporaries` maps line numbers to MiB; `shift` moves every line down."""
+    trace = Trace(devices=2)
+    trace.alloc(100 * MIB, f"train.py:{1 + shift} in build", dev=dev)
+    for step in range(steps):
+        blocks = [
+            trace.alloc((size + step % 2) * MIB, f"train.py:{line + shift} in update", dev=dev)
+            for line, size in temporaries.items()
+        ]
+        trace.free(*blocks)
+        if leak:
+            trace.alloc(leak, "train.py:90 in log", dev=dev)
+        trace.step()
+    return trace.save(path)
+
+
+@pytest.fixture
+def before(tmp_path):
+    return job(tmp_path / "before.jsonl", {10: 30, 11: 50})
+
+
+def test_diff_gives_count_min_max_and_mean_per_device_and_line(before, tmp_path):
+    after = job(tmp_path / "after.jsonl", {10: 10})
+    (device,) = mempool_json("diff", before, after)["memory"]
+    assert device["peak_change_bytes"] == -71 * MIB
+    assert device["after"]["live"] == {
+        "allocs": 9,
+        "min_bytes": 10 * MIB,
+        "max_bytes": 100 * MIB,
+        "mean_bytes": 184 * MIB // 9,
+        "peak_bytes": 111 * MIB,
+    }
+    gone, smaller = device["lines"]
+    assert (gone["number"], gone["after"], gone["change_at_peak_bytes"]) == (11, None, -51 * MIB)
+    figures = [smaller["before"][key] for key in ("allocs", "min_bytes", "max_bytes", "mean_bytes")]
+    assert figures == [8, 30 * MIB, 31 * MIB, 30.5 * MIB]
+    assert mempool("diff", before, after).stdout.startswith(
+        "The peak on device 0 fell by 71.00 MiB"
+    )
+
+
+def test_lines_that_an_edit_only_moved_have_not_changed(before, tmp_path):
+    after = job(tmp_path / "after.jsonl", {10: 30, 11: 60}, shift=1)
+    (line,) = mempool_json("diff", before, after)["memory"][0]["lines"]
+    assert (line["before"]["number"], line["number"]) == (11, 12)
+    assert "was line 11" in mempool("diff", before, after).stdout
+    assert "No line changed" in mempool("diff", before, before).stdout
+
+
+def test_diff_shows_a_device_that_only_one_run_uses(before, tmp_path):
+    after = job(tmp_path / "after.jsonl", {10: 30, 11: 50}, dev=1)
+    changes = [
+        (d["dev"], d["peak_change_bytes"]) for d in mempool_json("diff", before, after)["memory"]
+    ]
+    assert changes == [(0, -182 * MIB), (1, 182 * MIB)]
+
+
+@pytest.mark.parametrize("flag", ["--peak", "--held"])
+def test_a_peak_budget_holds_to_the_byte(flag, before):
+    assert mempool("check", flag, "182M", before).stdout.startswith("ok")
+    (check,) = mempool_json("check", flag, 182 * MIB - 1, before, status=1)["checks"]
+    assert (check["ok"], check["found_bytes"], check["lines"][0]["number"]) == (False, 182 * MIB, 1)
+
+
+def test_a_growth_budget_blames_the_leak(before, tmp_path):
+    leaky = job(tmp_path / "leaky.jsonl", {10: 30}, leak=4096)
+    mempool("check", "--growth", "0", before)
+    mempool("check", "--growth", "4K", leaky)
+    text = mempool("check", "--growth", "4095", "--peak", "1G", leaky, status=1).stdout
+    assert text.startswith("FAILED") and "train.py:90 in log" in text
+
+
+def test_a_rise_is_held_to_a_share_or_a_size_on_whichever_device(before, tmp_path):
+    after = job(tmp_path / "after.jsonl", {10: 40, 11: 50}, dev=1)
+    for rise, status in [("5.5%", 0), ("5%", 1), ("10M", 0), ("9 MiB", 1)]:
+        mempool("check", "--baseline", before, "--rise", rise, after, status=status)
+    (check,) = mempool_json("check", "--baseline", before, after, status=1)["checks"]
+    assert [(line["number"], line["bytes"]) for line in check["lines"]] == [(10, 10 * MIB)]
+    mempool("check", "--baseline", after, before)
+
+
+def test_every_rank_must_keep_the_budget(tmp_path):
+    for rank, size in enumerate([10, 30, 20]):
+        trace = Trace(rank=rank, pid=rank + 1)
+        trace.alloc(size * MIB, "train.py:1")
+        trace.save(tmp_path / f"{rank}.jsonl")
+    (check,) = mempool_json("check", "--peak", "25M", tmp_path, status=1)["checks"]
+    assert check["process"]["rank"] == 1
+
+
+def test_a_check_never_passes_for_want_of_evidence(before, tmp_path):
+    empty = Trace().save(tmp_path / "empty.jsonl")
+    short = job(tmp_path / "short.jsonl", {10: 1}, leak=MIB, steps=2)
+    cases = {
+        "no budget": [before],
+        "needs --baseline": ["--rise", "5%", before],
+        "not a rise": ["--baseline", before, "--rise", "5", before],
+        "uses no device memory": ["--peak", "1G", empty],
+        "uses no pinned memory": ["--peak", "1G", "--memory", "pinned", before],
+        "the baseline uses no": ["--baseline", empty, before],
+        "too short": ["--growth", "0", short],
+    }
+    for cause, arguments in cases.items():
+        assert cause in mempool("check", *arguments, status=2).stderr
+
+
+def test_names_from_the_program_stay_text(tmp_path):
+    trace = Trace()
+    for _ in range(8):
+        trace.free(trace.alloc(9 * MIB, "\x1b[2J%s.py:1 in a\nb"))
+        trace.alloc(MIB, "\x1b]0;x\x07.py:2")
+        trace.step()
+    path, empty = trace.save(tmp_path / "a.jsonl"), Trace().save(tmp_path / "b.jsonl")
+    for arguments in (["spikes"], ["leaks"], ["diff", empty], ["check", "--peak", "1"]):
+        text = mempool(*arguments, path, status=None).stdout
+        assert ".py" in text and "\x1b" not in text and "\x07" not in text

@@ -1,0 +1,194 @@
+"""mempool leaks: what is a leak, and what only looks like one."""
+
+import random
+
+import pytest
+from harness import mempool, mempool_json
+from traces import GIB, KIB, MIB, Trace
+
+
+def job(each_step, steps=60, marks=False, **start):
+    """A healthy training loop with batches of varying size, which also calls `each_step`."""
+    trace, dice, state = Trace(**start), random.Random(7), None
+    trace.tensor(GIB, "train.py:1 in build")
+    output = trace.tensor(MIB, "train.py:8")
+    for step in range(steps):
+        size = dice.randrange(1, 50) * MIB
+        activations = [trace.tensor(size, f"model.py:{i} in forward") for i in range(1, 6)]
+        earlier, output = output, trace.tensor(size, "train.py:8")
+        gradient = trace.tensor(GIB, "train.py:9", backward=True)
+        state = state or trace.tensor(2 * GIB, "train.py:10")
+        each_step(trace, step)
+        trace.free(gradient, earlier, *activations)
+        if marks:
+            trace.step()
+    return trace
+
+
+def leaks_of(trace, folder):
+    (process,) = mempool_json("leaks", trace.save(folder / "a.jsonl"))["processes"]
+    return process
+
+
+def rates(memory):
+    return [(line["number"], line["bytes_per_step"]) for line in memory["lines"]]
+
+
+def leak(size, line=20, when=lambda step: True):
+    return lambda trace, step: when(step) and trace.tensor(size, f"train.py:{line}")
+
+
+@pytest.mark.parametrize("steps", [6, 60, 700])
+@pytest.mark.parametrize("marks", [False, True])
+def test_a_leak_has_its_line_rate_and_steps_left(steps, marks, tmp_path):
+    (memory,) = leaks_of(job(leak(3 * MIB), steps, marks), tmp_path)["memory"]
+    peak = mempool_json("spikes", tmp_path)["processes"][0]["memory"][0]["peak_bytes"]
+    assert rates(memory) == [(20, 3 * MIB)]
+    assert memory["steps_left"] == pytest.approx((80 * GIB - peak) / (3 * MIB), abs=1)
+    assert not memory["retained_graph"]
+    assert "grows by 3.00 MiB a step, at train.py:20" in mempool("leaks", tmp_path).stdout
+
+
+def test_steps_left_count_up_to_the_limit(tmp_path):
+    (memory,) = leaks_of(job(leak(10 * MIB), limit=8 * GIB), tmp_path)["memory"]
+    assert 300 < memory["steps_left"] < 350
+
+
+@pytest.mark.parametrize(
+    ("when", "share"), [(lambda step: step % 10 == 0, 0.1), (lambda step: step > 60, 1)]
+)
+def test_a_leak_may_be_occasional_or_start_late(when, share, tmp_path):
+    (memory,) = leaks_of(job(leak(MIB, when=when), 100), tmp_path)["memory"]
+    assert rates(memory) == [(20, pytest.approx(share * MIB, rel=0.1))]
+
+
+def test_a_leak_shows_beside_a_varying_block_of_the_same_line(tmp_path):
+    (memory,) = leaks_of(job(leak(4 * MIB, line=8), 100), tmp_path)["memory"]
+    assert rates(memory) == [(8, pytest.approx(4 * MIB, rel=0.1))]
+
+
+def test_one_block_that_is_regrown_every_step_is_a_leak(tmp_path):
+    history = []
+
+    def concatenate(trace, step):
+        history.append(trace.tensor((step + 1) * KIB, "train.py:20"))
+        trace.free(*history[:-1])
+        del history[:-1]
+
+    assert rates(leaks_of(job(concatenate), tmp_path)["memory"][0]) == [(20, KIB)]
+
+
+@pytest.mark.parametrize("full_at", [0, 10, 50, 90])
+def test_weights_state_and_a_cache_that_fills_are_not_leaks(full_at, tmp_path):
+    trace = job(leak(MIB, when=lambda step: step < full_at), 100)
+    assert leaks_of(trace, tmp_path)["memory"] == []
+    assert mempool("leaks", tmp_path).stdout.startswith("No leaks")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_cache_with_an_entry_for_each_shape_is_not_a_leak(seed, tmp_path):
+    dice, seen = random.Random(seed), set()
+
+    def is_new(step):
+        shape = dice.randrange(40)
+        return shape not in seen and not seen.add(shape)
+
+    assert leaks_of(job(leak(MIB, when=is_new), 250), tmp_path)["memory"] == []
+
+
+def test_forward_lines_that_grow_together_are_a_retained_graph(tmp_path):
+    def keep_graph(trace, step):
+        for line in range(1, 6):
+            trace.tensor(line * MIB, f"model.py:{line} in forward")
+
+    (memory,) = leaks_of(job(keep_graph), tmp_path)["memory"]
+    assert memory["retained_graph"] and all(line["in_graph"] for line in memory["lines"])
+    assert memory["bytes_per_step"] == 15 * MIB
+    assert "`total += loss`" in " ".join(mempool("leaks", tmp_path).stdout.split())
+
+
+@pytest.mark.parametrize("marks", [False, True])
+def test_growth_that_is_freed_in_bursts_is_a_reference_cycle(marks, tmp_path):
+    garbage = []
+
+    def make_cycle(trace, step):
+        garbage.append(trace.tensor(2 * MIB, "train.py:20"))
+        if step % 12 == 11:
+            trace.free(*garbage)
+            garbage.clear()
+
+    (memory,) = leaks_of(job(make_cycle, 70, marks), tmp_path)["memory"]
+    (pile,) = memory["freed_in_bursts"]
+    assert memory["lines"] == []
+    assert (pile["number"], pile["bytes_per_step"], pile["bursts"]) == (20, 2 * MIB, 5)
+    assert "reference cycle" in " ".join(mempool("leaks", tmp_path).stdout.split())
+
+
+def server(leak_share):
+    trace, dice, in_flight = Trace(), random.Random(3), []
+    for _ in range(100):
+        trace.tensor(10 * MIB, "serve.py:1 in load")
+    for request in range(3000):
+        trace.t += 10**8
+        in_flight.append(trace.tensor(dice.randrange(1, 99) * MIB, f"ops.py:{dice.randrange(9)}"))
+        while len(in_flight) > dice.randrange(1, 12):
+            trace.free(in_flight.pop(dice.randrange(len(in_flight))))
+        if dice.random() < leak_share:
+            trace.tensor(MIB, "serve.py:20 in log")
+        if request < 500 and dice.random() < 0.2:
+            trace.tensor(MIB, "serve.py:30 in cache")
+    return trace
+
+
+def test_a_server_without_steps_is_judged_over_time(tmp_path):
+    assert leaks_of(server(0), tmp_path)["memory"] == []
+    process = leaks_of(server(0.1), tmp_path)
+    (memory,) = process["memory"]
+    assert (process["steps"]["source"], process["judged_over"]) == ("none", "time")
+    assert rates(memory) == [(20, None)]
+    assert memory["bytes_per_second"] == pytest.approx(MIB, rel=0.2)
+    assert memory["left_ns"] == pytest.approx(memory["room_bytes"] / MIB * 10**9, rel=0.2)
+
+
+def test_a_run_of_two_steps_is_too_short_to_tell(tmp_path):
+    assert leaks_of(job(leak(MIB), 2, marks=True), tmp_path)["judged_over"] is None
+    assert "too short" in mempool("leaks", tmp_path).stdout
+
+
+def summarise(trace, seconds, steps, live):
+    """A summary in which each line of `live` has that many MiB, in blocks of one."""
+    trace.t = seconds * 10**9
+    place, total = {"dev": 0, "mem": "device"}, sum(live.values()) * MIB
+    stacks = {line: trace.stack(line) for line in live}
+    levels = {"held": 0, "live": 0, "tensor": total, "used": total}
+    trace.event("account", **place, **levels)
+    for peak in ("tensor_peak", "used_peak"):
+        trace.event("moment", of=peak, **place, **levels)
+    for line, blocks in live.items():
+        site = {"level": "tensor", "stack": stacks[line], "owner": "torch", "allocs": steps}
+        trace.event("site", **place, **site, bytes=blocks * MIB, count=blocks)
+    trace.event("summary", kind="totals", lines=3 + len(live), steps=steps)
+
+
+def test_a_week_in_summary_still_shows_its_leak(tmp_path):
+    trace, dice = Trace(), random.Random(5)
+    trace.event("gap", why="limit")
+    for seconds in (int(60 * 1.3**i) for i in range(36)):
+        live = {
+            "train.py:20": seconds // 20,
+            "train.py:30 in cache": min(seconds // 10, 2000),
+            "model.py:1 in forward": dice.randrange(500),
+        }
+        summarise(trace, seconds, 2 * seconds, live)
+    process = leaks_of(trace, tmp_path)
+    assert process["judged_over"] == "summaries"
+    assert rates(process["memory"][0]) == [(20, pytest.approx(MIB / 40, rel=0.01))]
+    assert "in summary" in mempool("leaks", tmp_path).stdout
+
+
+def test_the_rank_that_leaks_comes_first(tmp_path):
+    for rank in range(3):
+        trace = job(leak(MIB, when=lambda step, rank=rank: rank == 2), rank=rank, pid=rank + 1)
+        trace.save(tmp_path / f"{rank}.jsonl")
+    text = mempool("leaks", tmp_path).stdout
+    assert "rank 2: 60 steps" in text and "1 of 3 processes has a finding" in text
