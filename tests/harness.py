@@ -16,6 +16,7 @@ SANITIZED = SHIM.exists() and b"san_init" in SHIM.read_bytes()
 SANITIZER_RUNTIME = SANITIZED and re.findall(
     r"lib[at]san\S* => (\S+)", subprocess.check_output(["ldd", SHIM], text=True)
 )
+UNDER_TSAN = "libtsan" in str(SANITIZER_RUNTIME)
 
 
 def environment(*, shim=True, sim=True, **variables):

@@ -137,8 +137,10 @@ void python_detach(void)
 }
 
 /* Finalisation frees the states of daemon threads, though not their frames. It says so first, so
- * what was read from the state before a second look at the flag is sound. */
-static const void *first_frame(const struct layout *layout)
+ * what was read from the state before a second look at the flag is sound. The sanitizers can't
+ * know that the other case's value is thrown away. */
+__attribute__((no_sanitize("address", "thread"))) static const void *
+first_frame(const struct layout *layout)
 {
     const void *thread = !layout || interpreter.is_finalizing() ? NULL : interpreter.this_thread();
     if (!thread)

@@ -7,7 +7,7 @@ from ctypes.util import find_library
 
 import pytest
 from conformance import check_trace
-from harness import BUILD, ROOT, SANITIZED, SHIM, SIM, read_events, run
+from harness import BUILD, ROOT, SANITIZED, SHIM, SIM, UNDER_TSAN, read_events, run
 
 PROGRAMS = BUILD / "tests/shim/processes"
 RIVAL = PROGRAMS / "rival.so"
@@ -142,6 +142,8 @@ def test_errno_is_left_alone(trace):
 
 @pytest.mark.parametrize("scenario", ["fork_under_load", "vfork_under_load"])
 def test_children_made_under_load_leave_the_parent_unharmed(scenario, tmp_path):
+    if UNDER_TSAN and scenario == "fork_under_load":
+        pytest.skip("TSan can't follow a thread that starts in the child of a threaded process")
     assert_load_is_traced(tmp_path, play(scenario).stdout)
 
 
@@ -166,6 +168,7 @@ def test_a_daemon_is_traced(tmp_path):
     assert sizes(tmp_path) == [FIRST_SIZE]
 
 
+@pytest.mark.skipif(UNDER_TSAN, reason="TSan doesn't know that the writer has its own descriptors")
 def test_closing_every_descriptor_harms_neither_the_program_nor_the_trace(tmp_path):
     play("close_everything")
     assert (tmp_path / "own-file").read_bytes() == b""

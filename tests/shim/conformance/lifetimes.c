@@ -86,7 +86,7 @@ CASE(blocks_die_with_a_destroyed_context, "")
     use_contexts(&(int){2});
 }
 
-CASE(contexts_come_and_go_on_many_threads, "simulated")
+CASE(contexts_come_and_go_on_many_threads, "simulated SIMGPU_MEMORY=4G")
 {
     pthread_t threads[8];
     int rounds = 3;

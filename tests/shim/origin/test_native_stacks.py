@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import MEMPOOL, mempool_json
+from harness import MEMPOOL, SANITIZED, mempool_json
 from origins import PROGRAMS, SOURCES, TRACE, by_size, marked_line, run_traced
 
 MAX_FRAMES = 256
@@ -73,6 +73,7 @@ def test_a_lack_of_descriptors_is_not_remembered(cudnn, tmp_path):
     assert by_size(tmp_path / TRACE)[3].owner == "dnn"
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer must be the first malloc")
 def test_a_child_forked_at_any_moment_has_stacks_of_its_own(tmp_path):
     run_traced([MEMPOOL, "run", "--host", PROGRAMS / "forks"], tmp_path, shim=False, timeout=30)
     children = [by_size(trace)[200_000].native for trace in tmp_path.glob("trace.*.jsonl")]
