@@ -25,7 +25,9 @@ def environment(*, shim=True, sim=True, **variables):
     if shim:
         env["LD_PRELOAD"] = str(SHIM)
     if sim:
-        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(SIM), env.get("LD_LIBRARY_PATH")]))
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(
+            filter(None, [str(SIM), env.get("LD_LIBRARY_PATH")])
+        )
     env |= {name: str(value) for name, value in variables.items()}
     if SANITIZER_RUNTIME:
         env["LD_PRELOAD"] = " ".join([*SANITIZER_RUNTIME, env.get("LD_PRELOAD", "")])
@@ -44,7 +46,9 @@ def run(command, *, cwd=None, status=0, input=None, timeout=60, **settings):
         errors="replace",
         timeout=timeout,
     )
-    assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout}{done.stderr}"
+    assert status in (None, done.returncode), (
+        f"status {done.returncode}\n{done.stdout}{done.stderr}"
+    )
     return done
 
 

@@ -4,7 +4,7 @@ SHIM_TESTS      := $(BUILD)/tests/shim
 CONFORMANCE     := $(SHIM_TESTS)/conformance
 DRIVER_PROGRAMS := $(addprefix $(SHIM_TESTS)/processes/,scenarios random_operations)
 LOADER          := $(SHIM_TESTS)/processes/loader
-LOADED          := $(addprefix $(SHIM_TESTS)/processes/,plugin.so rival.so)
+LOADED          := $(addprefix $(SHIM_TESTS)/processes/,constructor.so plugin.so rival.so)
 
 .PHONY: conformance-programs soak soak-random
 test-programs gpu-programs: conformance-programs
@@ -25,6 +25,7 @@ $(LOADER): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -ldl
 
+$(SHIM_TESTS)/processes/constructor.so: $(BUILD)/sim/libcuda.so.1
 $(LOADED): $(BUILD)/%.so: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
 	$(LINK) -shared -o $@ $^ -ldl

@@ -12,9 +12,10 @@ from conformance import (
     run_cases,
     sharing_a_process,
 )
-from harness import SIM
+from harness import SIM, read_events
 
 CASES = list_cases()
+BLOCK = 4 << 20
 
 
 def run_everywhere(cases, folder, setups=SETUPS, **settings):
@@ -39,6 +40,31 @@ def test_a_driver_for_cuda_12_0_keeps_the_promises(tmp_path):
     cases = sharing_a_process(CASES, whole_device=False)
     setups = [Setup(), Setup("fine"), Setup("fine", "barrier")]
     run_everywhere(cases, tmp_path, setups, LD_LIBRARY_PATH=SIM / "12.0")
+
+
+@pytest.mark.parametrize(
+    ("name", "memory", "via", "sizes"),
+    [
+        ("two_mappings_of_a_handle_are_the_same_bytes", "device", "vmm", [BLOCK]),
+        ("a_released_handle_lives_while_it_is_mapped", "device", "vmm", [BLOCK]),
+        (
+            "the_drivers_pool_works_and_its_blocks_may_be_freed_either_way",
+            "device",
+            "pool",
+            [BLOCK, BLOCK],
+        ),
+        ("managed_memory_is_shared_with_the_host", "managed", None, [BLOCK]),
+        ("host_memory_is_registered_once", "pinned", "register", [1 << 20]),
+        ("arrays_come_and_go", "device", "array", [BLOCK, BLOCK + BLOCK // 8 + BLOCK // 64]),
+        ("a_graph_may_allocate_and_free", "device", "graph", []),
+    ],
+)
+def test_memory_that_no_pool_keeps_is_counted_once(name, memory, via, sizes, tmp_path):
+    run_cases([case for case in CASES if case.name == name], Setup("fine"), tmp_path / "run")
+    events = [e for e in read_events(tmp_path) if (e.get("mem"), e.get("via")) == (memory, via)]
+    assert events
+    for kind in ("alloc", "free"):
+        assert [event["size"] for event in events if event["ev"] == kind] == sizes
 
 
 def test_the_exceptions_name_cases():

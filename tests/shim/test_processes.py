@@ -80,6 +80,11 @@ def test_a_process_that_never_uses_cuda_gets_no_thread_file_or_output(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_our_threads_work_while_the_program_holds_the_loaders_lock():
+    load = f"import ctypes; ctypes.CDLL('{PROGRAMS / 'constructor.so'}')"
+    run([sys.executable, "-c", load], MEMPOOL_TRACE="trace.jsonl")
+
+
 def test_dlsym_still_knows_its_caller():
     run([PROGRAMS / "loader", PROGRAMS / "plugin.so"])
 

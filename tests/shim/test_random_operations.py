@@ -12,7 +12,9 @@ RUNS = [
     for setup in SETUPS
     for threads, fail_one_in in [(1, 0), (1, 20), (8, 0), (8, 20)]
 ]
-STEPS = int(os.environ.get("RANDOM_STEPS", 10_000 * len(RUNS))) // sum(bool(run[0].pool) for run in RUNS)
+STEPS = int(os.environ.get("RANDOM_STEPS", 10_000 * len(RUNS))) // sum(
+    bool(run[0].pool) for run in RUNS
+)
 # Releases that fail use up the device, so a long run with failures is many short ones.
 MAX_STEPS_WITH_FAILURES = 50_000
 MAX_STEPS_READ_IN_PYTHON = 20_000
