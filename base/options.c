@@ -106,6 +106,9 @@ const struct option_row option_rows[] = {
      .help = "cap on device memory held, per device", .shapes_pool = true},
     {ROW("FILL", "fill", fill, "off", "a fill"), WORDS("off", "zero", "poison"),
      .help = "what to write into each block handed out"},
+    {ROW("REPLACE_TORCH_ALLOCATOR", "replace-torch-allocator", replace_torch, "off", "a switch"),
+     WORDS("off", "on"), .help = "put PyTorch's tensors straight on the arena",
+     .needs_arena = true},
     {ROW("TRACE", "trace", trace, "mempool-traces/%h.%p.jsonl", "a trace path"), .parse = read_path,
      .hint = "a path with %h (host), %p (pid), %r (rank), %q{VAR} or %%, or off",
      .help = "where the trace goes"},
@@ -163,6 +166,23 @@ struct options options_default(void)
     return options;
 }
 
+bool options_choose_pool(struct options *options, bool pool_was_named, struct option_error *error)
+{
+    for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++) {
+        unsigned word = row->needs_arena ? *(unsigned *)((char *)options + row->offset) : 0;
+        if (word == 0 || options->pool == POOL_ARENA)
+            continue;
+        if (pool_was_named) {
+            snprintf(error->text, sizeof error->text,
+                     "%s=%s needs the arena, not MEMPOOL_POOL=%s; leave one of the two out",
+                     row->variable, row->words[word], pool_kind_name(options->pool));
+            return false;
+        }
+        options->pool = POOL_ARENA;
+    }
+    return true;
+}
+
 bool options_from_environment(struct options *options, struct option_error *error)
 {
     /* The program may overwrite its environment later, as those that set their title do. */
@@ -174,7 +194,7 @@ bool options_from_environment(struct options *options, struct option_error *erro
         if (copies[i] && !options_set(options, &option_rows[i], copies[i], error))
             return false;
     }
-    return true;
+    return options_choose_pool(options, copies[0] && !is_word(copies[0], ""), error);
 }
 
 static void warn_if_unknown(const char *name, size_t length)

@@ -26,6 +26,7 @@ struct options {
     uint64_t idle_ns;
     uint64_t limit_bytes;
     enum fill_mode fill;
+    enum switch_mode replace_torch;
     const char *trace; /* the path pattern; NULL for `off` */
     uint64_t trace_limit_bytes;
     enum start_mode start;
@@ -46,6 +47,7 @@ struct option_row {
     const char *hint;         /* what to type instead */
     const char *help;
     bool shapes_pool; /* `mempool replay` takes it too */
+    bool needs_arena; /* for any word but the first */
     bool (*parse)(const struct option_row *row, const char *text, void *field);
     size_t offset; /* of the field in struct options */
 };
@@ -65,6 +67,10 @@ bool options_set(struct options *options, const struct option_row *row, const ch
 
 /* The defaults, overridden by the environment. Once per process: text values are lasting copies. */
 bool options_from_environment(struct options *options, struct option_error *error);
+
+/* Some options work only on the arena. They choose it unless `pool_was_named`, and then it is an
+ * error to have named another. */
+bool options_choose_pool(struct options *options, bool pool_was_named, struct option_error *error);
 
 /* One warning for each MEMPOOL_* variable that is not in the table. */
 void options_warn_of_unknown(void);

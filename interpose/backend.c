@@ -89,6 +89,9 @@ static int acquire(void *user, uint64_t size, uint64_t *addr)
 
 static int barrier(void *user)
 {
+    /* Tensors are in the default stream's order already; a fill runs on a stream of ours. */
+    if (settings.replace_torch && settings.fill == FILL_OFF)
+        return POOL_OK;
     return order_barrier(((struct source *)user)->context);
 }
 

@@ -175,7 +175,9 @@
     USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
     USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \
     USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
+    USED(cuEventDestroy_v2, CUevent) \
     USED(cuEventQuery, CUevent) \
+    USED(cuEventRecord, CUevent, CUstream) \
     USED(cuEventSynchronize, CUevent) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \

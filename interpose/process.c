@@ -17,8 +17,6 @@
 #include "trace/nvtx.h"
 #include "trace/recorder.h"
 
-enum { STATUS_BAD_OPTION = 2 };
-
 struct options settings;
 
 static pthread_once_t configured = PTHREAD_ONCE_INIT, started = PTHREAD_ONCE_INIT;
@@ -47,9 +45,14 @@ static void configure(void)
     }
 }
 
-static void start(void)
+void process_configure(void)
 {
     pthread_once(&configured, configure);
+}
+
+static void start(void)
+{
+    process_configure();
     nvtx_start();
     recorder_start(&settings);
     atomic_store(&active, true);
@@ -96,7 +99,7 @@ __attribute__((constructor)) static void watch_forks(void)
 /* Only the options: a program that merely asks whether there is a GPU leaves no trace behind. */
 CUresult hooked_init(REAL(cuInit) real, unsigned flags)
 {
-    pthread_once(&configured, configure);
+    process_configure();
     return real(flags);
 }
 

@@ -6,11 +6,16 @@
 
 #include "base/options.h"
 
-/* Read-only, and valid once process_activate has returned. */
+/* Read-only, and valid once process_configure or process_activate has returned. */
 extern struct options settings;
 
-/* On its first call in a process: reads the options (a bad one ends the process with status 2) and
- * starts the trace and NVTX. After that it costs one load. A nested call returns at once. */
+enum { STATUS_BAD_OPTION = 2 };
+
+/* Reads the options, once. A bad one ends the process. */
+void process_configure(void);
+
+/* On its first call in a process: reads the options, and starts the trace and NVTX. After that it
+ * costs one load. A nested call returns at once. */
 void process_activate(void);
 
 bool process_is_active(void);

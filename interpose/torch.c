@@ -2,6 +2,8 @@
  * another library, so a preloaded definition gets the call first. The hooks run under the
  * allocator's lock, which makes their order the true one. CPU tensors need no hook: each is one
  * call to malloc. */
+#include "interpose/torch.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
@@ -10,28 +12,17 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/macros.h"
 #include "interpose/device.h"
 #include "interpose/forward.h"
 #include "interpose/origin.h"
 #include "interpose/process.h"
 #include "trace/recorder.h"
 
-/* A mangled name spells out the parameters, so a PyTorch that changes them never calls us. */
 #define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 #define REPORT_FAILURE "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"
 #define EXECUTE_GRAPH                                                                          \
     "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_" \
     "EEbbbS7_"
-
-/* c10::Device, in the register that carries it. */
-union torch_device {
-    struct {
-        int8_t type, index;
-    };
-    uint64_t word;
-};
-enum { DEVICE_TYPE_CUDA = 1 };
 
 struct tensor_vector {
     void *begin, *end, *capacity_end;
@@ -76,7 +67,7 @@ static void *definition_in(const char *path, const char *name)
 }
 
 /* Python loads PyTorch outside the global scope, where RTLD_NEXT doesn't look. */
-static void *find_definition(const char *name)
+void *torch_find_definition(const char *name)
 {
     int saved_errno = errno;
     void *found = dlsym(RTLD_NEXT, name);
@@ -94,14 +85,11 @@ static void *find_definition(const char *name)
     return found;
 }
 
-/* PyTorch's own definition of `hook`. */
-#define THEIRS(hook, name)                                    \
-    ({                                                        \
-        static __typeof__(hook) *_Atomic kept;                \
-        if (UNLIKELY(!kept))                                  \
-            kept = (__typeof__(hook) *)find_definition(name); \
-        (__typeof__(hook) *)kept;                             \
-    })
+void *torch_find_beside(const void *code, const char *name)
+{
+    Dl_info library;
+    return dladdr(code, &library) ? definition_in(library.dli_fname, name) : NULL;
+}
 
 static bool is_wanted(union torch_device device)
 {
@@ -114,6 +102,12 @@ static struct origin origin_of_request(uint64_t size)
     struct origin origin = origin_of_tensor(size);
     origin.flags |= process_is_capturing() ? FLAG_CAPTURE : 0;
     return origin;
+}
+
+void torch_tell_profiler(void *address, int64_t change, size_t allocated, size_t reserved,
+                         union torch_device device)
+{
+    THEIRS(report_usage, REPORT_USAGE)(address, change, allocated, reserved, device);
 }
 
 void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
@@ -133,7 +127,7 @@ void report_usage(void *address, int64_t change, size_t allocated, size_t reserv
                                      .owner = origin.owner,
                                      .flags = origin.flags});
     }
-    THEIRS(report_usage, REPORT_USAGE)(address, change, allocated, reserved, device);
+    torch_tell_profiler(address, change, allocated, reserved, device);
 }
 
 void report_failure(int64_t size, size_t allocated, size_t reserved, union torch_device device)

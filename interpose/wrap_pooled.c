@@ -1,5 +1,7 @@
 /* The pooled calls: device and pinned allocations, and their frees. Whenever a pool can't do
  * exactly what the driver would, the call goes to the driver, which also words its own errors. */
+#include "interpose/wrap_pooled.h"
+
 #include <string.h>
 
 #include "interpose/arena_blocks.h"
@@ -60,9 +62,12 @@ static int device_of(unsigned source_index)
     return source_index == DEVICE_SOURCE ? CURRENT_DEVICE : NO_DEVICE;
 }
 
-static bool should_pool(const struct call *call)
+static bool should_pool(const struct call *call, unsigned source_index)
 {
-    bool frameworks_own = settings.pool == POOL_FINE && (call->origin.flags & FLAG_FRAMEWORK);
+    bool frameworks = call->origin.flags & FLAG_FRAMEWORK;
+    if (UNLIKELY(settings.replace_torch) && (source_index == DEVICE_SOURCE || frameworks))
+        return false; /* the arena is kept for tensors */
+    bool frameworks_own = settings.pool == POOL_FINE && frameworks;
     /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
     bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
     return settings.pool != POOL_OFF && !frameworks_own && !may_export && context_is_healthy();
@@ -71,7 +76,7 @@ static bool should_pool(const struct call *call)
 /* NOT_POOLED if the request is the driver's to answer. */
 static CUresult try_pool(const struct call *call, unsigned source_index, uint64_t size, void *out)
 {
-    if (!should_pool(call))
+    if (!should_pool(call, source_index))
         return NOT_POOLED;
     int device = device_of(source_index);
     CUresult status = RETRYING(device, take_from_pool(call, source_index, size, out));
@@ -102,6 +107,17 @@ static CUresult end_alloc(CUresult status, unsigned source_index, uint64_t addr,
     if (UNLIKELY(nvtx_is_on))
         nvtx_pop();
     return status;
+}
+
+CUresult pooled_alloc_tensor(CUdeviceptr *out, size_t size)
+{
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_push(NVTX_ALLOC, size);
+    struct origin origin = origin_of_tensor(size);
+    struct call call = call_begin();
+    call.origin = origin;
+    CUresult status = RETRYING(CURRENT_DEVICE, take_from_pool(&call, DEVICE_SOURCE, size, out));
+    return end_alloc(status, DEVICE_SOURCE, *out, size);
 }
 
 CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t size)

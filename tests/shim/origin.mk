@@ -55,3 +55,9 @@ $(ORIGIN_TESTS)/libc10_cuda.so: $(call origin_source,fake_c10_cuda.c) $(ORIGIN_T
 
 $(ORIGIN_TESTS)/libtorch_cuda.so: $(call origin_source,fake_torch.c) $(ORIGIN_TESTS)/libc10_cuda.so
 	$(BUILD_ORIGIN) -shared -lc10_cuda $(LINK_DRIVER)
+
+origin-programs: $(ORIGIN_TESTS)/libtorch_allocator.so
+$(ORIGIN_TESTS)/libtorch_allocator.so: $(call origin_source,fake_torch_allocator.cpp) $(ORIGIN_NEEDS)
+	@mkdir -p $(@D)
+	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -std=c++17 -Wall -Wextra -g -fPIC -shared \
+	    -fvisibility=hidden -o $@ $< $(LINK_DRIVER)
