@@ -32,7 +32,7 @@ static void finish_array(void *object)
 
 static CUresult create(void **out, const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     TRY(capture_check_unsafe_call());
     REQUIRE(out && shape && shape->Width && shape->NumChannels && shape->NumChannels <= 4);
     REQUIRE(max_u64(shape->Width, max_u64(shape->Height, shape->Depth)) <= MAX_EXTENT);

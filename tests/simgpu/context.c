@@ -229,7 +229,7 @@ API(cuCtxGetApiVersion, 3020, CUcontext ctx, unsigned *out)
 API(cuCtxGetLimit, 3010, size_t *out, CUlimit limit)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(out && limit < CU_LIMIT_MAX);
     *out = ctx->limits[limit];
     return CUDA_SUCCESS;
@@ -239,7 +239,7 @@ API(cuCtxGetLimit, 3010, size_t *out, CUlimit limit)
 API(cuCtxSetLimit, 3010, CUlimit limit, size_t value)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(limit < CU_LIMIT_MAX);
     if (limit == CU_LIMIT_MALLOC_HEAP_SIZE) {
         uint64_t growth = minus_or_zero(value, ctx->limits[limit]);
@@ -269,7 +269,7 @@ VARIANT(cuCtxSynchronize, 2000, cuCtxSynchronize_v2, (NULL), void)
 API(cuCtxEnablePeerAccess, 4000, CUcontext peer, unsigned flags)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(flags == 0);
     TRY(check_alive(peer));
     if (peer->device == ctx->device)
@@ -283,7 +283,7 @@ API(cuCtxEnablePeerAccess, 4000, CUcontext peer, unsigned flags)
 API(cuCtxDisablePeerAccess, 4000, CUcontext peer)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     TRY(check_alive(peer));
     if (!ctx->reaches[peer - contexts])
         return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;

@@ -261,7 +261,7 @@ static void finish_exec(void *object)
 API(cuGraphInstantiateWithFlags, 11040, CUgraphExec *out, CUgraph graph, unsigned long long flags)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(out && object_check(graph, GRAPH) == CUDA_SUCCESS);
     TRY(device_charge(ctx->device, config.module_bytes));
     *out = object_create(GRAPH_EXEC, sizeof **out, ctx, finish_exec);

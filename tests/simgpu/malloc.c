@@ -4,7 +4,7 @@
 
 #define ENTER_ALLOCATION() \
     ENTER();               \
-    CURRENT(ctx);          \
+    USE_CURRENT_CONTEXT(); \
     TRY(capture_check_unsafe_call())
 
 static struct allocation model_of(enum allocation_kind kind, CUcontext ctx, uint64_t size,
@@ -136,7 +136,7 @@ API(cuMemHostUnregister, 4000, void *memory)
 API(cuMemGetInfo_v2, 3020, size_t *free_bytes, size_t *total_bytes)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     if (free_bytes)
         *free_bytes = device_free_bytes(ctx->device);
     if (total_bytes)

@@ -59,7 +59,7 @@ static CUmodule create(CUcontext ctx, const char *image)
 
 static CUresult ensure_loaded(CUmodule module)
 {
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     if (!module->loaded) {
         TRY(device_charge(ctx->device, module->bytes));
         module->device = ctx->device;
@@ -70,7 +70,7 @@ static CUresult ensure_loaded(CUmodule module)
 
 static CUresult load(CUmodule *out, const void *image)
 {
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(out && image);
     CUmodule module = create(ctx, image);
     CUresult status = ensure_loaded(module);

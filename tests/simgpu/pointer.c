@@ -22,7 +22,7 @@ static bool is_host(const struct allocation *allocation)
 API(cuMemGetAddressRange_v2, 3020, CUdeviceptr *base, size_t *size, CUdeviceptr addr)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     const struct allocation *allocation = allocation_at(addr);
     if (!allocation)
         return CUDA_ERROR_NOT_FOUND;
@@ -155,7 +155,7 @@ API(cuIpcGetMemHandle, 4010, CUipcMemHandle *out, CUdeviceptr addr)
 API(cuIpcOpenMemHandle_v2, 11000, CUdeviceptr *out, CUipcMemHandle opaque, unsigned flags)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     struct ipc_handle handle;
     memcpy(&handle, &opaque, sizeof handle);
     REQUIRE(out && handle.size);

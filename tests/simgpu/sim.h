@@ -115,6 +115,7 @@ void device_refund(CUdevice device, uint64_t bytes);
 /* Slots are reused, so a new context can have a dead one's handle, as on the real driver. */
 struct CUctx_st {
     atomic_bool active;
+    bool has_local_memory;
     atomic_int fault;      /* sticky */
     atomic_int unfinished; /* queued operations */
     atomic_int captures;
@@ -123,7 +124,6 @@ struct CUctx_st {
     unsigned retains;
     uint64_t id;
     uint64_t charged_bytes; /* for itself and its kernels' local memory */
-    bool has_local_memory;
     size_t limits[CU_LIMIT_MAX];
     bool reaches[MAX_CONTEXTS]; /* peers that it has enabled */
     CUstream legacy_stream;
@@ -136,9 +136,10 @@ CUresult context_check(CUcontext ctx);
 CUresult context_current(CUcontext *out);
 bool context_reaches(CUcontext from, CUcontext owner);
 
-#define CURRENT(name) \
-    CUcontext name;   \
-    TRY(context_current(&name))
+/* Declares `ctx`, the thread's context, or returns the error. */
+#define USE_CURRENT_CONTEXT() \
+    CUcontext ctx;            \
+    TRY(context_current(&ctx))
 
 /* ---- Handles ---- */
 

@@ -44,7 +44,7 @@ CUresult stream_resolve(CUstream *stream)
         TRY(object_check(*stream, STREAM));
         return context_check((*stream)->object.ctx);
     }
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     *stream = *stream == CU_STREAM_PER_THREAD ? per_thread_stream(ctx) : ctx->legacy_stream;
     return CUDA_SUCCESS;
 }
@@ -73,7 +73,7 @@ CUresult stream_wait(CUstream stream)
 API(cuStreamCreate, 2000, CUstream *out, unsigned flags)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING);
     *out = stream_create(ctx, flags);
     return CUDA_SUCCESS;
@@ -138,7 +138,7 @@ VARIANT(cuLaunchHostFunc_ptsz, 10000, cuLaunchHostFunc, (OWN(stream), function, 
 API(cuEventCreate, 2000, CUevent *out, unsigned flags)
 {
     ENTER();
-    CURRENT(ctx);
+    USE_CURRENT_CONTEXT();
     REQUIRE(out);
     *out = object_create(EVENT, sizeof **out, ctx, NULL);
     return CUDA_SUCCESS;
