@@ -36,10 +36,11 @@ void ledger_owner_bytes(const struct ledger *ledger, const struct account *accou
 {
     for (int owner = 0; owner < OWNERS; owner++)
         bytes[owner] = 0;
-    for (const struct site *site = ledger->sites; site != ledger->sites + ledger->site_count;
-         site++)
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
         if (site->account == account->index && site_counts_in(site, level))
             bytes[site->owner] += site->live.bytes;
+    }
 }
 
 void tally_add(struct tally *total, const struct tally *more)

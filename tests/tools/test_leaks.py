@@ -163,7 +163,7 @@ def summarise(trace, seconds, steps, live):
     levels = {"held": 0, "live": 0, "tensor": total, "used": total}
     trace.event("account", **place, **levels)
     for peak in ("tensor_peak", "used_peak"):
-        trace.event("moment", of=peak, **place, **levels)
+        trace.event("moment", of=peak, **place, **levels | {"tensor": 64 * GIB, "used": 64 * GIB})
     for line, blocks in live.items():
         site = {"level": "tensor", "stack": stacks[line], "owner": "torch", "allocs": steps}
         trace.event("site", **place, **site, bytes=blocks * MIB, count=blocks)
@@ -180,6 +180,8 @@ def test_a_week_in_summary_still_shows_its_leak(tmp_path):
             "model.py:1 in forward": dice.randrange(500),
         }
         summarise(trace, seconds, 2 * seconds, live)
+    for exiting in (1, 2):
+        summarise(trace, seconds + exiting, 2 * seconds, dict.fromkeys(live, 0))
     process = leaks_of(trace, tmp_path)
     assert process["judged_over"] == "summaries"
     assert rates(process["memory"][0]) == [(20, pytest.approx(MIB / 40, rel=0.01))]

@@ -29,8 +29,8 @@ static line_amounts in_use_at_peak(struct reading *reading, const struct account
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_amounts amounts = {0};
-    for (const struct site *site = ledger->sites; site != ledger->sites + ledger->site_count;
-         site++) {
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
         struct amount had = site_at_peak(ledger, site, level);
         if (site->account == account->index && had.bytes &&
             site_counts_in(site, account_main_level(account)))

@@ -15,18 +15,40 @@ struct sampler {
     uint64_t allocs, allocs_seen;
 };
 
+static uint64_t total_bytes(const struct by_line *by_line)
+{
+    uint64_t total = 0;
+    for (uint32_t i = 0; i < by_line->ledger->account_count; i++)
+        total += by_line->account_bytes[i];
+    return total;
+}
+
+/* Counts the allocations, and returns how many summaries are worth comparing. A program frees what
+ * it has leaked as it exits, so of one that ended they stop at the highest in its last third. */
+static uint64_t survey(struct sampler *sampler, struct history *history, const struct trace *trace)
+{
+    uint64_t seen = 0, usable = 0, highest_bytes = 0;
+    by_line_rewind(sampler->by_line, history);
+    for (const struct record *record; (record = history_next(history));) {
+        by_line_apply(sampler->by_line, record);
+        sampler->allocs += record->kind == RECORD_ALLOC;
+        if (record->kind != RECORD_SUMMARY)
+            continue;
+        seen++;
+        uint64_t bytes = total_bytes(sampler->by_line);
+        if (!trace->ended || record->t_ns < trace->ledger->t_ns / 3 * 2 || bytes >= highest_bytes) {
+            usable = seen;
+            highest_bytes = bytes;
+        }
+    }
+    return usable;
+}
+
 /* Counts the ticks of the best source that has enough. */
 static void choose_ticks(struct sampler *sampler, struct history *history,
                          const struct trace *trace)
 {
-    uint64_t summaries = 0, in_gaps_ns = 0;
-    history_rewind(history);
-    for (const struct record *record; (record = history_next(history));) {
-        summaries += record->kind == RECORD_SUMMARY;
-        sampler->allocs += record->kind == RECORD_ALLOC;
-    }
-    /* The one at exit may come after the program has freed everything. */
-    summaries = minus_or_zero(summaries, trace->ended && trace->in_gap);
+    uint64_t summaries = survey(sampler, history, trace), in_gaps_ns = 0;
     for (size_t i = 0; i < trace->gap_count; i++)
         in_gaps_ns += trace->gaps[i].to_ns - trace->gaps[i].from_ns;
 

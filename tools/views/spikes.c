@@ -11,9 +11,12 @@ static uint64_t step_fall(const struct account_spikes *account, struct high with
     return account->high.step_bytes - without.step_bytes;
 }
 
-static const char *high_name(const struct spikes *spikes)
+static const char *high_name(const struct spikes *spikes, const struct account_spikes *account)
 {
-    return spikes->outline.steps.mean_allocs ? "a step's high" : "the peak";
+    if (spikes->outline.steps.mean_allocs)
+        return "a step's high";
+    return account->peak_bytes > account->high.run_bytes ? "the high before the summaries"
+                                                         : "the peak";
 }
 
 char *spikes_sentence(const struct spikes *spikes, const struct account_spikes *account)
@@ -24,12 +27,12 @@ char *spikes_sentence(const struct spikes *spikes, const struct account_spikes *
         return must_format("No spikes can be seen on %s: all of its events are in summary.", title);
     if (account->floor.step_bytes == account->high.step_bytes || !account->lines.count)
         return must_format("No spikes on %s: %s, %s, would be the same without short-lived blocks.",
-                           title, high_name(spikes), high.text);
+                           title, high_name(spikes, account), high.text);
     const struct spike *first = account->lines.items;
     uint64_t fall = step_fall(account, first->without);
     return must_format("%s makes the largest spike on %s. Without its short-lived blocks %s, %s, "
                        "would fall by %s (%s); without any, by %s.",
-                       first->line->name, title, high_name(spikes), high.text,
+                       first->line->name, title, high_name(spikes, account), high.text,
                        format_size(fall).text, format_percent(fall, account->high.step_bytes).text,
                        format_size(step_fall(account, account->floor)).text);
 }
@@ -72,8 +75,8 @@ static void print_peak_elsewhere(const struct account_spikes *account, uint64_t 
     size_t shown = min_u64(top, account->lines.count);
     struct high left = shown ? account->lines.items[shown - 1].without_above : account->high;
     if (left.run_bytes > left.step_bytes + account->peak_bytes / WORTH_SAYING_DIVISOR)
-        text_print("The warm-up or the last step goes higher: the run's peak is %s, and would be "
-                   "%s without the lines above. `mempool peak` shows it.",
+        text_print("The warm-up or the last step has a high of its own: without the lines above, "
+                   "the run's peak of %s would still be %s.",
                    format_size(account->peak_bytes).text, format_size(left.run_bytes).text);
 }
 
