@@ -17,7 +17,6 @@ struct input {
     struct archive *archive;
     int fd;
     bool at_end;
-    uint64_t size;
     char name[];
 };
 
@@ -52,7 +51,6 @@ static bool open_file(struct input *input, const char *path, struct read_error *
         return read_failed(error, input->name, 0, "%s", strerror(errno));
     if (S_ISDIR(status.st_mode))
         return read_failed(error, input->name, 0, "%s", strerror(EISDIR));
-    input->size = S_ISREG(status.st_mode) ? status.st_size : 0;
     return true;
 }
 
@@ -119,9 +117,4 @@ const char *input_name(const struct input *input)
 uint64_t input_position(const struct input *input)
 {
     return archive_filter_bytes(input->archive, -1);
-}
-
-uint64_t input_size(const struct input *input)
-{
-    return input->size;
 }

@@ -27,6 +27,5 @@ ssize_t input_read(struct input *input, void *bytes, size_t size, struct read_er
 /* The path, or "standard input". */
 const char *input_name(const struct input *input);
 
-/* How much of the file itself has been read, and its size (0 for a pipe). */
+/* How much of the file itself has been read. */
 uint64_t input_position(const struct input *input);
-uint64_t input_size(const struct input *input);

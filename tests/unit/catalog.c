@@ -86,6 +86,8 @@ static void any_bytes_survive_the_trace(void **state)
     catalog_set_device(&catalog, 5, &(struct device_info){"GPU-1", odd, 80});
     format_catalog(&text, &catalog, &(struct catalog_cursor){0});
     read_lines(&text, &copy);
+    if (!copy.process)
+        abort();
 
     const char *texts[] = {copy.process->host, copy.process->argv[0],
                            catalog_module(&copy, 1)->path,

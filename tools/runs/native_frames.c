@@ -69,7 +69,8 @@ named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
 {
     const struct native_part *part = catalog_native(catalog, catalog_stack(catalog, stack)->native);
     named_frames frames = {0};
-    for (const struct native_frame *at = part->frames; at != part->frames + part->depth; at++) {
+    for (uint32_t i = 0; i < part->depth; i++) {
+        const struct native_frame *at = &part->frames[i];
         const struct module_info *module = catalog_module(catalog, at->module);
         symbols found = symbols_of_call(module, at->offset);
         FOR_EACH (symbol, &found)
