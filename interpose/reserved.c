@@ -2,12 +2,24 @@
 
 #include <string.h>
 
+#include "interpose/capture.h"
 #include "interpose/lock.h"
 
 /* Each holds its pool's, or its device's graphs', bytes in `held_bytes`. The driver answers these
  * questions without waiting, so they are asked under the lock, and answers can't cross. */
 static struct addr_map pools = ADDR_MAP_OF(struct allocation);
 static struct allocation graphs[MAX_DEVICES];
+
+/* A strict capture forbids these questions, and is invalidated by them. */
+#define ANSWERS(question)                                            \
+    ({                                                               \
+        bool capturing_ = captures_are_open();                       \
+        CUstreamCaptureMode mode_ = capturing_ ? driver_relax() : 0; \
+        CUresult status_ = question;                                 \
+        if (capturing_)                                              \
+            driver_unrelax(mode_);                                   \
+        status_ == CUDA_SUCCESS;                                     \
+    })
 
 static void update(struct allocation *reserve, uint64_t bytes)
 {
@@ -19,8 +31,8 @@ static void update(struct allocation *reserve, uint64_t bytes)
 static void poll_pool(struct allocation *reserve)
 {
     cuuint64_t bytes;
-    if (driver.cuMemPoolGetAttribute((CUmemoryPool)addr_map_key(reserve),
-                                     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes) == CUDA_SUCCESS)
+    if (ANSWERS(driver.cuMemPoolGetAttribute((CUmemoryPool)addr_map_key(reserve),
+                                             CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)))
         update(reserve, bytes);
 }
 
@@ -63,8 +75,8 @@ void reserved_poll_graphs(int device)
     if (!device_in_range(device))
         return;
     shim_lock();
-    if (driver.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-                                            &bytes) == CUDA_SUCCESS) {
+    if (ANSWERS(driver.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                                    &bytes))) {
         graphs[device].device = device;
         graphs[device].via = VIA_GRAPH;
         update(&graphs[device], bytes);

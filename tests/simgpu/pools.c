@@ -220,6 +220,7 @@ static uint64_t *attribute_of(CUmemoryPool pool, CUmemPool_attribute attribute)
 API(cuMemPoolGetAttribute, 11020, CUmemoryPool pool, CUmemPool_attribute attribute, void *out)
 {
     ENTER_POOL();
+    TRY(capture_check_unsafe_call());
     const uint64_t *value = attribute_of(pool, attribute);
     REQUIRE(out && value);
     *(uint64_t *)out = *value;

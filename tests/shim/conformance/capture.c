@@ -158,6 +158,31 @@ CASE(a_graph_may_allocate_and_free, "")
     OK(cuDeviceGraphMemTrim(0));
 }
 
+/* The shim reads how much the driver's pools and graphs reserve, which a strict capture forbids. */
+CASE(other_streams_may_use_the_drivers_pool_during_a_capture, "simulated")
+{
+    CUdeviceptr block = 0;
+    begin(THREAD_ONLY);
+    OK(cuMemAllocAsync(&block, BLOCK, gpu.other_stream));
+    expect_graph_runs();
+    OK(cuMemFreeAsync(block, gpu.other_stream));
+}
+
+CASE(another_graph_may_be_launched_during_a_capture, "")
+{
+    CUgraph graph = NULL;
+    CUgraphExec exec = NULL;
+    begin(GLOBAL);
+    OK(cuStreamEndCapture(gpu.stream, &graph));
+    OK(cuGraphInstantiate(&exec, graph, 0));
+    begin(GLOBAL);
+    OK(cuGraphLaunch(exec, gpu.other_stream));
+    expect_graph_runs();
+    OK(cuStreamSynchronize(gpu.other_stream));
+    OK(cuGraphExecDestroy(exec));
+    OK(cuGraphDestroy(graph));
+}
+
 static void *churn(void *stop)
 {
     OK(cuCtxSetCurrent(gpu.ctx));
