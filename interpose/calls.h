@@ -102,6 +102,7 @@
     HOOKED(cuDevicePrimaryCtxRelease_v2, hooked_primary_release, CUdevice) \
     HOOKED(cuDevicePrimaryCtxReset, hooked_primary_reset, CUdevice) \
     HOOKED(cuDevicePrimaryCtxReset_v2, hooked_primary_reset, CUdevice) \
+    HOOKED(cuGreenCtxDestroy, hooked_green_destroy, CUgreenCtx) \
     HOOKED(cuCtxEnablePeerAccess, hooked_enable_peer, CUcontext, unsigned) \
     HOOKED(cuCtxDisablePeerAccess, hooked_disable_peer, CUcontext) \
     HOOKED(cuCtxSynchronize, hooked_ctx_synchronize) \

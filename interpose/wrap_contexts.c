@@ -128,25 +128,6 @@ static bool primary_is_known(CUdevice device)
     return known;
 }
 
-CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *out, CUdevice device)
-{
-    if (!device_in_range(device))
-        return real(out, device);
-    /* Walking the stack may need the loader's lock, so it comes before ours. */
-    process_activate();
-    struct birth birth = {call_begin_request(), device, {0}};
-    if (!primary_is_known(device))
-        birth = birth_begin(device);
-
-    pthread_mutex_lock(&devices[device].lifetime);
-    CUresult status = MAKING_ROOM(device, real(out, device));
-    devices[device].primary_retains += status == CUDA_SUCCESS;
-    if (!primary_is_known(device))
-        birth_finish(&birth, status, out, true);
-    pthread_mutex_unlock(&devices[device].lifetime);
-    return status;
-}
-
 static bool primary_is_active(CUdevice device, bool if_unknown)
 {
     unsigned flags;
@@ -163,6 +144,38 @@ static struct context *close_primary(CUdevice device)
         context_close(context);
     shim_unlock();
     return context;
+}
+
+/* A green context retains the primary one behind our back, and its end can be the last release. */
+static bool primary_died_unseen(CUdevice device)
+{
+    return primary_is_known(device) && !primary_is_active(device, true);
+}
+
+static void bury_primary_if_dead(CUdevice device)
+{
+    if (primary_died_unseen(device))
+        finish_closing(close_primary(device), true);
+}
+
+CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *out, CUdevice device)
+{
+    if (!device_in_range(device))
+        return real(out, device);
+    /* Walking the stack may need the loader's lock, so it comes before ours. */
+    process_activate();
+    struct birth birth = {call_begin_request(), device, {0}};
+    if (!primary_is_known(device))
+        birth = birth_begin(device);
+
+    pthread_mutex_lock(&devices[device].lifetime);
+    bury_primary_if_dead(device);
+    CUresult status = MAKING_ROOM(device, real(out, device));
+    devices[device].primary_retains += status == CUDA_SUCCESS;
+    if (!primary_is_known(device))
+        birth_finish(&birth, status, out, true);
+    pthread_mutex_unlock(&devices[device].lifetime);
+    return status;
 }
 
 /* Our count only spares an early release the wait for other threads; the driver has the last word.
@@ -191,6 +204,19 @@ CUresult hooked_primary_reset(REAL(cuDevicePrimaryCtxReset_v2) real, CUdevice de
     CUresult status = real(device);
     finish_closing(context, status == CUDA_SUCCESS || !primary_is_active(device, true));
     pthread_mutex_unlock(&devices[device].lifetime);
+    return status;
+}
+
+CUresult hooked_green_destroy(REAL(cuGreenCtxDestroy) real, CUgreenCtx green)
+{
+    CUresult status = real(green);
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        if (!primary_died_unseen(device))
+            continue;
+        pthread_mutex_lock(&devices[device].lifetime);
+        bury_primary_if_dead(device);
+        pthread_mutex_unlock(&devices[device].lifetime);
+    }
     return status;
 }
 

@@ -94,6 +94,19 @@ API(cuDevicePrimaryCtxRelease_v2, 11000, CUdevice device)
 }
 VARIANT(cuDevicePrimaryCtxRelease, 7000, cuDevicePrimaryCtxRelease_v2, (device), CUdevice device)
 
+/* All that is modelled of a green context is that it retains its device's primary one. */
+API(cuGreenCtxCreate, 12040, CUgreenCtx *out, CUdevResourceDesc resources, CUdevice device,
+    unsigned flags)
+{
+    return cuDevicePrimaryCtxRetain((CUcontext *)out, device);
+}
+
+API(cuGreenCtxDestroy, 12040, CUgreenCtx green)
+{
+    REQUIRE(green);
+    return cuDevicePrimaryCtxRelease_v2(((CUcontext)green)->device);
+}
+
 API(cuDevicePrimaryCtxReset_v2, 11000, CUdevice device)
 {
     ENTER();

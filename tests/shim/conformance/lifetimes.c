@@ -57,6 +57,19 @@ CASE(blocks_die_with_the_last_release, "")
     expect_new_blocks_work();
 }
 
+CASE(blocks_die_with_a_green_context_that_held_the_last_reference, "simulated")
+{
+    CUgreenCtx green = NULL;
+    OK(cuGreenCtxCreate(&green, NULL, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    leave_blocks_behind();
+    OK(cuDevicePrimaryCtxRelease(0));
+    EXPECT(primary_is_active());
+    OK(cuGreenCtxDestroy(green));
+    EXPECT(!primary_is_active());
+    gpu = gpu_open_primary(0);
+    expect_new_blocks_work();
+}
+
 CASE(blocks_outlive_a_release_that_is_not_the_last, "")
 {
     CUcontext again;
