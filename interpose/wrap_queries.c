@@ -111,10 +111,31 @@ static CUdeviceptr base_of(CUdeviceptr addr)
     return status == CUDA_SUCCESS ? base : addr;
 }
 
+/* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
+ * the block's last owner. */
+static CUresult mark_exported(CUresult status, CUdeviceptr addr)
+{
+    if (status != CUDA_SUCCESS || arena_has(addr))
+        return status;
+    CUdeviceptr base = base_of(addr);
+    CUcontext current = driver_current();
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, base);
+    if (entry && entry->pooled && entry->state == STATE_LIVE && !entry->exported) {
+        entry->exported = true;
+        if (entry->context->fence && entry->memory == MEMORY_DEVICE && entry->block->hit)
+            order_wait(entry->context, current);
+    }
+    shim_unlock();
+    return status;
+}
+
 static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
         cut_to_request(base_of(addr), value, addr);
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
+        mark_exported(CUDA_SUCCESS, addr);
     arena_correct_attribute(value, attribute, addr);
 }
 
@@ -133,25 +154,6 @@ CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned c
     CUresult status = real(count, attributes, values, addr);
     for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++)
         correct_attribute(values[i], attributes[i], addr);
-    return status;
-}
-
-/* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
- * the block's last owner. */
-static CUresult mark_exported(CUresult status, CUdeviceptr addr)
-{
-    if (status != CUDA_SUCCESS || arena_has(addr))
-        return status;
-    CUdeviceptr base = base_of(addr);
-    CUcontext current = driver_current();
-    shim_lock();
-    struct allocation *entry = allocation_at(BY_ADDRESS, base);
-    if (entry && entry->pooled && entry->state == STATE_LIVE && !entry->exported) {
-        entry->exported = true;
-        if (entry->context->fence && entry->memory == MEMORY_DEVICE && entry->block->hit)
-            order_wait(entry->context, current);
-    }
-    shim_unlock();
     return status;
 }
 

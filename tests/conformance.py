@@ -14,6 +14,7 @@ ONLY_FINE_PROMISES = {
     "held_memory_stays_near_the_peak_in_use",
     "idle_blocks_go_back_at_the_next_free",
     "idle_blocks_go_back_at_the_next_synchronise",
+    "idle_blocks_go_back_at_a_free_that_bypasses_the_pool",
     "a_long_lived_block_goes_back_when_freed",
     "a_large_one_off_block_goes_back_when_freed",
 }
@@ -24,6 +25,7 @@ CHANGED_ON_PURPOSE = {
     | {
         "another_process_shares_the_right_bytes",
         "an_exported_block_is_not_recycled",
+        "a_block_whose_rdma_tokens_were_read_is_not_recycled",
         "a_blocks_attributes_do_not_pass_to_the_next_owner",
     },
     "barrier": {

@@ -92,8 +92,13 @@ static CUresult answer(void *out, CUpointer_attribute attribute, const struct al
 API(cuPointerGetAttribute, 4000, void *out, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     ENTER();
-    const struct allocation *allocation = allocation_at(addr);
+    struct allocation *allocation = allocation_at(addr);
     REQUIRE(out && allocation);
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) {
+        allocation->sync_memops = true;
+        *(CUDA_POINTER_ATTRIBUTE_P2P_TOKENS *)out = (CUDA_POINTER_ATTRIBUTE_P2P_TOKENS){0};
+        return CUDA_SUCCESS;
+    }
     return answer(out, attribute, allocation, addr);
 }
 

@@ -36,6 +36,20 @@ CASE(a_blocks_attributes_do_not_pass_to_the_next_owner, "")
     }
 }
 
+/* cuda.h: asking for the tokens sets CU_POINTER_ATTRIBUTE_SYNC_MEMOPS. */
+CASE(a_block_whose_rdma_tokens_were_read_is_not_recycled, "simulated")
+{
+    CUDA_POINTER_ATTRIBUTE_P2P_TOKENS tokens;
+    unsigned synchronous = 1;
+    CUdeviceptr block = device_block(BLOCK);
+    OK(cuPointerGetAttribute(&tokens, CU_POINTER_ATTRIBUTE_P2P_TOKENS, block));
+    OK(cuMemFree(block));
+    block = device_block(BLOCK);
+    OK(cuPointerGetAttribute(&synchronous, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, block));
+    EXPECT_EQ(synchronous, 0);
+    OK(cuMemFree(block));
+}
+
 enum { SHARED_BLOCKS = 3 };
 
 HELPER(neighbour_reads_and_writes)
