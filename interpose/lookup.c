@@ -116,6 +116,13 @@ static void *lookup_past_us(void *handle, const char *name)
     return lookup_next(RTLD_NEXT, name);
 }
 
+/* The program's own handle leads to our exports too. */
+static void *lookup_any_but_ours(void *handle, const char *name)
+{
+    void *found = lookup_next(handle, name);
+    return found == hook_named(name)->wrapper ? lookup_past_us(handle, name) : found;
+}
+
 BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *handle,
                                                                       const char *name)
 {
@@ -128,5 +135,7 @@ BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *hand
     bool driver_has_it = driver_find(false) && *hook->real;
     if (handle == RTLD_DEFAULT)
         return driver_has_it ? next_dlsym(handle) : lookup_past_us;
-    return handle != RTLD_NEXT && driver_has_it ? lookup_wrapper : next_dlsym(handle);
+    if (handle == RTLD_NEXT)
+        return next_dlsym(handle);
+    return driver_has_it ? lookup_wrapper : lookup_any_but_ours;
 }

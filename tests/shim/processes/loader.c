@@ -84,6 +84,7 @@ int main(int count, char **arguments)
 {
     /* Some programs learn whether CUDA is there by asking for one of its calls. */
     CHECK(!dlsym(RTLD_DEFAULT, "cuInit") && !dlsym(RTLD_DEFAULT, "cuMemAlloc_v2"));
+    CHECK(!dlsym(dlopen(NULL, RTLD_NOW), "cuInit")); /* Python's ctypes.CDLL(None) */
     dlerror();
     if (count > 1)
         check_dlsym(arguments[1]);
