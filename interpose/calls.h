@@ -24,6 +24,7 @@
 #define LAUNCH_TYPES CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, CUstream, void **
 #define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
+#define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
 #define TO_GRAPH_TYPES CUstream, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, size_t, \
     CUstreamCaptureMode
 
@@ -136,8 +137,23 @@
     LOADING(cuStreamCreateWithPriority, 0, CUstream *, unsigned, int) \
     RETRIED(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *) \
     RETRIED(cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t) \
+    RETRIED(cuMemPoolSetAccess, CUmemoryPool, const CUmemAccessDesc *, size_t) \
+    RETRIED(cuMemPoolImportPointer, CUdeviceptr *, CUmemoryPool, CUmemPoolPtrExportData *) \
+    RETRIED(cuMulticastCreate, CUmemGenericAllocationHandle *, const CUmulticastObjectProp *) \
+    RETRIED(cuMulticastBindMem, CUmemGenericAllocationHandle, size_t, \
+            CUmemGenericAllocationHandle, size_t, size_t, unsigned long long) \
+    RETRIED(cuMulticastBindAddr, CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, \
+            unsigned long long) \
+    RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
+    LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
     LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
     RETRIED(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
+    RETRIED(cuGraphAddKernelNode_v2, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
+            const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphKernelNodeSetParams_v2, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, \
+            const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
     LOADING(cuGraphInstantiateWithFlags, 0, CUgraphExec *, CUgraph, unsigned long long) \
     LOADING(cuGraphInstantiateWithParams, 0, CUgraphExec *, CUgraph, \
             CUDA_GRAPH_INSTANTIATE_PARAMS *) \
@@ -154,6 +170,8 @@
     LOADING(cuLibraryLoadFromFile, 0, CUlibrary *, const char *, LIBRARY_TYPES) \
     LOADING(cuLibraryGetModule, a2, CUmodule *, CUlibrary) \
     LOADING(cuLibraryGetGlobal, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    LOADING(cuLibraryGetManaged, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    LOADING(cuKernelSetCacheConfig, a1, CUkernel, CUfunc_cache, CUdevice) \
     LOADING(cuKernelGetFunction, a2, CUfunction *, CUkernel) \
     LOADING(cuKernelGetAttribute, a3, int *, CUfunction_attribute, CUkernel, CUdevice) \
     LOADING(cuKernelSetAttribute, a3, CUfunction_attribute, int, CUkernel, CUdevice) \
@@ -163,6 +181,12 @@
     LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessor, a2, int *, CUfunction, int, size_t) \
     LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, a2, int *, CUfunction, int, \
             size_t, unsigned) \
+    LOADING(cuOccupancyMaxPotentialBlockSize, a3, BLOCK_SIZE_TYPES) \
+    LOADING(cuOccupancyMaxPotentialBlockSizeWithFlags, a3, BLOCK_SIZE_TYPES, unsigned) \
+    LOADING(cuOccupancyAvailableDynamicSMemPerBlock, a2, size_t *, CUfunction, int, int) \
+    LOADING(cuOccupancyMaxPotentialClusterSize, a2, int *, CUfunction, const CUlaunchConfig *) \
+    LOADING(cuOccupancyMaxActiveClusters, a2, int *, CUfunction, const CUlaunchConfig *) \
+    LOADING(cuFuncSetCacheConfig, a1, CUfunction, CUfunc_cache) \
     /* Not hooked */ \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \

@@ -18,11 +18,11 @@ void code_probe_end(const struct code_probe *probe);
 uintptr_t code_named(const void *module, const char *name);
 
 /* Evaluates `call` with rule 2's retry, and records what it took. */
-#define MEASURING(what, call)                                \
-    ({                                                       \
-        struct code_probe probe_ = code_probe_begin(what);   \
-        CUresult measured_ = RETRYING(CURRENT_DEVICE, call); \
-        if (UNLIKELY(probe_.device != NO_DEVICE))            \
-            code_probe_end(&probe_);                         \
-        measured_;                                           \
+#define MEASURING(what, call)                              \
+    ({                                                     \
+        struct code_probe probe_ = code_probe_begin(what); \
+        CUresult measured_ = RETRYING(SOME_DEVICE, call);  \
+        if (UNLIKELY(probe_.device != NO_DEVICE))          \
+            code_probe_end(&probe_);                       \
+        measured_;                                         \
     })

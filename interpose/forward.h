@@ -18,6 +18,13 @@ struct request request_begin(const struct call *call, enum memory_kind memory, e
 struct request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
                            uint64_t held_bytes);
 
+/* Whose cache could be in its way. The driver's pools go by the stream or the pool, not the thread.
+ */
+static inline int request_device(const struct request *request)
+{
+    return request->what.via == VIA_POOL ? SOME_DEVICE : request->what.device;
+}
+
 bool request_admit(const struct request *request);
 CUresult request_settle(const struct request *request, CUresult status);
 
@@ -25,12 +32,12 @@ CUresult request_settle(const struct request *request, CUresult status);
 CUresult request_finish(struct request *request, CUresult status, uint64_t key);
 
 /* Makes `call` under MEMPOOL_LIMIT, with rule 2's retry; `key` is read only if it succeeds. */
-#define FORWARD_REQUEST(request, call, key)                                                     \
-    ({                                                                                          \
-        CUresult result_ = RETRYING((request)->what.device, request_admit(request)              \
-                                                                ? request_settle(request, call) \
-                                                                : CUDA_ERROR_OUT_OF_MEMORY);    \
-        request_finish(request, result_, result_ == CUDA_SUCCESS ? (uint64_t)(key) : 0);        \
+#define FORWARD_REQUEST(request, call, key)                                                      \
+    ({                                                                                           \
+        CUresult result_ = RETRYING(request_device(request), request_admit(request)              \
+                                                                 ? request_settle(request, call) \
+                                                                 : CUDA_ERROR_OUT_OF_MEMORY);    \
+        request_finish(request, result_, result_ == CUDA_SUCCESS ? (uint64_t)(key) : 0);         \
     })
 
 /* Puts a failed request in the trace, and the trace on disk. */

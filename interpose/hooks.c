@@ -26,7 +26,7 @@
 #define WRAP_HOOKED(symbol, handler, ...) \
     WRAPPER(symbol, handler(LIST(driver.symbol, ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
 #define WRAP_RETRIED(symbol, ...) \
-    WRAPPER(symbol, RETRYING(CURRENT_DEVICE, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
+    WRAPPER(symbol, RETRYING(SOME_DEVICE, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
 #define WRAP_LOADING(symbol, what, ...)                                                  \
     WRAPPER(symbol, MEASURING((uintptr_t)(what), driver.symbol(ARGUMENTS(__VA_ARGS__))), \
             __VA_ARGS__)

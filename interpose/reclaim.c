@@ -29,6 +29,17 @@ bool reclaim(int device, unsigned mark)
     return releases_done != mark;
 }
 
+bool reclaim_for_retry(int device, unsigned *stage, unsigned *mark)
+{
+    const int stages[] = {device == SOME_DEVICE ? CURRENT_DEVICE : device, EVERY_DEVICE};
+    unsigned count = device == SOME_DEVICE ? COUNT_OF(stages) : 1;
+    bool released = false;
+    while (!released && *stage < count)
+        released = reclaim(stages[(*stage)++], *mark);
+    *mark = releases_done;
+    return released;
+}
+
 void process_trim(void)
 {
     reclaim(EVERY_DEVICE, 0);

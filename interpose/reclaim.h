@@ -7,7 +7,12 @@
 #include "interpose/context.h"
 
 /* Besides a device's ordinal, or NO_DEVICE for pinned memory. */
-enum { CURRENT_DEVICE = -2, EVERY_DEVICE = -3 };
+enum {
+    CURRENT_DEVICE = -2,
+    EVERY_DEVICE = -3,
+    /* For a retry. Most likely the current one, but a stream, pool or library can name another. */
+    SOME_DEVICE = -4,
+};
 
 extern atomic_uint releases_done;
 
@@ -15,15 +20,22 @@ extern atomic_uint releases_done;
  * whichever thread gave it. */
 bool reclaim(int device, unsigned mark);
 
-/* Evaluates `call`, and once more if it ran out of memory that our cache was holding. */
+/* Whether a call that ran out of memory is worth repeating. `*stage` starts at 0. SOME_DEVICE gets
+ * two stages, so that other devices are waited for only if the current one's cache wasn't enough.
+ */
+bool reclaim_for_retry(int device, unsigned *stage, unsigned *mark);
+
+/* Evaluates `call`, and again if it ran out of memory that our cache was holding. */
 #define RETRYING(device, call) RETRYING_ON(CUDA_ERROR_OUT_OF_MEMORY, device, call)
 
 /* The same, for a call that may report it as `error` too. */
 #define RETRYING_ON(error, device, call)                                             \
     ({                                                                               \
         unsigned mark_ = atomic_load_explicit(&releases_done, memory_order_relaxed); \
+        unsigned stage_ = 0;                                                         \
         CUresult status_ = call;                                                     \
-        if (UNLIKELY(lacks_memory(status_, error)) && reclaim(device, mark_))        \
+        while (UNLIKELY(lacks_memory(status_, error)) &&                             \
+               reclaim_for_retry(device, &stage_, &mark_))                           \
             status_ = call;                                                          \
         status_;                                                                     \
     })

@@ -239,7 +239,7 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
 
 CUresult hooked_enable_peer(REAL(cuCtxEnablePeerAccess) real, CUcontext peer, unsigned flags)
 {
-    return note_peer_access(RETRYING(CURRENT_DEVICE, real(peer, flags)), peer, true);
+    return note_peer_access(RETRYING(SOME_DEVICE, real(peer, flags)), peer, true);
 }
 
 CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)

@@ -36,7 +36,7 @@ CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunct
 CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
 {
     order_before_launch();
-    CUresult status = RETRYING(CURRENT_DEVICE, real(graph, stream));
+    CUresult status = RETRYING(SOME_DEVICE, real(graph, stream));
     if (status == CUDA_SUCCESS && process_is_active())
         reserved_poll_graphs(device_current());
     return status;

@@ -165,7 +165,7 @@ CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const vo
 
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
 {
-    CUresult status = RETRYING(CURRENT_DEVICE, real(handle, addr));
+    CUresult status = RETRYING(SOME_DEVICE, real(handle, addr));
     if (status != CUDA_SUCCESS)
         arena_explain_export(addr);
     return mark_exported(status, addr);

@@ -38,7 +38,7 @@ CUresult hooked_ipc_open(REAL(cuIpcOpenMemHandle_v2) real, CUdeviceptr *out, CUi
                          unsigned flags)
 {
     struct request request = request_new(MEMORY_DEVICE, VIA_IPC, CURRENT_DEVICE, 0, 0);
-    CUresult status = RETRYING(CURRENT_DEVICE, real(out, handle, flags));
+    CUresult status = RETRYING(SOME_DEVICE, real(out, handle, flags));
     if (status != CUDA_SUCCESS || count_reopening(*out))
         return status;
     driver.cuMemGetAddressRange_v2(NULL, &request.what.size, *out);

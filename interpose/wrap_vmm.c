@@ -64,7 +64,7 @@ CUresult hooked_mem_map(REAL(cuMemMap) real, CUdeviceptr addr, size_t size, size
                         CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
     struct request request = request_new(MEMORY_DEVICE, VIA_VMM, CURRENT_DEVICE, size, 0);
-    CUresult status = RETRYING(CURRENT_DEVICE, real(addr, size, offset, handle, flags));
+    CUresult status = RETRYING(SOME_DEVICE, real(addr, size, offset, handle, flags));
     if (status != CUDA_SUCCESS)
         return status;
 

@@ -55,6 +55,15 @@ UNDER_PRESSURE(a_full_cache_yields_to_the_drivers_pool, "")
     OK(cuStreamSynchronize(gpu.stream));
 }
 
+UNDER_PRESSURE(a_full_cache_yields_to_its_stream_when_another_device_is_current, TWO_DEVICES)
+{
+    CUdeviceptr block = 0;
+    gpu_open_primary(1);
+    OK(cuMemAllocAsync(&block, WANTED, gpu.stream));
+    OK(cuCtxSetCurrent(gpu.ctx));
+    OK(cuMemFreeAsync(block, gpu.stream));
+}
+
 UNDER_PRESSURE(a_full_cache_yields_to_a_physical_handle, "")
 {
     CUmemGenericAllocationHandle handle = 0;
