@@ -5,7 +5,7 @@
 #include "interpose/lock.h"
 #include "interpose/process.h"
 
-atomic_uint releases_done;
+atomic_uint releases_done, launches_seen;
 
 static void trim_context(struct context *context, int device)
 {

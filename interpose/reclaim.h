@@ -45,5 +45,15 @@ static inline bool lacks_memory(CUresult status, CUresult other_error)
     return status == CUDA_ERROR_OUT_OF_MEMORY || status == other_error;
 }
 
+/* Changes with launches. It only has to change, so threads may lose each other's increments. */
+extern atomic_uint launches_seen;
+
+static inline CUresult reclaim_note_launch(CUresult status)
+{
+    unsigned seen = atomic_load_explicit(&launches_seen, memory_order_relaxed);
+    atomic_store_explicit(&launches_seen, seen + 1, memory_order_relaxed);
+    return status;
+}
+
 /* The program has just waited for this context: releases what has sat in its cache too long. */
 void reclaim_idle(CUcontext handle);

@@ -247,10 +247,13 @@ CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)
     return note_peer_access(real(peer), peer, false);
 }
 
-static CUresult after_synchronize(CUresult status, CUcontext handle)
+/* Unlike the program's wait, a release holds up launches until the device is idle. So it must not
+ * meet a kernel that was launched meanwhile, which may be waiting for the next. */
+static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned launches_before)
 {
     if (status == CUDA_SUCCESS && process_is_active()) {
-        reclaim_idle(handle ? handle : driver_current());
+        if (launches_seen == launches_before)
+            reclaim_idle(handle ? handle : driver_current());
         reserved_poll_pools();
         usage_record_if_due(CURRENT_DEVICE);
     }
@@ -259,10 +262,12 @@ static CUresult after_synchronize(CUresult status, CUcontext handle)
 
 CUresult hooked_ctx_synchronize(REAL(cuCtxSynchronize) real)
 {
-    return after_synchronize(real(), NULL);
+    unsigned launches = launches_seen;
+    return after_synchronize(real(), NULL, launches);
 }
 
 CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext handle)
 {
-    return after_synchronize(real(handle), handle);
+    unsigned launches = launches_seen;
+    return after_synchronize(real(handle), handle, launches);
 }

@@ -7,7 +7,8 @@
 #include "interpose/reserved.h"
 
 /* A launch can need memory that loading the same kernel didn't, so it is measured apart. */
-#define LAUNCHING(kernel, call) (order_before_launch(), MEASURING(~(uintptr_t)(kernel), call))
+#define LAUNCHING(kernel, call) \
+    (order_before_launch(), MEASURING(~(uintptr_t)(kernel), reclaim_note_launch(call)))
 
 CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,
                        unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
@@ -36,7 +37,7 @@ CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunct
 CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
 {
     order_before_launch();
-    CUresult status = RETRYING(SOME_DEVICE, real(graph, stream));
+    CUresult status = RETRYING(SOME_DEVICE, reclaim_note_launch(real(graph, stream)));
     if (status == CUDA_SUCCESS && process_is_active())
         reserved_poll_graphs(device_current());
     return status;

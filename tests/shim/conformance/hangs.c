@@ -101,6 +101,31 @@ CASE(a_synchronise_does_not_wait_for_a_peer, TWO_DEVICES " " OLD_IDLE)
     stop_persistent_kernel();
 }
 
+static void *launch_meanwhile(void *waits_before)
+{
+    OK(cuCtxSetCurrent(gpu.ctx));
+    while (driver_calls("cuCtxSynchronize") == *(uint64_t *)waits_before)
+        sleep_ns(NS_PER_MS);
+    OK(launch_spin(&gpu.kernels, gpu.other_stream, gpu.mailbox));
+    __atomic_store_n(gpu.mailbox, 1, __ATOMIC_RELEASE);
+    return NULL;
+}
+
+/* Unlike a synchronise, the real driver's free holds up launches while it waits. So a release could
+ * wait for one of another thread's kernels, and keep back the next, which that one waits for. */
+CASE(a_synchronise_releases_nothing_while_another_thread_launches, "simulated " OLD_IDLE)
+{
+    warm_cache(BLOCK, 2);
+    sleep_ns(PAST_IDLE_NS);
+    uint64_t frees = driver_calls("cuMemFree"), waits = driver_calls("cuCtxSynchronize");
+    OK(launch_spin(&gpu.kernels, gpu.stream, gpu.mailbox));
+    pthread_t thread;
+    EXPECT_EQ(pthread_create(&thread, NULL, launch_meanwhile, &waits), 0);
+    OK(cuCtxSynchronize());
+    pthread_join(thread, NULL);
+    EXPECT_EQ(driver_calls("cuMemFree"), frees);
+}
+
 CASE(a_barrier_free_does_not_block_the_host, "pool own-process MEMPOOL_FREE=barrier")
 {
     if (!has_context_events())
