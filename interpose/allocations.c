@@ -61,7 +61,8 @@ struct allocation *allocation_add(uint64_t key, const struct allocation *given)
     if (!entry)
         return NULL;
     *entry = *given;
-    entry->serial = ++last_serial;
+    last_serial = last_serial % UINT32_MAX + 1; /* never 0, however long the job */
+    entry->serial = last_serial;
     held_change(EVENT_ACQUIRE, entry, key, entry->held_bytes);
     return entry;
 }

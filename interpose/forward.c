@@ -115,6 +115,8 @@ bool handback_begin(struct handback *handback, enum key_space space, uint64_t ke
         if (entry->pooled)
             allocation_leave_pool(entry);
         handback->serial = entry->serial;
+        if (entry->context && entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
+            handback->owner = entry->context->handle;
     }
     shim_unlock();
     return !refused;

@@ -50,6 +50,7 @@ struct handback {
     enum key_space space;
     uint64_t key;
     uint32_t serial; /* 0 if we don't know the key */
+    CUcontext owner; /* of a plain device allocation; else NULL */
 };
 
 /* Takes the block out of its pool, if it is in one. False if the program has freed it already,

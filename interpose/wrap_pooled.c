@@ -227,8 +227,12 @@ static CUresult free_block(enum memory_kind memory, uint64_t addr)
         return arena_free_if_driver_would(&handback.call, addr);
     if (!handback_begin(&handback, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
-    return handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)
-                                                              : driver.cuMemFreeHost((void *)addr));
+    CUresult status =
+        handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)
+                                                           : driver.cuMemFreeHost((void *)addr));
+    if (status == CUDA_SUCCESS && handback.owner)
+        reclaim_idle(handback.owner);
+    return status;
 }
 
 static CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)

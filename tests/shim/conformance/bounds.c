@@ -77,6 +77,18 @@ CASE(idle_blocks_go_back_at_the_next_synchronise, "simulated " OLD_IDLE)
     EXPECT_EQ(driver_bytes(0), before);
 }
 
+/* As the frees of PyTorch's empty_cache() do. */
+CASE(idle_blocks_go_back_at_a_free_that_bypasses_the_pool, "simulated " OLD_IDLE)
+{
+    uint64_t before = driver_bytes(0);
+    CUdeviceptr block = device_block(BLOCK);
+    OK(cuIpcGetMemHandle(&(CUipcMemHandle){0}, block));
+    warm_cache(BLOCK, 8);
+    sleep_ns(PAST_IDLE_NS);
+    OK(cuMemFree(block));
+    EXPECT_EQ(driver_bytes(0), before);
+}
+
 CASE(a_long_lived_block_goes_back_when_freed, "simulated " OLD_IDLE)
 {
     uint64_t before = driver_bytes(0);
