@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
+
 enum { MAX_LINE_BYTES = 4096 }; /* PIPE_BUF: up to this, a write to a pipe is never split */
 
 static enum log_level current_level = LOG_INFO;
@@ -18,6 +20,7 @@ static void write_line(enum log_level level, const char *format, va_list argumen
 {
     if (level > current_level)
         return;
+    HOLD_CANCELLATION();
     int saved_errno = errno;
     char line[MAX_LINE_BYTES] = "mempool: ";
     size_t length = sizeof "mempool: " - 1;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/log.h"
 #include "base/run_notice.h"
 #include "interpose/allocations.h"
@@ -31,6 +32,7 @@ static bool under_compute_sanitizer(void)
 
 static void configure(void)
 {
+    HOLD_CANCELLATION();
     run_notice_send();
     struct option_error error;
     if (!options_from_environment(&settings, &error)) {
@@ -52,6 +54,7 @@ void process_configure(void)
 
 static void start(void)
 {
+    HOLD_CANCELLATION();
     process_configure();
     nvtx_start();
     recorder_start(&settings);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "interpose/lock.h"
 #include "interpose/lookup.h"
@@ -99,6 +100,7 @@ static uint64_t process_bytes(const struct nvml *nvml, void *device, bool we_use
 
 struct usage usage_read(int device)
 {
+    HOLD_CANCELLATION();
     struct usage usage = {0};
     struct nvml nvml;
     if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
