@@ -86,13 +86,13 @@ static bool wait_for_fence(struct context *context)
 {
     if (!is_fenced(context))
         return false;
-    context->users++;
+    context_use(context);
     shim_unlock();
     CUstreamCaptureMode mode = driver_relax();
     CUresult status = driver.cuEventSynchronize(context->fence);
     driver_unrelax(mode);
     shim_lock();
-    context->users--;
+    context_end_use(context);
     return status == CUDA_SUCCESS;
 }
 
@@ -101,10 +101,10 @@ int arena_drain(void *user)
 {
     struct context *owner = ((struct source *)user)->context;
     bool waited = true;
-    owner->users++;
+    context_use(owner);
     for (struct context *other = contexts; other && waited; other = context_after(other->id))
         if (other->fence && context_reaches(other, owner))
             waited = wait_for_fence(other);
-    owner->users--;
+    context_end_use(owner);
     return waited ? POOL_OK : POOL_NO_MEMORY;
 }

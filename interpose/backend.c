@@ -26,7 +26,7 @@ uint64_t source_held_bytes(unsigned source_index, uint64_t size)
 
 static void leave(struct source *source, enum nvtx_call range, uint64_t size)
 {
-    source->context->users++;
+    context_use(source->context);
     shim_unlock();
     if (nvtx_is_on)
         nvtx_push(range, size);
@@ -37,11 +37,13 @@ static void come_back(struct source *source)
     if (nvtx_is_on)
         nvtx_pop();
     shim_lock();
-    source->context->users--;
+    context_end_use(source->context);
 }
 
 static void release(void *user, uint64_t addr, uint64_t size)
 {
+    if (contexts_are_in_doubt)
+        return; /* the address may be someone else's by now */
     struct source *source = user;
     struct device *device = device_at(source_device(source));
     struct allocation *entry = allocation_at(BY_ADDRESS, addr);
@@ -100,14 +102,14 @@ static uint64_t free_bytes(void *user)
     struct context *context = ((struct source *)user)->context;
     CUcontext handle = context->handle;
     uint64_t bytes = 0;
-    context->users++;
+    context_use(context);
     shim_unlock();
     if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
         bytes = device_free_bytes();
         driver.cuCtxPopCurrent_v2(&handle);
     }
     shim_lock();
-    context->users--;
+    context_end_use(context);
     return bytes;
 }
 

@@ -10,6 +10,7 @@
 #include "trace/recorder.h"
 
 struct context *contexts;
+atomic_bool contexts_are_in_doubt;
 
 struct context *context_primary(int device)
 {
@@ -116,6 +117,21 @@ void context_finish_closing(struct context *context, bool died)
     } else {
         context->closing = false;
     }
+}
+
+void contexts_note_bypass(const void *call)
+{
+    const void *enders[] = {driver.cuCtxDestroy,
+                            driver.cuCtxDestroy_v2,
+                            driver.cuCtxDetach,
+                            driver.cuDevicePrimaryCtxRelease,
+                            driver.cuDevicePrimaryCtxRelease_v2,
+                            driver.cuDevicePrimaryCtxReset,
+                            driver.cuDevicePrimaryCtxReset_v2,
+                            driver.cuGreenCtxDestroy};
+    for (size_t i = 0; i < COUNT_OF(enders); i++)
+        if (call == enders[i])
+            contexts_are_in_doubt = true;
 }
 
 void contexts_forget_parent(void)

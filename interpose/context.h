@@ -1,7 +1,7 @@
 /* The contexts that the program has made, and their pools. We never retain one (rule 6).
  *
  * Everything here is under the shim's lock. A thread that drops the lock keeps a context alive by
- * counting itself in `users`; closing a context waits for them. */
+ * context_use; closing a context waits for its users. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,7 @@
 #include "base/addr_map.h"
 #include "interpose/device.h"
 #include "interpose/driver.h"
+#include "interpose/lock.h"
 
 /* The flags of cuMemHostAlloc that we know; each mix of them has a pool of its own. */
 #define PINNED_FLAGS \
@@ -45,12 +46,27 @@ struct context {
 
 extern struct context *contexts;
 
+/* A context may have ended unseen, so no cached block may be handed out or released any more. */
+extern atomic_bool contexts_are_in_doubt;
+
 static inline struct context *context_of(CUcontext handle)
 {
     struct context *context = contexts;
     while (context && context->handle != handle)
         context = context->next;
     return context;
+}
+
+static inline void context_use(struct context *context)
+{
+    context->users++;
+    shim_holds++;
+}
+
+static inline void context_end_use(struct context *context)
+{
+    context->users--;
+    shim_holds--;
 }
 
 static inline int source_device(const struct source *source)
@@ -81,5 +97,8 @@ void context_bury(struct context *context);
 
 /* Ends what context_close began: frees the context if it `died`, or else puts it back in use. */
 void context_finish_closing(struct context *context, bool died);
+
+/* The driver's function `call` is about to run without its handler. Needs no lock. */
+void contexts_note_bypass(const void *call);
 
 void contexts_forget_parent(void);

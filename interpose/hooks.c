@@ -16,6 +16,10 @@
             return CUDA_ERROR_NOT_INITIALIZED;             \
         if (UNLIKELY(!driver.symbol))                      \
             return CUDA_ERROR_NOT_SUPPORTED;               \
+        if (UNLIKELY(shim_holds > 0)) {                    \
+            contexts_note_bypass(driver.symbol);           \
+            return driver.symbol(ARGUMENTS(__VA_ARGS__));  \
+        }                                                  \
         int saved_errno = errno;                           \
         CUresult status = call;                            \
         errno = saved_errno;                               \

@@ -9,6 +9,7 @@
 enum { SPINS_BEFORE_SLEEP = 64 }; /* a few microseconds: by then the holder isn't running */
 
 atomic_bool shim_is_locked;
+THREAD_LOCAL volatile int shim_holds;
 
 static void relax_processor(void)
 {
@@ -43,4 +44,9 @@ void shim_pause(void)
     shim_unlock();
     sleep_a_moment();
     shim_lock();
+}
+
+void shim_lock_forget_parent(void)
+{
+    shim_is_locked = false;
 }

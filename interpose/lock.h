@@ -14,10 +14,17 @@
  * which must look for sleepers to wake, would double the atomic instructions of a cache hit. */
 extern atomic_bool shim_is_locked;
 
+/* How many things this thread holds that other calls wait for: a lock, or the use of a context. A
+ * call that arrives while it is above 0 comes from a signal handler or a profiler's callback, and
+ * would wait for its own thread. The wrappers give it straight to the driver. */
+extern THREAD_LOCAL volatile int shim_holds;
+
 void shim_lock_contended(void);
 
 static inline void shim_lock(void)
 {
+    shim_holds++;
+    atomic_signal_fence(memory_order_seq_cst);
     if (UNLIKELY(atomic_exchange_explicit(&shim_is_locked, true, memory_order_acquire)))
         shim_lock_contended();
 }
@@ -25,8 +32,12 @@ static inline void shim_lock(void)
 static inline void shim_unlock(void)
 {
     atomic_store_explicit(&shim_is_locked, false, memory_order_release);
+    atomic_signal_fence(memory_order_seq_cst);
+    shim_holds--;
 }
 
 /* Drops the lock for a moment, for a caller that polls for another thread to finish a driver call.
  * Those waits are rare, so the common paths have no one to wake. */
 void shim_pause(void);
+
+void shim_lock_forget_parent(void);

@@ -24,7 +24,7 @@ static bool wait_for(struct context *context, CUcontext current)
 {
     if (context->closing || captures_are_open())
         return false;
-    context->users++;
+    context_use(context);
     captures_hold_off();
     shim_unlock();
     if (UNLIKELY(nvtx_is_on))
@@ -34,7 +34,7 @@ static bool wait_for(struct context *context, CUcontext current)
         nvtx_pop();
     shim_lock();
     captures_allow();
-    context->users--;
+    context_end_use(context);
     return status == CUDA_SUCCESS;
 }
 

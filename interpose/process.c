@@ -86,7 +86,7 @@ static void forget_parent(void)
     atomic_store(&active, false);
     recorder_forget_parent();
     origin_forget_parent();
-    shim_unlock();
+    shim_lock_forget_parent();
     devices_forget_parent();
     contexts_forget_parent();
     allocations_forget_parent();

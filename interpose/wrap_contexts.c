@@ -120,6 +120,18 @@ CUresult hooked_ctx_detach(REAL(cuCtxDetach) real, CUcontext handle)
     return last ? hooked_ctx_destroy(real, handle) : real(handle);
 }
 
+static void lock_lifetime(CUdevice device)
+{
+    shim_holds++;
+    pthread_mutex_lock(&devices[device].lifetime);
+}
+
+static void unlock_lifetime(CUdevice device)
+{
+    pthread_mutex_unlock(&devices[device].lifetime);
+    shim_holds--;
+}
+
 static bool primary_is_known(CUdevice device)
 {
     shim_lock();
@@ -168,13 +180,13 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
     if (!primary_is_known(device))
         birth = birth_begin(device);
 
-    pthread_mutex_lock(&devices[device].lifetime);
+    lock_lifetime(device);
     bury_primary_if_dead(device);
     CUresult status = MAKING_ROOM(device, real(out, device));
     devices[device].primary_retains += status == CUDA_SUCCESS;
     if (!primary_is_known(device))
         birth_finish(&birth, status, out, true);
-    pthread_mutex_unlock(&devices[device].lifetime);
+    unlock_lifetime(device);
     return status;
 }
 
@@ -185,13 +197,13 @@ CUresult hooked_primary_release(REAL(cuDevicePrimaryCtxRelease_v2) real, CUdevic
     if (!device_in_range(device))
         return real(device);
     int *retains = &devices[device].primary_retains;
-    pthread_mutex_lock(&devices[device].lifetime);
+    lock_lifetime(device);
     struct context *context = *retains <= 1 ? close_primary(device) : NULL;
     CUresult status = real(device);
     *retains -= status == CUDA_SUCCESS && *retains > 0;
     bool died = status == CUDA_SUCCESS && !primary_is_active(device, *retains > 0);
     finish_closing(died && !context ? close_primary(device) : context, died);
-    pthread_mutex_unlock(&devices[device].lifetime);
+    unlock_lifetime(device);
     return status;
 }
 
@@ -199,11 +211,11 @@ CUresult hooked_primary_reset(REAL(cuDevicePrimaryCtxReset_v2) real, CUdevice de
 {
     if (!device_in_range(device))
         return real(device);
-    pthread_mutex_lock(&devices[device].lifetime);
+    lock_lifetime(device);
     struct context *context = close_primary(device);
     CUresult status = real(device);
     finish_closing(context, status == CUDA_SUCCESS || !primary_is_active(device, true));
-    pthread_mutex_unlock(&devices[device].lifetime);
+    unlock_lifetime(device);
     return status;
 }
 
@@ -213,9 +225,9 @@ CUresult hooked_green_destroy(REAL(cuGreenCtxDestroy) real, CUgreenCtx green)
     for (int device = 0; device < MAX_DEVICES; device++) {
         if (!primary_died_unseen(device))
             continue;
-        pthread_mutex_lock(&devices[device].lifetime);
+        lock_lifetime(device);
         bury_primary_if_dead(device);
-        pthread_mutex_unlock(&devices[device].lifetime);
+        unlock_lifetime(device);
     }
     return status;
 }

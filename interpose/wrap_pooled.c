@@ -70,7 +70,8 @@ static bool should_pool(const struct call *call, unsigned source_index)
     bool frameworks_own = settings.pool == POOL_FINE && frameworks;
     /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
     bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
-    return settings.pool != POOL_OFF && !frameworks_own && !may_export && context_is_healthy();
+    return settings.pool != POOL_OFF && !frameworks_own && !may_export && !contexts_are_in_doubt &&
+           context_is_healthy();
 }
 
 /* NOT_POOLED if the request is the driver's to answer. */

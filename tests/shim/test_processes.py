@@ -153,6 +153,17 @@ def test_children_made_under_load_leave_the_parent_unharmed(scenario, tmp_path):
     assert_load_is_traced(tmp_path, play(scenario).stdout)
 
 
+@pytest.mark.skipif(SANITIZED, reason="ThreadSanitizer forbids what these handlers do")
+@pytest.mark.parametrize("scenario", ["exit_in_a_handler", "reset_in_a_handler"])
+@pytest.mark.parametrize("shim", [False, True])
+def test_a_signal_handler_may_end_the_context_that_its_thread_waits_for(scenario, shim):
+    play(scenario, shim=shim, timeout=20)
+
+
+def test_the_shim_adds_no_cancellation_point():
+    play("cancel_a_thread", MEMPOOL_TYPO="1")  # the warning is a write
+
+
 def test_exit_while_threads_allocate_ends_the_trace(tmp_path):
     play("exit_under_load")
     (trace,) = tmp_path.rglob("*.jsonl")

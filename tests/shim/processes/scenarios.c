@@ -15,6 +15,7 @@
 #include "base/macros.h"
 #include "base/units.h"
 #include "tests/shim/processes/check.h"
+#include "tests/simgpu/kernels.h"
 
 enum { THREADS = 4, CHILDREN = 24, LOAD_PAUSE_US = 200, MAX_FD = 1024 };
 enum { FIRST_SIZE = 1001, SECOND_SIZE = 1002, LOAD_SIZE = 1003 };
@@ -116,6 +117,76 @@ static void keep_errno(void)
     KEEPS_ERRNO(cuMemFreeHost(pinned));
     KEEPS_ERRNO(cuCtxSynchronize());
     KEEPS_ERRNO(cuDevicePrimaryCtxRelease(0));
+}
+
+static void *work_while_cancelled(void *finished)
+{
+    pthread_cancel(pthread_self());
+    work();
+    cuMemAlloc(&(CUdeviceptr){0}, 1024 * GIB);
+    *(bool *)finished = true;
+    pthread_testcancel();
+    return NULL;
+}
+
+/* The simulated driver has no cancellation point, so only the shim could add one. */
+static void cancel_a_thread(void)
+{
+    bool finished = false;
+    pthread_t thread;
+    void *result;
+    CHECK(pthread_create(&thread, NULL, work_while_cancelled, &finished) == 0);
+    CHECK(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED && finished);
+}
+
+/* POSIX doesn't allow any of this in a handler, but programs do it and the driver lets them. */
+static void release_context(void)
+{
+    OK(cuDevicePrimaryCtxRelease(0));
+}
+
+static void exit_now(int number)
+{
+    (void)number;
+    exit(0); /* NOLINT(bugprone-signal-handler) */
+}
+
+static void reset_device(int number)
+{
+    (void)number;
+    OK(cuDevicePrimaryCtxReset(0)); /* NOLINT(bugprone-signal-handler) */
+}
+
+static void interrupt_a_waiting_free(void (*handler)(int))
+{
+    struct kernels kernels;
+    CUdeviceptr block, cached;
+    start_cuda();
+    OK(kernels_load(&kernels));
+    OK(cuMemAlloc(&block, FIRST_SIZE));
+    OK(cuMemAlloc(&cached, 4 * MIB));
+    OK(cuMemFree(cached));
+    OK(launch_fill(&kernels, NULL, block, sizeof(uint32_t), 1, 2 * NS_PER_US * FLUSH_US));
+    signal(SIGALRM, handler);
+    ualarm(FLUSH_US / 2, 0);
+    cuMemFree(block);
+}
+
+static void exit_in_a_handler(void)
+{
+    atexit(release_context);
+    interrupt_a_waiting_free(exit_now);
+    CHECK(!"the handler exits");
+}
+
+static void reset_in_a_handler(void)
+{
+    CUdeviceptr block;
+    interrupt_a_waiting_free(reset_device);
+    start_cuda();
+    OK(cuMemAlloc(&block, 4 * MIB));
+    OK(cuMemsetD8(block, 0, 4 * MIB));
+    OK(cuMemFree(block));
 }
 
 static pthread_t loaders[THREADS];
@@ -294,6 +365,9 @@ int main(int count, char **arguments)
         SCENARIO(no_cuda),
         SCENARIO(signals),
         SCENARIO(keep_errno),
+        SCENARIO(cancel_a_thread),
+        SCENARIO(exit_in_a_handler),
+        SCENARIO(reset_in_a_handler),
         SCENARIO(fork_under_load),
         SCENARIO(vfork_under_load),
         SCENARIO(exit_under_load),
