@@ -92,7 +92,7 @@ const char *bins_check(const struct bins *bins)
         members += bin->members;
         FOR_EACH_LINK (link, &bin->cached) {
             const struct entry *entry = HOLDER_OF(link, struct entry, in_bin);
-            if (entry->bin != bin || entry->block.bytes != bin->bytes)
+            if (entry->bin != bin)
                 return "a cached block is in the wrong bin";
             in_bins++;
         }

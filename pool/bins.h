@@ -15,16 +15,24 @@ struct bin {
     struct link in_class;
 };
 
-/* A whole driver allocation, live or cached. */
+/* A whole driver allocation, live or cached. There may be millions, so the two states share room.
+ */
 struct entry {
-    struct block block;
+    union {
+        struct block block; /* while live */
+        struct {            /* while cached */
+            uint64_t addr;  /* the same as block.addr */
+            struct link in_bin;
+            uint64_t stamp; /* see struct pool */
+        };
+    };
     struct bin *bin;
-    struct link in_bin; /* while cached */
     struct link by_age; /* in the list of live or of cached entries */
     uint64_t since_ns;  /* when it became live or cached */
-    uint64_t stamp;     /* see struct pool */
     bool one_off;       /* not worth keeping once it is freed */
 };
+
+_Static_assert(offsetof(struct entry, addr) == offsetof(struct entry, block.addr), "one address");
 
 struct bins {
     struct addr_map by_bytes; /* of struct bin * */
@@ -75,4 +83,5 @@ static inline void bins_make_live(struct bins *bins, struct entry *entry)
         list_remove(&entry->bin->in_class);
     list_remove(&entry->by_age);
     list_insert(&bins->live, &entry->by_age);
+    entry->block = (struct block){.addr = entry->addr, .bytes = entry->bin->bytes, .hit = true};
 }

@@ -69,7 +69,6 @@ static int cache_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct
         return status;
 
     uncache(cache, entry);
-    entry->block.hit = true;
     *out = begin_life(pool, entry, size, now_ns);
     return POOL_OK;
 }
