@@ -4,47 +4,101 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { FIRST_CAPACITY = 16 };
+#include "base/macros.h"
+
+/* A small map doubles when it is three quarters full. A large one is most of what a live block
+ * costs the host, so it runs fuller and grows in small steps, and its old storage goes back to the
+ * system. */
+enum {
+    FIRST_CAPACITY = 16,
+    LARGE_CAPACITY = 1 << 17,
+    LARGE_FULL_PERCENT = 85,
+    LARGE_GROWTH_DIVISOR = 7,
+};
 
 static uint64_t *slot_at(const struct addr_map *map, size_t index)
 {
     return map->slots + index * map->slot_words;
 }
 
-/* Addresses share their low bits, so the multiplication's high half is folded in. Taking low bits
- * keeps a copy from one map to another, in walk order, from piling up in one cluster. */
+/* Addresses share their low bits, so the multiplication's high half is folded in. The capacity is
+ * mixed in so that a copy from one map to another, in walk order, doesn't pile up in one cluster.
+ */
 static size_t home_of(const struct addr_map *map, uint64_t key)
 {
     unsigned __int128 product = (unsigned __int128)key * UINT64_C(0x9e3779b97f4a7c15);
     uint64_t folded = (uint64_t)(product >> 64) ^ ((uint64_t)product >> 32);
-    return folded & (map->capacity - 1);
+    if (LIKELY(map->capacity <= LARGE_CAPACITY))
+        return folded & (map->capacity - 1);
+    uint64_t mixed = (folded ^ map->capacity) * (map->capacity * UINT64_C(0x9e3779b97f4a7c15) | 1);
+    return ((unsigned __int128)mixed * map->capacity) >> 64;
+}
+
+static size_t index_after(const struct addr_map *map, size_t index)
+{
+    return UNLIKELY(index + 1 == map->capacity) ? 0 : index + 1;
+}
+
+static size_t distance(const struct addr_map *map, size_t from, size_t to)
+{
+    return to - from + (to < from ? map->capacity : 0);
 }
 
 /* The key's slot, or the empty one where it would go. */
 static uint64_t *probe(const struct addr_map *map, uint64_t key)
 {
-    for (size_t i = home_of(map, key);; i = (i + 1) & (map->capacity - 1)) {
+    for (size_t i = home_of(map, key);; i = index_after(map, i)) {
         uint64_t *slot = slot_at(map, i);
         if (*slot == key || *slot == ADDR_MAP_NO_KEY)
             return slot;
     }
 }
 
+static size_t storage_bytes(const struct addr_map *map)
+{
+    return map->capacity * map->slot_words * sizeof(uint64_t);
+}
+
+static uint64_t *storage_take(const struct addr_map *map)
+{
+    if (map->capacity < LARGE_CAPACITY)
+        return malloc(storage_bytes(map));
+    void *slots = mmap(NULL, storage_bytes(map), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return slots == MAP_FAILED ? NULL : slots;
+}
+
+static void storage_give_back(const struct addr_map *map)
+{
+    if (map->capacity < LARGE_CAPACITY)
+        free(map->slots);
+    else
+        munmap(map->slots, storage_bytes(map));
+}
+
+static bool is_crowded(const struct addr_map *map)
+{
+    if (LIKELY(map->capacity <= LARGE_CAPACITY))
+        return map->count >= map->capacity / 4 * 3;
+    return map->count >= map->capacity / 100 * LARGE_FULL_PERCENT;
+}
+
 static bool grow(struct addr_map *map)
 {
     struct addr_map grown = *map;
-    grown.capacity = map->capacity ? map->capacity * 2 : FIRST_CAPACITY;
-    size_t slot_bytes = map->slot_words * sizeof(uint64_t);
-    grown.slots = reallocarray(NULL, grown.capacity, slot_bytes);
+    size_t step = map->capacity / (map->capacity < LARGE_CAPACITY ? 1 : LARGE_GROWTH_DIVISOR);
+    grown.capacity += step ? step : FIRST_CAPACITY;
+    grown.slots = storage_take(&grown);
     if (!grown.slots)
         return false;
-    memset(grown.slots, 0xff, grown.capacity * slot_bytes);
+    memset(grown.slots, 0xff, storage_bytes(&grown));
 
     size_t cursor = 0;
     for (uint64_t *value; (value = addr_map_next(map, &cursor));)
-        memcpy(probe(&grown, addr_map_key(value)), value - 1, slot_bytes);
-    free(map->slots);
+        memcpy(probe(&grown, addr_map_key(value)), value - 1, map->slot_words * sizeof(uint64_t));
+    storage_give_back(map);
     *map = grown;
     return true;
 }
@@ -59,8 +113,7 @@ void *addr_map_get(const struct addr_map *map, uint64_t key)
 
 void *addr_map_put(struct addr_map *map, uint64_t key)
 {
-    bool crowded = map->count >= map->capacity / 4 * 3;
-    if (key == ADDR_MAP_NO_KEY || (crowded && !grow(map)))
+    if (key == ADDR_MAP_NO_KEY || (is_crowded(map) && !grow(map)))
         return NULL;
     uint64_t *slot = probe(map, key);
     if (*slot != key) {
@@ -73,11 +126,11 @@ void *addr_map_put(struct addr_map *map, uint64_t key)
 
 void addr_map_remove(struct addr_map *map, void *value)
 {
-    size_t mask = map->capacity - 1;
     size_t hole = (size_t)((uint64_t *)value - map->slots) / map->slot_words;
-    for (size_t i = (hole + 1) & mask; *slot_at(map, i) != ADDR_MAP_NO_KEY; i = (i + 1) & mask) {
-        size_t probes = (i - home_of(map, *slot_at(map, i))) & mask;
-        if (probes >= ((i - hole) & mask)) {
+    for (size_t i = index_after(map, hole); *slot_at(map, i) != ADDR_MAP_NO_KEY;
+         i = index_after(map, i)) {
+        size_t probes = distance(map, home_of(map, *slot_at(map, i)), i);
+        if (probes >= distance(map, hole, i)) {
             memcpy(slot_at(map, hole), slot_at(map, i), map->slot_words * sizeof(uint64_t));
             hole = i;
         }
@@ -98,6 +151,6 @@ void *addr_map_next(const struct addr_map *map, size_t *cursor)
 
 void addr_map_clear(struct addr_map *map)
 {
-    free(map->slots);
+    storage_give_back(map);
     *map = (struct addr_map){.slot_words = map->slot_words};
 }

@@ -11,7 +11,7 @@
 struct addr_map {
     uint64_t *slots; /* each is the key, then the value */
     size_t slot_words;
-    size_t capacity; /* 0 or a power of two */
+    size_t capacity;
     size_t count;
 };
 

@@ -104,6 +104,27 @@ static void the_map_agrees_with_an_array(void **state)
     addr_map_clear(&map);
 }
 
+static void a_large_map_is_dense_and_keeps_its_keys(void **state)
+{
+    (void)state;
+    enum { KEYS = 400000 };
+    struct addr_map map = ADDR_MAP_OF(uint64_t), copy = map;
+    for (uint64_t key = 0; key < KEYS; key++)
+        *(uint64_t *)addr_map_put(&map, key * 512) = key;
+    assert_true(map.count > map.capacity / 10 * 7);
+    size_t cursor = 0;
+    for (uint64_t *value; (value = addr_map_next(&map, &cursor));)
+        *(uint64_t *)addr_map_put(&copy, addr_map_key(value)) = *value;
+    for (uint64_t key = 0; key < KEYS; key += 2)
+        addr_map_remove(&copy, addr_map_get(&copy, key * 512));
+    for (uint64_t key = 0; key < KEYS; key++) {
+        const uint64_t *value = addr_map_get(&copy, key * 512);
+        assert_int_equal(value ? *value : KEYS, key % 2 ? key : KEYS);
+    }
+    addr_map_clear(&map);
+    addr_map_clear(&copy);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -112,6 +133,7 @@ int main(void)
         cmocka_unit_test(every_default_is_a_valid_value),
         cmocka_unit_test(a_bad_value_is_named_and_changes_nothing),
         cmocka_unit_test(the_map_agrees_with_an_array),
+        cmocka_unit_test(a_large_map_is_dense_and_keeps_its_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
