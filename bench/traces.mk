@@ -4,9 +4,9 @@ TRACE_BENCH ?=
 .PHONY: bench-traces
 bench: bench-traces
 bench-traces: ## measure the analyses beside jq, Python and DuckDB; needs no GPU
-	@$(SETUP) build test
+	@$(SETUP) build test browser
 	$(MAKE) $(BUILD)/mempool $(BUILD)/bench/make_trace
-	$(PYTHON) bench/traces.py --build $(BUILD) $(TRACE_BENCH)
+	PYTHONPATH=tests $(PYTHON) bench/traces.py --build $(BUILD) $(TRACE_BENCH)
 
 test-programs: $(BUILD)/bench/make_trace
 $(BUILD)/bench/make_trace: $(call objects,bench/make_trace.c) $(CORE)

@@ -7,6 +7,7 @@ import argparse
 import gzip
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from browser import chromium
 from session import GIB, MIB, ROOT, BenchError, Session, print_table
 
 JQ_PEAK = """
@@ -49,6 +51,8 @@ print(duckdb.execute('''
     from read_ndjson(?, columns = {ev: 'varchar', t: 'bigint', size: 'bigint'})
     where ev in ('tensor_alloc', 'tensor_free'))''', [sys.argv[1]]).fetchone()[0])
 """
+
+AFTER_NEXT_FRAME = "requestAnimationFrame(() => setTimeout(() => arguments[0](performance.now())))"
 
 POLL_SECONDS = 0.005
 # Memory counts as flat if ten times the events take no more than this much more.
@@ -129,6 +133,18 @@ def compare_with_peers(session: Session, trace: Path, stats: Cost) -> None:
     session.judge_speedup("stats over the faster of jq and Python", 2, [fastest / stats.seconds])
 
 
+def seconds_to_open(page: Path) -> float:
+    """The median of three, each in a new browser, until the frame after all was drawn."""
+    times = []
+    for _ in range(3):
+        with chromium() as browser:
+            browser.get(page.as_uri())
+            times.append(float(browser.execute_async_script(AFTER_NEXT_FRAME)) / 1000)
+            if not browser.find_elements("css selector", "#lines td"):
+                raise BenchError(f"the report didn't draw: {browser.get_log('browser')}")
+    return statistics.median(times)
+
+
 def measure_one_process(session: Session, events: int) -> None:
     small = analyses(session, make_trace(session, events // 10))
     trace = make_trace(session, events)
@@ -154,6 +170,8 @@ def measure_one_process(session: Session, events: int) -> None:
     )
     page_bytes = trace.with_suffix(".html").stat().st_size
     session.judge("the report's size", "10 MB", f"{page_bytes / 1e6:.2f} MB", page_bytes < 10e6)
+    seconds = seconds_to_open(trace.with_suffix(".html"))
+    session.judge("the report is usable after", "2 s", f"{seconds:.2f} s", seconds <= 2)
 
 
 def make_ranks(session: Session, ranks: int, events: int) -> Path:

@@ -9,9 +9,9 @@ TYPED_FILES     = $(filter-out tests/%,$(call sources_named,*.py))
 SHELL_FILES     = $(shell grep -rlE '^.!/.*\b(ba)?sh$$' .ci scripts $(wildcard $(SOURCE_FOLDERS)))
 
 .PHONY: lint lint-format lint-python lint-shell lint-c format
-lint: ## check format, warnings and types in all C, Python and shell
+lint: ## check format, warnings and types in all C, Python, shell and the report's page
 	@$(SETUP) build test lint
-	$(MAKE) lint-format lint-python lint-shell
+	$(MAKE) lint-format lint-python lint-shell lint-page
 	$(MAKE) lint-c BUILD=$(BUILD)/lint CFLAGS='$(CFLAGS) -Werror'
 
 lint-format:

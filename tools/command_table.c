@@ -10,6 +10,8 @@
     X(leaks) \
     X(diff) \
     X(check) \
+    X(report) \
+    X(export) \
     X(replay) \
     X(plan) \
     X(doctor) \

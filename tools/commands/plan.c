@@ -94,17 +94,6 @@ static bool flags_agree(const struct invocation *invocation)
     return false;
 }
 
-static bool spares_inputs(const struct invocation *invocation, const struct source *source)
-{
-    for (size_t i = 0; i < invocation->operand_count; i++)
-        if (!output_spares(output_path, invocation->operands[i]))
-            return false;
-    FOR_EACH (process, &source->run.processes)
-        if (!output_spares(output_path, process->path))
-            return false;
-    return true;
-}
-
 static bool read_blocks(struct result *result, const struct source *source)
 {
     if (source->csv)
@@ -142,7 +131,7 @@ static int plan(const struct invocation *invocation)
     if (!flags_agree(invocation) || !source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     struct result result = {0};
-    bool done = (!output_path || spares_inputs(invocation, &source)) &&
+    bool done = (!output_path || output_spares_inputs(output_path, invocation, &source.run)) &&
                 read_blocks(&result, &source) && place(&result) &&
                 (!output_path || output_write(output_path, sheet_print, &result.sheet));
     if (done && prints_rows())

@@ -15,7 +15,7 @@ static bool same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-bool output_spares(const char *path, const char *input)
+static bool spares(const char *path, const char *input)
 {
     struct stat in, out;
     if (strcmp(path, "-") == 0 || stat(path, &out) != 0 || !S_ISREG(out.st_mode))
@@ -25,6 +25,18 @@ bool output_spares(const char *path, const char *input)
         return true;
     log_error("%s is the input; give -o another name", path);
     return false;
+}
+
+bool output_spares_inputs(const char *path, const struct invocation *invocation,
+                          const struct run *run)
+{
+    for (size_t i = 0; i < invocation->operand_count; i++)
+        if (!spares(path, invocation->operands[i]))
+            return false;
+    FOR_EACH (process, &run->processes)
+        if (!spares(path, process->path))
+            return false;
+    return true;
 }
 
 static bool fail(const char *path)

@@ -5,9 +5,12 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* False, after one line on stderr, if writing `path` would replace `input` ("-": standard input).
- */
-bool output_spares(const char *path, const char *input);
+#include "tools/runs/run.h"
+
+/* False, after one line on stderr, if writing `path` would replace an operand or a trace of the
+ * run, which may be empty. */
+bool output_spares_inputs(const char *path, const struct invocation *invocation,
+                          const struct run *run);
 
 /* Calls `print` to fill the file. False after one line on stderr, which `print` gives if it is the
  * one that fails; it need not check its writes. Call from one thread at a time. */

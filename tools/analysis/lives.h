@@ -1,0 +1,51 @@
+/* Follows each block of a trace from its beginning to its end, at all three levels, across summary
+ * stretches too: at a snapshot, the blocks that have gone end where the events broke off, and the
+ * new ones begin. Memory follows the live blocks. One thread at a time. */
+#pragma once
+
+#include "tools/runs/reading.h"
+
+struct life {
+    uint64_t addr;
+    uint64_t size;
+    uint64_t from_ns;
+    uint64_t stream;
+    uint32_t stack;
+    uint8_t level; /* a range mapped with cuMemMap counts as LEVEL_HELD */
+    uint8_t owner;
+    bool has_address; /* if not, `addr` is the driver's handle */
+    bool is_segment;  /* a live block that a framework carves tensors from */
+
+    /* Private. */
+    bool is_mapping;
+    uint32_t listed_in; /* the last snapshot that had it */
+};
+
+typedef void life_fn(void *context, const struct account *account, const struct life *life,
+                     uint64_t t_ns);
+
+/* Set the first three fields, and leave the rest zero. */
+struct lives {
+    life_fn *began; /* may be NULL; after a summary stretch, `t_ns` lies in the past */
+    life_fn *ended;
+    void *context;
+
+    /* Private. */
+    ARRAY_OF(struct addr_map) open; /* of struct life, for each account */
+    uint64_t known_ns;              /* the last time at which the blocks were known */
+    uint32_t snapshots;
+};
+
+void lives_observe(struct lives *lives, const struct trace *trace, enum item_kind kind,
+                   const struct item *item);
+
+/* Calls `visit` for each block that is still there, with the last time that this is known of. */
+void lives_visit(const struct lives *lives, const struct trace *trace, life_fn *visit);
+
+void lives_clear(struct lives *lives);
+
+/* Whether it is part of what is in use, at an account's main level. */
+static inline bool life_in_use(const struct life *life, enum level main_level)
+{
+    return life->level != LEVEL_HELD && !(life->is_segment && main_level == LEVEL_USED);
+}

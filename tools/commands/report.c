@@ -1,0 +1,50 @@
+/* mempool report: one HTML page about a run, which needs no network. */
+#include <string.h>
+
+#include "tools/command.h"
+#include "tools/output/file.h"
+#include "tools/output/text.h"
+#include "tools/report/page.h"
+#include "tools/report/survey.h"
+
+#define DEFAULT_OUTPUT "mempool-report.html"
+
+static const char *output_path = DEFAULT_OUTPUT;
+
+static bool write_report(const struct run *run)
+{
+    struct survey survey;
+    bool written = survey_run(&survey, run) && output_write(output_path, page_print, &survey);
+    if (written && strcmp(output_path, "-") != 0)
+        text_print("Wrote %s; open it in a browser.", output_path);
+    survey_clear(&survey);
+    return written;
+}
+
+static int report(const struct invocation *invocation)
+{
+    struct run run;
+    if (!run_choose(&run, invocation))
+        return STATUS_BAD_INPUT;
+    bool written = output_spares_inputs(output_path, invocation, &run) && write_report(&run);
+    run_clear(&run);
+    return written ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+const struct command report_command = {
+    .name = "report",
+    .operands = "[TRACE...]",
+    .summary = "write one HTML page about a run, which needs no network",
+    .description =
+        "The page has the findings in words, memory over time, the blocks by address, a flame "
+        "graph "
+        "of the peak, size classes, a table of lines, and the ranks side by side.\n"
+        "Long traces are thinned to keep it under 10 MB, and every peak stays exact. Eight "
+        "processes are shown in full; --rank or --pid picks another.",
+    .takes = TAKES_TRACES,
+    .flags = (const struct flag[]){{"output", 'o', ARGUMENT_PATH, &output_path,
+                                    .help = "where to write; - is standard output "
+                                            "(default " DEFAULT_OUTPUT ")"},
+                                   {0}},
+    .run = report,
+};

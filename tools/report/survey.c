@@ -1,0 +1,130 @@
+#include "tools/report/survey.h"
+
+#include <stdlib.h>
+
+struct pass {
+    struct survey *survey;
+    struct run_stats *stats;
+    bool in_detail;
+};
+
+/* Which of the two is an account's main level is known only at the end. */
+struct curves {
+    struct footprint live, used;
+};
+
+typedef ARRAY_OF(struct curves) curve_list; /* in the ledger's order */
+
+static void note_use(curve_list *curves, const struct reading *reading,
+                     const struct account *account)
+{
+    while (curves->count <= account->index)
+        (void)ARRAY_PUSH(curves);
+    uint64_t t_ns = reading->process->offset_ns + reading->trace.ledger->t_ns;
+    footprint_note(&curves->items[account->index].live, t_ns, account->bytes[LEVEL_LIVE]);
+    footprint_note(&curves->items[account->index].used, t_ns, account->bytes[LEVEL_USED]);
+}
+
+static void note_all_use(curve_list *curves, const struct reading *reading)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        note_use(curves, reading, ledger->accounts[i]);
+}
+
+static void keep_main_curve(struct surveyed *process, curve_list *curves,
+                            const struct reading *reading)
+{
+    const struct account_stats *main = main_account(process->stats);
+    if (!main)
+        return;
+    note_all_use(curves, reading);
+    const struct account *account =
+        ledger_account(reading->trace.ledger, main->device, main->memory);
+    const struct curves *both = &curves->items[account->index];
+    process->curve = account_main_level(account) == LEVEL_USED ? both->used : both->live;
+    footprint_raise(&process->curve, reading->process->offset_ns + main->peak.t_ns,
+                    main->used_bytes);
+}
+
+static void analyse(struct reading *reading, void *context)
+{
+    struct pass *pass = context;
+    struct surveyed *process = &pass->survey->processes[reading->index];
+    struct detail *detail = pass->in_detail ? detail_new() : NULL;
+    curve_list curves = {0};
+    struct item item;
+    for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;) {
+        stats_observe(pass->stats, reading, kind, &item);
+        if (kind == ITEM_SUMMARY)
+            note_all_use(&curves, reading);
+        else if (item.change.sign)
+            note_use(&curves, reading, item.change.account);
+        if (detail)
+            detail_observe(detail, &reading->trace, kind, &item);
+    }
+    stats_conclude(pass->stats, reading);
+    if (detail)
+        detail_conclude(detail, reading);
+    process->detail = detail;
+    process->stats = &pass->stats->processes.items[reading->index];
+    keep_main_curve(process, &curves, reading);
+    free(curves.items);
+}
+
+/* The first to fail, each role's outlier and median, then the highest. May name one twice. */
+typedef ARRAY_OF(const struct process_stats *) process_list;
+static process_list most_telling(const struct survey *survey)
+{
+    process_list list = {0};
+    *ARRAY_PUSH(&list) = ranks_focus(&survey->ranks, &survey->stats);
+    FOR_EACH (group, &survey->ranks.groups) {
+        if (group->outlier)
+            *ARRAY_PUSH(&list) = group->outlier->process;
+        if (group->typical)
+            *ARRAY_PUSH(&list) = group->typical->process;
+    }
+    FOR_EACH (user, &survey->ranks.by_peak)
+        *ARRAY_PUSH(&list) = user->process;
+    return list;
+}
+
+static bool reread_in_detail(struct survey *survey, const struct run *run)
+{
+    stats_begin(&survey->reread, run);
+    struct pass pass = {survey, &survey->reread, true};
+    process_list list = most_telling(survey);
+    bool read = true;
+    for (size_t i = 0, done = 0; read && i < list.count && done < DETAILED_PROCESSES; i++) {
+        size_t index = list.items[i] - survey->stats.processes.items;
+        if (survey->processes[index].detail)
+            continue;
+        read = run_analyse_one(run, index, analyse, &pass);
+        done++;
+    }
+    free(list.items);
+    return read;
+}
+
+bool survey_run(struct survey *survey, const struct run *run)
+{
+    *survey =
+        (struct survey){.processes = must_calloc(run->processes.count, sizeof *survey->processes)};
+    stats_begin(&survey->stats, run);
+    struct pass pass = {survey, &survey->stats, run->processes.count <= DETAILED_PROCESSES};
+    if (!run_analyse(run, analyse, &pass))
+        return false;
+    stats_combine(&survey->stats);
+    survey->ranks = ranks_compare(&survey->stats);
+    return pass.in_detail || reread_in_detail(survey, run);
+}
+
+void survey_clear(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->stats.processes.count; i++)
+        detail_free(survey->processes[i].detail);
+    free(survey->processes);
+    ranks_clear(&survey->ranks);
+    stats_clear(&survey->reread);
+    stats_clear(&survey->stats);
+}
