@@ -15,7 +15,7 @@ enum {
     FIRST_CAPACITY = 16,
     LARGE_CAPACITY = 1 << 17,
     LARGE_FULL_PERCENT = 85,
-    LARGE_GROWTH_DIVISOR = 7,
+    LARGE_GROWTH_DIVISOR = 10,
 };
 
 static uint64_t *slot_at(const struct addr_map *map, size_t index)

@@ -5,6 +5,14 @@
 /* Bounds the search. A class seldom has more sizes cached, and the newest come first. */
 enum { BINS_SEARCHED_PER_CLASS = 16 };
 
+/* malloc would add a quarter to each entry. */
+enum { SLAB_ENTRIES = 127 };
+
+struct slab {
+    struct entry entries[SLAB_ENTRIES];
+    struct slab *next;
+};
+
 void bins_init(struct bins *bins)
 {
     bins->by_bytes = ADDR_MAP_OF(struct bin *);
@@ -12,6 +20,27 @@ void bins_init(struct bins *bins)
         list_init(&bins->classes[i]);
     list_init(&bins->live);
     list_init(&bins->cached);
+    list_init(&bins->spare);
+    bins->slabs = NULL;
+}
+
+void bins_clear(struct bins *bins)
+{
+    addr_map_clear(&bins->by_bytes);
+    for (struct slab *slab; (slab = bins->slabs); free(slab))
+        bins->slabs = slab->next;
+}
+
+static bool add_slab(struct bins *bins)
+{
+    struct slab *slab = malloc(sizeof *slab);
+    if (!slab)
+        return false;
+    slab->next = bins->slabs;
+    bins->slabs = slab;
+    for (unsigned i = 0; i < SLAB_ENTRIES; i++)
+        list_insert(&bins->spare, &slab->entries[i].by_age);
+    return true;
 }
 
 static struct bin *bin_of_size(struct bins *bins, uint64_t bytes)
@@ -32,12 +61,12 @@ static struct bin *bin_of_size(struct bins *bins, uint64_t bytes)
 
 struct entry *bins_add(struct bins *bins, uint64_t bytes)
 {
-    struct entry *entry = malloc(sizeof *entry);
-    struct bin *bin = entry ? bin_of_size(bins, bytes) : NULL;
-    if (!bin) {
-        free(entry);
+    bool has_spare = !list_is_empty(&bins->spare) || add_slab(bins);
+    struct bin *bin = has_spare ? bin_of_size(bins, bytes) : NULL;
+    if (!bin)
         return NULL;
-    }
+    struct entry *entry = HOLDER_OF(bins->spare.next, struct entry, by_age);
+    list_remove(&entry->by_age);
     bin->members++;
     *entry = (struct entry){.block.bytes = bytes, .bin = bin};
     list_insert(&bins->live, &entry->by_age);
@@ -48,7 +77,7 @@ void bins_drop(struct bins *bins, struct entry *entry)
 {
     struct bin *bin = entry->bin;
     list_remove(&entry->by_age);
-    free(entry);
+    list_insert(&bins->spare, &entry->by_age);
     if (--bin->members > 0)
         return;
     addr_map_remove(&bins->by_bytes, addr_map_get(&bins->by_bytes, bin->bytes));

@@ -27,9 +27,9 @@ struct entry {
         };
     };
     struct bin *bin;
-    struct link by_age; /* in the list of live or of cached entries */
-    uint64_t since_ns;  /* when it became live or cached */
-    bool one_off;       /* not worth keeping once it is freed */
+    struct link by_age;     /* in the list of live, of cached or of spare entries */
+    uint64_t since_ns : 63; /* when it became live or cached */
+    uint64_t one_off : 1;   /* not worth keeping once it is freed */
 };
 
 _Static_assert(offsetof(struct entry, addr) == offsetof(struct entry, block.addr), "one address");
@@ -37,11 +37,15 @@ _Static_assert(offsetof(struct entry, addr) == offsetof(struct entry, block.addr
 struct bins {
     struct addr_map by_bytes; /* of struct bin * */
     struct link classes[SIZE_CLASSES];
+    struct slab *slabs; /* where entries are stored */
+    struct link spare;
     struct link live;
     struct link cached; /* newest first */
 };
 
 void bins_init(struct bins *bins);
+/* Frees the storage, once every entry has been dropped. */
+void bins_clear(struct bins *bins);
 
 /* A live entry for an allocation of `bytes`; NULL if the host is out of memory. */
 struct entry *bins_add(struct bins *bins, uint64_t bytes);

@@ -246,7 +246,7 @@ static void cache_destroy(struct pool *pool)
         uncache(cache, oldest);
         bins_drop(&cache->bins, oldest);
     }
-    addr_map_clear(&cache->bins.by_bytes);
+    bins_clear(&cache->bins);
     free(cache);
 }
 

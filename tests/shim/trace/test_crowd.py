@@ -48,7 +48,6 @@ def test_crowd_of_threads_is_recorded_in_order_and_in_bounded_memory(stage):
 
 
 @pytest.mark.skipif(not SOAK_EVENTS, reason="part of make soak")
-@pytest.mark.xfail(strict=True, reason="a pooled block is in three tables and the pool's records")
 def test_a_million_live_blocks_take_200_bytes_each(stage):
     *_, bare = host_bytes(stage, 12_800, MANY_BLOCKS, shim=False)
     *_, full = host_bytes(stage, 12_800, MANY_BLOCKS, MEMPOOL_TRACE=os.devnull)
