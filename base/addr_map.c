@@ -23,10 +23,10 @@ static uint64_t *slot_at(const struct addr_map *map, size_t index)
     return map->slots + index * map->slot_words;
 }
 
-/* Addresses share their low bits, so the multiplication's high half is folded in. The capacity is
- * mixed in so that a copy from one map to another, in walk order, doesn't pile up in one cluster.
- */
-static size_t home_of(const struct addr_map *map, uint64_t key)
+/* Addresses share their low bits, so the multiplication's high half is folded in. Taking low bits,
+ * or else mixing the capacity in, keeps a copy from one map to another, in walk order, from piling
+ * up in one cluster. */
+static inline size_t home_of(const struct addr_map *map, uint64_t key)
 {
     unsigned __int128 product = (unsigned __int128)key * UINT64_C(0x9e3779b97f4a7c15);
     uint64_t folded = (uint64_t)(product >> 64) ^ ((uint64_t)product >> 32);
@@ -47,7 +47,7 @@ static size_t distance(const struct addr_map *map, size_t from, size_t to)
 }
 
 /* The key's slot, or the empty one where it would go. */
-static uint64_t *probe(const struct addr_map *map, uint64_t key)
+static inline uint64_t *probe(const struct addr_map *map, uint64_t key)
 {
     for (size_t i = home_of(map, key);; i = index_after(map, i)) {
         uint64_t *slot = slot_at(map, i);

@@ -9,6 +9,7 @@
 enum { SPINS_BEFORE_SLEEP = 64 }; /* a few microseconds: by then the holder isn't running */
 
 atomic_bool shim_is_locked;
+THREAD_LOCAL volatile bool shim_holds_lock;
 THREAD_LOCAL volatile int shim_holds;
 
 static void relax_processor(void)

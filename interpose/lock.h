@@ -14,16 +14,22 @@
  * which must look for sleepers to wake, would double the atomic instructions of a cache hit. */
 extern atomic_bool shim_is_locked;
 
-/* How many things this thread holds that other calls wait for: a lock, or the use of a context. A
- * call that arrives while it is above 0 comes from a signal handler or a profiler's callback, and
- * would wait for its own thread. The wrappers give it straight to the driver. */
-extern THREAD_LOCAL volatile int shim_holds;
+/* What this thread holds that other calls wait for. */
+extern THREAD_LOCAL volatile bool shim_holds_lock; /* or is about to */
+extern THREAD_LOCAL volatile int shim_holds;       /* uses of a context, and `lifetime` locks */
+
+/* Such a call comes from a signal handler or a profiler's callback, and would wait for its own
+ * thread. The wrappers give it straight to the driver. */
+static inline bool shim_call_is_nested(void)
+{
+    return shim_holds_lock | shim_holds;
+}
 
 void shim_lock_contended(void);
 
 static inline void shim_lock(void)
 {
-    shim_holds++;
+    shim_holds_lock = true;
     atomic_signal_fence(memory_order_seq_cst);
     if (UNLIKELY(atomic_exchange_explicit(&shim_is_locked, true, memory_order_acquire)))
         shim_lock_contended();
@@ -33,7 +39,7 @@ static inline void shim_unlock(void)
 {
     atomic_store_explicit(&shim_is_locked, false, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
-    shim_holds--;
+    shim_holds_lock = false;
 }
 
 /* Drops the lock for a moment, for a caller that polls for another thread to finish a driver call.

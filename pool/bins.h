@@ -27,9 +27,8 @@ struct entry {
         };
     };
     struct bin *bin;
-    struct link by_age;     /* in the list of live, of cached or of spare entries */
-    uint64_t since_ns : 63; /* when it became live or cached */
-    uint64_t one_off : 1;   /* not worth keeping once it is freed */
+    struct link by_age; /* in the list of live, of cached or of spare entries */
+    uint64_t since_ns;  /* when it became live or cached */
 };
 
 _Static_assert(offsetof(struct entry, addr) == offsetof(struct entry, block.addr), "one address");

@@ -128,7 +128,7 @@ static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t
 
 static bool is_worth_keeping(const struct cache *cache, const struct entry *entry, uint64_t now_ns)
 {
-    return !entry->one_off && !has_expired(cache, entry->since_ns, now_ns) &&
+    return !entry->block.one_off && !has_expired(cache, entry->since_ns, now_ns) &&
            entry->bin->held_bytes <= cache->pool.budget->max_cached_bytes;
 }
 
@@ -225,7 +225,7 @@ static int grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct bloc
     }
     entry->block.addr = addr;
     /* No request would ever match a block that is smaller than its rule says. */
-    entry->one_off = bytes < least || (is_fine(cache) && !recurs && bytes >= ONE_OFF_BYTES);
+    entry->block.one_off = bytes < least || (is_fine(cache) && !recurs && bytes >= ONE_OFF_BYTES);
     *out = begin_life(pool, entry, size, now_ns);
     return POOL_OK;
 }

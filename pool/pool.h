@@ -54,6 +54,7 @@ struct block {
     uint64_t size;  /* asked for */
     uint64_t bytes; /* set aside for it; at least `size` */
     bool hit;       /* served without asking the backend for memory */
+    bool one_off;   /* the cache's own: not worth keeping once it is freed */
 };
 
 struct pool;
