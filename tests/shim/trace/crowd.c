@@ -9,11 +9,11 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/units.h"
+#include "interpose/mempool.h"
 
-enum { SHARED_SLOTS = 61, PARTS = 4, WRITER_CATCH_UP_US = 500000 };
+enum { SHARED_SLOTS = 61, PARTS = 4 };
 
 static CUcontext context;
 static uint64_t pairs_per_part; /* for each thread */
@@ -73,7 +73,7 @@ int main(int argc, char **argv)
     CUdeviceptr block;
     for (uint64_t n = 0, blocks = strtoull(argv[2], NULL, 0); n < blocks; n++)
         check(cuMemAlloc(&block, crowd_size(n)));
-    usleep(WRITER_CATCH_UP_US);
+    mempool_get_totals(0, &(struct mempool_totals){0}); /* waits for the writer to catch up */
     print_host_bytes();
     return 0;
 }
