@@ -1,8 +1,11 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cancel.h"
@@ -14,6 +17,37 @@ static enum log_level current_level = LOG_INFO;
 void log_set_level(enum log_level level)
 {
     current_level = level;
+}
+
+static struct stat first_stderr;
+static bool knows_first_stderr;
+
+__attribute__((constructor)) static void remember_stderr(void)
+{
+    int saved_errno = errno;
+    fstat(STDERR_FILENO, &first_stderr);
+    knows_first_stderr = true;
+    errno = saved_errno;
+}
+
+/* A program that closed its descriptors may have a file or socket of its own at that number by now.
+ * A pipe or terminal that dup2 put there is a redirection, as in Jupyter. */
+static bool is_still_stderr(void)
+{
+    struct stat now;
+    if (fstat(STDERR_FILENO, &now) != 0)
+        return false;
+    if (!knows_first_stderr ||
+        (now.st_dev == first_stderr.st_dev && now.st_ino == first_stderr.st_ino))
+        return true;
+    return (S_ISFIFO(now.st_mode) || isatty(STDERR_FILENO)) && fcntl(STDERR_FILENO, F_GETFD) == 0;
+}
+
+/* Writing to it would end the program with SIGPIPE. */
+static bool has_lost_its_reader(void)
+{
+    struct pollfd state = {.fd = STDERR_FILENO};
+    return poll(&state, 1, 0) > 0;
 }
 
 static void write_line(enum log_level level, const char *format, va_list arguments)
@@ -29,8 +63,9 @@ static void write_line(enum log_level level, const char *format, va_list argumen
         if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
             line[length] = '?';
     line[length++] = '\n';
-    while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
-        continue;
+    if (is_still_stderr() && !has_lost_its_reader())
+        while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
+            continue;
     errno = saved_errno;
 }
 

@@ -1,5 +1,6 @@
 /* One-line messages on stderr, each starting with "mempool: ". A line is one write(2), with control
- * characters replaced, so lines don't mix and names stay text. Keeps errno; any thread may call. */
+ * characters replaced, so lines don't mix and names stay text. Keeps errno; any thread may call.
+ * A line is dropped if nobody reads stderr, or the program has given its number to a file. */
 #pragma once
 
 #include "base/options.h"

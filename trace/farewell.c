@@ -1,32 +1,12 @@
 #include "trace/farewell.h"
 
-#include <errno.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "base/log.h"
 #include "base/units.h"
 #include "trace/catalog.h"
 #include "trace/format.h"
 #include "trace/path.h"
 
-static struct stat first_stderr;
 static bool parent_speaks;
-
-__attribute__((constructor)) static void remember_stderr(void)
-{
-    int saved = errno;
-    fstat(STDERR_FILENO, &first_stderr);
-    errno = saved;
-}
-
-/* A program that closed its descriptors may have a file of its own at that number by now. */
-static bool stderr_is_unchanged(void)
-{
-    struct stat now;
-    return fstat(STDERR_FILENO, &now) == 0 && now.st_dev == first_stderr.st_dev &&
-           now.st_ino == first_stderr.st_ino;
-}
 
 /* Device memory if there was any, and of that the device with the highest peak. */
 static const struct account *leading_account(const struct ledger *ledger)
@@ -65,6 +45,6 @@ void farewell_say(const struct oom_report *report, const struct ledger *ledger, 
     if (end->status != 0)
         oom_report_log(report, &process_catalog, end->t_ns, path);
     bool leads = process_catalog.process->rank <= 0 && !parent_speaks;
-    if (path && (end->status != 0 || leads) && stderr_is_unchanged())
+    if (path && (end->status != 0 || leads))
         say_path(ledger, path);
 }

@@ -69,3 +69,16 @@ def test_report_follows_a_failure_only_if_the_program_fails(stage, path):
 def test_exit_line_comes_from_rank_0_and_failing_ranks(stage, settings, status, lines):
     done = stage.run(f"alloc=1 exit={status}", status=status, **settings)
     assert len(done.stderr.splitlines()) == lines
+
+
+@pytest.mark.parametrize("script", ["reuse-descriptors run-out=1", "run-out=1 reuse-descriptors"])
+def test_no_message_goes_into_a_file_that_took_the_number_of_stderr(stage, script):
+    stage.run(f"{script} exit=1", status=1, MEMPOOL_MISSPELT=1)
+    assert (stage.folder / "own").read_text() == ""
+
+
+def test_a_warning_that_nobody_reads_does_not_end_the_program(stage):
+    actor = stage.start("await alloc=1", MEMPOOL_MISSPELT=1)
+    actor.stderr.close()
+    actor.stdin.close()
+    assert actor.wait(timeout=30) == 0
