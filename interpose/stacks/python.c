@@ -100,6 +100,8 @@ void python_note_function(struct python_functions *functions, const char *name, 
         functions->is_finalizing = (int (*)(void))address;
     else if (strcmp(name, "PyCode_Addr2Line") == 0)
         functions->line_at = (int (*)(const void *, int))address;
+    else if (strcmp(name, "PyCode_Addr2Location") == 0)
+        functions->location_at = (__typeof__(functions->location_at))address;
     else if (strcmp(name, "_Py_DecRefShared") == 0 ||
              strcmp(name, "PyModule_Create2TraceRefs") == 0)
         functions->has_other_objects = true;
@@ -217,6 +219,17 @@ static void copy_text(const struct layout *layout, const void *text, char out[CA
     *out = '\0';
 }
 
+/* From 3.11 on, PyCode_Addr2Line prefers a table that another thread may be making for a tracer.
+ * PyCode_Addr2Location reads only what the compiler wrote. */
+static int line_at(const void *code, int offset)
+{
+    if (!interpreter.location_at)
+        return interpreter.line_at(code, offset);
+    int line = 0, column, last_line, last_column;
+    interpreter.location_at(code, offset, &line, &column, &last_line, &last_column);
+    return line;
+}
+
 /* False for a frame that hasn't reached its first line, which tracebacks leave out too. */
 static bool find_line(const struct layout *layout, const void *frame, const void *code,
                       uint32_t *line)
@@ -230,7 +243,7 @@ static bool find_line(const struct layout *layout, const void *frame, const void
         if (offset < FIELD(int, code, layout->code.first_traceable) * INSTRUCTION_BYTES)
             return false;
     }
-    int found = interpreter.line_at(code, offset);
+    int found = line_at(code, offset);
     *line = found > 0 ? found : FIELD(int, code, layout->code.first_line);
     return true;
 }

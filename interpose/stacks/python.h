@@ -15,7 +15,9 @@ struct python_functions {
     void *(*this_thread)(void);
     int (*is_finalizing)(void);
     int (*line_at)(const void *code, int byte_offset);
-    bool has_other_objects; /* a build whose objects have a longer header */
+    int (*location_at)(const void *code, int byte_offset, int *line, int *column, int *last_line,
+                       int *last_column); /* from 3.11 */
+    bool has_other_objects;               /* a build whose objects have a longer header */
 };
 
 /* Call with each function of an image, then attach, all with the sites lock held. Attaching tells

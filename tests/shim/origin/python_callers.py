@@ -1,6 +1,7 @@
 """Allocates from all sorts of Python stacks, and prints each stack as Python itself sees it."""
 
 import asyncio
+import ctypes
 import gc
 import itertools
 import json
@@ -106,6 +107,16 @@ def odd_names():
 def very_deep():
     sys.setrecursionlimit(5000)
     recurse(1500)
+
+
+def while_a_tracer_is_installed():
+    """A thread that turns tracing on publishes a code object's tables before it fills them."""
+    offset = 176  # of co_monitoring, in the versions whose line look-up reads it
+    if sys.version_info.minor in (13, 14) and "t" not in sys.abiflags:
+        monitoring = ctypes.c_uint64.from_address(id(sys._getframe(1).f_code) + offset)
+        usual, monitoring.value = monitoring.value, 8
+        allocate_and_free(1)
+        monitoring.value = usual
 
 
 def exit_with_busy_daemons():

@@ -50,6 +50,10 @@ def test_frames_are_pythons_own_or_absent(interpreter, is_supported, case, tmp_p
         assert found[2:] == expected[: MAX_FRAMES - 2]
 
 
+def test_lines_are_found_without_the_tables_of_a_tracer(interpreter, tmp_path):
+    run_traced([interpreter, PROGRAM, "while_a_tracer_is_installed"], tmp_path)
+
+
 def test_python_can_exit_while_daemon_threads_allocate(interpreter, tmp_path):
     for _ in range(3):
         done = run_traced([interpreter, PROGRAM, "exit_with_busy_daemons"], tmp_path)
