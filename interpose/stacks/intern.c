@@ -2,19 +2,22 @@
 
 #include "base/addr_map.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "interpose/stacks/hash.h"
 #include "interpose/stacks/python.h"
 #include "interpose/stacks/sites.h"
 #include "trace/catalog.h"
 
 /* Programs have some 10^4 stacks. One that makes new ones for ever must not take all memory. */
-enum { MAX_STACKS = 1 << 18 };
+enum { MAX_STACKS = 1 << 18, MAX_FRAME_BYTES = 64 * MIB /* for each kind of frame */ };
 
 static struct interned {
     struct addr_map by_content; /* the ids of all the catalog's tables */
     struct addr_map by_key;     /* stack ids, which spares reading the names again */
     uint32_t keys_epoch;
+    size_t python_bytes, native_bytes;
     bool is_full;
+    bool lacks_room; /* for frames of either kind */
 } interned;
 
 /* Kept off the stack, which may be a coroutine's small one. */
@@ -41,6 +44,22 @@ static uint32_t *content_slot(enum catalog_table table, uint64_t hash)
 static bool is_wanted(const uint32_t *id)
 {
     return *id == 0 && !interned.is_full;
+}
+
+/* As content_slot, for `bytes` of frames; NULL if they are new and there is no room for them. Each
+ * kind has room of its own, so Python's lines go on when the larger native frames can't. */
+static uint32_t *part_slot(enum catalog_table table, uint64_t hash, size_t *used_bytes,
+                           size_t bytes)
+{
+    uint32_t *kept = addr_map_get(&interned.by_content, hash_word(hash, table));
+    if (kept || interned.is_full)
+        return kept;
+    if (*used_bytes + bytes > MAX_FRAME_BYTES) {
+        interned.lacks_room = true;
+        return NULL;
+    }
+    *used_bytes += bytes;
+    return content_slot(table, hash);
 }
 
 static uint32_t function_id(const char *file, const char *name)
@@ -87,7 +106,10 @@ static uint32_t python_id(const struct stack_parts *parts)
     uint64_t hash = HASH_SEED;
     for (uint32_t i = 0; i < depth; i++)
         hash = hash_word(hash, (uint64_t)python_frames[i].function << 32 | python_frames[i].line);
-    uint32_t *id = content_slot(TABLE_PYTHON, hash);
+    uint32_t *id =
+        part_slot(TABLE_PYTHON, hash, &interned.python_bytes, depth * sizeof *python_frames);
+    if (!id)
+        return 0;
     if (is_wanted(id))
         *id = catalog_add_python(&process_catalog, python_frames, depth);
     return *id;
@@ -109,7 +131,10 @@ static uint32_t native_id(const struct stack_parts *parts)
             (struct native_frame){parts->native[i] - (image ? image->bias : 0), module};
         hash = hash_word(hash_word(hash, native_frames[i].offset), module);
     }
-    uint32_t *id = content_slot(TABLE_NATIVE, hash);
+    uint32_t *id = part_slot(TABLE_NATIVE, hash, &interned.native_bytes,
+                             parts->native_depth * sizeof *native_frames);
+    if (!id)
+        return 0;
     if (is_wanted(id))
         *id = catalog_add_native(&process_catalog, native_frames, parts->native_depth);
     return *id;
@@ -133,13 +158,18 @@ uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
         addr_map_clear(&interned.by_key);
         interned.keys_epoch = sites_epoch;
     }
+    bool lacked_room = interned.lacks_room;
     const uint32_t *kept = addr_map_get(&interned.by_key, key);
     uint32_t id = kept ? *kept : stack_id(parts);
     *id_slot(&interned.by_key, key) = id;
     bool has_filled = id == MAX_STACKS && !interned.is_full;
     interned.is_full |= has_filled;
+    bool has_run_out = interned.lacks_room && !lacked_room;
     sites_unlock();
 
+    if (has_run_out)
+        log_error("the trace has %s of different stacks, which is the limit; new ones lack frames",
+                  format_size(MAX_FRAME_BYTES).text);
     if (has_filled)
         log_error("the trace has %d different stacks, which is the limit; new ones are left out",
                   id);

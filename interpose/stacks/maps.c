@@ -24,11 +24,14 @@ static bool parse_line(const char *line, struct mapping *mapping)
     return true;
 }
 
-/* Not with stdio: fopen waits for a lock that a thread stuck in fflush(NULL) holds. */
+/* Not with stdio: fopen waits for a lock that a thread stuck in fflush(NULL) holds. The process's
+ * own list is empty once its main thread has ended, and some sandboxes lack the thread's. */
 static bool read_list(struct text_buffer *text)
 {
     enum { READ_BYTES = 16384 };
-    int descriptor = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    int descriptor = open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        descriptor = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
     char *room;

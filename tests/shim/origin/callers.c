@@ -229,6 +229,44 @@ static void without_descriptors(void)
     }
 }
 
+static void *outlive(void *main_thread)
+{
+    pthread_join((pthread_t)main_thread, NULL);
+    usleep(100000); /* the kernel wakes us before it has let go of that thread's view of memory */
+    use_device();
+    ((void (*)(size_t))dlsym(dlopen(arguments[0], RTLD_NOW), "request"))(++last_size);
+    exit(0);
+}
+
+static void after_main_thread(void)
+{
+    pthread_t survivor;
+    pthread_create(&survivor, NULL, outlive, (void *)pthread_self());
+    pthread_exit(NULL);
+}
+
+static NOINLINE void fork_at_each_bit(uint32_t path, int depth)
+{
+    if (depth == 0) {
+        allocate_and_free(1);
+    } else if (path & 1) {
+        fork_at_each_bit(path >> 1, depth - 1);
+        __asm__ volatile("nop");
+    } else {
+        fork_at_each_bit(path >> 1, depth - 1);
+    }
+}
+
+/* As a recursion over ever new trees makes them. Prints the resident peak in KiB. */
+static void endless_stacks(void)
+{
+    for (uint32_t path = 0; path < 50000; path++)
+        fork_at_each_bit(path, 250);
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    printf("%ld\n", usage.ru_maxrss);
+}
+
 /* These two stand for a library that was linked statically. */
 static NOINLINE void private_helper(void)
 {
@@ -259,7 +297,8 @@ int main(int argc, char **argv)
                  CASE(coroutines),          CASE(deep),
                  CASE(in_signal_handler),   CASE(reloaded_libraries),
                  CASE(static_library),      CASE(while_loader_is_locked),
-                 CASE(without_descriptors), CASE(unloaded_unseen)};
+                 CASE(without_descriptors), CASE(unloaded_unseen),
+                 CASE(after_main_thread),   CASE(endless_stacks)};
     for (size_t i = 0; argc > 1 && i < COUNT_OF(cases); i++) {
         if (strcmp(argv[1], cases[i].name) == 0) {
             arguments = argv + 2;

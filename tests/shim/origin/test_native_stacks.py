@@ -39,6 +39,13 @@ def test_a_very_deep_stack_keeps_its_innermost_frames(callers, tmp_path):
     assert found == expected[: MAX_FRAMES - 1]
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer takes memory of its own")
+def test_ever_new_stacks_take_bounded_memory(tmp_path):
+    done = run_traced([PROGRAMS / "callers", "endless_stacks"], tmp_path, MEMPOOL_TRACE="/dev/full")
+    assert int(done.stdout) < 150 * 1024
+    assert done.stderr.count("which is the limit") == 1
+
+
 def test_a_stack_ends_at_a_signal(callers, tmp_path):
     ((found, expected),) = stacks_of(callers, "in_signal_handler", tmp_path)
     assert found[:-1] == expected[:1]
@@ -66,6 +73,11 @@ def test_an_unload_that_goes_past_the_shim_is_noticed(cudnn, tmp_path):
     command = [PROGRAMS / "callers", "unloaded_unseen", PROGRAMS / "wide_library.so", cudnn]
     run_traced(command, tmp_path)
     assert by_size(tmp_path / TRACE)[2].owner == "dnn"
+
+
+def test_libraries_are_found_after_the_main_thread_has_ended(cudnn, tmp_path):
+    run_traced([PROGRAMS / "callers", "after_main_thread", cudnn], tmp_path)
+    assert by_size(tmp_path / TRACE)[1].owner == "dnn"
 
 
 def test_a_lack_of_descriptors_is_not_remembered(cudnn, tmp_path):
