@@ -31,7 +31,8 @@ static const struct unit typed_durations[] = {
 };
 static const struct unit typed_counts[] = {{"", 1}, {"%", 1}, {0}};
 static const struct unit shown_sizes[] = {
-    {"B", 1}, {"KiB", KIB}, {"MiB", MIB}, {"GiB", GIB}, {"TiB", TIB}, {0},
+    {"B", 1},     {"KiB", KIB},      {"MiB", MIB},      {"GiB", GIB},
+    {"TiB", TIB}, {"PiB", TIB *KIB}, {"EiB", TIB *MIB}, {0},
 };
 static const struct unit shown_durations[] = {
     {"ns", 1},

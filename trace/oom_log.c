@@ -95,13 +95,16 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
 
 static void log_breakdown(const struct breakdown *breakdown)
 {
-    log_error("this process had %s:", format_size(breakdown->total_bytes).text);
+    log_error("this process had %s%s", format_size(breakdown->total_bytes).text,
+              breakdown->total_bytes ? ":" : "");
     for (enum share share = 0; share < SHARES; share++)
         if (breakdown->bytes[share])
             log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
-    if (breakdown->remainder_bytes)
-        log_error("%12s  %s", format_size(llabs(breakdown->remainder_bytes)).text,
-                  breakdown->remainder_bytes > 0 ? "remainder" : "less, by the driver's figure");
+    if (breakdown->remainder_bytes > 0)
+        log_error("%12s  remainder", format_size(breakdown->remainder_bytes).text);
+    else if (breakdown->remainder_bytes < 0)
+        log_error("these add up to %s more than the driver's own figure",
+                  format_size(-breakdown->remainder_bytes).text);
 }
 
 void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,
@@ -111,7 +114,7 @@ void oom_report_log(const struct oom_report *report, const struct catalog *catal
         return;
     log_error("out of memory: %s", oom_describe_request(report).text);
     char *asker = name_of_stack(catalog, report->request.stack);
-    log_error("asked for %s before the end, at %s",
+    log_error("requested %s before the end, at %s",
               format_duration(minus_or_zero(end_ns, report->request.t_ns)).text,
               asker ? asker : "?");
     free(asker);

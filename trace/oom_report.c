@@ -23,10 +23,15 @@ static const enum oom_cause wastes[] = {CAUSE_FRAGMENTATION, CAUSE_FRAMEWORK_CAC
                                         CAUSE_GRAPH_POOLS,   CAUSE_WAITING_FREES,
                                         CAUSE_ROUNDING,      CAUSE_OTHER_PROCESS};
 
+static bool fills_cache(const struct event *event)
+{
+    return (event->flags & (FLAG_FRAMEWORK | FLAG_TENSOR)) == FLAG_FRAMEWORK;
+}
+
 static bool is_retry(const struct account *account, const struct event *failure)
 {
-    return failure->owner == OWNER_TORCH && failure->flags & FLAG_FRAMEWORK &&
-           !(failure->flags & FLAG_TENSOR) && account_main_level(account) == LEVEL_USED;
+    return failure->owner == OWNER_TORCH && fills_cache(failure) &&
+           account_main_level(account) == LEVEL_USED;
 }
 
 static void note_holders(struct oom_report *report, const struct ledger *ledger,
@@ -203,6 +208,19 @@ void oom_report_observe(struct oom_report *report, const struct ledger *ledger,
     report->refusal = failure->flags & FLAG_TENSOR ? (struct event){0} : *failure;
     report->refusal_held_bytes = account->bytes[LEVEL_HELD];
     report->refusal_tensors = account->tallies[LEVEL_TENSOR].allocs;
+}
+
+/* A retry has other native frames. Its Python frames tell it from a handler of the failure. */
+void oom_report_observe_alloc(struct oom_report *report, const struct catalog *catalog,
+                              const struct event *alloc)
+{
+    const struct event *request = &report->request;
+    if (fills_cache(request) && fills_cache(alloc) && alloc->owner == request->owner &&
+        alloc->tid == request->tid && alloc->device == request->device &&
+        alloc->memory == request->memory &&
+        catalog_stack(catalog, alloc->stack)->python ==
+            catalog_stack(catalog, request->stack)->python)
+        oom_report_clear(report);
 }
 
 void oom_report_clear(struct oom_report *report)

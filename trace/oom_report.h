@@ -59,6 +59,11 @@ struct oom_report {
 void oom_report_observe(struct oom_report *report, const struct ledger *ledger,
                         const struct catalog *catalog, const struct event *failure);
 
+/* Call for every EVENT_ALLOC while the report has a cause. A cache that is refused frees what it
+ * can, or asks for less; if it then gets its block, the report is cleared. */
+void oom_report_observe_alloc(struct oom_report *report, const struct catalog *catalog,
+                              const struct event *alloc);
+
 /* Writes the short report to stderr, if there was a failure. Call when the program ends with a
  * status other than 0, at `end_ns` on the events' clock. `trace_path` may be NULL. */
 void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,

@@ -112,9 +112,11 @@ const char *oom_advice(const struct oom_report *report)
 {
     if (report->cause == CAUSE_FRAGMENTATION && report->expandable)
         return "make long-lived tensors before short-lived ones, or free them sooner";
+    if (report->cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)
+        return "check the size that this line computes: it looks like a negative number";
     if (report->cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_JAX)
         return "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, under which each array is a block";
     if (report->cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_CUPY)
-        return "call cupy.cuda.set_allocator(None), under which each array is a block";
+        return "compare used_bytes() and total_bytes() of cupy.get_default_memory_pool()";
     return causes[report->cause].advice;
 }

@@ -124,6 +124,8 @@ static void take(struct writer *writer, struct event event)
     journal_event(&writer->journal, &event);
     if (UNLIKELY(event.kind == EVENT_OOM))
         oom_report_observe(&writer->report, writer->journal.ledger, &process_catalog, &event);
+    else if (UNLIKELY(writer->report.cause != CAUSE_NONE) && event.kind == EVENT_ALLOC)
+        oom_report_observe_alloc(&writer->report, &process_catalog, &event);
 }
 
 /* A thread lost the processor in the middle of a put. If the process is ending, that thread may be

@@ -1,11 +1,13 @@
 """Each cause of a failure is told apart: in traces shaped as PyTorch leaves them, and in real
 processes over the simulated driver."""
 
+import shutil
 import subprocess
 import sys
 
 import pytest
 from harness import environment, mempool, mempool_json, run
+from origins import PROGRAMS
 from traces import GIB, MIB, Trace
 
 SEGMENT = {"owner": "torch", "framework": True}
@@ -186,6 +188,22 @@ def test_a_retry_that_worked_is_no_failure_even_if_the_program_fails_later(tmp_p
     assert "no request failed" in mempool("peak", "--at", "failure", tmp_path, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("line", "fields", "at"),
+    [
+        ("train.py:99 in step", {}, "peak"),
+        ("train.py:120 in save_and_quit", {}, "failure"),
+        ("train.py:99 in step", {"tid": 2}, "failure"),
+        ("train.py:99 in step", {"owner": "nccl", "framework": False}, "failure"),
+    ],
+)
+def test_only_its_own_retry_makes_up_for_the_failure_of_a_cache(tmp_path, line, fields, at):
+    job, cache = Job(), {"owner": "cupy", "framework": True, "tid": 1}
+    job.refuse(GIB, free=0, **cache)
+    job.alloc(GIB, line, **cache | fields)
+    assert mempool_json("peak", job.save(tmp_path / "a.jsonl", status=1))["at"] == at
+
+
 PRELUDE = """\
 import ctypes as c, sys
 cuda, context, MIB = c.CDLL("libcuda.so.1"), c.c_void_p(), 2**20
@@ -233,6 +251,21 @@ def test_a_failure_that_the_program_survives_is_only_counted(tmp_path):
     assert mempool_json("stats", cwd=tmp_path)["failures"] == 1
     assert mempool_json("peak", cwd=tmp_path)["at"] == "peak"
     assert "Out of memory" in mempool("peak", "--at", "failure", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(("sizes", "is_reported"), [((2000, 900), False), ((2000, 1800), True)])
+def test_a_cache_that_settled_for_less_gets_no_report(tmp_path, sizes, is_reported):
+    shutil.copy(PROGRAMS / "library.so", tmp_path / "xla_cuda_plugin.so")
+    script = f"""\
+jax = c.CDLL("./xla_cuda_plugin.so")
+for mib in {sizes}: jax.try_to_get(size(mib * MIB))
+sys.exit(2)"""
+    assert ("out of memory" in run_script(tmp_path, script)) == is_reported
+
+
+def test_a_size_that_was_negative_is_called_so(tmp_path):
+    report = run_script(tmp_path, "sys.exit(alloc(size(-4096)))")
+    assert "a request for 16.00 EiB" in report and "negative" in report
 
 
 def test_mempool_limit(tmp_path):

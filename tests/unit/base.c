@@ -36,7 +36,7 @@ static void quantities_show_in_their_largest_unit(void **state)
     (void)state;
     assert_string_equal(format_size(512).text, "512 B");
     assert_string_equal(format_size(1536 * MIB).text, "1.50 GiB");
-    assert_string_equal(format_size(UINT64_MAX).text, "16777216.00 TiB");
+    assert_string_equal(format_size(UINT64_MAX).text, "16.00 EiB");
     assert_string_equal(format_duration(2310000).text, "2.31 ms");
 }
 

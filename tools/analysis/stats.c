@@ -56,6 +56,8 @@ void stats_observe(struct run_stats *stats, const struct reading *reading, enum 
         return;
     }
     const struct account *account = item->change.account;
+    if (account && process->failure.report.cause != CAUSE_NONE && item->event.kind == EVENT_ALLOC)
+        oom_report_observe_alloc(&process->failure.report, &reading->trace.catalog, &item->event);
     if (!account || (item->change.sign && item->change.level != LEVEL_HELD))
         return;
     note_footprint(process, account, item->event.t_ns);

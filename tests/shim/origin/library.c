@@ -21,6 +21,12 @@ EXPORT void request(size_t size)
     allocate_and_free(size);
 }
 
+EXPORT void try_to_get(size_t size)
+{
+    CUdeviceptr block;
+    cuMemAlloc(&block, size);
+}
+
 /* Calls the next library in `chain`; the last one, before a NULL, allocates. */
 EXPORT void pass_on(size_t size, void *const *chain)
 {
