@@ -33,7 +33,7 @@ ALWAYS_INLINE uint64_t load_field(const struct field *field, const void *record)
 
 /* The eight digits of `value`, one a byte, the first in the lowest. Each round halves every lane at
  * once, dividing by multiplication. */
-static inline uint64_t spread_digits(uint64_t value)
+ALWAYS_INLINE uint64_t spread_digits(uint64_t value)
 {
     _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "digits are stored as one word");
     uint64_t fours = value / 10000 | value % 10000 << 32;
@@ -43,24 +43,28 @@ static inline uint64_t spread_digits(uint64_t value)
     return high | (twos - high * 10) << 8;
 }
 
-static inline char *put_digits(char *out, uint64_t digits, unsigned skipped)
+ALWAYS_INLINE char *put_digits(char *out, uint64_t digits, unsigned skipped)
 {
     digits = (digits | ASCII_ZEROS) >> 8 * skipped;
     memcpy(out, &digits, sizeof digits);
     return out + sizeof digits - skipped;
 }
 
-static inline char *put_short_number(char *out, uint64_t value)
+/* The length comes from the bits and one comparison, not from the digits, so that the next field
+ * needn't wait for this one's arithmetic. */
+ALWAYS_INLINE char *put_short_number(char *out, uint64_t value)
 {
+    static const uint32_t powers[] = {0,      10,      100,      1000,     10000,
+                                      100000, 1000000, 10000000, 100000000};
     if (value < 10) {
         *out = (char)('0' + value);
         return out + 1;
     }
-    uint64_t digits = spread_digits(value);
-    return put_digits(out, digits, __builtin_ctzll(digits) / 8);
+    unsigned guess = (64 - __builtin_clzll(value)) * 1233 >> 12; /* 1233 / 4096 is log10(2) */
+    return put_digits(out, spread_digits(value), 8 - guess - (value >= powers[guess]));
 }
 
-static inline char *put_number(char *out, uint64_t value)
+ALWAYS_INLINE char *put_number(char *out, uint64_t value)
 {
     if (value < EIGHT_DIGITS)
         return put_short_number(out, value);

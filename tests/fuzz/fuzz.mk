@@ -13,9 +13,11 @@ fuzz-programs:
 	$(MAKE) BUILD=$(BUILD)/fuzz CC='$(FUZZ_CC)' CFLAGS='-O1 -g' \
 	    SANITIZE=fuzzer-no-link,address,undefined $(FUZZERS:%=$(BUILD)/fuzz/%)
 
+# No symbol server is asked about the build ids that a fuzzer makes up.
 $(FUZZERS): fuzz-%: fuzz-programs
 	@mkdir -p $(BUILD)/fuzz/corpus/$*
-	$(BUILD)/fuzz/$@ -max_total_time=$(FUZZ_SECONDS) -timeout=10 -close_fd_mask=2 -verbosity=0 \
+	DEBUGINFOD_URLS= $(BUILD)/fuzz/$@ -max_total_time=$(FUZZ_SECONDS) -timeout=10 \
+	    -close_fd_mask=2 -verbosity=0 \
 	    -print_final_stats=1 -artifact_prefix=$(BUILD)/fuzz/$*- $(BUILD)/fuzz/corpus/$* \
 	    $(wildcard tests/fuzz/seeds/$*)
 
