@@ -2,7 +2,7 @@
 # own describes them in a *.mk file beside its sources.
 
 VERSION := 0.1.0
-BUILD   ?= build
+BUILD   := build
 DEPS    ?= .deps
 PYTHON  ?= $(DEPS)/venv/bin/python
 
@@ -27,7 +27,8 @@ SHIM_SOURCES := $(wildcard interpose/*.c interpose/stacks/*.c)
 
 # jansson is linked statically and hidden, so that it can't clash with the program's own copy.
 SHIM_LIBS := -Wl,--wrap=stdin -l:libjansson.a -ldl -lm
-TOOL_LIBS := -l:libjansson.a -l:libcsv.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm
+TOOL_LIBS := -l:libjansson.a -l:libcsv.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm \
+             $(LDLIBS)
 
 .PHONY: all clean help
 all: $(BUILD)/libmempool.so $(BUILD)/mempool ## build the shim and the command; installs nothing

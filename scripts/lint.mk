@@ -1,7 +1,7 @@
 # The linters. Each C file has a stamp, so `make -j lint` runs in parallel and repeats only what
 # changed.
 
-SOURCE_FOLDERS := base bench examples interpose pool tests tools trace
+SOURCE_FOLDERS := base bench examples interpose package pool tests tools trace
 sources_named   = $(sort $(shell find $(wildcard $(SOURCE_FOLDERS)) -name '$(1)'))
 C_FILES         = $(call sources_named,*.c)
 FORMATTED_FILES = $(foreach suffix,c h cu cpp hpp,$(call sources_named,*.$(suffix)))

@@ -123,7 +123,7 @@ def test_a_folder_with_a_space_works(tmp_path):
 def test_a_missing_library_is_named(tmp_path):
     command = install(tmp_path / "bin", tmp_path / "elsewhere")
     assert (
-        "libmempool.so is neither in" in run([command, "run", "true"], shim=False, status=2).stderr
+        "libmempool.so is not in" in run([command, "run", "true"], shim=False, status=2).stderr
     )
 
 

@@ -15,7 +15,7 @@ enum position { FIRST, LAST };
 
 char *preload_find(const char *library)
 {
-    static const char *const folders[] = {".", "../lib"};
+    static const char *const folders[] = {".", "../libexec/mempool", "../lib"};
     char *command = realpath("/proc/self/exe", NULL);
     if (!command) {
         log_error("can't look for %s: /proc/self/exe: %s", library, strerror(errno));
@@ -29,7 +29,8 @@ char *preload_find(const char *library)
         free(candidate);
     }
     if (!found)
-        log_error("%s is neither in %s nor in ../lib from there; build or install it again",
+        log_error("%s is not in %s, nor in ../libexec/mempool or ../lib from there; build or "
+                  "install it again",
                   library, home);
     free(command);
     return found;
