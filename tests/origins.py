@@ -1,5 +1,7 @@
 """A trace's allocations with their stacks and scopes spelled out."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from harness import BUILD, ROOT, read_events, run
 PROGRAMS = BUILD / "tests/shim/origin"
 SOURCES = ROOT / "tests/shim/origin"
 TRACE = "trace.jsonl"
+PYTHON = os.environ.get("TEST_PYTHON", sys.executable)  # of the shim's processor
 
 
 @dataclass

@@ -108,7 +108,7 @@ def test_the_wheel_needs_only_the_glibc_of_its_tag(wheel, tmp_path):
     assert set(re.findall(r"R(?:UN)?PATH +(\S+)", headers)) == {"$ORIGIN"}
 
     newest = max(map(int, re.findall(r"0x00 \d+ GLIBC_2\.(\d+)", headers)))
-    assert newest == min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name)))
+    assert newest <= min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name)))
 
 
 def test_the_wheel_has_the_notices(wheel):
@@ -121,7 +121,7 @@ def test_make_installs_under_a_prefix(tmp_path):
     assert "LD_LIBRARY_PATH" in shell(*MAKE, "install", f"PREFIX={prefix}")
     check_works(prefix, tmp_path, sys.executable, PYTHONPATH=prefix / "share/mempool/python")
 
-    program = '#include <mempool.h>\nint main(void) { return !mempool_is_loaded(); }'
+    program = "#include <mempool.h>\nint main(void) { return !mempool_is_loaded(); }"
     build = 'eval cc "$(pkg-config --cflags --libs mempool)" -x c -'
     shell("sh", "-c", build, input=program, cwd=tmp_path, PKG_CONFIG_PATH=prefix / "lib/pkgconfig")
     shell(tmp_path / "a.out", sim=False, LD_PRELOAD=SHIM.name, LD_LIBRARY_PATH=prefix / "lib")

@@ -1,10 +1,9 @@
 """Who owns an allocation, and whether it fills a framework's cache, follow from its callers."""
 
 import shutil
-import sys
 
 import pytest
-from origins import PROGRAMS, TRACE, by_size, run_traced
+from origins import PROGRAMS, PYTHON, TRACE, by_size, run_traced
 
 # Allocates twice through a chain of libraries, outermost first, and prints the driver's count.
 THROUGH_CHAIN = """
@@ -31,7 +30,7 @@ def allocate_through(names, folder, **settings):
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(PROGRAMS / "library.so", path)
-    command = [sys.executable, "-c", THROUGH_CHAIN, *paths]
+    command = [PYTHON, "-c", THROUGH_CHAIN, *paths]
     return int(run_traced(command, folder, **settings).stdout)
 
 
@@ -84,6 +83,6 @@ os.remove("libnccl.so.2")
 driver.use_device()
 library.request(ctypes.c_size_t(1))
 """
-    run_traced([sys.executable, "-c", program], tmp_path)
+    run_traced([PYTHON, "-c", program], tmp_path)
     origin = by_size(tmp_path / TRACE)[1]
     assert (origin.owner, origin.native[0][0]) == ("nccl", str(tmp_path / "libnccl.so.2"))

@@ -2,11 +2,10 @@
 
 import json
 import os
-import sys
 
 import pytest
 from harness import run
-from origins import SOURCES, TRACE, by_size, run_traced
+from origins import PYTHON, SOURCES, TRACE, by_size, run_traced
 
 MAX_FRAMES = 1024
 PROGRAM = SOURCES / "python_callers.py"
@@ -17,7 +16,7 @@ print(known and not sysconfig.get_config_var("Py_GIL_DISABLED"))
 """
 
 
-@pytest.fixture(scope="module", params=os.environ.get("TEST_PYTHONS", sys.executable).split())
+@pytest.fixture(scope="module", params=os.environ.get("TEST_PYTHONS", PYTHON).split())
 def interpreter(request):
     return request.param
 
@@ -65,6 +64,6 @@ def test_python_can_exit_while_daemon_threads_allocate(interpreter, tmp_path):
     [("auto", 1, 1), ("all", 1, 1), ("python", 1, 0), ("native", 0, 1), ("off", 0, 0)],
 )
 def test_the_option_chooses_the_frames(mode, has_python, has_native, tmp_path):
-    run_traced([sys.executable, PROGRAM, "odd_names"], tmp_path, MEMPOOL_STACKS=mode)
+    run_traced([PYTHON, PROGRAM, "odd_names"], tmp_path, MEMPOOL_STACKS=mode)
     origin = by_size(tmp_path / TRACE)[1]
     assert (bool(origin.python), bool(origin.native)) == (has_python, has_native)

@@ -1,10 +1,8 @@
 """mempool.h, the Python module, and NVTX ranges as scopes."""
 
-import sys
-
 import pytest
 from harness import BUILD, read_events
-from origins import PROGRAMS, TRACE, by_size, run_traced
+from origins import PROGRAMS, PYTHON, TRACE, by_size, run_traced
 
 BLOCK = 4 << 20
 MAX_DEPTH = 64
@@ -17,7 +15,7 @@ def scopes_in(folder):
 
 def run_python(source, folder, **settings):
     prelude = "import mempool\nfrom driver import *\n"
-    return run_traced([sys.executable, "-c", prelude + source], folder, **settings)
+    return run_traced([PYTHON, "-c", prelude + source], folder, **settings)
 
 
 def test_the_header_does_nothing_without_the_shim(tmp_path):

@@ -1,13 +1,11 @@
 """PyTorch's tensors, on a stand-in that has its symbols and its layers of libraries."""
 
-import sys
-
 import pytest
 from harness import read_events
-from origins import PROGRAMS, SOURCES, TRACE, by_size, place, read_origins, run_traced
+from origins import PROGRAMS, PYTHON, SOURCES, TRACE, by_size, place, read_origins, run_traced
 
 PROGRAM = SOURCES / "tensors.py"
-COMMAND = [sys.executable, PROGRAM, PROGRAMS / "libtorch_cuda.so"]
+COMMAND = [PYTHON, PROGRAM, PROGRAMS / "libtorch_cuda.so"]
 
 
 @pytest.fixture(scope="module")
