@@ -13,7 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 HEADERS_IN_PACKAGES = "nvidia/cu13"
 
 
-class MakeHook(BuildHookInterface):
+class MakeHook(BuildHookInterface):  # type: ignore[type-arg, unused-ignore]
     def dependencies(self) -> list[str]:
         """NVIDIA's header packages, unless the machine has the headers."""
         if subprocess.run("scripts/cuda-includes", cwd=self.root, capture_output=True).stdout:

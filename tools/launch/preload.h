@@ -6,8 +6,8 @@
 #define SHIM_LIBRARY "libmempool.so"
 #define HOST_LIBRARY "libmempool-host.so"
 
-/* The absolute path, for the caller to free: beside the command, or where pip or `make install` puts
- * it. NULL, after one line on stderr, if it isn't there. */
+/* The absolute path, for the caller to free: beside the command, or where pip or `make install`
+ * puts it. NULL, after one line on stderr, if it isn't there. */
 char *preload_find(const char *library);
 
 /* Adds the shim, and the host library if asked, to this process's LD_PRELOAD, and keeps what is
