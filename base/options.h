@@ -10,6 +10,7 @@
 enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_ARENA, POOL_OFF, POOL_KINDS };
 enum free_mode { FREE_SYNC, FREE_BARRIER };
 enum fill_mode { FILL_OFF, FILL_ZERO, FILL_POISON };
+enum plan_mode { PLAN_OFF, PLAN_AUTO };
 enum start_mode { START_ON, START_PAUSED };
 enum stacks_mode { STACKS_AUTO, STACKS_PYTHON, STACKS_NATIVE, STACKS_ALL, STACKS_OFF };
 enum log_level { LOG_QUIET, LOG_INFO, LOG_DEBUG };
@@ -26,6 +27,7 @@ struct options {
     uint64_t idle_ns;
     uint64_t limit_bytes;
     enum fill_mode fill;
+    enum plan_mode plan;
     enum switch_mode replace_torch;
     const char *trace; /* the path pattern; NULL for `off` */
     uint64_t trace_limit_bytes;

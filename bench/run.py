@@ -16,6 +16,7 @@ from pathlib import Path
 
 import host
 import micro
+import planned
 import programs
 import pytorch
 import recorded
@@ -28,6 +29,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "arena": recorded.measure_arena,
+    "planned": planned.measure,
     "pytorch-arena": pytorch.measure_replaced_allocator,
     "host": host.measure,
 }

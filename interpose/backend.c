@@ -1,5 +1,7 @@
 #include "interpose/backend.h"
 
+#include <errno.h>
+
 #include "interpose/allocations.h"
 #include "interpose/arena_backend.h"
 #include "interpose/lock.h"
@@ -7,6 +9,7 @@
 #include "interpose/process.h"
 #include "interpose/reclaim.h"
 #include "trace/nvtx.h"
+#include "trace/thread.h"
 
 CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)
 {
@@ -113,6 +116,20 @@ static uint64_t free_bytes(void *user)
     return bytes;
 }
 
+/* Starting a thread can take the dynamic loader's lock, so ours is dropped. */
+static bool run_apart(void *user, void (*run)(void *), void *argument)
+{
+    struct context *context = ((struct source *)user)->context;
+    context_use(context);
+    shim_unlock();
+    int saved_errno = errno;
+    bool started = thread_start(run, argument, "mempool-plan") == 0;
+    errno = saved_errno;
+    shim_lock();
+    context_end_use(context);
+    return started;
+}
+
 static const struct pool_backend device_backend = {
     .acquire = acquire,
     .release = release,
@@ -123,6 +140,7 @@ static const struct pool_backend device_backend = {
     .unmap = arena_unmap,
     .finished = arena_finished,
     .drain = arena_drain,
+    .run_apart = run_apart,
 };
 
 static const struct pool_backend pinned_backend = {.acquire = acquire, .release = release};

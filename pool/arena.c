@@ -1,14 +1,9 @@
 /* The arena: best fit in one reserved range. When no free span is large enough, it maps memory
  * where the least is needed, and pays for it by unmapping idle chunks elsewhere. A job that repeats
  * soon settles on a layout that needs no more of either. */
+#include "pool/arena.h"
+
 #include <stdlib.h>
-
-#include "pool/chunks.h"
-
-/* Small blocks often live long, so they get addresses of their own, where they pin no large chunk.
- */
-enum zone { ZONE_SMALL, ZONE_LARGE, ZONES };
-#define SMALL_BYTES (64 * KIB)
 
 enum {
     ADDRESSES_PER_BYTE = 4, /* gaps cost nothing, but each zone needs room for them */
@@ -26,43 +21,25 @@ enum {
 #define LEAST_MOVE_BYTES (16 * MIB)    /* what a smaller move counts as, since it costs as much */
 #define POLL_EVERY_NS (10 * NS_PER_MS) /* so that a busy device has old labels to finish */
 
-struct arena {
-    struct pool pool;
-    struct chunks chunks;
-    bool reserved;
-    uint64_t live_bytes; /* as set aside, like the peak */
-    uint64_t peak_bytes;
-    uint64_t moved_bytes; /* lately */
-    uint64_t allocs_since_decay;
-    uint64_t next_poll_ns;
-    struct spans zones[ZONES];
-};
-
 static int grow(struct arena *arena, uint64_t bytes, struct span **out);
-static void arena_tidy(struct pool *pool, uint64_t now_ns);
 
 static struct spans *zone_for(struct arena *arena, uint64_t bytes)
 {
-    return &arena->zones[bytes <= SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
+    return &arena->zones[bytes <= ARENA_SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
 }
 
-static int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t size,
+               struct block **out)
 {
-    (void)now_ns;
-    struct arena *arena = (struct arena *)pool;
-    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
-    struct spans *zone = zone_for(arena, bytes);
-    struct span *span = spans_best_fit(zone, bytes);
-    bool hit = span != NULL;
-    int status = LIKELY(hit) ? POOL_OK : grow(arena, bytes, &span);
-    if (status == POOL_OK)
-        status = spans_stock(zone) ? pool_order_after(pool, span->stamp) : POOL_NO_MEMORY;
+    struct pool *pool = &arena->pool;
+    struct spans *zone = arena_zone_at(arena, addr);
+    int status = spans_stock(zone) ? pool_order_after(pool, span->stamp) : POOL_NO_MEMORY;
     if (status != POOL_OK)
         return status;
 
-    span = spans_change(zone, span, (struct range){span->block.addr, bytes}, SPAN_LIVE, 0);
-    span->block.size = size;
-    span->block.hit = hit;
+    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
+    span = spans_change(zone, span, (struct range){addr, bytes}, SPAN_LIVE, 0);
+    span->block = (struct block){addr, size, bytes, .hit = true};
     arena->allocs_since_decay++;
     arena->live_bytes += bytes;
     arena->peak_bytes = max_u64(arena->peak_bytes, arena->live_bytes);
@@ -72,14 +49,29 @@ static int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct
     return POOL_OK;
 }
 
-static void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
+int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    (void)now_ns;
+    struct arena *arena = (struct arena *)pool;
+    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
+    struct span *span = spans_best_fit(zone_for(arena, bytes), bytes);
+    bool hit = span != NULL;
+    int status = LIKELY(hit) ? POOL_OK : grow(arena, bytes, &span);
+    if (status == POOL_OK)
+        status = arena_take(arena, span, span->block.addr, size, out);
+    if (status == POOL_OK)
+        (*out)->hit = hit;
+    return status;
+}
+
+void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
 {
     struct arena *arena = (struct arena *)pool;
     struct span *span = HOLDER_OF(block, struct span, block);
     arena->live_bytes -= block->bytes;
     pool->budget->cached_bytes += block->bytes;
     pool->budget->live_bytes -= block->size;
-    spans_change(zone_for(arena, block->bytes), span, span_range(span), SPAN_FREE,
+    spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE,
                  pool_stamp(pool, idle));
     arena_tidy(pool, now_ns);
 }
@@ -115,12 +107,13 @@ static bool wait_for_device(struct arena *arena)
 
 static uint64_t unused_bytes(const struct arena *arena)
 {
-    return chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_SMALL]) +
-           chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]);
+    uint64_t bytes = 0;
+    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
+        bytes += chunks_unused_bytes(&arena->chunks, zone);
+    return bytes;
 }
 
-/* Never waits. */
-static uint64_t give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
+uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
 {
     poll_device(arena);
     uint64_t gone = 0;
@@ -129,7 +122,7 @@ static uint64_t give_back(struct arena *arena, uint64_t goal_bytes, struct range
     return gone;
 }
 
-static void arena_tidy(struct pool *pool, uint64_t now_ns)
+void arena_tidy(struct pool *pool, uint64_t now_ns)
 {
     struct arena *arena = (struct arena *)pool;
     if (UNLIKELY(now_ns >= arena->next_poll_ns)) {
@@ -138,29 +131,38 @@ static void arena_tidy(struct pool *pool, uint64_t now_ns)
     }
     pool_update_shortfall(pool, now_ns);
     if (UNLIKELY(pool->shortfall_bytes > 0) && unused_bytes(arena) > 0)
-        give_back(arena, pool->shortfall_bytes, (struct range){0});
+        arena_give_back(arena, pool->shortfall_bytes, (struct range){0});
 }
 
-static uint64_t arena_trim(struct pool *pool)
+uint64_t arena_trim(struct pool *pool)
 {
     struct arena *arena = (struct arena *)pool;
-    uint64_t gone = give_back(arena, UINT64_MAX, (struct range){0});
+    uint64_t gone = arena_give_back(arena, UINT64_MAX, (struct range){0});
     if (unused_bytes(arena) > 0 && wait_for_device(arena))
-        gone += give_back(arena, UINT64_MAX, (struct range){0});
+        gone += arena_give_back(arena, UINT64_MAX, (struct range){0});
     return gone;
 }
 
 static int reserve(struct arena *arena)
 {
     struct pool *pool = &arena->pool;
-    if (!spans_stock(&arena->zones[ZONE_SMALL]) || !spans_stock(&arena->zones[ZONE_LARGE]))
-        return POOL_NO_MEMORY;
-    uint64_t zone_bytes = round_up(ADDRESSES_PER_BYTE * pool_room_bytes(pool), GIB), addr;
-    int status = pool->backend.reserve(pool->user, ZONES * zone_bytes, &addr);
-    arena->reserved = status == POOL_OK;
-    for (unsigned i = 0; arena->reserved && i < ZONES; i++)
-        spans_set_range(&arena->zones[i], (struct range){addr + i * zone_bytes, zone_bytes});
-    return status;
+    unsigned zones = pool->options.plan == PLAN_AUTO ? ZONES : ZONE_PLANNED;
+    for (unsigned i = 0; i < zones; i++)
+        if (!spans_stock(&arena->zones[i]))
+            return POOL_NO_MEMORY;
+    uint64_t bytes = round_up(ADDRESSES_PER_BYTE * pool_room_bytes(pool), GIB);
+    int status = pool->backend.reserve(pool->user, zones * bytes, &arena->addr);
+    if (status != POOL_OK)
+        return status;
+    arena->zone_bytes = bytes;
+    for (unsigned i = 0; i < zones; i++)
+        spans_set_range(&arena->zones[i], (struct range){arena->addr + i * bytes, bytes});
+    return POOL_OK;
+}
+
+uint64_t arena_aim_bytes(uint64_t peak)
+{
+    return peak + max_u64(peak / LEAST_EXCESS_SHARE, LEAST_EXCESS_BYTES);
 }
 
 /* Unmaps what `new_bytes` more would put over the allowed excess, as far as chunks are idle. */
@@ -169,15 +171,15 @@ static void make_up_for(struct arena *arena, uint64_t new_bytes, uint64_t peak, 
     arena->moved_bytes >>= min_u64(arena->allocs_since_decay / MOVES_HALF_LIFE_ALLOCS, 63);
     arena->allocs_since_decay %= MOVES_HALF_LIFE_ALLOCS;
 
-    uint64_t least = max_u64(peak / LEAST_EXCESS_SHARE, LEAST_EXCESS_BYTES);
-    uint64_t earned = least + arena->moved_bytes / MOVED_PER_EXCESS_BYTE;
-    uint64_t allowed = peak + max_u64(least, min_u64(earned, peak / MOST_EXCESS_SHARE));
+    uint64_t earned = arena_aim_bytes(peak) + arena->moved_bytes / MOVED_PER_EXCESS_BYTE;
+    uint64_t allowed =
+        max_u64(arena_aim_bytes(peak), min_u64(earned, peak + peak / MOST_EXCESS_SHARE));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
-    uint64_t gone = over > 0 ? give_back(arena, over, keep) : 0;
+    uint64_t gone = over > 0 ? arena_give_back(arena, over, keep) : 0;
     arena->moved_bytes += gone > 0 ? max_u64(gone, LEAST_MOVE_BYTES) : 0;
 }
 
-static uint64_t largest_chunk(const struct arena *arena, uint64_t peak)
+uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
 {
     uint64_t bytes =
         min_u64(peak / CHUNKS_PER_PEAK, pool_room_bytes(&arena->pool) / CHUNKS_PER_ROOM);
@@ -189,7 +191,7 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
 {
     struct spans *zone = zone_for(arena, bytes);
     uint64_t peak = max_u64(arena->peak_bytes, arena->live_bytes + bytes);
-    uint64_t chunk_bytes = largest_chunk(arena, peak);
+    uint64_t chunk_bytes = arena_largest_chunk(arena, peak);
     struct placement place = spans_cheapest_placement(zone, bytes);
     if (place.gap)
         make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
@@ -204,7 +206,7 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
         if (status == POOL_OK && (*out)->block.bytes >= bytes)
             return POOL_OK;
         if (status != POOL_OK &&
-            (status != POOL_NO_MEMORY || !give_back(arena, DRIVER_PAGE_BYTES, place.block)))
+            (status != POOL_NO_MEMORY || !arena_give_back(arena, DRIVER_PAGE_BYTES, place.block)))
             return status;
     }
     return POOL_NO_MEMORY;
@@ -215,7 +217,7 @@ static int grow(struct arena *arena, uint64_t bytes, struct span **out)
 {
     if (arena->live_bytes + bytes > pool_room_bytes(&arena->pool))
         return POOL_NO_MEMORY;
-    int status = arena->reserved ? POOL_OK : reserve(arena);
+    int status = arena->zone_bytes ? POOL_OK : reserve(arena);
     if (status == POOL_OK)
         status = fill_gaps(arena, bytes, out);
     if (status == POOL_NO_MEMORY && wait_for_device(arena)) {
@@ -223,11 +225,11 @@ static int grow(struct arena *arena, uint64_t bytes, struct span **out)
         status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
     }
     if (status == POOL_NO_MEMORY)
-        give_back(arena, UINT64_MAX, (struct range){0});
+        arena_give_back(arena, UINT64_MAX, (struct range){0});
     return status;
 }
 
-static uint64_t arena_stranded_bytes(const struct pool *pool)
+uint64_t arena_stranded_bytes(const struct pool *pool)
 {
     const struct arena *arena = (const struct arena *)pool;
     return arena->chunks.mapped_bytes - arena->live_bytes - unused_bytes(arena);
@@ -246,7 +248,7 @@ static struct block sum_live(const struct arena *arena)
     return sum;
 }
 
-static const char *arena_check(const struct pool *pool)
+const char *arena_check(const struct pool *pool)
 {
     const struct arena *arena = (const struct arena *)pool;
     for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
@@ -261,7 +263,7 @@ static const char *arena_check(const struct pool *pool)
     return NULL;
 }
 
-static void arena_destroy(struct pool *pool)
+void arena_destroy(struct pool *pool)
 {
     struct arena *arena = (struct arena *)pool;
     pool->budget->live_bytes -= sum_live(arena).size;
@@ -270,6 +272,14 @@ static void arena_destroy(struct pool *pool)
         spans_clear(&arena->zones[i]);
     chunks_clear(&arena->chunks);
     free(arena);
+}
+
+void arena_init(struct arena *arena, const struct policy *policy)
+{
+    arena->pool.policy = policy;
+    chunks_init(&arena->chunks, &arena->pool);
+    for (unsigned i = 0; i < ZONES; i++)
+        spans_init(&arena->zones[i]);
 }
 
 struct pool *arena_create(void)
@@ -286,9 +296,6 @@ struct pool *arena_create(void)
     struct arena *arena = calloc(1, sizeof *arena);
     if (!arena)
         return NULL;
-    arena->pool.policy = &policy;
-    chunks_init(&arena->chunks, &arena->pool);
-    for (unsigned i = 0; i < ZONES; i++)
-        spans_init(&arena->zones[i]);
+    arena_init(arena, &policy);
     return &arena->pool;
 }

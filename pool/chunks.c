@@ -26,8 +26,13 @@ static struct range next_chunk(const struct placement *place, uint64_t most_byte
 int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
                uint64_t most_bytes, struct span **out)
 {
+    return chunks_map_range(chunks, spans, place->gap, next_chunk(place, most_bytes), out);
+}
+
+int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *gap,
+                     struct range chunk, struct span **out)
+{
     struct pool *pool = chunks->pool;
-    struct range chunk = next_chunk(place, most_bytes);
     uint64_t *size = spans_stock(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
     if (!size)
         return POOL_NO_MEMORY;
@@ -40,8 +45,23 @@ int chunks_map(struct chunks *chunks, struct spans *spans, const struct placemen
     chunks->mapped_bytes += chunk.bytes;
     pool->budget->cached_bytes += chunk.bytes;
     pool->next_look_ns = 0;
-    *out = spans_change(spans, place->gap, chunk, SPAN_FREE, 0);
+    *out = spans_change(spans, gap, chunk, SPAN_FREE, 0);
     return POOL_OK;
+}
+
+static struct range chunk_at(const struct chunks *chunks, uint64_t addr)
+{
+    for (addr -= addr % DRIVER_PAGE_BYTES;; addr -= DRIVER_PAGE_BYTES) {
+        const uint64_t *size = addr_map_get(&chunks->sizes, addr);
+        if (size)
+            return (struct range){addr, *size};
+    }
+}
+
+struct range chunks_under(const struct chunks *chunks, struct range block)
+{
+    uint64_t addr = chunk_at(chunks, block.addr).addr;
+    return (struct range){addr, range_end(chunk_at(chunks, range_end(block) - 1)) - addr};
 }
 
 /* The first chunk that lies wholly from `addr` to `end`; of 0 bytes if there is none. */

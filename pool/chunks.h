@@ -21,6 +21,13 @@ void chunks_clear(struct chunks *chunks);
 int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
                uint64_t most_bytes, struct span **out);
 
+/* The same, for a given part of a gap. */
+int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *gap,
+                     struct range chunk, struct span **out);
+
+/* From the first to the last of the chunks that a live block lies in. */
+struct range chunks_under(const struct chunks *chunks, struct range block);
+
 /* Unmaps chunks that no block or work uses, outside `keep`, until `goal_bytes` have gone or none is
  * left, and returns the bytes. The smallest free spans go first: they are the least use. */
 uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,

@@ -78,7 +78,7 @@ static uint64_t top_of(const struct plan_problem *problem, uint32_t item)
 static uint64_t keep_if_best(struct planner *planner)
 {
     const struct plan_problem *problem = &planner->problem;
-    uint64_t bytes = 0;
+    uint64_t bytes = problem->peak_bytes; /* the ground may be higher than any item */
     for (uint32_t i = 0; i < problem->count; i++)
         bytes = max_u64(bytes, top_of(problem, i));
     if (bytes < planner->best_bytes) {
@@ -164,7 +164,7 @@ enum plan_status plan_place(struct plan_block *blocks, size_t count,
 {
     struct planner planner = {.problem.cancel = settings->cancel, .best_bytes = UINT64_MAX};
     struct plan_problem *problem = &planner.problem;
-    enum plan_status status = plan_problem_init(problem, blocks, count, settings->alignment);
+    enum plan_status status = plan_problem_init(problem, blocks, count, settings);
     if (status == PLAN_OK) {
         problem->work_left = work_for(settings->effort, problem->count);
         planner.order = plan_array(problem, problem->count, sizeof *planner.order);
@@ -173,7 +173,9 @@ enum plan_status plan_place(struct plan_block *blocks, size_t count,
     }
     if (status == PLAN_OK) {
         for (size_t i = 0, item = 0; i < count; i++)
-            blocks[i].offset = plan_needs_room(&blocks[i]) ? planner.best_offsets[item++] : 0;
+            blocks[i].offset = i >= settings->ground_count && plan_needs_room(&blocks[i])
+                                   ? planner.best_offsets[item++]
+                                   : 0;
         *totals = (struct plan_totals){planner.best_bytes, problem->peak_bytes};
     }
     free(planner.best_offsets);

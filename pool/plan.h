@@ -29,6 +29,9 @@ struct plan_settings {
     /* Work to spend on improving the first plan. Planning ends sooner at the lower bound. */
     uint32_t effort;
     const atomic_bool *cancel; /* or NULL; another thread sets it to end the call early */
+    /* This many blocks, at the start, are not placed but are the ground: each takes the offsets
+     * from 0 to its size, and they may overlap each other. */
+    size_t ground_count;
 };
 
 struct plan_totals {

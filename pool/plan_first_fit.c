@@ -144,13 +144,13 @@ static void add_extent(struct plan_problem *problem, struct extents *list, struc
     problem->work_left -= WORK_PER_LIST;
 }
 
-static void place(struct plan_problem *problem, struct node *nodes, uint32_t leaves, uint32_t index)
+/* Returns the item's offset. */
+static uint64_t place(struct plan_problem *problem, struct node *nodes, uint32_t leaves,
+                      const struct plan_item *item)
 {
-    const struct plan_item *item = &problem->items[index];
     struct related related;
     find_related(nodes, leaves, item, &related);
     uint64_t offset = lowest_gap(problem, &related, item->size);
-    problem->offsets[index] = offset;
 
     struct extent extent = {offset, offset + item->size};
     for (uint32_t i = 0; i < related.count; i++) {
@@ -158,6 +158,7 @@ static void place(struct plan_problem *problem, struct node *nodes, uint32_t lea
         if (related.at[i].whole)
             add_extent(problem, &related.at[i].node->whole, extent);
     }
+    return offset;
 }
 
 bool plan_first_fit(struct plan_problem *problem, const struct plan_key *order)
@@ -168,8 +169,13 @@ bool plan_first_fit(struct plan_problem *problem, const struct plan_key *order)
     struct node *nodes = plan_array(problem, 2 * (size_t)leaves, sizeof *nodes);
     if (!nodes)
         return false;
-    while (placed < problem->count && plan_may_go_on(problem))
-        place(problem, nodes, leaves, order[placed++].item);
+    for (uint32_t s = 0; s < problem->sections; s++)
+        if (problem->ground[s] > 0)
+            place(problem, nodes, leaves, &(struct plan_item){s, s + 1, problem->ground[s]});
+    while (placed < problem->count && plan_may_go_on(problem)) {
+        uint32_t index = order[placed++].item;
+        problem->offsets[index] = place(problem, nodes, leaves, &problem->items[index]);
+    }
     for (uint32_t n = 0; n < 2 * leaves; n++) {
         free(nodes[n].whole.at);
         free(nodes[n].any.at);

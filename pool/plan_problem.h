@@ -18,12 +18,14 @@ struct plan_problem {
     struct plan_item *items;
     uint32_t count;
     uint32_t sections;
-    uint64_t *live_bytes; /* of each section */
+    uint64_t *ground;     /* the lowest offset that an item may have in each section */
+    uint64_t *live_bytes; /* of each section, the ground included */
     uint64_t peak_bytes;  /* the most of those */
     uint64_t *offsets;    /* of each item, from the latest attempt */
     int64_t work_left;    /* a unit takes about a nanosecond */
     uint64_t random;
     const atomic_bool *cancel;
+    bool has_ground;
     bool cancelled;
     bool out_of_memory;
 };
@@ -60,9 +62,10 @@ static inline uint32_t plan_random(struct plan_problem *problem)
 /* Zeroed, and released with free(). NULL sets `out_of_memory`. */
 void *plan_array(struct plan_problem *problem, size_t count, size_t size);
 
-/* Cuts time into sections, and makes an item of each block that needs room, in order. */
+/* Cuts time into sections, and makes an item of each block that needs room, in order, but for
+ * the ground. */
 enum plan_status plan_problem_init(struct plan_problem *problem, const struct plan_block *blocks,
-                                   size_t count, uint64_t alignment);
+                                   size_t count, const struct plan_settings *settings);
 void plan_problem_destroy(struct plan_problem *problem);
 
 static inline bool plan_needs_room(const struct plan_block *block)

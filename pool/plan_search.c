@@ -259,7 +259,7 @@ static void list_members(struct search *search)
 
 bool plan_can_search(const struct plan_problem *problem)
 {
-    return problem->count <= MAX_ITEMS;
+    return problem->count <= MAX_ITEMS && !problem->has_ground;
 }
 
 bool plan_search(struct plan_problem *problem, uint64_t capacity, int64_t work)

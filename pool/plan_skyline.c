@@ -142,7 +142,13 @@ static void place_all(struct plan_problem *problem, const struct plan_key *order
                       struct unplaced *tree, struct skyline skyline)
 {
     skyline.before->height = skyline.after->height = WALL;
-    struct roof roof = {0, problem->sections, 0};
+    struct roof roof = {0, 0, problem->ground[0]};
+    for (; roof.end < problem->sections; roof.end++) {
+        if (problem->ground[roof.end] != roof.height) {
+            *++skyline.before = roof;
+            roof = (struct roof){roof.end, roof.end, problem->ground[roof.end]};
+        }
+    }
     while (tree->nodes[1].best_rank != NO_RANK && !plan_abandoned(problem)) {
         roof = find_valley(&skyline, roof);
         uint32_t rank = take_best(problem, tree, roof);

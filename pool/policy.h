@@ -37,6 +37,7 @@ struct pool {
 /* These return a zeroed pool with its `policy` set, or NULL. */
 struct pool *cache_create(void);
 struct pool *arena_create(void);
+struct pool *planned_create(void);
 
 void pool_look_at_device(struct pool *pool, uint64_t now_ns);
 

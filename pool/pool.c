@@ -8,7 +8,9 @@ struct pool *pool_create(const struct options *options, struct pool_budget *budg
                          const struct pool_backend *backend, void *user)
 {
     bool pinned = budget->capacity_bytes == 0;
-    struct pool *pool = options->pool == POOL_ARENA && !pinned ? arena_create() : cache_create();
+    struct pool *pool = options->pool != POOL_ARENA || pinned ? cache_create()
+                        : options->plan == PLAN_AUTO          ? planned_create()
+                                                              : arena_create();
     if (!pool)
         return NULL;
     pool->budget = budget;

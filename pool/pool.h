@@ -2,8 +2,8 @@
  * through a backend: the driver, a replay or a test.
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
- * may drop that lock inside `acquire`, `release`, `free_bytes` and `drain`, so the pool is
- * consistent, and open to other calls, whenever it calls those. */
+ * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain` and `run_apart`, so the
+ * pool is consistent, and open to other calls, whenever it calls those. */
 #pragma once
 
 #include <stdbool.h>
@@ -35,6 +35,9 @@ struct pool_backend {
     uint64_t (*finished)(void *user, uint64_t stamp);
     /* Waits for all the work that could touch what has been freed so far. */
     int (*drain)(void *user);
+
+    /* Starts `run` on another thread, or returns false. If NULL, plans are made in the call. */
+    bool (*run_apart)(void *user, void (*run)(void *argument), void *argument);
 };
 
 /* Shared by the pools of one device, or by all pinned pools. The caller owns it and sets the first
@@ -55,6 +58,7 @@ struct block {
     uint64_t bytes; /* set aside for it; at least `size` */
     bool hit;       /* served without asking the backend for memory */
     bool one_off;   /* the cache's own: not worth keeping once it is freed */
+    bool planned;   /* at the address that a plan gave it */
 };
 
 struct pool;

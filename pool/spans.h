@@ -19,7 +19,10 @@ struct span {
     struct block block; /* `addr` and `bytes` are the span's, whatever its kind */
     struct link in_order;
     struct link in_list; /* of its size class, of gaps, or of spares */
-    uint64_t stamp;      /* if free, the latest of all that was merged into it; see struct pool */
+    union {
+        uint64_t stamp;  /* if free, the latest of all that was merged into it; see struct pool */
+        uint64_t serial; /* if live under a plan, how many allocations came before it */
+    };
     enum span_kind kind;
     unsigned class; /* if free */
 };

@@ -44,13 +44,19 @@ STILL_OBSERVABLE = {"a_copy_past_the_end_is_invalid", "a_large_new_block_reads_z
 class Setup:
     pool: str | None = None  # None: without the shim
     free: str = "sync"
+    plan: str = "off"
 
     def __str__(self):
-        return f"{self.pool}-{self.free}" if self.pool else "no-shim"
+        name = self.pool if self.plan == "off" else "plan"
+        return f"{name}-{self.free}" if self.pool else "no-shim"
 
     @property
     def settings(self):
-        return {"MEMPOOL_POOL": self.pool or "", "MEMPOOL_FREE": self.free}
+        return {
+            "MEMPOOL_POOL": self.pool or "",
+            "MEMPOOL_FREE": self.free,
+            "MEMPOOL_PLAN": self.plan,
+        }
 
     @property
     def pools(self):
@@ -60,8 +66,9 @@ class Setup:
 SETUPS = [Setup(), Setup("off")] + [
     Setup(pool, free) for pool in POOLS if pool != "off" for free in ("sync", "barrier")
 ]
+SETUPS.append(Setup("arena", "barrier", "auto"))
 if SANITIZED:  # slow, and these reach all the code
-    SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier")]
+    SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier", "auto")]
 
 
 @dataclass
@@ -72,6 +79,8 @@ class Case:
 
     def applies_to(self, setup):
         if "arena" in self.needs and setup.pool != "arena":
+            return False
+        if "plan" in self.needs and setup.plan == "off":
             return False
         changed = CHANGED_ON_PURPOSE.get(setup.pool, set()) | CHANGED_ON_PURPOSE.get(
             setup.free, set()

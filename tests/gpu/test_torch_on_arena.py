@@ -23,3 +23,10 @@ def test_statistics_errors_streams_graphs_and_sharing(tmp_path):
     done = run_on_gpu(python("torch_replaced.py"), tmp_path, MEMPOOL_LIMIT="2G", **REPLACED)
     assert done.stdout == ""  # it names the checks that failed
     assert "can't be shared with another process" in done.stderr
+
+
+def test_losses_are_identical_under_a_plan(tmp_path):
+    command = python("torch_planned.py")
+    plain, planned = run_both_ways(lambda: command, tmp_path, MEMPOOL_PLAN="auto", **REPLACED)
+    assert plain.strip()
+    assert planned == plain

@@ -9,7 +9,7 @@ import pytest
 from harness import mempool, mempool_json
 from traces import GIB, MIB, Trace
 
-POOLS = ["fine", "arena", "round", "naive", "off"]
+POOLS = ["fine", "arena", "plan", "round", "naive", "off"]
 CLEAN = "op,id,bytes\nalloc,1,3000000\nalloc,2,1024\nfree,1,3000000\nalloc,3,3000000\n"
 
 
@@ -44,6 +44,19 @@ def test_blocks_count_as_the_driver_rounds_them(pool, held, driver_allocs):
     assert result["hit_rate"] == pytest.approx(0 if pool == "off" else 1 / 3, abs=1e-3)
 
 
+def test_a_plan_ends_up_holding_only_the_peak(tmp_path):
+    step = [("alloc", "a", 80 * MIB), ("alloc", "b", 60 * MIB), ("free", "a", "")]
+    step += [("alloc", "c", 84 * MIB), ("free", "b", ""), ("free", "c", "")]
+    result = mempool_json("replay", "--plan", "auto", write_csv(tmp_path, step * 100))
+    assert (result["pool"], result["final_held_bytes"]) == ("plan", 144 * MIB)
+    assert result["planned_allocs"] > 200
+
+
+def test_a_plan_with_another_pool_is_refused():
+    done = mempool("replay", "--plan", "auto", "--pool", "fine", "-", input=CLEAN, status=2)
+    assert "MEMPOOL_PLAN=auto needs the arena" in done.stderr
+
+
 def test_pool_options_shape_the_replay():
     result = mempool_json("replay", "--pool", "naive", "--page-size", "64K", "-", input=CLEAN)
     assert result["peak_held_bytes"] == 4 * MIB + 65536
@@ -51,7 +64,7 @@ def test_pool_options_shape_the_replay():
 
 def test_every_pool_is_shown_and_the_default_kept_unless_one_is_better(tmp_path):
     text = mempool("replay", "-", input=CLEAN).stdout
-    assert [line.split()[0] for line in text.splitlines()[3:8]] == POOLS
+    assert [line.split()[0] for line in text.splitlines()[3:9]] == POOLS
     assert "Keep the default" in text.splitlines()[-1]
     assert max(map(len, text.splitlines())) <= 100
     result = mempool_json("replay", write_csv(tmp_path, comb()))
@@ -67,7 +80,11 @@ def test_least_limit_is_enough_and_less_is_not(tmp_path, pool):
         rows.append(("alloc", *live[-1]))
         if len(live) > 20:
             rows.append(("free", *live.pop(generator.randrange(len(live)))))
-    replay = ["replay", "--pool", pool, write_csv(tmp_path, rows)]
+    replay = [
+        "replay",
+        *(["--plan", "auto"] if pool == "plan" else ["--pool", pool]),
+        write_csv(tmp_path, rows),
+    ]
     least = mempool_json(*replay)["least_limit_bytes"]
     assert mempool_json(*replay, "--limit", least)["peak_held_bytes"] <= least
     refused = mempool(*replay, "--limit", least - MIB, "--json", status=1)
@@ -183,7 +200,7 @@ def test_requests_go_past_a_pool_where_they_would_in_the_shim(fields, pooled_by)
     for _ in range(2):
         trace.free(trace.alloc(2 * MIB, **fields))
     pools = replay_trace(trace)["pools"]
-    assert {pool["pool"] for pool in pools if pool["hit_rate"]} == pooled_by
+    assert {pool["pool"] for pool in pools if pool["hit_rate"]} - {"plan"} == pooled_by
     assert {pool["peak_held_bytes"] for pool in pools} == {2 * MIB}
 
 

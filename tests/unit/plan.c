@@ -222,6 +222,31 @@ static void another_thread_can_cancel_endless_effort(void **state)
     assert_refused(settings, PLAN_CANCELLED);
 }
 
+static void blocks_lie_above_the_ground_and_fill_its_dips(void **state)
+{
+    (void)state;
+    enum { GROUND = 6 };
+    struct plan_settings settings = {.alignment = 1, .effort = 1, .ground_count = GROUND};
+    struct plan_totals totals;
+    for (int round = 0; round < 50; round++) {
+        scatter(40, 30, 15, 1000);
+        assert_int_equal(plan_place(blocks, count, &settings, &totals), PLAN_OK);
+        for (const struct plan_block *a = blocks + GROUND; a < blocks + count; a++)
+            for (const struct plan_block *b = blocks; b < a; b++)
+                if ((live_at(a, b->lower) && live_at(b, b->lower)) ||
+                    (live_at(a, a->lower) && live_at(b, a->lower)))
+                    assert_true(a->offset >= b->offset + b->size ||
+                                b->offset >= a->offset + a->size);
+    }
+    count = 0;
+    for (uint64_t i = 0; i < GROUND; i++)
+        add(0, GROUND - i, i + 1);
+    add(4, 9, 4);
+    assert_int_equal(plan_place(blocks, count, &settings, &totals), PLAN_OK);
+    assert_int_equal(totals.lower_bound_bytes, GROUND);
+    assert_int_equal(totals.total_bytes, GROUND);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +255,7 @@ int main(void)
         cmocka_unit_test_setup(tilings_are_put_back_together, start),
         cmocka_unit_test_setup(growing_blocks_reuse_each_others_room, start),
         cmocka_unit_test_setup(effort_improves_on_the_first_plan, start),
+        cmocka_unit_test_setup(blocks_lie_above_the_ground_and_fill_its_dips, start),
         cmocka_unit_test_setup(same_problem_gets_same_plan, start),
         cmocka_unit_test_setup(block_may_start_where_another_ends, start),
         cmocka_unit_test_setup(sizes_up_to_the_limit_do_not_overflow, start),

@@ -138,7 +138,7 @@ static inline struct bench *bench_start(struct bench *bench, enum pool_kind kind
 {
     static const struct pool_backend backend = {
         device_acquire, device_release, device_barrier,  device_free_bytes, device_reserve,
-        device_map,     device_unmap,   device_finished, device_drain,
+        device_map,     device_unmap,   device_finished, device_drain,      NULL,
     };
     pool_destroy(bench->pool);
     bench->options.pool = kind;

@@ -1,5 +1,6 @@
 /* Seeded random operations on two pools that share a device, against a model that is just lists.
  * Backend calls fail at random, and those that may drop the lock run other operations meanwhile.
+ * Under a plan, most operations follow a script that repeats, and plans arrive late.
  * Usage: pool_random [OPERATIONS [FIRST_SEED]] */
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,8 @@
 #include "tests/unit/pool_device.h"
 
 enum { CONTEXTS = 2, MAX_LIVE = 48, MAX_HAZARDS = 256, OPERATIONS_PER_SEED = 2000 };
+enum { PLANNED = POOL_OFF, VARIANTS }; /* the pools, and then the arena with a plan */
+enum { MAX_SCRIPT = 24, LONGEST_LIFE = MAX_LIVE / 2 };
 
 struct context {
     struct pool *pool;
@@ -26,9 +29,19 @@ static struct model {
     uint64_t idle_percent; /* of frees */
     unsigned short random[3];
     bool interrupting, disturbed; /* the latter: this operation met a fault or another thread */
+
+    struct {
+        uint64_t size, life;
+    } script[MAX_SCRIPT];
+    uint64_t script_length, position, stray_one_in;
+    struct block *dying[LONGEST_LIFE]; /* by when they were made */
+    void (*plan)(void *argument);      /* that another thread is making */
+    void *plan_argument;
 } model;
 
-static uint64_t operations = 120000, first_seed = 1;
+static uint64_t planned_blocks;
+
+static uint64_t operations = 200000, first_seed = 1;
 
 static uint64_t below(uint64_t bound)
 {
@@ -39,7 +52,7 @@ static void operate(void);
 
 static void let_another_thread_in(void)
 {
-    if (model.interrupting || below(4))
+    if (model.interrupting || below(model.options.plan ? model.stray_one_in : 4))
         return;
     bool may_not_wait = model.device.may_not_wait;
     model.interrupting = true;
@@ -149,6 +162,24 @@ static int model_drain(void *user)
     return POOL_OK;
 }
 
+static void finish_plan(void)
+{
+    if (model.plan)
+        model.plan(model.plan_argument);
+    model.plan = NULL;
+}
+
+static bool model_run_apart(void *user, void (*run)(void *), void *argument)
+{
+    (void)user;
+    let_another_thread_in();
+    if (model.plan || below(10) == 0)
+        return false;
+    model.plan = run;
+    model.plan_argument = argument;
+    return true;
+}
+
 static void expect_memory_under(struct range range)
 {
     uint64_t covered = 0;
@@ -162,10 +193,14 @@ static void expect_memory_under(struct range range)
     assert_int_equal(covered, range.bytes);
 }
 
-static void allocate(struct context *context)
+static uint64_t random_size(unsigned large_bits)
 {
-    uint64_t scale = UINT64_C(1) << (below(2) ? 20 + below(10) : below(20));
-    uint64_t size = scale + (below(2) ? below(scale) : 0);
+    uint64_t scale = UINT64_C(1) << (below(2) ? 20 + below(large_bits) : below(20));
+    return scale + (below(2) ? below(scale) : 0);
+}
+
+static struct block *allocate(struct context *context, uint64_t size)
+{
     struct block *block;
     model.device.may_not_wait = true;
     int status = pool_alloc(context->pool, size, model.now_ns, &block);
@@ -174,25 +209,28 @@ static void allocate(struct context *context)
         /* The arena may need a page more than the driver, at either end. */
         uint64_t needed = driver_rounded(size) + 2 * DRIVER_PAGE_BYTES;
         assert_true(model.disturbed || device_free_bytes(&model.device) < needed);
-        return;
+        return NULL;
     }
     struct range range = {block->addr, block->bytes};
     assert_true(block->size == size && block->bytes >= size && block->addr % DRIVER_ALIGNMENT == 0);
     expect_unused(context, range, context->ordered_serial);
     expect_memory_under(range);
-    context->live[context->live_count++] = block;
+    planned_blocks += block->planned;
+    return context->live[context->live_count++] = block;
 }
 
-static struct block *pick_live(struct context *context)
+static struct block *remove_live(struct context *context, size_t index)
 {
-    struct block **slot = &context->live[below(context->live_count)], *block = *slot;
-    *slot = context->live[--context->live_count];
+    struct block *block = context->live[index];
+    context->live[index] = context->live[--context->live_count];
+    for (size_t i = 0; i < LONGEST_LIFE; i++)
+        model.dying[i] = model.dying[i] == block ? NULL : model.dying[i];
     return block;
 }
 
-static void free_one(struct context *context)
+static void free_one(struct context *context, size_t index)
 {
-    struct block *block = pick_live(context);
+    struct block *block = remove_live(context, index);
     bool idle = below(100) < model.idle_percent;
     if (idle)
         finish_work(context, context->serial);
@@ -210,7 +248,7 @@ static void free_one(struct context *context)
 
 static void detach_one(struct context *context)
 {
-    struct block *block = pick_live(context);
+    struct block *block = remove_live(context, below(context->live_count));
     device_unmap(&model.device, block->addr, block->bytes);
     pool_detach(context->pool, block);
 }
@@ -241,15 +279,38 @@ static void trim(struct context *context)
     assert_true(model.disturbed || released == held - model.device.held_bytes);
 }
 
-static void operate(void)
+/* Frees the script's blocks that are due, and makes its next one. */
+static void follow_script(struct context *context)
 {
-    struct context *context = &model.contexts[below(CONTEXTS)];
-    model.now_ns += below(200) ? below(NS_PER_MS) : below(10 * NS_PER_S);
+    uint64_t now = ++model.position + LONGEST_LIFE;
+    for (uint64_t born = now - LONGEST_LIFE; born < now; born++)
+        for (size_t i = 0; i < context->live_count; i++)
+            if (context->live[i] == model.dying[born % LONGEST_LIFE] &&
+                born + model.script[born % model.script_length].life == now)
+                free_one(context, i);
+    if (context->live_count < MAX_LIVE)
+        model.dying[now % LONGEST_LIFE] =
+            allocate(context, model.script[now % model.script_length].size);
+    if (below(8) == 0)
+        finish_plan();
+}
+
+static void write_script(void)
+{
+    model.script_length = 1 + below(MAX_SCRIPT);
+    for (size_t i = 0; i < model.script_length; i++) {
+        model.script[i].size = random_size(5);
+        model.script[i].life = 1 + below(below(4) ? model.script_length : LONGEST_LIFE);
+    }
+}
+
+static void do_anything(struct context *context)
+{
     uint64_t choice = below(100);
     if (choice < 50 && context->live_count < MAX_LIVE)
-        allocate(context);
+        allocate(context, random_size(10));
     else if (choice < 96 && context->live_count > 0)
-        free_one(context);
+        free_one(context, below(context->live_count));
     else if (choice == 96 && context->live_count > 0 && model.options.pool != POOL_ARENA)
         detach_one(context);
     else if (choice == 97)
@@ -258,6 +319,19 @@ static void operate(void)
         model.device.foreign_bytes = below(model.device.budget.capacity_bytes / 4);
     else
         pool_tidy(context->pool, model.now_ns);
+}
+
+static void operate(void)
+{
+    model.now_ns += below(200) ? below(NS_PER_MS) : below(10 * NS_PER_S);
+    bool scripted = model.options.plan && !model.interrupting && below(model.stray_one_in);
+    struct context *context = &model.contexts[scripted ? 0 : below(CONTEXTS)];
+    if (scripted && below(OPERATIONS_PER_SEED) == 0)
+        write_script();
+    if (scripted)
+        follow_script(context);
+    else
+        do_anything(context);
 
     const char *fault = pool_check(context->pool);
     if (fault)
@@ -279,14 +353,18 @@ static void expect_trim_to_leave_only_what_is_stranded(void)
     assert_int_equal(model.device.budget.cached_bytes, stranded);
 }
 
-static void run_seed(enum pool_kind kind, uint64_t seed)
+static void run_seed(unsigned variant, uint64_t seed)
 {
+    enum pool_kind kind = variant == PLANNED ? POOL_ARENA : (enum pool_kind)variant;
     static const struct pool_backend backend = {
         model_acquire, model_release, model_barrier,  model_free_bytes, model_reserve,
-        model_map,     model_unmap,   model_finished, model_drain,
+        model_map,     model_unmap,   model_finished, model_drain,      model_run_apart,
     };
     model = (struct model){.options = options_default(), .random = {kind, seed, seed >> 16}};
     model.options.pool = kind;
+    model.options.plan = variant == PLANNED ? PLAN_AUTO : PLAN_OFF;
+    model.stray_one_in = 16 << below(6);
+    write_script();
     model.idle_percent = below(4) ? below(10) : 100;
     model.options.reserve_percent = below(3) * 5;
     model.options.page_bytes = 512 << below(12);
@@ -302,6 +380,7 @@ static void run_seed(enum pool_kind kind, uint64_t seed)
     expect_trim_to_leave_only_what_is_stranded();
     for (size_t i = 0; i < CONTEXTS; i++)
         pool_destroy(model.contexts[i].pool);
+    finish_plan();
     assert_int_equal(model.device.budget.live_bytes + model.device.budget.cached_bytes, 0);
 }
 
@@ -309,10 +388,12 @@ static uint64_t running_seed;
 
 static void pool_agrees_with_the_model(void **state)
 {
-    uint64_t seeds = max_u64(operations / POOL_OFF / OPERATIONS_PER_SEED, 1);
+    uint64_t seeds = max_u64(operations / VARIANTS / OPERATIONS_PER_SEED, 1);
     for (running_seed = first_seed; running_seed < first_seed + seeds; running_seed++)
-        run_seed((enum pool_kind)(uintptr_t)*state, running_seed);
+        run_seed((uintptr_t)*state, running_seed);
     running_seed = 0;
+    if ((uintptr_t)*state == PLANNED && seeds > 1)
+        assert_true(planned_blocks > seeds * OPERATIONS_PER_SEED / 10);
 }
 
 static int name_failed_seed(void **state)
@@ -328,9 +409,10 @@ int main(int argc, char **argv)
     if ((argc > 1 && !parse_count(argv[1], &operations)) ||
         (argc > 2 && !parse_count(argv[2], &first_seed)))
         return EXIT_FAILURE;
-    struct CMUnitTest tests[POOL_OFF];
-    for (uintptr_t kind = 0; kind < POOL_OFF; kind++)
-        tests[kind] = (struct CMUnitTest){pool_kind_name(kind), pool_agrees_with_the_model, NULL,
-                                          name_failed_seed, (void *)kind};
+    struct CMUnitTest tests[VARIANTS];
+    for (uintptr_t i = 0; i < VARIANTS; i++)
+        tests[i] =
+            (struct CMUnitTest){i == PLANNED ? "plan" : pool_kind_name(i),
+                                pool_agrees_with_the_model, NULL, name_failed_seed, (void *)i};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

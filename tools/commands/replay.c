@@ -19,6 +19,8 @@ static json_t *trial_json(const struct trial *trial)
     json_put_u64(json, "allocs", outcome->allocs);
     json_put_u64(json, "peak_live_bytes", outcome->peak_live_bytes);
     json_put_u64(json, "peak_held_bytes", outcome->peak_held_bytes);
+    json_put_u64(json, "final_held_bytes", outcome->final_held_bytes);
+    json_put_u64(json, "planned_allocs", outcome->planned_allocs);
     json_put_u64(json, "driver_allocs", outcome->driver_allocs);
     json_put_u64(json, "driver_bytes", outcome->driver_bytes);
     json_put(json, "hit_rate", json_ratio(outcome->hits, outcome->allocs));
@@ -144,11 +146,17 @@ static int report_refusal(const struct comparison *comparison)
 
 static int replay(const struct invocation *invocation)
 {
+    struct options options = invocation->options;
+    struct option_error error;
+    bool names_pool = invocation_has_option(invocation, "pool");
+    if (!options_choose_pool(&options, names_pool, &error)) {
+        log_error("%s", error.text);
+        return STATUS_BAD_INPUT;
+    }
     struct source source;
     if (!source_open(&source, invocation))
         return STATUS_BAD_INPUT;
-    struct comparison comparison =
-        comparison_of(&invocation->options, !invocation_has_option(invocation, "pool"));
+    struct comparison comparison = comparison_of(&options, !names_pool && options.plan == PLAN_OFF);
     comparison.tensors = with_tensors;
     bool read = compare(&comparison, &source);
     source_close(&source);
@@ -165,7 +173,8 @@ const struct command replay_command = {
     .description =
         "Runs the device allocations of a trace through the shim's own pools, and prints what each "
         "would have held and asked of the driver, the least limit under which it finishes, and "
-        "which to use. With --pool, only that one. Exits with 1 if a request doesn't fit.\n"
+        "which to use. With --pool or --plan auto, only that one. Exits with 1 if a request "
+        "doesn't fit.\n"
         "A CSV file has the columns op (alloc or free), id and bytes, and gets a device of 80 GiB.",
     .takes = TAKES_JSON | TAKES_TRACES | TAKES_POOL_OPTIONS,
     .flags = (const struct flag[]){{"tensors", 0, ARGUMENT_NONE, &with_tensors,

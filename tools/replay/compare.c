@@ -13,22 +13,25 @@ enum { CLEAR_SAVING_SHARE = 10, CLEAR_CALL_RATIO = 4, CALLS_WORTH_SAVING = 1000 
 /* The default first, then in the order of preference. */
 static const struct {
     enum pool_kind pool;
+    enum plan_mode plan;
     const char *setting;
 } policies[] = {
-    {POOL_FINE, "MEMPOOL_POOL=fine"},   {POOL_ARENA, "MEMPOOL_POOL=arena"},
-    {POOL_ROUND, "MEMPOOL_POOL=round"}, {POOL_NAIVE, "MEMPOOL_POOL=naive"},
-    {POOL_OFF, "MEMPOOL_POOL=off"},
+    {POOL_FINE, PLAN_OFF, "MEMPOOL_POOL=fine"},   {POOL_ARENA, PLAN_OFF, "MEMPOOL_POOL=arena"},
+    {POOL_ARENA, PLAN_AUTO, "MEMPOOL_PLAN=auto"}, {POOL_ROUND, PLAN_OFF, "MEMPOOL_POOL=round"},
+    {POOL_NAIVE, PLAN_OFF, "MEMPOOL_POOL=naive"}, {POOL_OFF, PLAN_OFF, "MEMPOOL_POOL=off"},
 };
 
 struct comparison comparison_of(const struct options *options, bool every_policy)
 {
     struct comparison comparison = {0};
     for (size_t i = 0; i < COUNT_OF(policies); i++) {
-        if (!every_policy && policies[i].pool != options->pool)
+        if (!every_policy &&
+            (policies[i].pool != options->pool || policies[i].plan != options->plan))
             continue;
         struct trial *trial = &comparison.trials[comparison.count++];
-        *trial = (struct trial){pool_kind_name(policies[i].pool), policies[i].setting,
-                                .options = *options};
+        const char *name = policies[i].plan ? "plan" : pool_kind_name(policies[i].pool);
+        *trial = (struct trial){name, policies[i].setting, .options = *options};
+        trial->options.plan = policies[i].plan;
         trial->options.pool = policies[i].pool;
     }
     return comparison;

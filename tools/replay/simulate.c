@@ -112,6 +112,7 @@ static bool replay_alloc(struct replay *replay, const struct request *request)
         if (pool_alloc(replay->pool, request->size, request->t_ns, block) != POOL_OK)
             return false;
         outcome->hits += (*block)->hit;
+        outcome->planned_allocs += (*block)->planned;
     } else if (!take_directly(replay, direct_bytes(request))) {
         return false;
     }
@@ -161,6 +162,7 @@ struct outcome simulate(const struct sequence *sequence, const struct options *o
             break;
         }
     }
+    replay.outcome.final_held_bytes = replay.held_bytes;
     pool_destroy(replay.pool);
     free(replay.blocks);
     return replay.outcome;
@@ -205,6 +207,8 @@ void outcome_add(struct outcome *total, const struct outcome *part)
 {
     total->allocs += part->allocs;
     total->hits += part->hits;
+    total->planned_allocs += part->planned_allocs;
+    total->final_held_bytes = max_u64(total->final_held_bytes, part->final_held_bytes);
     total->driver_allocs += part->driver_allocs;
     total->driver_bytes += part->driver_bytes;
     total->peak_live_bytes = max_u64(total->peak_live_bytes, part->peak_live_bytes);

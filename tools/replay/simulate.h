@@ -8,8 +8,10 @@
 struct outcome {
     uint64_t allocs;
     uint64_t hits;
+    uint64_t planned_allocs;
     uint64_t peak_live_bytes;
     uint64_t peak_held_bytes;
+    uint64_t final_held_bytes;
     uint64_t driver_allocs;
     uint64_t driver_bytes;
     uint64_t refused_bytes;     /* the request that didn't fit, where the replay ended; or 0 */

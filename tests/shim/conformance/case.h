@@ -16,6 +16,7 @@
  *   simulated     several devices, or a look inside the driver
  *   shim, pool    says nothing without the shim, or without a pool
  *   arena         is for MEMPOOL_POOL=arena alone
+ *   plan          is for MEMPOOL_PLAN=auto alone
  *   whole-device  fills the device, or counts its free bytes
  *   own-process   ruins the process, or has settings that other cases can't share
  *   NAME=value    an environment variable */
