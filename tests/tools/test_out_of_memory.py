@@ -100,6 +100,20 @@ def test_expandable_segments_are_not_advised_to_those_who_have_them(diagnose):
     assert "expandable" not in failure["advice"]
 
 
+def test_in_expandable_segments_scattered_tensors_are_blamed_for_their_pages(diagnose):
+    job, base, page = Job(), 2**44, 20 * MIB
+    for _ in range(800):
+        job.segment(page, via="vmm")
+    for i in range(400):
+        job.tensor(page, "model.py:20", addr=base + i * page)
+        job.tensor(2 * MIB, "metrics.py:7", addr=base + (500 + 3 * i) * page)
+    job.fail_tensor(2 * GIB)
+    failure = diagnose(job)
+    first = failure["pinning_lines"][0]
+    assert (failure["cause"], first["file"]) == ("fragmentation", "metrics.py")
+    assert first["bytes"] == pytest.approx(400 * 18 * MIB, rel=0.01)
+
+
 def test_a_cache_that_a_library_could_not_use(diagnose):
     job = Job()
     job.segment(6 * GIB, (6 * GIB, "model.py:20"))
