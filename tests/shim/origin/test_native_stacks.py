@@ -75,6 +75,7 @@ def test_an_unload_that_goes_past_the_shim_is_noticed(cudnn, tmp_path):
     assert by_size(tmp_path / TRACE)[2].owner == "dnn"
 
 
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs the main thread")
 def test_libraries_are_found_after_the_main_thread_has_ended(cudnn, tmp_path):
     run_traced([PROGRAMS / "callers", "after_main_thread", cudnn], tmp_path)
     assert by_size(tmp_path / TRACE)[1].owner == "dnn"
