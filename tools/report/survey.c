@@ -15,14 +15,20 @@ struct curves {
 
 typedef ARRAY_OF(struct curves) curve_list; /* in the ledger's order */
 
-static void note_use(curve_list *curves, const struct reading *reading,
-                     const struct account *account)
+static struct curves *curves_of(curve_list *curves, const struct account *account)
 {
     while (curves->count <= account->index)
         (void)ARRAY_PUSH(curves);
+    return &curves->items[account->index];
+}
+
+static void note_use(curve_list *curves, const struct reading *reading,
+                     const struct account *account)
+{
+    struct curves *both = curves_of(curves, account);
     uint64_t t_ns = reading->process->offset_ns + reading->trace.ledger->t_ns;
-    footprint_note(&curves->items[account->index].live, t_ns, account->bytes[LEVEL_LIVE]);
-    footprint_note(&curves->items[account->index].used, t_ns, account->bytes[LEVEL_USED]);
+    footprint_note(&both->live, t_ns, account->bytes[LEVEL_LIVE]);
+    footprint_note(&both->used, t_ns, account->bytes[LEVEL_USED]);
 }
 
 static void note_all_use(curve_list *curves, const struct reading *reading)
@@ -41,7 +47,7 @@ static void keep_main_curve(struct surveyed *process, curve_list *curves,
     note_all_use(curves, reading);
     const struct account *account =
         ledger_account(reading->trace.ledger, main->device, main->memory);
-    const struct curves *both = &curves->items[account->index];
+    const struct curves *both = curves_of(curves, account);
     process->curve = account_main_level(account) == LEVEL_USED ? both->used : both->live;
     footprint_raise(&process->curve, reading->process->offset_ns + main->peak.t_ns,
                     main->used_bytes);
