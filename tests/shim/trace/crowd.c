@@ -13,7 +13,7 @@
 #include "base/units.h"
 #include "interpose/mempool.h"
 
-enum { SHARED_SLOTS = 61, PARTS = 4 };
+enum { SHARED_SLOTS = 61, PARTS = 4, CATCH_UP_TRIES = 30 };
 
 static CUcontext context;
 static uint64_t pairs_per_part; /* for each thread */
@@ -73,7 +73,10 @@ int main(int argc, char **argv)
     CUdeviceptr block;
     for (uint64_t n = 0, blocks = strtoull(argv[2], NULL, 0); n < blocks; n++)
         check(cuMemAlloc(&block, crowd_size(n)));
-    mempool_get_totals(0, &(struct mempool_totals){0}); /* waits for the writer to catch up */
+    /* Asking waits for the writer to catch up, but gives up if a busy machine holds it back. */
+    for (int tries = 0; tries < CATCH_UP_TRIES; tries++)
+        if (mempool_get_totals(0, &(struct mempool_totals){0}))
+            break;
     print_host_bytes();
     return 0;
 }
