@@ -99,7 +99,9 @@ def test_the_warm_up_and_a_ragged_end_are_set_aside(marks, tmp_path):
     assert (memory["high_bytes"], memory["peak_bytes"] // MIB) == (1130 * MIB, 1930)
     assert [line["number"] for line in memory["lines"]] == [10]
     assert memory["lines"][0]["fall"] == {"high_bytes": 100 * MIB - 512, "peak_bytes": 0}
-    assert "The warm-up or the last step has a high of its own" in mempool("spikes", tmp_path).stdout
+    assert (
+        "The warm-up or the last step has a high of its own" in mempool("spikes", tmp_path).stdout
+    )
 
 
 def test_of_many_ranks_the_highest_comes_first(tmp_path):
