@@ -56,6 +56,8 @@ static bool read_unlimited(const char *text, void *field)
 DEFINE_READER(read_size, parse_size(text, value))
 DEFINE_READER(read_size_or_none, read_unlimited(text, value) || parse_size(text, value))
 DEFINE_READER(read_limit, read_unlimited(text, value) || (parse_size(text, value) && *value > 0))
+DEFINE_READER(read_size_or_auto,
+              is_word(text, "auto") ? !(*value = 0) : parse_size(text, value) && *value > 0)
 DEFINE_READER(read_duration, read_unlimited(text, value) || parse_duration(text, value))
 DEFINE_READER(read_percent, parse_count(text, value) && *value <= 100)
 DEFINE_READER(read_cutoff, parse_count(text, value) && *value >= MIN_CUTOFF && *value <= MAX_CUTOFF)
@@ -104,6 +106,14 @@ const struct option_row option_rows[] = {
     {ROW("LIMIT", "limit", limit_bytes, "none", "a limit"), .parse = read_limit,
      .hint = "a size such as 8G or 1.5GiB, or none",
      .help = "cap on device memory held, per device", .shapes_pool = true},
+    {ROW("SWAP", "swap", swap, "off", "a way to swap"), WORDS("off", "spill", "auto"),
+     .help = "go past the limit or the device into host memory", .shapes_pool = true,
+     .needs_arena = true},
+    {ROW("SWAP_LIMIT", "swap-limit", swap_limit_bytes, "auto", "a limit"),
+     .parse = read_size_or_auto, .hint = "a size such as 64G, or auto",
+     .help = "cap on host memory for swapping; auto is a quarter of it"},
+    {ROW("SWAP_UNSEEN", "swap-unseen", swap_unseen, "read", "a choice"), WORDS("read", "fault"),
+     .help = "whether unseen pointers can read what auto has swapped out", .shapes_pool = true},
     {ROW("FILL", "fill", fill, "off", "a fill"), WORDS("off", "zero", "poison"),
      .help = "what to write into each block handed out"},
     {ROW("PLAN", "plan", plan, "off", "a way to plan"), WORDS("off", "auto"),
@@ -171,6 +181,12 @@ struct options options_default(void)
 
 bool options_choose_pool(struct options *options, bool pool_was_named, struct option_error *error)
 {
+    if (options->swap != SWAP_OFF && options->plan != PLAN_OFF) {
+        snprintf(
+            error->text, sizeof error->text,
+            "MEMPOOL_SWAP places blocks itself, so it can't go with MEMPOOL_PLAN; leave one out");
+        return false;
+    }
     for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++) {
         unsigned word = row->needs_arena ? *(unsigned *)((char *)options + row->offset) : 0;
         if (word == 0 || options->pool == POOL_ARENA)

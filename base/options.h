@@ -9,6 +9,8 @@
 /* Each enum lists its values in the order of the option's `words`. */
 enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_ARENA, POOL_OFF, POOL_KINDS };
 enum free_mode { FREE_SYNC, FREE_BARRIER };
+enum swap_mode { SWAP_OFF, SWAP_SPILL, SWAP_AUTO };
+enum unseen_mode { UNSEEN_READ, UNSEEN_FAULT };
 enum fill_mode { FILL_OFF, FILL_ZERO, FILL_POISON };
 enum plan_mode { PLAN_OFF, PLAN_AUTO };
 enum start_mode { START_ON, START_PAUSED };
@@ -26,6 +28,9 @@ struct options {
     uint64_t reserve_percent;
     uint64_t idle_ns;
     uint64_t limit_bytes;
+    enum swap_mode swap;
+    enum unseen_mode swap_unseen;
+    uint64_t swap_limit_bytes; /* 0 for `auto` */
     enum fill_mode fill;
     enum plan_mode plan;
     enum switch_mode replace_torch;

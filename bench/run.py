@@ -20,6 +20,7 @@ import planned
 import programs
 import pytorch
 import recorded
+import swap
 from session import ROOT, Session, print_table
 
 SECTIONS: dict[str, Callable[[Session], None]] = {
@@ -31,6 +32,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "arena": recorded.measure_arena,
     "planned": planned.measure,
     "pytorch-arena": pytorch.measure_replaced_allocator,
+    "swap": swap.measure,
     "host": host.measure,
 }
 NEED_NO_GPU = {"startup", "host"}

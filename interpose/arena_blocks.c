@@ -101,6 +101,8 @@ void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_
         *(size_t *)value = block_around(addr).size;
     else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && arena_has(addr))
         *(CUcontext *)value = block_around(addr).context;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && *(unsigned *)value && arena_has(addr))
+        *(unsigned *)value = CU_MEMORYTYPE_DEVICE; /* also while it is swapped out */
 }
 
 void arena_explain_export(uint64_t addr)

@@ -8,6 +8,7 @@
 #include "interpose/order.h"
 #include "interpose/process.h"
 #include "interpose/reclaim.h"
+#include "interpose/swap/swap.h"
 #include "trace/nvtx.h"
 #include "trace/thread.h"
 
@@ -151,6 +152,8 @@ static struct pool *make_pool(struct source *source)
     bool on_device = source->index == DEVICE_SOURCE;
     if (on_device && options.pool == POOL_ARENA && !arena_open(source->context))
         options.pool = POOL_FINE;
+    else if (on_device && options.swap != SWAP_OFF)
+        return swap_open(source, barrier);
     return pool_create(&options, &device_at(source_device(source))->budget,
                        on_device ? &device_backend : &pinned_backend, source);
 }

@@ -9,6 +9,8 @@
 
 #include <cuda.h>
 
+#include "interpose/swap/calls.h"
+
 /* cuda.h renames these to their newest versions, but programs still reach the older ones. */
 #undef cuCtxCreate
 #undef cuCtxDestroy
@@ -131,6 +133,8 @@
     HOOKED(cuGraphLaunch_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphUpload, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphUpload_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
+    /* Copies and fills */ \
+    SWAP_CALLS(SWAP_CALL_AS_HOOKED, HOOKED) \
     /* Calls that take memory for the driver's own use */ \
     RETRIED(cuEventCreate, CUevent *, unsigned) \
     LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
@@ -195,6 +199,7 @@
     USED(cuCtxPopCurrent_v2, CUcontext *) \
     USED(cuCtxRecordEvent, CUcontext, CUevent) \
     USED(cuCtxWaitEvent, CUcontext, CUevent) \
+    USED(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice) \
     USED(cuDeviceGetGraphMemAttribute, CUdevice, CUgraphMem_attribute, void *) \
     USED(cuDeviceGetName, char *, int, CUdevice) \
     USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
@@ -204,12 +209,13 @@
     USED(cuEventQuery, CUevent) \
     USED(cuEventRecord, CUevent, CUstream) \
     USED(cuEventSynchronize, CUevent) \
+    USED(cuFuncGetParamInfo, CUfunction, size_t, size_t *, size_t *) \
+    USED(cuKernelGetParamInfo, CUkernel, size_t, size_t *, size_t *) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
     USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
          CUmemAllocationGranularity_flags) \
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \
-    USED(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream) \
     USED(cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *) \
     USED(cuStreamSynchronize, CUstream) \
     USED(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)

@@ -7,6 +7,7 @@
 #include "interpose/arena_backend.h"
 #include "interpose/capture.h"
 #include "interpose/lock.h"
+#include "interpose/swap/swap.h"
 #include "trace/recorder.h"
 
 struct context *contexts;
@@ -91,6 +92,7 @@ void context_bury(struct context *context)
     for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
         if (source->pool)
             pool_destroy(source->pool);
+    swap_bury(context);
     arena_bury(context);
     addr_map_clear(&context->peers);
     for (struct context *other = contexts; other; other = other->next) {

@@ -41,6 +41,7 @@ struct context {
     bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
     CUstream fill_stream;
     struct arena_memory *arena; /* NULL unless its device pool is an arena */
+    struct swap_memory *swap;   /* NULL unless that arena swaps */
     struct source sources[SOURCES];
 };
 

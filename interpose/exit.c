@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "interpose/lookup.h"
 #include "interpose/process.h"
+#include "interpose/swap/swap.h"
 #include "trace/recorder.h"
 
 enum { STATUS_MASK = 0xff, SIGNAL_STATUS_BASE = 128 };
@@ -19,6 +20,8 @@ static void (*next_abort)(void);
 static void finish(int status, void *unused)
 {
     (void)unused;
+    if (status & STATUS_MASK)
+        swap_explain_failure();
     if (process_is_active())
         recorder_finish(status & STATUS_MASK);
 }

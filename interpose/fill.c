@@ -4,6 +4,7 @@
 
 #include "interpose/lock.h"
 #include "interpose/process.h"
+#include "interpose/swap/swap.h"
 
 enum { POISON_BYTE = 0xff }; /* a NaN in every float type, and -1 as an integer */
 
@@ -37,7 +38,8 @@ void fill_block(unsigned source_index, uint64_t addr, uint64_t size)
     }
     CUstreamCaptureMode mode = driver_relax();
     CUstream stream = own_stream();
-    if (driver.cuMemsetD8Async(addr, byte, size, stream) == CUDA_SUCCESS)
+    if (SUBMITTING(work_on(addr, 0), driver.cuMemsetD8Async(addr, byte, size, stream)) ==
+        CUDA_SUCCESS)
         driver.cuStreamSynchronize(stream);
     driver_unrelax(mode);
 }

@@ -2,6 +2,7 @@
 
 #include "interpose/lock.h"
 #include "interpose/process.h"
+#include "interpose/swap/swap.h"
 #include "interpose/usage.h"
 
 struct request request_begin(const struct call *call, enum memory_kind memory, enum via via,
@@ -38,6 +39,8 @@ static uint64_t limited_bytes(const struct request *request)
 bool request_admit(const struct request *request)
 {
     shim_lock();
+    if (UNLIKELY(settings.swap == SWAP_AUTO))
+        swap_make_way(request->what.device, limited_bytes(request), request->call.origin.owner);
     bool admitted = device_admit(request->what.device, limited_bytes(request));
     shim_unlock();
     return admitted;

@@ -79,6 +79,9 @@ CUevent order_make_fence(CUcontext handle)
 
 bool order_defer(struct context *owner)
 {
+    /* Tensors need no barrier, swapping drains for itself, and a fence would cover its copies. */
+    if (UNLIKELY(owner->swap) && settings.replace_torch && settings.fill == FILL_OFF)
+        return !owner->closing;
     for (struct context *other = contexts; other; other = other->next) {
         if (!context_reaches(other, owner))
             continue;

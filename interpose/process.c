@@ -15,6 +15,7 @@
 #include "interpose/lock.h"
 #include "interpose/origin.h"
 #include "interpose/reserved.h"
+#include "interpose/swap/swap.h"
 #include "trace/nvtx.h"
 #include "trace/recorder.h"
 
@@ -92,6 +93,7 @@ static void forget_parent(void)
     allocations_forget_parent();
     captures_forget_parent();
     reserved_forget_parent();
+    swap_forget_parent();
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -8,6 +8,7 @@
 #include "interpose/order.h"
 #include "interpose/process.h"
 #include "interpose/reserved.h"
+#include "interpose/swap/swap.h"
 #include "interpose/usage.h"
 
 struct birth {
@@ -244,7 +245,7 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
     if (peer && !enabled)
         addr_map_remove(&owner->peers, peer);
     else if (peer && owner->arena)
-        status = arena_share(owner, other->device);
+        status = (owner->swap ? swap_share : arena_share)(owner, other->device);
     shim_unlock();
     return status;
 }
@@ -263,6 +264,7 @@ CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)
  * meet a kernel that was launched meanwhile, which may be waiting for the next. */
 static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned launches_before)
 {
+    swap_explain_fault(status);
     if (status == CUDA_SUCCESS && process_is_active()) {
         if (launches_seen == launches_before)
             reclaim_idle(handle ? handle : driver_current());

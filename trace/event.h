@@ -34,6 +34,17 @@ enum event_kind {
     EVENT_STEP,
     /* CUPTI saw an allocation that we didn't. */
     EVENT_MISSED,
+    /* Swapping moved the `size` bytes at `addr` to the host, or back. In no total. */
+    EVENT_SWAP_OUT,
+    EVENT_SWAP_IN,
+    /* What `replay --swap` needs. A launch, copy or fill is one access for each large block that it
+     * names (`addr`), then the work itself (`addr` is its kernel or call). If that was timed, it
+     * took `dur_ns` on the device, after `wait_ns` on the host. */
+    EVENT_ACCESS,
+    EVENT_WORK,
+    EVENT_TIMED,
+    /* A page of `size` bytes takes `dur_ns` to copy, and `wait_ns` to map if it is on the host. */
+    EVENT_LINK,
     EVENT_KINDS
 };
 
@@ -72,6 +83,7 @@ enum event_flag {
     FLAG_TENSOR = 1 << 3,    /* oom: the framework gave up on a tensor */
     FLAG_LIMIT = 1 << 4,     /* oom: MEMPOOL_LIMIT refused it, not the driver */
     FLAG_BACKWARD = 1 << 5,  /* made by the backward pass */
+    FLAG_DEMAND = 1 << 6,    /* swap: the program waited for all of it */
 };
 
 #define NO_DEVICE (-1) /* pinned and host memory */

@@ -20,6 +20,12 @@ const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_UNMAP] = "unmap",
     [EVENT_STEP] = "step",
     [EVENT_MISSED] = "missed",
+    [EVENT_SWAP_OUT] = "swap_out",
+    [EVENT_SWAP_IN] = "swap_in",
+    [EVENT_ACCESS] = "access",
+    [EVENT_WORK] = "work",
+    [EVENT_TIMED] = "timed",
+    [EVENT_LINK] = "link",
 };
 
 const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "host"};
@@ -55,6 +61,7 @@ static const struct field rows[] = {
     ROW("backward", flags, THE_BIT(FLAG_BACKWARD)),
     ROW("for_tensor", flags, THE_BIT(FLAG_TENSOR)),
     ROW("by_limit", flags, THE_BIT(FLAG_LIMIT)),
+    ROW("demand", flags, THE_BIT(FLAG_DEMAND)),
 };
 
 const struct field_table event_fields = FIELD_TABLE(rows);

@@ -31,8 +31,9 @@ static const uint32_t letter_colours[LETTERS] = {
 };
 
 static const char *const call_names[NVTX_CALLS] = {
-    [NVTX_ALLOC] = "alloc", [NVTX_FREE] = "free", [NVTX_GROW] = "grow",
-    [NVTX_TRIM] = "trim",   [NVTX_WAIT] = "wait",
+    [NVTX_ALLOC] = "alloc",     [NVTX_FREE] = "free",   [NVTX_GROW] = "grow",
+    [NVTX_TRIM] = "trim",       [NVTX_WAIT] = "wait",   [NVTX_OUT] = "out to host",
+    [NVTX_IN] = "in from host", [NVTX_REMAP] = "remap",
 };
 
 bool nvtx_is_on;

@@ -7,7 +7,17 @@
 
 #include "trace/event.h"
 
-enum nvtx_call { NVTX_ALLOC, NVTX_FREE, NVTX_GROW, NVTX_TRIM, NVTX_WAIT, NVTX_CALLS };
+enum nvtx_call {
+    NVTX_ALLOC,
+    NVTX_FREE,
+    NVTX_GROW,
+    NVTX_TRIM,
+    NVTX_WAIT,
+    NVTX_OUT,
+    NVTX_IN,
+    NVTX_REMAP,
+    NVTX_CALLS
+};
 
 extern bool nvtx_is_on;
 

@@ -125,3 +125,14 @@ bool memory_is_usable(CUcontext ctx, CUdevice device, uint64_t addr, uint64_t si
         size -= left;
     }
 }
+
+bool memory_is_read_only(uint64_t addr, uint64_t size)
+{
+    const struct allocation *mapping;
+    for (uint64_t end = addr + size; addr < end && (mapping = allocation_at(addr));) {
+        if (mapping->read_only)
+            return true;
+        addr = mapping->range.addr + mapping->range.size;
+    }
+    return false;
+}

@@ -26,6 +26,13 @@
 #define PTX_COPY \
     PTX_SLOW_LOOP("test_copy", "add.u64 %at, %source, %i; ld.global.u32 %word, [%at];\n")
 
+/* Here `to` is a table of two addresses: where to copy to, and from. */
+#define PTX_THROUGH                                                                       \
+    PTX_SLOW_LOOP(                                                                        \
+        "test_through",                                                                   \
+        "ld.param.u64 %at, [to]; ld.global.u64 %to, [%at]; ld.global.u64 %at, [%at+8];\n" \
+        "add.u64 %at, %at, %i; ld.global.u32 %word, [%at];\n")
+
 #define PTX_SPIN                                                                             \
     ".visible .entry test_spin(.param .u64 flag) {\n"                                        \
     "  .reg .u64 %flag; .reg .u32 %word; .reg .pred %p; ld.param.u64 %flag, [flag];\n"       \
@@ -39,14 +46,14 @@
     "  ld.local.u32 %word, [%at]; setp.ne.u64 %p, %i, 0; @%p st.global.u32 [%i], %word;\n"      \
     "  ret;\n}\n"
 
-#define KERNELS_PTX PTX_HEADER PTX_FILL PTX_COPY PTX_SPIN PTX_HUNGRY
+#define KERNELS_PTX PTX_HEADER PTX_FILL PTX_COPY PTX_THROUGH PTX_SPIN PTX_HUNGRY
 
 enum { KERNEL_THREADS = 256 }; /* one block; the loop above steps by 4 times this */
 
 /* They belong to the context that was current when they were loaded. */
 struct kernels {
     CUmodule module;
-    CUfunction fill, copy, spin, hungry;
+    CUfunction fill, copy, through, spin, hungry;
 };
 
 static inline CUresult kernels_load(struct kernels *out)
@@ -54,6 +61,7 @@ static inline CUresult kernels_load(struct kernels *out)
     CUresult status = cuModuleLoadData(&out->module, KERNELS_PTX);
     status = status ? status : cuModuleGetFunction(&out->fill, out->module, "test_fill");
     status = status ? status : cuModuleGetFunction(&out->copy, out->module, "test_copy");
+    status = status ? status : cuModuleGetFunction(&out->through, out->module, "test_through");
     status = status ? status : cuModuleGetFunction(&out->spin, out->module, "test_spin");
     return status ? status : cuModuleGetFunction(&out->hungry, out->module, "test_hungry");
 }
@@ -76,6 +84,13 @@ static inline CUresult launch_copy(const struct kernels *kernels, CUstream strea
                                    CUdeviceptr from, uint64_t size, uint64_t delay_ns)
 {
     return launch_with(kernels->copy, stream, to, from, size, delay_ns);
+}
+
+/* Copies to the first address in `table`, on the device, from the second. No parameter has them. */
+static inline CUresult launch_through(const struct kernels *kernels, CUstream stream,
+                                      CUdeviceptr table, uint64_t size, uint64_t delay_ns)
+{
+    return launch_with(kernels->through, stream, table, 0, size, delay_ns);
 }
 
 /* Runs until the word at `flag`, in pinned memory, is not zero. */

@@ -23,6 +23,7 @@ struct allocation {
     bool sync_memops;
     bool freeing;              /* a free has been queued or is waiting */
     uint32_t access;           /* MAPPED: a bit for each device that may use it */
+    bool read_only;            /* MAPPED */
     struct slab *slab;         /* NULL for REGISTERED and MAPPED */
     CUmemoryPool pool;         /* POOLED */
     struct physical *physical; /* MAPPED */
@@ -68,6 +69,7 @@ void allocations_destroy_all(CUcontext ctx);
 
 /* Whether a kernel in `ctx`, or a copy on `device` if `ctx` is NULL, may touch all these bytes. */
 bool memory_is_usable(CUcontext ctx, CUdevice device, uint64_t addr, uint64_t size);
+bool memory_is_read_only(uint64_t addr, uint64_t size); /* any of these usable bytes */
 
 /* The driver's own pools. What they hold above their threshold goes back at the next wait. */
 extern atomic_bool pools_have_spare_memory;

@@ -7,10 +7,18 @@
 #include "tests/simgpu/memory.h"
 #include "tests/simgpu/queue.h"
 
-enum kernel { KERNEL_FILL, KERNEL_COPY, KERNEL_SPIN, KERNEL_HUNGRY, KERNEL_OTHER, KERNELS };
+enum kernel {
+    KERNEL_FILL,
+    KERNEL_COPY,
+    KERNEL_SPIN,
+    KERNEL_HUNGRY,
+    KERNEL_THROUGH,
+    KERNEL_OTHER,
+    KERNELS
+};
 
 static const char *const kernel_names[KERNEL_OTHER] = {"test_fill", "test_copy", "test_spin",
-                                                       "test_hungry"};
+                                                       "test_hungry", "test_through"};
 
 struct CUfunc_st {
     struct object object;
@@ -144,6 +152,26 @@ API(cuKernelGetFunction, 12000, CUfunction *out, CUkernel kernel)
     return ensure_loaded((*out)->module);
 }
 
+/* Every parameter of the known kernels is 64 bits wide. */
+static CUresult describe_parameter(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    static const size_t counts[KERNELS] = {[KERNEL_FILL] = 4,
+                                           [KERNEL_COPY] = 4,
+                                           [KERNEL_SPIN] = 1,
+                                           [KERNEL_HUNGRY] = 1,
+                                           [KERNEL_THROUGH] = 4};
+    TRY(object_check(function, FUNCTION));
+    REQUIRE(index < counts[function->kernel]);
+    *offset = index * sizeof(uint64_t);
+    *size = sizeof(uint64_t);
+    return CUDA_SUCCESS;
+}
+
+SIMPLE(cuFuncGetParamInfo, 12040, describe_parameter(function, index, offset, size),
+       CUfunction function, size_t index, size_t *offset, size_t *size)
+SIMPLE(cuKernelGetParamInfo, 12040, describe_parameter((CUfunction)kernel, index, offset, size),
+       CUkernel kernel, size_t index, size_t *offset, size_t *size)
+
 static CUresult grow_local_memory(CUcontext ctx)
 {
     if (!ctx->has_local_memory) {
@@ -175,6 +203,8 @@ static CUresult launch(CUfunction function, CUstream stream, void **parameters)
                                 .width = sizeof(uint32_t)};
     else if (function->kernel == KERNEL_COPY)
         op = (struct operation){OP_COPY, *words[0], *words[1], *words[2], .delay_ns = *words[3]};
+    else if (function->kernel == KERNEL_THROUGH)
+        op = (struct operation){OP_THROUGH, *words[0], 0, *words[2], .delay_ns = *words[3]};
     else if (function->kernel == KERNEL_SPIN)
         op = (struct operation){OP_SPIN, .from = *words[0], .bytes = sizeof(uint32_t)};
     else if (function->kernel == KERNEL_HUNGRY)

@@ -67,7 +67,8 @@ static void fill(const struct operation *op)
 
 static bool can_touch(const struct operation *op, uint64_t addr)
 {
-    if (memory_is_usable(op->is_kernel ? op->ctx : NULL, op->ctx->device, addr, op->bytes))
+    if (memory_is_usable(op->is_kernel ? op->ctx : NULL, op->ctx->device, addr, op->bytes) &&
+        !(addr == op->to && memory_is_read_only(addr, op->bytes)))
         return true;
     op->ctx->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
     return false;
@@ -82,6 +83,16 @@ static bool execute(const struct operation *op)
         if (can_touch(op, op->to))
             fill(op);
         return true;
+    case OP_THROUGH: {
+        struct operation copy = *op;
+        copy.bytes = 2 * sizeof(uint64_t);
+        copy.to = 0;
+        if (!can_touch(&copy, op->to))
+            return true;
+        copy = (struct operation){OP_COPY,   ((uint64_t *)op->to)[0], ((uint64_t *)op->to)[1],
+                                  op->bytes, .is_kernel = true,       .ctx = op->ctx};
+        return execute(&copy);
+    }
     case OP_COPY:
         if ((op->to_pageable || can_touch(op, op->to)) &&
             (op->from_pageable || can_touch(op, op->from)))

@@ -19,9 +19,10 @@ enum operation_kind {
     OP_MARK,
     OP_FILL, /* `bytes` at `to`, with the low `width` bytes of `value` */
     OP_COPY,
-    OP_SPIN, /* until the word at `from` is not zero */
-    OP_HOST, /* calls `function` without the lock */
-    OP_FREE, /* the allocation at `to` */
+    OP_THROUGH, /* a copy whose two addresses are read from `to` when it runs */
+    OP_SPIN,    /* until the word at `from` is not zero */
+    OP_HOST,    /* calls `function` without the lock */
+    OP_FREE,    /* the allocation at `to` */
 };
 
 struct operation {

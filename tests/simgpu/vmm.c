@@ -196,6 +196,7 @@ API(cuMemSetAccess, 10020, CUdeviceptr addr, size_t size, const CUmemAccessDesc 
     for (uint64_t end = addr + size; addr < end;) {
         struct allocation *mapping = allocation_at(addr);
         mapping->access = (mapping->access & ~revoked) | granted;
+        mapping->read_only = rights[0].flags == CU_MEM_ACCESS_FLAGS_PROT_READ;
         addr += mapping->range.size;
     }
     return CUDA_SUCCESS;

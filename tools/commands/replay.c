@@ -3,12 +3,13 @@
 
 #include "base/log.h"
 #include "tools/command.h"
+#include "tools/commands/replay_swap.h"
 #include "tools/output/json.h"
 #include "tools/output/table.h"
 #include "tools/output/text.h"
 #include "tools/replay/compare.h"
 
-static bool with_tensors;
+static bool with_tensors, with_curve;
 
 static json_t *trial_json(const struct trial *trial)
 {
@@ -156,6 +157,11 @@ static int replay(const struct invocation *invocation)
     struct source source;
     if (!source_open(&source, invocation))
         return STATUS_BAD_INPUT;
+    if (invocation->options.swap != SWAP_OFF) {
+        int status = replay_swap(invocation, &source, with_curve);
+        source_close(&source);
+        return status;
+    }
     struct comparison comparison = comparison_of(&options, !names_pool && options.plan == PLAN_OFF);
     comparison.tensors = with_tensors;
     bool read = compare(&comparison, &source);
@@ -175,10 +181,13 @@ const struct command replay_command = {
         "would have held and asked of the driver, the least limit under which it finishes, and "
         "which to use. With --pool or --plan auto, only that one. Exits with 1 if a request "
         "doesn't fit.\n"
+        "With --swap auto and a trace recorded that way, predicts the step time under --limit.\n"
         "A CSV file has the columns op (alloc or free), id and bytes, and gets a device of 80 GiB.",
     .takes = TAKES_JSON | TAKES_TRACES | TAKES_POOL_OPTIONS,
     .flags = (const struct flag[]){{"tensors", 0, ARGUMENT_NONE, &with_tensors,
                                     .help = "replay PyTorch's tensors in place of its blocks"},
+                                   {"curve", 0, ARGUMENT_NONE, &with_curve,
+                                    .help = "with --swap auto, show a step's memory against time"},
                                    {0}},
     .run = replay,
 };

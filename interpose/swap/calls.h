@@ -1,0 +1,74 @@
+/* The driver's calls, other than launches, that put work with device addresses on a stream. They
+ * join the table of interpose/calls.h, and do nothing of their own unless MEMPOOL_SWAP is auto.
+ *
+ * A row is the symbol, its variant for per-thread default streams, the `struct work` that describes
+ * it in terms of the arguments a1, a2..., and the parameter types. */
+#pragma once
+
+#undef cuMemcpy3DBatchAsync
+#undef cuMemcpyBatchAsync
+#undef cuStreamBatchMemOp
+#undef cuStreamWaitValue32
+#undef cuStreamWaitValue64
+#undef cuStreamWriteValue32
+#undef cuStreamWriteValue64
+
+/* clang-format off */
+#define BOTH_STREAMS(ROW, X, symbol, suffix, ...) \
+    ROW(X, symbol, __VA_ARGS__) ROW(X, symbol##suffix, __VA_ARGS__)
+#define ON_STREAM(ROW, X, symbol, ...) BOTH_STREAMS(ROW, X, symbol, _ptsz, __VA_ARGS__)
+#define BLOCKING(ROW, X, symbol, ...) BOTH_STREAMS(ROW, X, symbol, _ptds, __VA_ARGS__)
+#define BOTH_WAYS(ROW, X, blocking, on_stream, ...) \
+    BLOCKING(ROW, X, blocking, __VA_ARGS__) ON_STREAM(ROW, X, on_stream, __VA_ARGS__, CUstream)
+#define FILLS(ROW, X, bits, type) \
+    BOTH_WAYS(ROW, X, cuMemsetD##bits##_v2, cuMemsetD##bits##Async, work_on(a1, 0), CUdeviceptr, \
+              type, size_t) \
+    BOTH_WAYS(ROW, X, cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async, work_on(a1, 0), \
+              CUdeviceptr, size_t, type, size_t, size_t)
+#define STREAM_VALUES(ROW, X, verb, bits) \
+    ON_STREAM(ROW, X, cuStream##verb##Value##bits, work_on(a2, 0), CUstream, CUdeviceptr, \
+              cuuint##bits##_t, unsigned) \
+    ON_STREAM(ROW, X, cuStream##verb##Value##bits##_v2, work_on(a2, 0), CUstream, CUdeviceptr, \
+              cuuint##bits##_t, unsigned)
+
+#define SWAP_CALLS(ROW, X) \
+    BOTH_WAYS(ROW, X, cuMemcpy, cuMemcpyAsync, work_on(a1, a2), CUdeviceptr, CUdeviceptr, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, work_on(a1, a2), CUdeviceptr, \
+              CUdeviceptr, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, work_of_upload(a1, a2, a3), \
+              CUdeviceptr, const void *, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, work_on(a2, 0), void *, CUdeviceptr, \
+              size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyPeer, cuMemcpyPeerAsync, work_on(a1, a3), CUdeviceptr, CUcontext, \
+              CUdeviceptr, CUcontext, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, WORK_OF_BOX(a1), const CUDA_MEMCPY2D *) \
+    BLOCKING(ROW, X, cuMemcpy2DUnaligned_v2, WORK_OF_BOX(a1), const CUDA_MEMCPY2D *) \
+    BOTH_WAYS(ROW, X, cuMemcpy3D_v2, cuMemcpy3DAsync_v2, WORK_OF_BOX(a1), const CUDA_MEMCPY3D *) \
+    BOTH_WAYS(ROW, X, cuMemcpy3DPeer, cuMemcpy3DPeerAsync, WORK_OF_BOX(a1), \
+              const CUDA_MEMCPY3D_PEER *) \
+    BLOCKING(ROW, X, cuMemcpyAtoD_v2, work_on(a1, 0), CUdeviceptr, CUarray, size_t, size_t) \
+    BLOCKING(ROW, X, cuMemcpyDtoA_v2, work_on(a3, 0), CUarray, size_t, CUdeviceptr, size_t) \
+    FILLS(ROW, X, 8, unsigned char) \
+    FILLS(ROW, X, 16, unsigned short) \
+    FILLS(ROW, X, 32, unsigned) \
+    STREAM_VALUES(ROW, X, Wait, 32) \
+    STREAM_VALUES(ROW, X, Wait, 64) \
+    STREAM_VALUES(ROW, X, Write, 32) \
+    STREAM_VALUES(ROW, X, Write, 64) \
+    ON_STREAM(ROW, X, cuStreamBatchMemOp, OPAQUE_WORK, CUstream, unsigned, \
+              CUstreamBatchMemOpParams *, unsigned) \
+    ON_STREAM(ROW, X, cuStreamBatchMemOp_v2, OPAQUE_WORK, CUstream, unsigned, \
+              CUstreamBatchMemOpParams *, unsigned) \
+    ON_STREAM(ROW, X, cuMemcpyBatchAsync, OPAQUE_WORK, CUdeviceptr *, CUdeviceptr *, size_t *, \
+              size_t, CUmemcpyAttributes *, size_t *, size_t, size_t *, CUstream) \
+    ON_STREAM(ROW, X, cuMemcpyBatchAsync_v2, OPAQUE_WORK, CUdeviceptr *, CUdeviceptr *, size_t *, \
+              size_t, CUmemcpyAttributes *, size_t *, size_t, CUstream) \
+    ON_STREAM(ROW, X, cuMemcpy3DBatchAsync, OPAQUE_WORK, size_t, CUDA_MEMCPY3D_BATCH_OP *, \
+              size_t *, unsigned long long, CUstream) \
+    ON_STREAM(ROW, X, cuMemcpy3DBatchAsync_v2, OPAQUE_WORK, size_t, CUDA_MEMCPY3D_BATCH_OP *, \
+              unsigned long long, CUstream) \
+    ON_STREAM(ROW, X, cuMemBatchDecompressAsync, OPAQUE_WORK, CUmemDecompressParams *, size_t, \
+              unsigned, size_t *, CUstream)
+/* clang-format on */
+
+#define SWAP_CALL_AS_HOOKED(HOOKED, symbol, work, ...) HOOKED(symbol, submit_##symbol, __VA_ARGS__)

@@ -1,0 +1,120 @@
+/* Waiting for the device with the program held back. A kernel may itself be waiting for the
+ * program, so the wait is bounded; without it, pages stay where they are, which is always right. */
+#include <sched.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "interpose/capture.h"
+#include "interpose/order.h"
+#include "interpose/swap/memory.h"
+
+#define PATIENCE_NS (4 * NS_PER_S)
+#define RETRY_AFTER_NS (10 * PATIENCE_NS)
+
+atomic_uint submitting_threads;
+THREAD_LOCAL bool is_submitting;
+
+/* Mapped memory is open to every context on its device. */
+static bool may_touch(const struct context *other, const struct context *owner)
+{
+    return other->device == owner->device || context_reaches(other, owner) ||
+           owner->swap->used_by_strangers;
+}
+
+static bool record_marks(const struct context *owner)
+{
+    for (const struct context *other = contexts; other; other = other->next) {
+        if (!may_touch(other, owner))
+            continue;
+        CUevent *mark = other->closing ? NULL : addr_map_put(&owner->swap->marks, other->id);
+        if (mark && !*mark)
+            *mark = order_make_event(other->handle);
+        CUresult status =
+            mark && *mark ? driver.cuCtxRecordEvent(other->handle, *mark) : CUDA_ERROR_NOT_READY;
+        if (status != CUDA_SUCCESS) {
+            swap_explain_fault(status);
+            return false;
+        }
+    }
+    return true;
+}
+
+static CUresult query_marks(const struct swap_memory *memory)
+{
+    CUresult status = CUDA_SUCCESS;
+    for (const struct context *other = contexts; other && !status; other = other->next) {
+        const CUevent *mark = addr_map_get(&memory->marks, other->id);
+        if (mark && *mark)
+            status = other->closing ? CUDA_ERROR_DEINITIALIZED : driver.cuEventQuery(*mark);
+    }
+    return status;
+}
+
+static bool give_up(struct swap_memory *memory)
+{
+    if (memory->retry_ns == 0)
+        log_error("the device was still busy after %s, so swapping is paused and memory on the "
+                  "host is used in place; is a kernel waiting for the program?",
+                  format_duration(PATIENCE_NS).text);
+    memory->stuck = true;
+    memory->retry_ns = clock_now_ns() + RETRY_AFTER_NS;
+    return false;
+}
+
+static bool wait_for_work(struct context *owner)
+{
+    struct swap_memory *memory = owner->swap;
+    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    while (atomic_load(&submitting_threads) > is_submitting) {
+        if (clock_now_ns() > deadline_ns)
+            return give_up(memory);
+        sched_yield();
+    }
+    if (!record_marks(owner))
+        return false;
+    CUresult status;
+    while ((status = query_marks(memory)) == CUDA_ERROR_NOT_READY) {
+        if (clock_now_ns() > deadline_ns)
+            return give_up(memory);
+        sched_yield();
+    }
+    swap_explain_fault(status);
+    return status == CUDA_SUCCESS;
+}
+
+bool swap_drain(struct context *owner)
+{
+    struct swap_memory *memory = owner->swap;
+    if (captures_are_open())
+        return false;
+    if (memory->stuck)
+        memory->stuck = clock_now_ns() < memory->retry_ns || query_marks(memory) != CUDA_SUCCESS;
+    return !memory->stuck && wait_for_work(owner);
+}
+
+static bool should_explain(void)
+{
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    return has_restricted_pages && !atomic_flag_test_and_set(&explained);
+}
+
+static void explain(const char *opening)
+{
+    bool reads_work = settings.swap_unseen == UNSEEN_READ;
+    log_error("%s: a kernel faults if it %s what MEMPOOL_SWAP=auto has swapped out, through an "
+              "address that isn't among its parameters; try %s",
+              opening, reads_work ? "writes" : "uses",
+              reads_work ? "MEMPOOL_SWAP=spill" : "MEMPOOL_SWAP_UNSEEN=read");
+}
+
+void swap_explain_fault(CUresult status)
+{
+    if (status == CUDA_ERROR_ILLEGAL_ADDRESS && should_explain())
+        explain("swapping may have caused the illegal address");
+}
+
+void swap_explain_failure(void)
+{
+    if (should_explain())
+        explain("in case the program failed with an illegal address");
+}

@@ -1,0 +1,45 @@
+/* What a swapping arena has from the driver. For interpose/swap/ alone, under the shim's lock,
+ * which nothing here drops: holding it is what holds the program's submissions back. */
+#pragma once
+
+#include "interpose/swap/swap.h"
+#include "pool/swap/swap.h"
+
+struct swap_memory {
+    uint64_t page_bytes;
+    CUstream streams[SIDES]; /* by the side that is copied to */
+    struct addr_map bound;   /* of bool: whether the page at this address is writable */
+    uint64_t own_ns;         /* spent in the backend so far */
+
+    /* See drain.c. */
+    struct addr_map marks;  /* of CUevent, by the id of its context */
+    bool used_by_strangers; /* a context that isn't in reach has named its memory */
+    bool stuck;             /* the marks didn't pass in time */
+    uint64_t retry_ns;
+
+    /* See submit.c. */
+    uint64_t timed_at_ns; /* less `own_ns`; 0 unless the latest work was timed */
+    uint64_t least_drain_ns;
+};
+
+static inline struct pool *swap_pool_of(const struct context *context)
+{
+    return context->swap && !context->closing ? context->sources[DEVICE_SOURCE].pool : NULL;
+}
+
+extern atomic_bool has_restricted_pages; /* ever, while the program's work ran */
+
+/* Threads that are between swap_before_work and swap_after_work. */
+extern atomic_uint submitting_threads;
+extern THREAD_LOCAL bool is_submitting;
+
+/* Waits until no work can touch the owner's memory. False if that can't be done, or takes too long.
+ */
+bool swap_drain(struct context *owner);
+
+/* The most host memory that swapping may take in this process. */
+uint64_t host_cap_bytes(void);
+/* Counts `bytes` as taken, unless the cap or the machine's other users forbid it. */
+bool host_take(uint64_t bytes);
+void host_give_back(uint64_t bytes);
+void host_forget_parent(void);

@@ -1,0 +1,226 @@
+/* The program's work under MEMPOOL_SWAP=auto: which addresses it names, and how long it takes. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "interpose/arena_backend.h"
+#include "interpose/arena_blocks.h"
+#include "interpose/capture.h"
+#include "interpose/hooks.h"
+#include "interpose/lock.h"
+#include "interpose/swap/memory.h"
+#include "trace/recorder.h"
+
+enum {
+    MOST_ADDRS = 512, /* all that 4 KiB of parameters can hold; work with more is opaque */
+};
+#define LARGEST_TABLE_BYTES (64 * KIB) /* larger uploads are taken to be data */
+
+/* The words of a piece of work that lie between the lowest and the highest address of any arena. */
+struct named {
+    uint64_t low, high;
+    uint64_t addrs[MOST_ADDRS];
+    size_t count;
+    size_t first_uploaded;
+    bool opaque;
+};
+
+static void find_bounds(struct named *named)
+{
+    named->low = UINT64_MAX;
+    named->high = named->count = named->opaque = 0;
+    shim_lock();
+    for (const struct context *context = contexts; context; context = context->next) {
+        if (context->swap && context->arena->bytes > 0) {
+            named->low = min_u64(named->low, context->arena->addr);
+            named->high = max_u64(named->high, context->arena->addr + context->arena->bytes);
+        }
+    }
+    shim_unlock();
+}
+
+static void scan(struct named *named, const void *bytes, size_t size)
+{
+    for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, (const char *)bytes + at, sizeof word);
+        if (word < named->low || word >= named->high)
+            continue;
+        if (named->count < MOST_ADDRS)
+            named->addrs[named->count++] = word;
+        else
+            named->opaque = true;
+    }
+}
+
+static void scan_extra(struct named *named, void **extra)
+{
+    const void *buffer = NULL;
+    const size_t *size = NULL;
+    for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+        if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = extra[1];
+        else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            size = extra[1];
+    }
+    if (buffer && size)
+        scan(named, buffer, *size);
+}
+
+/* A launch takes a CUfunction or a CUkernel, and each has its own call. The sizes are asked for
+ * each time, because a handle can come back as another kernel. */
+static void scan_parameters(struct named *named, CUfunction kernel, void **parameters)
+{
+    size_t offset, size, index = 0;
+    CUresult status = driver.cuFuncGetParamInfo(kernel, 0, &offset, &size);
+    bool is_function = status == CUDA_SUCCESS;
+    if (!is_function)
+        status = driver.cuKernelGetParamInfo((CUkernel)kernel, 0, &offset, &size);
+    while (status == CUDA_SUCCESS && parameters[index]) {
+        scan(named, parameters[index++], size);
+        status = is_function ? driver.cuFuncGetParamInfo(kernel, index, &offset, &size)
+                             : driver.cuKernelGetParamInfo((CUkernel)kernel, index, &offset, &size);
+    }
+    named->opaque |= index == 0 || status != CUDA_ERROR_INVALID_VALUE;
+}
+
+/* The driver takes a device address where a host one is asked for, and we must not read that. */
+static bool is_on_device(const void *memory)
+{
+    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+    driver.cuPointerGetAttributes(1, &attribute, (void *[]){&type}, (uintptr_t)memory);
+    return type == CU_MEMORYTYPE_DEVICE || arena_has((uintptr_t)memory);
+}
+
+static void find_named(struct named *named, const struct work *work)
+{
+    find_bounds(named);
+    named->opaque = work->opaque;
+    scan(named, work->addrs, sizeof work->addrs);
+    if (named->high > 0 && work->kernel && work->parameters)
+        scan_parameters(named, work->kernel, work->parameters);
+    else if (work->extra)
+        scan_extra(named, work->extra);
+    named->first_uploaded = named->count;
+    if (work->upload && work->upload_bytes <= LARGEST_TABLE_BYTES && !is_on_device(work->upload))
+        scan(named, work->upload, work->upload_bytes);
+}
+
+static bool names_any(const struct named *named, const struct arena_memory *arena)
+{
+    for (size_t i = 0; i < named->count; i++)
+        if (named->addrs[i] - arena->addr < arena->bytes)
+            return true;
+    return false;
+}
+
+static void record_work(const struct context *context, const struct submission *submission)
+{
+    struct event event = {.kind = EVENT_ACCESS, .t_ns = clock_now_ns(), .device = context->device};
+    for (size_t i = 0; i < submission->count; i++) {
+        uint64_t block = swap_block_at(swap_pool_of(context), submission->addrs[i]);
+        if (block && block != event.addr) {
+            event.addr = block;
+            recorder_put(&event);
+        }
+    }
+    event.kind = EVENT_WORK;
+    event.addr = submission->signature;
+    recorder_put(&event);
+}
+
+/* Returns whether the work is to be timed. */
+static bool tell_pool(struct context *context, const struct named *named, uint64_t signature)
+{
+    struct pool *pool = swap_pool_of(context);
+    bool capturing = captures_are_open();
+    for (size_t i = capturing ? 0 : named->first_uploaded; i < named->count; i++)
+        swap_expose(pool, named->addrs[i], capturing ? EXPOSED_IN_GRAPH : EXPOSED_IN_MEMORY);
+    const struct submission submission = {signature, named->addrs, named->count, named->opaque};
+    if (recorder_is_on())
+        record_work(context, &submission);
+    bool timed = swap_submit(pool, &submission);
+    if (!timed)
+        context->swap->timed_at_ns = 0;
+    return timed;
+}
+
+uint64_t swap_before_work(struct work work)
+{
+    struct named named;
+    find_named(&named, &work);
+    CUcontext current = driver_current();
+    int device = device_current();
+    uint64_t timed_id = 0;
+    shim_lock();
+    const struct context *own = context_owning(current, device);
+    for (struct context *context = contexts; context; context = context->next) {
+        if (!swap_pool_of(context) ||
+            (context != own && !named.opaque && !names_any(&named, context->arena)))
+            continue;
+        context->swap->used_by_strangers |= context != own && names_any(&named, context->arena);
+        if (tell_pool(context, &named, work.signature) && context == own)
+            timed_id = context->id;
+    }
+    submitting_threads++;
+    is_submitting = true;
+    shim_unlock();
+    return timed_id;
+}
+
+/* The shortest wait so far stands for what waiting itself costs. */
+static void time_work(struct context *context, uint64_t submitted_ns)
+{
+    struct swap_memory *memory = context->swap;
+    if (!swap_drain(context))
+        return;
+    uint64_t end_ns = clock_now_ns();
+    memory->least_drain_ns = min_u64(memory->least_drain_ns, end_ns - submitted_ns);
+    struct event event = {
+        .kind = EVENT_TIMED,
+        .t_ns = end_ns,
+        .device = context->device,
+        .dur_ns = end_ns - submitted_ns - memory->least_drain_ns,
+        .wait_ns = memory->timed_at_ns
+                       ? minus_or_zero(submitted_ns - memory->own_ns, memory->timed_at_ns)
+                       : 0,
+    };
+    memory->timed_at_ns = end_ns - memory->own_ns;
+    swap_timed(swap_pool_of(context), event.wait_ns, event.dur_ns);
+    recorder_put(&event);
+}
+
+void swap_after_work(uint64_t timed_id, CUresult status)
+{
+    is_submitting = false;
+    submitting_threads--;
+    swap_explain_fault(status);
+    if (timed_id == 0)
+        return;
+    uint64_t submitted_ns = clock_now_ns();
+    shim_lock();
+    struct context *context = context_after(timed_id - 1);
+    if (context && context->id == timed_id && swap_pool_of(context))
+        time_work(context, submitted_ns);
+    shim_unlock();
+}
+
+static struct work work_of_upload(CUdeviceptr to, const void *from, size_t bytes)
+{
+    return (struct work){.addrs = {to}, .upload = from, .upload_bytes = bytes};
+}
+
+#define WORK_OF_BOX(box) ((box) ? work_on((box)->dstDevice, (box)->srcDevice) : work_on(0, 0))
+
+static struct work signed_by(struct work work, void *function)
+{
+    work.signature = (uintptr_t)function;
+    return work;
+}
+
+#define DEFINE_HANDLER(unused, symbol, work, ...)                               \
+    CUresult submit_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__))        \
+    {                                                                           \
+        return SUBMITTING(signed_by(work, real), real(ARGUMENTS(__VA_ARGS__))); \
+    }
+SWAP_CALLS(DEFINE_HANDLER, )

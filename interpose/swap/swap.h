@@ -1,0 +1,62 @@
+/* MEMPOOL_SWAP in the shim: what the rest of interpose/ calls. */
+#pragma once
+
+#include "interpose/context.h"
+#include "interpose/process.h"
+
+/* Under the shim's lock. */
+
+/* The device pool of a context whose arena is open. NULL if the host is out of memory. */
+struct pool *swap_open(struct source *source, int (*barrier)(void *user));
+/* After its pool is destroyed. */
+void swap_bury(struct context *context);
+/* Opens the owner's pages to a device that has just been given peer access. */
+CUresult swap_share(const struct context *owner, int device);
+/* Before a request that goes to the driver: moves pages out until the limit has room for it. */
+void swap_make_way(int device, uint64_t bytes, enum owner owner);
+
+/* With no lock held. */
+
+/* Says, once, how swapping can have caused `status`, if it can. */
+void swap_explain_fault(CUresult status);
+/* The same for a process that fails without our having seen the driver's error. Makes no CUDA call.
+ */
+void swap_explain_failure(void);
+void swap_forget_parent(void);
+
+/* What a call is about to put on a stream. */
+struct work {
+    uint64_t signature;
+    uint64_t addrs[2];
+    CUfunction kernel; /* with its `parameters` or `extra`, as for cuLaunchKernel */
+    void **parameters, **extra;
+    const void *upload; /* host memory that is copied to the device */
+    size_t upload_bytes;
+    bool opaque; /* may touch anything */
+};
+
+#define OPAQUE_WORK ((struct work){.opaque = true})
+
+static inline struct work work_on(uint64_t first, uint64_t second)
+{
+    return (struct work){.addrs = {first, second}};
+}
+
+static inline struct work work_of_launch(CUfunction kernel, void **parameters, void **extra)
+{
+    return (struct work){(uintptr_t)kernel, .kernel = kernel, parameters, extra};
+}
+
+/* Between these two, no page begins or ends a move. The first returns the id of the context that
+ * wants the work timed, or 0. */
+uint64_t swap_before_work(struct work work);
+void swap_after_work(uint64_t timed_id, CUresult status);
+
+/* Evaluates `call`, which submits `work`. */
+#define SUBMITTING(work, call)                        \
+    (LIKELY(settings.swap != SWAP_AUTO) ? (call) : ({ \
+        uint64_t timed_ = swap_before_work(work);     \
+        CUresult submitted_ = call;                   \
+        swap_after_work(timed_, submitted_);          \
+        submitted_;                                   \
+    }))

@@ -1,0 +1,280 @@
+#include "pool/swap/pattern.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+
+enum {
+    CONTEXT_OPS = 8, /* that must match to find the place in the step again; the shortest step */
+    /* The repeats must cover this share of the ops searched, so an inner loop can't win for long.
+     */
+    COVER_SHARE = 4,
+    /* Layers repeat too, but memory grows or shrinks through them by more than this share. */
+    DRIFT_SHARE = 32,
+    STRAY_SHARE = 8, /* of the peak: live bytes further from the recorded ones mean another phase */
+    DEBT_PER_LOST_OP = 4, /* against 1 paid for each op in the step */
+    LOST_STEPS_BEFORE_SEARCH = 2,
+    SEARCH_SPACING_SHARE = 16, /* keeps the search's cost linear in the ops */
+};
+
+#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
+
+bool pattern_init(struct pattern *pattern)
+{
+    pattern->history = calloc(PATTERN_HISTORY, sizeof *pattern->history);
+    return pattern->history;
+}
+
+static void forget_step(struct pattern *pattern)
+{
+    free(pattern->ops);
+    pattern->ops = NULL;
+    pattern->length = 0;
+    pattern->use_count = 0;
+    pattern->phase = PHASE_SEARCHING;
+}
+
+void pattern_clear(struct pattern *pattern)
+{
+    forget_step(pattern);
+    free(pattern->uses);
+    free(pattern->history);
+}
+
+/* 0 is the latest. */
+static const struct past_op *past(const struct pattern *pattern, uint64_t age)
+{
+    return &pattern->history[(pattern->op_count - 1 - age) % PATTERN_HISTORY];
+}
+
+static uint64_t context_at(const struct pattern *pattern, uint64_t age)
+{
+    uint64_t hash = 0;
+    for (unsigned i = 0; i < CONTEXT_OPS; i++)
+        hash = (hash + past(pattern, age + i)->signature) * HASH_MULTIPLIER;
+    return hash;
+}
+
+static uint64_t apart(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : b - a;
+}
+
+static bool keeps_its_level(const struct pattern *pattern, uint32_t period, uint32_t covered)
+{
+    uint64_t peak_bytes = 0, oldest = (uint64_t)(covered - 1) / period * period;
+    for (uint32_t age = 0; age < period; age++)
+        peak_bytes = max_u64(peak_bytes, past(pattern, age)->live_bytes);
+    return apart(past(pattern, 0)->live_bytes, past(pattern, oldest)->live_bytes) <=
+           peak_bytes / DRIFT_SHARE;
+}
+
+/* The period of the longest run of latest ops that repeats, or 0. Going back in time, this is the
+ * prefix function of Knuth, Morris and Pratt. */
+static uint32_t find_period(const struct pattern *pattern, uint32_t count)
+{
+    uint32_t *borders = calloc(count, sizeof *borders), period = 0, covered = 0;
+    for (uint32_t age = 1, border = 0; borders && age < count; age++) {
+        uint64_t signature = past(pattern, age)->signature;
+        while (border > 0 && signature != past(pattern, border)->signature)
+            border = borders[border - 1];
+        border += signature == past(pattern, border)->signature;
+        borders[age] = border;
+        if (2 * border > age) {
+            covered = age + 1;
+            period = covered - border;
+        }
+    }
+    free(borders);
+    while (period > 0 && period < CONTEXT_OPS)
+        period *= 2;
+    bool found = period > 0 && covered >= 2 * period && covered >= count / COVER_SHARE;
+    return found && keeps_its_level(pattern, period, covered) ? period : 0;
+}
+
+/* The latest op becomes the step's first. */
+static bool begin_recording(struct pattern *pattern, uint32_t period)
+{
+    struct step_op *ops = calloc(period, sizeof *ops);
+    if (!ops)
+        return false;
+    forget_step(pattern);
+    pattern->peak_bytes = 0;
+    for (uint32_t i = 0; i < period; i++) {
+        uint32_t age = (period - i) % period;
+        const struct past_op *op = past(pattern, age);
+        ops[i] = (struct step_op){.signature = op->signature,
+                                  .context = context_at(pattern, age),
+                                  .live_bytes = op->live_bytes};
+        pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
+    }
+    pattern->ops = ops;
+    pattern->length = period;
+    pattern->position = 0;
+    pattern->streak = 0;
+    pattern->phase = PHASE_RECORDING;
+    return true;
+}
+
+static uint64_t patience(const struct pattern *pattern)
+{
+    return (uint64_t)LOST_STEPS_BEFORE_SEARCH * DEBT_PER_LOST_OP * pattern->length;
+}
+
+static bool search(struct pattern *pattern)
+{
+    if (pattern->debt < patience(pattern) || pattern->op_count < pattern->next_search)
+        return false;
+    uint32_t count = min_u64(pattern->op_count - pattern->search_start, PATTERN_HISTORY);
+    pattern->next_search = pattern->op_count + count / SEARCH_SPACING_SHARE;
+    uint32_t period = find_period(pattern, count);
+    if (period == 0 || !begin_recording(pattern, period))
+        return false;
+    pattern->debt = period; /* so that a step which doesn't last leaves `search_start` alone */
+    return true;
+}
+
+static int compare_uses(const void *a, const void *b)
+{
+    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
+    return (left > right) - (left < right);
+}
+
+/* The host runs ahead, and the device starts an op once it has it and is free. */
+static void lay_out_time(struct pattern *pattern)
+{
+    uint64_t host_ns = 0, device_ns = 0;
+    for (struct step_op *op = pattern->ops; op < pattern->ops + pattern->length; op++) {
+        host_ns += op->host_ns;
+        op->span_ns = max_u64(minus_or_zero(host_ns, device_ns) + op->device_ns, 1);
+        device_ns += op->span_ns;
+    }
+    pattern->step_ns = device_ns;
+}
+
+static void cut_into_slices(struct pattern *pattern)
+{
+    uint64_t at_ns = 0, *peaks = pattern->slice_peak_bytes;
+    memset(peaks, 0, sizeof pattern->slice_peak_bytes);
+    for (struct step_op *op = pattern->ops; op < pattern->ops + pattern->length; op++) {
+        op->slice = at_ns * PATTERN_SLICES / pattern->step_ns;
+        at_ns += op->span_ns;
+        for (unsigned i = op->slice; i <= (at_ns - 1) * PATTERN_SLICES / pattern->step_ns; i++)
+            peaks[i] = max_u64(peaks[i], op->live_bytes);
+    }
+}
+
+static void finish_recording(struct pattern *pattern)
+{
+    if (pattern->use_count > 0)
+        qsort(pattern->uses, pattern->use_count, sizeof *pattern->uses, compare_uses);
+    lay_out_time(pattern);
+    cut_into_slices(pattern);
+    pattern->phase = PHASE_FOLLOWING;
+}
+
+static uint64_t stray_bytes(const struct pattern *pattern, uint32_t position)
+{
+    return apart(pattern->ops[position].live_bytes, past(pattern, 0)->live_bytes);
+}
+
+/* False if the latest op isn't the step's next. */
+static bool follow(struct pattern *pattern)
+{
+    pattern->position = (pattern->position + 1) % pattern->length;
+    if (pattern->position == 0 && pattern->phase == PHASE_RECORDING)
+        finish_recording(pattern);
+    return pattern->ops[pattern->position].signature == past(pattern, 0)->signature &&
+           stray_bytes(pattern, pattern->position) <= pattern->peak_bytes / STRAY_SHARE;
+}
+
+/* Layers look alike, so the live bytes choose among the places that match. */
+static void find_place(struct pattern *pattern)
+{
+    uint64_t context = context_at(pattern, 0), least = pattern->peak_bytes / STRAY_SHARE + 1;
+    for (uint32_t position = 0; position < pattern->length; position++) {
+        if (pattern->ops[position].context == context && stray_bytes(pattern, position) < least) {
+            least = stray_bytes(pattern, position);
+            pattern->position = position;
+            pattern->phase = PHASE_FOLLOWING;
+        }
+    }
+}
+
+bool pattern_advance(struct pattern *pattern, uint64_t signature, uint64_t live_bytes)
+{
+    pattern->history[pattern->op_count++ % PATTERN_HISTORY] =
+        (struct past_op){signature, live_bytes};
+    if (pattern->phase != PHASE_SEARCHING && follow(pattern)) {
+        pattern->streak++;
+        pattern->debt -= pattern->debt > 0 && pattern->phase == PHASE_FOLLOWING;
+        if (pattern->debt == 0)
+            pattern->search_start = pattern->op_count;
+        return false;
+    }
+    if (pattern->phase == PHASE_RECORDING)
+        forget_step(pattern);
+    /* Leaving costs a step's worth, or a new step could be followed for ever in pieces of the old.
+     */
+    pattern->debt += pattern->phase == PHASE_FOLLOWING ? pattern->length : DEBT_PER_LOST_OP;
+    pattern->debt = min_u64(pattern->debt, patience(pattern));
+    pattern->phase = PHASE_SEARCHING;
+    pattern->streak = 0;
+    if (search(pattern))
+        return true;
+    find_place(pattern);
+    return false;
+}
+
+static uint64_t use_of(uint32_t role, uint32_t position)
+{
+    return (uint64_t)role << 32 | position;
+}
+
+void pattern_note_use(struct pattern *pattern, uint32_t role)
+{
+    if (pattern->use_count == pattern->use_capacity) {
+        size_t capacity = 2 * pattern->use_capacity + pattern->length;
+        uint64_t *uses = reallocarray(pattern->uses, capacity, sizeof *uses);
+        if (!uses)
+            return;
+        pattern->uses = uses;
+        pattern->use_capacity = capacity;
+    }
+    pattern->uses[pattern->use_count++] = use_of(role, pattern->position);
+}
+
+/* The role's first position from `from` on, or NEVER. */
+static uint32_t first_use(const struct pattern *pattern, uint32_t role, uint32_t from)
+{
+    size_t low = 0, high = pattern->use_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (pattern->uses[middle] < use_of(role, from))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    bool found = low < pattern->use_count && pattern->uses[low] >> 32 == role;
+    return found ? (uint32_t)pattern->uses[low] : NEVER;
+}
+
+uint32_t pattern_distance(const struct pattern *pattern, uint32_t role)
+{
+    uint32_t position = first_use(pattern, role, pattern->position);
+    if (position != NEVER)
+        return position - pattern->position;
+    position = first_use(pattern, role, 0);
+    return position == NEVER ? NEVER : position + pattern->length - pattern->position;
+}
+
+unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t distance)
+{
+    if (distance >= pattern->length)
+        return PATTERN_SLICES;
+    uint32_t position = pattern->position + distance;
+    unsigned lap = position >= pattern->length ? PATTERN_SLICES : 0;
+    return lap + pattern->ops[position % pattern->length].slice -
+           pattern->ops[pattern->position].slice;
+}

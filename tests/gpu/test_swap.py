@@ -1,0 +1,30 @@
+"""Swapping on the real driver."""
+
+import pytest
+from harness import BUILD
+from on_gpu import python, run_both_ways, run_on_gpu
+from swap_cases import *  # noqa: F403
+from swap_cases import LIMIT, moves, peak_held
+
+TORCH_LIMIT = 1 << 30
+
+
+@pytest.fixture
+def job(tmp_path):
+    def run_job(name, **settings):
+        command = [BUILD / "tests/shim/swap/job", name]
+        return run_on_gpu(command, tmp_path, MEMPOOL_LIMIT=LIMIT, **settings)
+
+    return run_job
+
+
+@pytest.mark.parametrize(("mode", "steps"), [("spill", 3), ("auto", 20)])
+def test_pytorch_is_identical_past_the_limit(mode, steps, tmp_path):
+    settings = {"MEMPOOL_SWAP": mode, "MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on"}
+    plain, swapped = run_both_ways(
+        lambda: python("torch_swapped.py", steps), tmp_path, MEMPOOL_LIMIT=TORCH_LIMIT, **settings
+    )
+    assert plain.strip()
+    assert swapped == plain
+    assert peak_held(tmp_path) <= TORCH_LIMIT
+    assert (moves(tmp_path, demand=False) > 0) == (mode == "auto")

@@ -1,0 +1,86 @@
+"""The promises of swapping that hold on both drivers. A test module imports them and gives the
+fixture `job`, which runs tests/shim/swap/job.c."""
+
+import pytest
+from harness import read_events
+
+LIMIT = 64 << 20
+STATUS_FAULT = 3
+SAFE_JOBS = [
+    "train",
+    "leave_the_pattern",
+    "read_through_hidden_table",
+    "write_through_uploaded_table",
+    "write_out_of_turn",
+    "write_from_graph",
+]
+
+
+def peak_held(folder):
+    held = peak = 0
+    for event in read_events(folder, "acquire", "release"):
+        if event["mem"] == "device":
+            held += event["size"] if event["ev"] == "acquire" else -event["size"]
+            peak = max(peak, held)
+    return peak
+
+
+def moves(folder, *, demand):
+    events = read_events(folder, "swap_out", "swap_in")
+    return sum(event.get("demand", False) == demand for event in events)
+
+
+def test_the_job_does_not_fit_without_swap(job):
+    assert "out of memory" in job("train", status=1, MEMPOOL_POOL="arena").stderr
+
+
+@pytest.mark.parametrize("name", ["write_through_hidden_table", "write_from_graph"])
+def test_spill_is_right_for_any_access(job, name, tmp_path):
+    job(name, MEMPOOL_SWAP="spill")
+    assert peak_held(tmp_path) <= LIMIT
+    assert not read_events(tmp_path, "swap_out", "work")
+
+
+@pytest.mark.parametrize("name", SAFE_JOBS)
+def test_auto_moves_in_the_background_and_keeps_every_word(job, name, tmp_path):
+    job(name, MEMPOOL_SWAP="auto", MEMPOOL_FREE="barrier")
+    assert peak_held(tmp_path) <= LIMIT
+    assert moves(tmp_path, demand=False) > 0
+
+
+def test_other_threads_keep_their_writes(job, tmp_path):
+    job("share_with_threads", MEMPOOL_SWAP="auto")
+    assert moves(tmp_path, demand=True) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "unseen"),
+    [("write_through_hidden_table", "read"), ("read_through_hidden_table", "fault")],
+)
+def test_an_unseen_access_that_cannot_be_served_faults_and_is_explained(job, name, unseen):
+    done = job(name, status=STATUS_FAULT, MEMPOOL_SWAP="auto", MEMPOOL_SWAP_UNSEEN=unseen)
+    assert done.stderr.count("swapping may have caused the illegal address") == 1
+
+
+@pytest.mark.parametrize("name", ["write_through_uploaded_table", "write_out_of_turn"])
+def test_seen_accesses_never_fault(job, name):
+    job(name, MEMPOOL_SWAP="auto", MEMPOOL_SWAP_UNSEEN="fault")
+
+
+@pytest.mark.parametrize("mode", ["spill", "auto"])
+def test_past_the_cap_is_an_ordinary_failure(job, mode):
+    job("run_out", MEMPOOL_SWAP=mode, MEMPOOL_SWAP_LIMIT="32M")
+
+
+def test_a_kernel_that_waits_for_the_program_does_not_hang_it(job):
+    done = job("outlast_a_waiting_kernel", MEMPOOL_SWAP="auto", MEMPOOL_FREE="barrier")
+    assert "swapping is paused" in done.stderr
+
+
+def test_auto_makes_way_for_the_drivers_own_memory(job, tmp_path):
+    job("take_from_the_driver", MEMPOOL_SWAP="auto")
+    assert peak_held(tmp_path) <= LIMIT
+
+
+def test_memory_on_the_host_is_device_memory_to_the_program(job):
+    job("look_like_device_memory", MEMPOOL_SWAP="spill")

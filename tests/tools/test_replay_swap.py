@@ -1,0 +1,123 @@
+"""`replay --swap auto`, and through it the schedule, on a made-up training job."""
+
+import pytest
+from harness import mempool, mempool_json
+from traces import GIB, MIB, Trace
+
+LINK_BYTES_PER_NS = 55
+UNIT = 48 * MIB
+LAYERS = 12
+
+
+class Job(Trace):
+    """A transformer's pattern: weights, saved activations, temporaries, gradients and Adam."""
+
+    def __init__(self, steps=10):
+        super().__init__()
+        page = 128 * MIB
+        self.event("link", dev=0, size=page, dur=page // LINK_BYTES_PER_NS, wait=1_500_000)
+        self.weights = [self.block(3 * UNIT) for _ in range(LAYERS)]
+        self.state = None
+        for _ in range(steps):
+            self.train()
+
+    def block(self, size):
+        return (self.begin("alloc", size, block=size),)
+
+    def work(self, kernel, microseconds, *blocks):
+        for (line,) in blocks:
+            self.event("access", dev=0, addr=line["addr"], size=0)
+        self.event("work", dev=0, addr=kernel, size=0)
+        self.event("timed", dev=0, size=0, dur=1000 * microseconds, wait=15_000)
+
+    def make(self, kernel, microseconds, units, *inputs):
+        made = self.block(int(units * UNIT))
+        self.work(kernel, microseconds, made, *inputs)
+        return made
+
+    def forward(self, weights):
+        saved = [self.make(10, 100, 1)]
+        for index, units in enumerate((3, 1, 0.5, 4, 4, 1)):
+            temporary = self.make(20 + index, 100, 1, saved[-1])
+            saved.append(self.make(30 + index, 450, units, temporary, weights))
+            self.free(temporary)
+        return saved
+
+    def backward(self, weights, saved):
+        gradient = self.make(40, 50, 3)
+        for index, block in enumerate(reversed(saved)):
+            self.free(self.make(50 + index, 1000, 2, block, weights, gradient), block)
+        return gradient
+
+    def train(self, layers=LAYERS):
+        weights = self.weights[:layers]
+        saved = [self.forward(layer) for layer in weights]
+        gradients = [self.backward(layer, saved.pop()) for layer in reversed(weights)]
+        self.state = self.state or [self.block(6 * UNIT) for _ in weights]
+        for blocks in zip(weights, reversed(gradients), self.state, strict=False):
+            self.work(60, 800, *blocks)
+        self.free(*gradients)
+
+
+PEAK = LAYERS * int((3 + 6 + 14.5) * UNIT) + 5 * UNIT
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    return Job().save(tmp_path_factory.mktemp("swap") / "job.jsonl")
+
+
+def replay(trace, limit, *flags):
+    return mempool_json("replay", trace, "--swap", "auto", "--limit", int(limit), *flags)
+
+
+def test_with_room_nothing_moves(trace):
+    replayed = replay(trace, 1.1 * PEAK)
+    assert replayed["peak_live_bytes"] == PEAK
+    assert replayed["step_ns"] == replayed["plain_step_ns"]
+    assert replayed["step_out_bytes"] == replayed["step_drains"] == 0
+
+
+@pytest.mark.parametrize("share", [0.9, 0.8, 0.66, 0.5])
+def test_little_more_moves_than_must(trace, share):
+    replayed = replay(trace, share * PEAK)
+    assert replayed["peak_held_bytes"] <= share * PEAK
+    assert (1 - share) * PEAK <= replayed["step_out_bytes"] <= (1 - share) * PEAK + 1.25 * GIB
+
+
+def test_copies_hide_behind_the_work(trace):
+    replayed = replay(trace, 0.85 * PEAK, "--swap-unseen", "fault")
+    copying_ns = 2 * replayed["step_out_bytes"] / LINK_BYTES_PER_NS
+    assert replayed["step_ns"] - replayed["plain_step_ns"] < copying_ns / 5
+
+
+def test_a_step_out_of_the_pattern_does_not_cost_the_later_ones(trace, tmp_path):
+    job = Job(steps=6)
+    job.train(layers=5)
+    for _ in range(8):
+        job.train()
+    ragged = replay(job.save(tmp_path / "ragged.jsonl"), 0.8 * PEAK)
+    assert ragged["step_ns"] == pytest.approx(replay(trace, 0.8 * PEAK)["step_ns"], rel=0.1)
+
+
+def test_a_new_step_is_learnt(trace, tmp_path):
+    job = Job(steps=6)
+    for _ in range(24):
+        job.train(layers=6)
+    shorter = replay(job.save(tmp_path / "changed.jsonl"), 2 * PEAK)
+    assert shorter["step_ns"] == pytest.approx(replay(trace, 2 * PEAK)["step_ns"] / 2, rel=0.05)
+
+
+def test_the_curve_stays_under_the_limit(trace):
+    curve = replay(trace, 0.7 * PEAK, "--curve")["curve"]
+    assert max(sample["live_bytes"] for sample in curve) == PEAK
+    assert max(sample["device_bytes"] for sample in curve) <= 0.7 * PEAK
+    text = mempool("replay", trace, "--swap", "auto", "--limit", "10G", "--curve").stdout
+    assert text.startswith("A step would take ")
+    assert "#.." in text
+
+
+def test_a_trace_without_steps_is_refused(tmp_path):
+    path = Job(steps=2).save(tmp_path / "short.jsonl")
+    assert "record 10 steps" in mempool("replay", path, "--swap", "auto", status=2).stderr
+    assert "only --swap auto" in mempool("replay", path, "--swap", "spill", status=2).stderr

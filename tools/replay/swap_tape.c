@@ -1,0 +1,74 @@
+#include "tools/replay/swap_tape.h"
+
+#include <stdlib.h>
+
+#include "pool/size_class.h"
+#include "tools/replay/sequence.h"
+
+#define LARGEST_DEVICE_BYTES (4096 * GIB) /* bounds the tables of a replay */
+
+struct taping {
+    struct swap_tape tape;
+    struct addr_map outside; /* of uint64_t: the bytes of each block that isn't the arena's */
+    uint64_t acquired_addr;  /* the latest */
+};
+
+static void add(struct taping *taping, enum swap_op_kind kind, uint64_t key, uint64_t bytes)
+{
+    *ARRAY_PUSH(&taping->tape.ops) = (struct swap_op){kind, .key = key, .bytes = bytes};
+}
+
+/* A block of the driver's own is acquired just before it is allocated, and the arena's never is. */
+static void add_alloc(struct taping *taping, const struct event *event)
+{
+    uint64_t bytes = min_u64(max_u64(event->block, event->size), MAX_POOLED_BYTES);
+    if (event->via == VIA_MALLOC && event->addr != taping->acquired_addr && event->size > 0) {
+        add(taping, SWAP_OP_ALLOC, event->addr, bytes);
+    } else {
+        *(uint64_t *)must(addr_map_put(&taping->outside, event->addr)) = bytes;
+        add(taping, SWAP_OP_OUTSIDE_ALLOC, event->addr, bytes);
+    }
+}
+
+static void add_free(struct taping *taping, const struct event *event)
+{
+    uint64_t *bytes = addr_map_get(&taping->outside, event->addr);
+    add(taping, bytes ? SWAP_OP_OUTSIDE_FREE : SWAP_OP_FREE, event->addr, bytes ? *bytes : 0);
+    if (bytes)
+        addr_map_remove(&taping->outside, bytes);
+}
+
+static void add_event(struct taping *taping, const struct event *event)
+{
+    /* Far above any real time, and low enough that a step's sum can't overflow. */
+    const uint64_t longest_ns = 100 * NS_PER_S;
+    if (event->kind == EVENT_ACQUIRE)
+        taping->acquired_addr = event->addr;
+    else if (event->kind == EVENT_ALLOC)
+        add_alloc(taping, event);
+    else if (event->kind == EVENT_FREE)
+        add_free(taping, event);
+    else if (event->kind == EVENT_ACCESS || event->kind == EVENT_WORK)
+        add(taping, event->kind == EVENT_WORK ? SWAP_OP_WORK : SWAP_OP_ACCESS, event->addr, 0);
+    else if (event->kind == EVENT_TIMED)
+        add(taping, SWAP_OP_TIMED, min_u64(event->wait_ns, longest_ns),
+            min_u64(event->dur_ns, longest_ns));
+}
+
+struct swap_tape swap_tape_read(struct reading *reading)
+{
+    struct taping taping = {.outside = ADDR_MAP_OF(uint64_t)};
+    struct event *link = &taping.tape.link;
+    for (struct item item; reading_next(reading, &item) == ITEM_EVENT;) {
+        const struct event *event = &item.event;
+        if (event->kind == EVENT_LINK && link->size == 0 && event->device != NO_DEVICE)
+            *link = *event;
+        else if (link->size > 0 && event->device == link->device && event->memory == MEMORY_DEVICE)
+            add_event(&taping, event);
+    }
+    uint64_t total_bytes = catalog_device(&reading->trace.catalog, link->device)->total_bytes;
+    taping.tape.capacity_bytes =
+        total_bytes ? min_u64(total_bytes, LARGEST_DEVICE_BYTES) : DEFAULT_DEVICE_BYTES;
+    addr_map_clear(&taping.outside);
+    return taping.tape;
+}

@@ -1,0 +1,37 @@
+/* What a device did under MEMPOOL_SWAP=auto, in order and in memory: its blocks, the work that
+ * named them, and how long that took. */
+#pragma once
+
+#include "tools/alloc.h"
+#include "tools/runs/reading.h"
+
+enum swap_op_kind {
+    SWAP_OP_ALLOC, /* `bytes` for the block `key` */
+    SWAP_OP_FREE,
+    SWAP_OP_OUTSIDE_ALLOC, /* the same for memory that comes from the driver */
+    SWAP_OP_OUTSIDE_FREE,
+    SWAP_OP_ACCESS, /* the next work names the block `key` */
+    SWAP_OP_WORK,   /* `key` is its signature */
+    SWAP_OP_TIMED,  /* of the last work */
+};
+
+struct swap_op {
+    enum swap_op_kind kind;
+    union {
+        struct {
+            uint64_t key, bytes;
+        };
+        struct {
+            uint64_t host_ns, device_ns;
+        };
+    };
+};
+
+struct swap_tape {
+    ARRAY_OF(struct swap_op) ops;
+    uint64_t capacity_bytes;
+    struct event link; /* of size 0 if the trace has none */
+};
+
+/* Reads up to the first summary, for the first device that measured its link. Free `ops.items`. */
+struct swap_tape swap_tape_read(struct reading *reading);
