@@ -15,6 +15,7 @@ enum {
     LEAST_EXCESS_SHARE = 128,
     MOST_EXCESS_SHARE = 16,
     MOVED_PER_EXCESS_BYTE = 32,
+    RESTING_SHARE = 256, /* of the peak; more would push blocks from their best places */
     MOVES_HALF_LIFE_ALLOCS = 1 << 17,
 };
 #define LEAST_EXCESS_BYTES (12 * MIB)
@@ -26,6 +27,43 @@ static int grow(struct arena *arena, uint64_t bytes, struct span **out);
 static struct spans *zone_for(struct arena *arena, uint64_t bytes)
 {
     return &arena->zones[bytes <= ARENA_SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
+}
+
+static void end_rest(struct arena *arena)
+{
+    for (unsigned i = 0; i < arena->resting_count; i++) {
+        struct span *span = arena->resting[i];
+        spans_change(arena_zone_at(arena, span->block.addr), span, span_range(span), SPAN_FREE,
+                     span->stamp);
+    }
+    arena->resting_count = 0;
+    arena->resting_bytes = 0;
+}
+
+/* A plan needs its slots back at once, and tensors need no barrier. */
+static bool put_to_rest(struct arena *arena, struct span *span, uint64_t stamp)
+{
+    const struct options *options = &arena->pool.options;
+    uint64_t most = max_u64(arena->peak_bytes / RESTING_SHARE, ARENA_SMALL_BYTES);
+    if (stamp == 0 || span->block.bytes > most || options->plan || options->replace_torch)
+        return false;
+    if (arena->resting_count == MAX_RESTING || arena->resting_bytes + span->block.bytes > most)
+        end_rest(arena);
+    span->stamp = stamp;
+    span->block.size = 0;
+    arena->resting[arena->resting_count++] = span;
+    arena->resting_bytes += span->block.bytes;
+    return true;
+}
+
+static struct span *best_fit(struct arena *arena, uint64_t bytes)
+{
+    struct spans *zone = zone_for(arena, bytes);
+    struct span *span = spans_best_fit(zone, bytes);
+    if (arena->resting_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->stamp)))
+        return span;
+    end_rest(arena);
+    return spans_best_fit(zone, bytes);
 }
 
 int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t size,
@@ -54,7 +92,7 @@ int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block 
     (void)now_ns;
     struct arena *arena = (struct arena *)pool;
     uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
-    struct span *span = spans_best_fit(zone_for(arena, bytes), bytes);
+    struct span *span = best_fit(arena, bytes);
     bool hit = span != NULL;
     int status = LIKELY(hit) ? POOL_OK : grow(arena, bytes, &span);
     if (status == POOL_OK)
@@ -71,8 +109,9 @@ void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_
     arena->live_bytes -= block->bytes;
     pool->budget->cached_bytes += block->bytes;
     pool->budget->live_bytes -= block->size;
-    spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE,
-                 pool_stamp(pool, idle));
+    uint64_t stamp = pool_stamp(pool, idle);
+    if (!put_to_rest(arena, span, stamp))
+        spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, stamp);
     arena_tidy(pool, now_ns);
 }
 
@@ -105,8 +144,9 @@ static bool wait_for_device(struct arena *arena)
     return true;
 }
 
-static uint64_t unused_bytes(const struct arena *arena)
+static uint64_t unused_bytes(struct arena *arena)
 {
+    end_rest(arena);
     uint64_t bytes = 0;
     for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
         bytes += chunks_unused_bytes(&arena->chunks, zone);
@@ -115,6 +155,7 @@ static uint64_t unused_bytes(const struct arena *arena)
 
 uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
 {
+    end_rest(arena);
     poll_device(arena);
     uint64_t gone = 0;
     for (struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
@@ -221,7 +262,7 @@ static int grow(struct arena *arena, uint64_t bytes, struct span **out)
     if (status == POOL_OK)
         status = fill_gaps(arena, bytes, out);
     if (status == POOL_NO_MEMORY && wait_for_device(arena)) {
-        *out = spans_best_fit(zone_for(arena, bytes), bytes);
+        *out = best_fit(arena, bytes);
         status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
     }
     if (status == POOL_NO_MEMORY)
@@ -229,44 +270,16 @@ static int grow(struct arena *arena, uint64_t bytes, struct span **out)
     return status;
 }
 
-uint64_t arena_stranded_bytes(const struct pool *pool)
+uint64_t arena_stranded_bytes(struct pool *pool)
 {
-    const struct arena *arena = (const struct arena *)pool;
+    struct arena *arena = (struct arena *)pool;
     return arena->chunks.mapped_bytes - arena->live_bytes - unused_bytes(arena);
-}
-
-/* The sum of the live blocks, as asked for (`size`) and as set aside (`bytes`). */
-static struct block sum_live(const struct arena *arena)
-{
-    struct block sum = {0};
-    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
-        for (const struct span *span = &zone->edge; (span = span_after(span)) != &zone->edge;) {
-            sum.size += span->kind == SPAN_LIVE ? span->block.size : 0;
-            sum.bytes += span->kind == SPAN_LIVE ? span->block.bytes : 0;
-        }
-    }
-    return sum;
-}
-
-const char *arena_check(const struct pool *pool)
-{
-    const struct arena *arena = (const struct arena *)pool;
-    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
-        const char *fault = spans_check(zone);
-        if (fault || !chunks_match(&arena->chunks, zone))
-            return fault ? fault : "a span has no memory behind it";
-    }
-    struct block live = sum_live(arena);
-    if (live.bytes != arena->live_bytes || live.size > pool->budget->live_bytes ||
-        arena->chunks.mapped_bytes - live.bytes > pool->budget->cached_bytes)
-        return "the totals differ from the spans";
-    return NULL;
 }
 
 void arena_destroy(struct pool *pool)
 {
     struct arena *arena = (struct arena *)pool;
-    pool->budget->live_bytes -= sum_live(arena).size;
+    pool->budget->live_bytes -= arena_sum_live(arena).size;
     pool->budget->cached_bytes -= arena->chunks.mapped_bytes - arena->live_bytes;
     for (unsigned i = 0; i < ZONES; i++)
         spans_clear(&arena->zones[i]);

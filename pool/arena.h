@@ -9,6 +9,8 @@
 enum zone { ZONE_SMALL, ZONE_LARGE, ZONE_PLANNED, ZONES };
 #define ARENA_SMALL_BYTES (64 * KIB)
 
+enum { MAX_RESTING = 32 };
+
 struct arena {
     struct pool pool;
     struct chunks chunks;
@@ -18,6 +20,13 @@ struct arena {
     uint64_t moved_bytes; /* lately */
     uint64_t allocs_since_decay;
     uint64_t next_poll_ns;
+
+    /* Blocks that were freed without a wait, and still look live, so that requests go to memory
+     * that needs no barrier. Once there is none, one barrier serves them all. */
+    struct span *resting[MAX_RESTING];
+    unsigned resting_count;
+    uint64_t resting_bytes;
+
     struct spans zones[ZONES];
 };
 
@@ -26,7 +35,7 @@ int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block 
 void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
 void arena_tidy(struct pool *pool, uint64_t now_ns);
 uint64_t arena_trim(struct pool *pool);
-uint64_t arena_stranded_bytes(const struct pool *pool);
+uint64_t arena_stranded_bytes(struct pool *pool);
 const char *arena_check(const struct pool *pool);
 void arena_destroy(struct pool *pool);
 
@@ -51,3 +60,6 @@ uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range 
 uint64_t arena_aim_bytes(uint64_t peak);
 
 uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak);
+
+/* The sum of the live blocks, as asked for (`size`) and as set aside (`bytes`). */
+struct block arena_sum_live(const struct arena *arena);

@@ -12,7 +12,7 @@ struct policy {
     void (*detach)(struct pool *pool, struct block *block);
     void (*tidy)(struct pool *pool, uint64_t now_ns);
     uint64_t (*trim)(struct pool *pool);
-    uint64_t (*stranded_bytes)(const struct pool *pool); /* NULL if there are never any */
+    uint64_t (*stranded_bytes)(struct pool *pool); /* NULL if there are never any */
     const char *(*check)(const struct pool *pool);
     void (*destroy)(struct pool *pool);
 };

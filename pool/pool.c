@@ -55,7 +55,7 @@ uint64_t pool_trim(struct pool *pool)
     return pool->policy->trim(pool);
 }
 
-uint64_t pool_stranded_bytes(const struct pool *pool)
+uint64_t pool_stranded_bytes(struct pool *pool)
 {
     return pool->policy->stranded_bytes ? pool->policy->stranded_bytes(pool) : 0;
 }

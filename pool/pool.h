@@ -90,7 +90,7 @@ void pool_tidy(struct pool *pool, uint64_t now_ns);
 uint64_t pool_trim(struct pool *pool);
 
 /* The cached bytes that trimming can't give back, since they share a chunk with a live block. */
-uint64_t pool_stranded_bytes(const struct pool *pool);
+uint64_t pool_stranded_bytes(struct pool *pool);
 
 /* NULL if every invariant holds, else the one that doesn't. */
 const char *pool_check(const struct pool *pool);

@@ -110,6 +110,16 @@ static void arena_gives_way_to_the_reserve(void **state)
     assert_in_range(device_free_bytes(&bench->device), 4 * GIB - KIB, 4 * GIB + 32 * MIB);
 }
 
+static void one_barrier_serves_many_small_frees(void **state)
+{
+    struct bench *bench = bench_start(*state, POOL_ARENA);
+    for (int i = 0; i < 320; i++)
+        give_in_use(bench, take(bench, KIB));
+    assert_in_range(bench->device.barriers, 1, 10);
+    assert_int_equal(pool_stranded_bytes(bench->pool), 0);
+    assert_int_equal(pool_trim(bench->pool), DRIVER_PAGE_BYTES);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +129,7 @@ int main(void)
         BENCH_TEST(memory_that_work_may_touch_stays_and_nothing_waits),
         BENCH_TEST(request_that_would_fail_waits_and_then_fits),
         BENCH_TEST(failed_request_keeps_nothing),
+        BENCH_TEST(one_barrier_serves_many_small_frees),
         BENCH_TEST(repeating_job_settles),
         BENCH_TEST(arena_gives_way_to_the_reserve),
     };
