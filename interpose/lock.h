@@ -1,7 +1,8 @@
 /* The shim's one lock. It guards contexts, devices, pools and the table of allocations, and events
  * are recorded under it, which is what makes the trace's order true.
  *
- * It is never held across a driver call that can wait, or across a stack walk (rule 5).
+ * It is never held across a driver call that can wait, or across a stack walk (rule 5). Only
+ * swapping waits under it, for a bounded time: see interpose/swap/drain.c.
  * Lock order: a device's `lifetime`, then this lock, then the recorder's own. */
 #pragma once
 

@@ -8,10 +8,10 @@
 #include "interpose/swap/swap.h"
 
 /* A launch can need memory that loading the same kernel didn't, so it is measured apart. */
-#define LAUNCHING(kernel, parameters, extra, call)         \
-    (order_before_launch(),                                \
-     SUBMITTING(work_of_launch(kernel, parameters, extra), \
-                MEASURING(~(uintptr_t)(kernel), reclaim_note_launch(call))))
+#define LAUNCHING(kernel, parameters, extra, call) \
+    (order_before_launch(),                        \
+     MEASURING(~(uintptr_t)(kernel),               \
+               reclaim_note_launch(SUBMITTING(work_of_launch(kernel, parameters, extra), call))))
 
 CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,
                        unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
@@ -43,7 +43,7 @@ CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstre
 {
     order_before_launch();
     CUresult status =
-        SUBMITTING(OPAQUE_WORK, RETRYING(SOME_DEVICE, reclaim_note_launch(real(graph, stream))));
+        RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, real(graph, stream))));
     if (status == CUDA_SUCCESS && process_is_active())
         reserved_poll_graphs(device_current());
     return status;

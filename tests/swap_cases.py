@@ -49,7 +49,7 @@ def test_auto_moves_in_the_background_and_keeps_every_word(job, name, tmp_path):
 
 
 def test_other_threads_keep_their_writes(job, tmp_path):
-    job("share_with_threads", MEMPOOL_SWAP="auto")
+    assert "paused" not in job("share_with_threads", MEMPOOL_SWAP="auto").stderr
     assert moves(tmp_path, demand=True) > 0
 
 

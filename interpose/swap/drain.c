@@ -12,7 +12,6 @@
 #define RETRY_AFTER_NS (10 * PATIENCE_NS)
 
 atomic_uint submitting_threads;
-THREAD_LOCAL bool is_submitting;
 
 /* Mapped memory is open to every context on its device. */
 static bool may_touch(const struct context *other, const struct context *owner)
@@ -65,7 +64,7 @@ static bool wait_for_work(struct context *owner)
 {
     struct swap_memory *memory = owner->swap;
     uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
-    while (atomic_load(&submitting_threads) > is_submitting) {
+    while (atomic_load(&submitting_threads) > 0) {
         if (clock_now_ns() > deadline_ns)
             return give_up(memory);
         sched_yield();

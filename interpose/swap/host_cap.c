@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/units.h"
 #include "interpose/swap/memory.h"
 
@@ -49,11 +50,19 @@ uint64_t host_cap_bytes(void)
 
 bool host_take(uint64_t bytes)
 {
-    if (taken_bytes + bytes > host_cap_bytes() ||
-        number_in("/proc/meminfo", "MemAvailable:") < (machine_bytes() / KEPT_SHARE + bytes) / KIB)
-        return false;
-    taken_bytes += bytes;
-    return true;
+    static bool warned;
+    bool capped = taken_bytes + bytes > host_cap_bytes();
+    uint64_t least_kib = (machine_bytes() / KEPT_SHARE + bytes) / KIB;
+    if (!capped && number_in("/proc/meminfo", "MemAvailable:") >= least_kib) {
+        taken_bytes += bytes;
+        return true;
+    }
+    if (!warned)
+        log_info("swapping has taken %s of host memory and stops there: %s",
+                 format_size(taken_bytes).text,
+                 capped ? "raise MEMPOOL_SWAP_LIMIT for more" : "the machine has little left");
+    warned = true;
+    return false;
 }
 
 void host_give_back(uint64_t bytes)

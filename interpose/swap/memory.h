@@ -31,7 +31,6 @@ extern atomic_bool has_restricted_pages; /* ever, while the program's work ran *
 
 /* Threads that are between swap_before_work and swap_after_work. */
 extern atomic_uint submitting_threads;
-extern THREAD_LOCAL bool is_submitting;
 
 /* Waits until no work can touch the owner's memory. False if that can't be done, or takes too long.
  */

@@ -163,7 +163,6 @@ uint64_t swap_before_work(struct work work)
             timed_id = context->id;
     }
     submitting_threads++;
-    is_submitting = true;
     shim_unlock();
     return timed_id;
 }
@@ -192,7 +191,6 @@ static void time_work(struct context *context, uint64_t submitted_ns)
 
 void swap_after_work(uint64_t timed_id, CUresult status)
 {
-    is_submitting = false;
     submitting_threads--;
     swap_explain_fault(status);
     if (timed_id == 0)

@@ -52,7 +52,8 @@ static inline struct work work_of_launch(CUfunction kernel, void **parameters, v
 uint64_t swap_before_work(struct work work);
 void swap_after_work(uint64_t timed_id, CUresult status);
 
-/* Evaluates `call`, which submits `work`. */
+/* Evaluates `call`, which submits `work` and mustn't take the shim's lock: a drain may hold that
+ * while it waits for the call. */
 #define SUBMITTING(work, call)                        \
     (LIKELY(settings.swap != SWAP_AUTO) ? (call) : ({ \
         uint64_t timed_ = swap_before_work(work);     \

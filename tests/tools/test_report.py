@@ -55,6 +55,16 @@ def test_it_has_the_figures_of_the_trace(tmp_path):
     assert classes == {16 * MIB: (STEPS, STEPS), 32 * MIB: (STEPS, STEPS), 64 * MIB: (1, 0)}
 
 
+def test_it_counts_what_was_swapped(tmp_path):
+    trace = training()
+    trace.event("swap_out", dev=0, size=8 * MIB, demand=True)
+    trace.event("swap_out", dev=0, size=4 * MIB)
+    trace.event("swap_in", dev=0, size=2 * MIB)
+    memory = first_memory(report_of(trace.save(tmp_path / "a.jsonl")))
+    counted = [memory[f"swap_{name}_bytes"] for name in ("out", "in", "demand")]
+    assert counted == [12 * MIB, 2 * MIB, 8 * MIB]
+
+
 def test_thinning_keeps_the_peak_and_exact_layouts(tmp_path):
     dice, trace, live, lives = random.Random(1), Trace(), [], []
     spike_at = dice.randrange(140_000)

@@ -106,6 +106,12 @@ static void observe_event(struct detail *detail, const struct ledger *ledger,
     sample(memory, ledger, change->account);
 }
 
+static void count_swap(struct swap_tally *swaps, const struct event *event)
+{
+    *(event->kind == EVENT_SWAP_OUT ? &swaps->out_bytes : &swaps->in_bytes) += event->size;
+    swaps->demand_bytes += event->flags & FLAG_DEMAND ? event->size : 0;
+}
+
 void detail_observe(struct detail *detail, const struct trace *trace, enum item_kind kind,
                     const struct item *item)
 {
@@ -113,6 +119,9 @@ void detail_observe(struct detail *detail, const struct trace *trace, enum item_
     history_add(detail->history, trace, kind, item);
     lives_observe(&detail->lives, trace, kind, item);
     if (kind == ITEM_EVENT) {
+        bool is_swap = item->event.kind == EVENT_SWAP_OUT || item->event.kind == EVENT_SWAP_IN;
+        if (item->change.account && is_swap)
+            count_swap(&memory_of(detail, item->change.account)->swaps, &item->event);
         if (item->change.account)
             observe_event(detail, ledger, item);
         return;

@@ -44,11 +44,17 @@ struct refusal {
     bool is_final; /* the program saw it; otherwise a framework flushed its cache and asked again */
 };
 
+struct swap_tally {
+    uint64_t out_bytes, in_bytes;
+    uint64_t demand_bytes; /* of both, what the program waited for */
+};
+
 struct memory_detail {
     int16_t device;
     uint8_t memory;
     struct timeline by_owner, by_line;
     struct block_map map;
+    struct swap_tally swaps;
     struct class_tally block_classes[SIZE_CLASSES], tensor_classes[SIZE_CLASSES];
     ARRAY_OF(struct line_detail) lines;  /* the charted ones first, then by size */
     ARRAY_OF(struct shown_stack) stacks; /* at the peak, largest first */

@@ -185,6 +185,9 @@ json_t *memory_json(struct encoding *encoding, struct memory_detail *memory,
 {
     json_t *object = account_json(account);
     put_totals(object, account);
+    json_put_u64(object, "swap_out_bytes", memory->swaps.out_bytes);
+    json_put_u64(object, "swap_in_bytes", memory->swaps.in_bytes);
+    json_put_u64(object, "swap_demand_bytes", memory->swaps.demand_bytes);
     json_put(object, "by_owner", timeline_json(&memory->by_owner, encoding->limit));
     json_put(object, "by_line", timeline_json(&memory->by_line, encoding->limit));
     json_put(object, "map", map_json(encoding, &memory->map));

@@ -7,6 +7,7 @@ import { lineButton, view, watch } from "./state.js";
 const TONES = ["bad", "warn", "info", "good"];
 const MOST_EVIDENCE = 3;
 const LARGE_CACHE = 0.25; // of what is held
+const MOSTLY = 0.5;
 const NOTABLE_TIME = 0.05; // of the run
 const SUMMARY_REASONS = {
   limit: "the trace had reached MEMPOOL_TRACE_LIMIT",
@@ -73,6 +74,19 @@ function cacheFindings(memory) {
     spare > LARGE_CACHE * memory.held_bytes && { tone: "info", title: "Cache", text: held },
     memory.flushes && { tone: "warn", title: "Pressure", text: flushed },
   ];
+}
+
+function swapFinding(memory) {
+  const { swap_out_bytes: out, swap_in_bytes: back, swap_demand_bytes: waited } = memory;
+  if (!out) return null;
+  const text =
+    `${formatSize(out)} was moved to the host and ${formatSize(back)} back, so that ` +
+    `${formatSize(memory.used_bytes)} fits in ${formatSize(memory.held_bytes)}. ` +
+    `${formatPercent(waited, out + back)} of it moved on demand, with the program waiting.`;
+  const advice =
+    waited > MOSTLY * (out + back) &&
+    "Moves go behind the program's work only in a step that has repeated exactly.";
+  return { tone: advice ? "warn" : "info", title: "Swap", text, advice };
 }
 
 function timeFinding({ detail, length_ns: length }) {
@@ -186,6 +200,7 @@ function showFindings() {
     ...commandFindings(detail),
     ...rankFindings(run.ranks),
     ...(memory ? cacheFindings(memory) : []),
+    memory && swapFinding(memory),
     timeFinding(process),
     summaryFinding(detail),
     isSteady && {
