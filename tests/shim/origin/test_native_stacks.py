@@ -5,7 +5,7 @@ import shutil
 import socket
 
 import pytest
-from harness import MEMPOOL, SANITIZED, mempool_json
+from harness import MEMPOOL, SANITIZED, UNDER_TSAN, mempool_json
 from origins import PROGRAMS, SOURCES, TRACE, by_size, marked_line, run_traced
 
 MAX_FRAMES = 256
@@ -46,6 +46,7 @@ def test_ever_new_stacks_take_bounded_memory(tmp_path):
     assert done.stderr.count("which is the limit") == 1
 
 
+@pytest.mark.skipif(UNDER_TSAN, reason="TSan calls the handler from frames of its own")
 def test_a_stack_ends_at_a_signal(callers, tmp_path):
     ((found, expected),) = stacks_of(callers, "in_signal_handler", tmp_path)
     assert found[:-1] == expected[:1]
