@@ -94,12 +94,17 @@ static uint64_t random_size(void)
     return round_up((UINT64_C(1) << bits) + below(UINT64_C(1) << bits), WORD);
 }
 
-/* At worst, each small block keeps a page of the driver's to itself. */
+/* At worst, each small block keeps a page of the driver's to itself, and the driver's own
+ * pool keeps all that it has reserved. */
 static bool would_surely_fit(const struct place *place, uint64_t size)
 {
     size_t capacity;
     OK(cuDeviceTotalMem(&capacity, place->device));
-    uint64_t needed = round_up(size, DRIVER_PAGE) + capacity / 100 + 2 * POOL_STEP;
+    CUmemoryPool pool;
+    uint64_t reserved;
+    OK(cuDeviceGetDefaultMemPool(&pool, place->device));
+    OK(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+    uint64_t needed = round_up(size, DRIVER_PAGE) + capacity / 100 + reserved + POOL_STEP;
     for (int i = 0; i < SLOTS; i++)
         needed += place->blocks[i].addr ? round_up(place->blocks[i].size, DRIVER_PAGE) : 0;
     return needed <= capacity;
