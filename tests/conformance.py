@@ -24,6 +24,7 @@ CHANGED_ON_PURPOSE = {
     "arena": ONLY_FINE_PROMISES
     | {
         "another_process_shares_the_right_bytes",
+        "a_small_block_is_not_cleared",  # it expects the very block that it has just freed
         "an_exported_block_is_not_recycled",
         "a_block_whose_rdma_tokens_were_read_is_not_recycled",
         "a_blocks_attributes_do_not_pass_to_the_next_owner",
