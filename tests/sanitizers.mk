@@ -9,11 +9,11 @@ test-asan: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
 
 # The shim tests run Python and forked children, which leak by design; tests that don't turn the
-# check back on. They also start a writer in a forked child.
+# check back on. They also start a writer in a forked child, and call CUDA in signal handlers.
 test-asan test-tsan: test-%:
 	$(MAKE) $(SANITIZED_BUILD) test-unit
 	ASAN_OPTIONS=detect_leaks=0 \
-	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0' \
+	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0 report_signal_unsafe=0' \
 	    $(MAKE) $(SANITIZED_BUILD) test-shim
 
 SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g'
