@@ -8,6 +8,9 @@ test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under
 test-asan: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
 
+# These run the example, which has one thread and takes minutes under TSan.
+test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py -k 'not an_unpooled_run'
+
 # The shim tests run Python and forked children, which leak by design; tests that don't turn the
 # check back on. They also start a writer in a forked child, and call CUDA in signal handlers.
 test-asan test-tsan: test-%:
