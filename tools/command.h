@@ -40,7 +40,7 @@ struct flag {
 /* Flags that several commands share. They arrive in struct invocation. */
 enum shared_flags {
     TAKES_JSON = 1 << 0,         /* --json */
-    TAKES_TRACES = 1 << 1,       /* --rank, --pid; the operands are traces */
+    TAKES_TRACES = 1 << 1,       /* --rank, --pid, --library-lines; the operands are traces */
     TAKES_TOP = 1 << 2,          /* --top */
     TAKES_POOL_OPTIONS = 1 << 3, /* the option rows that shape a pool */
     TAKES_ALL_OPTIONS = 1 << 4,  /* every option row */
@@ -54,6 +54,7 @@ struct invocation {
     char **operands; /* NULL-terminated */
     size_t operand_count;
     bool json;
+    bool library_lines;
     uint64_t top;                             /* rows in a ranked table */
     uint64_t rank, pid;                       /* or ANY_PROCESS */
     struct options options;                   /* the defaults, overridden by flags */

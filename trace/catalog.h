@@ -212,3 +212,7 @@ struct source_line {
 /* The user's own line: the innermost Python frame outside installed packages and the standard
  * library; failing that, outside the frameworks; failing that, the innermost. */
 struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack);
+
+/* Where the user's line got to in a package that isn't a framework, as in a model from
+ * transformers: the innermost such frame. Its file is NULL if there is none. */
+struct source_line catalog_library_line(const struct catalog *catalog, uint32_t stack);

@@ -11,6 +11,14 @@
 
 enum { LINES_SHOWN = 5 };
 
+enum ranking { MOST_LIVE, MOST_LIVE_IN_LIBRARIES, MOST_PINNED };
+
+static const char *const ranking_titles[] = {
+    [MOST_LIVE] = "lines that hold most:",
+    [MOST_LIVE_IN_LIBRARIES] = "and within the libraries that they call:",
+    [MOST_PINNED] = "lines that pin most free bytes:",
+};
+
 struct named_amount {
     char *name;
     uint64_t bytes;
@@ -28,19 +36,26 @@ static const char *calling_module(const struct catalog *catalog, uint32_t stack)
     return "the program";
 }
 
+/* NULL if there is no such line, or if the host is out of memory. */
+static char *name_of_line(const struct catalog *catalog, struct source_line line)
+{
+    char *name = NULL;
+    if (line.file && asprintf(&name, "%s:%u in %s", short_path(relative_path(catalog, line.file)),
+                              line.line, line.function) < 0)
+        return NULL;
+    return name;
+}
+
 /* NULL if the host is out of memory. */
 static char *name_of_stack(const struct catalog *catalog, uint32_t stack)
 {
     struct source_line line = catalog_user_line(catalog, stack);
-    char *name = NULL;
-    int length = 0;
     if (line.file)
-        length = asprintf(&name, "%s:%u in %s", short_path(relative_path(catalog, line.file)),
-                          line.line, line.function);
-    else if (stack)
-        length = asprintf(&name, "native stack %u, in %s", stack, calling_module(catalog, stack));
-    else
-        name = strdup(NO_STACK_NAME);
+        return name_of_line(catalog, line);
+    if (!stack)
+        return strdup(NO_STACK_NAME);
+    char *name = NULL;
+    int length = asprintf(&name, "native stack %u, in %s", stack, calling_module(catalog, stack));
     return length < 0 ? NULL : name;
 }
 
@@ -68,7 +83,8 @@ static void rank_lines(struct named_amount *lines, size_t count)
     qsort(lines, count, sizeof *lines, by_bytes);
 }
 
-static void log_lines(const struct oom_report *report, const struct catalog *catalog, bool pinning)
+static void log_lines(const struct oom_report *report, const struct catalog *catalog,
+                      enum ranking ranking)
 {
     struct named_amount *lines = calloc(report->holder_count + 1, sizeof *lines);
     if (!lines)
@@ -76,15 +92,19 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
     size_t count = 0;
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
-        uint64_t bytes = pinning ? holder->pinned_bytes : holder->live.bytes;
-        char *name = bytes ? name_of_stack(catalog, holder->stack) : NULL;
+        uint64_t bytes = ranking == MOST_PINNED ? holder->pinned_bytes : holder->live.bytes;
+        if (!bytes)
+            continue;
+        char *name = ranking == MOST_LIVE_IN_LIBRARIES
+                         ? name_of_line(catalog, catalog_library_line(catalog, holder->stack))
+                         : name_of_stack(catalog, holder->stack);
         if (name)
             lines[count++] = (struct named_amount){name, bytes};
     }
     rank_lines(lines, count);
 
     if (count)
-        log_error(pinning ? "lines that pin most free bytes:" : "lines that hold most:");
+        log_error("%s", ranking_titles[ranking]);
     for (size_t i = 0; i < count; i++) {
         if (i < LINES_SHOWN && lines[i].bytes)
             log_error("%12s  %s", format_size(lines[i].bytes).text, lines[i].name);
@@ -120,13 +140,14 @@ void oom_report_log(const struct oom_report *report, const struct catalog *catal
     free(asker);
 
     log_breakdown(&report->breakdown);
-    log_lines(report, catalog, false);
+    log_lines(report, catalog, MOST_LIVE);
+    log_lines(report, catalog, MOST_LIVE_IN_LIBRARIES);
     if (oom_blames(report, CAUSE_FRAGMENTATION))
-        log_lines(report, catalog, true);
+        log_lines(report, catalog, MOST_PINNED);
     log_error("cause: %s", oom_describe_cause(report, report->cause).text);
     if (report->also != CAUSE_NONE)
         log_error("also: %s", oom_describe_cause(report, report->also).text);
-    log_error("try: %s", oom_advice(report));
+    log_error("try: %s", oom_advice(report).text);
     if (trace_path)
         log_error("in full: mempool peak %s", trace_path);
 }

@@ -83,4 +83,4 @@ struct oom_sentence {
 const char *oom_cause_key(enum oom_cause cause); /* for JSON: "live_data" */
 struct oom_sentence oom_describe_request(const struct oom_report *report);
 struct oom_sentence oom_describe_cause(const struct oom_report *report, enum oom_cause cause);
-const char *oom_advice(const struct oom_report *report);
+struct oom_sentence oom_advice(const struct oom_report *report);

@@ -108,15 +108,25 @@ struct oom_sentence oom_describe_cause(const struct oom_report *report, enum oom
                     by_subtraction ? ", as far as its trace shows" : "");
 }
 
-const char *oom_advice(const struct oom_report *report)
+static const char *advice_on(const struct oom_report *report, enum oom_cause cause)
 {
-    if (report->cause == CAUSE_FRAGMENTATION && report->expandable)
+    if (cause == CAUSE_FRAGMENTATION && report->expandable)
         return "make long-lived tensors before short-lived ones, or free them sooner";
-    if (report->cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)
+    if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)
         return "check the size that this line computes: it looks like a negative number";
-    if (report->cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_JAX)
+    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_JAX)
         return "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, under which each array is a block";
-    if (report->cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_CUPY)
+    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_CUPY)
         return "compare used_bytes() and total_bytes() of cupy.get_default_memory_pool()";
-    return causes[report->cause].advice;
+    return causes[cause].advice;
+}
+
+/* A cap often stands in for a smaller device, and then raising it is no way out. */
+struct oom_sentence oom_advice(const struct oom_report *report)
+{
+    const char *first = advice_on(report, report->cause);
+    bool is_capped = report->cause == CAUSE_LIMIT || report->cause == CAUSE_FRAMEWORK_LIMIT;
+    if (is_capped && report->also != CAUSE_NONE)
+        return sentence("%s; to fit under it, %s", first, advice_on(report, report->also));
+    return sentence("%s", first);
 }

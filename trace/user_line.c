@@ -48,12 +48,14 @@ static enum authorship authorship_of(const char *file)
     return is_entry_point(file) || !*file ? BY_FRAMEWORK : BY_USER;
 }
 
-struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack)
+/* The innermost frame that is at least as telling as `wanted`, or else the most telling. */
+static struct source_line innermost_by(const struct catalog *catalog, uint32_t stack,
+                                       enum authorship wanted)
 {
     const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
     struct source_line best = {0};
     enum authorship best_authorship = BY_FRAMEWORK;
-    for (uint32_t i = 0; i < part->depth && best_authorship != BY_USER; i++) {
+    for (uint32_t i = 0; i < part->depth && best_authorship > wanted; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);
         enum authorship authorship = authorship_of(function->file);
         if (i == 0 || authorship < best_authorship) {
@@ -62,4 +64,15 @@ struct source_line catalog_user_line(const struct catalog *catalog, uint32_t sta
         }
     }
     return best;
+}
+
+struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack)
+{
+    return innermost_by(catalog, stack, BY_USER);
+}
+
+struct source_line catalog_library_line(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line line = innermost_by(catalog, stack, BY_PACKAGE);
+    return line.depth < catalog_user_line(catalog, stack).depth ? line : (struct source_line){0};
 }

@@ -13,11 +13,13 @@ enum {
 };
 
 struct search {
+    const struct reading *reading;
     const struct trace *trace;
     const struct by_line *by_line;
     const struct samples *samples;
     struct account_leaks *accounts; /* by the ledger's index */
     size_t *growth_starts;          /* by row: a sample, or SIZE_MAX if it doesn't grow */
+    uint32_t *largest_sites;        /* by row: of those that grow, the index plus one; or 0 */
 };
 
 static struct series series_of(const struct samples *samples, const struct row_samples *row,
@@ -43,6 +45,27 @@ static bool grows(const struct search *search, const struct row_samples *row, si
            growing_ns * MIN_TIME_DIVISOR >= (double)search->trace->ledger->t_ns;
 }
 
+static void find_largest_sites(struct search *search)
+{
+    const uint64_t *bytes = search->samples->grown_bytes;
+    for (uint32_t site = 0; site < search->trace->ledger->site_count; site++) {
+        uint32_t row = search->by_line->row_of_site[site];
+        if (row == NO_ROW)
+            continue;
+        uint32_t *largest = &search->largest_sites[row];
+        if (bytes[site] > (*largest ? bytes[*largest - 1] : 0))
+            *largest = site + 1;
+    }
+}
+
+static const struct line *growing_library_line(const struct search *search, size_t row)
+{
+    uint32_t largest = search->largest_sites[row];
+    return largest
+               ? line_in_library(search->reading, search->trace->ledger->sites[largest - 1].stack)
+               : NULL;
+}
+
 static void find_leak(struct search *search, size_t index)
 {
     const struct samples *samples = search->samples;
@@ -59,7 +82,8 @@ static void find_leak(struct search *search, size_t index)
 
     const struct line_row *line = &search->by_line->rows.items[index];
     struct account_leaks *account = &search->accounts[line->account];
-    *ARRAY_PUSH(&account->lines) = (struct leak){line->line, growth, .live = row->last};
+    *ARRAY_PUSH(&account->lines) = (struct leak){
+        line->line, growth, .live = row->last, .library_line = growing_library_line(search, index)};
     account->growth.per_step += growth.per_step;
     account->growth.per_second += growth.per_second;
 }
@@ -90,7 +114,7 @@ static uint32_t growing_forward_row(const struct search *search, uint32_t site, 
 {
     const struct site *from = &search->trace->ledger->sites[site];
     uint32_t row = search->by_line->row_of_site[site];
-    return row != NO_ROW && from->account == account && search->samples->site_grew[site] &&
+    return row != NO_ROW && from->account == account && search->samples->grown_bytes[site] &&
                    search->growth_starts[row] != SIZE_MAX && from->owner == OWNER_TORCH &&
                    !(from->flags & FLAG_BACKWARD)
                ? row
@@ -189,14 +213,20 @@ struct leaks leaks_find(struct reading *reading, struct history *history)
     struct samples *samples = samples_take(&by_line, history, trace);
     struct leaks leaks = {outline_of(reading, history), samples->source,
                           .steps_known = samples->steps_known};
-    struct search search = {trace, &by_line, samples,
+    struct search search = {reading,
+                            trace,
+                            &by_line,
+                            samples,
                             must_calloc(trace->ledger->account_count + 1, sizeof *search.accounts),
-                            must_calloc(by_line.rows.count + 1, sizeof(size_t))};
+                            must_calloc(by_line.rows.count + 1, sizeof(size_t)),
+                            must_calloc(by_line.rows.count + 1, sizeof(uint32_t))};
+    find_largest_sites(&search);
     for (size_t i = 0; samples->source != TICKS_NONE && i < by_line.rows.count; i++) {
         find_leak(&search, i);
         find_pile(&search, i);
     }
     collect(&search, &leaks);
+    free(search.largest_sites);
     free(search.growth_starts);
     free(search.accounts);
     samples_free(samples);

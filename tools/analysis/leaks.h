@@ -11,8 +11,9 @@ struct growth {
 struct leak {
     const struct line *line;
     struct growth growth;
-    struct amount live; /* at the last tick */
-    bool in_graph;      /* one of the forward-pass lines that grow together */
+    struct amount live;              /* at the last tick */
+    bool in_graph;                   /* one of the forward-pass lines that grow together */
+    const struct line *library_line; /* of its largest growing stack; or NULL */
 };
 
 /* Blocks that pile up and are then freed at once. */

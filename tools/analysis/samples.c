@@ -106,9 +106,9 @@ static void note_sites(struct sampler *sampler)
     if (sampler->tick != (ticks - 1) / 2 && sampler->tick != ticks - 1)
         return;
     for (uint32_t i = 0; i < sampler->by_line->ledger->site_count; i++) {
-        uint64_t count = sampler->by_line->site_live[i].count;
-        sampler->samples->site_grew[i] = count > sampler->halfway_counts[i];
-        sampler->halfway_counts[i] = count;
+        struct amount live = sampler->by_line->site_live[i];
+        sampler->samples->grown_bytes[i] = live.count > sampler->halfway_counts[i] ? live.bytes : 0;
+        sampler->halfway_counts[i] = live.count;
     }
 }
 
@@ -148,7 +148,7 @@ struct samples *samples_take(struct by_line *by_line, struct history *history,
     size_t site_count = trace->ledger->site_count;
     struct samples *samples = must_calloc(1, sizeof *samples);
     samples->rows = must_calloc(by_line->rows.count + 1, sizeof *samples->rows);
-    samples->site_grew = must_calloc(site_count + 1, sizeof *samples->site_grew);
+    samples->grown_bytes = must_calloc(site_count + 1, sizeof *samples->grown_bytes);
     struct sampler sampler = {samples, by_line, history_steps(history),
                               .halfway_counts = must_calloc(site_count + 1, sizeof(uint64_t))};
     choose_ticks(&sampler, history, trace);
@@ -169,6 +169,6 @@ struct samples *samples_take(struct by_line *by_line, struct history *history,
 void samples_free(struct samples *samples)
 {
     free(samples->rows);
-    free(samples->site_grew);
+    free(samples->grown_bytes);
     free(samples);
 }

@@ -28,7 +28,8 @@ struct samples {
     double at_ns[MAX_SAMPLES], at_step[MAX_SAMPLES], at_tick[MAX_SAMPLES];
     bool steps_known; /* `at_step` is counted, or for summaries without marks, estimated */
     struct row_samples *rows;
-    bool *site_grew; /* in blocks, over the later half of the ticks */
+    /* By site: its bytes at the last tick, if its blocks grew in number over the later half. */
+    uint64_t *grown_bytes;
 };
 
 struct samples *samples_take(struct by_line *by_line, struct history *history,

@@ -108,6 +108,7 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     enum level level = account_main_level(account);
     stats->used_bytes = account_peak(account, level);
     stats->lines = lines_at_peak(reading, account, level);
+    stats->library_lines = library_lines_at_peak(reading, account, level);
     stats->scopes = scopes_at_peak(reading, account, level);
     stats->nodes = nodes_at_peak(reading, account, level);
     if (stats->used_bytes) {
@@ -124,24 +125,31 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
                     top->bytes[LEVEL_HELD] + top->context_bytes + top->code_bytes);
 }
 
+static void count_under(line_amounts *amounts, const struct line *line, struct line_amount amount)
+{
+    amount.line = line;
+    if (line)
+        *ARRAY_PUSH(amounts) = amount;
+}
+
 static void conclude_failure(struct failure_stats *failure, struct reading *reading)
 {
     struct oom_report *report = &failure->report;
     failure->line = line_of(reading, report->request.stack);
+    failure->library_line = line_in_library(reading, report->request.stack);
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
         struct line_amount amount = {line_of(reading, holder->stack), holder->live.bytes,
                                      holder->live.count, holder->stack, holder->owner};
         *ARRAY_PUSH(&failure->lines) = amount;
-        struct line_amount by_node = amount;
-        by_node.line = line_of_node(reading, holder->stack);
-        if (by_node.line)
-            *ARRAY_PUSH(&failure->nodes) = by_node;
+        count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
+        count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);
         amount.bytes = holder->pinned_bytes;
         if (amount.bytes)
             *ARRAY_PUSH(&failure->pinning) = amount;
     }
     line_amounts_rank(&failure->lines);
+    line_amounts_rank(&failure->library_lines);
     line_amounts_rank(&failure->nodes);
     line_amounts_rank(&failure->pinning);
     free(report->holders);
@@ -245,12 +253,14 @@ static void clear_process(struct process_stats *process)
         free(account->uuid);
         free(account->gpu_name);
         free(account->lines.items);
+        free(account->library_lines.items);
         free(account->scopes.items);
         free(account->nodes.items);
         clear_stacks(&account->stacks);
     }
     oom_report_clear(&process->failure.report);
     free(process->failure.lines.items);
+    free(process->failure.library_lines.items);
     free(process->failure.nodes.items);
     free(process->failure.pinning.items);
     clear_stacks(&process->failure.stacks);

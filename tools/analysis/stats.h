@@ -27,7 +27,7 @@ struct account_stats {
     uint64_t used_bytes;
     struct moment peak;
     struct breakdown breakdown;
-    line_amounts lines, scopes, nodes;
+    line_amounts lines, library_lines, scopes, nodes;
     stack_list stacks; /* of the first `stack_count` lines */
 
     const struct line *context_line; /* that made the first context; NULL if none was made */
@@ -41,7 +41,8 @@ struct account_stats {
 struct failure_stats {
     struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no holders */
     const struct line *line;  /* that asked */
-    line_amounts lines, nodes;
+    const struct line *library_line; /* where in a library it did; or NULL */
+    line_amounts lines, library_lines, nodes;
     line_amounts pinning; /* `bytes` are the free ones that the line's tensors pin */
     stack_list stacks;
 };

@@ -52,6 +52,11 @@ flag_list flags_of(const struct command *command, struct invocation *invocation)
                                       .help = "read only the processes of this rank"});
         add_flag(&list, (struct flag){"pid", 0, ARGUMENT_COUNT, &invocation->pid,
                                       .help = "read only the process with this id"});
+        add_flag(
+            &list,
+            (struct flag){
+                "library-lines", 0, ARGUMENT_NONE, &invocation->library_lines,
+                .help = "name lines inside packages such as transformers, not the calls to them"});
     }
     if (command->takes & TAKES_TOP)
         add_flag(&list, (struct flag){"top", 'n', ARGUMENT_COUNT, &invocation->top,

@@ -8,6 +8,7 @@
 #include "tools/views/present.h"
 #include "tools/views/text.h"
 
+#define LIBRARY_TITLE "What was allocated through libraries, by their lines:"
 #define BACKWARD_TITLE "What the backward pass made, by autograd node:"
 
 enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE };
@@ -53,6 +54,7 @@ static void print_peak(const struct account_stats *account, uint64_t top)
                format_size(account->used_bytes).text,
                phrase_when(account->peak.t_ns, account->peak.step).text);
     print_line_amounts(&account->lines, "line", top);
+    print_ranking(LIBRARY_TITLE, &account->library_lines, "line", top);
     print_ranking("By scope:", &account->scopes, "scope", top);
     print_ranking(BACKWARD_TITLE, &account->nodes, "node", top);
     print_ledger(&account->breakdown, account->memory);
@@ -98,15 +100,18 @@ static void print_failure(const struct process_stats *process, const struct rank
     text_print("Out of memory %s: %s.", phrase_when(report->request.t_ns, report->step).text,
                oom_describe_request(report).text);
     print_labelled("Line:", failure->line->name);
+    if (failure->library_line)
+        print_labelled("In:", failure->library_line->name);
     print_labelled("Cause:", oom_describe_cause(report, report->cause).text);
     if (report->also != CAUSE_NONE)
         print_labelled("Also:", oom_describe_cause(report, report->also).text);
-    print_labelled("Try:", oom_advice(report));
+    print_labelled("Try:", oom_advice(report).text);
 
     if (oom_blames(report, CAUSE_FRAGMENTATION))
         print_ranking("Lines by the free bytes that their tensors pin:", &failure->pinning, "line",
                       top);
     print_ranking("Lines by what they had live:", &failure->lines, "line", top);
+    print_ranking(LIBRARY_TITLE, &failure->library_lines, "line", top);
     print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
     print_ledger(&report->breakdown, report->request.memory);
     FOR_EACH (gpu, &ranks->shared_gpus)

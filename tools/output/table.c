@@ -87,6 +87,13 @@ void table_percent(struct table *table, uint64_t part, uint64_t whole)
     add_next_cell(table, format_percent(part, whole).text);
 }
 
+void table_note(struct table *table, const char *text)
+{
+    for (size_t i = 1; i < table->columns.count; i++)
+        add_next_cell(table, "");
+    add_next_cell(table, text);
+}
+
 static struct column *widest_text_column(const struct table *table)
 {
     struct column *widest = NULL;

@@ -27,5 +27,8 @@ void table_count(struct table *table, uint64_t count);
 void table_duration(struct table *table, uint64_t ns);
 void table_percent(struct table *table, uint64_t part, uint64_t whole);
 
+/* A row of its own beneath the last, with only the last column filled. */
+void table_note(struct table *table, const char *text);
+
 /* Prints it, indented by two, and frees it. */
 void table_print(struct table *table);

@@ -38,7 +38,22 @@ void line_amounts_rank(line_amounts *amounts)
     ARRAY_SORT(amounts, by_bytes_then_name);
 }
 
-enum grouping { BY_LINE, BY_SCOPE, BY_NODE };
+enum grouping { BY_LINE, BY_LIBRARY_LINE, BY_SCOPE, BY_NODE };
+
+static const struct line *group_of(struct reading *reading, const struct site *site,
+                                   enum grouping grouping)
+{
+    switch (grouping) {
+    case BY_LIBRARY_LINE:
+        return line_in_library(reading, site->stack);
+    case BY_SCOPE:
+        return line_of_scope(reading, site->scope);
+    case BY_NODE:
+        return line_of_node(reading, site->stack);
+    default:
+        return line_of(reading, site->stack);
+    }
+}
 
 static line_amounts at_peak(struct reading *reading, const struct account *account,
                             enum level level, enum grouping grouping)
@@ -52,9 +67,7 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
         struct amount amount = site_at_peak(ledger, site, level);
         if (amount.bytes == 0)
             continue;
-        const struct line *line = grouping == BY_LINE    ? line_of(reading, site->stack)
-                                  : grouping == BY_SCOPE ? line_of_scope(reading, site->scope)
-                                                         : line_of_node(reading, site->stack);
+        const struct line *line = group_of(reading, site, grouping);
         if (line)
             *ARRAY_PUSH(&amounts) =
                 (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
@@ -66,6 +79,12 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
 line_amounts lines_at_peak(struct reading *reading, const struct account *account, enum level level)
 {
     return at_peak(reading, account, level, BY_LINE);
+}
+
+line_amounts library_lines_at_peak(struct reading *reading, const struct account *account,
+                                   enum level level)
+{
+    return at_peak(reading, account, level, BY_LIBRARY_LINE);
 }
 
 line_amounts scopes_at_peak(struct reading *reading, const struct account *account,

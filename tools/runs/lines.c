@@ -63,6 +63,12 @@ static const struct line *native_line(const struct catalog *catalog,
                   (struct line){0});
 }
 
+static const struct line *library_line(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line inner = catalog_library_line(catalog, stack);
+    return inner.file ? source_line(catalog, inner.file, inner.function, inner.line, true) : NULL;
+}
+
 static const struct line *find_line(const struct catalog *catalog, uint32_t stack)
 {
     struct source_line python = catalog_user_line(catalog, stack);
@@ -79,9 +85,16 @@ static const struct line *find_line(const struct catalog *catalog, uint32_t stac
 const struct line *line_of(struct reading *reading, uint32_t stack)
 {
     const struct line **known = must(addr_map_put(&reading->stack_lines, stack));
+    if (!*known && reading->library_lines)
+        *known = library_line(&reading->trace.catalog, stack);
     if (!*known)
         *known = find_line(&reading->trace.catalog, stack);
     return *known;
+}
+
+const struct line *line_in_library(const struct reading *reading, uint32_t stack)
+{
+    return reading->library_lines ? NULL : library_line(&reading->trace.catalog, stack);
 }
 
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope)

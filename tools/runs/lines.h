@@ -15,8 +15,12 @@ struct line {
 };
 
 /* The user's own line in a stack, Python before native; failing that, the nearest thing to it.
- * Never NULL, and quick after the first call for a stack. */
+ * Under --library-lines, the line in a library if there is one. Never NULL, and quick after the
+ * first call for a stack. */
 const struct line *line_of(struct reading *reading, uint32_t stack);
+
+/* Where that line got to in a package that isn't a framework; NULL if that says nothing more. */
+const struct line *line_in_library(const struct reading *reading, uint32_t stack);
 
 /* A scope in the guise of a line, named as in "train/forward", so that it can be ranked as one. */
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope);
@@ -51,6 +55,10 @@ line_amounts lines_at_peak(struct reading *reading, const struct account *accoun
 /* The same for each scope; empty if nothing was in one. */
 line_amounts scopes_at_peak(struct reading *reading, const struct account *account,
                             enum level level);
+
+/* The same for each line in a library, of what was allocated through one. */
+line_amounts library_lines_at_peak(struct reading *reading, const struct account *account,
+                                   enum level level);
 
 /* The same for each autograd node, of what the backward pass made. */
 line_amounts nodes_at_peak(struct reading *reading, const struct account *account,

@@ -92,7 +92,8 @@ static void analyse_process(size_t index, void *context)
     struct reading reading = {.process = &pass->run->processes.items[index],
                               .index = index,
                               .threads = pass->threads_each,
-                              .stack_lines = ADDR_MAP_OF(void *)};
+                              .stack_lines = ADDR_MAP_OF(void *),
+                              .library_lines = pass->run->library_lines};
     open_trace(&reading);
     if (!reading.failed)
         pass->analyse(&reading, pass->context);

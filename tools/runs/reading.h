@@ -25,6 +25,7 @@ struct reading {
     bool failed;
     struct read_error error;
     struct addr_map stack_lines; /* for tools/runs/lines.c */
+    bool library_lines;          /* the same */
 };
 
 /* As reader_next. An error is kept for run_analyse to report, so treat it as the end. */

@@ -123,7 +123,7 @@ static void label_and_align(struct run *run)
 static bool choose(struct run *run, const char *const *operands,
                    const struct invocation *invocation)
 {
-    *run = (struct run){0};
+    *run = (struct run){.library_lines = invocation->library_lines};
     process_list found = {0};
     bool gathered = gather(&found, operands);
     if (gathered) {

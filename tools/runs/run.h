@@ -22,7 +22,8 @@ struct process {
 /* Never empty. Ordered by role, then rank, so the processes of a role are next to each other. */
 struct run {
     ARRAY_OF(struct process) processes;
-    uint64_t unix_ns; /* when its first process began */
+    uint64_t unix_ns;   /* when its first process began */
+    bool library_lines; /* --library-lines: for tools/runs/lines.c */
 };
 
 /* From the operands, --rank and --pid. Named files are all taken; of the traces under the named

@@ -4,7 +4,7 @@
 #include "tools/analysis/ranks.h"
 #include "tools/output/json.h"
 
-/* {"line", "file", "number", "function"}, for the caller to add figures to. */
+/* {"line", "file", "number", "function"}, for the caller to add figures to; null for NULL. */
 json_t *line_json(const struct line *line);
 
 /* {"label", "trace", "host", "pid", "rank", "role", "job", "argv", "pool", "offset_ns"}. */

@@ -72,6 +72,8 @@ void print_leaking_lines(const struct leaks *leaks, const struct account_leaks *
         table_size(table, leak->live.bytes);
         table_count(table, leak->live.count);
         table_text(table, "%s", leak->line->name);
+        if (leak->library_line)
+            table_note(table, leak->library_line->name);
     }
     table_print(table);
     if (account->lines.count > top)
@@ -141,6 +143,7 @@ static json_t *account_leaks_json(const struct leaks *leaks, const struct accoun
         json_t *line = with_growth(line_json(leak->line), leaks, leak->growth);
         json_put_u64(line, "live_bytes", leak->live.bytes);
         json_put_u64(line, "blocks", leak->live.count);
+        json_put(line, "library_line", line_json(leak->library_line));
         json_put(line, "in_graph", json_boolean(leak->in_graph));
         json_push(lines, line);
     }

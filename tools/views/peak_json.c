@@ -5,6 +5,8 @@
 
 json_t *line_json(const struct line *line)
 {
+    if (!line)
+        return json_null();
     return must(json_pack("{s:o, s:o, s:I, s:o}", "line", json_text(line->name), "file",
                           json_text(line->file), "number", (json_int_t)line->number, "function",
                           json_text(line->function)));
@@ -70,6 +72,7 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put_u64(object, "steps_passed", account->peak.step);
     json_put(object, "ledger", breakdown_json(&account->breakdown));
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
+    json_put(object, "library_lines", lines_json(&account->library_lines, NULL, top));
     json_put(object, "scopes", named_json(&account->scopes, "scope", top));
     json_put(object, "backward", named_json(&account->nodes, "node", top));
     return object;
@@ -84,6 +87,7 @@ static json_t *request_json(const struct failure_stats *failure)
 {
     const struct event *request = &failure->report.request;
     json_t *object = line_json(failure->line);
+    json_put(object, "library_line", line_json(failure->library_line));
     json_put_u64(object, "bytes", request->size);
     json_put(object, "mem", json_text(memory_words[request->memory]));
     json_put(object, "dev", request->device == NO_DEVICE ? json_null() : json_u64(request->device));
@@ -101,7 +105,7 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put(object, "cause", cause_json(report->cause));
     json_put(object, "also", cause_json(report->also));
     json_put(object, "explanation", json_text(oom_describe_cause(report, report->cause).text));
-    json_put(object, "advice", json_text(oom_advice(report)));
+    json_put(object, "advice", json_text(oom_advice(report).text));
     json_put(object, "request", request_json(failure));
     json_put_u64(object, "t_ns", report->request.t_ns);
     json_put_u64(object, "steps_passed", report->step);
@@ -110,6 +114,7 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put_u64(object, "other_processes_bytes", report->cause_bytes[CAUSE_OTHER_PROCESS]);
     json_put(object, "ledger", breakdown_json(&report->breakdown));
     json_put(object, "lines", lines_json(&failure->lines, &failure->stacks, top));
+    json_put(object, "library_lines", lines_json(&failure->library_lines, NULL, top));
     json_put(object, "backward", named_json(&failure->nodes, "node", top));
     json_put(object, "pinning_lines", lines_json(&failure->pinning, NULL, top));
     return object;
