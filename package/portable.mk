@@ -19,7 +19,7 @@ MAKE_PORTABLE = $(MAKE) BUILD=$(PORTABLE) LDLIBS='-lzstd -llzma -lz -lbz2 -licon
     LDFLAGS='-L$(PORTABLE)/links -L$(OLD_SYSROOT)/lib64 -Wl,-z,defs'
 
 .PHONY: dist-portable portable-links
-dist-portable: portable-links ## the same for glibc 2.28 and later, in build/glibc-2.28/dist
+dist-portable: portable-links ## build a wheel for glibc 2.28 and later in build/glibc-2.28/dist
 	+$(MAKE_PORTABLE) dist
 
 portable-links:

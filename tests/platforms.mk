@@ -13,7 +13,9 @@ test-glibc: dist-portable ## build the wheel for glibc 2.28, and run a job on th
 	    $(PYTHON) -m pytest -q tests/install -k 'wheel or old_glibc'
 
 ARM_ROOT = $(abspath $(DEPS))/arm64
-MAKE_AARCH64 = $(MAKE) BUILD=$(BUILD)/aarch64 AR=aarch64-linux-gnu-ar CFLAGS='$(CFLAGS) -Werror' \
+# With signed return addresses, as newer distributions build.
+MAKE_AARCH64 = $(MAKE) BUILD=$(BUILD)/aarch64 AR=aarch64-linux-gnu-ar \
+    CFLAGS='$(CFLAGS) -Werror -mbranch-protection=standard' \
     CC='aarch64-linux-gnu-gcc --sysroot=$(ARM_ROOT)' CXX='aarch64-linux-gnu-g++ --sysroot=$(ARM_ROOT)'
 
 # Emulation is slow, so these are the shim tests that reach code written for one processor.
@@ -25,4 +27,5 @@ test-aarch64: ## cross-build for AArch64, and test it under qemu-user
 	+$(MAKE_AARCH64) test-programs $(UNIT_TESTS:$(BUILD)/%=$(BUILD)/aarch64/%)
 	+scripts/with-aarch64 $(ARM_ROOT) $(MAKE_AARCH64) test-unit
 	TEST_PYTHON=$(ARM_ROOT)/usr/bin/python3 TEST_BUILD_DIR=$(abspath $(BUILD))/aarch64 \
-	    scripts/with-aarch64 $(ARM_ROOT) $(PYTHON) -m pytest -q $(AARCH64_TESTS)
+	    STRIP=aarch64-linux-gnu-strip scripts/with-aarch64 $(ARM_ROOT) \
+	    $(PYTHON) -m pytest -q $(AARCH64_TESTS)

@@ -146,7 +146,9 @@ def test_no_debug_information_is_fetched(program):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         url = f"http://127.0.0.1:{server.getsockname()[1]}"
-        run_traced(["strip", "--strip-debug", program], program.parent, shim=False)
+        run_traced(
+            [os.environ.get("STRIP", "strip"), "--strip-debug", program], program.parent, shim=False
+        )
         frames = frames_at_peak(program, DEBUGINFOD_URLS=url, DEBUGINFOD_TIMEOUT=1)
         with pytest.raises(BlockingIOError):
             server.accept()
