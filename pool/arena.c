@@ -227,12 +227,20 @@ uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
     return UINT64_C(1) << floor_log2(max_u64(bytes, DRIVER_PAGE_BYTES));
 }
 
+/* A job that keeps memory moving gains more from fewer calls than it loses to larger chunks. */
+static uint64_t chunk_for_job(const struct arena *arena, uint64_t peak)
+{
+    bool restless = arena->moved_bytes / MOVED_PER_EXCESS_BYTE > peak / LEAST_EXCESS_SHARE;
+    bool has_limit = arena->pool.options.limit_bytes != OPTION_UNLIMITED;
+    return arena_largest_chunk(arena, peak) * (restless && !has_limit ? 2 : 1);
+}
+
 /* Maps memory until some span is free for `bytes`. Never waits. */
 static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
 {
     struct spans *zone = zone_for(arena, bytes);
     uint64_t peak = max_u64(arena->peak_bytes, arena->live_bytes + bytes);
-    uint64_t chunk_bytes = arena_largest_chunk(arena, peak);
+    uint64_t chunk_bytes = chunk_for_job(arena, peak);
     struct placement place = spans_cheapest_placement(zone, bytes);
     if (place.gap)
         make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
