@@ -4,6 +4,7 @@
 
 #include "interpose/allocations.h"
 #include "interpose/arena_backend.h"
+#include "interpose/capture.h"
 #include "interpose/lock.h"
 #include "interpose/order.h"
 #include "interpose/process.h"
@@ -98,6 +99,8 @@ static int barrier(void *user)
     /* Tensors are in the default stream's order already; a fill runs on a stream of ours. */
     if (settings.replace_torch && settings.fill == FILL_OFF)
         return POOL_OK;
+    if (captures_are_open()) /* it began while the pool waited for the device */
+        return NOT_POOLED;
     return order_barrier(((struct source *)user)->context);
 }
 

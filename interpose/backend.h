@@ -3,6 +3,9 @@
 
 #include "interpose/context.h"
 
+/* The request is the driver's to answer. Never returned to the program. */
+#define NOT_POOLED CUDA_ERROR_UNKNOWN
+
 /* The source's pool, made on first use. NULL if the host is out of memory. */
 struct pool *source_pool(struct source *source);
 

@@ -15,8 +15,6 @@
 #include "interpose/process.h"
 #include "trace/nvtx.h"
 
-#define NOT_POOLED CUDA_ERROR_UNKNOWN /* never returned to the program */
-
 enum { PITCH_ALIGNMENT = 512 };
 
 /* After a kernel fault every allocation fails, and so must a cache hit. This call reports the

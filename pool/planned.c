@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "pool/learner.h"
+#include "pool/slot.h"
 
 enum {
     FIRST_WATCH_ALLOCS = 64,
@@ -30,6 +31,9 @@ struct planned {
     size_t round_left;
     bool round_is_bad;
     unsigned trouble;
+    bool is_starved; /* memory could not move, since work might still touch it */
+    bool has_served; /* for a whole round */
+    uint64_t tightened_stamp;
     bool is_tight; /* what the arena had before the plan has been given back */
 };
 
@@ -50,31 +54,26 @@ static void adopt(struct planned *planned, struct step_plan *plan, uint64_t watc
     planned->round_left = plan->count;
     planned->start_bytes = 0;
     planned->trouble = 0;
-    planned->is_tight = false;
+    planned->has_served = planned->is_tight = false;
 }
 
-static void learn(struct planned *planned)
+/* Gives back what the arena had before the plan. */
+static void tighten(struct planned *planned)
 {
-    uint64_t watched;
-    struct step_plan *plan = learner_take_plan(planned->learner, &watched);
-    if (plan)
-        adopt(planned, plan, watched);
-    else
-        learner_try(planned->learner, &planned->arena, planned->serial);
+    struct arena *arena = &planned->arena;
+    arena_give_back(arena, UINT64_MAX, planned->plan->region);
+    planned->is_tight = chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
+    planned->tightened_stamp = arena->chunks.finished_stamp;
 }
 
 static void end_round(struct planned *planned)
 {
-    struct arena *arena = &planned->arena;
+    planned->has_served |= !planned->round_is_bad;
     if (planned->round_is_bad)
         planned->trouble = min_u64(planned->trouble + BAD_ROUND_COST, MOST_TROUBLE);
     else
         planned->trouble -= planned->trouble > 0;
 
-    if (!planned->round_is_bad && !planned->is_tight) {
-        arena_give_back(arena, UINT64_MAX, planned->plan->region);
-        planned->is_tight = chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
-    }
     if (planned->trouble == MOST_TROUBLE && !planned->learner) {
         planned->learner = learner_create(planned->watch_allocs);
     } else if (planned->trouble == 0) {
@@ -114,53 +113,13 @@ static struct slot *follow(struct planned *planned, uint64_t bytes)
         planned->start_bytes = planned->arena.live_bytes;
     }
     planned->matched++;
+    /* A busy device is likeliest to be idle as a step starts, or when it is seen to have moved on.
+     */
+    if (UNLIKELY(planned->has_served && !planned->is_tight) &&
+        (at == plan->start || planned->arena.chunks.finished_stamp > planned->tightened_stamp))
+        tighten(planned);
     planned->next = at == NO_SLOT ? NO_SLOT : at + 1 < plan->count ? at + 1 : 0;
     return at == NO_SLOT ? NULL : &plan->slots[at];
-}
-
-/* Spans are recycled but never freed, and only those in use are live, so any live one in the zone
- * is a sound place to start from. */
-static struct span *find_span(struct arena *arena, const struct slot *slot)
-{
-    struct spans *zone = arena_zone_at(arena, slot->addr);
-    struct span *span = slot->below ? *slot->below : NULL;
-    if (!span || span->kind != SPAN_LIVE || arena_zone_at(arena, span->block.addr) != zone)
-        span = span_after(&zone->edge);
-    while (span->block.addr > slot->addr)
-        span = span_before(span);
-    while (range_end(span_range(span)) <= slot->addr)
-        span = span_after(span);
-    return span;
-}
-
-/* Next time, the block below will be the one from the same slot, or else the very same block. */
-static void note_neighbour(struct planned *planned, struct slot *slot)
-{
-    const struct step_plan *plan = planned->plan;
-    struct span *below = span_before(slot->taken);
-    while (below->kind != SPAN_LIVE)
-        below = span_before(below);
-    size_t at = slot - plan->slots;
-    uint64_t ago = planned->serial - below->serial;
-    if (below->block.bytes > 0 && ago < plan->count) {
-        slot->below = &plan->slots[at >= ago ? at - ago : at + plan->count - ago].taken;
-    } else {
-        slot->fixed_below = below->block.bytes > 0 ? below : NULL; /* the edge has none */
-        slot->below = &slot->fixed_below;
-    }
-}
-
-/* The first gap under the range, or the span itself if there is none. NULL if any of it is live. */
-static struct span *first_gap(struct span *span, struct range range)
-{
-    struct span *gap = NULL;
-    for (struct span *part = span;; part = span_after(part)) {
-        if (part->kind == SPAN_LIVE)
-            return NULL;
-        gap = !gap && part->kind == SPAN_GAP ? part : gap;
-        if (range_end(span_range(part)) >= range_end(range))
-            return gap ? gap : span;
-    }
 }
 
 static struct range common_part(struct range a, struct range b)
@@ -169,8 +128,8 @@ static struct range common_part(struct range a, struct range b)
     return (struct range){addr, minus_or_zero(min_u64(range_end(a), range_end(b)), addr)};
 }
 
-/* Moves a chunk into the gap. On a busy device, memory that is not idle yet moves in a later step.
- */
+/* Moves a chunk into the gap. A busy device may be idle for one moment in a step, so after a
+ * failure all that is idle goes at the next chance. */
 static bool map_for(struct planned *planned, struct span *gap, uint64_t addr)
 {
     struct arena *arena = &planned->arena;
@@ -187,11 +146,12 @@ static bool map_for(struct planned *planned, struct span *gap, uint64_t addr)
     uint64_t most = max_u64(arena->chunks.mapped_bytes, arena_aim_bytes(planned->plan->held_bytes));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + chunk.bytes, aim);
     if (over > 0)
-        arena_give_back(arena, over, region);
-    if (arena->chunks.mapped_bytes + chunk.bytes > max_u64(most, aim))
+        arena_give_back(arena, planned->is_starved ? UINT64_MAX : over, region);
+    planned->is_starved = arena->chunks.mapped_bytes + chunk.bytes > max_u64(most, aim);
+    if (planned->is_starved)
         return false;
     /* Giving back may have merged the gap with a neighbour. */
-    gap = find_span(arena, &(struct slot){.addr = chunk.addr});
+    gap = slot_find_span(arena, &(struct slot){.addr = chunk.addr});
     return chunks_map_range(&arena->chunks, &arena->zones[ZONE_PLANNED], gap, chunk, &gap) ==
            POOL_OK;
 }
@@ -200,8 +160,7 @@ static bool map_for(struct planned *planned, struct span *gap, uint64_t addr)
 static struct span *span_for(struct planned *planned, const struct slot *slot, bool *mapped)
 {
     for (;; *mapped = true) {
-        struct span *span =
-            first_gap(find_span(&planned->arena, slot), (struct range){slot->addr, slot->bytes});
+        struct span *span = slot_gap_or_span(&planned->arena, slot);
         if (LIKELY(!span || span->kind == SPAN_FREE))
             return span;
         if (!map_for(planned, span, slot->addr))
@@ -236,8 +195,7 @@ static int place(struct planned *planned, uint64_t size, struct block **out)
     if (status == POOL_OK) {
         (*out)->hit = !mapped;
         (*out)->planned = true;
-        slot->taken = HOLDER_OF(*out, struct span, block);
-        note_neighbour(planned, slot);
+        slot_note_taken(planned->plan, slot, HOLDER_OF(*out, struct span, block), planned->serial);
     }
     return status;
 }
@@ -246,8 +204,11 @@ static int planned_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, stru
 {
     (void)now_ns;
     struct planned *planned = (struct planned *)pool;
-    if (planned->learner)
-        learn(planned);
+    uint64_t watched;
+    struct step_plan *plan =
+        planned->learner ? learner_take_plan(planned->learner, &watched) : NULL;
+    if (UNLIKELY(plan))
+        adopt(planned, plan, watched);
     int status = place(planned, size, out);
     if (status != POOL_OK)
         return status;
@@ -267,6 +228,9 @@ static void planned_free(struct pool *pool, struct block *block, bool idle, uint
         learner_note_free(planned->learner,
                           planned->serial - HOLDER_OF(block, struct span, block)->serial);
     arena_free(pool, block, idle, now_ns);
+    /* This may drop the lock. In an allocation, a capture could then begin before the barrier. */
+    if (planned->learner)
+        learner_try(planned->learner, &planned->arena, planned->serial);
 }
 
 static void planned_destroy(struct pool *pool)

@@ -9,12 +9,14 @@ struct job {
     struct bench *bench;
     struct block *moments[LAYERS], *gradients[LAYERS], *output;
     bool keeps_output, keeps_gradients; /* into the next step's forward pass */
+    bool runs_ahead;                    /* the device is idle only as a step begins */
     uint64_t large, planned;
 };
 
 static struct block *tensor(struct job *job, uint64_t size)
 {
     struct block *block = take(job->bench, size);
+    job->bench->device.busy |= job->runs_ahead;
     job->large += size > 64 * KIB;
     job->planned += block->planned;
     return block;
@@ -88,6 +90,7 @@ static void pass(struct job *job, uint64_t batch)
 static void train(struct job *job, unsigned steps, uint64_t batch, unsigned passes)
 {
     for (unsigned i = 0; i < steps * passes; i++) {
+        job->bench->device.busy &= !job->runs_ahead;
         pass(job, batch);
         if ((i + 1) % passes == 0)
             update(job);
@@ -205,6 +208,14 @@ static void a_plan_is_taken_up_with_little_room_to_spare(void **state)
     settle(&job);
 }
 
+static void a_device_that_is_idle_once_a_step_is_enough(void **state)
+{
+    struct job job = start(state);
+    train(&job, 1, BATCH, 1);
+    job.runs_ahead = job.keeps_output = true;
+    settle(&job);
+}
+
 static void a_device_that_is_never_idle_is_not_waited_for_and_bounds_the_growth(void **state)
 {
     struct job job = start(state);
@@ -228,6 +239,7 @@ int main(void)
         BENCH_TEST(passes_that_add_up_gradients_are_one_step),
         BENCH_TEST(a_plan_comes_back_after_a_trim),
         BENCH_TEST(a_plan_is_taken_up_with_little_room_to_spare),
+        BENCH_TEST(a_device_that_is_idle_once_a_step_is_enough),
         BENCH_TEST(a_device_that_is_never_idle_is_not_waited_for_and_bounds_the_growth),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -172,6 +172,7 @@ static void finish_plan(void)
 static bool model_run_apart(void *user, void (*run)(void *), void *argument)
 {
     (void)user;
+    assert_false(model.device.may_not_wait); /* no allocation drops the lock for this */
     let_another_thread_in();
     if (model.plan || below(10) == 0)
         return false;
