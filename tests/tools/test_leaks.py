@@ -124,6 +124,46 @@ def test_growth_that_is_freed_in_bursts_is_a_reference_cycle(marks, tmp_path):
     assert "reference cycle" in " ".join(mempool("leaks", tmp_path).stdout.split())
 
 
+@pytest.mark.parametrize(("steps", "first"), [(100, 86), (2000, 1985)])
+def test_a_leak_of_the_last_few_steps_is_found(steps, first, tmp_path):
+    trace = job(leak(GIB, when=lambda step: step >= first), steps)
+    assert rates(leaks_of(trace, tmp_path)["memory"][0]) == [(20, GIB)]
+    mempool("check", "--growth", "1M", tmp_path, status=1)
+
+
+def test_a_few_blocks_near_the_end_are_not_a_leak(tmp_path):
+    assert leaks_of(job(leak(MIB, when=lambda step: step > 94), 100), tmp_path)["memory"] == []
+
+
+def test_a_total_that_is_reset_each_epoch_shows_in_the_second(tmp_path):
+    graphs = []
+
+    def add_loss(trace, step):
+        graphs.append(trace.tensor(MIB, "train.py:20"))
+        if step == 49:
+            trace.free(*graphs)
+
+    (memory,) = leaks_of(job(add_loss, 90), tmp_path)["memory"]
+    assert [pile["number"] for pile in memory["freed_in_bursts"]] == [20]
+    assert "`total += loss`" in " ".join(mempool("leaks", tmp_path).stdout.split())
+
+
+@pytest.mark.parametrize("marks", [False, True])
+@pytest.mark.parametrize("keeps_graph", [False, True])
+def test_an_evaluation_after_the_last_step_is_judged_too(marks, keeps_graph, tmp_path):
+    trace = job(lambda trace, step: None, marks=marks)
+    for _ in range(40):
+        frames = [(f"model.py:{i} in forward", "train.py:40 in evaluate") for i in range(1, 6)]
+        activations = [trace.tensor(5 * MIB, *stack) for stack in frames]
+        if not keeps_graph:
+            trace.free(*activations)
+    found = leaks_of(trace, tmp_path)["memory"]
+    assert [(memory["retained_graph"], len(memory["lines"])) for memory in found] == (
+        [(True, 5)] if keeps_graph else []
+    )
+    mempool("check", "--growth", "0", tmp_path, status=2 if keeps_graph else 0)
+
+
 def server(leak_share):
     trace, dice, in_flight = Trace(), random.Random(3), []
     for _ in range(100):
@@ -152,6 +192,18 @@ def test_a_server_without_steps_is_judged_over_time(tmp_path):
 
 def test_a_run_of_two_steps_is_too_short_to_tell(tmp_path):
     assert leaks_of(job(leak(MIB), 2, marks=True), tmp_path)["judged_over"] is None
+    assert "too short" in mempool("leaks", tmp_path).stdout
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_the_layers_of_a_step_or_two_are_not_steps_that_leak(steps, tmp_path):
+    trace = Trace()
+    for _ in range(steps):
+        saved = [trace.tensor(5 * MIB, f"model.py:{i % 4 + 1} in forward") for i in range(96)]
+        for activation in reversed(saved):
+            trace.free(trace.tensor(MIB, "train.py:5", backward=True), activation)
+    process = leaks_of(trace, tmp_path)
+    assert (process["steps"]["source"], process["memory"]) == ("none", [])
     assert "too short" in mempool("leaks", tmp_path).stdout
 
 
@@ -186,6 +238,18 @@ def test_a_week_in_summary_still_shows_its_leak(tmp_path):
     assert process["judged_over"] == "summaries"
     assert rates(process["memory"][0]) == [(20, pytest.approx(MIB / 40, rel=0.01))]
     assert "in summary" in mempool("leaks", tmp_path).stdout
+
+
+def test_a_leak_shows_in_summaries_that_are_the_lesser_part_of_a_run(tmp_path):
+    trace = Trace()
+    for _ in range(100):
+        trace.t += 10**9
+        trace.free(trace.tensor(MIB, "train.py:8"))
+        trace.step()
+    trace.event("gap", why="limit")
+    for seconds in range(105, 180, 5):
+        summarise(trace, seconds, seconds, {"train.py:20": 10 * (seconds - 100)})
+    assert rates(leaks_of(trace, tmp_path)["memory"][0]) == [(20, 10 * MIB)]
 
 
 def test_the_rank_that_leaks_comes_first(tmp_path):

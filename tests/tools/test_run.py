@@ -122,9 +122,7 @@ def test_a_folder_with_a_space_works(tmp_path):
 
 def test_a_missing_library_is_named(tmp_path):
     command = install(tmp_path / "bin", tmp_path / "elsewhere")
-    assert (
-        "libmempool.so is not in" in run([command, "run", "true"], shim=False, status=2).stderr
-    )
+    assert "libmempool.so is not in" in run([command, "run", "true"], shim=False, status=2).stderr
 
 
 def doctor(*flags, **settings):

@@ -68,8 +68,9 @@ static bool judge_growth(const struct evidence *evidence, size_t process_count,
         FOR_EACH (account, &leaks->accounts) {
             if (account->place.memory != evidence->memory || !account->lines.count)
                 continue;
-            if (!leaks->steps_known)
-                unstepped = leaks;
+            FOR_EACH (leak, &account->lines)
+                if (leak->growth.per_step == 0)
+                    unstepped = leaks;
             if (!verdict->blamed.count || per_step(account->growth) > verdict->found_bytes)
                 blame_growth(leaks, account, verdict);
         }
@@ -77,7 +78,7 @@ static bool judge_growth(const struct evidence *evidence, size_t process_count,
     if (!any_judged)
         log_error("the run is too short to check its growth; let it go on for five steps or more");
     else if (unstepped && !is_broken(verdict))
-        log_error("%s grows, but has no steps to hold against --growth; mark them with "
+        log_error("%s grows where it has no steps to hold against --growth; mark them with "
                   "mempool.step(), or see `mempool leaks`",
                   unstepped->outline.process->label);
     return any_judged && (!unstepped || is_broken(verdict));

@@ -9,6 +9,12 @@
 /* A device with fewer allocations than this is not where the program's loop shows. */
 enum { MIN_DEVICE_ALLOCS = 16 };
 
+/* A program trains if backward passes make at least a tenth of its allocations. */
+enum { TRAINING_DIVISOR = 10 };
+
+/* Two steps have three turns between forward and backward, each within some layer's round. */
+enum { MIN_TRAINING_STEPS = 4 };
+
 /* What the detector is told of a site. */
 struct voice {
     uint64_t origin;
@@ -207,15 +213,40 @@ static void measure_steps(struct history *history)
     steps->mean_ns = whole ? total_ns / whole : 0;
 }
 
+/* A run of one or two training steps has no repeat but that of its layers, whose activations would
+ * look like a leak. Such rounds have a forward or a backward pass, and not both. */
+static void check_repeat(struct history *history)
+{
+    uint64_t allocs[2] = {0}, in_step[2] = {0}, with_both = 0; /* forward, then backward */
+    history_rewind(history);
+    for (const struct record *record; (record = history_next(history));) {
+        if (record->kind == RECORD_STEP) {
+            with_both += in_step[false] && in_step[true];
+            in_step[false] = in_step[true] = 0;
+        } else if (record->kind == RECORD_ALLOC && history->voices[record->site].heard) {
+            allocs[history->voices[record->site].backward]++;
+            in_step[history->voices[record->site].backward]++;
+        }
+    }
+    history->steps.certain = with_both >= MIN_TRAINING_STEPS;
+    if (!history->steps.certain &&
+        allocs[true] * TRAINING_DIVISOR >= allocs[false] + allocs[true] &&
+        history->steps.boundaries > 2 * with_both)
+        history->steps = (struct steps){STEPS_NONE, .only_layers = true};
+}
+
 void history_finish(struct history *history, const struct trace *trace)
 {
     addr_map_clear(&history->births);
     if (trace->ledger->steps >= 2)
-        history->steps = (struct steps){STEPS_MARKED, .count = trace->ledger->steps};
+        history->steps =
+            (struct steps){STEPS_MARKED, .count = trace->ledger->steps, .certain = true};
     else
         find_repeat(history, trace);
     if (history->steps.source != STEPS_NONE)
         measure_steps(history);
+    if (history->steps.source == STEPS_REPEAT)
+        check_repeat(history);
 }
 
 struct history *history_read(struct reading *reading)

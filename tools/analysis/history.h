@@ -22,6 +22,8 @@ struct steps {
     uint64_t boundaries; /* RECORD_STEPs in a replay; whole steps lie between them */
     uint64_t mean_allocs;
     uint64_t mean_ns;
+    bool certain; /* marked, or with a forward and a backward pass: not an inner loop's rounds */
+    bool only_layers; /* with STEPS_NONE: it trains, but so briefly that only its layers repeat */
 };
 
 enum record_kind {

@@ -18,6 +18,7 @@ struct search {
     const struct by_line *by_line;
     const struct samples *samples;
     struct account_leaks *accounts; /* by the ledger's index */
+    bool *reported;                 /* by row */
     size_t *growth_starts;          /* by row: a sample, or SIZE_MAX if it doesn't grow */
     uint32_t *largest_sites;        /* by row: of those that grow, the index plus one; or 0 */
 };
@@ -37,8 +38,8 @@ static bool grows(const struct search *search, const struct row_samples *row, si
         series_of(samples, row, by_summaries ? samples->at_ns : samples->at_tick);
     if (!trend_grows(&series, first))
         return false;
-    /* A summary may fall anywhere in a step, so it must show more than the step itself did. */
-    if (by_summaries)
+    /* Such ticks may fall anywhere in a step, so they must show more than the steps did. */
+    if (by_summaries || samples->is_sequel)
         return row->last.bytes > row->event_high_bytes;
     double growing_ns = samples->at_ns[samples->count - 1] - samples->at_ns[*first];
     return samples->source != TICKS_TIME ||
@@ -48,6 +49,7 @@ static bool grows(const struct search *search, const struct row_samples *row, si
 static void find_largest_sites(struct search *search)
 {
     const uint64_t *bytes = search->samples->grown_bytes;
+    memset(search->largest_sites, 0, search->by_line->rows.count * sizeof *search->largest_sites);
     for (uint32_t site = 0; site < search->trace->ledger->site_count; site++) {
         uint32_t row = search->by_line->row_of_site[site];
         if (row == NO_ROW)
@@ -66,19 +68,47 @@ static const struct line *growing_library_line(const struct search *search, size
                : NULL;
 }
 
+static struct growth growth_of_trend(const struct samples *samples, const struct row_samples *row,
+                                     size_t first)
+{
+    struct series by_step = series_of(samples, row, samples->at_step);
+    struct series by_time = series_of(samples, row, samples->at_ns);
+    return (struct growth){samples->steps_known ? trend_rate(&by_step, first) : 0,
+                           trend_rate(&by_time, first) * NS_PER_S};
+}
+
+static struct growth growth_by_tick(const struct samples *samples, double per_tick)
+{
+    size_t end = samples->count - 1;
+    double span_ns = samples->at_ns[end] - samples->at_ns[0];
+    double ticks_per_second = span_ns > 0 ? samples->at_tick[end] / span_ns * NS_PER_S : 0;
+    return (struct growth){samples->source == TICKS_STEPS ? per_tick : 0,
+                           per_tick * ticks_per_second};
+}
+
+/* Over the rounds of an inner loop, such as layers or tokens, a climb is normal. */
+static double final_climb(const struct samples *samples, const struct row_samples *row)
+{
+    return samples->ticks_are_certain_steps ? bursts_final_climb(&row->bursts, samples->ticks - 1)
+                                            : 0;
+}
+
 static void find_leak(struct search *search, size_t index)
 {
     const struct samples *samples = search->samples;
     const struct row_samples *row = &samples->rows[index];
     size_t first;
-    search->growth_starts[index] = SIZE_MAX;
-    if (!grows(search, row, &first))
+    struct growth growth;
+    if (grows(search, row, &first)) {
+        growth = growth_of_trend(samples, row, first);
+    } else if (!row->bursts.count && final_climb(samples, row) > 0) {
+        growth = growth_by_tick(samples, final_climb(samples, row));
+        first = row->bursts.climb.from_tick * samples->count / samples->ticks;
+    } else {
         return;
+    }
     search->growth_starts[index] = first;
-    struct series by_step = series_of(samples, row, samples->at_step);
-    struct series by_time = series_of(samples, row, samples->at_ns);
-    struct growth growth = {samples->steps_known ? trend_rate(&by_step, first) : 0,
-                            trend_rate(&by_time, first) * NS_PER_S};
+    search->reported[index] = true;
 
     const struct line_row *line = &search->by_line->rows.items[index];
     struct account_leaks *account = &search->accounts[line->account];
@@ -92,20 +122,17 @@ static void find_pile(struct search *search, size_t index)
 {
     const struct samples *samples = search->samples;
     const struct bursts *bursts = &samples->rows[index].bursts;
-    bool by_steps = samples->source == TICKS_STEPS;
-    if (samples->source == TICKS_SUMMARIES || bursts->count <= bursts->other_drops ||
-        bursts->count < (by_steps ? MIN_STEP_BURSTS : MIN_TIME_BURSTS))
+    /* A pile that is still rising at the end counts too, as in the second epoch of a run. */
+    uint64_t piles = bursts->count + (final_climb(samples, &samples->rows[index]) > 0);
+    if (samples->source == TICKS_SUMMARIES || samples->is_sequel ||
+        bursts->count <= bursts->other_drops ||
+        piles < (samples->source == TICKS_STEPS ? MIN_STEP_BURSTS : MIN_TIME_BURSTS))
         return;
-    size_t end = samples->count - 1;
-    double per_tick = bursts->piled_bytes / bursts->piling_ticks;
-    double span_ns = samples->at_ns[end] - samples->at_ns[0];
-    double ticks_per_second = span_ns > 0 ? samples->at_tick[end] / span_ns * NS_PER_S : 0;
+    search->reported[index] = true;
     const struct line_row *line = &search->by_line->rows.items[index];
-    *ARRAY_PUSH(&search->accounts[line->account].piles) =
-        (struct pile){line->line,
-                      {by_steps ? per_tick : 0, per_tick * ticks_per_second},
-                      bursts->count,
-                      bursts->most_bytes};
+    *ARRAY_PUSH(&search->accounts[line->account].piles) = (struct pile){
+        line->line, growth_by_tick(samples, bursts->piled_bytes / bursts->piling_ticks),
+        bursts->count, bursts->most_bytes};
 }
 
 /* The row of a site that grows in a forward pass, or NO_ROW. Several stacks may share the user's
@@ -138,9 +165,10 @@ static void find_graph(struct search *search, uint32_t account)
         stacks++;
     }
     struct account_leaks *leaks = &search->accounts[account];
-    leaks->retained_graph = stacks >= MIN_GRAPH_STACKS;
+    bool is_graph = stacks >= MIN_GRAPH_STACKS;
+    leaks->retained_graph |= is_graph;
     FOR_EACH (leak, &leaks->lines)
-        leak->in_graph = leaks->retained_graph && addr_map_get(&lines, (uintptr_t)leak->line);
+        leak->in_graph |= is_graph && addr_map_get(&lines, (uintptr_t)leak->line);
     addr_map_clear(&lines);
 }
 
@@ -189,6 +217,24 @@ static int by_place(const void *a, const void *b)
                          &((const struct account_leaks *)b)->place);
 }
 
+/* Adds what the samples show of the lines that aren't reported yet, and frees them. */
+static void judge(struct search *search, struct samples *samples)
+{
+    search->samples = samples;
+    find_largest_sites(search);
+    for (size_t i = 0; i < search->by_line->rows.count; i++) {
+        search->growth_starts[i] = SIZE_MAX;
+        if (samples->source == TICKS_NONE || search->reported[i])
+            continue;
+        find_leak(search, i);
+        find_pile(search, i);
+    }
+    for (uint32_t i = 0; i < search->trace->ledger->account_count; i++)
+        if (search->accounts[i].lines.count)
+            find_graph(search, i);
+    samples_free(samples);
+}
+
 static void collect(struct search *search, struct leaks *leaks)
 {
     const struct ledger *ledger = search->trace->ledger;
@@ -197,7 +243,6 @@ static void collect(struct search *search, struct leaks *leaks)
         if (!account->lines.count && !account->piles.count)
             continue;
         account->place = place_of(ledger->accounts[i]);
-        find_graph(search, i);
         find_room(search->trace, ledger->accounts[i], account);
         ARRAY_SORT(&account->lines, fastest_first);
         ARRAY_SORT(&account->piles, largest_first);
@@ -211,25 +256,24 @@ struct leaks leaks_find(struct reading *reading, struct history *history)
     const struct trace *trace = &reading->trace;
     struct by_line by_line = by_line_make(reading);
     struct samples *samples = samples_take(&by_line, history, trace);
-    struct leaks leaks = {outline_of(reading, history), samples->source,
-                          .steps_known = samples->steps_known};
-    struct search search = {reading,
-                            trace,
-                            &by_line,
-                            samples,
-                            must_calloc(trace->ledger->account_count + 1, sizeof *search.accounts),
-                            must_calloc(by_line.rows.count + 1, sizeof(size_t)),
-                            must_calloc(by_line.rows.count + 1, sizeof(uint32_t))};
-    find_largest_sites(&search);
-    for (size_t i = 0; samples->source != TICKS_NONE && i < by_line.rows.count; i++) {
-        find_leak(&search, i);
-        find_pile(&search, i);
-    }
+    struct leaks leaks = {outline_of(reading, history), .source = samples->source};
+    struct search search = {
+        .reading = reading,
+        .trace = trace,
+        .by_line = &by_line,
+        .accounts = must_calloc(trace->ledger->account_count + 1, sizeof *search.accounts),
+        .reported = must_calloc(by_line.rows.count + 1, sizeof *search.reported),
+        .growth_starts = must_calloc(by_line.rows.count + 1, sizeof *search.growth_starts),
+        .largest_sites = must_calloc(by_line.rows.count + 1, sizeof *search.largest_sites),
+    };
+    judge(&search, samples);
+    if (leaks.source == TICKS_STEPS)
+        judge(&search, samples_take_sequel(&by_line, history, trace));
     collect(&search, &leaks);
     free(search.largest_sites);
     free(search.growth_starts);
     free(search.accounts);
-    samples_free(samples);
+    free(search.reported);
     by_line_clear(&by_line);
     return leaks;
 }

@@ -4,7 +4,7 @@
 #include "tools/analysis/samples.h"
 
 struct growth {
-    double per_step; /* bytes; 0 if steps aren't known */
+    double per_step; /* bytes; 0 if steps aren't known, or it grows outside them */
     double per_second;
 };
 
@@ -37,7 +37,6 @@ struct account_leaks {
 struct leaks {
     struct outline outline;
     enum tick_source source;
-    bool steps_known;
     ARRAY_OF(struct account_leaks) accounts; /* devices first; only those with a finding */
 };
 

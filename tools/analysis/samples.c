@@ -5,6 +5,9 @@
 /* Several to a sample, so that requests in flight at one tick don't count as growth. */
 enum { TIME_TICKS = 8 * MAX_SAMPLES };
 
+/* Within less than two steps' allocations, growth may be the activations of one ragged step. */
+enum { MIN_SEQUEL_STEPS = 2 };
+
 struct sampler {
     struct samples *samples;
     struct by_line *by_line;
@@ -13,6 +16,7 @@ struct sampler {
     uint64_t *halfway_counts;   /* by site */
     uint64_t tick;
     uint64_t allocs, allocs_seen;
+    uint64_t boundaries_left; /* before a sequel begins */
 };
 
 static uint64_t total_bytes(const struct by_line *by_line)
@@ -32,6 +36,8 @@ static uint64_t survey(struct sampler *sampler, struct history *history, const s
     for (const struct record *record; (record = history_next(history));) {
         by_line_apply(sampler->by_line, record);
         sampler->allocs += record->kind == RECORD_ALLOC;
+        if (record->kind == RECORD_STEP && sampler->samples->is_sequel)
+            sampler->allocs = seen = usable = 0;
         if (record->kind != RECORD_SUMMARY)
             continue;
         seen++;
@@ -54,8 +60,12 @@ static void choose_ticks(struct sampler *sampler, struct history *history,
 
     struct samples *samples = sampler->samples;
     const struct steps *steps = sampler->steps;
-    bool has_steps = steps->boundaries >= MIN_SAMPLES;
-    if (summaries >= MIN_SAMPLES && in_gaps_ns >= trace->ledger->t_ns / 2) {
+    bool has_steps = steps->boundaries >= MIN_SAMPLES && !samples->is_sequel;
+    bool is_stepless =
+        samples->is_sequel
+            ? steps->certain && sampler->allocs >= MIN_SEQUEL_STEPS * steps->mean_allocs
+            : steps->source == STEPS_NONE && !steps->only_layers;
+    if (summaries >= MIN_SAMPLES && (samples->is_sequel || in_gaps_ns >= trace->ledger->t_ns / 2)) {
         samples->source = TICKS_SUMMARIES;
         samples->ticks = summaries;
         samples->steps_known = steps->source == STEPS_MARKED || steps->mean_ns;
@@ -63,7 +73,8 @@ static void choose_ticks(struct sampler *sampler, struct history *history,
         samples->source = TICKS_STEPS;
         samples->ticks = steps->boundaries;
         samples->steps_known = true;
-    } else if (steps->source == STEPS_NONE && sampler->allocs >= 2 * MIN_SAMPLES) {
+        samples->ticks_are_certain_steps = steps->certain;
+    } else if (is_stepless && sampler->allocs >= 2 * MIN_SAMPLES) {
         samples->source = TICKS_TIME;
         samples->ticks = min_u64(sampler->allocs, TIME_TICKS);
     }
@@ -73,7 +84,7 @@ static void choose_ticks(struct sampler *sampler, struct history *history,
 static bool is_tick(struct sampler *sampler, const struct record *record)
 {
     const struct samples *samples = sampler->samples;
-    if (sampler->tick == samples->ticks)
+    if (sampler->tick == samples->ticks || sampler->boundaries_left)
         return false;
     if (samples->source != TICKS_TIME)
         return record->kind == (samples->source == TICKS_STEPS ? RECORD_STEP : RECORD_SUMMARY);
@@ -134,7 +145,8 @@ static void take_tick(struct sampler *sampler, const struct record *record)
 static void note_change(struct sampler *sampler, uint32_t index, const struct record *record)
 {
     struct row_samples *row = &sampler->samples->rows[index];
-    if (record->kind == RECORD_ALLOC)
+    if (record->kind == RECORD_ALLOC &&
+        (sampler->samples->source != TICKS_TIME || sampler->boundaries_left))
         row->event_high_bytes =
             max_u64(row->event_high_bytes, sampler->by_line->rows.items[index].live.bytes);
     if (!row->changed)
@@ -142,8 +154,8 @@ static void note_change(struct sampler *sampler, uint32_t index, const struct re
     row->changed = true;
 }
 
-struct samples *samples_take(struct by_line *by_line, struct history *history,
-                             const struct trace *trace)
+static struct samples *take(struct by_line *by_line, struct history *history,
+                            const struct trace *trace, bool is_sequel)
 {
     size_t site_count = trace->ledger->site_count;
     struct samples *samples = must_calloc(1, sizeof *samples);
@@ -151,12 +163,15 @@ struct samples *samples_take(struct by_line *by_line, struct history *history,
     samples->grown_bytes = must_calloc(site_count + 1, sizeof *samples->grown_bytes);
     struct sampler sampler = {samples, by_line, history_steps(history),
                               .halfway_counts = must_calloc(site_count + 1, sizeof(uint64_t))};
+    samples->is_sequel = is_sequel;
+    sampler.boundaries_left = is_sequel ? sampler.steps->boundaries : 0;
     choose_ticks(&sampler, history, trace);
 
     by_line_rewind(by_line, history);
-    for (const struct record *record; (record = history_next(history));) {
+    for (const struct record *record; samples->ticks && (record = history_next(history));) {
         if (is_tick(&sampler, record))
             take_tick(&sampler, record);
+        sampler.boundaries_left -= record->kind == RECORD_STEP && sampler.boundaries_left;
         uint32_t row = by_line_apply(by_line, record);
         if (row != NO_ROW)
             note_change(&sampler, row, record);
@@ -164,6 +179,18 @@ struct samples *samples_take(struct by_line *by_line, struct history *history,
     free(sampler.changed.items);
     free(sampler.halfway_counts);
     return samples;
+}
+
+struct samples *samples_take(struct by_line *by_line, struct history *history,
+                             const struct trace *trace)
+{
+    return take(by_line, history, trace, false);
+}
+
+struct samples *samples_take_sequel(struct by_line *by_line, struct history *history,
+                                    const struct trace *trace)
+{
+    return take(by_line, history, trace, true);
 }
 
 void samples_free(struct samples *samples)

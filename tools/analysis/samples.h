@@ -15,13 +15,15 @@ enum tick_source {
 struct row_samples {
     uint64_t bytes[MAX_SAMPLES];
     struct amount first, last; /* at those ticks */
-    uint64_t event_high_bytes; /* the most it had outside summaries */
+    uint64_t event_high_bytes; /* the most it had outside summaries, and before a sequel */
     struct bursts bursts;
     bool changed; /* since the last tick */
 };
 
 struct samples {
     enum tick_source source;
+    bool is_sequel;
+    bool ticks_are_certain_steps;
     size_t count;
     uint64_t ticks;
     /* Where each sample starts. */
@@ -34,4 +36,10 @@ struct samples {
 
 struct samples *samples_take(struct by_line *by_line, struct history *history,
                              const struct trace *trace);
+
+/* The same for a sequel: what follows the last whole step, if that is more than a ragged end. It
+ * may be an evaluation, or the summaries of a trace that reached its limit late. */
+struct samples *samples_take_sequel(struct by_line *by_line, struct history *history,
+                                    const struct trace *trace);
+
 void samples_free(struct samples *samples);

@@ -8,6 +8,7 @@ enum {
     MIN_RISES = MIN_SAMPLES - 1,
     MIN_SAMPLES_OF_SIZE = 8, /* fewer may grow by chance, where batches vary */
     MIN_SPAN_DIVISOR = 5,    /* growth in less than the last fifth may be a one-off */
+    MIN_CLIMB_TICKS = 10,    /* unless it comes at each of this many ticks in a row */
 };
 
 /* Of Mann and Kendall's test: standard deviations from no trend, and how one-sided the pairs are.
@@ -117,7 +118,11 @@ void bursts_note(struct bursts *bursts, uint64_t tick, struct amount live)
 {
     struct amount last = bursts->last;
     bursts->last = live;
-    if (live.count > last.count && live.bytes > last.bytes && bursts->rises++ == 0) {
+    bool rose = live.count > last.count && live.bytes > last.bytes;
+    if (!rose || tick != bursts->climb.to_tick + 1)
+        bursts->climb = (struct climb){.from_tick = tick, .from_bytes = live.bytes};
+    bursts->climb.to_tick = tick;
+    if (rose && bursts->rises++ == 0) {
         bursts->base_bytes = live.bytes;
         bursts->base_tick = tick;
     }
@@ -134,4 +139,13 @@ void bursts_note(struct bursts *bursts, uint64_t tick, struct amount live)
         bursts->other_drops++;
     }
     bursts->rises = 0;
+}
+
+double bursts_final_climb(const struct bursts *bursts, uint64_t last_tick)
+{
+    const struct climb *climb = &bursts->climb;
+    uint64_t ticks = climb->to_tick - climb->from_tick;
+    if (climb->to_tick != last_tick || ticks < MIN_CLIMB_TICKS)
+        return 0;
+    return (double)(bursts->last.bytes - climb->from_bytes) / (double)ticks;
 }

@@ -32,6 +32,12 @@ struct bursts {
     uint64_t most_bytes;              /* that one burst freed */
     double piled_bytes, piling_ticks; /* before all bursts together */
 
+    /* The latest run of ticks at each of which it gained blocks: after `from_tick`, to `to_tick`.
+     */
+    struct climb {
+        uint64_t from_tick, to_tick, from_bytes;
+    } climb;
+
     /* Private. */
     struct amount last;
     uint64_t rises, base_bytes, base_tick;
@@ -39,3 +45,7 @@ struct bursts {
 
 /* What the line has at `tick`. Ticks at which it hasn't changed may be left out. */
 void bursts_note(struct bursts *bursts, uint64_t tick, struct amount live);
+
+/* The bytes a tick of a climb that is too long to be a one-off and lasts to `last_tick`; else 0.
+ * It shows growth that began too late for the samples. */
+double bursts_final_climb(const struct bursts *bursts, uint64_t last_tick);

@@ -47,7 +47,7 @@ static char *brief(const void *result)
     if (!account->lines.count)
         return must_format("freed in bursts on %s: %s", account->place.title.text,
                            account->piles.items->line->name);
-    char *growth = growth_phrase(result, account->growth);
+    char *growth = growth_phrase(account->growth);
     char *words = must_format("%s on %s: %s", growth, account->place.title.text,
                               account->lines.items->line->name);
     free(growth);

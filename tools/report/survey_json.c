@@ -73,23 +73,21 @@ static void add_line(json_t *lines, const struct line *line, char *figure)
               json_pack("{s:o, s:o}", "line", json_text(line->name), "figure", take_text(figure)));
 }
 
-static void add_leaks(json_t *findings, const struct leaks *leaks,
-                      const struct account_leaks *account)
+static void add_leaks(json_t *findings, const struct account_leaks *account)
 {
     if (account->lines.count) {
-        json_t *lines =
-            add_finding(findings, "leak", &account->place, leaks_sentence(leaks, account),
-                        account->retained_graph ? retained_graph_advice : NULL);
+        json_t *lines = add_finding(findings, "leak", &account->place, leaks_sentence(account),
+                                    account->retained_graph ? retained_graph_advice : NULL);
         for (size_t i = 0; i < min_u64(account->lines.count, TOP_LINES); i++)
             add_line(lines, account->lines.items[i].line,
-                     growth_phrase(leaks, account->lines.items[i].growth));
+                     growth_phrase(account->lines.items[i].growth));
     }
     if (account->piles.count) {
         json_t *lines = add_finding(findings, "pile", &account->place,
                                     must_strdup(reference_cycle_advice), NULL);
         for (size_t i = 0; i < min_u64(account->piles.count, TOP_LINES); i++)
             add_line(lines, account->piles.items[i].line,
-                     growth_phrase(leaks, account->piles.items[i].growth));
+                     growth_phrase(account->piles.items[i].growth));
     }
 }
 
@@ -110,7 +108,7 @@ static json_t *findings_json(const struct detail *detail)
 {
     json_t *findings = json_array();
     FOR_EACH (account, &detail->leaks.accounts)
-        add_leaks(findings, &detail->leaks, account);
+        add_leaks(findings, account);
     FOR_EACH (account, &detail->spikes.accounts)
         add_spikes(findings, &detail->spikes, account);
     return findings;

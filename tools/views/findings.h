@@ -22,13 +22,12 @@ void print_spikes(const struct spikes *spikes, uint64_t top);
 json_t *spikes_json(const struct spikes *spikes, uint64_t top);
 
 /* How fast the account grows, and when it is full; NULL if it has only piles. */
-char *leaks_sentence(const struct leaks *leaks, const struct account_leaks *account);
+char *leaks_sentence(const struct account_leaks *account);
 /* What the two classic cases mean, and the way out. */
 extern const char retained_graph_advice[], reference_cycle_advice[];
 /* "1.50 MiB a step", or "a second" where steps aren't known. */
-char *growth_phrase(const struct leaks *leaks, struct growth growth);
-void print_leaking_lines(const struct leaks *leaks, const struct account_leaks *account,
-                         uint64_t top);
+char *growth_phrase(struct growth growth);
+void print_leaking_lines(const struct account_leaks *account, uint64_t top);
 void print_leaks(const struct leaks *leaks, uint64_t top);
 json_t *leaks_json(const struct leaks *leaks, uint64_t top);
 

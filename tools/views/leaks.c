@@ -14,16 +14,16 @@ const char retained_graph_advice[] =
 const char reference_cycle_advice[] =
     "Blocks pile up and are then freed in bursts, as when only the garbage collector can free "
     "them. Look for a reference cycle around them (an object that refers to itself, a stored "
-    "exception, a closure), or a list that is emptied now and then.";
+    "exception, a closure), or a list or a running `total += loss` that is reset now and then.";
 
 static uint64_t whole(double bytes)
 {
     return bytes > 0 ? (uint64_t)fmin(round(bytes), 0x1p62) : 0;
 }
 
-char *growth_phrase(const struct leaks *leaks, struct growth growth)
+char *growth_phrase(struct growth growth)
 {
-    if (leaks->steps_known && growth.per_step >= 1)
+    if (growth.per_step >= 1)
         return must_format("%s a step", format_size(whole(growth.per_step)).text);
     if (growth.per_second >= KIB)
         return must_format("%s a second", format_size(whole(growth.per_second)).text);
@@ -42,11 +42,11 @@ static char *time_left(const struct account_leaks *account)
                        format_count(steps).text, plural(steps), format_duration(ns).text);
 }
 
-char *leaks_sentence(const struct leaks *leaks, const struct account_leaks *account)
+char *leaks_sentence(const struct account_leaks *account)
 {
     if (!account->lines.count)
         return NULL;
-    char *growth = growth_phrase(leaks, account->growth), *left = time_left(account);
+    char *growth = growth_phrase(account->growth), *left = time_left(account);
     char *sentence = must_format(
         "Memory in use on %s grows by %s, %s %s.%s", account->place.title.text, growth,
         account->lines.count > 1 ? "most at" : "at", account->lines.items->line->name, left);
@@ -55,20 +55,19 @@ char *leaks_sentence(const struct leaks *leaks, const struct account_leaks *acco
     return sentence;
 }
 
-static void table_growth(struct table *table, const struct leaks *leaks, struct growth growth)
+static void table_growth(struct table *table, struct growth growth)
 {
-    char *phrase = growth_phrase(leaks, growth);
+    char *phrase = growth_phrase(growth);
     table_text(table, "%s", phrase);
     free(phrase);
 }
 
-void print_leaking_lines(const struct leaks *leaks, const struct account_leaks *account,
-                         uint64_t top)
+void print_leaking_lines(const struct account_leaks *account, uint64_t top)
 {
     struct table *table = table_new(">grows by", ">live", ">blocks", "line", NULL);
     for (size_t i = 0; i < min_u64(top, account->lines.count); i++) {
         const struct leak *leak = &account->lines.items[i];
-        table_growth(table, leaks, leak->growth);
+        table_growth(table, leak->growth);
         table_size(table, leak->live.bytes);
         table_count(table, leak->live.count);
         table_text(table, "%s", leak->line->name);
@@ -82,15 +81,14 @@ void print_leaking_lines(const struct leaks *leaks, const struct account_leaks *
         text_print("%s", retained_graph_advice);
 }
 
-static void print_piles(const struct leaks *leaks, const struct account_leaks *account,
-                        uint64_t top)
+static void print_piles(const struct account_leaks *account, uint64_t top)
 {
     text_print("Growth on %s is freed in bursts, most at %s.", account->place.title.text,
                account->piles.items->line->name);
     struct table *table = table_new(">grows by", ">up to", ">bursts", "line", NULL);
     for (size_t i = 0; i < min_u64(top, account->piles.count); i++) {
         const struct pile *pile = &account->piles.items[i];
-        table_growth(table, leaks, pile->growth);
+        table_growth(table, pile->growth);
         table_size(table, pile->most_bytes);
         table_count(table, pile->bursts);
         table_text(table, "%s", pile->line->name);
@@ -108,22 +106,22 @@ void print_leaks(const struct leaks *leaks, uint64_t top)
                    leaks->source == TICKS_STEPS ? "from step to step" : "over time");
     FOR_EACH (account, &leaks->accounts) {
         if (account->lines.count) {
-            print_sentence(leaks_sentence(leaks, account));
-            print_leaking_lines(leaks, account, top);
+            print_sentence(leaks_sentence(account));
+            print_leaking_lines(account, top);
             putchar('\n');
         }
         if (account->piles.count) {
-            print_piles(leaks, account, top);
+            print_piles(account, top);
             putchar('\n');
         }
     }
     print_outline(&leaks->outline);
 }
 
-static json_t *with_growth(json_t *object, const struct leaks *leaks, struct growth growth)
+static json_t *with_growth(json_t *object, struct growth growth)
 {
     json_put(object, "bytes_per_step",
-             leaks->steps_known ? json_u64(whole(growth.per_step)) : json_null());
+             growth.per_step > 0 ? json_u64(whole(growth.per_step)) : json_null());
     json_put(object, "bytes_per_second", json_real(growth.per_second));
     return object;
 }
@@ -134,13 +132,12 @@ static json_t *left_json(const struct account_leaks *account, double rate)
     return left == UINT64_MAX ? json_null() : json_u64(left);
 }
 
-static json_t *account_leaks_json(const struct leaks *leaks, const struct account_leaks *account,
-                                  uint64_t top)
+static json_t *account_leaks_json(const struct account_leaks *account, uint64_t top)
 {
     json_t *lines = json_array(), *piles = json_array();
     for (size_t i = 0; i < min_u64(top, account->lines.count); i++) {
         const struct leak *leak = &account->lines.items[i];
-        json_t *line = with_growth(line_json(leak->line), leaks, leak->growth);
+        json_t *line = with_growth(line_json(leak->line), leak->growth);
         json_put_u64(line, "live_bytes", leak->live.bytes);
         json_put_u64(line, "blocks", leak->live.count);
         json_put(line, "library_line", line_json(leak->library_line));
@@ -149,12 +146,12 @@ static json_t *account_leaks_json(const struct leaks *leaks, const struct accoun
     }
     for (size_t i = 0; i < min_u64(top, account->piles.count); i++) {
         const struct pile *pile = &account->piles.items[i];
-        json_t *line = with_growth(line_json(pile->line), leaks, pile->growth);
+        json_t *line = with_growth(line_json(pile->line), pile->growth);
         json_put_u64(line, "bursts", pile->bursts);
         json_put_u64(line, "most_bytes", pile->most_bytes);
         json_push(piles, line);
     }
-    json_t *object = with_growth(place_json(&account->place), leaks, account->growth);
+    json_t *object = with_growth(place_json(&account->place), account->growth);
     json_put(object, "room_bytes",
              account->room_known ? json_u64(account->room_bytes) : json_null());
     json_put(object, "steps_left", left_json(account, account->growth.per_step));
@@ -171,7 +168,7 @@ json_t *leaks_json(const struct leaks *leaks, uint64_t top)
         [TICKS_STEPS] = "steps", [TICKS_TIME] = "time", [TICKS_SUMMARIES] = "summaries"};
     json_t *accounts = json_array();
     FOR_EACH (account, &leaks->accounts)
-        json_push(accounts, account_leaks_json(leaks, account, top));
+        json_push(accounts, account_leaks_json(account, top));
     json_t *object = outline_json(&leaks->outline);
     json_put(object, "judged_over", json_text(sources[leaks->source]));
     json_put(object, "memory", accounts);
