@@ -188,3 +188,20 @@ def test_more_ranks_than_open_files_make_a_short_answer(tmp_path):
     ).stdout
     assert "A run of 1,024 processes" in text and "The outlier is worker 777" in text
     assert text.count("\n") < 60
+
+
+@pytest.mark.parametrize(
+    "command", [["stats"], ["peak"], ["spikes"], ["leaks"], ["check", "--peak", "9G"], ["diff"]]
+)
+def test_every_analysis_names_the_outlier_of_its_role(command, tmp_path):
+    for rank, role in enumerate(["server", "worker", "worker", "worker"]):
+        trace = Trace(rank=rank, pid=rank + 1, role=role, host=f"node{rank}")
+        trace.alloc((900 if role == "server" else 100) * MIB, "train.py:1")
+        if rank == 2:
+            trace.alloc(50 * MIB, "train.py:77 in evaluate")
+        trace.save(tmp_path / f"{rank}.jsonl")
+    arguments = [*command, tmp_path, *[tmp_path] * (command == ["diff"])]
+    _, outlier = mempool(*arguments).stdout.rsplit("The outlier is ", 1)
+    assert outlier.startswith("worker 2") and "train.py:77 in evaluate" in outlier
+    _, workers = mempool_json(*arguments)["ranks_after" if "diff" in command else "ranks"]["groups"]
+    assert [line["number"] for line in workers["differing_lines"]] == [77]

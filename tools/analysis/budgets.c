@@ -8,28 +8,22 @@
 #include "trace/format.h"
 
 struct evidence {
-    struct profile profile;
+    const struct profile *profile;
     struct leaks *leaks; /* by process; NULL unless growth has a budget */
     enum memory_kind memory;
 };
 
-static void gather(struct reading *reading, void *context)
+static void gather_leaks(struct reading *reading, void *context)
 {
     struct evidence *evidence = context;
-    if (evidence->leaks) {
-        struct history *history = history_read(reading);
-        evidence->leaks[reading->index] = leaks_find(reading, history);
-        history_free(history);
-    } else {
-        reading_finish(reading);
-    }
-    profile_add(&evidence->profile, reading);
+    struct history *history = history_read(reading);
+    evidence->leaks[reading->index] = leaks_find(reading, history);
+    history_free(history);
 }
 
 static void judge_peak(const struct evidence *evidence, enum level level, struct verdict *verdict)
 {
-    const struct place_profile *place =
-        profile_highest(&evidence->profile, evidence->memory, level);
+    const struct place_profile *place = profile_highest(evidence->profile, evidence->memory, level);
     if (!place)
         return;
     verdict->found_bytes = place->peak_bytes[level];
@@ -100,10 +94,10 @@ static bool judge_rise(const struct evidence *evidence, const struct budgets *bu
                        struct verdict *verdict)
 {
     struct profile baseline = EMPTY_PROFILE;
-    bool readable = profile_read(&baseline, budgets->baseline);
+    bool readable = profile_read(&baseline, budgets->baseline, NULL, NULL);
     const struct place_profile *before = profile_highest(&baseline, evidence->memory, LEVEL_USED);
     const struct place_profile *after =
-        profile_highest(&evidence->profile, evidence->memory, LEVEL_USED);
+        profile_highest(evidence->profile, evidence->memory, LEVEL_USED);
     if (readable && !before)
         log_error("the baseline uses no %s memory", memory_words[evidence->memory]);
     if (readable && before) {
@@ -119,7 +113,7 @@ static bool judge_rise(const struct evidence *evidence, const struct budgets *bu
 static bool judge(struct evidence *evidence, const struct budgets *budgets, const struct run *run,
                   verdicts *verdicts)
 {
-    const struct profile *profile = &evidence->profile;
+    const struct profile *profile = evidence->profile;
     bool on_host = !profile_highest(profile, MEMORY_DEVICE, LEVEL_USED) &&
                    profile_highest(profile, MEMORY_HOST, LEVEL_USED);
     evidence->memory = budgets->memory != MEMORY_AUTO ? (enum memory_kind)budgets->memory
@@ -148,19 +142,18 @@ static bool judge(struct evidence *evidence, const struct budgets *budgets, cons
     return answered;
 }
 
-bool budgets_check(const struct budgets *budgets, const struct run *run, verdicts *verdicts)
+bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,
+                   verdicts *verdicts)
 {
-    struct evidence evidence = {.profile = EMPTY_PROFILE};
+    struct evidence evidence = {.profile = profile};
     if (budgets->bytes[BUDGET_GROWTH] != NO_BUDGET)
         evidence.leaks = must_calloc(run->processes.count, sizeof *evidence.leaks);
-    bool answered = run_analyse(run, gather, &evidence);
-    profile_finish(&evidence.profile);
-    answered = answered && judge(&evidence, budgets, run, verdicts);
+    bool answered = profile_read(profile, run, evidence.leaks ? gather_leaks : NULL, &evidence) &&
+                    judge(&evidence, budgets, run, verdicts);
 
     for (size_t i = 0; evidence.leaks && i < run->processes.count; i++)
         leaks_clear(&evidence.leaks[i]);
     free(evidence.leaks);
-    profile_clear(&evidence.profile);
     return answered;
 }
 

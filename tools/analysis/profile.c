@@ -72,7 +72,7 @@ static void add_peaks(struct place_profile *place, struct reading *reading,
     }
 }
 
-void profile_add(struct profile *profile, struct reading *reading)
+static void profile_add(struct profile *profile, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
     struct by_line by_line = by_line_make(reading); /* names the lines, which is slow, unlocked */
@@ -97,7 +97,7 @@ static int by_place(const void *a, const void *b)
                          &((const struct place_profile *)b)->place);
 }
 
-void profile_finish(struct profile *profile)
+static void profile_finish(struct profile *profile)
 {
     ARRAY_SORT(&profile->places, by_place);
     FOR_EACH (place, &profile->places)
@@ -105,15 +105,25 @@ void profile_finish(struct profile *profile)
             open_line(place, amount->line)->at_peak_bytes = amount->bytes;
 }
 
-static void read_and_add(struct reading *reading, void *profile)
+struct profile_pass {
+    struct profile *profile;
+    analysis_fn *other;
+    void *context;
+};
+
+static void read_and_add(struct reading *reading, void *context)
 {
+    const struct profile_pass *pass = context;
+    if (pass->other)
+        pass->other(reading, pass->context);
     reading_finish(reading);
-    profile_add(profile, reading);
+    profile_add(pass->profile, reading);
 }
 
-bool profile_read(struct profile *profile, const struct run *run)
+bool profile_read(struct profile *profile, const struct run *run, analysis_fn *other, void *context)
 {
-    bool readable = run_analyse(run, read_and_add, profile);
+    struct profile_pass pass = {profile, other, context};
+    bool readable = ranks_compare_beside(&profile->compared, run, read_and_add, &pass);
     profile_finish(profile);
     return readable;
 }
@@ -127,6 +137,7 @@ void profile_clear(struct profile *profile)
         addr_map_clear(&place->line_index);
     }
     free(profile->places.items);
+    compared_run_clear(&profile->compared);
 }
 
 const struct place_profile *profile_highest(const struct profile *profile, enum memory_kind memory,

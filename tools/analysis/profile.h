@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "tools/analysis/by_line.h"
+#include "tools/analysis/ranks.h"
 
 struct line_profile {
     const struct line *line;
@@ -24,18 +25,17 @@ struct place_profile {
 };
 
 struct profile {
-    ARRAY_OF(struct place_profile) places; /* devices first, once finished */
+    ARRAY_OF(struct place_profile) places; /* devices first */
+    struct compared_run compared;
     pthread_mutex_t lock;
 };
 
 #define EMPTY_PROFILE ((struct profile){.lock = PTHREAD_MUTEX_INITIALIZER})
 
-/* Adds a trace that has been read to its end. Several threads may call at once. */
-void profile_add(struct profile *profile, struct reading *reading);
-void profile_finish(struct profile *profile);
-
-/* Both of the above, for a whole run. False after one line on stderr; clear it either way. */
-bool profile_read(struct profile *profile, const struct run *run);
+/* Reads the run, and in the same pass runs `other` unless it is NULL. False after one line on
+ * stderr; clear the profile either way. */
+bool profile_read(struct profile *profile, const struct run *run, analysis_fn *other,
+                  void *context);
 void profile_clear(struct profile *profile);
 
 /* Of one kind of memory, the place with the highest peak at `level`; NULL if there is none. */

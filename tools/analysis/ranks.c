@@ -243,3 +243,18 @@ const struct process_stats *ranks_focus(const struct ranks *ranks, const struct 
         return ranks->first_to_fail;
     return ranks->by_peak.count ? ranks->by_peak.items[0].process : stats->processes.items;
 }
+
+bool ranks_compare_beside(struct compared_run *compared, const struct run *run,
+                          analysis_fn *analyse, void *context)
+{
+    if (!stats_compute_beside(&compared->stats, run, analyse, context))
+        return false;
+    compared->ranks = ranks_compare(&compared->stats);
+    return true;
+}
+
+void compared_run_clear(struct compared_run *compared)
+{
+    ranks_clear(&compared->ranks);
+    stats_clear(&compared->stats);
+}

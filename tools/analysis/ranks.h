@@ -50,3 +50,14 @@ void ranks_clear(struct ranks *ranks);
 
 /* The one to show in full: the first to run out of memory, or else the highest. Never NULL. */
 const struct process_stats *ranks_focus(const struct ranks *ranks, const struct run_stats *stats);
+
+/* A run's ranks compared, for a command whose own analysis asks something else. Starts zeroed. */
+struct compared_run {
+    struct run_stats stats;
+    struct ranks ranks;
+};
+
+/* As run_analyse, and compares the ranks in the same pass. Clear the result either way. */
+bool ranks_compare_beside(struct compared_run *compared, const struct run *run,
+                          analysis_fn *analyse, void *context);
+void compared_run_clear(struct compared_run *compared);

@@ -222,22 +222,49 @@ void stats_combine(struct run_stats *stats)
     line_times_rank(&stats->times);
 }
 
-static void analyse(struct reading *reading, void *stats)
+struct stats_pass {
+    struct run_stats *stats;
+    analysis_fn *other; /* or NULL */
+    void *context;
+};
+
+static void observe(void *stats, const struct reading *reading, enum item_kind kind,
+                    const struct item *item)
 {
-    struct item item;
-    for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;)
-        stats_observe(stats, reading, kind, &item);
-    stats_conclude(stats, reading);
+    stats_observe(stats, reading, kind, item);
+}
+
+static void analyse_process(struct reading *reading, void *context)
+{
+    const struct stats_pass *pass = context;
+    reading->observe = observe;
+    reading->observer = pass->stats;
+    if (pass->other)
+        pass->other(reading, pass->context);
+    reading_finish(reading);
+    stats_conclude(pass->stats, reading);
+}
+
+static bool run_pass(struct stats_pass *pass)
+{
+    if (!run_analyse(pass->stats->run, analyse_process, pass))
+        return false;
+    stats_combine(pass->stats);
+    return true;
 }
 
 bool stats_compute(struct run_stats *stats, const struct run *run, uint64_t stack_count)
 {
     stats_begin(stats, run);
     stats->stack_count = stack_count;
-    if (!run_analyse(run, analyse, stats))
-        return false;
-    stats_combine(stats);
-    return true;
+    return run_pass(&(struct stats_pass){.stats = stats});
+}
+
+bool stats_compute_beside(struct run_stats *stats, const struct run *run, analysis_fn *analyse,
+                          void *context)
+{
+    stats_begin(stats, run);
+    return run_pass(&(struct stats_pass){stats, analyse, context});
 }
 
 static void clear_stacks(stack_list *stacks)

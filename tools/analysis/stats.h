@@ -79,6 +79,10 @@ struct run_stats {
 bool stats_compute(struct run_stats *stats, const struct run *run, uint64_t stack_count);
 void stats_clear(struct run_stats *stats);
 
+/* The same, and in the same pass runs another analysis as run_analyse would. */
+bool stats_compute_beside(struct run_stats *stats, const struct run *run, analysis_fn *analyse,
+                          void *context);
+
 /* The same in parts, for an analysis that makes the pass itself: begin; then in the callback,
  * observe every item and conclude; then combine. */
 void stats_begin(struct run_stats *stats, const struct run *run);

@@ -60,7 +60,8 @@ static json_t *verdict_json(const struct verdict *verdict, uint64_t top)
     return object;
 }
 
-static int show(const verdicts *found, const struct invocation *invocation)
+static int show(const verdicts *found, const struct compared_run *compared,
+                const struct invocation *invocation)
 {
     bool ok = true;
     FOR_EACH (verdict, found)
@@ -69,12 +70,14 @@ static int show(const verdicts *found, const struct invocation *invocation)
         json_t *checks = json_array();
         FOR_EACH (verdict, found)
             json_push(checks, verdict_json(verdict, invocation->top));
-        json_print(must(json_pack("{s:b, s:o}", "ok", ok, "checks", checks)));
+        json_print(must(json_pack("{s:b, s:o, s:o}", "ok", ok, "checks", checks, "ranks",
+                                  ranks_json(&compared->ranks, invocation->top))));
     } else {
         for (int broken = 1; broken >= 0; broken--)
             FOR_EACH (verdict, found)
                 if (is_broken(verdict) == broken)
                     print_verdict(verdict, invocation->top);
+        print_roles(compared, "Peaks by role:", invocation->top);
     }
     return ok ? STATUS_OK : STATUS_FAILED_CHECK;
 }
@@ -117,9 +120,12 @@ static int check(const struct invocation *invocation)
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
     verdicts found = {0};
-    int status =
-        budgets_check(&budgets, &run, &found) ? show(&found, invocation) : STATUS_BAD_INPUT;
+    struct profile profile = EMPTY_PROFILE;
+    int status = budgets_check(&budgets, &run, &profile, &found)
+                     ? show(&found, &profile.compared, invocation)
+                     : STATUS_BAD_INPUT;
     verdicts_clear(&found);
+    profile_clear(&profile);
     run_clear(&run);
     return status;
 }

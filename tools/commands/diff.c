@@ -2,20 +2,34 @@
 #include "tools/views/diff.h"
 #include "base/log.h"
 #include "tools/command.h"
+#include "tools/views/json.h"
+#include "tools/views/text.h"
+
+static void show(const struct profile *before, const struct profile *after,
+                 const struct invocation *invocation)
+{
+    place_changes changes = diff_places(before, after);
+    if (invocation->json) {
+        json_t *object = diff_json(&changes, invocation->top);
+        json_put(object, "ranks_before", ranks_json(&before->compared.ranks, invocation->top));
+        json_put(object, "ranks_after", ranks_json(&after->compared.ranks, invocation->top));
+        json_print(object);
+    } else {
+        print_diff(&changes, invocation->top);
+        print_roles(&before->compared, "Peaks by role, before:", invocation->top);
+        print_roles(&after->compared, "Peaks by role, after:", invocation->top);
+    }
+    place_changes_clear(&changes);
+}
 
 static int compare(const struct run *before_run, const struct run *after_run,
                    const struct invocation *invocation)
 {
     struct profile before = EMPTY_PROFILE, after = EMPTY_PROFILE;
-    bool readable = profile_read(&before, before_run) && profile_read(&after, after_run);
-    if (readable) {
-        place_changes changes = diff_places(&before, &after);
-        if (invocation->json)
-            json_print(diff_json(&changes, invocation->top));
-        else
-            print_diff(&changes, invocation->top);
-        place_changes_clear(&changes);
-    }
+    bool readable = profile_read(&before, before_run, NULL, NULL) &&
+                    profile_read(&after, after_run, NULL, NULL);
+    if (readable)
+        show(&before, &after, invocation);
     profile_clear(&before);
     profile_clear(&after);
     return readable ? STATUS_OK : STATUS_BAD_INPUT;

@@ -51,6 +51,8 @@ enum item_kind reading_next(struct reading *reading, struct item *item)
     if (kind <= ITEM_END) {
         reading->failed = kind == ITEM_ERROR;
         close_reader(reading);
+    } else if (reading->observe) {
+        reading->observe(reading->observer, reading, kind, item);
     }
     return kind;
 }

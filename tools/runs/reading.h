@@ -19,6 +19,11 @@ struct reading {
     size_t index;       /* of the process in the run */
     struct trace trace; /* up to the last item */
 
+    /* If set, is shown each item before reading_next returns it. */
+    void (*observe)(void *observer, const struct reading *reading, enum item_kind kind,
+                    const struct item *item);
+    void *observer;
+
     /* Private. */
     struct reader *reader; /* NULL after the end or an error */
     unsigned threads;

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tools/output/table.h"
-#include "tools/output/text.h"
+#include "tools/views/json.h"
+#include "tools/views/text.h"
 
 struct outcome {
     const struct process *process;
@@ -16,6 +16,7 @@ struct survey {
     const struct process_analysis *analysis;
     struct outcome *outcomes; /* the worst first, once all are read */
     size_t count;
+    struct compared_run compared;
 };
 
 static void analyse(struct reading *reading, void *context)
@@ -67,12 +68,14 @@ static void show(const struct survey *survey, const struct invocation *invocatio
         survey->analysis->print(survey->outcomes[0].result, invocation->top);
         if (survey->count > 1)
             print_others(survey, invocation->top);
+        print_roles(&survey->compared, "Peaks by role:", invocation->top);
         return;
     }
     json_t *processes = json_array();
     for (size_t i = 0; i < survey->count; i++)
         json_push(processes, survey->analysis->json(survey->outcomes[i].result, invocation->top));
-    json_print(must(json_pack("{s:o}", "processes", processes)));
+    json_print(must(json_pack("{s:o, s:o}", "processes", processes, "ranks",
+                              ranks_json(&survey->compared.ranks, invocation->top))));
 }
 
 int present_each_process(const struct invocation *invocation,
@@ -82,8 +85,8 @@ int present_each_process(const struct invocation *invocation,
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
     struct survey survey = {analysis, must_calloc(run.processes.count, sizeof(struct outcome)),
-                            run.processes.count};
-    bool readable = run_analyse(&run, analyse, &survey);
+                            .count = run.processes.count};
+    bool readable = ranks_compare_beside(&survey.compared, &run, analyse, &survey);
     if (readable)
         show(&survey, invocation);
     for (size_t i = 0; i < survey.count; i++) {
@@ -92,6 +95,7 @@ int present_each_process(const struct invocation *invocation,
         free(survey.outcomes[i].result);
     }
     free(survey.outcomes);
+    compared_run_clear(&survey.compared);
     run_clear(&run);
     return readable ? STATUS_OK : STATUS_BAD_INPUT;
 }

@@ -25,7 +25,6 @@ static void print_groups(const struct ranks *ranks)
         table_size(table, group->members.items[group->members.count - 1].account->used_bytes);
         table_text(table, "%s", group->outlier ? group->outlier->process->process->label : "none");
     }
-    putchar('\n');
     table_print(table);
 }
 
@@ -112,6 +111,7 @@ void print_ranks(const struct run_stats *stats, const struct ranks *ranks, uint6
     text_print("A run of %s processes, %s long.", format_count(stats->processes.count).text,
                format_duration(stats->length_ns).text);
     if (ranks->by_peak.count) {
+        putchar('\n');
         print_groups(ranks);
         print_highest(&ranks->by_peak, top);
     }
@@ -120,6 +120,15 @@ void print_ranks(const struct run_stats *stats, const struct ranks *ranks, uint6
         print_shared_gpus(ranks, top);
     if (ranks->strays.count)
         print_strays(ranks, top);
+}
+
+void print_roles(const struct compared_run *compared, const char *heading, uint64_t top)
+{
+    if (compared->ranks.by_peak.count < 2)
+        return;
+    printf("\n%s\n", heading);
+    print_groups(&compared->ranks);
+    print_outliers(&compared->ranks, top);
 }
 
 void print_focus(const struct process_stats *focus, bool for_its_failure)

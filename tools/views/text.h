@@ -35,5 +35,8 @@ void print_ranks(const struct run_stats *stats, const struct ranks *ranks, uint6
 /* Of those, only the outliers and the lines in which they differ. */
 void print_outliers(const struct ranks *ranks, uint64_t top);
 
+/* Under `heading`, the roles and their outliers; nothing for a run of one process. */
+void print_roles(const struct compared_run *compared, const char *heading, uint64_t top);
+
 /* Says which of several processes is shown in full, and how to see another. */
 void print_focus(const struct process_stats *focus, bool for_its_failure);
