@@ -205,3 +205,14 @@ def test_every_analysis_names_the_outlier_of_its_role(command, tmp_path):
     assert outlier.startswith("worker 2") and "train.py:77 in evaluate" in outlier
     _, workers = mempool_json(*arguments)["ranks_after" if "diff" in command else "ranks"]["groups"]
     assert [line["number"] for line in workers["differing_lines"]] == [77]
+
+
+def test_runs_that_reuse_a_job_id_are_told_apart(tmp_path):
+    for hour, (ranks, size) in enumerate([(2, 900 * MIB), (3, 100 * MIB)]):
+        for rank in range(ranks):
+            pid = 10 * hour + rank + 1
+            trace = Trace(rank=rank, pid=pid, job="456", unix_ns=(500_000 + hour) * 3600 * 10**9)
+            trace.alloc(size, "train.py:1")
+            trace.save(tmp_path / f"{pid}.jsonl")
+    stats = mempool_json("stats", tmp_path)
+    assert (len(stats["processes"]), stats["peak_live_bytes"]) == (3, 100 * MIB)

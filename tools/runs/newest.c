@@ -91,10 +91,25 @@ static void join_overlapping(struct member *members, size_t count)
     }
 }
 
-static int by_job(const void *a, const void *b)
+static int by_job_and_rank(const void *left, const void *right)
 {
-    return strcmp((*(struct member *const *)a)->process->info->job,
-                  (*(struct member *const *)b)->process->info->job);
+    const struct process_info *a = (*(struct member *const *)left)->process->info;
+    const struct process_info *b = (*(struct member *const *)right)->process->info;
+    int order = strcmp(a->job, b->job);
+    order = order ? order : strcmp(a->role, b->role);
+    return order ? order : LARGER_FIRST(a->rank, b->rank);
+}
+
+/* An id under which a rank comes twice may be that of many runs, as a fixed `--rdzv-id` is. Only
+ * the clocks can then tell them apart. */
+static void join_job(struct member **members, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (members[i]->process->info->rank != NO_RANK &&
+            by_job_and_rank(&members[i - 1], &members[i]) == 0)
+            return;
+    for (size_t i = 1; i < count; i++)
+        join(members[0], members[i]);
 }
 
 static void join_jobs(struct member *members, size_t count)
@@ -103,10 +118,13 @@ static void join_jobs(struct member *members, size_t count)
     for (size_t i = 0; i < count; i++)
         if (*members[i].process->info->job)
             *ARRAY_PUSH(&sorted) = &members[i];
-    ARRAY_SORT(&sorted, by_job);
-    for (size_t i = 1; i < sorted.count; i++)
-        if (by_job(&sorted.items[i - 1], &sorted.items[i]) == 0)
-            join(sorted.items[i - 1], sorted.items[i]);
+    ARRAY_SORT(&sorted, by_job_and_rank);
+    for (size_t first = 0, end = 0; first < sorted.count; first = end) {
+        const char *job = sorted.items[first]->process->info->job;
+        while (end < sorted.count && strcmp(sorted.items[end]->process->info->job, job) == 0)
+            end++;
+        join_job(sorted.items + first, end - first);
+    }
     free(sorted.items);
 }
 
