@@ -62,7 +62,7 @@ static bool is_over_limit(int device)
 }
 
 /* Only afterwards is it known whether the pool grew, so a request past the limit is undone. */
-static CUresult account(struct request *request, CUresult status, const CUdeviceptr *addr)
+static CUresult account(struct request *request, CUresult status, CUdeviceptr *addr)
 {
     if (status != CUDA_SUCCESS || request->what.via == VIA_GRAPH || *addr == 0)
         return status;
@@ -76,6 +76,7 @@ static CUresult account(struct request *request, CUresult status, const CUdevice
 
     CUstream stream = (CUstream)request->call.stream;
     driver.cuMemFreeAsync(*addr, stream);
+    *addr = 0;
     CUstreamCaptureMode mode = driver_relax();
     driver.cuStreamSynchronize(stream);
     driver.cuMemPoolTrimTo(pool, 0);

@@ -99,10 +99,15 @@ static struct call begin_alloc(uint64_t size)
     return call_begin_request();
 }
 
-static CUresult end_alloc(CUresult status, unsigned source_index, uint64_t addr, uint64_t size)
+static CUresult end_alloc(CUresult status, unsigned source_index, void *out, uint64_t size)
 {
-    if (UNLIKELY(settings.fill != FILL_OFF) && status == CUDA_SUCCESS)
+    uint64_t addr;
+    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY)) {
+        memset(out, 0, sizeof addr); /* as the driver does; programs test the pointer */
+    } else if (UNLIKELY(settings.fill != FILL_OFF) && status == CUDA_SUCCESS) {
+        memcpy(&addr, out, sizeof addr);
         fill_block(source_index, addr, size);
+    }
     if (UNLIKELY(nvtx_is_on))
         nvtx_pop();
     return status;
@@ -116,7 +121,7 @@ CUresult pooled_alloc_tensor(CUdeviceptr *out, size_t size)
     struct call call = call_begin();
     call.origin = origin;
     CUresult status = RETRYING(CURRENT_DEVICE, take_from_pool(&call, DEVICE_SOURCE, size, out));
-    return end_alloc(status, DEVICE_SOURCE, *out, size);
+    return end_alloc(status, DEVICE_SOURCE, out, size);
 }
 
 CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t size)
@@ -129,7 +134,7 @@ CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t siz
         struct request request = plain_request(&call, DEVICE_SOURCE, size);
         status = FORWARD_REQUEST(&request, real(out, size), *out);
     }
-    return end_alloc(status, DEVICE_SOURCE, *out, size);
+    return end_alloc(status, DEVICE_SOURCE, out, size);
 }
 
 CUresult hooked_mem_alloc_pitch(REAL(cuMemAllocPitch_v2) real, CUdeviceptr *out, size_t *pitch,
@@ -148,7 +153,7 @@ CUresult hooked_mem_alloc_pitch(REAL(cuMemAllocPitch_v2) real, CUdeviceptr *out,
     } else if (status == CUDA_SUCCESS) {
         *pitch = row_bytes;
     }
-    return end_alloc(status, DEVICE_SOURCE, *out, size);
+    return end_alloc(status, DEVICE_SOURCE, out, size);
 }
 
 CUresult hooked_mem_host_alloc(REAL(cuMemHostAlloc) real, void **out, size_t size, unsigned flags)
@@ -162,7 +167,7 @@ CUresult hooked_mem_host_alloc(REAL(cuMemHostAlloc) real, void **out, size_t siz
         struct request request = plain_request(&call, source_index, size);
         status = FORWARD_REQUEST(&request, real(out, size, flags), *out);
     }
-    return end_alloc(status, source_index, (uintptr_t)*out, size);
+    return end_alloc(status, source_index, out, size);
 }
 
 /* The same as cuMemHostAlloc with no flags. */

@@ -28,6 +28,7 @@ API(cuMemAlloc_v2, 3020, CUdeviceptr *out, size_t size)
 {
     ENTER_ALLOCATION();
     REQUIRE(out && size);
+    *out = 0;
     return allocate_on_device(ctx, size, out);
 }
 
@@ -57,6 +58,7 @@ static CUresult allocate_pinned(CUcontext ctx, void **out, size_t size, unsigned
     const unsigned known_flags =
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
     REQUIRE(out && !(flags & ~known_flags));
+    *out = NULL;
     CUdeviceptr addr = 0;
     if (size > 0)
         TRY(allocation_create(model_of(PINNED, ctx, size, flags), SIMGPU_HOST,

@@ -83,6 +83,16 @@ CASE(huge_sizes_are_out_of_memory, "")
     }
 }
 
+CASE(running_out_of_memory_clears_the_pointer, "")
+{
+    CUdeviceptr block = 1;
+    void *pinned = &block;
+    EXPECT_EQ(cuMemAlloc(&block, 4096 * GIB), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ(block, 0);
+    EXPECT_EQ(cuMemHostAlloc(&pinned, UINT64_C(1) << 55, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ((uintptr_t)pinned, 0);
+}
+
 CASE(without_a_context_alloc_fails_and_free_works, "")
 {
     warm_cache(BLOCK, 2);
