@@ -21,6 +21,8 @@ MAKE_AARCH64 = $(MAKE) BUILD=$(BUILD)/aarch64 AR=aarch64-linux-gnu-ar \
 # Emulation is slow, so these are the shim tests that reach code written for one processor.
 AARCH64_TESTS ?= tests/shim/origin tests/shim/test_processes.py tests/shim/test_example.py \
                  tests/shim/trace/test_host.py
+# These start x86-64 programs, or count the process's threads, of which qemu adds one.
+NOT_UNDER_QEMU := everyday_programs or holds_the_loaders_lock or keep_a_finished_program_alive
 
 test-aarch64: ## cross-build for AArch64, and test it under qemu-user
 	@$(SETUP) build test aarch64
@@ -28,4 +30,4 @@ test-aarch64: ## cross-build for AArch64, and test it under qemu-user
 	+scripts/with-aarch64 $(ARM_ROOT) $(MAKE_AARCH64) test-unit
 	TEST_PYTHON=$(ARM_ROOT)/usr/bin/python3 TEST_BUILD_DIR=$(abspath $(BUILD))/aarch64 \
 	    STRIP=aarch64-linux-gnu-strip scripts/with-aarch64 $(ARM_ROOT) \
-	    $(PYTHON) -m pytest -q $(AARCH64_TESTS)
+	    $(PYTHON) -m pytest -q $(AARCH64_TESTS) -k 'not ($(NOT_UNDER_QEMU))'

@@ -105,6 +105,10 @@ ALWAYS_INLINE char *put_value(char *out, const struct field *field, uint64_t val
     }
 }
 
+/* The loop unrolls only where `count` is a constant; clang would warn of the other callers. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 ALWAYS_INLINE char *put_fields(char *out, const struct field *fields, size_t count,
                                uint32_t kind_bit, const void *record)
 {

@@ -250,6 +250,7 @@ static NOINLINE void fork_at_each_bit(uint32_t path, int depth)
     if (depth == 0) {
         allocate_and_free(1);
     } else if (path & 1) {
+        __asm__ volatile("nop"); /* on both sides, or the compiler makes one call of the two */
         fork_at_each_bit(path >> 1, depth - 1);
         __asm__ volatile("nop");
     } else {
