@@ -10,6 +10,7 @@ enum {
     /* A mapping call costs the same at any size, while a chunk in part use can't be unmapped. */
     CHUNKS_PER_PEAK = 128,
     CHUNKS_PER_ROOM = 2048,
+    PLANNED_CHUNK_SHARE = 8,
     /* How far over its peak the arena grows before it moves memory: under 1% at first, and up to
      * 6% for a job that keeps it moving, since a move costs as much as hundreds of hits. */
     LEAST_EXCESS_SHARE = 128,
@@ -227,11 +228,14 @@ uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
     return UINT64_C(1) << floor_log2(max_u64(bytes, DRIVER_PAGE_BYTES));
 }
 
-/* A job that keeps memory moving gains more from fewer calls than it loses to larger chunks. */
+/* A job that keeps memory moving gains more from fewer calls than it loses to larger chunks.
+ * Under a plan, these chunks end up with only the blocks that stay, which strand the rest. */
 static uint64_t chunk_for_job(const struct arena *arena, uint64_t peak)
 {
     bool restless = arena->moved_bytes / MOVED_PER_EXCESS_BYTE > peak / LEAST_EXCESS_SHARE;
     bool has_limit = arena->pool.options.limit_bytes != OPTION_UNLIMITED;
+    if (arena->pool.options.plan && !restless)
+        return arena_largest_chunk(arena, peak / PLANNED_CHUNK_SHARE);
     return arena_largest_chunk(arena, peak) * (restless && !has_limit ? 2 : 1);
 }
 

@@ -87,7 +87,8 @@ void learner_note_alloc(struct learner *learner, uint64_t bytes, uint64_t live_b
         start_afresh(learner);
     if (!learner->repeat || !learner->history)
         return;
-    learner->history[learner->count++] = (struct past_alloc){.bytes = bytes};
+    learner->history[learner->count++] =
+        (struct past_alloc){bytes, 0, (uint32_t)(live_bytes / KIB)};
     repeat_alloc(learner->repeat, &(struct repeat_alloc){.size = bytes, .live_bytes = live_bytes});
 }
 

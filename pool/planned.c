@@ -54,15 +54,17 @@ static void adopt(struct planned *planned, struct step_plan *plan, uint64_t watc
     planned->round_left = plan->count;
     planned->start_bytes = 0;
     planned->trouble = 0;
-    planned->has_served = planned->is_tight = false;
+    planned->is_starved = planned->has_served = planned->is_tight = false;
 }
 
 /* Gives back what the arena had before the plan. */
 static void tighten(struct planned *planned)
 {
     struct arena *arena = &planned->arena;
-    arena_give_back(arena, UINT64_MAX, planned->plan->region);
-    planned->is_tight = chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
+    if (arena_give_back(arena, UINT64_MAX, planned->plan->region) > 0)
+        planned->is_starved = false;
+    planned->is_tight =
+        planned->has_served && chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
     planned->tightened_stamp = arena->chunks.finished_stamp;
 }
 
@@ -115,7 +117,8 @@ static struct slot *follow(struct planned *planned, uint64_t bytes)
     planned->matched++;
     /* A busy device is likeliest to be idle as a step starts, or when it is seen to have moved on.
      */
-    if (UNLIKELY(planned->has_served && !planned->is_tight) &&
+    if (UNLIKELY(planned->is_starved || (planned->has_served && !planned->is_tight)) &&
+        at != NO_SLOT &&
         (at == plan->start || planned->arena.chunks.finished_stamp > planned->tightened_stamp))
         tighten(planned);
     planned->next = at == NO_SLOT ? NO_SLOT : at + 1 < plan->count ? at + 1 : 0;
@@ -128,14 +131,13 @@ static struct range common_part(struct range a, struct range b)
     return (struct range){addr, minus_or_zero(min_u64(range_end(a), range_end(b)), addr)};
 }
 
-/* Moves a chunk into the gap. A busy device may be idle for one moment in a step, so after a
- * failure all that is idle goes at the next chance. */
-static bool map_for(struct planned *planned, struct span *gap, uint64_t addr)
+/* Moves a chunk into the gap. Memory that is not idle yet moves in a later step. */
+static bool map_for(struct planned *planned, struct span *gap, const struct slot *slot)
 {
     struct arena *arena = &planned->arena;
     struct range region = planned->plan->region;
     uint64_t peak = arena->peak_bytes, bytes = arena_largest_chunk(arena, peak);
-    addr = max_u64(addr, gap->block.addr);
+    uint64_t addr = max_u64(slot->addr, gap->block.addr);
     bool is_hole = addr < region.addr; /* whose residents have gone */
     if (is_hole || planned->matched <= planned->plan->period / PROVEN_SHARE)
         return false;
@@ -146,10 +148,10 @@ static bool map_for(struct planned *planned, struct span *gap, uint64_t addr)
     uint64_t most = max_u64(arena->chunks.mapped_bytes, arena_aim_bytes(planned->plan->held_bytes));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + chunk.bytes, aim);
     if (over > 0)
-        arena_give_back(arena, planned->is_starved ? UINT64_MAX : over, region);
+        arena_give_back(arena, over, region);
     planned->is_starved = arena->chunks.mapped_bytes + chunk.bytes > max_u64(most, aim);
-    if (planned->is_starved)
-        return false;
+    if (planned->is_starved && spans_best_fit(&arena->zones[ZONE_LARGE], slot->bytes))
+        return false; /* otherwise the arena would have to grow too */
     /* Giving back may have merged the gap with a neighbour. */
     gap = slot_find_span(arena, &(struct slot){.addr = chunk.addr});
     return chunks_map_range(&arena->chunks, &arena->zones[ZONE_PLANNED], gap, chunk, &gap) ==
@@ -163,7 +165,7 @@ static struct span *span_for(struct planned *planned, const struct slot *slot, b
         struct span *span = slot_gap_or_span(&planned->arena, slot);
         if (LIKELY(!span || span->kind == SPAN_FREE))
             return span;
-        if (!map_for(planned, span, slot->addr))
+        if (!map_for(planned, span, slot))
             return NULL;
     }
 }

@@ -10,7 +10,8 @@
 enum {
     STEPS_SEEN = 3, /* one to copy, and two to see its blocks die */
     SIGNATURE_LENGTH = 4,
-    EFFORT = 10, /* about a tenth of a second */
+    DRIFT_SHARE = 64, /* of its peak; a loop that drifts by more is over layers, not steps */
+    EFFORT = 10,      /* about a tenth of a second */
 };
 
 static uint64_t bytes_ago(const struct step_input *input, size_t ago)
@@ -76,7 +77,15 @@ static bool make_slots(struct work *work)
     return plan->slots && work->blocks;
 }
 
-/* Gives each block its times. False if there is none, or the host is out of memory. */
+/* How much more, or less, is live after a step than before it. */
+static uint64_t drift_bytes(const struct work *work)
+{
+    uint32_t before = work->step[work->plan->period].live_kib;
+    uint32_t after = work->step[2 * work->plan->period].live_kib;
+    return min_u64((uint32_t)(after - before), (uint32_t)(before - after)) * KIB;
+}
+
+/* Gives each block its times. False if this is no step, or the host is out of memory. */
 static bool cut_cycle(struct work *work)
 {
     struct step_plan *plan = work->plan;
@@ -103,7 +112,7 @@ static bool cut_cycle(struct work *work)
         work->blocks[i] =
             (struct plan_block){lower, lower + life, life ? plan->slots[i].bytes : 0, 0};
     }
-    return most > 0;
+    return most > DRIFT_SHARE * drift_bytes(work);
 }
 
 static void add_hole(struct work *work, uint64_t addr, uint64_t end)

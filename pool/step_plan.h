@@ -9,7 +9,8 @@
 
 struct past_alloc {
     uint64_t bytes;
-    uint64_t life; /* allocations up to its free, its own included; 0 while it is live */
+    uint32_t life;     /* allocations up to its free, its own included; 0 while it is live */
+    uint32_t live_kib; /* just before it; only differences matter */
 };
 
 /* A large block that was live when the history ended. */

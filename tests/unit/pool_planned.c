@@ -188,6 +188,17 @@ static void passes_that_add_up_gradients_are_one_step(void **state)
     expect_settled(&job, BATCH, 8);
 }
 
+static void a_loop_that_builds_something_up_is_no_step(void **state)
+{
+    struct job job = start(state);
+    for (int layer = 0; layer < 200; layer++) {
+        struct block *scratch = tensor(&job, 40 * MIB);
+        tensor(&job, 3 * MIB);
+        drop(&job, &scratch);
+    }
+    assert_int_equal(job.planned, 0);
+}
+
 static void a_plan_comes_back_after_a_trim(void **state)
 {
     struct job job = start(state);
@@ -237,6 +248,7 @@ int main(void)
         BENCH_TEST(a_shorter_step_and_an_evaluation_pass_use_the_plans_memory),
         BENCH_TEST(a_new_shape_gets_a_new_plan),
         BENCH_TEST(passes_that_add_up_gradients_are_one_step),
+        BENCH_TEST(a_loop_that_builds_something_up_is_no_step),
         BENCH_TEST(a_plan_comes_back_after_a_trim),
         BENCH_TEST(a_plan_is_taken_up_with_little_room_to_spare),
         BENCH_TEST(a_device_that_is_idle_once_a_step_is_enough),
