@@ -98,7 +98,11 @@ def test_every_rank_must_keep_the_budget(tmp_path):
 def test_a_check_never_passes_for_want_of_evidence(before, tmp_path):
     empty = Trace().save(tmp_path / "empty.jsonl")
     short = job(tmp_path / "short.jsonl", {10: 1}, leak=MIB, steps=2)
+    failed = Trace()
+    failed.alloc(MIB, "train.py:1")
+    failed.event("oom", "train.py:2", dev=0, mem="device", size=2**40)
     cases = {
+        "ran out of memory": ["--peak", "1G", failed.save(tmp_path / "failed.jsonl", status=1)],
         "no budget": [before],
         "needs --baseline": ["--rise", "5%", before],
         "not a rise": ["--baseline", before, "--rise", "5", before],
@@ -109,6 +113,13 @@ def test_a_check_never_passes_for_want_of_evidence(before, tmp_path):
     }
     for cause, arguments in cases.items():
         assert cause in mempool("check", *arguments, status=2).stderr
+
+
+def test_a_broken_budget_is_told_though_another_cannot_be_judged(tmp_path):
+    short = job(tmp_path / "short.jsonl", {10: 1}, steps=2)
+    result = mempool("check", "--peak", "1M", "--growth", "0", short, status=1)
+    assert "train.py:1 in build" in result.stdout and "growth" not in result.stdout
+    assert "too short" in result.stderr
 
 
 def test_names_from_the_program_stay_text(tmp_path):

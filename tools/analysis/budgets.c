@@ -110,6 +110,17 @@ static bool judge_rise(const struct evidence *evidence, const struct budgets *bu
     return readable && before;
 }
 
+/* A run that was refused memory stopped short of the peak that it needs. */
+static bool ran_its_course(const struct compared_run *compared)
+{
+    const struct process_stats *failed = compared->ranks.first_to_fail;
+    if (failed)
+        log_error("%s ran out of memory, so the trace doesn't show what it needs; see `mempool "
+                  "peak`",
+                  failed->process->label);
+    return !failed;
+}
+
 static bool judge(struct evidence *evidence, const struct budgets *budgets, const struct run *run,
                   verdicts *verdicts)
 {
@@ -125,21 +136,26 @@ static bool judge(struct evidence *evidence, const struct budgets *budgets, cons
                   memory_words[evidence->memory]);
         return false;
     }
-    bool answered = true;
-    for (int kind = 0; answered && kind < BUDGET_KINDS; kind++) {
+    bool all_answered = true, any_broken = false;
+    for (int kind = 0; kind < BUDGET_KINDS; kind++) {
         if (budgets->bytes[kind] == NO_BUDGET)
             continue;
         struct verdict *verdict = ARRAY_PUSH(verdicts);
         *verdict = (struct verdict){kind, budgets->bytes[kind], .place = highest->place,
                                     .process = highest->highest};
+        bool answered = true;
         if (kind == BUDGET_GROWTH)
             answered = judge_growth(evidence, run->processes.count, verdict);
         else if (kind == BUDGET_RISE)
             answered = judge_rise(evidence, budgets, verdict);
         else
             judge_peak(evidence, kind == BUDGET_HELD ? LEVEL_HELD : LEVEL_USED, verdict);
+        all_answered &= answered;
+        any_broken |= answered && is_broken(verdict);
+        if (!answered)
+            free(verdicts->items[--verdicts->count].blamed.items);
     }
-    return answered;
+    return any_broken || (all_answered && ran_its_course(&profile->compared));
 }
 
 bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,

@@ -34,8 +34,8 @@ static inline bool is_broken(const struct verdict *verdict)
 }
 
 /* A verdict for each budget that is set. False, after one line on stderr, if a trace can't be read
- * or can't answer: a check never passes for want of evidence. Fills `profile`, which starts empty;
- * clear it and the verdicts either way. */
+ * or, with no budget broken, can't answer: a check never passes for want of evidence. Fills
+ * `profile`, which starts empty; clear it and the verdicts either way. */
 bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,
                    verdicts *verdicts);
 void verdicts_clear(verdicts *verdicts);
