@@ -96,12 +96,18 @@ static bool levels_off(const struct series *series, const struct floor *floor)
            trickles;
 }
 
+/* Not by counting samples: summaries thin out, so a week's last five days have a tenth of them. */
+static bool lasts_long(const struct series *series, size_t first)
+{
+    double end = series->at[series->count - 1];
+    return (end - series->at[first]) * MIN_SPAN_DIVISOR >= end - series->at[0];
+}
+
 bool trend_grows(const struct series *series, size_t *first)
 {
     struct floor floor = floor_of(series);
     *first = floor.first;
-    return floor.rises >= MIN_RISES &&
-           (series->count - floor.first) * MIN_SPAN_DIVISOR >= series->count &&
+    return floor.rises >= MIN_RISES && lasts_long(series, floor.first) &&
            !levels_off(series, &floor) && is_beyond_chance(series, floor.rises) &&
            trend_rate(series, floor.first) > 0;
 }
