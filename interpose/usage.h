@@ -21,6 +21,6 @@ void usage_record_if_due(int device);
 uint64_t usage_accounted_bytes(int device);
 
 /* Under the lock: charges a context with the `size` of an EVENT_CONTEXT or EVENT_CODE, and records
- * it. That size is a fall in the device's free memory, to which other processes may have added, so
- * it is first cut to what this process has that is still unnamed. */
+ * it. That size may be a fall in the device's free memory, to which other processes may have added,
+ * so it is first cut to what this process has that is still unnamed. */
 void usage_charge(struct context *context, struct event *event, const struct usage *usage);

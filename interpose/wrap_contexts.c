@@ -40,7 +40,10 @@ static CUresult birth_finish(const struct birth *birth, CUresult status, const C
     struct context *context = context_add(*handle, birth->device, primary);
     if (context) {
         context->fence = fence;
-        event.size = minus_or_zero(birth->before.free_bytes, after.free_bytes);
+        /* The device's free bytes also move as other processes come and go. */
+        event.size = after.process_bytes
+                         ? minus_or_zero(after.process_bytes, birth->before.process_bytes)
+                         : minus_or_zero(birth->before.free_bytes, after.free_bytes);
         usage_charge(context, &event, &after);
     }
     shim_unlock();
