@@ -1,5 +1,8 @@
 """A model from a package is one line of the user's, so reports also say where in the package."""
 
+import random
+
+import pytest
 from harness import mempool, mempool_json
 from traces import MIB, Trace
 
@@ -55,3 +58,22 @@ def test_a_leak_names_the_library_line_that_grows_not_the_largest(tmp_path):
     (leak,) = mempool_json("leaks", path)["processes"][0]["memory"][0]["lines"]
     assert (leak["number"], leak["library_line"]["number"]) == (20, 176)
     assert "transformers/llama.py:176" in mempool("leaks", path).stdout
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_small_leak_shows_beside_the_varying_output_of_the_same_call(leaks, seed, tmp_path):
+    trace, dice, output = Trace(), random.Random(seed), []
+    for _ in range(30):
+        earlier, size = output, dice.randrange(10, 50) * MIB
+        output = [
+            trace.tensor(size, f"{PACKAGES}transformers/cache.py:{line}", CALL)
+            for line in range(1, 9)
+            for _ in range(dice.randrange(1, 9))
+        ]
+        if leaks:
+            trace.tensor(MIB, LINEAR, MLP, CALL)
+        trace.free(*earlier)
+        trace.step()
+    found = mempool_json("leaks", trace.save(tmp_path / "a"))["processes"][0]["memory"]
+    assert [(each["bytes_per_step"], each["retained_graph"]) for each in found] == [(MIB, False)] * leaks

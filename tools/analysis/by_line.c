@@ -28,15 +28,20 @@ struct outline outline_of(const struct reading *reading, const struct history *h
     return outline;
 }
 
-struct by_line by_line_make(struct reading *reading)
+static struct by_line without_rows(const struct ledger *ledger)
 {
-    const struct ledger *ledger = reading->trace.ledger;
-    struct by_line by_line = {
+    return (struct by_line){
         .row_of_site = must_calloc(ledger->site_count + 1, sizeof(uint32_t)),
         .site_live = must_calloc(ledger->site_count + 1, sizeof(struct amount)),
         .account_bytes = must_calloc(ledger->account_count + 1, sizeof(uint64_t)),
         .ledger = ledger,
     };
+}
+
+struct by_line by_line_make(struct reading *reading)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    struct by_line by_line = without_rows(ledger);
     struct addr_map rows = ADDR_MAP_OF(uint32_t); /* the index plus one */
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
@@ -53,6 +58,19 @@ struct by_line by_line_make(struct reading *reading)
     }
     addr_map_clear(&rows);
     return by_line;
+}
+
+struct by_line by_line_split(const struct by_line *whole, const uint64_t *wanted)
+{
+    struct by_line split = without_rows(whole->ledger);
+    for (uint32_t i = 0; i < whole->ledger->site_count; i++) {
+        split.row_of_site[i] = NO_ROW;
+        if (whole->row_of_site[i] == NO_ROW || !wanted[i])
+            continue;
+        split.row_of_site[i] = split.rows.count;
+        *ARRAY_PUSH(&split.rows) = whole->rows.items[whole->row_of_site[i]];
+    }
+    return split;
 }
 
 void by_line_clear(struct by_line *by_line)

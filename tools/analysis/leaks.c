@@ -6,8 +6,7 @@
 enum {
     MIN_GRAPH_STACKS = 3, /* two may be the keys and values of a cache */
     MIN_STEP_BURSTS = 2,
-    MIN_TIME_BURSTS = 3,  /* without steps, two may be two phases of the program */
-    MIN_TIME_DIVISOR = 5, /* growth within a fifth of a trace's time is its set-up */
+    MIN_TIME_BURSTS = 3, /* without steps, two may be two phases of the program */
     TOGETHER_DIVISOR =
         4, /* lines that start to grow within a quarter of the trace do so together */
 };
@@ -15,107 +14,26 @@ enum {
 struct search {
     const struct reading *reading;
     const struct trace *trace;
+    struct history *history;
     const struct by_line *by_line;
     const struct samples *samples;
     struct account_leaks *accounts; /* by the ledger's index */
     bool *reported;                 /* by row */
-    size_t *growth_starts;          /* by row: a sample, or SIZE_MAX if it doesn't grow */
-    uint32_t *largest_sites;        /* by row: of those that grow, the index plus one; or 0 */
+    struct rise *rises;             /* by row */
 };
 
-static struct series series_of(const struct samples *samples, const struct row_samples *row,
-                               const double *at)
+static void add_leak(struct search *search, size_t index)
 {
-    return (struct series){row->bytes, at, samples->count,
-                           row->last.count >= row->first.count + MIN_SAMPLES - 1};
-}
-
-static bool grows(const struct search *search, const struct row_samples *row, size_t *first)
-{
-    const struct samples *samples = search->samples;
-    bool by_summaries = samples->source == TICKS_SUMMARIES;
-    struct series series =
-        series_of(samples, row, by_summaries ? samples->at_ns : samples->at_tick);
-    if (!trend_grows(&series, first))
-        return false;
-    /* Such ticks may fall anywhere in a step, so they must show more than the steps did. */
-    if (by_summaries || samples->is_sequel)
-        return row->last.bytes > row->event_high_bytes;
-    double growing_ns = samples->at_ns[samples->count - 1] - samples->at_ns[*first];
-    return samples->source != TICKS_TIME ||
-           growing_ns * MIN_TIME_DIVISOR >= (double)search->trace->ledger->t_ns;
-}
-
-static void find_largest_sites(struct search *search)
-{
-    const uint64_t *bytes = search->samples->grown_bytes;
-    memset(search->largest_sites, 0, search->by_line->rows.count * sizeof *search->largest_sites);
-    for (uint32_t site = 0; site < search->trace->ledger->site_count; site++) {
-        uint32_t row = search->by_line->row_of_site[site];
-        if (row == NO_ROW)
-            continue;
-        uint32_t *largest = &search->largest_sites[row];
-        if (bytes[site] > (*largest ? bytes[*largest - 1] : 0))
-            *largest = site + 1;
-    }
-}
-
-static const struct line *growing_library_line(const struct search *search, size_t row)
-{
-    uint32_t largest = search->largest_sites[row];
-    return largest
-               ? line_in_library(search->reading, search->trace->ledger->sites[largest - 1].stack)
-               : NULL;
-}
-
-static struct growth growth_of_trend(const struct samples *samples, const struct row_samples *row,
-                                     size_t first)
-{
-    struct series by_step = series_of(samples, row, samples->at_step);
-    struct series by_time = series_of(samples, row, samples->at_ns);
-    return (struct growth){samples->steps_known ? trend_rate(&by_step, first) : 0,
-                           trend_rate(&by_time, first) * NS_PER_S};
-}
-
-static struct growth growth_by_tick(const struct samples *samples, double per_tick)
-{
-    size_t end = samples->count - 1;
-    double span_ns = samples->at_ns[end] - samples->at_ns[0];
-    double ticks_per_second = span_ns > 0 ? samples->at_tick[end] / span_ns * NS_PER_S : 0;
-    return (struct growth){samples->source == TICKS_STEPS ? per_tick : 0,
-                           per_tick * ticks_per_second};
-}
-
-/* Over the rounds of an inner loop, such as layers or tokens, a climb is normal. */
-static double final_climb(const struct samples *samples, const struct row_samples *row)
-{
-    return samples->ticks_are_certain_steps ? bursts_final_climb(&row->bursts, samples->ticks - 1)
-                                            : 0;
-}
-
-static void find_leak(struct search *search, size_t index)
-{
-    const struct samples *samples = search->samples;
-    const struct row_samples *row = &samples->rows[index];
-    size_t first;
-    struct growth growth;
-    if (grows(search, row, &first)) {
-        growth = growth_of_trend(samples, row, first);
-    } else if (!row->bursts.count && final_climb(samples, row) > 0) {
-        growth = growth_by_tick(samples, final_climb(samples, row));
-        first = row->bursts.climb.from_tick * samples->count / samples->ticks;
-    } else {
-        return;
-    }
-    search->growth_starts[index] = first;
-    search->reported[index] = true;
-
+    const struct rise *rise = &search->rises[index];
     const struct line_row *line = &search->by_line->rows.items[index];
+    struct leak leak = {line->line, rise->growth, .live = rise->live};
+    if (rise->largest_site)
+        leak.library_line = line_in_library(
+            search->reading, search->trace->ledger->sites[rise->largest_site - 1].stack);
     struct account_leaks *account = &search->accounts[line->account];
-    *ARRAY_PUSH(&account->lines) = (struct leak){
-        line->line, growth, .live = row->last, .library_line = growing_library_line(search, index)};
-    account->growth.per_step += growth.per_step;
-    account->growth.per_second += growth.per_second;
+    *ARRAY_PUSH(&account->lines) = leak;
+    growth_add(&account->growth, rise->growth);
+    search->reported[index] = true;
 }
 
 static void find_pile(struct search *search, size_t index)
@@ -142,7 +60,7 @@ static uint32_t growing_forward_row(const struct search *search, uint32_t site, 
     const struct site *from = &search->trace->ledger->sites[site];
     uint32_t row = search->by_line->row_of_site[site];
     return row != NO_ROW && from->account == account && search->samples->grown_bytes[site] &&
-                   search->growth_starts[row] != SIZE_MAX && from->owner == OWNER_TORCH &&
+                   search->rises[row].grows && from->owner == OWNER_TORCH &&
                    !(from->flags & FLAG_BACKWARD)
                ? row
                : NO_ROW;
@@ -154,12 +72,12 @@ static void find_graph(struct search *search, uint32_t account)
     size_t earliest = SIZE_MAX, stacks = 0;
     for (uint32_t site = 0, row; site < site_count; site++)
         if ((row = growing_forward_row(search, site, account)) != NO_ROW)
-            earliest = min_u64(earliest, search->growth_starts[row]);
+            earliest = min_u64(earliest, search->rises[row].first);
 
     struct addr_map lines = ADDR_MAP_OF(bool);
     for (uint32_t site = 0, row; site < site_count; site++) {
         if ((row = growing_forward_row(search, site, account)) == NO_ROW ||
-            search->growth_starts[row] > earliest + search->samples->count / TOGETHER_DIVISOR)
+            search->rises[row].first > earliest + search->samples->count / TOGETHER_DIVISOR)
             continue;
         must(addr_map_put(&lines, (uintptr_t)search->by_line->rows.items[row].line));
         stacks++;
@@ -221,17 +139,19 @@ static int by_place(const void *a, const void *b)
 static void judge(struct search *search, struct samples *samples)
 {
     search->samples = samples;
-    find_largest_sites(search);
+    search->rises = rises_find(search->by_line, search->history, search->trace, samples);
     for (size_t i = 0; i < search->by_line->rows.count; i++) {
-        search->growth_starts[i] = SIZE_MAX;
+        search->rises[i].grows &= !search->reported[i];
         if (samples->source == TICKS_NONE || search->reported[i])
             continue;
-        find_leak(search, i);
+        if (search->rises[i].grows)
+            add_leak(search, i);
         find_pile(search, i);
     }
     for (uint32_t i = 0; i < search->trace->ledger->account_count; i++)
         if (search->accounts[i].lines.count)
             find_graph(search, i);
+    free(search->rises);
     samples_free(samples);
 }
 
@@ -263,15 +183,12 @@ struct leaks leaks_find(struct reading *reading, struct history *history)
         .by_line = &by_line,
         .accounts = must_calloc(trace->ledger->account_count + 1, sizeof *search.accounts),
         .reported = must_calloc(by_line.rows.count + 1, sizeof *search.reported),
-        .growth_starts = must_calloc(by_line.rows.count + 1, sizeof *search.growth_starts),
-        .largest_sites = must_calloc(by_line.rows.count + 1, sizeof *search.largest_sites),
+        .history = history,
     };
     judge(&search, samples);
     if (leaks.source == TICKS_STEPS)
         judge(&search, samples_take_sequel(&by_line, history, trace));
     collect(&search, &leaks);
-    free(search.largest_sites);
-    free(search.growth_starts);
     free(search.accounts);
     free(search.reported);
     by_line_clear(&by_line);

@@ -1,12 +1,7 @@
 /* Which lines keep growing, how fast, and how long the device has left. */
 #pragma once
 
-#include "tools/analysis/samples.h"
-
-struct growth {
-    double per_step; /* bytes; 0 if steps aren't known, or it grows outside them */
-    double per_second;
-};
+#include "tools/analysis/rises.h"
 
 struct leak {
     const struct line *line;
