@@ -30,6 +30,7 @@ typedef ARRAY_OF(struct span) spans;
 
 struct library {
     char *path, *build_id;
+    bool is_found; /* the file is here, and is that build */
     Dwarf_Addr dwarf_bias;
     spans functions;                /* from the symbol table */
     spans units;                    /* from the debug information, if there is any */
@@ -124,9 +125,10 @@ static void load_library(struct library *library)
     Dwfl_Module *module =
         dwfl_report_elf(library->session, library->path, library->path, descriptor, 0, true);
     dwfl_report_end(library->session, NULL, NULL);
+    library->is_found = module && has_build_id(module, library->build_id);
     if (!module)
         close(descriptor);
-    else if (has_build_id(module, library->build_id))
+    else if (library->is_found)
         index_library(library, module);
 }
 
@@ -241,7 +243,8 @@ static symbols resolve(struct library *library, uint64_t address)
 {
     symbols found = {0};
     const struct span *function = span_at(&library->functions, address);
-    *ARRAY_PUSH(&found) = (struct symbol){function_text(function ? function->name : NULL), "", 0};
+    *ARRAY_PUSH(&found) =
+        (struct symbol){function_text(function ? function->name : NULL), "", 0, !library->is_found};
     struct span *unit = span_at(&library->units, address - library->dwarf_bias);
     if (unit)
         add_debug_information(&found, library, &unit->entry, address - library->dwarf_bias);

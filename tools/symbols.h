@@ -12,6 +12,7 @@ struct symbol {
     const char *function; /* demangled */
     const char *file;
     uint32_t line;
+    bool lacks_module; /* its file is missing, or is another build */
 };
 
 typedef ARRAY_OF(struct symbol) symbols;

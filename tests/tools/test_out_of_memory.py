@@ -282,6 +282,13 @@ def test_a_size_that_was_negative_is_called_so(tmp_path):
     assert "a request for 16.00 EiB" in report and "negative" in report
 
 
+def test_under_a_cap_the_advice_also_says_how_to_fit(diagnose):
+    job = Job(limit=4 * GIB)
+    job.segment(4 * GIB, (4 * GIB, "train.py:1"))
+    job.fail_tensor(GIB, by_limit=True)
+    assert "to fit under it, make the lines that hold most hold less" in diagnose(job)["advice"]
+
+
 def test_mempool_limit(tmp_path):
     script = "alloc(size(200 * MIB))\nsys.exit(alloc(size(100 * MIB)))"
     report = run_script(tmp_path, script, MEMPOOL_LIMIT="256M")

@@ -1,6 +1,7 @@
 """`mempool stats`, and `peak` where nothing failed."""
 
 import random
+import shutil
 
 import pytest
 from harness import BUILD, mempool, mempool_json, run
@@ -171,6 +172,15 @@ def test_a_native_program_is_named_by_its_own_lines(tmp_path):
     lines = mempool_json("peak", cwd=tmp_path)["peaks"][0]["lines"]
     assert [line["function"] for line in lines] == ["pad", "upload"]
     assert all(line["file"].endswith("examples/batches.c") for line in lines)
+
+
+def test_a_program_that_has_gone_since_the_run_is_named(tmp_path):
+    program = tmp_path / "solver"
+    shutil.copy(BATCHES, program)
+    run([program], cwd=tmp_path)
+    assert mempool("peak", cwd=tmp_path).stderr == ""
+    program.unlink()
+    assert "solver is missing or was rebuilt" in mempool("peak", cwd=tmp_path).stderr
 
 
 def test_peak_names_the_users_line_its_scope_and_its_stack(tmp_path):

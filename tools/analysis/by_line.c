@@ -15,6 +15,11 @@ struct place place_of(const struct account *account)
     return place;
 }
 
+bool place_is_trifling(const struct place *place, uint64_t peak_bytes)
+{
+    return place->memory != MEMORY_DEVICE && peak_bytes < MIB;
+}
+
 int place_compare(const struct place *a, const struct place *b)
 {
     return a->memory != b->memory ? a->memory - b->memory : a->device - b->device;

@@ -15,6 +15,10 @@ struct place {
 
 struct place place_of(const struct account *account);
 
+/* The few bytes of pinned or host memory that a framework keeps. Text leaves them out, beside
+ * other memory. */
+bool place_is_trifling(const struct place *place, uint64_t peak_bytes);
+
 /* Devices first, in order. */
 int place_compare(const struct place *a, const struct place *b);
 

@@ -5,9 +5,17 @@
 #include "tools/views/json.h"
 #include "tools/views/text.h"
 
+static void note_failure(const struct profile *profile, const char *side)
+{
+    if (profile->compared.ranks.first_to_fail)
+        log_error("the run %s ran out of memory, so it needs more than its peak shows", side);
+}
+
 static void show(const struct profile *before, const struct profile *after,
                  const struct invocation *invocation)
 {
+    note_failure(before, "before");
+    note_failure(after, "after");
     place_changes changes = diff_places(before, after);
     if (invocation->json) {
         json_t *object = diff_json(&changes, invocation->top);

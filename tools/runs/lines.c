@@ -2,9 +2,11 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "tools/runs/native_frames.h"
 #include "trace/frame_paths.h"
 
@@ -69,6 +71,17 @@ static const struct line *library_line(const struct catalog *catalog, uint32_t s
     return inner.file ? source_line(catalog, inner.file, inner.function, inner.line, true) : NULL;
 }
 
+/* Without the file, a program's own frames look like those of the CUDA runtime inside it. */
+static const struct line *own_native_line(const struct catalog *catalog, const named_frames *frames)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    const struct named_frame *frame = user_frame(frames);
+    if (frame->lacks_module && *frame->module && !atomic_flag_test_and_set(&said))
+        log_error("%s is missing or was rebuilt since the run, so its lines have no names",
+                  frame->module);
+    return native_line(catalog, frame);
+}
+
 static const struct line *find_line(const struct catalog *catalog, uint32_t stack)
 {
     struct source_line python = catalog_user_line(catalog, stack);
@@ -76,7 +89,7 @@ static const struct line *find_line(const struct catalog *catalog, uint32_t stac
         return source_line(catalog, python.file, python.function, python.line, true);
 
     named_frames frames = name_native_frames(catalog, stack);
-    const struct line *line = frames.count ? native_line(catalog, user_frame(&frames))
+    const struct line *line = frames.count ? own_native_line(catalog, &frames)
                                            : intern(must_strdup(NO_STACK_NAME), (struct line){0});
     free(frames.items);
     return line;

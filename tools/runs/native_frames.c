@@ -74,8 +74,9 @@ named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
         const struct module_info *module = catalog_module(catalog, at->module);
         symbols found = symbols_of_call(module, at->offset);
         FOR_EACH (symbol, &found)
-            *ARRAY_PUSH(&frames) = (struct named_frame){module->path, symbol->function,
-                                                        symbol->file, at->offset, symbol->line};
+            *ARRAY_PUSH(&frames) =
+                (struct named_frame){module->path, symbol->function, symbol->file,
+                                     at->offset,   symbol->line,     symbol->lacks_module};
     }
     return frames;
 }

@@ -9,6 +9,7 @@ struct named_frame {
     const char *module, *function, *file;
     uint64_t offset;
     uint32_t line;
+    bool lacks_module;
 };
 
 typedef ARRAY_OF(struct named_frame) named_frames;

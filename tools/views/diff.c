@@ -84,6 +84,10 @@ void print_diff(const place_changes *changes, uint64_t top)
     if (!changes->count)
         puts("Nothing was allocated in either run.");
     FOR_EACH (change, changes) {
+        uint64_t peak_bytes =
+            max_u64(change->before->peak_bytes[LEVEL_USED], change->after->peak_bytes[LEVEL_USED]);
+        if (change != changes->items && place_is_trifling(&change->place, peak_bytes))
+            continue;
         if (change != changes->items)
             putchar('\n');
         print_headline(change);

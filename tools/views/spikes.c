@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
@@ -56,7 +57,8 @@ static void print_functions(const struct account_spikes *account)
     size_t shown = 0;
     FOR_EACH (function, &account->functions) {
         uint64_t fall = step_fall(account, function->without);
-        if (function->line_count < 2 || !fall || shown++ >= FUNCTIONS_SHOWN)
+        if (function->line_count < 2 || strcmp(function->line->function, "<module>") == 0 ||
+            !fall || shown++ >= FUNCTIONS_SHOWN)
             continue;
         text_print("Without those of all %s lines of %s, it would fall by %s, to %s.",
                    format_count(function->line_count).text, function->line->function,
@@ -85,6 +87,9 @@ void print_spikes(const struct spikes *spikes, uint64_t top)
     if (!spikes->accounts.count)
         puts("Nothing was allocated.\n");
     FOR_EACH (account, &spikes->accounts) {
+        if (account != spikes->accounts.items &&
+            place_is_trifling(&account->place, account->peak_bytes))
+            continue;
         print_sentence(spikes_sentence(spikes, account));
         if (account->floor.step_bytes < account->high.step_bytes && account->lines.count) {
             print_lines(account, top);
