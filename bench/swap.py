@@ -4,14 +4,18 @@ Savings are counted from the peak of stock PyTorch's tensors, so its cache's sla
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from session import GIB, MIB, BenchError, Session, print_table
-from turns import Process, Variant, call_all, started
+from turns import Process, Variant, started
 
 MODELS = ("transformer", "CNN")
+PEERS = ("stock", "checkpointing", "save_on_cpu")
 UNSEEN = ("read", "fault")  # MEMPOOL_SWAP_UNSEEN; the first is the default
 STEPS = 50  # where results are compared
 TIMED_STEPS = 5  # elsewhere
@@ -22,12 +26,15 @@ MOST_SLOWDOWN = 0.05
 BISECTIONS = 6
 
 Result = dict[str, Any]
+Key = tuple[str, str]  # a model, and a way to run it
+Workers = dict[Key, Process]
 
 
 @dataclass
 class Model:
     name: str
     results: dict[str, Result]
+    fails_without_swap: bool = False
 
     def saved_gib(self, way: str) -> float:
         return float(self.results["stock"]["peak_bytes"] - self.results[way]["peak_bytes"]) / GIB
@@ -51,38 +58,58 @@ def swap_flags(unseen: str, limit: int) -> list[object]:
     return ["--swap", "auto", "--swap-unseen", unseen, "--limit", limit]
 
 
-def run_peers(session: Session) -> list[Model]:
-    with started(session, {"": worker(session)}) as processes:
-        (process,) = processes[""]
-        models = [
-            Model(name, {"stock": process.call(name, "stock", STEPS, WARM_STEPS)})
-            for name in MODELS
-        ]
-        for model in models:
-            for way in ("checkpointing", "save_on_cpu"):
-                model.results[way] = process.call(model.name, way, WARM_STEPS + 3, WARM_STEPS)
-    return models
+def prepared(stack: ExitStack, session: Session, variants: Mapping[Key, Variant]) -> Workers:
+    """All start side by side, since that takes longer than what is timed."""
+    started_ = stack.enter_context(started(session, {str(key): v for key, v in variants.items()}))
+    workers = {key: started_[str(key)][0] for key in variants}
+    for (name, way), process in workers.items():
+        process.send("prepare", name, way)
+        if way in (*PEERS, "no swap"):
+            process.send("steps", WARM_STEPS)
+    for process in workers.values():
+        process.receive()
+    return workers
 
 
-def run_swapped(session: Session, process: Process, model: Model, steps: int) -> Result:
-    result: Result = process.call(model.name, "stock", steps, LEARNING_STEPS)
-    if "out_of_memory" in result:
-        raise BenchError(f"the {model.name} ran out of memory with swapping")
+def timed(process: Process, untimed_steps: int, steps: int = TIMED_STEPS) -> Result:
+    result: Result = process.call("steps", untimed_steps + steps)
+    if not isinstance(result, dict):
+        raise BenchError(f"a worker ran {result}")
+    return result | {"step_ms": median(result["times_ms"][untimed_steps:])}
+
+
+def run_peers(stack: ExitStack, session: Session, models: Mapping[str, Model]) -> Workers:
+    """Returns the stock workers, which are going on to their last step."""
+    workers = prepared(stack, session, {(m, way): worker(session) for m in models for way in PEERS})
+    for process in workers.values():
+        process.receive()
+    for (name, way), process in workers.items():
+        models[name].results[way] = timed(process, 1, 2 if way == "save_on_cpu" else TIMED_STEPS)
+    for (_, way), process in workers.items():
+        if way == "stock":
+            process.send("results_after", STEPS)
+        else:
+            process.child.kill()
+    return {key: process for key, process in workers.items() if key[1] == "stock"}
+
+
+def collect(workers: Workers, models: Mapping[str, Model]) -> None:
+    for (name, way), process in workers.items():
+        models[name].results[way] |= process.receive()
+
+
+def read_trace(session: Session, process: Process, result: Result, flags: list[object]) -> None:
     process.finish()
     result["peak_bytes"] = session.mempool_json("stats", process.trace)["peak_held_bytes"]
-    return result
-
-
-def predict(session: Session, trace: Path, unseen: str, limit: int) -> Any:
-    return session.mempool_json("replay", trace, *swap_flags(unseen, limit))
+    result["replay"] = session.mempool_json("replay", process.trace, *flags)
 
 
 def limit_within_slowdown(session: Session, trace: Path, unseen: str, model: Model) -> int:
     """By replay, which is what a user would ask."""
-    low, high = model.limit(SAVED_SHARE), model.limit(-MOST_SLOWDOWN)
+    low, high = model.limit(SAVED_SHARE), model.limit(-2 * MOST_SLOWDOWN)
     for _ in range(BISECTIONS):
         middle = (low + high) // 2
-        predicted = predict(session, trace, unseen, middle)
+        predicted = session.mempool_json("replay", trace, *swap_flags(unseen, middle))
         if predicted["step_ns"] <= (1 + MOST_SLOWDOWN) * predicted["plain_step_ns"]:
             high = middle
         else:
@@ -90,49 +117,48 @@ def limit_within_slowdown(session: Session, trace: Path, unseen: str, model: Mod
     return high
 
 
-def run_far_below_peak(session: Session, models: list[Model]) -> dict[tuple[str, str], int]:
-    """Returns the limits for the next runs."""
-    variants = {}
-    for model in models:
-        limit = model.limit(SAVED_SHARE)
-        variants[f"{model.name}, off"] = worker(session, "--limit", limit)
-        variants |= {f"{model.name}, {u}": worker(session, *swap_flags(u, limit)) for u in UNSEEN}
-    limits = {}
-    with started(session, variants) as processes:
-        for model in models:
-            processes[f"{model.name}, off"][0].send(model.name, "stock", WARM_STEPS, 0)
-        for model in models:
-            model.results["stock"]["without_swap"] = processes[f"{model.name}, off"][0].receive()
-        call_all(processes)  # none is still starting
-        for model in models:
-            for unseen in UNSEEN:
-                (process,) = processes[f"{model.name}, {unseen}"]
-                steps = STEPS if unseen == UNSEEN[0] else LEARNING_STEPS + TIMED_STEPS
-                with session.surviving(f"swapping the {model.name}, {unseen}"):
-                    result = run_swapped(session, process, model, steps)
-                    model.results[f"34%, {unseen}"] = result
-                    trace = process.trace
-                    result["replay"] = predict(session, trace, unseen, model.limit(SAVED_SHARE))
-                    limits[model.name, unseen] = limit_within_slowdown(
-                        session, trace, unseen, model
-                    )
-    return limits
-
-
-def run_just_below_peak(
-    session: Session, models: list[Model], limits: Mapping[tuple[str, str], int]
+def run_swapping(
+    stack: ExitStack, session: Session, models: Mapping[str, Model], stock: Workers
 ) -> None:
-    variants = {f"{m}, {u}": worker(session, *swap_flags(u, n)) for (m, u), n in limits.items()}
-    with started(session, variants) as processes:
-        call_all(processes)
-        for model in models:
-            for unseen in (u for u in UNSEEN if (model.name, u) in limits):
-                (process,) = processes[f"{model.name}, {unseen}"]
-                result = run_swapped(session, process, model, LEARNING_STEPS + TIMED_STEPS)
-                result["replay"] = predict(
-                    session, process.trace, unseen, limits[model.name, unseen]
-                )
-                model.results[f"5%, {unseen}"] = result
+    """What isn't timed runs while the next workers start."""
+    flags = {
+        (n, f"34%, {u}"): swap_flags(u, m.limit(SAVED_SHARE))
+        for n, m in models.items()
+        for u in UNSEEN
+    }
+    variants = {key: worker(session, *words) for key, words in flags.items()}
+    for name, model in models.items():
+        variants[name, "no swap"] = worker(session, "--limit", model.limit(SAVED_SHARE))
+    far = prepared(stack, session, variants)
+    collect(stock, models)
+    for name, model in models.items():
+        model.fails_without_swap = not isinstance(far.pop((name, "no swap")).receive(), dict)
+    for (name, way), process in far.items():
+        models[name].results[way] = timed(process, LEARNING_STEPS)
+
+    compared = {key: far.pop(key) for key in ((name, f"34%, {UNSEEN[0]}") for name in models)}
+    for process in compared.values():
+        process.send("results_after", STEPS)
+    variants = {}
+    for (name, way), process in far.items():
+        read_trace(session, process, models[name].results[way], flags[name, way])
+        for unseen in UNSEEN:
+            limit = limit_within_slowdown(session, process.trace, unseen, models[name])
+            flags[name, f"5%, {unseen}"] = swap_flags(unseen, limit)
+            variants[name, f"5%, {unseen}"] = worker(session, *swap_flags(unseen, limit))
+    near = prepared(stack, session, variants)
+    collect(compared, models)
+    for (name, way), process in near.items():
+        models[name].results[way] = timed(process, LEARNING_STEPS)
+    with ThreadPoolExecutor() as threads:
+        readings = [
+            threads.submit(
+                read_trace, session, process, models[name].results[way], flags[name, way]
+            )
+            for (name, way), process in (compared | near).items()
+        ]
+    for reading in readings:
+        reading.result()
 
 
 def print_results(model: Model) -> None:
@@ -148,10 +174,10 @@ def print_results(model: Model) -> None:
 
 def judge_default(session: Session, model: Model) -> None:
     stock, swapped = model.results["stock"], model.results[f"34%, {UNSEEN[0]}"]
-    same = all(swapped.get(key) == stock.get(key) for key in ("losses", "weights"))
+    same = all(swapped[key] == stock[key] for key in ("losses", "weights"))
     what = f"swap, {model.name}: losses and weights over {STEPS} steps"
     session.judge(what, "identical", "identical" if same else "differ", same)
-    failed = "out_of_memory" in stock["without_swap"]
+    failed = model.fails_without_swap
     figure = f"finishes; without swap it {'fails' if failed else 'finishes too'}"
     session.judge(f"swap, {model.name}: 1.5x the limit", "finishes", figure, failed)
 
@@ -177,12 +203,11 @@ def judge_times(session: Session, model: Model, unseen: str) -> None:
 
 
 def measure(session: Session) -> None:
-    models = run_peers(session)
-    session.measured["swap"] = {model.name: model.results for model in models}
-    limits = run_far_below_peak(session, models)
-    with session.surviving("swapping a little"):
-        run_just_below_peak(session, models, limits)
-    for model in models:
+    models = {name: Model(name, {}) for name in MODELS}
+    session.measured["swap"] = {name: model.results for name, model in models.items()}
+    with session.surviving("swapping"), ExitStack() as stack:
+        run_swapping(stack, session, models, run_peers(stack, session, models))
+    for model in models.values():
         print_results(model)
         with session.surviving(f"judging the {model.name}"):
             judge_default(session, model)

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from statistics import median
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 EPOCH_STEPS = 25  # each ends with a smaller batch and an evaluation
 CLASSES = 100
+OUT_OF_MEMORY = "out of memory"
 
 
 class Bottleneck(nn.Module):
@@ -78,54 +78,65 @@ def cnn_loss(model: nn.Module, size: int) -> torch.Tensor:
 
 # The model, its loss on a batch of some size, and the usual size.
 MODELS: dict[str, tuple[Callable[[], Any], Callable[[nn.Module, int], torch.Tensor], int]] = {
-    "transformer": (lambda: train.Gpt(width=1536, layers=12), transformer_loss, 16),
-    "CNN": (Cnn, cnn_loss, 96),
+    "transformer": (lambda: train.Gpt(width=2048, layers=4), transformer_loss, 24),
+    "CNN": (Cnn, cnn_loss, 64),
 }
 
 
-def run(name: str, way: str, steps: int, untimed_steps: int) -> dict[str, Any]:
-    train.make_deterministic()
-    torch.utils.deterministic.fill_uninitialized_memory = False
-    make_model, loss_of, size = MODELS[name]
-    with torch.device("cuda"):
-        model = make_model()
-    if way == "checkpointing":
-        model.blocks = nn.Sequential(*map(Recomputed, model.blocks))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    torch.cuda.reset_peak_memory_stats()
-    losses, times = [], []
-    for step in range(1, steps + 1):
-        ends_epoch = step % EPOCH_STEPS == 0
+class Worker:
+    def prepare(self, name: str, way: str) -> None:
+        """Includes a tiny batch, which loads the libraries."""
+        torch.utils.deterministic.fill_uninitialized_memory = False
+        make_model, self.loss_of, self.size = MODELS[name]
+        train.make_deterministic()
+        with torch.device("cuda"):
+            self.model = make_model()
+        self.loss_of(self.model, 2).backward()
+        self.model.zero_grad()
+        if way == "checkpointing":
+            self.model.blocks = nn.Sequential(*map(Recomputed, self.model.blocks))
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4, fused=True)
+        self.way, self.steps_done = way, 0
+        self.losses: list[float] = []
+
+    def step(self) -> float:
+        """Returns its milliseconds."""
+        self.steps_done += 1
+        ends_epoch = self.steps_done % EPOCH_STEPS == 0
         start = time.perf_counter()
         on_host = torch.autograd.graph.save_on_cpu(pin_memory=True)
-        with on_host if way == "save_on_cpu" else nullcontext():
-            loss = loss_of(model, size // 3 if ends_epoch else size)
+        with on_host if self.way == "save_on_cpu" else nullcontext():
+            loss = self.loss_of(self.model, self.size // 3 if ends_epoch else self.size)
         loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
-        times.append(1e3 * (time.perf_counter() - start))
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.losses.append(loss.item())
         if ends_epoch:
             with torch.no_grad():
-                losses += [loss_of(model.eval(), size).item() for _ in range(3)]
-            model.train()
-    result = {"step_ms": median(times[untimed_steps:]), "times_ms": times, "losses": losses}
-    result["peak_bytes"] = torch.cuda.max_memory_allocated()
-    if steps >= EPOCH_STEPS:
+                self.losses += [self.loss_of(self.model.eval(), self.size).item() for _ in range(3)]
+            self.model.train()
+        return 1e3 * (time.perf_counter() - start)
+
+    def steps(self, count: int) -> dict[str, Any]:
+        times = [self.step() for _ in range(count)]
+        return {"times_ms": times, "peak_bytes": torch.cuda.max_memory_allocated()}
+
+    def results_after(self, steps: int) -> dict[str, Any]:
+        times = self.steps(steps - self.steps_done)["times_ms"]
         weights = hashlib.sha1()
-        for tensor in model.state_dict().values():
+        for tensor in self.model.state_dict().values():
             weights.update(tensor.cpu().numpy())
-        result["weights"] = weights.hexdigest()
-    return result
+        return {"losses": self.losses, "weights": weights.hexdigest(), "later_times_ms": times}
 
 
 def main() -> None:
+    worker = Worker()
     for line in sys.stdin:
-        call = json.loads(line)
+        method, *arguments = json.loads(line)
         try:
-            answer = run(*call) if call else {}
+            answer = getattr(worker, method)(*arguments)
         except torch.OutOfMemoryError:
-            answer = {"out_of_memory": True}
+            answer = OUT_OF_MEMORY
         print(json.dumps(answer), flush=True)
 
 

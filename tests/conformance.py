@@ -29,6 +29,11 @@ CHANGED_ON_PURPOSE = {
         "a_block_whose_rdma_tokens_were_read_is_not_recycled",
         "a_blocks_attributes_do_not_pass_to_the_next_owner",
     },
+    "swap": {
+        "the_limit_caps_device_memory_and_shows_in_the_info",
+        "a_full_cache_yields_during_a_relaxed_capture",
+        "a_driver_error_reaches_the_program",
+    },
     "barrier": {
         "free_waits_for_running_kernel",
         "free_waits_for_the_owner_when_another_context_is_current",
@@ -46,9 +51,11 @@ class Setup:
     pool: str | None = None  # None: without the shim
     free: str = "sync"
     plan: str = "off"
+    swap: str = "off"
 
     def __str__(self):
         name = self.pool if self.plan == "off" else "plan"
+        name = name if self.swap == "off" else "swap"
         return f"{name}-{self.free}" if self.pool else "no-shim"
 
     @property
@@ -57,6 +64,7 @@ class Setup:
             "MEMPOOL_POOL": self.pool or "",
             "MEMPOOL_FREE": self.free,
             "MEMPOOL_PLAN": self.plan,
+            "MEMPOOL_SWAP": self.swap,
         }
 
     @property
@@ -70,6 +78,8 @@ SETUPS = [Setup(), Setup("off")] + [
 SETUPS.append(Setup("arena", "barrier", "auto"))
 if SANITIZED:  # slow, and these reach all the code
     SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier", "auto")]
+# Not on a GPU, where the cases that fill the device would pin as much of the host.
+SIMULATED_SETUPS = [*SETUPS, Setup("arena", swap="auto")]
 
 
 @dataclass
@@ -86,6 +96,8 @@ class Case:
         changed = CHANGED_ON_PURPOSE.get(setup.pool, set()) | CHANGED_ON_PURPOSE.get(
             setup.free, set()
         )
+        if setup.swap != "off":
+            changed |= CHANGED_ON_PURPOSE["swap"]
         if setup.pools and self.name in changed | STILL_OBSERVABLE:
             return False
         return (setup.pool or "shim" not in self.needs) and (

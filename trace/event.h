@@ -38,8 +38,8 @@ enum event_kind {
     EVENT_SWAP_OUT,
     EVENT_SWAP_IN,
     /* What `replay --swap` needs. A launch, copy or fill is one access for each large block that it
-     * names (`addr`), then the work itself (`addr` is its kernel or call). If that was timed, it
-     * took `dur_ns` on the device, after `wait_ns` on the host. */
+     * names (`addr`), then the work itself (`addr` is its kernel or call), which came after
+     * `wait_ns` on the host. If it was timed, it took `dur_ns` on the device. */
     EVENT_ACCESS,
     EVENT_WORK,
     EVENT_TIMED,

@@ -193,8 +193,8 @@ static bool bind(void *user, uint64_t addr, const struct frame *frame, bool writ
     bool mapped = driver.cuMemMap(addr, memory->page_bytes, 0, frame->handle, 0) == CUDA_SUCCESS;
     if (mapped && allow_all_in_reach(visit.context, addr, writable))
         return leave(&visit, true);
-    if (mapped)
-        driver.cuMemUnmap(addr, memory->page_bytes);
+    /* Also if mapping failed, which may be because an earlier try couldn't be undone. */
+    driver.cuMemUnmap(addr, memory->page_bytes);
     addr_map_remove(&memory->bound, entry);
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (!atomic_flag_test_and_set(&warned))
@@ -300,6 +300,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
         .page_bytes = swap_page_bytes(min_u64(budget->capacity_bytes, settings.limit_bytes)),
         .bound = ADDR_MAP_OF(bool),
         .marks = ADDR_MAP_OF(CUevent),
+        .submitted_ns = clock_now_ns(),
         .least_drain_ns = UINT64_MAX,
     };
     const struct swap_shape shape = {context->swap->page_bytes, host_cap_bytes(),

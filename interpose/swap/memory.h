@@ -9,7 +9,7 @@ struct swap_memory {
     uint64_t page_bytes;
     CUstream streams[SIDES]; /* by the side that is copied to */
     struct addr_map bound;   /* of bool: whether the page at this address is writable */
-    uint64_t own_ns;         /* spent in the backend so far */
+    uint64_t own_ns;         /* spent in the backend, and in timing, so far */
 
     /* See drain.c. */
     struct addr_map marks;  /* of CUevent, by the id of its context */
@@ -18,7 +18,7 @@ struct swap_memory {
     uint64_t retry_ns;
 
     /* See submit.c. */
-    uint64_t timed_at_ns; /* less `own_ns`; 0 unless the latest work was timed */
+    uint64_t submitted_ns; /* of the latest work, less `own_ns` */
     uint64_t least_drain_ns;
 };
 

@@ -126,6 +126,7 @@ static void record_work(const struct context *context, const struct submission *
     }
     event.kind = EVENT_WORK;
     event.addr = submission->signature;
+    event.wait_ns = submission->host_ns;
     recorder_put(&event);
 }
 
@@ -136,13 +137,13 @@ static bool tell_pool(struct context *context, const struct named *named, uint64
     bool capturing = captures_are_open();
     for (size_t i = capturing ? 0 : named->first_uploaded; i < named->count; i++)
         swap_expose(pool, named->addrs[i], capturing ? EXPOSED_IN_GRAPH : EXPOSED_IN_MEMORY);
-    const struct submission submission = {signature, named->addrs, named->count, named->opaque};
+    uint64_t now_ns = clock_now_ns() - context->swap->own_ns;
+    const struct submission submission = {signature, now_ns - context->swap->submitted_ns,
+                                          named->addrs, named->count, named->opaque};
+    context->swap->submitted_ns = now_ns;
     if (recorder_is_on())
         record_work(context, &submission);
-    bool timed = swap_submit(pool, &submission);
-    if (!timed)
-        context->swap->timed_at_ns = 0;
-    return timed;
+    return swap_submit(pool, &submission);
 }
 
 uint64_t swap_before_work(struct work work)
@@ -171,6 +172,7 @@ uint64_t swap_before_work(struct work work)
 static void time_work(struct context *context, uint64_t submitted_ns)
 {
     struct swap_memory *memory = context->swap;
+    uint64_t start_ns = clock_now_ns();
     if (!swap_drain(context))
         return;
     uint64_t end_ns = clock_now_ns();
@@ -180,12 +182,9 @@ static void time_work(struct context *context, uint64_t submitted_ns)
         .t_ns = end_ns,
         .device = context->device,
         .dur_ns = end_ns - submitted_ns - memory->least_drain_ns,
-        .wait_ns = memory->timed_at_ns
-                       ? minus_or_zero(submitted_ns - memory->own_ns, memory->timed_at_ns)
-                       : 0,
     };
-    memory->timed_at_ns = end_ns - memory->own_ns;
-    swap_timed(swap_pool_of(context), event.wait_ns, event.dur_ns);
+    memory->own_ns += end_ns - start_ns;
+    swap_timed(swap_pool_of(context), event.dur_ns);
     recorder_put(&event);
 }
 

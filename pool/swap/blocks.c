@@ -43,12 +43,13 @@ static void cast_roles(struct swap *swap)
     }
 }
 
-void swap_advance(struct swap *swap, uint64_t signature)
+void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns)
 {
     struct pattern *pattern = &swap->pattern;
     if (swap->pool.options.swap != SWAP_AUTO)
         return;
-    if (pattern_advance(pattern, signature, swap->live_bytes[ZONE_LARGE])) {
+    if (pattern_advance(pattern,
+                        (struct past_op){signature, swap->live_bytes[ZONE_LARGE], host_ns})) {
         cast_roles(swap);
         swap->waste_bytes = 0;
     }
@@ -58,7 +59,7 @@ void swap_advance(struct swap *swap, uint64_t signature)
 
 void large_block_add(struct swap *swap, struct large_block *block, struct range range)
 {
-    swap_advance(swap, SIGNATURE_ALLOC);
+    swap_advance(swap, SIGNATURE_ALLOC, 0);
     const struct pattern *pattern = &swap->pattern;
     *block = (struct large_block){
         .range = range,
@@ -77,7 +78,7 @@ void large_block_remove(struct swap *swap, uint64_t addr)
     list_remove(&block->in_swap);
     uint32_t role = block->role;
     free(block);
-    swap_advance(swap, SIGNATURE_FREE);
+    swap_advance(swap, SIGNATURE_FREE, 0);
     /* Or the block would seem idle from its last seen use until the next step. */
     if (swap->pattern.phase == PHASE_RECORDING && swap->pattern.position > 0)
         pattern_note_use(&swap->pattern, role);
@@ -97,7 +98,8 @@ static void add_to_outlooks(struct swap *swap, const struct large_block *block)
         outlook->start = min_u64(outlook->start, part.addr);
         outlook->end = max_u64(outlook->end, range_end(part));
         outlook->pinned |= (block->exposures & EXPOSED_IN_GRAPH) != 0;
-        outlook->foreseen &= distance != NEVER && !block->exposures;
+        outlook->foreseen &=
+            distance != NEVER && block->used_op != block->born_op && !block->exposures;
     }
 }
 

@@ -130,7 +130,7 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
 {
     struct swap *swap = (struct swap *)pool;
     swap->call++;
-    swap_advance(swap, submission->signature);
+    swap_advance(swap, submission->signature, submission->host_ns);
     struct needs needs = {0};
     for (size_t i = 0; i < submission->count; i++) {
         struct large_block *block = large_block_at(swap, submission->addrs[i]);
@@ -156,12 +156,11 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
     return swap->pattern.phase == PHASE_RECORDING;
 }
 
-void swap_timed(struct pool *pool, uint64_t host_ns, uint64_t device_ns)
+void swap_timed(struct pool *pool, uint64_t device_ns)
 {
     struct swap *swap = (struct swap *)pool;
     if (swap->pattern.phase != PHASE_RECORDING || swap->timed_position >= swap->pattern.length)
         return;
-    swap->pattern.ops[swap->timed_position].host_ns = host_ns;
     swap->pattern.ops[swap->timed_position].device_ns = device_ns;
 }
 

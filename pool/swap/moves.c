@@ -6,6 +6,8 @@
  * host. */
 #include "pool/swap/state.h"
 
+enum { MOST_TRIES = 8 };
+
 /* For a page that the schedule has on its way, or on the host. */
 static enum access scheduled_access(const struct swap *swap)
 {
@@ -98,14 +100,16 @@ static bool give_access(struct swap *swap, struct page *page)
     return true;
 }
 
-/* A page that the driver refuses twice faults when it is used, and is tried again at each call. */
+/* A page that the driver keeps refusing faults when it is used, and is tried again at each call. */
 static void give_access_on(struct swap *swap, enum side side)
 {
     FOR_EACH_PAGE (page, swap) {
         if (!page_is_on(page, side))
             continue;
-        if (!give_access(swap, page))
-            swap->unresumed |= !give_access(swap, page);
+        unsigned tries = 0;
+        while (tries < MOST_TRIES && !give_access(swap, page))
+            tries++;
+        swap->unresumed |= tries == MOST_TRIES;
         swap->restricted_pages += page->access != READ_WRITE;
     }
 }

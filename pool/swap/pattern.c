@@ -104,9 +104,11 @@ static bool begin_recording(struct pattern *pattern, uint32_t period)
     for (uint32_t i = 0; i < period; i++) {
         uint32_t age = (period - i) % period;
         const struct past_op *op = past(pattern, age);
-        ops[i] = (struct step_op){.signature = op->signature,
-                                  .context = context_at(pattern, age),
-                                  .live_bytes = op->live_bytes};
+        ops[i] =
+            (struct step_op){.signature = op->signature,
+                             .context = context_at(pattern, age),
+                             .live_bytes = op->live_bytes,
+                             .host_ns = min_u64(op->host_ns, past(pattern, age + period)->host_ns)};
         pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
     }
     pattern->ops = ops;
@@ -150,7 +152,7 @@ static void lay_out_time(struct pattern *pattern)
         op->span_ns = max_u64(minus_or_zero(host_ns, device_ns) + op->device_ns, 1);
         device_ns += op->span_ns;
     }
-    pattern->step_ns = device_ns;
+    pattern->step_ns = max_u64(device_ns, 1);
 }
 
 static void cut_into_slices(struct pattern *pattern)
@@ -202,11 +204,13 @@ static void find_place(struct pattern *pattern)
     }
 }
 
-bool pattern_advance(struct pattern *pattern, uint64_t signature, uint64_t live_bytes)
+bool pattern_advance(struct pattern *pattern, struct past_op op)
 {
-    pattern->history[pattern->op_count++ % PATTERN_HISTORY] =
-        (struct past_op){signature, live_bytes};
+    pattern->history[pattern->op_count++ % PATTERN_HISTORY] = op;
     if (pattern->phase != PHASE_SEARCHING && follow(pattern)) {
+        uint64_t *host_ns = &pattern->ops[pattern->position].host_ns;
+        if (pattern->phase == PHASE_RECORDING)
+            *host_ns = min_u64(*host_ns, op.host_ns);
         pattern->streak++;
         pattern->debt -= pattern->debt > 0 && pattern->phase == PHASE_FOLLOWING;
         if (pattern->debt == 0)

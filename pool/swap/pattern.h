@@ -22,13 +22,14 @@ struct step_op {
     uint64_t signature;
     uint64_t context; /* a hash of the ops up to this one */
     uint64_t live_bytes;
-    uint64_t host_ns, device_ns;
+    uint64_t host_ns; /* the least in three steps, since the host also waits and is interrupted */
+    uint64_t device_ns;
     uint64_t span_ns; /* what it adds to the step */
     uint32_t slice;
 };
 
 struct past_op {
-    uint64_t signature, live_bytes;
+    uint64_t signature, live_bytes, host_ns;
 };
 
 struct pattern {
@@ -54,7 +55,7 @@ bool pattern_init(struct pattern *pattern); /* which is zeroed; false if out of 
 void pattern_clear(struct pattern *pattern);
 
 /* Takes the next op. True if a recording begins with it, which ends all earlier roles. */
-bool pattern_advance(struct pattern *pattern, uint64_t signature, uint64_t live_bytes);
+bool pattern_advance(struct pattern *pattern, struct past_op op);
 
 /* While recording: the latest op uses a block of this role. */
 void pattern_note_use(struct pattern *pattern, uint32_t role);

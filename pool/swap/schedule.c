@@ -10,8 +10,8 @@
 #include "pool/swap/state.h"
 
 enum {
-    BATCHES_PER_STEP = 16, /* more would mean more drains; fewer, more frames tied up in copies */
-    LEAST_BATCH_PAGES = 2,
+    BATCHES_PER_STEP = 24, /* more would mean more drains; fewer, more frames tied up in copies */
+    LEAST_BATCH_PAGES = 3,
     MOST_BATCH_PAGES = 32,
     MOST_WASTE_SHARE = 4,
 };

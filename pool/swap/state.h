@@ -173,7 +173,7 @@ struct large_block *large_block_at(const struct swap *swap, uint64_t addr);
 void large_block_add(struct swap *swap, struct large_block *block, struct range range);
 void large_block_remove(struct swap *swap, uint64_t addr);
 /* Tells the pattern of an op. */
-void swap_advance(struct swap *swap, uint64_t signature);
+void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns);
 /* Brings every page's outlook up to date. */
 void swap_survey(struct swap *swap);
 

@@ -58,6 +58,7 @@ struct swap_shape {
 /* A launch, copy or fill that the program is about to submit. */
 struct submission {
     uint64_t signature;    /* the same for the same kernel or call */
+    uint64_t host_ns;      /* that the program took to get here from its last submission */
     const uint64_t *addrs; /* what it was given that may be addresses */
     size_t count;
     bool opaque; /* it may touch anything, as a graph does */
@@ -87,8 +88,8 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
  * writable. True if the caller should time it, alone on the device, and tell swap_timed. */
 bool swap_submit(struct pool *pool, const struct submission *submission);
 
-/* Of the latest submission: how long the host took to get to it, and the device to run it. */
-void swap_timed(struct pool *pool, uint64_t host_ns, uint64_t device_ns);
+/* How long the device took to run the latest submission. */
+void swap_timed(struct pool *pool, uint64_t device_ns);
 
 /* Call before the submission that has the address. */
 void swap_expose(struct pool *pool, uint64_t addr, enum exposure exposure);

@@ -6,6 +6,7 @@ import pytest
 from conformance import (
     CHANGED_ON_PURPOSE,
     SETUPS,
+    SIMULATED_SETUPS,
     STILL_OBSERVABLE,
     Setup,
     list_cases,
@@ -28,7 +29,7 @@ def run_everywhere(cases, folder, setups=SETUPS, **settings):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_promise(case, tmp_path):
-    run_everywhere([case], tmp_path)
+    run_everywhere([case], tmp_path, SIMULATED_SETUPS)
 
 
 @pytest.mark.parametrize("whole_device", [False, True])

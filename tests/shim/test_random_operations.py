@@ -3,13 +3,13 @@
 import os
 
 import pytest
-from conformance import SETUPS, check_trace
+from conformance import SIMULATED_SETUPS, check_trace
 from harness import BUILD, mempool_json, run
 
 PROGRAM = BUILD / "tests/shim/processes/random_operations"
 RUNS = [
     (setup, threads, fail_one_in)
-    for setup in SETUPS
+    for setup in SIMULATED_SETUPS
     for threads, fail_one_in in [(1, 0), (1, 20), (8, 0), (8, 20)]
 ]
 STEPS = int(os.environ.get("RANDOM_STEPS", 10_000 * len(RUNS))) // sum(

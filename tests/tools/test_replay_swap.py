@@ -27,8 +27,8 @@ class Job(Trace):
     def work(self, kernel, microseconds, *blocks):
         for (line,) in blocks:
             self.event("access", dev=0, addr=line["addr"], size=0)
-        self.event("work", dev=0, addr=kernel, size=0)
-        self.event("timed", dev=0, size=0, dur=1000 * microseconds, wait=15_000)
+        self.event("work", dev=0, addr=kernel, size=0, wait=15_000)
+        self.event("timed", dev=0, size=0, dur=1000 * microseconds)
 
     def make(self, kernel, microseconds, units, *inputs):
         made = self.block(int(units * UNIT))

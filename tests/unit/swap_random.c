@@ -165,8 +165,8 @@ static void run_unseen_work(void)
 static void submit(size_t slot, bool opaque)
 {
     uint64_t addr = machine.blocks[slot]->addr + below(machine.blocks[slot]->size);
-    if (swap_submit(machine.pool, &(struct submission){100 + slot, &addr, 1, opaque}))
-        swap_timed(machine.pool, NS_PER_US, NS_PER_MS);
+    if (swap_submit(machine.pool, &(struct submission){100 + slot, NS_PER_US, &addr, 1, opaque}))
+        swap_timed(machine.pool, NS_PER_MS);
     check_block(slot);
     assert_true(write_block(slot));
     for (size_t other = 0; opaque && other < SLOTS; other++)
@@ -224,7 +224,7 @@ static void no_word_is_lost(void **state)
     (void)state;
     static const struct swap_backend backend = {reserve, NULL,   device_room, create, destroy,
                                                 bind,    unbind, copy,        drain,  moved};
-    for (unsigned short seed = 0; seed < SEEDS; seed++) {
+    for (int seed = 0; seed < SEEDS; seed++) {
         struct pool_budget budget = {.capacity_bytes = LIMIT_BYTES};
         machine = (struct machine){options_default(), .bindings = ADDR_MAP_OF(struct binding),
                                    .flaky = seed % 2, .random = {1, 2, seed}};

@@ -5,8 +5,9 @@
 #include "pool/size_class.h"
 #include "pool/swap/swap.h"
 
-#define HOST_BYTES (1024 * GIB) /* a replay tells how much a job needs, and has no cap of its own \
-                                 */
+#define HOST_BYTES                                                                 \
+    (1024 * GIB) /* a replay tells how much a job needs, and has no cap of its own \
+                  */
 #define DRAIN_NS (10 * NS_PER_US) /* from the end of the work until the host knows */
 
 /* What a trace doesn't say of the driver, from an H200 with driver 580. */
@@ -153,10 +154,10 @@ static struct swap_status observe(struct machine *machine)
     return status;
 }
 
-static void play_work(struct machine *machine, uint64_t signature)
+static void play_work(struct machine *machine, const struct swap_op *op)
 {
-    swap_submit(machine->pool,
-                &(struct submission){signature, machine->named.items, machine->named.count, false});
+    swap_submit(machine->pool, &(struct submission){op->key, op->ns, machine->named.items,
+                                                    machine->named.count, false});
     machine->named.count = 0;
     struct swap_status status = observe(machine);
     machine->host_ns += status.host_ns;
@@ -212,10 +213,10 @@ static bool play(struct machine *machine, const struct swap_op *op)
             *ARRAY_PUSH(&machine->named) = (*block)->addr;
         break;
     case SWAP_OP_WORK:
-        play_work(machine, op->key);
+        play_work(machine, op);
         break;
     case SWAP_OP_TIMED:
-        swap_timed(machine->pool, op->host_ns, op->device_ns);
+        swap_timed(machine->pool, op->ns);
         break;
     }
     return true;

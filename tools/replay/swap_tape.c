@@ -48,11 +48,12 @@ static void add_event(struct taping *taping, const struct event *event)
         add_alloc(taping, event);
     else if (event->kind == EVENT_FREE)
         add_free(taping, event);
-    else if (event->kind == EVENT_ACCESS || event->kind == EVENT_WORK)
-        add(taping, event->kind == EVENT_WORK ? SWAP_OP_WORK : SWAP_OP_ACCESS, event->addr, 0);
+    else if (event->kind == EVENT_ACCESS)
+        add(taping, SWAP_OP_ACCESS, event->addr, 0);
+    else if (event->kind == EVENT_WORK)
+        add(taping, SWAP_OP_WORK, event->addr, min_u64(event->wait_ns, longest_ns));
     else if (event->kind == EVENT_TIMED)
-        add(taping, SWAP_OP_TIMED, min_u64(event->wait_ns, longest_ns),
-            min_u64(event->dur_ns, longest_ns));
+        add(taping, SWAP_OP_TIMED, 0, min_u64(event->dur_ns, longest_ns));
 }
 
 struct swap_tape swap_tape_read(struct reading *reading)

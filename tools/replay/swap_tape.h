@@ -11,19 +11,15 @@ enum swap_op_kind {
     SWAP_OP_OUTSIDE_ALLOC, /* the same for memory that comes from the driver */
     SWAP_OP_OUTSIDE_FREE,
     SWAP_OP_ACCESS, /* the next work names the block `key` */
-    SWAP_OP_WORK,   /* `key` is its signature */
-    SWAP_OP_TIMED,  /* of the last work */
+    SWAP_OP_WORK,   /* `key` is its signature, and `ns` the host's time before it */
+    SWAP_OP_TIMED,  /* `ns` of the last work on the device */
 };
 
 struct swap_op {
     enum swap_op_kind kind;
+    uint64_t key;
     union {
-        struct {
-            uint64_t key, bytes;
-        };
-        struct {
-            uint64_t host_ns, device_ns;
-        };
+        uint64_t bytes, ns;
     };
 };
 
