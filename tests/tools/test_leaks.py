@@ -260,12 +260,15 @@ def test_the_rank_that_leaks_comes_first(tmp_path):
     assert "rank 2: 60 steps" in text and "1 of 3 processes has a finding" in text
 
 
-@pytest.mark.parametrize(("first_day", "last_day"), [(2, 7), (5, 7), (2, 4)])
-def test_a_leak_may_begin_days_into_summaries_that_thin_out(first_day, last_day, tmp_path):
-    trace, day, seconds = Trace(), 86400, 1
+@pytest.mark.parametrize(("first_day", "last_day"), [(2, 7), (3, 7), (2, 4)])
+@pytest.mark.parametrize("noise", [1, 50])
+def test_a_leak_may_begin_days_into_summaries_that_thin_out(first_day, last_day, noise, tmp_path):
+    trace, day, seconds, dice = Trace(), 86400, 1, random.Random(1)
     trace.event("gap", why="limit")
     while (seconds := seconds + 1 + seconds // 32) < 7 * day:
         leaked = max(0, min(seconds, last_day * day) - first_day * day) // 100
-        summarise(trace, seconds, seconds, {"train.py:1": 1000, "train.py:20": leaked})
+        live = {f"train.py:{line}": dice.randrange(noise) for line in range(1, 21)}
+        live["train.py:20"] += leaked
+        summarise(trace, seconds, seconds, live)
     found = [rates(memory) for memory in leaks_of(trace, tmp_path)["memory"]]
     assert found == ([[(20, pytest.approx(MIB / 100, rel=0.05))]] if last_day == 7 else [])

@@ -15,6 +15,7 @@ enum {
  */
 #define MIN_DEVIATIONS 3.0
 #define MIN_AGREEMENT 0.6
+#define MIN_LATE_AGREEMENT 0.9 /* of a stretch that was picked because it rises */
 
 /* A cache that is filling up slows down. Less than this share of the earlier rate is no leak. */
 #define MIN_RATE_KEPT 0.4
@@ -32,8 +33,13 @@ static struct floor floor_of(const struct series *series)
     for (size_t i = series->count; i-- > 0;)
         floor.bytes[i] =
             min_u64(series->bytes[i], i + 1 < series->count ? floor.bytes[i + 1] : UINT64_MAX);
+    /* Under a line that only varies, the floor creeps up too. Growth begins where it clears that.
+     */
+    uint64_t noise_bytes = 0;
+    for (size_t i = 0; i < series->count; i++)
+        noise_bytes += (series->bytes[i] - floor.bytes[i]) / series->count;
     for (size_t i = 1; i < series->count; i++) {
-        if (floor.bytes[i] == floor.bytes[i - 1])
+        if (floor.bytes[i] == floor.bytes[i - 1] || floor.bytes[i] <= floor.bytes[0] + noise_bytes)
             continue;
         if (floor.rises++ == 0)
             floor.first = i - 1;
@@ -44,21 +50,40 @@ static struct floor floor_of(const struct series *series)
     return floor;
 }
 
-static bool is_beyond_chance(const struct series *series, size_t rises)
+/* Of all pairs of samples from `from` on, those in which the later is higher, and lower. */
+struct pairs {
+    double up, down, samples;
+};
+
+static struct pairs pairs_of(const struct series *series, size_t from)
 {
-    double up = 0, down = 0, n = (double)series->count;
-    for (size_t later = 1; later < series->count; later++) {
-        for (size_t i = 0; i < later; i++) {
-            up += series->bytes[later] > series->bytes[i];
-            down += series->bytes[later] < series->bytes[i];
+    struct pairs pairs = {.samples = (double)(series->count - from)};
+    for (size_t later = from + 1; later < series->count; later++) {
+        for (size_t i = from; i < later; i++) {
+            pairs.up += series->bytes[later] > series->bytes[i];
+            pairs.down += series->bytes[later] < series->bytes[i];
         }
     }
+    return pairs;
+}
+
+static bool mostly_rise(struct pairs pairs, double min_agreement)
+{
+    double n = pairs.samples, lead = pairs.up - pairs.down;
+    return lead >= MIN_DEVIATIONS * sqrt(n * (n - 1) * (2 * n + 5) / 18) &&
+           lead >= min_agreement * (pairs.up + pairs.down);
+}
+
+static bool is_beyond_chance(const struct series *series, const struct floor *floor)
+{
+    struct pairs all = pairs_of(series, 0);
     /* One buffer that is regrown for the largest batch so far rises too, but seldom. */
-    if (down == 0)
+    if (all.down == 0)
         return series->gains_blocks ||
-               (series->count >= MIN_SAMPLES_OF_SIZE && 2 * rises >= series->count);
-    return up - down >= MIN_DEVIATIONS * sqrt(n * (n - 1) * (2 * n + 5) / 18) &&
-           up - down >= MIN_AGREEMENT * (up + down);
+               (series->count >= MIN_SAMPLES_OF_SIZE && 2 * floor->rises >= series->count);
+    /* A line that only varied before it began to grow shows a trend only from then on. */
+    return mostly_rise(all, MIN_AGREEMENT) ||
+           mostly_rise(pairs_of(series, floor->first), MIN_LATE_AGREEMENT);
 }
 
 /* By least squares, over samples `from` to `to`. */
@@ -108,7 +133,7 @@ bool trend_grows(const struct series *series, size_t *first)
     struct floor floor = floor_of(series);
     *first = floor.first;
     return floor.rises >= MIN_RISES && lasts_long(series, floor.first) &&
-           !levels_off(series, &floor) && is_beyond_chance(series, floor.rises) &&
+           !levels_off(series, &floor) && is_beyond_chance(series, &floor) &&
            trend_rate(series, floor.first) > 0;
 }
 
