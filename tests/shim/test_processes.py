@@ -13,7 +13,7 @@ PROGRAMS = BUILD / "tests/shim/processes"
 RIVAL = PROGRAMS / "rival.so"
 FIRST_SIZE, SECOND_SIZE, LOAD_SIZE = 1001, 1002, 1003
 OTHER_EXPORTS = (
-    *("dlsym", "_exit", "_Exit", "abort", "dlclose"),
+    *("dlsym", "_exit", "_Exit", "quick_exit", "abort", "__assert_fail", "dlclose"),
     *("mempool_host_alloc", "mempool_host_free", "mempool_host_min_bytes", "mempool_host_wants"),
     *("mempool_api_v1", "InitializeInjectionNvtx2"),
     "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_"

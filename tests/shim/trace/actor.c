@@ -1,5 +1,7 @@
 /* Does what its arguments say, in order: `actor alloc=4096 pairs=100 abort`. Words that it doesn't
  * know are skipped, so they can stand in for a real program's arguments. */
+#undef NDEBUG
+#include <assert.h>
 #include <cuda.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -224,6 +226,9 @@ static void act(const char *word)
     ON("exit-on-alarm", exit_on_alarm(number))
     ON("exit", exit(number))
     ON("_exit", _exit(number))
+    ON("free-at-quick-exit", CHECK(!at_quick_exit(free_newest)))
+    ON("quick-exit", quick_exit(number))
+    ON("assert", assert(number != 0))
     ON("abort", abort())
     ON("kill", raise(SIGKILL))
     ON("exec", execl("/proc/self/exe", "actor", "alloc=222", NULL))

@@ -8,7 +8,14 @@ from harness import mempool_json
 
 @pytest.mark.parametrize(
     "ending, returned, recorded",
-    [("", 0, 0), ("exit=3", 3, 3), ("_exit=4", 4, 4), ("abort", -signal.SIGABRT, 134)],
+    [
+        ("", 0, 0),
+        ("exit=3", 3, 3),
+        ("_exit=4", 4, 4),
+        ("quick-exit=5", 5, 5),
+        ("abort", -signal.SIGABRT, 134),
+        ("assert=0", -signal.SIGABRT, 134),
+    ],
 )
 def test_nothing_is_lost(stage, ending, returned, recorded):
     stage.run(f"pairs=20000 {ending}", status=returned)
@@ -33,8 +40,15 @@ def test_signal_handler_can_end_the_trace(stage, after_us):
     assert stage.events()[-1]["status"] == 9
 
 
-def test_frees_in_destructors_are_recorded(stage):
-    stage.run("alloc=5 free-in-destructor")
+def test_failed_assert_keeps_its_message_and_gets_the_report(stage):
+    done = stage.run("alloc=5 run-out=1 assert=0", status=-signal.SIGABRT)
+    assert "number != 0" in done.stderr
+    assert "1.00 TiB" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["free-in-destructor", "free-at-quick-exit quick-exit=0"])
+def test_frees_in_exit_handlers_are_recorded(stage, ending):
+    stage.run(f"alloc=5 {ending}")
     assert [event["ev"] for event in stage.events("alloc", "free")] == ["alloc", "free"]
 
 
