@@ -83,9 +83,9 @@ static bool read_path(const struct option_row *row, const char *text, void *fiel
 }
 
 #define WORDS(...) .parse = read_word, .words = ((const char *const[]){__VA_ARGS__, NULL})
-#define ROW(name, flag_name, field, default_text, what)                                    \
-    .variable = PREFIX name, .flag = flag_name, .offset = offsetof(struct options, field), \
-    .fallback = default_text, .noun = what
+#define ROW(name, flag_name, field, default_text, what)                                      \
+    .variable = PREFIX name, .flag = (flag_name), .offset = offsetof(struct options, field), \
+    .fallback = (default_text), .noun = (what)
 
 const struct option_row option_rows[] = {
     {ROW("POOL", "pool", pool, "fine", "a pool"), WORDS("fine", "round", "naive", "arena", "off"),

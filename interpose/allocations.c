@@ -23,7 +23,7 @@ static void describe(struct event *event, const struct allocation *entry, uint64
 {
     event->addr = addr;
     event->size = size;
-    event->device = entry->device;
+    event->device = entry->device; /* NOLINT(bugprone-signed-char-misuse): a number, -1 for none */
     event->memory = entry->memory;
     event->via = entry->via;
 }
@@ -140,6 +140,7 @@ void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now
 
 void allocation_leave_pool(struct allocation *entry)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a pooled entry has a context */
     pool_detach(entry->context->sources[entry->source].pool, entry->block);
     entry->pooled = false;
     entry->state = STATE_LIVE;

@@ -1,5 +1,6 @@
 #include "interpose/device.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -13,6 +14,17 @@
 
 struct device devices[MAX_DEVICES];
 struct device pinned_host = PINNED_HOST;
+
+struct uuid_text format_uuid(const char *prefix, const uint8_t uuid[16])
+{
+    struct uuid_text result;
+    char *at = result.text + sprintf(result.text, "%.3s", prefix);
+    for (int i = 0; i < 16; i++) {
+        bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        at += sprintf(at, starts_group ? "-%02x" : "%02x", uuid[i]);
+    }
+    return result;
+}
 
 bool device_introduce(int ordinal)
 {
@@ -39,7 +51,7 @@ bool device_introduce(int ordinal)
         device->budget.capacity_bytes = total_bytes;
         device->budget.max_cached_bytes = OPTION_UNLIMITED;
         memcpy(device->uuid, uuid.bytes, sizeof device->uuid);
-        recorder_define_device(ordinal, device->uuid, name, total_bytes);
+        recorder_define_device(ordinal, format_uuid("GPU", device->uuid).text, name, total_bytes);
     }
     shim_unlock();
     return true;

@@ -1,7 +1,6 @@
 #include "interpose/usage.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -68,15 +67,8 @@ static void *nvml_device(const struct nvml *nvml, const uint8_t uuid[16])
 {
     static const char *const prefixes[] = {"GPU", "MIG"};
     for (size_t p = 0; p < COUNT_OF(prefixes); p++) {
-        char text[48];
-        int length = snprintf(text, sizeof text, "%s", prefixes[p]);
-        for (int i = 0; i < 16; i++) {
-            bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
-            length +=
-                snprintf(text + length, sizeof text - length, dash ? "-%02x" : "%02x", uuid[i]);
-        }
         void *device;
-        if (nvml->device_by_uuid(text, &device) == NVML_SUCCESS)
+        if (nvml->device_by_uuid(format_uuid(prefixes[p], uuid).text, &device) == NVML_SUCCESS)
             return device;
     }
     return NULL;

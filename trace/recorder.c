@@ -1,7 +1,6 @@
 #include "trace/recorder.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -93,17 +92,10 @@ void recorder_start(const struct options *options)
     errno = saved;
 }
 
-void recorder_define_device(int device, const uint8_t uuid[16], const char *name,
-                            uint64_t total_bytes)
+void recorder_define_device(int device, const char *uuid, const char *name, uint64_t total_bytes)
 {
     int saved = errno;
-    char text[sizeof "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"] = "GPU";
-    char *at = text + strlen(text);
-    for (int i = 0; i < 16; i++) {
-        bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-        at += sprintf(at, starts_group ? "-%02x" : "%02x", uuid[i]);
-    }
-    catalog_set_device(&process_catalog, device, &(struct device_info){text, name, total_bytes});
+    catalog_set_device(&process_catalog, device, &(struct device_info){uuid, name, total_bytes});
     errno = saved;
 }
 

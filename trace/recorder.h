@@ -22,8 +22,7 @@ bool recorder_is_on(void);
  * gets them from here too. */
 void recorder_put(const struct event *event);
 
-void recorder_define_device(int device, const uint8_t uuid[16], const char *name,
-                            uint64_t total_bytes);
+void recorder_define_device(int device, const char *uuid, const char *name, uint64_t total_bytes);
 
 /* Returns when what was put so far is in the file. */
 void recorder_flush(void);
