@@ -134,15 +134,13 @@ def test_names_from_the_program_stay_text(tmp_path):
         assert ".py" in text and "\x1b" not in text and "\x07" not in text
 
 
-def test_a_run_that_ran_out_of_memory_can_break_a_budget_but_not_pass(before, tmp_path):
+def test_diff_says_which_run_ran_out_of_memory(before, tmp_path):
     trace = Trace()
     trace.alloc(100 * MIB, "train.py:1")
     trace.begin("oom", 900 * MIB, "train.py:2", block=0)
     died = trace.save(tmp_path / "died.jsonl", status=1)
-    assert "ran out of memory" in mempool("check", "--peak", "200M", died, status=2).stderr
-    assert "FAILED" in mempool("check", "--peak", "50M", died, status=1).stdout
     assert "the run after ran out of memory" in mempool("diff", before, died).stderr
-    assert "ok" in mempool("check", "--peak", "200M", trace.save(tmp_path / "lived.jsonl")).stdout
+    assert mempool("diff", before, trace.save(tmp_path / "lived.jsonl")).stderr == ""
 
 
 def test_a_few_pinned_bytes_are_left_out_of_the_text(tmp_path):

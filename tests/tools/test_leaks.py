@@ -207,6 +207,15 @@ def test_the_layers_of_a_step_or_two_are_not_steps_that_leak(steps, tmp_path):
     assert "too short" in mempool("leaks", tmp_path).stdout
 
 
+def test_the_layers_of_a_few_uneven_steps_are_not_steps(tmp_path):
+    trace = Trace()
+    for layers in (96, 96, 192, 96, 144):
+        saved = [trace.tensor(5 * MIB, f"model.py:{i % 4 + 1} in forward") for i in range(layers)]
+        for activation in reversed(saved):
+            trace.free(trace.tensor(MIB, "train.py:5", backward=True), activation)
+    assert leaks_of(trace, tmp_path)["steps"]["count"] <= 5
+
+
 def summarise(trace, seconds, steps, live):
     """A summary in which each line of `live` has that many MiB, in blocks of one."""
     trace.t = seconds * 10**9

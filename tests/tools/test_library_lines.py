@@ -76,4 +76,6 @@ def test_a_small_leak_shows_beside_the_varying_output_of_the_same_call(leaks, se
         trace.free(*earlier)
         trace.step()
     found = mempool_json("leaks", trace.save(tmp_path / "a"))["processes"][0]["memory"]
-    assert [(each["bytes_per_step"], each["retained_graph"]) for each in found] == [(MIB, False)] * leaks
+    assert [(each["bytes_per_step"], each["retained_graph"]) for each in found] == [
+        (MIB, False)
+    ] * leaks

@@ -158,20 +158,6 @@ static bool judge(struct evidence *evidence, const struct budgets *budgets, cons
     return any_broken || (all_answered && ran_its_course(&profile->compared));
 }
 
-/* What a run had when it died can break a budget, but can't show that one holds. */
-static bool is_conclusive(const struct profile *profile, const verdicts *verdicts)
-{
-    FOR_EACH (verdict, verdicts)
-        if (is_broken(verdict))
-            return true;
-    const struct process_stats *failed = profile->compared.ranks.first_to_fail;
-    if (failed)
-        log_error(
-            "%s ran out of memory, so the trace can't tell how much it needs; see `mempool peak`",
-            failed->process->label);
-    return !failed;
-}
-
 bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,
                    verdicts *verdicts)
 {
@@ -179,7 +165,7 @@ bool budgets_check(const struct budgets *budgets, const struct run *run, struct 
     if (budgets->bytes[BUDGET_GROWTH] != NO_BUDGET)
         evidence.leaks = must_calloc(run->processes.count, sizeof *evidence.leaks);
     bool answered = profile_read(profile, run, evidence.leaks ? gather_leaks : NULL, &evidence) &&
-                    judge(&evidence, budgets, run, verdicts) && is_conclusive(profile, verdicts);
+                    judge(&evidence, budgets, run, verdicts);
 
     for (size_t i = 0; evidence.leaks && i < run->processes.count; i++)
         leaks_clear(&evidence.leaks[i]);

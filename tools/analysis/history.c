@@ -12,8 +12,9 @@ enum { MIN_DEVICE_ALLOCS = 16 };
 /* A program trains if backward passes make at least a tenth of its allocations. */
 enum { TRAINING_DIVISOR = 10 };
 
-/* Two steps have three turns between forward and backward, each within some layer's round. */
-enum { MIN_TRAINING_STEPS = 4 };
+/* Each turn between forward and backward lies within some layer's round, so a few rounds with both
+ * passes show steps only if they come in a row. */
+enum { MIN_TRAINING_STEPS_IN_A_ROW = 4, MIN_TRAINING_STEPS = 12 };
 
 /* What the detector is told of a site. */
 struct voice {
@@ -213,22 +214,26 @@ static void measure_steps(struct history *history)
     steps->mean_ns = whole ? total_ns / whole : 0;
 }
 
-/* A run of one or two training steps has no repeat but that of its layers, whose activations would
- * look like a leak. Such rounds have a forward or a backward pass, and not both. */
+/* A run of very few training steps may have no repeat but that of its layers, whose activations
+ * would look like a leak. Such rounds have a forward or a backward pass, and not both. */
 static void check_repeat(struct history *history)
 {
     uint64_t allocs[2] = {0}, in_step[2] = {0}, with_both = 0; /* forward, then backward */
+    uint64_t in_a_row = 0;
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
         if (record->kind == RECORD_STEP) {
-            with_both += in_step[false] && in_step[true];
+            bool has_both = in_step[false] && in_step[true];
+            with_both += has_both;
+            in_a_row = has_both ? in_a_row + 1 : 0;
+            history->steps.certain |= in_a_row >= MIN_TRAINING_STEPS_IN_A_ROW;
             in_step[false] = in_step[true] = 0;
         } else if (record->kind == RECORD_ALLOC && history->voices[record->site].heard) {
             allocs[history->voices[record->site].backward]++;
             in_step[history->voices[record->site].backward]++;
         }
     }
-    history->steps.certain = with_both >= MIN_TRAINING_STEPS;
+    history->steps.certain |= with_both >= MIN_TRAINING_STEPS;
     if (!history->steps.certain &&
         allocs[true] * TRAINING_DIVISOR >= allocs[false] + allocs[true] &&
         history->steps.boundaries > 2 * with_both)

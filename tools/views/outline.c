@@ -8,7 +8,8 @@
 char *steps_sentence(const struct steps *steps)
 {
     if (steps->only_layers)
-        return must_strdup("No steps: there are no marks, and it trains for fewer than three.");
+        return must_strdup(
+            "No steps: there are no marks, and too few training steps to show a repeat.");
     if (steps->source == STEPS_NONE)
         return must_strdup("No steps: there are no marks, and nothing in the trace repeats.");
     return must_format("%s steps, from %s; the warm-up and a ragged end are set aside.",
