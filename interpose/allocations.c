@@ -23,7 +23,7 @@ static void describe(struct event *event, const struct allocation *entry, uint64
 {
     event->addr = addr;
     event->size = size;
-    event->device = entry->device; /* NOLINT(bugprone-signed-char-misuse): a number, -1 for none */
+    event->device = entry->device;
     event->memory = entry->memory;
     event->via = entry->via;
 }

@@ -125,7 +125,7 @@ CUresult order_barrier(struct context *owner)
         if (status == CUDA_SUCCESS)
             status = hold_all_behind(other);
     }
-    if (!contexts->next)
+    if (contexts && !contexts->next)
         atomic_store_explicit(&frees_need_fence, contexts->unfenced, memory_order_relaxed);
     return status;
 }

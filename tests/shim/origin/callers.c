@@ -124,7 +124,7 @@ static void coroutine_main(void)
 /* Each stack is unmapped after use, and the next one has other bounds. */
 static void coroutines(void)
 {
-    for (size_t i = 0; i < 20; i++) {
+    for (volatile size_t i = 0; i < 20; i++) { /* getcontext returns twice */
         size_t bytes = COROUTINE_STACK_BYTES + i % 3 * COROUTINE_STACK_BYTES;
         void *stack = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         ucontext_t home, coroutine;
