@@ -58,11 +58,6 @@ static void pair_lines(line_changes *changes, const struct sided_line *before,
     }
 }
 
-static uint64_t distance(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : b - a;
-}
-
 static int most_changed_first(const void *left, const void *right)
 {
     const struct line_change *a = left, *b = right;

@@ -8,11 +8,6 @@ enum {
     STRAY_PERCENT = 50, /* with more than this of its main GPU's use, a process means to be there */
 };
 
-static uint64_t distance(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : b - a;
-}
-
 static bool is_on_device(const struct user *user)
 {
     return user->account->memory == MEMORY_DEVICE;

@@ -10,6 +10,7 @@
 #include "tools/output/text.h"
 #include "tools/plan/lifetimes.h"
 #include "tools/replay/source.h"
+#include "tools/runs/spare.h"
 
 #define NOT_GIVEN UINT64_MAX
 

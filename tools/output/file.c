@@ -15,30 +15,6 @@ static bool same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool spares(const char *path, const char *input)
-{
-    struct stat in, out;
-    if (strcmp(path, "-") == 0 || stat(path, &out) != 0 || !S_ISREG(out.st_mode))
-        return true;
-    if ((strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in)) != 0 ||
-        !same_file(&in, &out))
-        return true;
-    log_error("%s is the input; give -o another name", path);
-    return false;
-}
-
-bool output_spares_inputs(const char *path, const struct invocation *invocation,
-                          const struct run *run)
-{
-    for (size_t i = 0; i < invocation->operand_count; i++)
-        if (!spares(path, invocation->operands[i]))
-            return false;
-    FOR_EACH (process, &run->processes)
-        if (!spares(path, process->path))
-            return false;
-    return true;
-}
-
 static bool fail(const char *path)
 {
     log_error("can't write %s: %s", path, strerror(errno));

@@ -5,13 +5,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "tools/runs/run.h"
-
-/* False, after one line on stderr, if writing `path` would replace an operand or a trace of the
- * run, which may be empty. */
-bool output_spares_inputs(const char *path, const struct invocation *invocation,
-                          const struct run *run);
-
 /* Calls `print` to fill the file. False after one line on stderr, which `print` gives if it is the
  * one that fails; it need not check its writes. Call from one thread at a time. */
 bool output_write(const char *path, bool (*print)(FILE *file, void *context), void *context);
