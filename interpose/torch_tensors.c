@@ -14,24 +14,34 @@
 #include "interpose/torch_stats.h"
 #include "interpose/wrap_pooled.h"
 
-/* Another stream's use of a tensor. */
+/* A tensor that other streams use. Once PyTorch drops it, it lingers until they are done. */
+struct shared {
+    struct shared *next; /* among those whose uses have all ended */
+    uint64_t addr;
+    struct use *uses; /* until it is dropped; they then move to their streams' queues */
+    size_t uses_left;
+};
+
 struct use {
     struct use *next;
-    CUstream stream;
-    int device;
+    struct shared *tensor;
+    struct queue *queue;
     CUevent end; /* NULL until the tensor is dropped and no capture is open */
 };
 
-/* A tensor that PyTorch has dropped, and that other streams may still be using. */
-struct lingering {
-    struct lingering *next;
-    uint64_t addr;
-    struct use *uses;
+/* One stream's uses of lingering tensors. They end in order, so only the first is asked about. */
+struct queue {
+    struct queue *next;
+    CUstream stream;
+    int device;
+    size_t use_count; /* those of live tensors too; the queue goes with the last */
+    struct use *first, *last, *first_without_end;
 };
 
-/* Under the shim's lock, but the first of the list may be tested without it. */
-static struct addr_map used_elsewhere = ADDR_MAP_OF(struct lingering *);
-static struct lingering *_Atomic lingering; /* newest first */
+/* Under the shim's lock, but `lingering` may be tested without it. */
+static struct addr_map used_elsewhere = ADDR_MAP_OF(struct shared *);
+static struct queue *queues;
+static atomic_size_t lingering;
 
 bool tensors_have_context(int device)
 {
@@ -69,60 +79,71 @@ static void release(uint64_t addr)
 }
 
 /* Not during a capture, which would take the event for its own. */
-static void record_end(struct use *use)
+static bool record_end(struct use *use)
 {
-    const struct context *context = use->end ? NULL : context_primary(use->device);
+    const struct context *context = context_primary(use->queue->device);
     if (!context || context->closing || !(use->end = order_make_event(context->handle)))
-        return;
+        return false;
     CUcontext handle = context->handle;
     CUresult status = driver.cuCtxPushCurrent_v2(handle); /* a default stream is the context's */
     if (status == CUDA_SUCCESS) {
-        status = driver.cuEventRecord(use->end, use->stream);
+        status = driver.cuEventRecord(use->end, use->queue->stream);
         driver.cuCtxPopCurrent_v2(&handle);
     }
     if (status != CUDA_SUCCESS) {
         driver.cuEventDestroy_v2(use->end);
         use->end = NULL;
     }
+    return use->end;
 }
 
-/* Drops the uses that have ended, and returns whether that was all of them. */
-static bool have_uses_ended(struct lingering *tensor)
+static CUresult query_first(const struct queue *queue)
 {
-    for (struct use *use = tensor->uses; use; use = use->next)
-        record_end(use);
-    for (struct use *use; (use = tensor->uses); free(use)) {
-        if (!use->end || driver.cuEventQuery(use->end) != CUDA_SUCCESS)
-            return false;
+    const struct use *use = queue->first;
+    return use && use->end ? driver.cuEventQuery(use->end) : CUDA_ERROR_INVALID_HANDLE;
+}
+
+/* Drops the uses that have ended, and adds the tensors that have no others to `ended`. */
+static void advance(struct queue *queue, struct shared **ended)
+{
+    while (queue->first_without_end && record_end(queue->first_without_end))
+        queue->first_without_end = queue->first_without_end->next;
+    while (query_first(queue) == CUDA_SUCCESS) {
+        struct use *use = queue->first;
+        queue->first = use->next;
+        queue->use_count--;
+        if (--use->tensor->uses_left == 0) {
+            use->tensor->next = *ended;
+            *ended = use->tensor;
+            lingering--;
+        }
         driver.cuEventDestroy_v2(use->end);
-        tensor->uses = use->next;
+        free(use);
     }
-    return true;
 }
 
-/* Takes the tensors that no stream uses any more off the list. */
-static struct lingering *take_ended(void)
+/* The tensors that no stream uses any more. */
+static struct shared *take_ended(void)
 {
-    struct lingering *first = lingering, *ended = NULL;
-    for (struct lingering **link = &first, *tensor; (tensor = *link);) {
-        if (have_uses_ended(tensor)) {
-            *link = tensor->next;
-            tensor->next = ended;
-            ended = tensor;
+    struct shared *ended = NULL;
+    for (struct queue **link = &queues, *queue; (queue = *link);) {
+        advance(queue, &ended);
+        if (queue->use_count > 0) {
+            link = &queue->next;
         } else {
-            link = &tensor->next;
+            *link = queue->next;
+            free(queue);
         }
     }
-    lingering = first;
     return ended;
 }
 
 static void release_ended(void)
 {
     shim_lock();
-    struct lingering *ended = captures_are_open() ? NULL : take_ended();
+    struct shared *ended = captures_are_open() ? NULL : take_ended();
     shim_unlock();
-    for (struct lingering *next; ended; ended = next) {
+    for (struct shared *next; ended; ended = next) {
         next = ended->next;
         release(ended->addr);
         free(ended);
@@ -132,9 +153,12 @@ static void release_ended(void)
 /* Whether waiting will free another tensor: not during a capture, or after a fault. */
 static bool can_wait(void)
 {
-    const struct use *use = lingering && !captures_are_open() ? lingering->uses : NULL;
-    CUresult status = use && use->end ? driver.cuEventQuery(use->end) : CUDA_ERROR_INVALID_HANDLE;
-    return status == CUDA_SUCCESS || status == CUDA_ERROR_NOT_READY;
+    for (const struct queue *queue = queues; queue && !captures_are_open(); queue = queue->next) {
+        CUresult status = query_first(queue);
+        if (status == CUDA_SUCCESS || status == CUDA_ERROR_NOT_READY)
+            return true;
+    }
+    return false;
 }
 
 /* Polls, since another thread may destroy an event at any moment. */
@@ -167,14 +191,27 @@ void *tensors_take(int device, uint64_t size)
     return (void *)addr;
 }
 
+static void enqueue(struct use *use)
+{
+    struct queue *queue = use->queue;
+    use->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = use;
+    queue->last = use;
+    if (!queue->first_without_end)
+        queue->first_without_end = use;
+}
+
 /* Whether other streams use the tensor. If so, it now lingers. */
 static bool linger(uint64_t addr)
 {
     shim_lock();
-    struct lingering **slot = used_elsewhere.count ? addr_map_get(&used_elsewhere, addr) : NULL;
+    struct shared **slot = used_elsewhere.count ? addr_map_get(&used_elsewhere, addr) : NULL;
     if (slot) {
-        (*slot)->next = lingering;
-        lingering = *slot;
+        for (struct use *use = (*slot)->uses, *next; use; use = next) {
+            next = use->next;
+            enqueue(use);
+        }
+        lingering++;
         addr_map_remove(&used_elsewhere, slot);
     }
     shim_unlock();
@@ -191,22 +228,38 @@ void tensors_give(void *tensor)
         release((uintptr_t)tensor);
 }
 
+/* NULL if the host is out of memory. */
+static struct queue *queue_of(CUstream stream, int device)
+{
+    struct queue *queue = queues;
+    while (queue && !(queue->stream == stream && queue->device == device))
+        queue = queue->next;
+    if (!queue && (queue = malloc(sizeof *queue))) {
+        *queue = (struct queue){.next = queues, .stream = stream, .device = device};
+        queues = queue;
+    }
+    return queue;
+}
+
 static bool add_use(uint64_t addr, CUstream stream, int device)
 {
-    struct lingering **slot = addr_map_put(&used_elsewhere, addr);
+    struct queue *queue = queue_of(stream, device);
+    struct shared **slot = queue ? addr_map_put(&used_elsewhere, addr) : NULL;
     if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
         return false;
-    struct lingering *tensor = *slot;
+    struct shared *tensor = *slot;
     tensor->addr = addr;
     for (const struct use *use = tensor->uses; use; use = use->next)
-        if (use->stream == stream && use->device == device)
+        if (use->queue == queue)
             return true;
     struct use *use = malloc(sizeof *use);
-    if (use) {
-        *use = (struct use){.next = tensor->uses, .stream = stream, .device = device};
-        tensor->uses = use;
-    }
-    return use != NULL;
+    if (!use)
+        return false;
+    *use = (struct use){.next = tensor->uses, .tensor = tensor, .queue = queue};
+    tensor->uses = use;
+    tensor->uses_left++;
+    queue->use_count++;
+    return true;
 }
 
 void tensors_note_use(void *tensor, CUstream stream, int device)

@@ -105,6 +105,30 @@ def a_recorded_tensor_is_waited_for_when_memory_runs_out():
     assert torch.statistic(ALLOCATED) == 200 * MIB
 
 
+def a_tensor_of_two_streams_outlasts_both():
+    tensor, idle = make(MIB), new_stream()
+    torch.record_stream(tensor, idle)
+    busy = start_reading(tensor)
+    torch.drop(tensor)
+    make(1)
+    assert torch.statistic(ALLOCATED) == MIB + 512 or cuda.cuStreamQuery(busy) == 0
+    torch.empty_cache()
+    assert cuda.cuStreamQuery(busy) == 0
+    assert torch.statistic(ALLOCATED) == 512
+
+
+def a_busy_stream_is_asked_once_however_many_tensors_it_holds():
+    count = 300
+    stream = start_reading(make(1))
+    for _ in range(count):
+        tensor = make(1)
+        torch.record_stream(tensor, stream)
+        torch.drop(tensor)
+    assert cuda.simgpu_calls(b"cuEventQuery") < 10 * count
+    torch.empty_cache()
+    assert torch.statistic(ALLOCATED) == 512
+
+
 def a_tensor_dropped_during_a_capture_leaves_it_whole():
     tensor, graph = make(MIB), c_void_p()
     stream = start_reading(tensor)

@@ -25,6 +25,8 @@ def run_scenario(name, folder, **settings):
         "other_streams_and_pools_keep_pytorchs_cache",
         "a_recorded_tensor_is_reused_only_after_its_stream",
         "a_recorded_tensor_is_waited_for_when_memory_runs_out",
+        "a_tensor_of_two_streams_outlasts_both",
+        "a_busy_stream_is_asked_once_however_many_tensors_it_holds",
         "a_tensor_dropped_during_a_capture_leaves_it_whole",
         "what_does_not_fit_is_pytorchs_to_refuse",
         "devices_that_are_no_peers_get_a_peer_copy",
