@@ -46,21 +46,13 @@ static bool pass_within_grace(const struct arena_memory *arena)
     return true;
 }
 
-/* Whether the context's fence covers every free so far. */
-static bool is_fenced(struct context *context)
-{
-    if (!captures_are_open())
-        order_record_fence(context);
-    return !context->unfenced && !context->closing;
-}
-
 static bool fences_have_passed(const struct context *owner)
 {
     CUstreamCaptureMode mode = driver_relax();
     bool passed = true;
     for (struct context *other = contexts; other && passed; other = other->next)
         if (other->fence && context_reaches(other, owner))
-            passed = is_fenced(other) && driver.cuEventQuery(other->fence) == CUDA_SUCCESS;
+            passed = order_is_fenced(other) && driver.cuEventQuery(other->fence) == CUDA_SUCCESS;
     driver_unrelax(mode);
     return passed;
 }
@@ -82,20 +74,6 @@ uint64_t arena_finished(void *user, uint64_t stamp)
     return arena->finished_stamp;
 }
 
-static bool wait_for_fence(struct context *context)
-{
-    if (!is_fenced(context))
-        return false;
-    context_use(context);
-    shim_unlock();
-    CUstreamCaptureMode mode = driver_relax();
-    CUresult status = driver.cuEventSynchronize(context->fence);
-    driver_unrelax(mode);
-    shim_lock();
-    context_end_use(context);
-    return status == CUDA_SUCCESS;
-}
-
 /* Waits only for what the driver's own frees would have, so not for a kernel launched since. */
 int arena_drain(void *user)
 {
@@ -104,7 +82,7 @@ int arena_drain(void *user)
     context_use(owner);
     for (struct context *other = contexts; other && waited; other = context_after(other->id))
         if (other->fence && context_reaches(other, owner))
-            waited = wait_for_fence(other);
+            waited = order_wait_for_fence(other);
     context_end_use(owner);
     return waited ? POOL_OK : POOL_NO_MEMORY;
 }

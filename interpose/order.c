@@ -105,6 +105,27 @@ CUresult order_record_fence(struct context *context)
     return status;
 }
 
+bool order_is_fenced(struct context *context)
+{
+    if (!captures_are_open())
+        order_record_fence(context);
+    return !context->unfenced && !context->closing;
+}
+
+bool order_wait_for_fence(struct context *context)
+{
+    if (!order_is_fenced(context))
+        return false;
+    context_use(context);
+    shim_unlock();
+    CUstreamCaptureMode mode = driver_relax();
+    CUresult status = driver.cuEventSynchronize(context->fence);
+    driver_unrelax(mode);
+    shim_lock();
+    context_end_use(context);
+    return status == CUDA_SUCCESS;
+}
+
 static CUresult hold_all_behind(const struct context *fenced)
 {
     CUresult status = CUDA_SUCCESS;

@@ -21,6 +21,12 @@ bool order_defer(struct context *owner);
 /* Makes the context's `fence` cover those frees. Not during a capture. */
 CUresult order_record_fence(struct context *context);
 
+/* The same, if it can be done now. Returns whether `fence` covers every free so far. */
+bool order_is_fenced(struct context *context);
+
+/* Waits for the context's work that came before those frees. Drops the lock. */
+bool order_wait_for_fence(struct context *context);
+
 /* Makes all later work, in every context, wait for the work that came before such frees. */
 CUresult order_barrier(struct context *owner);
 

@@ -258,8 +258,17 @@ CUresult hooked_enable_peer(REAL(cuCtxEnablePeerAccess) real, CUcontext peer, un
     return note_peer_access(RETRYING(SOME_DEVICE, real(peer, flags)), peer, true);
 }
 
+/* From here on no barrier covers this context's work on the peer's freed blocks, so the wait that
+ * their frees left out is made up for. */
 CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)
 {
+    CUcontext current = driver_current();
+    int device = device_current();
+    shim_lock();
+    struct context *owner = context_of(peer), *other = context_owning(current, device);
+    if (owner && other && other->fence && context_reaches(other, owner))
+        order_wait_for_fence(other);
+    shim_unlock();
     return note_peer_access(real(peer), peer, false);
 }
 

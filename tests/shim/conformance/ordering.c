@@ -239,3 +239,23 @@ CASE(a_context_event_orders_all_streams_without_blocking, "")
     OK(cuEventDestroy(event));
     OK(cuMemFree(block));
 }
+
+/* The free has waited for the peer, so the program may close the way at once. */
+CASE(a_peer_that_lost_access_writes_to_no_reused_block, "own-process " TWO_DEVICES)
+{
+    warm_cache(BLOCK, 1);
+    CUdeviceptr block = device_block(BLOCK);
+    struct gpu peer = gpu_open_primary(1);
+    OK(cuCtxEnablePeerAccess(gpu.ctx, 0));
+    OK(launch_fill(&peer.kernels, peer.stream, block, BLOCK, OLD_WORD, 5 * SLOW_NS));
+    OK(cuMemFree(block));
+    OK(cuCtxDisablePeerAccess(gpu.ctx));
+
+    OK(cuCtxSetCurrent(gpu.ctx));
+    block = device_block(BLOCK);
+    OK(launch_fill(&gpu.kernels, gpu.stream, block, BLOCK, NEW_WORD, 0));
+    OK(cuStreamSynchronize(gpu.stream));
+    OK(cuStreamSynchronize(peer.stream));
+    expect_filled(block, BLOCK, NEW_WORD);
+    OK(cuMemFree(block));
+}
