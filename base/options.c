@@ -141,7 +141,7 @@ const struct option_row option_rows[] = {
     {ROW("ROLE", "role", role, "", "a role"), .parse = read_text,
      .hint = "worker, server or any word", .help = "this process's role, if not the launcher's"},
     {ROW("LOG", "log", log, "info", "a log level"), WORDS("quiet", "info", "debug"),
-     .help = "info is one line at exit with the trace's path"},
+     .help = "info is one line at exit with the trace's path; debug adds options and retries"},
 };
 
 const size_t option_row_count = COUNT_OF(option_rows);

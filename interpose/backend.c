@@ -13,7 +13,8 @@
 #include "trace/nvtx.h"
 #include "trace/thread.h"
 
-CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)
+/* Straight from the driver, in the thread's context. Call with no lock held. */
+static CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)
 {
     CUdeviceptr device_addr = 0;
     void *host_addr = NULL;

@@ -9,8 +9,5 @@
 /* The source's pool, made on first use. NULL if the host is out of memory. */
 struct pool *source_pool(struct source *source);
 
-/* One allocation straight from the driver, in the thread's context. Call with no lock held. */
-CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr);
-
 /* What an allocation of `size` bytes takes from the device, or from the host if pinned. */
 uint64_t source_held_bytes(unsigned source_index, uint64_t size);

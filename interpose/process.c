@@ -31,6 +31,16 @@ static bool under_compute_sanitizer(void)
     return getenv("NV_SANITIZER_INJECTION_PORT_BASE") != NULL;
 }
 
+static void log_given_options(void)
+{
+    log_debug("the shim is in process %d", getpid());
+    for (size_t row = 0; row < option_row_count; row++) {
+        const char *value = getenv(option_rows[row].variable);
+        if (value)
+            log_debug("%s=%s", option_rows[row].variable, value);
+    }
+}
+
 static void configure(void)
 {
     HOLD_CANCELLATION();
@@ -41,6 +51,7 @@ static void configure(void)
         _exit(STATUS_BAD_OPTION);
     }
     log_set_level(settings.log);
+    log_given_options();
     options_warn_of_unknown();
     if (settings.pool != POOL_OFF && under_compute_sanitizer()) {
         log_info("compute-sanitizer is attached, so the pool is off");

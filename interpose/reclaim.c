@@ -1,6 +1,7 @@
 #include "interpose/reclaim.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "interpose/capture.h"
 #include "interpose/lock.h"
 #include "interpose/process.h"
@@ -37,6 +38,8 @@ bool reclaim_for_retry(int device, unsigned *stage, unsigned *mark)
     while (!released && *stage < count)
         released = reclaim(stages[(*stage)++], *mark);
     *mark = releases_done;
+    if (released)
+        log_debug("a call ran out of memory; the cache is released, and the call is made again");
     return released;
 }
 
