@@ -54,18 +54,21 @@ int arena_reserve(void *user, uint64_t size, uint64_t *addr)
     return status;
 }
 
-static CUresult allow(int device, uint64_t addr, uint64_t size)
+CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable)
 {
-    CUmemAccessDesc access = {memory_on(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAccessDesc access = {memory_on(device).location, writable
+                                                              ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                              : CU_MEM_ACCESS_FLAGS_PROT_READ};
     return driver.cuMemSetAccess(addr, size, &access, 1);
 }
 
-static CUresult allow_all_in_reach(const struct context *owner, uint64_t addr, uint64_t size)
+CUresult arena_allow_in_reach(const struct context *owner, uint64_t addr, uint64_t size,
+                              bool writable)
 {
     CUresult status = CUDA_SUCCESS;
     for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next)
         if (context_reaches(other, owner))
-            status = allow(other->device, addr, size);
+            status = arena_allow(other->device, addr, size, writable);
     return status;
 }
 
@@ -75,7 +78,7 @@ CUresult arena_share(const struct context *owner, int device)
     CUresult status = CUDA_SUCCESS;
     size_t cursor = 0;
     for (uint64_t *size; status == CUDA_SUCCESS && (size = addr_map_next(chunks, &cursor));)
-        status = allow(device, addr_map_key(size), *size);
+        status = arena_allow(device, addr_map_key(size), *size, true);
     return status;
 }
 
@@ -103,7 +106,7 @@ static CUresult map_new_memory(const struct context *context, uint64_t addr, uin
     if (status != CUDA_SUCCESS)
         return status;
 
-    status = allow_all_in_reach(context, addr, size);
+    status = arena_allow_in_reach(context, addr, size, true);
     if (status != CUDA_SUCCESS) {
         context->arena->stray_addr = addr;
         context->arena->stray_bytes = size;

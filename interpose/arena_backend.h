@@ -21,6 +21,11 @@ struct arena_memory {
 bool arena_open(struct context *context);
 void arena_bury(struct context *context);
 
+/* Opens mapped memory to a device, or to all that can reach the owner's memory. */
+CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable);
+CUresult arena_allow_in_reach(const struct context *owner, uint64_t addr, uint64_t size,
+                              bool writable);
+
 /* Opens the owner's chunks to a device that has just been given peer access. */
 CUresult arena_share(const struct context *owner, int device);
 

@@ -114,7 +114,7 @@ static uint64_t free_bytes(void *user)
     shim_unlock();
     if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
         bytes = device_free_bytes();
-        driver.cuCtxPopCurrent_v2(&handle);
+        driver_pop_context();
     }
     shim_lock();
     context_end_use(context);

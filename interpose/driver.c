@@ -60,3 +60,12 @@ void driver_unrelax(CUstreamCaptureMode mode)
 {
     driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
+
+void driver_pop_context(void)
+{
+    enum { MOST_TRIES = 16 };
+    CUcontext popped;
+    for (int tries = 0; tries < MOST_TRIES; tries++)
+        if (driver.cuCtxPopCurrent_v2(&popped) == CUDA_SUCCESS)
+            return;
+}

@@ -38,3 +38,6 @@ static inline CUcontext driver_current(void)
 /* Our own calls go between these two, so that they can't invalidate a capture. */
 CUstreamCaptureMode driver_relax(void);
 void driver_unrelax(CUstreamCaptureMode mode);
+
+/* Undoes our own push. It insists, or the program would go on in another context. */
+void driver_pop_context(void);

@@ -15,7 +15,7 @@ static CUresult synchronize(CUcontext handle, CUcontext current)
     CUresult status = driver.cuCtxPushCurrent_v2(handle);
     if (status == CUDA_SUCCESS) {
         status = driver.cuCtxSynchronize();
-        driver.cuCtxPopCurrent_v2(&handle);
+        driver_pop_context();
     }
     return status;
 }
@@ -61,7 +61,7 @@ CUevent order_make_event(CUcontext handle)
     if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
         if (driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
             event = NULL;
-        driver.cuCtxPopCurrent_v2(&handle);
+        driver_pop_context();
     }
     return event;
 }

@@ -88,7 +88,7 @@ static bool record_end(struct use *use)
     CUresult status = driver.cuCtxPushCurrent_v2(handle); /* a default stream is the context's */
     if (status == CUDA_SUCCESS) {
         status = driver.cuEventRecord(use->end, use->queue->stream);
-        driver.cuCtxPopCurrent_v2(&handle);
+        driver_pop_context();
     }
     if (status != CUDA_SUCCESS) {
         driver.cuEventDestroy_v2(use->end);

@@ -27,6 +27,13 @@ static inline struct pool *swap_pool_of(const struct context *context)
     return context->swap && !context->closing ? context->sources[DEVICE_SOURCE].pool : NULL;
 }
 
+/* The backend, without its barrier; `user` is a struct source. */
+extern const struct swap_backend driver_frames;
+
+/* Maps the frame at a new address, which becomes its `window`; and undoes that. */
+bool frame_open_window(const struct context *context, struct frame *frame);
+void frame_close_window(const struct frame *frame, uint64_t bytes);
+
 extern atomic_bool has_restricted_pages; /* ever, while the program's work ran */
 
 /* Threads that are between swap_before_work and swap_after_work. */

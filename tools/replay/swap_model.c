@@ -5,9 +5,8 @@
 #include "pool/size_class.h"
 #include "pool/swap/swap.h"
 
-#define HOST_BYTES                                                                 \
-    (1024 * GIB) /* a replay tells how much a job needs, and has no cap of its own \
-                  */
+/* A replay tells how much a job needs, and has no cap of its own. */
+#define HOST_BYTES (1024 * GIB)
 #define DRAIN_NS (10 * NS_PER_US) /* from the end of the work until the host knows */
 
 /* What a trace doesn't say of the driver, from an H200 with driver 580. */
