@@ -28,6 +28,9 @@ def environment(*, shim=True, sim=True, **variables):
         env["LD_LIBRARY_PATH"] = os.pathsep.join(
             filter(None, [str(SIM), env.get("LD_LIBRARY_PATH")])
         )
+    if sim and UNDER_TSAN:
+        # It leaves a program 1.5 TiB of addresses, and an arena reserves up to 12 times its device.
+        env["SIMGPU_MEMORY"] = "12G"
     env |= {name: str(value) for name, value in variables.items()}
     if SANITIZER_RUNTIME:
         env["LD_PRELOAD"] = " ".join([*SANITIZER_RUNTIME, env.get("LD_PRELOAD", "")])

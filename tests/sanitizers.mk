@@ -8,15 +8,18 @@ test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under
 test-asan: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
 
+# A random layout takes up to two thirds of the addresses that TSan leaves for the arenas.
+test-tsan: LAUNCHER := setarch --addr-no-randomize
+
 # These run the example, which has one thread and takes minutes under TSan.
 test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py -k 'not an_unpooled_run'
 
 # The shim tests run Python and forked children, which leak by design; tests that don't turn the
 # check back on. They also start a writer in a forked child, and call CUDA in signal handlers.
 test-asan test-tsan: test-%:
-	$(MAKE) $(SANITIZED_BUILD) test-unit
+	$(LAUNCHER) $(MAKE) $(SANITIZED_BUILD) test-unit
 	ASAN_OPTIONS=detect_leaks=0 \
 	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0 report_signal_unsafe=0' \
-	    $(MAKE) $(SANITIZED_BUILD) test-shim
+	    $(LAUNCHER) $(MAKE) $(SANITIZED_BUILD) test-shim
 
 SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g'
