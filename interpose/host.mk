@@ -10,3 +10,5 @@ $(BUILD)/libmempool-host.so: $(call objects,$(wildcard interpose/host/*.c)) $(CO
 
 # Or the compiler would assume that malloc touches none of that file's variables.
 $(BUILD)/obj/interpose/host/malloc.o: PROJECT_CFLAGS += -fno-builtin
+# Or clang would inline our realloc, where the process's own is meant.
+$(BUILD)/obj/interpose/host/malloc.o: PROJECT_CFLAGS += -fsemantic-interposition

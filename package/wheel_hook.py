@@ -36,11 +36,13 @@ class MakeHook(BuildHookInterface):  # type: ignore[type-arg, unused-ignore]
         self.folder.cleanup()
 
     def make(self, *arguments: str) -> None:
-        command = ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", *arguments]
+        command = ["make", "-s", *arguments]
+        if "--jobserver" not in os.environ.get("MAKEFLAGS", ""):  # else it shares our caller's jobs
+            command.append(f"-j{len(os.sched_getaffinity(0))}")
         settings = dict(os.environ)
         homes = (Path(folder, HEADERS_IN_PACKAGES) for folder in sys.path)
         home = next((home for home in homes if (home / "include/cuda.h").exists()), None)
         if home and self.dependencies():
             settings["CUDA_HOME"] = str(home)
-        if subprocess.run(command, cwd=self.root, env=settings).returncode != 0:
+        if subprocess.run(command, cwd=self.root, env=settings, close_fds=False).returncode != 0:
             sys.exit("mempool: make failed; docs/install.md lists what the build needs")
