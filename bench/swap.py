@@ -1,5 +1,9 @@
 """Swapping, beside stock PyTorch, save_on_cpu and activation checkpointing.
 
+The transformer has 12 layers of width 2048 and takes 32 sequences of 512 tokens in bfloat16. The
+CNN has the stages of ResNet-50 and takes 96 images. The section needs about 80 GB on the device
+and 64 GB on the host.
+
 Savings are counted from the peak of stock PyTorch's tensors, so its cache's slack is none of them.
 """
 
@@ -18,12 +22,12 @@ MODELS = ("transformer", "CNN")
 PEERS = ("stock", "checkpointing", "save_on_cpu")
 UNSEEN = ("read", "fault")  # MEMPOOL_SWAP_UNSEEN; the first is the default
 STEPS = 50  # where results are compared
-TIMED_STEPS = 5  # elsewhere
-LEARNING_STEPS = 7
+TIMED_STEPS = 4  # elsewhere
+LEARNING_STEPS = 6
 WARM_STEPS = 2
 SAVED_SHARE = 0.34
 MOST_SLOWDOWN = 0.05
-BISECTIONS = 6
+BISECTIONS = 7
 
 Result = dict[str, Any]
 Key = tuple[str, str]  # a model, and a way to run it
@@ -71,6 +75,12 @@ def prepared(stack: ExitStack, session: Session, variants: Mapping[Key, Variant]
     return workers
 
 
+def stop(process: Process) -> None:
+    """Frees its memory for the next. Its trace lacks only the last moment."""
+    process.child.kill()
+    process.child.wait()
+
+
 def timed(process: Process, untimed_steps: int, steps: int = TIMED_STEPS) -> Result:
     result: Result = process.call("steps", untimed_steps + steps)
     if not isinstance(result, dict):
@@ -89,17 +99,17 @@ def run_peers(stack: ExitStack, session: Session, models: Mapping[str, Model]) -
         if way == "stock":
             process.send("results_after", STEPS)
         else:
-            process.child.kill()
+            stop(process)
     return {key: process for key, process in workers.items() if key[1] == "stock"}
 
 
 def collect(workers: Workers, models: Mapping[str, Model]) -> None:
     for (name, way), process in workers.items():
         models[name].results[way] |= process.receive()
+        stop(process)
 
 
 def read_trace(session: Session, process: Process, result: Result, flags: list[object]) -> None:
-    process.finish()
     result["peak_bytes"] = session.mempool_json("stats", process.trace)["peak_held_bytes"]
     result["replay"] = session.mempool_json("replay", process.trace, *flags)
 
@@ -117,6 +127,14 @@ def limit_within_slowdown(session: Session, trace: Path, unseen: str, model: Mod
     return high
 
 
+def time_each(workers: Workers, models: Mapping[str, Model], keep: set[Key]) -> None:
+    for (name, way), process in workers.items():
+        models[name].results[way] = timed(process, LEARNING_STEPS)
+        print(f"The {name}, {way}: {models[name].results[way]['step_ms']:.1f} ms", flush=True)
+        if (name, way) not in keep:
+            stop(process)
+
+
 def run_swapping(
     stack: ExitStack, session: Session, models: Mapping[str, Model], stock: Workers
 ) -> None:
@@ -132,30 +150,37 @@ def run_swapping(
     far = prepared(stack, session, variants)
     collect(stock, models)
     for name, model in models.items():
-        model.fails_without_swap = not isinstance(far.pop((name, "no swap")).receive(), dict)
-    for (name, way), process in far.items():
-        models[name].results[way] = timed(process, LEARNING_STEPS)
+        process = far.pop((name, "no swap"))
+        model.fails_without_swap = not isinstance(process.receive(), dict)
+        stop(process)
+    compared = {(name, f"34%, {UNSEEN[0]}") for name in models}
+    time_each(far, models, keep=compared)
 
-    compared = {key: far.pop(key) for key in ((name, f"34%, {UNSEEN[0]}") for name in models)}
-    for process in compared.values():
-        process.send("results_after", STEPS)
-    variants = {}
-    for (name, way), process in far.items():
-        read_trace(session, process, models[name].results[way], flags[name, way])
-        for unseen in UNSEEN:
-            limit = limit_within_slowdown(session, process.trace, unseen, models[name])
-            flags[name, f"5%, {unseen}"] = swap_flags(unseen, limit)
-            variants[name, f"5%, {unseen}"] = worker(session, *swap_flags(unseen, limit))
-    near = prepared(stack, session, variants)
-    collect(compared, models)
-    for (name, way), process in near.items():
-        models[name].results[way] = timed(process, LEARNING_STEPS)
+    for key in compared:
+        far[key].send("results_after", STEPS)
+    searches = [(name, unseen) for name in models for unseen in UNSEEN]
+    with ThreadPoolExecutor() as threads:
+        limits = threads.map(
+            lambda s: limit_within_slowdown(
+                session, far[s[0], f"34%, {UNSEEN[1]}"].trace, s[1], models[s[0]]
+            ),
+            searches,
+        )
+    near_flags = {
+        (n, f"5%, {u}"): swap_flags(u, limit)
+        for (n, u), limit in zip(searches, limits, strict=True)
+    }
+    near = prepared(stack, session, {key: worker(session, *f) for key, f in near_flags.items()})
+    collect({key: far[key] for key in compared}, models)
+    time_each(near, models, keep=set())
+
+    flags |= near_flags
     with ThreadPoolExecutor() as threads:
         readings = [
             threads.submit(
                 read_trace, session, process, models[name].results[way], flags[name, way]
             )
-            for (name, way), process in (compared | near).items()
+            for (name, way), process in (far | near).items()
         ]
     for reading in readings:
         reading.result()

@@ -78,8 +78,8 @@ def cnn_loss(model: nn.Module, size: int) -> torch.Tensor:
 
 # The model, its loss on a batch of some size, and the usual size.
 MODELS: dict[str, tuple[Callable[[], Any], Callable[[nn.Module, int], torch.Tensor], int]] = {
-    "transformer": (lambda: train.Gpt(width=2048, layers=4), transformer_loss, 24),
-    "CNN": (Cnn, cnn_loss, 64),
+    "transformer": (lambda: train.Gpt(width=2048, layers=12), transformer_loss, 32),
+    "CNN": (Cnn, cnn_loss, 96),
 }
 
 

@@ -76,6 +76,7 @@ static void fetch_missed(struct swap *swap)
     FOR_EACH_PAGE (page, swap)
         if (is_missed(swap, page) && !move_begin(swap, page, false))
             break;
+    schedule_fill_link(swap, swap->moving_pages);
     finish_moves(swap);
 }
 

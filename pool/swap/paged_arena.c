@@ -6,7 +6,7 @@
 enum {
     ADDRESSES_PER_BYTE = 2,
     /* A move costs several mapping calls whatever its size, but a page leaves only as a whole. */
-    PAGES_PER_ROOM = 80,
+    PAGES_PER_ROOM = 64,
 };
 #define LARGEST_PAGE_BYTES (256 * MIB)
 

@@ -190,6 +190,17 @@ void schedule_begin_moves(struct swap *swap)
                            swap->shape.page_copy_ns);
 }
 
+void schedule_fill_link(struct swap *swap, uint64_t pages)
+{
+    if (!schedule_is_active(swap))
+        return;
+    struct forecast forecast;
+    begin_forecast(swap, &forecast);
+    forecast.batch_pages = min_u64(pages, MOST_BATCH_PAGES);
+    choose_outgoing(swap, &forecast);
+    begin_batch(swap, &forecast.out);
+}
+
 bool schedule_is_due(struct swap *swap)
 {
     const struct pattern *pattern = &swap->pattern;

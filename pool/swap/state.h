@@ -187,6 +187,8 @@ uint64_t demand_frames(struct swap *swap, uint64_t wanted);
 bool schedule_is_active(const struct swap *swap);
 /* Drained: begins the moves that the pattern calls for. */
 void schedule_begin_moves(struct swap *swap);
+/* Drained, and after a survey: while `pages` come in on demand, sends as many out ahead of time. */
+void schedule_fill_link(struct swap *swap, uint64_t pages);
 /* Whether to drain for that now. */
 bool schedule_is_due(struct swap *swap);
 /* The device had no frame for `wanted` pages, which the schedule should have seen to. */

@@ -7,9 +7,9 @@
 
 /* A replay tells how much a job needs, and has no cap of its own. */
 #define HOST_BYTES (1024 * GIB)
-#define DRAIN_NS (10 * NS_PER_US) /* from the end of the work until the host knows */
 
 /* What a trace doesn't say of the driver, from an H200 with driver 580. */
+#define DRAIN_NS (200 * NS_PER_US) /* fitted: all that an exchange costs but its mappings */
 #define DEVICE_BIND_NS (37 * NS_PER_US)
 #define DEVICE_UNBIND_NS (22 * NS_PER_US)
 #define BUSY_LINK_BIND_NS (1050 * NS_PER_US) /* the least, while a copy runs */
@@ -227,15 +227,19 @@ static int by_time(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The median, which the first steps of a new schedule don't sway. */
+/* The median by time, which neither a new schedule's first steps nor a loop at the start sways. */
 static void keep_typical_step(struct machine *machine)
 {
     ARRAY_SORT(&machine->steps, by_time);
+    uint64_t total_ns = 0, passed_ns = 0;
+    FOR_EACH (step, &machine->steps)
+        total_ns += step->ns;
     FOR_EACH (step, &machine->steps) {
-        if (step == machine->steps.items + (machine->steps.count - 1) / 2)
+        if (passed_ns <= total_ns / 2 && total_ns / 2 < passed_ns + step->ns)
             machine->prediction.step = *step;
         else
             free(step->curve.items);
+        passed_ns += step->ns;
     }
     free(machine->steps.items);
     free(machine->step.curve.items);
