@@ -134,8 +134,11 @@ static const struct event *await_event(struct writer *writer)
 {
     const struct event *event;
     for (int naps = 0; !(event = ring_peek(writer->ring, writer->position));) {
-        if (writer->finish_status != NOT_FINISHING && ++naps > NAPS_FOR_A_LOST_PUT)
-            break;
+        if (writer->finish_status != NOT_FINISHING) {
+            if (++naps > NAPS_FOR_A_LOST_PUT)
+                break;
+            writer->alive_ns = clock_coarse_ns(); /* under load, the naps outlast the caller */
+        }
         ring_release(writer->ring, writer->position);
         if (!writer->finished)
             output_pass(&writer->output);
