@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 
 /* A small map doubles when it is three quarters full. A large one is most of what a live block
@@ -28,11 +29,11 @@ static uint64_t *slot_at(const struct addr_map *map, size_t index)
  * up in one cluster. */
 static inline size_t home_of(const struct addr_map *map, uint64_t key)
 {
-    unsigned __int128 product = (unsigned __int128)key * UINT64_C(0x9e3779b97f4a7c15);
+    unsigned __int128 product = (unsigned __int128)key * HASH_FACTOR;
     uint64_t folded = (uint64_t)(product >> 64) ^ ((uint64_t)product >> 32);
     if (LIKELY(map->capacity <= LARGE_CAPACITY))
         return folded & (map->capacity - 1);
-    uint64_t mixed = (folded ^ map->capacity) * (map->capacity * UINT64_C(0x9e3779b97f4a7c15) | 1);
+    uint64_t mixed = (folded ^ map->capacity) * (map->capacity * HASH_FACTOR | 1);
     return ((unsigned __int128)mixed * map->capacity) >> 64;
 }
 

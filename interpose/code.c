@@ -1,5 +1,6 @@
 #include "interpose/code.h"
 
+#include "base/hash.h"
 #include "interpose/call.h"
 #include "interpose/lock.h"
 #include "interpose/process.h"
@@ -8,8 +9,6 @@
 /* Large models use a few thousand kernels. Code past the table's room goes unmeasured, and shows as
  * the ledger's remainder. */
 enum { SEEN_BITS = 15, MAX_PROBES = 16 };
-
-#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
 
 /* Every launch asks, so this takes no lock. */
 static bool is_first_use(uint64_t what, CUcontext handle)
@@ -29,10 +28,7 @@ static bool is_first_use(uint64_t what, CUcontext handle)
 
 uintptr_t code_named(const void *module, const char *name)
 {
-    uint64_t hash = (uintptr_t)module;
-    for (; name && *name; name++)
-        hash = (hash ^ (unsigned char)*name) * HASH_FACTOR;
-    return hash;
+    return name ? hash_text((uintptr_t)module, name) : (uintptr_t)module;
 }
 
 static struct code_probe read_probe(int device)

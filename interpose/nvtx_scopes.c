@@ -10,11 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 #include "base/options.h"
 #include "interpose/lookup.h"
 #include "interpose/scopes.h"
-#include "interpose/stacks/hash.h"
 
 enum { MAX_NAMES = 1 << 15, NAME_SLOTS = 2 * MAX_NAMES, WIDE_NAME_BYTES = 256 };
 

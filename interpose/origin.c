@@ -4,11 +4,11 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 #include "base/units.h"
 #include "interpose/process.h"
 #include "interpose/scopes.h"
-#include "interpose/stacks/hash.h"
 #include "interpose/stacks/intern.h"
 #include "interpose/stacks/python.h"
 #include "interpose/stacks/walk.h"

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/macros.h"
-#include "interpose/stacks/hash.h"
 #include "trace/catalog.h"
 
 enum {

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/units.h"
 #include "pool/recurrence.h"
 
@@ -63,7 +64,7 @@ void repeat_destroy(struct repeat *repeat)
 static uint64_t mix(uint64_t a, uint64_t b)
 {
     unsigned __int128 product =
-        (unsigned __int128)(a ^ UINT64_C(0x9e3779b97f4a7c15)) * (b ^ UINT64_C(0xc2b2ae3d27d4eb4f));
+        (unsigned __int128)(a ^ HASH_FACTOR) * (b ^ UINT64_C(0xc2b2ae3d27d4eb4f));
     return (uint64_t)(product >> 64) ^ (uint64_t)product;
 }
 

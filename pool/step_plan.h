@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "base/addr_map.h"
+#include "base/hash.h"
 #include "pool/spans.h"
 
 struct past_alloc {
@@ -53,7 +54,7 @@ struct step_plan {
 /* The sizes of the last four allocations, in one word that is never ADDR_MAP_NO_KEY. */
 static inline uint64_t signature_after(uint64_t signature, uint64_t bytes)
 {
-    return signature << 16 | (bytes * UINT64_C(0x9e3779b97f4a7c15)) >> 49;
+    return signature << 16 | (bytes * HASH_FACTOR) >> 49;
 }
 
 /* NULL if the history doesn't end in three equal steps with something to place, if `cancel` was

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/hash.h"
+
 enum { BLOCK_BUCKET_BITS = 14 };
 
 /* How many of the blocks hash to each bucket. Nearly every free is of a small block, and can tell
@@ -14,8 +16,7 @@ extern _Atomic uint32_t block_buckets[1 << BLOCK_BUCKET_BITS];
 
 static inline _Atomic uint32_t *bucket_of(const void *block)
 {
-    const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
-    return &block_buckets[(uintptr_t)block * golden_ratio >> (64 - BLOCK_BUCKET_BITS)];
+    return &block_buckets[(uintptr_t)block * HASH_FACTOR >> (64 - BLOCK_BUCKET_BITS)];
 }
 
 static inline bool blocks_may_hold(const void *block)

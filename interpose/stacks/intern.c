@@ -1,9 +1,9 @@
 #include "interpose/stacks/intern.h"
 
 #include "base/addr_map.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "interpose/stacks/hash.h"
 #include "interpose/stacks/python.h"
 #include "interpose/stacks/sites.h"
 #include "trace/catalog.h"

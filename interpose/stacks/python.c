@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
-#include "interpose/stacks/hash.h"
 
 #define FIELD(type, object, offset) (*(type const *)((const char *)(object) + (offset)))
 #define ABSENT (-1)

@@ -11,8 +11,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
-#include "interpose/stacks/hash.h"
 
 enum {
     MEMO_MAX_READS = 2 * WALK_MAX_FRAMES, /* a return address and a frame pointer each */

@@ -4,11 +4,12 @@
 
 #include <stdint.h>
 
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
 #define HASH_SEED UINT64_C(0x243f6a8885a308d3)
 
 static inline uint64_t hash_word(uint64_t hash, uint64_t word)
 {
-    unsigned __int128 product = (unsigned __int128)(hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    unsigned __int128 product = (unsigned __int128)(hash ^ word) * HASH_FACTOR;
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
