@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "tests/shim/conformance/case.h"
@@ -81,7 +82,8 @@ void expect_filled(CUdeviceptr block, size_t size, uint32_t word)
     size_t count = size / sizeof word, good = 0;
     uint32_t *words = calloc(count, sizeof word);
     OK(cuMemcpyDtoH(words, block, size));
-    while (good < count - 1 && words[good] == word)
+    bool all_alike = memcmp(words, words + 1, (count - 1) * sizeof word) == 0; /* fast under TSan */
+    while (!all_alike && good < count - 1 && words[good] == word)
         good++;
     EXPECT_EQ(words[good], word);
     free(words);
