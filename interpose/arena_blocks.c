@@ -59,6 +59,7 @@ struct found_block {
     CUdeviceptr base; /* 0 if the address is in no block */
     size_t size;
     CUcontext context;
+    int device;
 };
 
 static const struct allocation *entry_around(uint64_t addr)
@@ -76,7 +77,8 @@ static struct found_block block_around(uint64_t addr)
     shim_lock();
     const struct allocation *entry = entry_around(addr);
     if (entry)
-        block = (struct found_block){addr_map_key(entry), entry->size, entry->context->handle};
+        block = (struct found_block){addr_map_key(entry), entry->size, entry->context->handle,
+                                     entry->device};
     shim_unlock();
     return block;
 }
@@ -93,16 +95,62 @@ CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr)
     return CUDA_SUCCESS;
 }
 
+/* False if the attribute isn't one of these. */
+static bool describe(void *value, CUpointer_attribute attribute, uint64_t addr,
+                     struct found_block block)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
+        *(CUdeviceptr *)value = block.base;
+    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        *(size_t *)value = block.size;
+    else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
+        *(CUcontext *)value = block.context;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        *(unsigned *)value = CU_MEMORYTYPE_DEVICE;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        *(int *)value = block.device;
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+        *(CUdeviceptr *)value = addr;
+    else if (attribute == CU_POINTER_ATTRIBUTE_IS_MANAGED)
+        *(unsigned *)value = false;
+    else
+        return false;
+    return true;
+}
+
+bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t addr)
+{
+    if (settings.swap == SWAP_OFF || !arena_has(addr))
+        return false;
+    struct found_block block = block_around(addr);
+    return block.base && describe(value, attribute, addr, block);
+}
+
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr)
 {
-    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR && arena_has(addr))
-        *(CUdeviceptr *)value = block_around(addr).base;
-    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE && arena_has(addr))
-        *(size_t *)value = block_around(addr).size;
-    else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT && arena_has(addr))
-        *(CUcontext *)value = block_around(addr).context;
-    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && *(unsigned *)value && arena_has(addr))
-        *(unsigned *)value = CU_MEMORYTYPE_DEVICE; /* also while it is swapped out */
+    bool is_the_chunks = attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
+                         attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ||
+                         attribute == CU_POINTER_ATTRIBUTE_CONTEXT;
+    /* Triton asks for the last before each launch, so a right answer is spared the search. */
+    bool may_be_the_hosts =
+        attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ||
+        attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ||
+        (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && *(CUdeviceptr *)value != addr);
+    if (is_the_chunks && arena_has(addr))
+        describe(value, attribute, addr, block_around(addr));
+    else if (may_be_the_hosts)
+        arena_describe_swapped(value, attribute, addr);
+}
+
+bool arena_refuses_alias(uint64_t addr)
+{
+    static atomic_flag explained = ATOMIC_FLAG_INIT;
+    if (settings.swap != SWAP_AUTO || !arena_has(addr))
+        return false;
+    if (!atomic_flag_test_and_set(&explained))
+        log_error("the memory behind a block moves under MEMPOOL_SWAP=auto, so it can't be given "
+                  "out; try MEMPOOL_SWAP=spill");
+    return true;
 }
 
 void arena_explain_export(uint64_t addr)

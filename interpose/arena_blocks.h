@@ -20,5 +20,12 @@ CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr);
 /* Puts the block's own range and context in place of what the driver said of its chunk. */
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr);
 
+/* Answers for a block whose page is on the host, or unmapped. False if it can't. */
+bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t addr);
+
+/* Whether to refuse a handle to the memory behind the address, which would come to hold other
+ * blocks. Says why, once. */
+bool arena_refuses_alias(uint64_t addr);
+
 /* Says, once, why the driver has refused to export the address. */
 void arena_explain_export(uint64_t addr);

@@ -76,6 +76,8 @@
     HOOKED(cuMemRelease, hooked_mem_release, CUmemGenericAllocationHandle) \
     HOOKED(cuMemMap, hooked_mem_map, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, \
            unsigned long long) \
+    HOOKED(cuMulticastBindAddr, hooked_multicast_bind, CUmemGenericAllocationHandle, size_t, \
+           CUdeviceptr, size_t, unsigned long long) \
     HOOKED(cuMemUnmap, hooked_mem_unmap, CUdeviceptr, size_t) \
     /* Questions about memory, and exports */ \
     HOOKED(cuMemGetInfo_v2, hooked_mem_get_info, size_t *, size_t *) \
@@ -146,8 +148,6 @@
     RETRIED(cuMulticastCreate, CUmemGenericAllocationHandle *, const CUmulticastObjectProp *) \
     RETRIED(cuMulticastBindMem, CUmemGenericAllocationHandle, size_t, \
             CUmemGenericAllocationHandle, size_t, size_t, unsigned long long) \
-    RETRIED(cuMulticastBindAddr, CUmemGenericAllocationHandle, size_t, CUdeviceptr, size_t, \
-            unsigned long long) \
     RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
     LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
     LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \

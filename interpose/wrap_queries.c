@@ -145,6 +145,9 @@ CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
     CUresult status = real(value, attribute, addr);
     if (status == CUDA_SUCCESS)
         correct_attribute(value, attribute, addr);
+    else if (status == CUDA_ERROR_INVALID_VALUE && value &&
+             arena_describe_swapped(value, attribute, addr))
+        return CUDA_SUCCESS;
     return status;
 }
 
@@ -175,5 +178,7 @@ CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *han
                              CUdeviceptr addr, size_t size, CUmemRangeHandleType type,
                              unsigned long long flags)
 {
+    if (arena_refuses_alias(addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
     return mark_exported(real(handle, addr, size, type, flags), addr);
 }

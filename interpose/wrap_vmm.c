@@ -1,5 +1,6 @@
 /* cuMemCreate handles and their mappings: passed on, and traced. A handle's memory is counted once,
  * and lasts until the handle is released and its last mapping is gone. */
+#include "interpose/arena_blocks.h"
 #include "interpose/forward.h"
 #include "interpose/hooks.h"
 #include "interpose/lock.h"
@@ -32,6 +33,8 @@ CUresult hooked_mem_create(REAL(cuMemCreate) real, CUmemGenericAllocationHandle 
 CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
                            CUmemGenericAllocationHandle *out, void *addr)
 {
+    if (arena_refuses_alias((uintptr_t)addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
     CUresult status = real(out, addr);
     if (status != CUDA_SUCCESS)
         return status;
@@ -41,6 +44,15 @@ CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
         entry->references++;
     shim_unlock();
     return status;
+}
+
+CUresult hooked_multicast_bind(REAL(cuMulticastBindAddr) real, CUmemGenericAllocationHandle group,
+                               size_t offset, CUdeviceptr addr, size_t size,
+                               unsigned long long flags)
+{
+    if (arena_refuses_alias(addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return RETRYING(SOME_DEVICE, real(group, offset, addr, size, flags));
 }
 
 CUresult hooked_mem_release(REAL(cuMemRelease) real, CUmemGenericAllocationHandle handle)
