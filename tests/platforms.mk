@@ -1,9 +1,10 @@
 # The tests again with the other compiler, the oldest glibc and the other processor.
 
 .PHONY: test-clang test-glibc test-aarch64
-test-clang: ## build with clang, warnings as errors, and run the unit and shim tests
+test-clang: ## build with clang, warnings as errors, and run the unit and stack tests
 	@$(SETUP) build test clang
-	$(MAKE) BUILD=$(BUILD)/clang CC=clang CXX=clang++ CFLAGS='$(CFLAGS) -Werror' test-unit test-shim
+	$(MAKE) BUILD=$(BUILD)/clang CC=clang CXX=clang++ CFLAGS='$(CFLAGS) -Werror' test-programs test-unit
+	TEST_BUILD_DIR=$(abspath $(BUILD))/clang $(PYTHON) -m pytest -q tests/shim/origin
 
 # On this system's glibc the wheel is tested like any other.
 test-glibc: dist-portable ## build the wheel for glibc 2.28, and run a job on that glibc

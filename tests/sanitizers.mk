@@ -3,7 +3,8 @@
 .PHONY: test-sanitizers test-asan test-tsan
 test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under TSan
 	@$(SETUP) build test
-	$(MAKE) test-asan test-tsan
+	$(MAKE) test-asan
+	$(MAKE) test-tsan
 
 test-asan: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
@@ -11,8 +12,9 @@ test-tsan: SANITIZERS := thread
 # A random layout takes up to two thirds of the addresses that TSan leaves for the arenas.
 test-tsan: LAUNCHER := setarch --addr-no-randomize
 
-# These run the example, which has one thread and takes minutes under TSan.
-test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py -k 'not an_unpooled_run'
+# The example and the swapping jobs fill gigabytes, which takes minutes under TSan.
+test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py \
+    --ignore tests/shim/test_swap.py -k 'not an_unpooled_run'
 
 # The shim tests run Python and forked children, which leak by design; tests that don't turn the
 # check back on. They also start a writer in a forked child, and call CUDA in signal handlers.
