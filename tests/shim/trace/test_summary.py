@@ -50,7 +50,9 @@ def test_idle_process_past_the_limit_still_writes_its_totals(stage):
 
 def test_thousands_of_failures_do_not_fill_the_disk(stage):
     stage.run("keep=1000 run-out=3000", MEMPOOL_TRACE_LIMIT="0")
-    assert stage.trace.stat().st_size < 16 << 20  # a snapshot for each would be 400 MB
+    # The allowance, then four snapshots a second at most. One for each failure would be 400 MB.
+    (end,) = stage.events("end")
+    assert stage.trace.stat().st_size < (8 << 20) + 4 * end["t"] / 1e9 * (256 << 10)
     assert stage.events("account")[-1]["failures"] == 3000
 
 
