@@ -32,13 +32,14 @@
               cuuint##bits##_t, unsigned)
 
 #define SWAP_CALLS(ROW, X) \
-    BOTH_WAYS(ROW, X, cuMemcpy, cuMemcpyAsync, work_on(a1, a2), CUdeviceptr, CUdeviceptr, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpy, cuMemcpyAsync, work_of_upload(a1, (const void *)a2, a3), \
+              CUdeviceptr, CUdeviceptr, size_t) \
     BOTH_WAYS(ROW, X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, work_on(a1, a2), CUdeviceptr, \
               CUdeviceptr, size_t) \
     BOTH_WAYS(ROW, X, cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, work_of_upload(a1, a2, a3), \
               CUdeviceptr, const void *, size_t) \
-    BOTH_WAYS(ROW, X, cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, work_on(a2, 0), void *, CUdeviceptr, \
-              size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, work_on((uintptr_t)a1, a2), \
+              void *, CUdeviceptr, size_t) \
     BOTH_WAYS(ROW, X, cuMemcpyPeer, cuMemcpyPeerAsync, work_on(a1, a3), CUdeviceptr, CUcontext, \
               CUdeviceptr, CUcontext, size_t) \
     BOTH_WAYS(ROW, X, cuMemcpy2D_v2, cuMemcpy2DAsync_v2, WORK_OF_BOX(a1), const CUDA_MEMCPY2D *) \

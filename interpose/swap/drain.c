@@ -8,8 +8,10 @@
 #include "interpose/order.h"
 #include "interpose/swap/memory.h"
 
-#define PATIENCE_NS (4 * NS_PER_S)
-#define RETRY_AFTER_NS (10 * PATIENCE_NS)
+/* A deep queue is no hang, so the first timeouts only double the patience. Later ones are followed
+ * by a pause, which bounds the time that they take. */
+#define FIRST_PATIENCE_NS (4 * NS_PER_S)
+enum { DOUBLINGS = 2, PAUSE_PER_PATIENCE = 10 };
 
 atomic_uint submitting_threads;
 
@@ -49,21 +51,27 @@ static CUresult query_marks(const struct swap_memory *memory)
     return status;
 }
 
+static uint64_t patience_ns(const struct swap_memory *memory)
+{
+    return FIRST_PATIENCE_NS << min_u64(memory->timeouts, DOUBLINGS);
+}
+
 static bool give_up(struct swap_memory *memory)
 {
-    if (memory->retry_ns == 0)
+    if (memory->timeouts == 0)
         log_error("the device was still busy after %s, so swapping is paused and memory on the "
                   "host is used in place; is a kernel waiting for the program?",
-                  format_duration(PATIENCE_NS).text);
+                  format_duration(FIRST_PATIENCE_NS).text);
+    if (memory->timeouts++ >= DOUBLINGS)
+        memory->retry_ns = clock_now_ns() + PAUSE_PER_PATIENCE * patience_ns(memory);
     memory->stuck = true;
-    memory->retry_ns = clock_now_ns() + RETRY_AFTER_NS;
     return false;
 }
 
 static bool wait_for_work(struct context *owner)
 {
     struct swap_memory *memory = owner->swap;
-    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    uint64_t deadline_ns = clock_now_ns() + patience_ns(memory);
     while (atomic_load(&submitting_threads) > 0) {
         if (clock_now_ns() > deadline_ns)
             return give_up(memory);

@@ -1,6 +1,7 @@
 /* How much host memory swapping may take. It is pinned, so the kernel can't page it out, and too
  * much of it gets processes killed. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,40 +11,94 @@
 #include "interpose/swap/memory.h"
 
 enum {
-    DEFAULT_SHARE = 4, /* of the machine's memory, or the container's */
-    KEPT_SHARE = 10,   /* of the machine's stays available, since every rank has a cap of its own */
+    DEFAULT_SHARE = 4, /* of the machine's memory, or the job's */
+    KEPT_SHARE = 10,   /* of each stays available, since every rank has a cap of its own */
+    TEXT_BYTES = 4096,
+};
+
+/* Where each version of control groups keeps a group's memory figures. */
+static const struct hierarchy {
+    const char *label, *root, *limit, *usage, *reclaimable;
+} hierarchies[] = {
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "\ninactive_file "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+     "total_inactive_file "},
+};
+
+/* The least over the machine and the groups that the process is in. */
+struct host_room {
+    uint64_t total_bytes, spare_bytes;
 };
 
 static uint64_t taken_bytes;
 
-/* The number that follows `label` near the start of the file, or UINT64_MAX. */
-static uint64_t number_in(const char *path, const char *label)
+/* What follows `label` near the start of the file, or NULL. */
+static char *text_after(const char *folder, const char *name, const char *label,
+                        char text[TEXT_BYTES])
 {
-    char text[256] = "", *end;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    int file = snprintf(text, TEXT_BYTES, "%s/%s", folder, name) < TEXT_BYTES
+                   ? open(text, O_RDONLY | O_CLOEXEC)
+                   : -1;
     if (file < 0)
-        return UINT64_MAX;
-    const char *at = read(file, text, sizeof text - 1) > 0 ? strstr(text, label) : NULL;
+        return NULL;
+    ssize_t count = read(file, text, TEXT_BYTES - 1);
     close(file);
-    uint64_t number = at ? strtoull(at += strlen(label), &end, 10) : 0;
-    return at && end > at ? number : UINT64_MAX;
+    text[count > 0 ? count : 0] = '\0';
+    char *at = strstr(text, label);
+    return at ? at + strlen(label) : NULL;
 }
 
-static uint64_t machine_bytes(void)
+static uint64_t number_in(const char *folder, const char *name, const char *label, uint64_t if_none)
 {
-    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    char text[TEXT_BYTES], *at = text_after(folder, name, label, text), *end = NULL;
+    uint64_t number = at ? strtoull(at, &end, 10) : 0;
+    return end != at ? number : if_none;
+}
+
+static void narrow(struct host_room *room, uint64_t total_bytes, uint64_t available_bytes)
+{
+    room->total_bytes = min_u64(room->total_bytes, total_bytes);
+    room->spare_bytes =
+        min_u64(room->spare_bytes, minus_or_zero(available_bytes, total_bytes / KEPT_SHARE));
+}
+
+static void narrow_by_groups(struct host_room *room, const struct hierarchy *hierarchy)
+{
+    char text[TEXT_BYTES], folder[TEXT_BYTES];
+    const char *group = text_after("/proc/self", "cgroup", hierarchy->label, text);
+    if (!group)
+        return;
+    for (int length = (int)strcspn(group, "\n"); length >= 0; length--) {
+        if (group[length] != '/' && group[length] != '\n')
+            continue;
+        snprintf(folder, sizeof folder, "%s%.*s", hierarchy->root, length, group);
+        uint64_t limit = number_in(folder, hierarchy->limit, "", UINT64_MAX);
+        if (limit == UINT64_MAX)
+            continue;
+        uint64_t used = minus_or_zero(number_in(folder, hierarchy->usage, "", 0),
+                                      number_in(folder, "memory.stat", hierarchy->reclaimable, 0));
+        narrow(room, limit, minus_or_zero(limit, used));
+    }
+}
+
+static struct host_room host_room(void)
+{
+    struct host_room room = {UINT64_MAX, UINT64_MAX};
+    uint64_t total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    narrow(&room, total_bytes,
+           KIB * number_in("/proc", "meminfo", "MemAvailable:", total_bytes / KIB));
+    for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
+        narrow_by_groups(&room, &hierarchies[i]);
+    return room;
 }
 
 uint64_t host_cap_bytes(void)
 {
     static uint64_t cap_bytes;
     if (cap_bytes == 0) {
-        uint64_t container_bytes =
-            min_u64(number_in("/sys/fs/cgroup/memory.max", ""),
-                    number_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""));
-        cap_bytes = settings.swap_limit_bytes
-                        ? min_u64(settings.swap_limit_bytes, machine_bytes())
-                        : min_u64(container_bytes, machine_bytes()) / DEFAULT_SHARE;
+        uint64_t total_bytes = host_room().total_bytes;
+        cap_bytes = settings.swap_limit_bytes ? min_u64(settings.swap_limit_bytes, total_bytes)
+                                              : total_bytes / DEFAULT_SHARE;
     }
     return cap_bytes;
 }
@@ -52,15 +107,14 @@ bool host_take(uint64_t bytes)
 {
     static bool warned;
     bool capped = taken_bytes + bytes > host_cap_bytes();
-    uint64_t least_kib = (machine_bytes() / KEPT_SHARE + bytes) / KIB;
-    if (!capped && number_in("/proc/meminfo", "MemAvailable:") >= least_kib) {
+    if (!capped && host_room().spare_bytes >= bytes) {
         taken_bytes += bytes;
         return true;
     }
     if (!warned)
         log_info("swapping has taken %s of host memory and stops there: %s",
                  format_size(taken_bytes).text,
-                 capped ? "raise MEMPOOL_SWAP_LIMIT for more" : "the machine has little left");
+                 capped ? "raise MEMPOOL_SWAP_LIMIT for more" : "the host has little left");
     warned = true;
     return false;
 }

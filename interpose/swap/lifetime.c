@@ -6,6 +6,8 @@
 #include "interpose/swap/memory.h"
 #include "trace/recorder.h"
 
+enum { GUESSED_BYTES_PER_NS = 20 }; /* until the link is measured */
+
 static bool unseen_writes_expected;
 
 /* Times a copy each way, and the mapping of host memory. */
@@ -16,7 +18,7 @@ static bool try_link(struct source *source, const struct frame frames[SIDES], st
         if (!driver_frames.copy(
                 source,
                 &(struct move){.bytes = link->size, .from = &frames[!to], .to = &frames[to]}) ||
-            driver.cuStreamSynchronize(source->context->swap->streams[to]) != CUDA_SUCCESS)
+            !swap_drain(source->context))
             return false;
     link->dur_ns = min_u64(link->dur_ns, (clock_now_ns() - start_ns) / SIDES);
 
@@ -29,10 +31,16 @@ static bool try_link(struct source *source, const struct frame frames[SIDES], st
     return true;
 }
 
-/* The time to copy a page, from trials with two frames; a guess if they can't be had. */
-static uint64_t measure_link(struct source *source)
+/* In the recorded step rather than at the start, when other processes are likely to be loading. */
+void swap_measure_link(struct context *context)
 {
-    enum { GUESSED_BYTES_PER_NS = 20, TRIALS = 3 };
+    enum { TRIALS = 3 };
+    struct source *source = &context->sources[DEVICE_SOURCE];
+    if (context->swap->link_measured)
+        return;
+    context->swap->link_measured = true;
+    if (driver_frames.device_room(source) < context->swap->page_bytes)
+        swap_shed(source->pool, context->swap->page_bytes);
     struct event link = {.kind = EVENT_LINK,
                          .size = source->context->swap->page_bytes,
                          .device = source->context->device,
@@ -48,10 +56,10 @@ static uint64_t measure_link(struct source *source)
     while (made > 0)
         driver_frames.destroy(source, &frames[--made]);
     if (trials == 0)
-        return link.size / GUESSED_BYTES_PER_NS;
+        return;
     link.t_ns = clock_now_ns();
     recorder_put(&link);
-    return link.dur_ns;
+    swap_set_link(source->pool, link.dur_ns);
 }
 
 struct pool *swap_open(struct source *source, int (*barrier)(void *user))
@@ -68,7 +76,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
         .least_drain_ns = UINT64_MAX,
     };
     const struct swap_shape shape = {context->swap->page_bytes, host_cap_bytes(),
-                                     settings.swap == SWAP_AUTO ? measure_link(source) : 0};
+                                     context->swap->page_bytes / GUESSED_BYTES_PER_NS};
     struct swap_backend backend = driver_frames;
     backend.barrier = barrier;
     struct pool *pool = swap_create(&settings, budget, &shape, &backend, source);
@@ -88,6 +96,15 @@ void swap_bury(struct context *context)
     context->swap = NULL;
 }
 
+/* 0 also for a request that could never fit. */
+static uint64_t missing_bytes(int device, uint64_t bytes)
+{
+    if (bytes == 0 || bytes > min_u64(settings.limit_bytes, devices[device].budget.capacity_bytes))
+        return 0;
+    uint64_t free_bytes = device == device_current() ? device_free_bytes() : UINT64_MAX;
+    return minus_or_zero(bytes, min_u64(free_bytes, device_headroom(device)));
+}
+
 /* NCCL's kernels get the addresses that they write from queues in memory. */
 void swap_make_way(int device, uint64_t bytes, enum owner owner)
 {
@@ -96,9 +113,9 @@ void swap_make_way(int device, uint64_t bytes, enum owner owner)
         struct pool *pool = swap_pool_of(context);
         if (pool && unseen_writes_expected)
             swap_stay_in_foreground(pool);
-        if (pool && context->device == device && bytes <= settings.limit_bytes &&
-            bytes > device_headroom(device))
-            swap_shed(pool, bytes - device_headroom(device));
+        uint64_t missing = pool && context->device == device ? missing_bytes(device, bytes) : 0;
+        if (missing > 0)
+            swap_shed(pool, missing);
     }
 }
 

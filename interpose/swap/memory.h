@@ -15,11 +15,13 @@ struct swap_memory {
     struct addr_map marks;  /* of CUevent, by the id of its context */
     bool used_by_strangers; /* a context that isn't in reach has named its memory */
     bool stuck;             /* the marks didn't pass in time */
+    unsigned timeouts;
     uint64_t retry_ns;
 
     /* See submit.c. */
     uint64_t submitted_ns; /* of the latest work, less `own_ns` */
     uint64_t least_drain_ns;
+    bool link_measured;
 };
 
 static inline struct pool *swap_pool_of(const struct context *context)
@@ -42,6 +44,9 @@ extern atomic_uint submitting_threads;
 /* Waits until no work can touch the owner's memory. False if that can't be done, or takes too long.
  */
 bool swap_drain(struct context *owner);
+
+/* Drained. Times the link, once. */
+void swap_measure_link(struct context *context);
 
 /* The most host memory that swapping may take in this process. */
 uint64_t host_cap_bytes(void);

@@ -88,8 +88,10 @@ static bool is_on_device(const void *memory)
 {
     CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned type = 0;
-    driver.cuPointerGetAttributes(1, &attribute, (void *[]){&type}, (uintptr_t)memory);
-    return type == CU_MEMORYTYPE_DEVICE || arena_has((uintptr_t)memory);
+    return arena_has((uintptr_t)memory) ||
+           driver.cuPointerGetAttributes(1, &attribute, (void *[]){&type}, (uintptr_t)memory) !=
+               CUDA_SUCCESS ||
+           type == CU_MEMORYTYPE_DEVICE;
 }
 
 static void find_named(struct named *named, const struct work *work)
@@ -172,7 +174,7 @@ uint64_t swap_before_work(struct work work)
 static void time_work(struct context *context, uint64_t submitted_ns)
 {
     struct swap_memory *memory = context->swap;
-    uint64_t start_ns = clock_now_ns();
+    uint64_t start_ns = clock_now_ns(), own_ns = memory->own_ns;
     if (!swap_drain(context))
         return;
     uint64_t end_ns = clock_now_ns();
@@ -183,7 +185,8 @@ static void time_work(struct context *context, uint64_t submitted_ns)
         .device = context->device,
         .dur_ns = end_ns - submitted_ns - memory->least_drain_ns,
     };
-    memory->own_ns += end_ns - start_ns;
+    swap_measure_link(context);
+    memory->own_ns = own_ns + clock_now_ns() - start_ns;
     swap_timed(swap_pool_of(context), event.dur_ns);
     recorder_put(&event);
 }
@@ -204,7 +207,7 @@ void swap_after_work(uint64_t timed_id, CUresult status)
 
 static struct work work_of_upload(CUdeviceptr to, const void *from, size_t bytes)
 {
-    return (struct work){.addrs = {to}, .upload = from, .upload_bytes = bytes};
+    return (struct work){.addrs = {to, (uintptr_t)from}, .upload = from, .upload_bytes = bytes};
 }
 
 #define WORK_OF_BOX(box) ((box) ? work_on((box)->dstDevice, (box)->srcDevice) : work_on(0, 0))

@@ -12,7 +12,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user));
 void swap_bury(struct context *context);
 /* Opens the owner's pages to a device that has just been given peer access. */
 CUresult swap_share(const struct context *owner, int device);
-/* Before a request that goes to the driver: moves pages out until the limit has room for it. */
+/* Before a request that goes to the driver: moves pages out until there is room for it. */
 void swap_make_way(int device, uint64_t bytes, enum owner owner);
 
 /* With no lock held. */

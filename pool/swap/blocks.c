@@ -4,6 +4,9 @@
 
 #include "pool/swap/state.h"
 
+/* A kernel often makes a table of addresses for the next ones, so a block stays this long. */
+enum { GRACE_OPS = 8 };
+
 enum { SIGNATURE_ALLOC = 1, SIGNATURE_FREE };
 
 static struct large_block **granule_from(const struct swap *swap, uint64_t addr)
@@ -97,6 +100,7 @@ static void add_to_outlooks(struct swap *swap, const struct large_block *block)
         outlook->distance = min_u64(outlook->distance, distance);
         outlook->start = min_u64(outlook->start, part.addr);
         outlook->end = max_u64(outlook->end, range_end(part));
+        outlook->lately_used |= pattern->op_count - block->used_op <= GRACE_OPS;
         outlook->pinned |= (block->exposures & EXPOSED_IN_GRAPH) != 0;
         outlook->foreseen &=
             distance != NEVER && block->used_op != block->born_op && !block->exposures;
@@ -109,8 +113,8 @@ void swap_survey(struct swap *swap)
         uint64_t addr = page_addr(swap, page);
         page->outlook =
             zone_at(swap, addr) == ZONE_SMALL
-                ? (struct outlook){0, 0, addr, addr + swap->shape.page_bytes, true, false}
-                : (struct outlook){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true};
+                ? (struct outlook){0, 0, addr, addr + swap->shape.page_bytes, true, false, true}
+                : (struct outlook){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true, false};
     }
     FOR_EACH_LINK (link, &swap->large_blocks)
         add_to_outlooks(swap, HOLDER_OF(link, struct large_block, in_swap));

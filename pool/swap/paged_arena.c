@@ -255,11 +255,16 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
                                .options = *options};
     swap->backend = *backend;
     swap->shape = *shape;
-    swap->shape.page_copy_ns = max_u64(shape->page_copy_ns, 1);
+    swap_set_link(&swap->pool, shape->page_copy_ns);
     list_init(&swap->large_blocks);
     for (enum zone zone = 0; zone < ZONES; zone++)
         spans_init(&swap->zones[zone]);
     return &swap->pool;
+}
+
+void swap_set_link(struct pool *pool, uint64_t page_copy_ns)
+{
+    ((struct swap *)pool)->shape.page_copy_ns = max_u64(page_copy_ns, 1);
 }
 
 struct swap_status swap_status(const struct pool *pool)

@@ -106,7 +106,8 @@ static struct page *next_to_leave(const struct swap *swap, enum side side,
 {
     struct page *best = NULL;
     FOR_EACH_PAGE (page, swap) {
-        if (!will_be_on(page, side) || !page->outlook.foreseen || page_is_held(swap, page))
+        if (!will_be_on(page, side) || !page->outlook.foreseen || page_is_held(swap, page) ||
+            (side == ON_DEVICE && page->outlook.lately_used))
             continue;
         bool better =
             !best || (side == ON_DEVICE ? page->outlook.distance > best->outlook.distance

@@ -27,6 +27,7 @@ struct outlook {
     uint64_t start, end; /* of the live bytes */
     bool pinned;         /* belongs on the device */
     bool foreseen;       /* every use of every block is expected to be seen, at a known time */
+    bool lately_used;
 };
 
 enum access { NO_ACCESS, READ_ONLY, READ_WRITE };

@@ -91,6 +91,9 @@ bool swap_submit(struct pool *pool, const struct submission *submission);
 /* How long the device took to run the latest submission. */
 void swap_timed(struct pool *pool, uint64_t device_ns);
 
+/* Replaces the shape's `page_copy_ns`. */
+void swap_set_link(struct pool *pool, uint64_t page_copy_ns);
+
 /* Call before the submission that has the address. */
 void swap_expose(struct pool *pool, uint64_t addr, enum exposure exposure);
 

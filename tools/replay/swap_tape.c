@@ -60,12 +60,16 @@ struct swap_tape swap_tape_read(struct reading *reading)
 {
     struct taping taping = {.outside = ADDR_MAP_OF(uint64_t)};
     struct event *link = &taping.tape.link;
+    int device = NO_DEVICE;
     for (struct item item; reading_next(reading, &item) == ITEM_EVENT;) {
         const struct event *event = &item.event;
-        if (event->kind == EVENT_LINK && link->size == 0 && event->device != NO_DEVICE)
+        if (device == NO_DEVICE && (event->kind == EVENT_ACQUIRE || event->kind == EVENT_LINK))
+            device = event->device;
+        if (device == NO_DEVICE || event->device != device || event->memory != MEMORY_DEVICE)
+            continue;
+        if (event->kind == EVENT_LINK)
             *link = *event;
-        else if (link->size > 0 && event->device == link->device && event->memory == MEMORY_DEVICE)
-            add_event(&taping, event);
+        add_event(&taping, event);
     }
     uint64_t total_bytes = catalog_device(&reading->trace.catalog, link->device)->total_bytes;
     taping.tape.capacity_bytes =

@@ -29,5 +29,5 @@ struct swap_tape {
     struct event link; /* of size 0 if the trace has none */
 };
 
-/* Reads up to the first summary, for the first device that measured its link. Free `ops.items`. */
+/* Reads up to the first summary, for the first device that is used. Free `ops.items`. */
 struct swap_tape swap_tape_read(struct reading *reading);
