@@ -18,11 +18,18 @@ enum {
 
 /* Where each version of control groups keeps a group's memory figures. */
 static const struct hierarchy {
-    const char *label, *root, *limit, *usage, *reclaimable;
+    const char *label, *root, *limit, *usage, *cached[2];
 } hierarchies[] = {
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "\ninactive_file "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-     "total_inactive_file "},
+    {"0::",
+     "/sys/fs/cgroup",
+     "memory.max",
+     "memory.current",
+     {"\ninactive_file ", "\nactive_file "}},
+    {":memory:",
+     "/sys/fs/cgroup/memory",
+     "memory.limit_in_bytes",
+     "memory.usage_in_bytes",
+     {"total_inactive_file ", "total_active_file "}},
 };
 
 /* The least over the machine and the groups that the process is in. */
@@ -75,8 +82,9 @@ static void narrow_by_groups(struct host_room *room, const struct hierarchy *hie
         uint64_t limit = number_in(folder, hierarchy->limit, "", UINT64_MAX);
         if (limit == UINT64_MAX)
             continue;
-        uint64_t used = minus_or_zero(number_in(folder, hierarchy->usage, "", 0),
-                                      number_in(folder, "memory.stat", hierarchy->reclaimable, 0));
+        uint64_t used = number_in(folder, hierarchy->usage, "", 0);
+        for (size_t i = 0; i < COUNT_OF(hierarchy->cached); i++)
+            used = minus_or_zero(used, number_in(folder, "memory.stat", hierarchy->cached[i], 0));
         narrow(room, limit, minus_or_zero(limit, used));
     }
 }

@@ -83,15 +83,18 @@ static void scan_parameters(struct named *named, CUfunction kernel, void **param
     named->opaque |= index == 0 || status != CUDA_ERROR_INVALID_VALUE;
 }
 
-/* The driver takes a device address where a host one is asked for, and we must not read that. */
-static bool is_on_device(const void *memory)
+/* A copy's source may be on the device, or be host memory that only the device has mapped. */
+static bool host_can_read(const void *memory)
 {
-    CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_HOST_POINTER};
     unsigned type = 0;
-    return arena_has((uintptr_t)memory) ||
-           driver.cuPointerGetAttributes(1, &attribute, (void *[]){&type}, (uintptr_t)memory) !=
-               CUDA_SUCCESS ||
-           type == CU_MEMORYTYPE_DEVICE;
+    void *on_host = NULL;
+    if (arena_has((uintptr_t)memory) ||
+        driver.cuPointerGetAttributes(COUNT_OF(attributes), attributes, (void *[]){&type, &on_host},
+                                      (uintptr_t)memory) != CUDA_SUCCESS)
+        return false;
+    return type == 0 || (type == CU_MEMORYTYPE_HOST && on_host == memory);
 }
 
 static void find_named(struct named *named, const struct work *work)
@@ -104,7 +107,7 @@ static void find_named(struct named *named, const struct work *work)
     else if (work->extra)
         scan_extra(named, work->extra);
     named->first_uploaded = named->count;
-    if (work->upload && work->upload_bytes <= LARGEST_TABLE_BYTES && !is_on_device(work->upload))
+    if (work->upload && work->upload_bytes <= LARGEST_TABLE_BYTES && host_can_read(work->upload))
         scan(named, work->upload, work->upload_bytes);
 }
 

@@ -24,14 +24,11 @@ def test_an_alias_of_a_block_is_right_or_refused(edge, mode):
     edge("alias_a_block", MEMPOOL_SWAP=mode)
 
 
-FAULTS = pytest.mark.xfail(reason="the write is unseen, and faults")
-
-
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param("write_just_after_a_use", marks=FAULTS),
-        pytest.param("write_through_a_copied_table", marks=FAULTS),
+        "write_just_after_a_use",
+        "write_through_a_copied_table",
         "write_from_a_peer",
     ],
 )
