@@ -31,7 +31,6 @@ CHANGED_ON_PURPOSE = {
     },
     "swap": {
         "the_limit_caps_device_memory_and_shows_in_the_info",
-        "a_full_cache_yields_during_a_relaxed_capture",
         "a_driver_error_reaches_the_program",
     },
     "barrier": {

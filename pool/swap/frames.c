@@ -109,7 +109,7 @@ bool page_unbind(struct swap *swap, struct page *page)
 bool page_release_if_empty(struct swap *swap, struct page *page, enum side side)
 {
     if (page->live_bytes > 0 || !page_is_on(page, side) || page->target ||
-        page_is_held(swap, page) || !page_unbind(swap, page))
+        page->stamp > swap->drained_stamp || page_is_held(swap, page) || !page_unbind(swap, page))
         return false;
     frame_put_spare(swap, page->frame);
     page_set_frame(swap, page, NULL);

@@ -76,7 +76,7 @@ bool swap_settle(struct swap *swap)
     start_copies(swap);
     if (!swap->backend.drain(swap->pool.user))
         return false;
-    swap->pool.ordered_stamp = swap->pool.last_stamp;
+    swap->pool.ordered_stamp = swap->drained_stamp = swap->pool.last_stamp;
     FOR_EACH_PAGE (page, swap) {
         if (page->target)
             end_move(swap, page);

@@ -173,7 +173,10 @@ static void swap_free(struct pool *pool, struct block *block, bool idle, uint64_
     pool->budget->live_bytes -= block->size;
     if (zone == ZONE_LARGE)
         large_block_remove(swap, block->addr);
-    spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, pool_stamp(pool, idle));
+    uint64_t stamp = pool_stamp(pool, idle);
+    FOR_PAGES_IN (page, swap, span_range(span))
+        page->stamp = max_u64(page->stamp, stamp);
+    spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, stamp);
 }
 
 /* Frames are taken only while the reserve is free, and kept until a trim. */
@@ -186,8 +189,9 @@ static uint64_t swap_trim(struct pool *pool)
 {
     struct swap *swap = (struct swap *)pool;
     swap->call++;
-    if (swap->listed_count > 0 && swap_settle(swap))
-        frames_gather(swap, UINT64_MAX);
+    if (swap->listed_count > 0)
+        swap_settle(swap); /* during a capture it can't, and fewer pages go */
+    frames_gather(swap, UINT64_MAX);
     swap_resume(swap);
     frames_destroy_spares(swap, ON_HOST);
     return frames_destroy_spares(swap, ON_DEVICE);

@@ -42,6 +42,7 @@ struct page {
     bool cancelled;     /* it may be written, so the copy is worthless */
     bool listed;
     uint64_t live_bytes;
+    uint64_t stamp;   /* the latest of the frees in it; see struct pool */
     uint64_t held_at; /* stays where it is while this equals the pool's `call` */
     struct outlook outlook;
 };
@@ -66,7 +67,8 @@ struct swap {
     size_t listed_count;
     struct owned_frame *spares[SIDES];
     uint64_t spare_count[SIDES], frame_count[SIDES];
-    uint64_t empty_pages; /* with a device frame and no block */
+    uint64_t empty_pages;   /* with a device frame and no block */
+    uint64_t drained_stamp; /* no work can touch what was freed up to here */
     uint64_t moving_pages;
     uint64_t restricted_pages; /* with a frame, and not writable */
     bool unresumed;            /* swap_resume has something to do */
@@ -130,7 +132,8 @@ static inline enum zone zone_at(const struct swap *swap, uint64_t addr)
 uint64_t frames_at_hand(const struct swap *swap, uint64_t wanted);
 /* Gives a page that has none a frame, on the device if it can. */
 bool frames_back(struct swap *swap, struct page *page);
-/* Drained: takes the frames of empty pages until `wanted` are at hand, and returns how many are. */
+/* Takes the frames of empty pages that no work can touch until `wanted` are at hand, and returns
+ * how many are. */
 uint64_t frames_gather(struct swap *swap, uint64_t wanted);
 /* Returns their bytes. */
 uint64_t frames_destroy_spares(struct swap *swap, enum side side);
@@ -144,7 +147,6 @@ struct owned_frame *frame_take(struct swap *swap, enum side side);
 void frame_put_spare(struct swap *swap, struct owned_frame *frame);
 void page_set_frame(struct swap *swap, struct page *page, struct owned_frame *frame);
 bool page_unbind(struct swap *swap, struct page *page);
-/* Drained. */
 bool page_release_if_empty(struct swap *swap, struct page *page, enum side side);
 
 /* moves.c. A call into the pool that has used any of these ends with swap_resume. */

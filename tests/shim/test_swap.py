@@ -1,5 +1,7 @@
 """Swapping on the simulated driver."""
 
+import json
+
 import pytest
 from harness import BUILD, mempool_json, read_events, run
 from swap_cases import *  # noqa: F403
@@ -38,6 +40,13 @@ def test_replay_makes_the_moves_that_the_run_made(job, tmp_path):
 @pytest.mark.parametrize("call", ["cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemcpyDtoDAsync"])
 def test_a_failed_driver_call_loses_nothing(job, call):
     job("train", MEMPOOL_SWAP="auto", SIMGPU_FAIL=f"{call}:130:999")
+
+
+def test_a_profiler_sees_the_moves(job):
+    spy = BUILD / "tests/shim/trace/nvtx_spy.so"
+    done = job("take_from_the_driver", MEMPOOL_SWAP="auto", NVTX_INJECTION64_PATH=spy)
+    names = {json.loads(line).get("name") for line in done.stdout.splitlines()}
+    assert {"out to host", "in from host", "remap", "wait"} <= names
 
 
 def test_another_pool_is_refused(job):
