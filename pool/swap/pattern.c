@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/units.h"
 
 enum {
@@ -17,8 +18,6 @@ enum {
     LOST_STEPS_BEFORE_SEARCH = 2,
     SEARCH_SPACING_SHARE = 16, /* keeps the search's cost linear in the ops */
 };
-
-#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15)
 
 bool pattern_init(struct pattern *pattern)
 {
@@ -52,7 +51,7 @@ static uint64_t context_at(const struct pattern *pattern, uint64_t age)
 {
     uint64_t hash = 0;
     for (unsigned i = 0; i < CONTEXT_OPS; i++)
-        hash = (hash + past(pattern, age + i)->signature) * HASH_MULTIPLIER;
+        hash = (hash + past(pattern, age + i)->signature) * HASH_FACTOR;
     return hash;
 }
 
