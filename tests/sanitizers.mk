@@ -14,7 +14,7 @@ test-tsan: LAUNCHER := setarch --addr-no-randomize
 
 # The example and the swapping jobs fill gigabytes, which takes minutes under TSan.
 test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py \
-    --ignore tests/shim/test_swap.py -k 'not an_unpooled_run'
+    --ignore tests/shim/test_swap.py -k 'not an_unpooled_run and not (random_operations and swap)'
 
 # The shim tests run Python and forked children, which leak by design; tests that don't turn the
 # check back on. They also start a writer in a forked child, and call CUDA in signal handlers.
