@@ -21,9 +21,10 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 # Archives, so that each program takes only the objects that it uses.
 CORE  := $(BUILD)/obj/libcore.a
 TOOLS := $(BUILD)/obj/libtools.a
-CORE_SOURCES := $(wildcard base/*.c pool/*.c pool/swap/*.c trace/*.c)
-TOOL_SOURCES := $(filter-out tools/main.c,$(wildcard tools/*.c tools/*/*.c))
-SHIM_SOURCES := $(wildcard interpose/*.c interpose/core/*.c interpose/stacks/*.c interpose/swap/*.c)
+sources_in    = $(sort $(shell find $(1) -name '*.c'))
+CORE_SOURCES := $(filter-out trace/read/%,$(call sources_in,base pool trace))
+TOOL_SOURCES := $(filter-out tools/main.c,$(call sources_in,tools trace/read))
+SHIM_SOURCES := $(filter-out interpose/host/%,$(call sources_in,interpose))
 
 # jansson is linked statically and hidden, so that it can't clash with the program's own copy.
 SHIM_LIBS := -Wl,--wrap=stdin -l:libjansson.a -ldl -lm

@@ -7,7 +7,7 @@
 #include "interpose/core/process.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/core/scopes.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 static void step(void)
 {

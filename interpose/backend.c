@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
@@ -11,8 +12,7 @@
 #include "interpose/core/process.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/swap/swap.h"
-#include "trace/nvtx.h"
-#include "trace/thread.h"
+#include "trace/record/profiler/nvtx.h"
 
 /* Straight from the driver, in the thread's context. Call with no lock held. */
 static CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)

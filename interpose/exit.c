@@ -11,7 +11,7 @@
 #include "interpose/core/next.h"
 #include "interpose/core/process.h"
 #include "interpose/swap/swap.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 enum { STATUS_MASK = 0xff, SIGNAL_STATUS_BASE = 128 };
 

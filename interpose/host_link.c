@@ -4,10 +4,10 @@
 #include <sys/auxv.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "interpose/core/origin.h"
 #include "interpose/core/process.h"
-#include "trace/recorder.h"
-#include "trace/thread.h"
+#include "trace/record/recorder.h"
 
 /* Below a page, libc's own work for us (strdup, stdio) would come back to us as the program's. */
 #define SMALLEST_MIN_BYTES (4 * KIB + 1)

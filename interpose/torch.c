@@ -18,7 +18,7 @@
 #include "interpose/core/process.h"
 #include "interpose/forward.h"
 #include "interpose/jump.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 #define REPORT_USAGE "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 #define REPORT_FAILURE "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"

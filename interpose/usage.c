@@ -9,7 +9,7 @@
 #include "interpose/core/lock.h"
 #include "interpose/core/next.h"
 #include "interpose/core/reclaim.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 /* Samples take at most a thousandth of a thread's time, and come at most four times a second. */
 enum { SAMPLE_COST_RATIO = 1000 };

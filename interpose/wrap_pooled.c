@@ -14,7 +14,7 @@
 #include "interpose/fill.h"
 #include "interpose/forward.h"
 #include "interpose/handlers.h"
-#include "trace/nvtx.h"
+#include "trace/record/profiler/nvtx.h"
 
 enum { PITCH_ALIGNMENT = 512 };
 

@@ -1,7 +1,7 @@
 /* The calls that start CUDA, and those that start and stop a profile. */
 #include "interpose/core/process.h"
 #include "interpose/handlers.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 /* Only the options: a program that merely asks whether there is a GPU leaves no trace behind. */
 CUresult hooked_init(REAL(cuInit) real, unsigned flags)

@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "tools/alloc.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 enum { SIZE_CLASSES = 64, FLUSH_BYTES = 1 << 16, GPUS_PER_HOST = 8 };
 

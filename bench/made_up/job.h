@@ -4,7 +4,7 @@
 
 #include "trace/catalog.h"
 #include "trace/event.h"
-#include "trace/summary.h"
+#include "trace/format/summary.h"
 
 /* Its entries are written before the next line that could cite them. */
 extern struct catalog job_catalog;

@@ -6,7 +6,7 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/reclaim.h"
 #include "pool/size_class.h"
-#include "trace/nvtx.h"
+#include "trace/record/profiler/nvtx.h"
 
 static CUmemAllocationProp memory_on(int device)
 {

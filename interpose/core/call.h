@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "interpose/core/origin.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 struct call {
     uint64_t start_ns;

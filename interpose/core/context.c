@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "interpose/core/lock.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 struct context *contexts;
 atomic_bool contexts_are_in_doubt;

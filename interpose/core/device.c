@@ -7,7 +7,7 @@
 #include "interpose/core/driver.h"
 #include "interpose/core/lock.h"
 #include "interpose/core/process.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 /* Rule 3: cached pinned memory stays under 256 MiB. */
 #define PINNED_HOST ((struct device){.budget.max_cached_bytes = 256 * MIB - 1})

@@ -4,7 +4,7 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/lock.h"
 #include "interpose/core/process.h"
-#include "trace/nvtx.h"
+#include "trace/record/profiler/nvtx.h"
 
 atomic_bool frees_need_fence;
 

@@ -12,7 +12,7 @@
 #include "interpose/stacks/intern.h"
 #include "interpose/stacks/python.h"
 #include "interpose/stacks/walk.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 /* MEMPOOL_STACKS=auto keeps native frames for tensors from here. */
 #define NATIVE_TENSOR_BYTES MIB

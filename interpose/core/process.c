@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "base/run_notice.h"
-#include "trace/nvtx.h"
-#include "trace/recorder.h"
+#include "trace/record/profiler/nvtx.h"
+#include "trace/record/recorder.h"
 
 struct options settings;
 

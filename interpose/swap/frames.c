@@ -5,7 +5,7 @@
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/swap/memory.h"
-#include "trace/nvtx.h"
+#include "trace/record/profiler/nvtx.h"
 
 enum { GUESSED_BYTES_PER_NS = 20 }; /* until the link is measured */
 

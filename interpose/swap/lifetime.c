@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "interpose/swap/memory.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 static bool unseen_writes_expected;
 

@@ -7,7 +7,7 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/lock.h"
 #include "interpose/swap/memory.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 enum {
     MOST_ADDRS = 512, /* all that 4 KiB of parameters can hold; work with more is opaque */

@@ -14,7 +14,8 @@ $(TRACE_TESTS)/actor $(TRACE_TESTS)/crowd: $(TRACE_TESTS)/%: $(call trace_object
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $< $(LINK_DRIVER)
 
-$(TRACE_TESTS)/week $(TRACE_TESTS)/crowd_check: $(TRACE_TESTS)/%: $(call trace_object,%) $(CORE)
+$(TRACE_TESTS)/week $(TRACE_TESTS)/crowd_check: $(TRACE_TESTS)/%: $(call trace_object,%) $(TOOLS) \
+                                                $(CORE)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(TOOL_LIBS)
 

@@ -38,6 +38,15 @@ def test_each_folder_uses_only_those_below_it():
     ]
 
 
+@pytest.mark.parametrize("top, other_half", [("interpose", "trace/read"), ("tools", "trace/record")])
+def test_the_shim_and_the_command_keep_to_their_halves_of_trace(top, other_half):
+    reached = {path for path in INCLUDES if path.parts[0] == top}
+    while more := set().union(*(INCLUDES.get(path, ()) for path in reached)) - reached:
+        reached |= more | {path.with_suffix(".c") for path in more}
+    assert Path("trace/event.h") in reached
+    assert not [path for path in reached if path.is_relative_to(other_half)]
+
+
 @pytest.mark.parametrize("group", [part_of, str], ids=["folders", "headers"])
 def test_includes_make_no_cycle(group):
     uses = defaultdict(set)

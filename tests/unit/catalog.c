@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "trace/format.h"
-#include "trace/parse.h"
+#include "trace/format/format.h"
+#include "trace/read/parse.h"
 
 enum { THREADS = 4, STACKS_EACH = 2000 };
 

@@ -11,11 +11,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "trace/audit.h"
-#include "trace/journal.h"
-#include "trace/reader.h"
-#include "trace/ring.h"
-#include "trace/secrets.h"
+#include "trace/read/reader.h"
+#include "trace/record/identity/secrets.h"
+#include "trace/record/journal.h"
+#include "trace/record/profiler/audit.h"
+#include "trace/record/ring.h"
 
 enum { PUTTERS = 8, PUTS = RING_SLOTS };
 

@@ -12,8 +12,8 @@
 
 #include "base/units.h"
 #include "tests/unit/random_events.h"
-#include "trace/format.h"
-#include "trace/reader.h"
+#include "trace/format/format.h"
+#include "trace/read/reader.h"
 
 static void assert_same_event(const struct event *a, const struct event *b)
 {

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "tools/analysis/diff.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 struct evidence {
     const struct profile *profile;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 const char *const level_titles[BLOCK_LEVELS] = {
     [LEVEL_HELD] = "held", [LEVEL_LIVE] = "live", [LEVEL_TENSOR] = "tensors"};

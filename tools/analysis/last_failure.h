@@ -4,7 +4,7 @@
 #pragma once
 
 #include "tools/runs/reading.h"
-#include "trace/oom_report.h"
+#include "trace/oom/report.h"
 
 /* Starts zeroed; all private. */
 struct last_failure {

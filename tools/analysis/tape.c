@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "tools/runs/files.h"
-#include "trace/progress.h"
+#include "trace/read/progress.h"
 
 enum { RECENT_RECORDS = 2 * TAPE_REACH, LOADED_RECORDS = 4096 };
 

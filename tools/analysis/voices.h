@@ -1,7 +1,7 @@
 /* What the detector of steps is told of each site's allocations. */
 #pragma once
 
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 struct voice {
     uint64_t origin;

@@ -11,7 +11,7 @@
 #include "tools/doctor/driver_probe.h"
 #include "tools/launch/preload.h"
 #include "tools/runs/files.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 enum { TIME_LIMIT_S = 120 }; /* importing PyTorch from a cold network disk takes about a minute */
 

@@ -8,7 +8,7 @@
 #include "tools/analysis/lives.h"
 #include "tools/export/export.h"
 #include "tools/output/json.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 #define MICROSECONDS "%" PRIu64 ".%03" PRIu64
 #define IN_MICROSECONDS(ns) (ns) / NS_PER_US, (ns) % NS_PER_US

@@ -9,7 +9,7 @@
 #include "tools/output/text.h"
 #include "tools/plan/lifetimes.h"
 #include "tools/runs/lines.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 struct events {
     const struct export *export;

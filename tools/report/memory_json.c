@@ -3,7 +3,7 @@
 
 #include "base/macros.h"
 #include "tools/report/data.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 /* Where stacks are deeper than this on average, the flame graph has fewer of them. */
 enum { MEAN_FRAMES = 128 };

@@ -3,7 +3,7 @@
 
 #include "tools/report/data.h"
 #include "tools/views/findings.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 enum {
     TOP_LINES = 3,      /* in a finding */

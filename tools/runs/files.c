@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "tools/runs/parallel.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 enum { COPY_BYTES = 64 * KIB };
 

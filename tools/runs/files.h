@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "tools/runs/run.h"
-#include "trace/input.h"
+#include "trace/read/input.h"
 
 typedef ARRAY_OF(struct process) process_list;
 

@@ -7,7 +7,7 @@
 
 #include "base/units.h"
 #include "tools/runs/parallel.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 enum { TAIL_BYTES = 4 * KIB /* dozens of events */, STREAM_BYTES = 64 * KIB };
 

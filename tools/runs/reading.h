@@ -12,7 +12,7 @@
 
 #include "base/addr_map.h"
 #include "tools/runs/run.h"
-#include "trace/reader.h"
+#include "trace/read/reader.h"
 
 struct reading {
     const struct process *process;

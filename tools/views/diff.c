@@ -6,7 +6,7 @@
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "tools/views/text.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 static uint64_t mean_bytes(const struct tally *tally)
 {

@@ -3,7 +3,7 @@
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "tools/views/text.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 char *steps_sentence(const struct steps *steps)
 {

@@ -1,7 +1,7 @@
 /* Lines, ledgers, peaks and failures as JSON. */
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 json_t *line_json(const struct line *line)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tools/views/text.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 enum { COMMAND_COLUMNS = 48, LABEL_COLUMNS = 7, GAPS_SHOWN = 3 };
 

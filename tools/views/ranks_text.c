@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "tools/views/text.h"
-#include "trace/format.h"
+#include "trace/format/format.h"
 
 static void print_rest(size_t count, uint64_t top)
 {

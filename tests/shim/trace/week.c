@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "trace/catalog.h"
-#include "trace/recorder.h"
+#include "trace/record/recorder.h"
 
 enum { STEPS = 2016, LINES = 12, LEAKING_LINE = 7, STEPS_PER_LEAK = 20, SPIKING_STEP = 1200 };
 

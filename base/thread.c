@@ -1,0 +1,98 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+
+struct launch {
+    void (*run)(void *);
+    void *argument;
+    const char *name;
+};
+
+static THREAD_LOCAL bool ours;
+
+static void *enter(void *argument)
+{
+    ours = true;
+    struct launch launch = *(struct launch *)argument;
+    free(argument);
+    prctl(PR_SET_NAME, launch.name);
+    launch.run(launch.argument);
+    return NULL;
+}
+
+int thread_start(void (*run)(void *), void *argument, const char *name)
+{
+    struct launch *launch = malloc(sizeof *launch);
+    if (!launch)
+        return ENOMEM;
+    *launch = (struct launch){run, argument, name};
+
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, enter, launch);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+
+    if (error)
+        free(launch);
+    else
+        pthread_detach(thread);
+    return error;
+}
+
+bool thread_is_ours(void)
+{
+    return ours;
+}
+
+static void exit_process(void *unused)
+{
+    (void)unused;
+    ours = false; /* it runs the program's exit handlers */
+    exit(EXIT_SUCCESS);
+}
+
+/* Neither test needs a descriptor. /proc/self/exe goes with the main thread, which stays listed in
+ * /proc/self/task; a folder has two links more than it has subfolders. */
+void thread_exit_if_abandoned(int our_count)
+{
+    static bool exiting;
+    char first;
+    struct stat tasks;
+    if (exiting || readlink("/proc/self/exe", &first, 1) >= 0 || errno != ENOENT)
+        return;
+    if (stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)our_count + 1 + 2)
+        exiting = thread_start(exit_process, NULL, "mempool-exit") == 0;
+}
+
+static void futex(struct bell *bell, int operation, uint32_t value, const struct timespec *timeout)
+{
+    int saved = errno;
+    syscall(SYS_futex, &bell->rings, operation, value, timeout, NULL, 0);
+    errno = saved;
+}
+
+void bell_ring(struct bell *bell)
+{
+    atomic_fetch_add(&bell->rings, 1);
+    futex(bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL);
+}
+
+void bell_wait(struct bell *bell, uint32_t seen, uint64_t timeout_ns)
+{
+    struct timespec timeout = {(time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S)};
+    futex(bell, FUTEX_WAIT_PRIVATE, seen, timeout_ns == BELL_FOREVER ? NULL : &timeout);
+}

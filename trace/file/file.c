@@ -1,0 +1,286 @@
+#include "trace/file/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "trace/file/path.h"
+
+enum {
+    SYSCALL_CLOSE_RANGE = 436, /* the same on x86-64 and AArch64; older headers lack both */
+    CLOSE_RANGE_IN_OWN_TABLE = 2,
+    HIGH_FD = 960, /* far from the numbers that programs get, and under the usual limit of 1024 */
+    RESERVE_PERCENT = 5,
+    MAX_CLAIMS = 1000,
+};
+
+#define RESERVE_BYTES (10 * GIB)
+/* Asking for the free space is a round trip on a network file system. */
+#define SPACE_CHECK_BYTES MIB
+#define SPACE_CHECK_NS NS_PER_S
+
+enum claim { CLAIMED, TAKEN, TRY_AGAIN, FAILED };
+
+/* With no `trouble`, errno names it: in English, since translating may load a library. */
+static bool fail(struct trace_file *file, const char *trouble)
+{
+    int error = errno;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    snprintf(file->trouble, sizeof file->trouble, "%s",
+             trouble ? trouble : strerror_l(error, plain));
+    freelocale(plain);
+    return false;
+}
+
+static bool is_our_file(const struct trace_file *file, const struct stat *status)
+{
+    return status->st_dev == file->device && status->st_ino == file->inode;
+}
+
+/* Not through libc: tools that wrap it would take the low number for the program's own. */
+static bool open_high(struct trace_file *file, int flags)
+{
+    flags |= O_WRONLY | O_CLOEXEC | O_NOCTTY | (file->is_tail ? 0 : O_APPEND);
+    int fd = file->fd = (int)syscall(SYS_openat, AT_FDCWD, file->path, flags, DEFFILEMODE);
+    if (fd < 0)
+        return false;
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    uint64_t lowest = min_u64(HIGH_FD, limit.rlim_cur / 4 * 3);
+    file->fd = (int)syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, lowest);
+    if (file->fd < 0)
+        file->fd = fd;
+    else
+        syscall(SYS_close, fd);
+    return true;
+}
+
+static void make_folders(const char *path)
+{
+    char folder[PATH_MAX];
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        mkdir(folder, ACCESSPERMS); /* if this matters and fails, so will the open */
+    }
+}
+
+static bool rename_with_tail(const char *from, const char *to)
+{
+    char tail_from[PATH_MAX], tail_to[PATH_MAX];
+    if (path_of_tail(from, tail_from) && path_of_tail(to, tail_to))
+        rename(tail_from, tail_to); /* few traces have one */
+    return rename(from, to) == 0;
+}
+
+static bool rename_aside(const char *path)
+{
+    char tag[32], aside[PATH_MAX];
+    struct stat status;
+    for (unsigned number = 1;; number++) {
+        snprintf(tag, sizeof tag, "old%u", number);
+        if (!path_tag(path, tag, aside))
+            return false;
+        if (lstat(aside, &status) != 0)
+            return errno == ENOENT && rename_with_tail(path, aside);
+    }
+}
+
+/* /dev/stdout and /dev/fd/3 are the caller's to manage, even where they lead to a regular file. */
+static bool names_a_descriptor(const char *path)
+{
+    return strstr(path, "/dev/std") == path || strstr(path, "/dev/fd/") == path ||
+           strstr(path, "/proc/") == path;
+}
+
+static bool identify(struct trace_file *file, struct stat *status)
+{
+    if (fstat(file->fd, status) != 0)
+        return false;
+    file->device = status->st_dev;
+    file->inode = status->st_ino;
+    file->is_regular = S_ISREG(status->st_mode);
+    return true;
+}
+
+/* A writer holds a lock on its file for as long as it lives. Only a lock's holder renames the file,
+ * so of any number of processes that race for a path, one gets it and nothing is lost. */
+static enum claim claim_opened(struct trace_file *file, bool created)
+{
+    struct stat status;
+    if (!identify(file, &status))
+        return FAILED;
+    if (S_ISCHR(status.st_mode))
+        return CLAIMED;
+
+    if (flock(file->fd, LOCK_EX | LOCK_NB) != 0) {
+        bool has_locks = errno == EWOULDBLOCK;
+        return !has_locks && (created || !file->is_regular) ? CLAIMED : TAKEN;
+    }
+    if (stat(file->path, &status) != 0 || !is_our_file(file, &status))
+        return TRY_AGAIN;
+    if (!file->is_regular || status.st_size == 0 || names_a_descriptor(file->path))
+        return CLAIMED;
+    return rename_aside(file->path) ? TRY_AGAIN : TAKEN;
+}
+
+static enum claim claim(struct trace_file *file)
+{
+    bool created = open_high(file, O_CREAT | O_EXCL);
+    if (!created && errno != EEXIST)
+        return FAILED;
+    if (!created && !open_high(file, O_CREAT))
+        return errno == EACCES ? TAKEN : FAILED; /* another user's trace */
+    enum claim result = claim_opened(file, created);
+    if (result != CLAIMED) {
+        close(file->fd);
+        file->fd = -1;
+    }
+    return result;
+}
+
+static bool claim_a_name(struct trace_file *file, const char *path)
+{
+    snprintf(file->path, sizeof file->path, "%s", path);
+    for (int claims = 0, taken = 0; claims < MAX_CLAIMS; claims++) {
+        enum claim result = claim(file);
+        if (result == CLAIMED || result == FAILED)
+            return result == CLAIMED || fail(file, NULL);
+        if (result == TRY_AGAIN)
+            continue;
+        if (names_a_descriptor(path))
+            break;
+        /* Hosts and containers that share a folder may have the same pid. */
+        char tag[32];
+        taken++;
+        snprintf(tag, sizeof tag, taken == 1 ? "%d" : "%d-%d", getpid(), taken);
+        if (!path_tag(path, tag, file->path))
+            break;
+    }
+    return fail(file, "another process is writing it");
+}
+
+static bool leaves_disk_reserve(struct trace_file *file, size_t size)
+{
+    uint64_t now_ns = clock_coarse_ns();
+    file->unchecked_bytes += size;
+    if (!file->is_regular ||
+        (file->unchecked_bytes < SPACE_CHECK_BYTES && now_ns - file->checked_ns < SPACE_CHECK_NS))
+        return true;
+    file->unchecked_bytes = 0;
+    file->checked_ns = now_ns;
+
+    struct statvfs disk;
+    if (fstatvfs(file->fd, &disk) != 0 || disk.f_blocks == 0)
+        return true; /* it has no size that it will tell */
+    uint64_t reserve =
+        min_u64(disk.f_blocks / 100 * RESERVE_PERCENT * disk.f_frsize, RESERVE_BYTES);
+    return disk.f_bavail * disk.f_frsize >= reserve + size + SPACE_CHECK_BYTES;
+}
+
+bool trace_file_open(struct trace_file *file, const char *path)
+{
+    /* In a table of its own, the program can't close the descriptor, reuse its number, or hand it
+     * to a child. Linux has had this call since 5.9. */
+    file->has_own_table = syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, CLOSE_RANGE_IN_OWN_TABLE) == 0;
+    make_folders(path);
+    if (!claim_a_name(file, path))
+        return false;
+    file->shared_fd = file->has_own_table ? 0 : file->fd;
+    return true;
+}
+
+/* The name is ours by the trace's lock. */
+bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trace)
+{
+    struct stat status;
+    file->is_tail = true;
+    file->has_own_table = trace->has_own_table;
+    if (!trace->is_regular || names_a_descriptor(trace->path) ||
+        !path_of_tail(trace->path, file->path))
+        return false;
+    unlink(file->path);
+    if (!open_high(file, O_CREAT | O_EXCL) || !identify(file, &status))
+        return false;
+    file->shared_fd = file->has_own_table ? 0 : file->fd;
+    return true;
+}
+
+static bool still_open(const struct trace_file *file, int fd, struct stat *status)
+{
+    return fstat(fd, status) == 0 && is_our_file(file, status);
+}
+
+/* The program has closed our descriptor, so the number is no longer ours to use or to close. */
+static bool reopen(struct trace_file *file, struct stat *status)
+{
+    file->shared_fd = 0;
+    if (!open_high(file, O_NONBLOCK))
+        return false;
+    if (!still_open(file, file->fd, status)) {
+        close(file->fd);
+        return false;
+    }
+    flock(file->fd, LOCK_EX | LOCK_NB);
+    file->shared_fd = file->has_own_table ? 0 : file->fd;
+    return true;
+}
+
+static bool is_fit_for(struct trace_file *file, size_t size)
+{
+    struct stat status;
+    if (!still_open(file, file->fd, &status) && !reopen(file, &status))
+        return fail(file, "it was closed, and is no longer at that path");
+    if (file->is_regular && status.st_nlink == 0 && !names_a_descriptor(file->path))
+        return fail(file, "it was deleted");
+    if (leaves_disk_reserve(file, size))
+        return true;
+    if (status.st_size == 0 && !names_a_descriptor(file->path))
+        unlink(file->path);
+    return fail(file, "its file system is nearly full");
+}
+
+bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size)
+{
+    while (size > 0) {
+        if (!is_fit_for(file, size))
+            return false;
+        ssize_t written = at == FILE_END ? write(file->fd, bytes, size)
+                                         : pwrite(file->fd, bytes, size, (off_t)at);
+        if (written >= 0) {
+            bytes += written;
+            at += at == FILE_END ? 0 : written;
+            size -= written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = file->fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR && (errno != EBADF || file->has_own_table)) {
+            return fail(file, NULL);
+        }
+    }
+    return true;
+}
+
+void trace_file_close(struct trace_file *file)
+{
+    struct stat status;
+    file->shared_fd = 0;
+    if (still_open(file, file->fd, &status))
+        close(file->fd);
+    file->fd = -1;
+}
+
+void trace_file_disown(struct trace_file *file)
+{
+    struct stat status;
+    if (file->shared_fd && still_open(file, file->shared_fd, &status))
+        close(file->shared_fd);
+}

@@ -1,0 +1,89 @@
+#include "trace/file/path.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static char start_folder[PATH_MAX]; /* with its last slash; empty if unknown */
+
+/* Another library's constructor may reach CUDA before ours has run, so path_expand calls it too. */
+__attribute__((constructor)) static void remember_start_folder(void)
+{
+    int saved = errno;
+    if (!*start_folder && getcwd(start_folder, sizeof start_folder - 1) && start_folder[1])
+        start_folder[strlen(start_folder)] = '/';
+    errno = saved;
+}
+
+/* Writes the value of the field at `at`, which is past the %, and returns what follows it. */
+static const char *expand_field(FILE *out, const char *at, const struct path_fields *fields)
+{
+    const char *closing = strchr(at, '}');
+    if (*at == 'q' && at[1] == '{' && closing) {
+        char name[NAME_MAX];
+        snprintf(name, sizeof name, "%.*s", (int)(closing - at - 2), at + 2);
+        const char *value = getenv(name);
+        fputs(value ? value : "", out);
+        return closing + 1;
+    }
+    if (*at == 'h') {
+        fputs(fields->host, out);
+    } else if (*at == 'p' || *at == 'r') {
+        fprintf(out, "%d", *at == 'p' ? fields->pid : fields->rank);
+    } else {
+        fputc('%', out);
+        return at + (*at == '%');
+    }
+    return at + 1;
+}
+
+bool path_expand(const char *pattern, const struct path_fields *fields, char path[PATH_MAX])
+{
+    char *expanded = NULL;
+    size_t length;
+    FILE *out = open_memstream(&expanded, &length);
+    if (!out)
+        return false;
+    /* A shell leaves the ~ of `--trace=~/t.jsonl` alone. */
+    const char *home = getenv("HOME");
+    if (home && strncmp(pattern, "~/", 2) == 0) {
+        fputs(home, out);
+        pattern++;
+    }
+    while (*pattern) {
+        if (*pattern == '%')
+            pattern = expand_field(out, pattern + 1, fields);
+        else
+            fputc(*pattern++, out);
+    }
+
+    remember_start_folder();
+    bool fits =
+        fclose(out) == 0 &&
+        snprintf(path, PATH_MAX, "%s%s", *expanded == '/' ? "" : start_folder, expanded) < PATH_MAX;
+    free(expanded);
+    return fits;
+}
+
+bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX])
+{
+    const char *name = basename(path);
+    const char *dot = strrchr(name, '.');
+    if (!dot || dot == name)
+        dot = name + strlen(name);
+    return snprintf(tagged, PATH_MAX, "%.*s.%s%s", (int)(dot - path), path, tag, dot) < PATH_MAX;
+}
+
+bool path_of_tail(const char *path, char tail[PATH_MAX])
+{
+    const char *name = basename(path);
+    return snprintf(tail, PATH_MAX, "%.*s.%s.tail", (int)(name - path), path, name) < PATH_MAX;
+}
+
+const char *path_as_typed(const char *path)
+{
+    size_t length = strlen(start_folder);
+    return length > 1 && strncmp(path, start_folder, length) == 0 ? path + length : path;
+}

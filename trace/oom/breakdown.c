@@ -1,0 +1,130 @@
+#include "trace/oom/breakdown.h"
+
+#include "base/units.h"
+#include "trace/format/format.h"
+
+/* The sums over an account's sites from which the shares follow. */
+struct sums {
+    uint64_t held[VIAS];
+    uint64_t live[VIAS];
+    uint64_t segments, graph_segments;
+    uint64_t tensors, graph_tensors;
+};
+
+static void add_site(struct breakdown *breakdown, struct sums *sums, const struct site *site,
+                     uint64_t bytes, bool tensors_known)
+{
+    uint64_t graph_bytes = site->flags & FLAG_CAPTURE ? bytes : 0;
+    if (site->level == LEVEL_HELD) {
+        sums->held[site->via] += bytes;
+    } else if (site->level == LEVEL_TENSOR) {
+        bool is_workspace = site->owner != OWNER_TORCH && site->owner != OWNER_PROGRAM;
+        breakdown->bytes[is_workspace ? SHARE_OWNER + site->owner : SHARE_TENSORS] += bytes;
+        sums->tensors += bytes;
+        sums->graph_tensors += graph_bytes;
+    } else if (tensors_known && !site_counts_in(site, LEVEL_USED)) {
+        sums->live[site->via] += bytes;
+        sums->segments += bytes;
+        sums->graph_segments += graph_bytes;
+    } else {
+        sums->live[site->via] += bytes;
+        breakdown->bytes[SHARE_OWNER + site->owner] += bytes;
+        if (site->flags & FLAG_FRAMEWORK && site->via != VIA_POOL)
+            breakdown->opaque_bytes += bytes;
+    }
+}
+
+static void add_unused(struct breakdown *breakdown, const struct sums *sums)
+{
+    uint64_t unused = minus_or_zero(sums->segments, sums->tensors);
+    uint64_t in_graphs = min_u64(unused, minus_or_zero(sums->graph_segments, sums->graph_tensors));
+    breakdown->bytes[SHARE_FRAMEWORK_CACHE] = unused - in_graphs;
+    breakdown->bytes[SHARE_GRAPH_POOLS] = in_graphs;
+
+    for (enum via via = 0; via < VIAS; via++) {
+        enum share share = via == VIA_GRAPH  ? SHARE_GRAPH_POOLS
+                           : via == VIA_POOL ? SHARE_DRIVER_POOLS
+                                             : SHARE_POOL;
+        breakdown->bytes[share] += minus_or_zero(sums->held[via], sums->live[via]);
+    }
+}
+
+static void add_total(struct breakdown *breakdown, const struct account *account)
+{
+    for (enum share share = 0; share < SHARES; share++)
+        breakdown->total_bytes += breakdown->bytes[share];
+
+    breakdown->has_driver_figure = account->usages && account->usage.size;
+    if (!breakdown->has_driver_figure)
+        return;
+    const struct moment *then = &account->at_usage;
+    uint64_t known = then->bytes[LEVEL_HELD] + then->context_bytes + then->code_bytes;
+    /* A figure from another moment can't take away more than there is at this one. */
+    uint64_t total = minus_or_zero(breakdown->total_bytes + account->usage.size, known);
+    breakdown->remainder_bytes = (int64_t)(total - breakdown->total_bytes);
+    breakdown->total_bytes = total;
+}
+
+/* `peak` is a level, or LEVELS for now. */
+static struct breakdown add_up(const struct ledger *ledger, const struct account *account,
+                               enum level peak)
+{
+    bool now = peak == LEVELS;
+    struct breakdown breakdown = {0};
+    breakdown.bytes[SHARE_CONTEXT] =
+        now ? account->context_bytes : account->peaks[peak].context_bytes;
+    breakdown.bytes[SHARE_CODE] = now ? account->code_bytes : account->peaks[peak].code_bytes;
+
+    struct sums sums = {0};
+    bool tensors_known = account_main_level(account) == LEVEL_USED;
+    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++)
+        if (site->account == account->index)
+            add_site(&breakdown, &sums, site,
+                     now ? site->live.bytes : site_at_peak(ledger, site, peak).bytes,
+                     tensors_known);
+    add_unused(&breakdown, &sums);
+    add_total(&breakdown, account);
+    return breakdown;
+}
+
+struct breakdown breakdown_now(const struct ledger *ledger, const struct account *account)
+{
+    return add_up(ledger, account, LEVELS);
+}
+
+struct breakdown breakdown_at_peak(const struct ledger *ledger, const struct account *account,
+                                   enum level level)
+{
+    return add_up(ledger, account, level);
+}
+
+static const struct {
+    const char *key, *title; /* an owner's key is its word in the trace */
+} share_names[SHARES] = {
+    [SHARE_TENSORS] = {"tensors", "tensors"},
+    [SHARE_FRAMEWORK_CACHE] = {"framework_cache", "PyTorch's cache"},
+    [SHARE_GRAPH_POOLS] = {"graph_pools", "graph pools"},
+    [SHARE_OWNER + OWNER_PROGRAM] = {.title = "the program's blocks"},
+    [SHARE_OWNER + OWNER_TORCH] = {.title = "PyTorch's blocks"},
+    [SHARE_OWNER + OWNER_CUPY] = {.title = "CuPy's blocks"},
+    [SHARE_OWNER + OWNER_JAX] = {.title = "JAX's blocks"},
+    [SHARE_OWNER + OWNER_DNN] = {.title = "cuDNN"},
+    [SHARE_OWNER + OWNER_BLAS] = {.title = "cuBLAS"},
+    [SHARE_OWNER + OWNER_NCCL] = {.title = "NCCL"},
+    [SHARE_OWNER + OWNER_FFT] = {.title = "cuFFT"},
+    [SHARE_OWNER + OWNER_ONEDNN] = {.title = "oneDNN"},
+    [SHARE_DRIVER_POOLS] = {"driver_pools", "unused in the driver's pools"},
+    [SHARE_POOL] = {"mempool_cache", "mempool's cache and rounding"},
+    [SHARE_CONTEXT] = {"context", "context"},
+    [SHARE_CODE] = {"modules", "modules"},
+};
+
+const char *share_key(enum share share)
+{
+    return share_names[share].key ? share_names[share].key : owner_words[share - SHARE_OWNER];
+}
+
+const char *share_title(enum share share)
+{
+    return share_names[share].title ? share_names[share].title : share_key(share);
+}

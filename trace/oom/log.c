@@ -1,0 +1,153 @@
+/* The short report of a dying process. It has no debug information at hand, so a native stack is
+ * named by its module, and `mempool peak` gives the line. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/units.h"
+#include "trace/frame_paths.h"
+#include "trace/oom/report.h"
+
+enum { LINES_SHOWN = 5 };
+
+enum ranking { MOST_LIVE, MOST_LIVE_IN_LIBRARIES, MOST_PINNED };
+
+static const char *const ranking_titles[] = {
+    [MOST_LIVE] = "lines that hold most:",
+    [MOST_LIVE_IN_LIBRARIES] = "and within the libraries that they call:",
+    [MOST_PINNED] = "lines that pin most free bytes:",
+};
+
+struct named_amount {
+    char *name;
+    uint64_t bytes;
+};
+
+static const char *calling_module(const struct catalog *catalog, uint32_t stack)
+{
+    const struct native_part *native =
+        catalog_native(catalog, catalog_stack(catalog, stack)->native);
+    for (uint32_t i = 0; i < native->depth; i++) {
+        const char *path = catalog_module(catalog, native->frames[i].module)->path;
+        if (*path && !is_cuda_module(path))
+            return basename(path);
+    }
+    return "the program";
+}
+
+/* NULL if there is no such line, or if the host is out of memory. */
+static char *name_of_line(const struct catalog *catalog, struct source_line line)
+{
+    char *name = NULL;
+    if (line.file && asprintf(&name, "%s:%u in %s", short_path(relative_path(catalog, line.file)),
+                              line.line, line.function) < 0)
+        return NULL;
+    return name;
+}
+
+/* NULL if the host is out of memory. */
+static char *name_of_stack(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line line = catalog_user_line(catalog, stack);
+    if (line.file)
+        return name_of_line(catalog, line);
+    if (!stack)
+        return strdup(NO_STACK_NAME);
+    char *name = NULL;
+    int length = asprintf(&name, "native stack %u, in %s", stack, calling_module(catalog, stack));
+    return length < 0 ? NULL : name;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct named_amount *)a)->name, ((const struct named_amount *)b)->name);
+}
+
+static int by_bytes(const void *a, const void *b)
+{
+    const struct named_amount *x = a, *y = b;
+    return x->bytes == y->bytes ? by_name(a, b) : x->bytes < y->bytes ? 1 : -1;
+}
+
+/* Leaves each line's sum in one of its entries, and 0 in the others. */
+static void rank_lines(struct named_amount *lines, size_t count)
+{
+    qsort(lines, count, sizeof *lines, by_name);
+    for (size_t i = 1; i < count; i++) {
+        if (by_name(&lines[i - 1], &lines[i]) == 0) {
+            lines[i].bytes += lines[i - 1].bytes;
+            lines[i - 1].bytes = 0;
+        }
+    }
+    qsort(lines, count, sizeof *lines, by_bytes);
+}
+
+static void log_lines(const struct oom_report *report, const struct catalog *catalog,
+                      enum ranking ranking)
+{
+    struct named_amount *lines = calloc(report->holder_count + 1, sizeof *lines);
+    if (!lines)
+        return;
+    size_t count = 0;
+    for (size_t i = 0; i < report->holder_count; i++) {
+        const struct oom_holder *holder = &report->holders[i];
+        uint64_t bytes = ranking == MOST_PINNED ? holder->pinned_bytes : holder->live.bytes;
+        if (!bytes)
+            continue;
+        char *name = ranking == MOST_LIVE_IN_LIBRARIES
+                         ? name_of_line(catalog, catalog_library_line(catalog, holder->stack))
+                         : name_of_stack(catalog, holder->stack);
+        if (name)
+            lines[count++] = (struct named_amount){name, bytes};
+    }
+    rank_lines(lines, count);
+
+    if (count)
+        log_error("%s", ranking_titles[ranking]);
+    for (size_t i = 0; i < count; i++) {
+        if (i < LINES_SHOWN && lines[i].bytes)
+            log_error("%12s  %s", format_size(lines[i].bytes).text, lines[i].name);
+        free(lines[i].name);
+    }
+    free(lines);
+}
+
+static void log_breakdown(const struct breakdown *breakdown)
+{
+    log_error("this process had %s%s", format_size(breakdown->total_bytes).text,
+              breakdown->total_bytes ? ":" : "");
+    for (enum share share = 0; share < SHARES; share++)
+        if (breakdown->bytes[share])
+            log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
+    if (breakdown->remainder_bytes > 0)
+        log_error("%12s  remainder", format_size(breakdown->remainder_bytes).text);
+    else if (breakdown->remainder_bytes < 0)
+        log_error("these add up to %s more than the driver's own figure",
+                  format_size(-breakdown->remainder_bytes).text);
+}
+
+void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,
+                    const char *trace_path)
+{
+    if (report->cause == CAUSE_NONE)
+        return;
+    log_error("out of memory: %s", oom_describe_request(report).text);
+    char *asker = name_of_stack(catalog, report->request.stack);
+    log_error("requested %s before the end, at %s",
+              format_duration(minus_or_zero(end_ns, report->request.t_ns)).text,
+              asker ? asker : "?");
+    free(asker);
+
+    log_breakdown(&report->breakdown);
+    log_lines(report, catalog, MOST_LIVE);
+    log_lines(report, catalog, MOST_LIVE_IN_LIBRARIES);
+    if (oom_blames(report, CAUSE_FRAGMENTATION))
+        log_lines(report, catalog, MOST_PINNED);
+    log_error("cause: %s", oom_describe_cause(report, report->cause).text);
+    if (report->also != CAUSE_NONE)
+        log_error("also: %s", oom_describe_cause(report, report->also).text);
+    log_error("try: %s", oom_advice(report).text);
+    if (trace_path)
+        log_error("in full: mempool peak %s", trace_path);
+}

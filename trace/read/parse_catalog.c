@@ -1,0 +1,174 @@
+/* The lines with text in them: the start, the end, and the catalog's entries. */
+#include <string.h>
+
+#include "trace/format/format.h"
+#include "trace/read/parse.h"
+
+/* Reads one line's fields. After the first fault, the values are of no use. */
+struct taking {
+    const json_t *line;
+    struct fault *fault;
+    bool ok;
+};
+
+static int64_t number_or(struct taking *taking, const char *name, int64_t min, int64_t max,
+                         int64_t absent)
+{
+    taking->ok = taking->ok && parse_number(json_object_get(taking->line, name), name, min, max,
+                                            &absent, taking->fault);
+    return absent;
+}
+
+static int64_t take_number(struct taking *taking, const char *name, int64_t max)
+{
+    return number_or(taking, name, 0, max, 0);
+}
+
+static int64_t need_number(struct taking *taking, const char *name, int64_t min, int64_t max)
+{
+    int64_t number = number_or(taking, name, min, max, -1);
+    if (taking->ok && number < 0)
+        taking->ok = fault_set(taking->fault, "the line has no \"%s\"", name);
+    return number;
+}
+
+static const char *as_text(struct taking *taking, const char *name, const json_t *value)
+{
+    if (taking->ok && value && !json_is_null(value) && !json_is_string(value))
+        taking->ok = fault_set(taking->fault, "\"%s\" must be text", name);
+    return json_string_value(value);
+}
+
+static const char *take_text(struct taking *taking, const char *name)
+{
+    return as_text(taking, name, json_object_get(taking->line, name));
+}
+
+/* NULL reads as an empty list. */
+static const json_t *take_list(struct taking *taking, const char *name)
+{
+    const json_t *list = json_object_get(taking->line, name);
+    if (taking->ok && list && !json_is_null(list) && !json_is_array(list))
+        taking->ok = fault_set(taking->fault, "\"%s\" must be a list", name);
+    return list;
+}
+
+bool parse_start(const json_t *line, struct catalog *catalog, struct fault *fault)
+{
+    struct taking taking = {line, fault, true};
+    int64_t format = need_number(&taking, "format", 1, INT64_MAX);
+    if (format > TRACE_FORMAT)
+        return fault_set(fault,
+                         "the trace has format %lld, and this mempool reads up to %d; "
+                         "use a newer mempool",
+                         (long long)format, TRACE_FORMAT);
+
+    const char *argv[CATALOG_MAX_ARGUMENTS];
+    struct process_info process = {.argv = argv};
+    const json_t *arguments = take_list(&taking, "argv");
+    for (; process.argc < json_array_size(arguments) && process.argc < CATALOG_MAX_ARGUMENTS;
+         process.argc++)
+        argv[process.argc] = as_text(&taking, "argv", json_array_get(arguments, process.argc));
+    process.host = take_text(&taking, "host");
+    process.role = take_text(&taking, "role");
+    process.job = take_text(&taking, "job");
+    process.pool = take_text(&taking, "pool");
+    process.cwd = take_text(&taking, "cwd");
+    process.pid = take_number(&taking, "pid", INT32_MAX);
+    process.rank = number_or(&taking, "rank", NO_RANK, INT32_MAX, NO_RANK);
+    process.local_rank = number_or(&taking, "local_rank", NO_RANK, INT32_MAX, NO_RANK);
+    process.limit_bytes = take_number(&taking, "limit", INT64_MAX);
+    process.unix_ns = take_number(&taking, "unix_ns", INT64_MAX);
+    return taking.ok &&
+           (catalog_set_process(catalog, &process) || fault_set(fault, NO_HOST_MEMORY));
+}
+
+bool parse_end(const json_t *line, struct process_end *end, struct fault *fault)
+{
+    struct taking taking = {line, fault, true};
+    end->t_ns = take_number(&taking, "t", INT64_MAX);
+    end->audited = take_number(&taking, "audited", INT64_MAX);
+    end->status = number_or(&taking, "status", INT32_MIN, INT32_MAX, 0);
+    return taking.ok;
+}
+
+union frames {
+    struct python_frame python[CATALOG_MAX_FRAMES];
+    struct native_frame native[CATALOG_MAX_FRAMES];
+};
+
+/* Each frame is a pair: a function and a line, or a module and an offset. */
+static uint32_t take_frames(struct taking *taking, enum catalog_table table, union frames *frames)
+{
+    const json_t *list = take_list(taking, "frames");
+    if (json_array_size(list) > CATALOG_MAX_FRAMES)
+        taking->ok = fault_set(taking->fault, "the stack has %zu frames, and the limit is %d",
+                               json_array_size(list), CATALOG_MAX_FRAMES);
+    uint32_t depth = 0;
+    for (; taking->ok && depth < json_array_size(list); depth++) {
+        const json_t *pair = json_array_get(list, depth);
+        int64_t id = 0, place = 0, max_place = table == TABLE_PYTHON ? UINT32_MAX : INT64_MAX;
+        taking->ok =
+            (json_array_size(pair) >= 2 || fault_set(taking->fault, "a frame must be a pair")) &&
+            parse_number(json_array_get(pair, 0), "frames", 0, CATALOG_MAX_ID, &id,
+                         taking->fault) &&
+            parse_number(json_array_get(pair, 1), "frames", 0, max_place, &place, taking->fault);
+        if (table == TABLE_PYTHON)
+            frames->python[depth] = (struct python_frame){.function = id, .line = place};
+        else
+            frames->native[depth] = (struct native_frame){.module = id, .offset = place};
+    }
+    return depth;
+}
+
+static struct scope_info take_scope(struct taking *taking, const struct catalog *catalog,
+                                    int64_t id)
+{
+    struct scope_info scope = {take_text(taking, "name"), take_number(taking, "parent", id - 1)};
+    if (taking->ok && scope.parent && !catalog_has(catalog, TABLE_SCOPE, scope.parent))
+        taking->ok = fault_set(taking->fault, "the parent, scope %u, is not defined", scope.parent);
+    if (taking->ok && catalog_scope_depth(catalog, scope.parent) >= CATALOG_MAX_NESTING)
+        taking->ok = fault_set(taking->fault, "scopes nest deeper than the limit of %d",
+                               CATALOG_MAX_NESTING);
+    return scope;
+}
+
+bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *catalog,
+                 struct fault *fault)
+{
+    struct taking taking = {line, fault, true}, *from = &taking;
+    int64_t id = table == TABLE_DEVICE ? need_number(from, "dev", 0, MAX_DEVICES - 1) + 1
+                                       : need_number(from, "id", 1, CATALOG_MAX_ID);
+    union frames frames;
+    union catalog_entry entry;
+    switch (table) {
+    case TABLE_DEVICE:
+        entry.device = (struct device_info){take_text(from, "uuid"), take_text(from, "name"),
+                                            take_number(from, "total", MAX_EVENT_BYTES)};
+        break;
+    case TABLE_MODULE:
+        entry.module = (struct module_info){take_text(from, "path"), take_text(from, "build_id")};
+        break;
+    case TABLE_FUNCTION:
+        entry.function = (struct function_info){take_text(from, "file"), take_text(from, "name")};
+        break;
+    case TABLE_PYTHON:
+        entry.python = (struct python_part){frames.python, take_frames(from, table, &frames)};
+        break;
+    case TABLE_NATIVE:
+        entry.native = (struct native_part){frames.native, take_frames(from, table, &frames)};
+        break;
+    case TABLE_STACK:
+        entry.stack = (struct stack_info){take_number(from, "python", CATALOG_MAX_ID),
+                                          take_number(from, "native", CATALOG_MAX_ID)};
+        break;
+    default:
+        entry.scope = take_scope(from, catalog, id);
+    }
+    if (!taking.ok)
+        return false;
+    if (catalog_has(catalog, table, id))
+        return table == TABLE_DEVICE ||
+               fault_set(fault, "%s %lld is defined twice", table_words[table], (long long)id);
+    return catalog_put(catalog, table, id, &entry) || fault_set(fault, NO_HOST_MEMORY);
+}

@@ -1,0 +1,235 @@
+#include "trace/read/reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "trace/format/format.h"
+#include "trace/read/chunk_queue.h"
+#include "trace/read/restore.h"
+
+struct reader {
+    struct trace *trace;
+    struct input *input;
+    struct chunk_queue *queue;
+    const struct chunk *chunk; /* NULL before the first */
+    size_t at;                 /* in its parsed lines, in bytes */
+    uint64_t lines_before;     /* in earlier chunks */
+    uint64_t position;         /* as last told to the progress line */
+    bool failed;
+    struct restoring restoring;
+    struct fault fault;
+};
+
+void trace_clear(struct trace *trace)
+{
+    catalog_clear(&trace->catalog);
+    ledger_destroy(trace->ledger);
+    free(trace->gaps);
+    memset(trace, 0, sizeof *trace);
+}
+
+static bool fail_at(struct reader *reader, uint32_t number, const struct fault *fault,
+                    struct read_error *error)
+{
+    reader->failed = true;
+    return read_failed(error, input_name(reader->input), reader->lines_before + number, "%s",
+                       fault->text);
+}
+
+/* Moves past a chunk whose lines are used up. False at the end, or with `failed` set. */
+static bool next_chunk(struct reader *reader, struct read_error *error)
+{
+    const struct chunk *chunk = reader->chunk;
+    if (chunk) {
+        reader->trace->torn = chunk->torn;
+        if (chunk->faulty && !chunk->torn)
+            return fail_at(reader, chunk->line_count, &chunk->fault, error);
+        if (chunk->read_failed) {
+            *error = chunk->error;
+            reader->failed = true;
+        }
+        if (chunk->is_last)
+            return false;
+        reader->lines_before += chunk->line_count;
+    }
+    reader->chunk = chunk_queue_next(reader->queue);
+    reader->at = 0;
+    progress_add(input_position(reader->input) - reader->position);
+    reader->position = input_position(reader->input);
+    return true;
+}
+
+static const struct parsed_line *next_line(struct reader *reader, struct read_error *error)
+{
+    while (UNLIKELY(!reader->chunk || reader->at == reader->chunk->parsed.size))
+        if (!next_chunk(reader, error))
+            return NULL;
+    const struct parsed_line *line = (const void *)(reader->chunk->parsed.data + reader->at);
+    reader->at += sizeof *line;
+    return line;
+}
+
+static bool read_start(struct reader *reader, struct read_error *error)
+{
+    const struct parsed_line *line = next_line(reader, error);
+    if (!line)
+        return !reader->failed &&
+               read_failed(error, input_name(reader->input), reader->trace->torn, "%s",
+                           reader->trace->torn ? "the trace is cut short within its start line"
+                                               : "the file is empty");
+    if (!line->json || strcmp(line->kind, "start") != 0)
+        fault_set(&reader->fault, "a trace begins with a \"start\" line, and this is not one");
+    else if (parse_start(line->json, &reader->trace->catalog, &reader->fault))
+        return true;
+    return fail_at(reader, line->number, &reader->fault, error);
+}
+
+struct reader *reader_open(const char *path, struct trace *trace, unsigned threads,
+                           struct read_error *error)
+{
+    memset(trace, 0, sizeof *trace);
+    struct input *input = input_open(path, error);
+    if (!input)
+        return NULL;
+    struct reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        read_failed(error, input_name(input), 0, NO_HOST_MEMORY);
+        input_close(input);
+        return NULL;
+    }
+    *reader = (struct reader){trace, input, .queue = chunk_queue_create(input, threads)};
+    trace->ledger = ledger_create();
+    trace->blocks_known = true;
+    if (!reader->queue || !trace->ledger)
+        read_failed(error, input_name(input), 0, NO_HOST_MEMORY);
+    else if (read_start(reader, error))
+        return reader;
+    reader_close(reader);
+    trace_clear(trace);
+    return NULL;
+}
+
+void reader_close(struct reader *reader)
+{
+    if (!reader)
+        return;
+    chunk_queue_destroy(reader->queue);
+    input_close(reader->input);
+    free(reader->restoring.staged.data);
+    free(reader);
+}
+
+bool read_start_line(const char *path, struct catalog *catalog, struct read_error *error)
+{
+    struct trace trace;
+    struct reader *reader = reader_open(path, &trace, 1, error);
+    if (!reader)
+        return false;
+    catalog->process = trace.catalog.process;
+    trace.catalog.process = NULL;
+    reader_close(reader);
+    trace_clear(&trace);
+    return true;
+}
+
+static bool take_event(struct reader *reader, const struct event *event, struct item *item)
+{
+    struct ledger *ledger = reader->trace->ledger;
+    if (UNLIKELY(reader->restoring.lines))
+        return fault_set(&reader->fault, "the summary before this line has no closing line");
+    if (UNLIKELY(!reader->trace->blocks_known) && event->kind <= EVENT_TENSOR_FREE)
+        return fault_set(&reader->fault, "events resume here, but the snapshot before is missing");
+    enum ledger_status status = ledger_apply(ledger, event, &item->change);
+    if (UNLIKELY(status == LEDGER_INVALID))
+        return fault_set(&reader->fault, "the sizes so far add up to more than any machine has");
+    if (UNLIKELY(status == LEDGER_NO_MEMORY))
+        return fault_set(&reader->fault, NO_HOST_MEMORY);
+    item->event = *event;
+    item->event.t_ns = ledger->t_ns;
+    return true;
+}
+
+/* An open gap reaches as far as the trace does. */
+static void pass_time(struct trace *trace, uint64_t t_ns)
+{
+    trace->ledger->t_ns = max_u64(trace->ledger->t_ns, t_ns);
+    if (trace->in_gap)
+        trace->gaps[trace->gap_count - 1].to_ns = trace->ledger->t_ns;
+}
+
+static bool take_gap(struct trace *trace, json_t *json, struct fault *fault)
+{
+    struct gap_line line;
+    if (!parse_fields(json, &summary_layouts[LINE_GAP], &line, fault))
+        return false;
+    pass_time(trace, line.t_ns);
+    if ((trace->gap_count & (trace->gap_count + 1)) == 0) { /* full at 0, 1, 3, 7, ... */
+        struct gap *gaps = reallocarray(trace->gaps, 2 * trace->gap_count + 1, sizeof *gaps);
+        if (!gaps)
+            return fault_set(fault, NO_HOST_MEMORY);
+        trace->gaps = gaps;
+    }
+    uint64_t now_ns = trace->ledger->t_ns;
+    trace->gaps[trace->gap_count++] = (struct gap){now_ns, now_ns, line.reason};
+    trace->in_gap = true;
+    return true;
+}
+
+static bool take_summary(struct reader *reader, json_t *json)
+{
+    struct trace *trace = reader->trace;
+    struct closing_line line = {0};
+    if (!parse_fields(json, &summary_layouts[LINE_SUMMARY], &line, &reader->fault) ||
+        !restore_finish(&reader->restoring, &line, trace->ledger, &reader->fault))
+        return false;
+    pass_time(trace, line.t_ns);
+    trace->blocks_known = line.kind != SUMMARY_TOTALS;
+    trace->in_gap &= line.kind != SUMMARY_RESUME;
+    return true;
+}
+
+static bool take_end(struct trace *trace, const json_t *json, struct fault *fault)
+{
+    trace->ended = parse_end(json, &trace->end, fault);
+    pass_time(trace, trace->end.t_ns);
+    return trace->ended;
+}
+
+/* A line that gives the caller no item. Kinds that we don't know are skipped. */
+static bool take_other(struct reader *reader, const struct parsed_line *line)
+{
+    struct fault *fault = &reader->fault;
+    for (int kind = LINE_GAP + 1; kind < LINE_SUMMARY; kind++)
+        if (strcmp(line->kind, summary_layouts[kind].kind) == 0)
+            return restore_stage(&reader->restoring, kind, line->json, fault);
+    int table = find_word(line->kind, table_words, CATALOG_TABLES);
+    if (table >= 0)
+        return parse_entry(line->json, table, &reader->trace->catalog, fault);
+    if (strcmp(line->kind, summary_layouts[LINE_GAP].kind) == 0)
+        return take_gap(reader->trace, line->json, fault);
+    if (strcmp(line->kind, "end") == 0)
+        return take_end(reader->trace, line->json, fault);
+    return strcmp(line->kind, "start") != 0 ||
+           fault_set(fault, "a second trace starts here; keep each process in a file of its own");
+}
+
+enum item_kind reader_next(struct reader *reader, struct item *item, struct read_error *error)
+{
+    const struct parsed_line *line;
+    while (!reader->failed && (line = next_line(reader, error))) {
+        if (LIKELY(!line->json)) {
+            if (take_event(reader, &line->event, item))
+                return ITEM_EVENT;
+        } else if (strcmp(line->kind, summary_layouts[LINE_SUMMARY].kind) == 0) {
+            if (take_summary(reader, line->json))
+                return ITEM_SUMMARY;
+        } else if (take_other(reader, line)) {
+            continue;
+        }
+        fail_at(reader, line->number, &reader->fault, error);
+    }
+    reader->trace->torn |= reader->restoring.lines != 0;
+    return reader->failed ? ITEM_ERROR : ITEM_END;
+}

@@ -1,0 +1,199 @@
+#include "trace/read/restore.h"
+
+#include <string.h>
+
+#include "base/units.h"
+
+/* A snapshot is mostly small lines, so each takes only its own size, after a byte for its kind. */
+static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
+    [LINE_ACCOUNT] = sizeof(struct account_line), [LINE_MOMENT] = sizeof(struct moment_line),
+    [LINE_KEPT] = sizeof(struct kept_line),       [LINE_SITE] = sizeof(struct site_line),
+    [LINE_BLOCK] = sizeof(struct block_line),
+};
+
+bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, json_t *line,
+                   struct fault *fault)
+{
+    union summary_line record;
+    memset(&record, 0, record_bytes[kind]);
+    if (!parse_fields(line, &summary_layouts[kind], &record, fault))
+        return false;
+    text_append(&restoring->staged, &(char){kind}, 1);
+    text_append(&restoring->staged, (const char *)&record, record_bytes[kind]);
+    restoring->lines++;
+    return !restoring->staged.failed || fault_set(fault, NO_HOST_MEMORY);
+}
+
+/* What an account's line claims, and what its blocks come to, to be checked against its sites. */
+struct cross_check {
+    uint64_t claimed[LEVELS];
+    uint64_t in_blocks[BLOCK_LEVELS];
+};
+
+struct applying {
+    struct ledger *ledger;
+    struct cross_check checks[MEMORY_KINDS * (MAX_DEVICES + 1)]; /* by the account's index */
+};
+
+/* Totals and tallies come from the sites, and moments and events from lines of their own. */
+static bool apply_account(struct applying *applying, const struct account_line *line)
+{
+    struct account *account =
+        ledger_open_account(applying->ledger, line->account.device, line->account.memory);
+    if (!account)
+        return false;
+    memcpy(applying->checks[account->index].claimed, line->account.bytes, sizeof account->bytes);
+    account->context_bytes = line->account.context_bytes;
+    account->code_bytes = line->account.code_bytes;
+    account->slack_bytes = line->account.slack_bytes;
+    account->reserved_bytes = line->account.reserved_bytes;
+    account->contexts_made = line->account.contexts_made;
+    account->usages = line->account.usages;
+    account->failures = line->account.failures;
+    account->retries = line->account.retries;
+    account->missed = line->account.missed;
+    account->missed_bytes = line->account.missed_bytes;
+    return true;
+}
+
+static bool apply_moment(struct ledger *ledger, const struct moment_line *line)
+{
+    struct account *account = ledger_open_account(ledger, line->device, line->memory);
+    if (account)
+        *(line->of == MOMENT_OF_USAGE ? &account->at_usage : &account->peaks[line->of]) =
+            line->moment;
+    return account;
+}
+
+static bool apply_kept(struct ledger *ledger, const struct kept_line *line)
+{
+    struct event event = line->event;
+    struct account *account = ledger_open_account(ledger, event.device, event.memory);
+    if (!account)
+        return false;
+    event.kind = line->as == KEPT_USAGE     ? EVENT_USAGE
+                 : line->as == KEPT_FAILURE ? EVENT_OOM
+                                            : EVENT_CONTEXT;
+    if (line->as != KEPT_CONTEXT) {
+        *(line->as == KEPT_USAGE     ? &account->usage
+          : line->as == KEPT_FAILURE ? &account->failure
+                                     : &account->first_context) = event;
+        return true;
+    }
+    struct live_context *context = addr_map_put(&ledger->contexts, event.addr);
+    if (context)
+        *context = (struct live_context){event, line->code_bytes};
+    return context;
+}
+
+static struct site *open_site(struct ledger *ledger, const struct site_name *name)
+{
+    struct account *account = ledger_open_account(ledger, name->device, name->memory);
+    return account ? account_open_site(ledger, account, &name->key) : NULL;
+}
+
+static struct tally tally_since(const struct tally *now, const struct tally *before)
+{
+    struct tally more = *now;
+    more.allocs -= before->allocs;
+    more.frees -= before->frees;
+    more.sum_bytes -= before->sum_bytes;
+    more.hits -= before->hits;
+    more.dur_ns -= before->dur_ns;
+    more.wait_ns -= before->wait_ns;
+    return more;
+}
+
+static bool apply_site(struct ledger *ledger, const struct site_line *line)
+{
+    struct site *site = open_site(ledger, &line->name);
+    if (!site)
+        return false;
+    struct account *account = ledger->accounts[site->account];
+    struct tally more = tally_since(&line->tally, &site->tally);
+    tally_add(&account->tallies[site->level], &more);
+    for (int level = 0; level < LEVELS; level++) {
+        if (site_counts_in(site, level))
+            account->bytes[level] += line->live.bytes - site->live.bytes;
+        site->saved[level].peak_bytes = account_peak(account, level);
+        site->saved[level].amount = line->at_peak[level];
+    }
+    site->live = line->live;
+    site->tally = line->tally;
+    return true;
+}
+
+static bool apply_block(struct applying *applying, const struct block_line *line)
+{
+    struct ledger *ledger = applying->ledger;
+    const struct site *site = open_site(ledger, &line->name);
+    if (!site)
+        return false;
+    struct live_block block = line->block, old;
+    block.site = site - ledger->sites;
+    block.block = site->level == LEVEL_LIVE ? max_u64(block.block, block.size) : block.size;
+    enum store_result result =
+        account_store_block(ledger->accounts[site->account], site->level, site->via, &block, &old);
+    applying->checks[site->account].in_blocks[site->level] += result == STORE_NEW ? block.size : 0;
+    return result != STORE_NO_MEMORY;
+}
+
+static bool apply_line(struct applying *applying, enum summary_line_kind kind,
+                       const union summary_line *line)
+{
+    switch (kind) {
+    case LINE_ACCOUNT:
+        return apply_account(applying, &line->account);
+    case LINE_MOMENT:
+        return apply_moment(applying->ledger, &line->moment);
+    case LINE_KEPT:
+        return apply_kept(applying->ledger, &line->kept);
+    case LINE_SITE:
+        return apply_site(applying->ledger, &line->site);
+    default:
+        return apply_block(applying, &line->block);
+    }
+}
+
+static bool adds_up(const struct account *account, const struct cross_check *check, bool snapshot)
+{
+    for (int level = 0; level < LEVELS; level++)
+        if (account->bytes[level] != check->claimed[level] ||
+            account->bytes[level] > account_peak(account, level))
+            return false;
+    /* Held bytes include reservations, which are not blocks. */
+    return !snapshot || (check->in_blocks[LEVEL_HELD] <= account->bytes[LEVEL_HELD] &&
+                         check->in_blocks[LEVEL_LIVE] == account->bytes[LEVEL_LIVE] &&
+                         check->in_blocks[LEVEL_TENSOR] == account->bytes[LEVEL_TENSOR]);
+}
+
+bool restore_finish(struct restoring *restoring, const struct closing_line *closing,
+                    struct ledger *ledger, struct fault *fault)
+{
+    if (closing->lines != restoring->lines)
+        return fault_set(fault, "this summary should have %llu lines before it, but has %llu",
+                         (unsigned long long)closing->lines, (unsigned long long)restoring->lines);
+    ledger_forget_blocks(ledger);
+    addr_map_clear(&ledger->contexts);
+
+    struct applying applying = {.ledger = ledger};
+    for (size_t at = 0; at < restoring->staged.size;) {
+        enum summary_line_kind kind = (unsigned char)restoring->staged.data[at++];
+        union summary_line line;
+        memcpy(&line, restoring->staged.data + at, record_bytes[kind]);
+        at += record_bytes[kind];
+        if (!apply_line(&applying, kind, &line))
+            return fault_set(fault, NO_HOST_MEMORY);
+    }
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        if (!adds_up(ledger->accounts[i], &applying.checks[i], closing->kind != SUMMARY_TOTALS))
+            return fault_set(fault, "this summary doesn't add up: lines before it were changed or "
+                                    "removed");
+
+    ledger->t_ns = max_u64(ledger->t_ns, closing->t_ns);
+    ledger->events = closing->events;
+    ledger->steps = closing->steps;
+    ledger->unmatched = closing->unmatched;
+    restoring->staged.size = restoring->lines = 0;
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Reads summaries back into a ledger. A summary's lines are set aside until its closing line, so
+ * one that was cut short changes nothing. Threads: as for the ledger. */
+#pragma once
+
+#include "trace/format/summary_lines.h"
+#include "trace/read/parse.h"
+
+/* Starts zeroed; the owner frees `staged.data`. */
+struct restoring {
+    struct text_buffer staged;
+    uint64_t lines;
+};
+
+/* For the kinds between LINE_GAP and LINE_SUMMARY. */
+bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, json_t *line,
+                   struct fault *fault);
+
+/* Applies what was set aside. After a fault the ledger is good only for destroying. */
+bool restore_finish(struct restoring *restoring, const struct closing_line *closing,
+                    struct ledger *ledger, struct fault *fault);

@@ -1,0 +1,50 @@
+#include "trace/record/exit_report.h"
+
+#include "base/log.h"
+#include "base/units.h"
+#include "trace/catalog.h"
+#include "trace/file/path.h"
+#include "trace/format/format.h"
+
+static bool parent_speaks;
+
+/* Device memory if there was any, and of that the device with the highest peak. */
+static const struct account *leading_account(const struct ledger *ledger)
+{
+    const struct account *best = NULL;
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        const struct account *each = ledger->accounts[i];
+        uint64_t peak = account_peak(each, LEVEL_LIVE);
+        if (peak && (!best || each->memory < best->memory ||
+                     (each->memory == best->memory && peak > account_peak(best, LEVEL_LIVE))))
+            best = each;
+    }
+    return best;
+}
+
+static void say_path(const struct ledger *ledger, const char *path)
+{
+    const struct account *account = leading_account(ledger);
+    if (account)
+        log_info("%s of %s memory in use at the peak; the trace is %s",
+                 format_size(account_peak(account, account_main_level(account))).text,
+                 memory_words[account->memory], path);
+    else
+        log_info("the trace is %s", path);
+}
+
+void farewell_leave_to_parent(void)
+{
+    parent_speaks = true;
+}
+
+void farewell_say(const struct oom_report *report, const struct ledger *ledger, const char *path,
+                  const struct process_end *end)
+{
+    path = path ? path_as_typed(path) : NULL;
+    if (end->status != 0)
+        oom_report_log(report, &process_catalog, end->t_ns, path);
+    bool leads = process_catalog.process->rank <= 0 && !parent_speaks;
+    if (path && (end->status != 0 || leads))
+        say_path(ledger, path);
+}

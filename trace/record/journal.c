@@ -1,0 +1,189 @@
+#include "trace/record/journal.h"
+
+#include "base/macros.h"
+#include "base/units.h"
+
+/* Summaries are a fixed share of the gap's length apart, so their number grows with its logarithm:
+ * some 130 in the first three minutes, and 400 in a week. */
+enum { SPACING_DIVISOR = 32 };
+#define MIN_SPACING_NS (250 * NS_PER_MS)
+
+/* A job that is killed for growing must not wait hours for its next summary, so one is also due
+ * when the peaks of some kind of memory have risen by this share. */
+enum { RISE_DIVISOR = 32 };
+
+/* A tail that is too large for that pace comes less often: it may cost storage no more than the
+ * events of a busy program did. */
+#define TAIL_SPACING_NS (40 * NS_PER_MS)
+#define TAIL_BYTES_PER_S (8 * MIB)
+
+/* Once a class of failures has had this much in snapshots, they are spaced like summaries. */
+#define SNAPSHOT_ALLOWANCE_BYTES (4 * MIB)
+
+static uint64_t spacing_ns(const struct journal *journal, uint64_t t_ns)
+{
+    return max_u64(MIN_SPACING_NS, minus_or_zero(t_ns, journal->gap_start_ns) / SPACING_DIVISOR);
+}
+
+static uint64_t sum_of_peaks(const struct ledger *ledger, enum memory_kind memory)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        if (ledger->accounts[i]->memory == memory)
+            bytes += account_peak(ledger->accounts[i], LEVEL_USED);
+    return bytes;
+}
+
+static void schedule_summary(struct journal *journal, uint64_t t_ns)
+{
+    journal->summary_due_ns = t_ns + spacing_ns(journal, t_ns);
+    journal->summarised_ns = t_ns;
+    journal->summarised_events = journal->ledger->events;
+    journal->drafted_events = journal->ledger->events;
+    for (enum memory_kind memory = 0; memory < MEMORY_KINDS; memory++)
+        journal->summarised_peak_bytes[memory] = sum_of_peaks(journal->ledger, memory);
+}
+
+static void summarise(struct journal *journal, uint64_t t_ns, enum summary_kind kind)
+{
+    t_ns = max_u64(t_ns, journal->ledger->t_ns);
+    format_catalog(journal->text, journal->catalog, &journal->cursor);
+    format_summary(journal->text, journal->ledger, t_ns, kind);
+    schedule_summary(journal, t_ns);
+}
+
+static bool is_over_limit(const struct journal *journal)
+{
+    return *journal->passed_bytes + journal->text->size >= journal->limit_bytes;
+}
+
+/* The one that the file names. It is the limit if that holds, since that gap never ends. */
+static enum gap_reason leading_reason(unsigned reasons)
+{
+    return (enum gap_reason)__builtin_ctz(reasons);
+}
+
+void journal_set_reason(struct journal *journal, enum gap_reason reason, bool holds, uint64_t t_ns)
+{
+    unsigned before = journal->reasons;
+    unsigned after = holds ? before | 1U << reason : before & ~(1U << reason);
+    if (journal->muted || after == before)
+        return;
+    journal->reasons = after;
+    t_ns = max_u64(t_ns, journal->ledger->t_ns);
+    if (!before) {
+        journal->gap_start_ns = t_ns;
+        schedule_summary(journal, t_ns);
+    }
+    if (!after)
+        summarise(journal, t_ns, SUMMARY_RESUME);
+    else if (!before || leading_reason(after) != leading_reason(before))
+        format_gap(journal->text, t_ns, leading_reason(after));
+}
+
+static void check_limit(struct journal *journal, uint64_t t_ns)
+{
+    if (UNLIKELY(is_over_limit(journal)))
+        journal_set_reason(journal, GAP_LIMIT, true, t_ns);
+}
+
+void journal_begin(struct journal *journal)
+{
+    format_start(journal->text, journal->catalog->process);
+    check_limit(journal, 0);
+}
+
+void journal_define(struct journal *journal)
+{
+    if (!journal->reasons && !journal->muted)
+        format_catalog(journal->text, journal->catalog, &journal->cursor);
+}
+
+static void write_failure(struct journal *journal, const struct event *failure)
+{
+    __auto_type snapshots =
+        &journal->snapshots[event_fills_cache(failure) ? FAILURE_RETRIED : FAILURE_FINAL];
+    if (snapshots->spent_bytes >= SNAPSHOT_ALLOWANCE_BYTES && failure->t_ns < snapshots->due_ns)
+        return; /* the next summary counts it */
+
+    size_t size_before = journal->text->size;
+    summarise(journal, failure->t_ns, SUMMARY_SNAPSHOT);
+    format_event(journal->text, failure);
+    snapshots->spent_bytes += journal->text->size - size_before;
+    snapshots->due_ns = journal->summary_due_ns;
+}
+
+/* Summaries taken at the same point of each step show growth best, so a program that marks its
+ * steps gets one more interval to reach a mark. */
+static void summarise_if_due(struct journal *journal, uint64_t t_ns, bool at_step)
+{
+    if (t_ns < journal->summary_due_ns || journal->reasons != 1U << GAP_LIMIT ||
+        journal->ledger->events == journal->summarised_events)
+        return;
+    if (at_step || !journal->ledger->steps ||
+        t_ns - journal->summary_due_ns >= journal->summary_due_ns - journal->summarised_ns)
+        summarise(journal, t_ns, SUMMARY_TOTALS);
+}
+
+static void event_in_gap(struct journal *journal, const struct event *event)
+{
+    if (event->kind == EVENT_OOM)
+        write_failure(journal, event);
+    ledger_apply(journal->ledger, event, NULL);
+    summarise_if_due(journal, event->t_ns, event->kind == EVENT_STEP);
+}
+
+void journal_event(struct journal *journal, const struct event *event)
+{
+    if (journal->muted) {
+        ledger_apply(journal->ledger, event, NULL);
+    } else if (journal->reasons) {
+        event_in_gap(journal, event);
+    } else if (ledger_apply(journal->ledger, event, NULL) != LEDGER_INVALID) {
+        format_event(journal->text, event);
+        check_limit(journal, event->t_ns);
+    }
+}
+
+void journal_tick(struct journal *journal, uint64_t t_ns)
+{
+    if (journal->muted)
+        return;
+    check_limit(journal, t_ns);
+    for (enum memory_kind memory = 0; memory < MEMORY_KINDS; memory++) {
+        uint64_t before_bytes = journal->summarised_peak_bytes[memory];
+        if (sum_of_peaks(journal->ledger, memory) - before_bytes > before_bytes / RISE_DIVISOR)
+            journal->summary_due_ns = journal->summarised_ns + MIN_SPACING_NS;
+    }
+    summarise_if_due(journal, t_ns, false);
+}
+
+bool journal_tail_is_due(const struct journal *journal, uint64_t t_ns)
+{
+    return journal->reasons == 1U << GAP_LIMIT && !journal->muted && t_ns >= journal->tail_due_ns &&
+           journal->ledger->events != journal->drafted_events;
+}
+
+void journal_tail(struct journal *journal, struct text_buffer *out, uint64_t t_ns)
+{
+    struct catalog_cursor cursor = journal->cursor;
+    format_catalog(out, journal->catalog, &cursor);
+    format_draft(out, journal->ledger, SUMMARY_TOTALS);
+    journal->drafted_events = journal->ledger->events;
+    journal->tail_due_ns = t_ns + max_u64(TAIL_SPACING_NS, out->size * NS_PER_S / TAIL_BYTES_PER_S);
+}
+
+void journal_mute(struct journal *journal)
+{
+    journal->muted = true;
+}
+
+void journal_end(struct journal *journal, const struct process_end *end)
+{
+    if (journal->muted)
+        return;
+    journal_define(journal);
+    if (journal->reasons)
+        summarise(journal, end->t_ns, SUMMARY_SNAPSHOT);
+    format_end(journal->text, end);
+}

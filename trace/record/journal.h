@@ -1,0 +1,64 @@
+/* What goes into the trace: every event, or summaries while the file is past its limit, storage has
+ * stalled or the program has paused. The ledger gets every event either way. One thread at a time;
+ * times count from the start line. */
+#pragma once
+
+#include "trace/format/format.h"
+#include "trace/format/summary.h"
+#include "trace/ledger.h"
+
+/* Failures that a framework answers by flushing its cache can be routine, so they don't use up the
+ * snapshots of those that may end the program. */
+enum failure_class { FAILURE_RETRIED, FAILURE_FINAL, FAILURE_CLASSES };
+
+struct journal {
+    struct ledger *ledger;
+    const struct catalog *catalog;
+    struct text_buffer *text;
+    const uint64_t *passed_bytes; /* what has left `text` for the file */
+    uint64_t limit_bytes;
+
+    /* Private. */
+    struct catalog_cursor cursor;
+    unsigned reasons; /* a bit for each enum gap_reason that holds; 0 outside a gap */
+    bool muted;
+    uint64_t gap_start_ns;
+    uint64_t summary_due_ns;
+    uint64_t summarised_ns; /* these three are as of the last summary */
+    uint64_t summarised_events;
+    uint64_t summarised_peak_bytes[MEMORY_KINDS];
+    uint64_t drafted_events; /* as of the last summary or tail */
+    uint64_t tail_due_ns;
+    struct {
+        uint64_t spent_bytes;
+        uint64_t due_ns;
+    } snapshots[FAILURE_CLASSES];
+};
+
+/* Writes the start line. The caller has set the public fields and zeroed the rest. */
+void journal_begin(struct journal *journal);
+
+/* Call before a batch of events, so that the file defines whatever they cite. */
+void journal_define(struct journal *journal);
+
+void journal_event(struct journal *journal, const struct event *event);
+
+/* Call now and then, events or not: writes a summary if one is due. */
+void journal_tick(struct journal *journal, uint64_t t_ns);
+
+/* Past the limit: the lines that would follow `text` if the trace ended now. See tail.h. */
+bool journal_tail_is_due(const struct journal *journal, uint64_t t_ns);
+void journal_tail(struct journal *journal, struct text_buffer *out, uint64_t t_ns);
+
+/* A reason to leave events out begins or ends. */
+void journal_set_reason(struct journal *journal, enum gap_reason reason, bool holds, uint64_t t_ns);
+
+static inline bool journal_has_reason(const struct journal *journal, enum gap_reason reason)
+{
+    return journal->reasons & (1U << reason);
+}
+
+/* The file is lost: from now on only the ledger is kept. */
+void journal_mute(struct journal *journal);
+
+void journal_end(struct journal *journal, const struct process_end *end);

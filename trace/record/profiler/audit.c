@@ -1,0 +1,100 @@
+#include "trace/record/profiler/audit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_CAPACITY = 64 };
+
+struct unpaired {
+    uint32_t count;
+    bool repeats; /* one event of ours may stand for several records */
+};
+
+struct audit audit_begin(void)
+{
+    return (struct audit){.unpaired = ADDR_MAP_OF(struct unpaired)};
+}
+
+void audit_clear(struct audit *audit)
+{
+    addr_map_clear(&audit->unpaired);
+    free(audit->waiting);
+    *audit = audit_begin();
+}
+
+/* The one event of ours that stands for each of CUPTI's records. It reports cuMemCreate's memory by
+ * its address, when access to it is granted; and a graph's as it is reserved, at address 0. */
+static bool stands_for_record(const struct event *event)
+{
+    if (event->via == VIA_POOL)
+        return event->kind == EVENT_ALLOC;
+    if (event->via == VIA_VMM || event->via == VIA_IPC)
+        return event->kind == EVENT_MAP;
+    return event->kind == EVENT_ACQUIRE;
+}
+
+static bool pair(struct audit *audit, const struct event *sighting)
+{
+    struct unpaired *ours = addr_map_get(&audit->unpaired, sighting->addr);
+    if (!ours)
+        return false;
+    audit->unpaired_arrays -= sighting->via == VIA_ARRAY && audit->unpaired_arrays;
+    ours->count -= ours->count > 0;
+    if (ours->count == 0 && !ours->repeats)
+        addr_map_remove(&audit->unpaired, ours);
+    return true;
+}
+
+/* CUPTI reports a mipmapped array as its levels, by handles that we never see. */
+static bool may_be_mipmap_level(const struct audit *audit, const struct event *sighting)
+{
+    return sighting->via == VIA_ARRAY && audit->unpaired_arrays > 0;
+}
+
+static bool make_room(struct audit *audit)
+{
+    if (audit->count < audit->capacity)
+        return true;
+    if (audit->first > audit->capacity / 2) {
+        audit->count -= audit->first;
+        memmove(audit->waiting, audit->waiting + audit->first, audit->count * sizeof(struct event));
+        audit->first = 0;
+        return true;
+    }
+    size_t capacity = max_u64(FIRST_CAPACITY, 2 * audit->capacity);
+    struct event *grown = reallocarray(audit->waiting, capacity, sizeof *grown);
+    if (grown) {
+        audit->waiting = grown;
+        audit->capacity = capacity;
+    }
+    return grown;
+}
+
+void audit_observe(struct audit *audit, const struct event *event)
+{
+    if (event->kind == EVENT_MISSED) {
+        if (!pair(audit, event)) {
+            if (!make_room(audit))
+                return;
+            audit->waiting[audit->count++] = *event;
+        }
+        audit->checked++;
+    } else if (stands_for_record(event)) {
+        struct unpaired *ours = addr_map_put(&audit->unpaired, event->addr);
+        if (ours) {
+            ours->count++;
+            ours->repeats = event->kind == EVENT_MAP || event->via == VIA_GRAPH;
+            audit->unpaired_arrays += event->via == VIA_ARRAY;
+        }
+    }
+}
+
+bool audit_next_missed(struct audit *audit, uint64_t before_ns, struct event *missed)
+{
+    while (audit->first < audit->count && audit->waiting[audit->first].t_ns < before_ns) {
+        *missed = audit->waiting[audit->first++];
+        if (!pair(audit, missed) && !may_be_mipmap_level(audit, missed))
+            return true;
+    }
+    return false;
+}

@@ -1,0 +1,167 @@
+#include "trace/record/recorder.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "trace/file/path.h"
+#include "trace/record/exit_report.h"
+#include "trace/record/identity/identity.h"
+#include "trace/record/profiler/cupti.h"
+#include "trace/record/profiler/nvtx.h"
+#include "trace/record/writer.h"
+
+static struct ring *_Atomic ring;
+static struct writer *_Atomic writer; /* both NULL while the trace is off */
+static bool started;
+
+/* What the program last asked for. It outranks MEMPOOL_START, in a forked child too. */
+static _Atomic enum { NO_WISH, WISH_PAUSED, WISH_ON } wish;
+
+/* This thread's id once it may take the fast path, which it never may under a profiler or after it
+ * has finished the trace. */
+static THREAD_LOCAL uint32_t fast_tid;
+static THREAD_LOCAL uint32_t known_tid;
+static THREAD_LOCAL bool has_finished;
+
+static NOINLINE void put_slowly(const struct event *event)
+{
+    if (nvtx_is_on)
+        nvtx_observe(event);
+    if (!writer)
+        return;
+    if (!known_tid)
+        known_tid = (uint32_t)syscall(SYS_gettid);
+    ring_put(ring, event, known_tid);
+    if (has_finished)
+        recorder_flush();
+    else if (!nvtx_is_on)
+        fast_tid = known_tid;
+}
+
+void recorder_put(const struct event *event)
+{
+    if (LIKELY(fast_tid))
+        ring_put(atomic_load_explicit(&ring, memory_order_relaxed), event, fast_tid);
+    else
+        put_slowly(event);
+}
+
+bool recorder_is_on(void)
+{
+    return writer || nvtx_is_on;
+}
+
+/* NULL, or what went wrong. */
+static const char *start_trace(const struct options *options)
+{
+    static const char no_resources[] = "the host has no memory or thread to spare";
+    if (!identity_record(&process_catalog, options))
+        return no_resources;
+    uint64_t start_ns = clock_now_ns();
+
+    const struct process_info *process = process_catalog.process;
+    struct path_fields fields = {process->host, process->pid,
+                                 process->rank < 0 ? 0 : process->rank};
+    char path[PATH_MAX];
+    if (!path_expand(options->trace, &fields, path))
+        return "its path is too long";
+
+    struct options wished = *options;
+    if (wish != NO_WISH)
+        wished.start = wish == WISH_PAUSED ? START_PAUSED : START_ON;
+    ring = ring_create();
+    writer = ring ? writer_start(ring, &wished, path, start_ns) : NULL;
+    return writer ? NULL : no_resources;
+}
+
+void recorder_start(const struct options *options)
+{
+    if (started || !options->trace)
+        return;
+    started = true;
+    int saved = errno;
+    const char *trouble = start_trace(options);
+    if (trouble)
+        log_error("can't start the trace: %s; the run goes on without it", trouble);
+    else if (options->audit == SWITCH_ON)
+        cupti_start(recorder_put);
+    errno = saved;
+}
+
+void recorder_define_device(int device, const char *uuid, const char *name, uint64_t total_bytes)
+{
+    int saved = errno;
+    catalog_set_device(&process_catalog, device, &(struct device_info){uuid, name, total_bytes});
+    errno = saved;
+}
+
+/* A vfork child has the parent's recorder in view, and must leave it alone. */
+static bool has_writer(void)
+{
+    return writer && ring->pid == getpid();
+}
+
+static bool ask(enum request request)
+{
+    return has_writer() && writer_ask(writer, request);
+}
+
+void recorder_flush(void)
+{
+    ask(REQUEST_FLUSH);
+}
+
+void recorder_pause(void)
+{
+    wish = WISH_PAUSED;
+    ask(REQUEST_PAUSE);
+}
+
+void recorder_resume(void)
+{
+    wish = WISH_ON;
+    ask(REQUEST_RESUME);
+}
+
+bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
+{
+    *totals = (struct totals){0};
+    if (!ask(REQUEST_TOTALS))
+        return false;
+    *totals = writer_totals(writer, device, memory);
+    return true;
+}
+
+void recorder_finish(int status)
+{
+    if (!has_writer())
+        return;
+    cupti_stop();
+    has_finished = true;
+    fast_tid = 0;
+    writer_finish(writer, status);
+}
+
+/* The parent's threads may have been anywhere in their structures, so those are left as they are.
+ */
+void recorder_forget_parent(void)
+{
+    int saved = errno;
+    if (writer) {
+        writer_disown(writer);
+        farewell_leave_to_parent();
+    }
+    if (ring)
+        ring_destroy(ring);
+    writer = NULL;
+    ring = NULL;
+    started = has_finished = false;
+    fast_tid = known_tid = 0;
+    if (process_catalog.process)
+        memset(&process_catalog, 0, sizeof process_catalog);
+    errno = saved;
+}

@@ -1,0 +1,286 @@
+#include "trace/record/writer.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "trace/file/path.h"
+#include "trace/record/exit_report.h"
+#include "trace/record/journal.h"
+#include "trace/record/output.h"
+#include "trace/record/profiler/audit.h"
+
+enum {
+    SLICE_EVENTS = 1024, /* between looks at the output; their text still fits the cache */
+    OUR_THREADS = 2,
+    NAPS_FOR_A_LOST_PUT = 200,
+    NOT_FINISHING = -1,
+};
+
+#define IDLE_NS (40 * NS_PER_MS) /* a killed process may lose 100 ms, writing included */
+#define BUSY_NS (5 * NS_PER_MS)
+#define NAP_NS NS_PER_MS
+#define PASS_BYTES (256 * KIB)
+#define CALLER_PATIENCE_NS (950 * NS_PER_MS)
+
+struct writer {
+    struct ring *ring;
+    uint64_t start_ns;
+    uint64_t position; /* of the next event to take */
+    struct journal journal;
+    struct output output;
+    struct oom_report report;
+    struct audit audit;
+    bool audits;
+
+    /* Shared with callers. */
+    _Atomic int finish_status;
+    _Atomic uint64_t finished; /* 0 or 1 */
+    _Atomic uint64_t answered; /* every request before this position */
+    _Atomic uint64_t alive_ns;
+    struct bell answer;
+    struct published_totals totals;
+};
+
+static uint64_t trace_now_ns(const struct writer *writer)
+{
+    return max_u64(clock_now_ns() - writer->start_ns, writer->journal.ledger->t_ns);
+}
+
+static void check_file(struct writer *writer)
+{
+    const char *trouble = output_trouble(&writer->output);
+    if (!trouble || writer->journal.muted)
+        return;
+    journal_mute(&writer->journal);
+    log_error("can't write the trace %s: %s; the run goes on without it",
+              path_as_typed(writer->output.path), trouble);
+}
+
+/* While the program runs, storage that only trickles counts as stalled too. */
+static uint64_t storage_deadline_ns(void)
+{
+    return clock_now_ns() + OUTPUT_PATIENCE_NS;
+}
+
+static void tend_output(struct writer *writer)
+{
+    struct output *output = &writer->output;
+    writer->alive_ns = clock_coarse_ns();
+    bool stalled = journal_has_reason(&writer->journal, GAP_STALL);
+    if (!stalled && output->text.size >= OUTPUT_BACKLOG_BYTES &&
+        !output_make_room(output, storage_deadline_ns()))
+        journal_set_reason(&writer->journal, GAP_STALL, true, 0);
+    else if (output->text.size >= PASS_BYTES && !writer->finished)
+        output_pass(output);
+    if (stalled && output_is_drained(output))
+        journal_set_reason(&writer->journal, GAP_STALL, false, 0);
+    check_file(writer);
+}
+
+static void answer(struct writer *writer, const struct event *request)
+{
+    if (request->kind == REQUEST_FLUSH) {
+        if (!journal_has_reason(&writer->journal, GAP_STALL))
+            output_sync(&writer->output, storage_deadline_ns());
+        check_file(writer);
+    } else if (request->kind == REQUEST_TOTALS) {
+        totals_publish(&writer->totals, writer->journal.ledger);
+    } else {
+        journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == REQUEST_PAUSE,
+                           request->t_ns);
+    }
+    writer->answered = writer->position + 1;
+    bell_ring(&writer->answer);
+}
+
+static void take(struct writer *writer, struct event event)
+{
+    event.t_ns = minus_or_zero(event.t_ns, writer->start_ns);
+    if (UNLIKELY(event.kind >= EVENT_KINDS)) {
+        answer(writer, &event);
+        return;
+    }
+    if (UNLIKELY(writer->audits)) {
+        audit_observe(&writer->audit, &event);
+        if (event.kind == EVENT_MISSED)
+            return; /* only a sighting so far */
+    }
+    journal_event(&writer->journal, &event);
+    if (UNLIKELY(event.kind == EVENT_OOM))
+        oom_report_observe(&writer->report, writer->journal.ledger, &process_catalog, &event);
+    else if (UNLIKELY(writer->report.cause != CAUSE_NONE) && event.kind == EVENT_ALLOC)
+        oom_report_observe_alloc(&writer->report, &process_catalog, &event);
+}
+
+/* A thread lost the processor in the middle of a put. If the process is ending, that thread may be
+ * in the signal handler that ends it, and never come back: then NULL. */
+static const struct event *await_event(struct writer *writer)
+{
+    const struct event *event;
+    for (int naps = 0; !(event = ring_peek(writer->ring, writer->position));) {
+        if (writer->finish_status != NOT_FINISHING) {
+            if (++naps > NAPS_FOR_A_LOST_PUT)
+                break;
+            writer->alive_ns = clock_coarse_ns(); /* under load, the naps outlast the caller */
+        }
+        ring_release(writer->ring, writer->position);
+        if (!writer->finished)
+            output_pass(&writer->output);
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    }
+    return event;
+}
+
+static void drain_ring(struct writer *writer)
+{
+    uint64_t end = writer->ring->head;
+    journal_define(&writer->journal);
+    while (writer->position < end) {
+        uint64_t slice_end = min_u64(end, writer->position + SLICE_EVENTS);
+        for (; writer->position < slice_end; writer->position++) {
+            const struct event *event = ring_peek(writer->ring, writer->position);
+            if (LIKELY(event) || (event = await_event(writer)))
+                take(writer, *event);
+        }
+        ring_release(writer->ring, writer->position);
+        tend_output(writer);
+    }
+}
+
+static void record_missed(struct writer *writer, uint64_t before_ns)
+{
+    for (struct event missed; audit_next_missed(&writer->audit, before_ns, &missed);)
+        journal_event(&writer->journal, &missed);
+}
+
+static void finish(struct writer *writer)
+{
+    record_missed(writer, UINT64_MAX);
+    struct process_end end = {
+        .t_ns = trace_now_ns(writer),
+        .audited = writer->audit.checked,
+        .status = writer->finish_status,
+    };
+    journal_end(&writer->journal, &end);
+    bool synced = output_finish(&writer->output);
+    check_file(writer);
+    if (!synced)
+        log_error("the end of the trace %s is missing: its storage has stalled",
+                  path_as_typed(writer->output.path));
+    const char *path = synced && !writer->journal.muted ? writer->output.file.path : NULL;
+    farewell_say(&writer->report, writer->journal.ledger, path, &end);
+    writer->finished = true;
+    bell_ring(&writer->answer);
+}
+
+static void tend_tail(struct writer *writer, uint64_t now_ns)
+{
+    struct text_buffer *text =
+        journal_tail_is_due(&writer->journal, now_ns) ? output_tail(&writer->output) : NULL;
+    if (text) {
+        journal_tail(&writer->journal, text, now_ns);
+        output_pass_tail(&writer->output);
+    }
+}
+
+static void run_writer(void *argument)
+{
+    struct writer *writer = argument;
+    uint64_t looked_ns = 0;
+    for (;;) {
+        uint32_t seen = bell_read(&writer->ring->work);
+        bool finishing = writer->finish_status != NOT_FINISHING;
+        drain_ring(writer);
+        if (finishing && !writer->finished)
+            finish(writer);
+
+        /* After the end, text goes out only while a caller waits, so that no line is cut short. */
+        uint64_t now_ns = trace_now_ns(writer);
+        if (!writer->finished) {
+            record_missed(writer, minus_or_zero(now_ns, AUDIT_GRACE_NS));
+            tend_output(writer);
+            journal_tick(&writer->journal, now_ns);
+            tend_tail(writer, now_ns);
+            output_pass(&writer->output);
+        }
+        if (now_ns - looked_ns >= NS_PER_S) {
+            looked_ns = now_ns;
+            thread_exit_if_abandoned(OUR_THREADS);
+        }
+        bool waiting = writer->output.text.size > 0 && !writer->journal.muted;
+        bell_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);
+    }
+}
+
+struct writer *writer_start(struct ring *ring, const struct options *options, const char *path,
+                            uint64_t start_ns)
+{
+    struct writer *writer = calloc(1, sizeof *writer);
+    struct ledger *ledger = writer ? ledger_create() : NULL;
+    if (!ledger) {
+        free(writer);
+        return NULL;
+    }
+    writer->ring = ring;
+    writer->start_ns = start_ns;
+    writer->finish_status = NOT_FINISHING;
+    writer->audit = audit_begin();
+    writer->audits = options->audit == SWITCH_ON;
+    writer->journal = (struct journal){
+        .ledger = ledger,
+        .catalog = &process_catalog,
+        .text = &writer->output.text,
+        .passed_bytes = &writer->output.passed_bytes,
+        .limit_bytes = options->trace_limit_bytes,
+    };
+    journal_begin(&writer->journal);
+    journal_set_reason(&writer->journal, GAP_PAUSE, options->start == START_PAUSED, 0);
+
+    if (output_start(&writer->output, path) != 0) {
+        free(writer->output.text.data);
+        ledger_destroy(ledger);
+        free(writer);
+        return NULL;
+    }
+    return thread_start(run_writer, writer, "mempool-writer") == 0 ? writer : NULL;
+}
+
+/* The writer bounds its own waits for storage. The limit here is for when it is stuck on a lock
+ * that the caller holds, as it can be if the caller is a signal handler that interrupted malloc. */
+static bool await_writer(struct writer *writer, _Atomic uint64_t *counter, uint64_t wanted)
+{
+    uint64_t asked_ns = clock_now_ns();
+    bell_ring(&writer->ring->work);
+    for (uint32_t seen; seen = bell_read(&writer->answer), *counter < wanted;) {
+        uint64_t life_ns = max_u64(asked_ns, max_u64(writer->alive_ns, writer->output.progress_ns));
+        uint64_t left_ns = minus_or_zero(life_ns + CALLER_PATIENCE_NS, clock_now_ns());
+        if (left_ns == 0)
+            return false;
+        bell_wait(&writer->answer, seen, left_ns);
+    }
+    return true;
+}
+
+bool writer_ask(struct writer *writer, enum request request)
+{
+    struct event event = {.kind = request, .t_ns = clock_now_ns()};
+    return await_writer(writer, &writer->answered, ring_put(writer->ring, &event, 0) + 1);
+}
+
+struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory)
+{
+    return totals_read(&writer->totals, device, memory);
+}
+
+void writer_finish(struct writer *writer, int status)
+{
+    int expected = NOT_FINISHING;
+    atomic_compare_exchange_strong(&writer->finish_status, &expected, status & UINT8_MAX);
+    await_writer(writer, &writer->finished, true);
+}
+
+void writer_disown(struct writer *writer)
+{
+    output_disown(&writer->output);
+}
