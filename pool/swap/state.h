@@ -1,8 +1,8 @@
 /* What the parts of the swapping arena share. For pool/swap/ alone. */
 #pragma once
 
+#include "pool/arena/spans.h"
 #include "pool/policy.h"
-#include "pool/spans.h"
 #include "pool/swap/pattern.h"
 #include "pool/swap/swap.h"
 

@@ -12,7 +12,7 @@
 #include <time.h>
 
 #include "base/macros.h"
-#include "pool/plan.h"
+#include "pool/planner/plan.h"
 
 enum { MAX_BLOCKS = 5000, UNTOUCHED = 12345 };
 

@@ -10,7 +10,7 @@
 #include <cmocka.h>
 
 #include "base/units.h"
-#include "pool/spans.h"
+#include "pool/arena/spans.h"
 
 enum { MAX_ALLOCATIONS = 4096, DRIVER_FAULT = 700 };
 

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <stdlib.h>
 
-#include "pool/repeat.h"
+#include "pool/steps/repeat.h"
 
 enum { SEEDS = 30, MAX_LIVE = 1 << 14 };
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "pool/repeat.h"
+#include "pool/steps/repeat.h"
 #include "tools/analysis/tape.h"
 #include "tools/analysis/voices.h"
 

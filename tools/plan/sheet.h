@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "pool/plan.h"
+#include "pool/planner/plan.h"
 #include "tools/alloc.h"
 
 /* All zero when empty. */

@@ -1,0 +1,166 @@
+#include "pool/arena/chunks.h"
+
+/* The smallest span that can have a whole chunk in it. */
+#define FIRST_CLASS span_class_of(DRIVER_PAGE_BYTES)
+
+void chunks_init(struct chunks *chunks, struct pool *pool)
+{
+    *chunks = (struct chunks){.pool = pool, .sizes = ADDR_MAP_OF(uint64_t)};
+}
+
+void chunks_clear(struct chunks *chunks)
+{
+    addr_map_clear(&chunks->sizes);
+}
+
+/* Begins at the flush end, so that the free span there grows. */
+static struct range next_chunk(const struct placement *place, uint64_t most_bytes)
+{
+    struct range gap = span_range(place->gap);
+    uint64_t missing =
+        place->downwards ? range_end(gap) - place->block.addr : range_end(place->block) - gap.addr;
+    uint64_t bytes = min_u64(round_up(missing, DRIVER_PAGE_BYTES), min_u64(gap.bytes, most_bytes));
+    return (struct range){place->downwards ? range_end(gap) - bytes : gap.addr, bytes};
+}
+
+int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
+               uint64_t most_bytes, struct span **out)
+{
+    return chunks_map_range(chunks, spans, place->gap, next_chunk(place, most_bytes), out);
+}
+
+int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *gap,
+                     struct range chunk, struct span **out)
+{
+    struct pool *pool = chunks->pool;
+    uint64_t *size = spans_stock(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
+    if (!size)
+        return POOL_NO_MEMORY;
+    int status = pool->backend.map(pool->user, chunk.addr, chunk.bytes);
+    if (status != POOL_OK) {
+        addr_map_remove(&chunks->sizes, size);
+        return status;
+    }
+    *size = chunk.bytes;
+    chunks->mapped_bytes += chunk.bytes;
+    pool->budget->cached_bytes += chunk.bytes;
+    pool->next_look_ns = 0;
+    *out = spans_change(spans, gap, chunk, SPAN_FREE, 0);
+    return POOL_OK;
+}
+
+static struct range chunk_at(const struct chunks *chunks, uint64_t addr)
+{
+    for (addr -= addr % DRIVER_PAGE_BYTES;; addr -= DRIVER_PAGE_BYTES) {
+        const uint64_t *size = addr_map_get(&chunks->sizes, addr);
+        if (size)
+            return (struct range){addr, *size};
+    }
+}
+
+struct range chunks_under(const struct chunks *chunks, struct range block)
+{
+    uint64_t addr = chunk_at(chunks, block.addr).addr;
+    return (struct range){addr, range_end(chunk_at(chunks, range_end(block) - 1)) - addr};
+}
+
+/* The first chunk that lies wholly from `addr` to `end`; of 0 bytes if there is none. */
+static struct range first_within(const struct chunks *chunks, uint64_t addr, uint64_t end)
+{
+    for (addr = round_up(addr, DRIVER_PAGE_BYTES); addr < end; addr += DRIVER_PAGE_BYTES) {
+        const uint64_t *size = addr_map_get(&chunks->sizes, addr);
+        if (size)
+            return (struct range){addr, addr + *size <= end ? *size : 0};
+    }
+    return (struct range){0};
+}
+
+/* Returns the gap that takes the chunk's place, or NULL if the chunk stays. */
+static struct span *unmap(struct chunks *chunks, struct spans *spans, struct span *span,
+                          struct range chunk)
+{
+    struct pool *pool = chunks->pool;
+    if (!spans_stock(spans) || pool->backend.unmap(pool->user, chunk.addr, chunk.bytes) != POOL_OK)
+        return NULL;
+    addr_map_remove(&chunks->sizes, addr_map_get(&chunks->sizes, chunk.addr));
+    chunks->mapped_bytes -= chunk.bytes;
+    pool->budget->cached_bytes -= chunk.bytes;
+    pool->shortfall_bytes = minus_or_zero(pool->shortfall_bytes, chunk.bytes);
+    return spans_change(spans, span, chunk, SPAN_GAP, 0);
+}
+
+static uint64_t unmap_within(struct chunks *chunks, struct spans *spans, struct span *span,
+                             uint64_t goal_bytes, struct range keep)
+{
+    uint64_t addr = span->block.addr, end = range_end(span_range(span)), gone = 0;
+    while (gone < goal_bytes) {
+        struct range chunk = first_within(chunks, addr, end);
+        if (chunk.bytes == 0)
+            break;
+        addr = range_end(chunk);
+        if (chunk.addr < range_end(keep) && keep.addr < range_end(chunk))
+            continue;
+        struct span *gap = unmap(chunks, spans, span, chunk);
+        if (!gap)
+            continue;
+        span = span_after(gap);
+        gone += chunk.bytes;
+    }
+    return gone;
+}
+
+uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,
+                           struct range keep)
+{
+    uint64_t gone = 0;
+    for (unsigned i = FIRST_CLASS; (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
+        /* What is left of a span is filed ahead of the walk's place, or in an earlier class. */
+        const struct link *head = &spans->classes[i];
+        for (struct link *link = head->next, *next; link != head; link = next) {
+            if (gone >= goal_bytes)
+                return gone;
+            next = link->next;
+            struct span *span = HOLDER_OF(link, struct span, in_list);
+            if (span->stamp <= chunks->finished_stamp)
+                gone += unmap_within(chunks, spans, span, goal_bytes - gone, keep);
+        }
+    }
+    return gone;
+}
+
+/* The bytes of the chunks that lie wholly in the range, which has no gap in it. */
+static uint64_t bytes_within(const struct chunks *chunks, uint64_t addr, uint64_t end)
+{
+    uint64_t bytes = 0;
+    for (struct range chunk; (chunk = first_within(chunks, addr, end)).bytes;
+         addr = range_end(chunk))
+        bytes += chunk.bytes;
+    return bytes;
+}
+
+uint64_t chunks_unused_bytes(const struct chunks *chunks, const struct spans *spans)
+{
+    uint64_t bytes = 0;
+    for (unsigned i = FIRST_CLASS; (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
+        FOR_EACH_LINK (link, &spans->classes[i]) {
+            struct range range = span_range(HOLDER_OF(link, struct span, in_list));
+            bytes += bytes_within(chunks, range.addr, range_end(range));
+        }
+    }
+    return bytes;
+}
+
+bool chunks_match(const struct chunks *chunks, const struct spans *spans)
+{
+    uint64_t start = span_after(&spans->edge)->block.addr;
+    for (const struct span *span = &spans->edge; (span = span_after(span)) != &spans->edge;) {
+        bool is_gap = span->kind == SPAN_GAP;
+        if (!is_gap && span_after(span) != &spans->edge)
+            continue;
+        uint64_t end = is_gap ? span->block.addr : range_end(span_range(span));
+        if (bytes_within(chunks, start, end) != end - start)
+            return false;
+        start = range_end(span_range(span));
+    }
+    return true;
+}

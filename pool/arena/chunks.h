@@ -1,0 +1,40 @@
+/* The memory behind the arena's addresses. A chunk is what one call of the backend mapped: whole
+ * pages that come and go together. Mapping fills a gap with a free span, and unmapping does the
+ * reverse. Nothing here waits or lets other calls in. For pool/ alone. */
+#pragma once
+
+#include "base/addr_map.h"
+#include "pool/arena/spans.h"
+#include "pool/policy.h"
+
+struct chunks {
+    struct pool *pool;
+    struct addr_map sizes; /* of uint64_t, by address */
+    uint64_t mapped_bytes;
+    uint64_t finished_stamp; /* no work can touch a free span that is stamped up to here */
+};
+
+void chunks_init(struct chunks *chunks, struct pool *pool);
+void chunks_clear(struct chunks *chunks);
+
+/* Maps the placement's next chunk, of at most `most_bytes`. `*out` is the free span that has it. */
+int chunks_map(struct chunks *chunks, struct spans *spans, const struct placement *place,
+               uint64_t most_bytes, struct span **out);
+
+/* The same, for a given part of a gap. */
+int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *gap,
+                     struct range chunk, struct span **out);
+
+/* From the first to the last of the chunks that a live block lies in. */
+struct range chunks_under(const struct chunks *chunks, struct range block);
+
+/* Unmaps chunks that no block or work uses, outside `keep`, until `goal_bytes` have gone or none is
+ * left, and returns the bytes. The smallest free spans go first: they are the least use. */
+uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,
+                           struct range keep);
+
+/* The bytes in chunks that no block uses. */
+uint64_t chunks_unused_bytes(const struct chunks *chunks, const struct spans *spans);
+
+/* Whether chunks lie under all of the spans but the gaps. */
+bool chunks_match(const struct chunks *chunks, const struct spans *spans);

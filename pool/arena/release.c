@@ -1,0 +1,78 @@
+/* Giving the arena's chunks back, once the device has finished the work that could touch them. */
+#include "pool/arena/arena.h"
+
+#define POLL_EVERY_NS (10 * NS_PER_MS) /* so that a busy device has old labels to finish */
+
+static bool is_all_finished(const struct arena *arena)
+{
+    return arena->chunks.finished_stamp == arena->pool.last_stamp;
+}
+
+static void note_finished(struct arena *arena, uint64_t stamp)
+{
+    arena->chunks.finished_stamp = max_u64(arena->chunks.finished_stamp, stamp);
+    arena->pool.ordered_stamp = max_u64(arena->pool.ordered_stamp, stamp);
+}
+
+static void poll_device(struct arena *arena)
+{
+    struct pool *pool = &arena->pool;
+    if (!is_all_finished(arena))
+        note_finished(arena, pool->backend.finished(pool->user, pool->last_stamp));
+}
+
+bool arena_wait_for_device(struct arena *arena)
+{
+    struct pool *pool = &arena->pool;
+    uint64_t stamp = pool->last_stamp;
+    if (is_all_finished(arena) || pool->backend.drain(pool->user) != POOL_OK)
+        return false;
+    note_finished(arena, stamp);
+    return true;
+}
+
+static uint64_t unused_bytes(struct arena *arena)
+{
+    arena_end_rest(arena);
+    uint64_t bytes = 0;
+    for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
+        bytes += chunks_unused_bytes(&arena->chunks, zone);
+    return bytes;
+}
+
+uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
+{
+    arena_end_rest(arena);
+    poll_device(arena);
+    uint64_t gone = 0;
+    for (struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
+        gone += chunks_unmap_idle(&arena->chunks, zone, minus_or_zero(goal_bytes, gone), keep);
+    return gone;
+}
+
+void arena_tidy(struct pool *pool, uint64_t now_ns)
+{
+    struct arena *arena = (struct arena *)pool;
+    if (UNLIKELY(now_ns >= arena->next_poll_ns)) {
+        arena->next_poll_ns = now_ns + POLL_EVERY_NS;
+        poll_device(arena);
+    }
+    pool_update_shortfall(pool, now_ns);
+    if (UNLIKELY(pool->shortfall_bytes > 0) && unused_bytes(arena) > 0)
+        arena_give_back(arena, pool->shortfall_bytes, (struct range){0});
+}
+
+uint64_t arena_trim(struct pool *pool)
+{
+    struct arena *arena = (struct arena *)pool;
+    uint64_t gone = arena_give_back(arena, UINT64_MAX, (struct range){0});
+    if (unused_bytes(arena) > 0 && arena_wait_for_device(arena))
+        gone += arena_give_back(arena, UINT64_MAX, (struct range){0});
+    return gone;
+}
+
+uint64_t arena_stranded_bytes(struct pool *pool)
+{
+    struct arena *arena = (struct arena *)pool;
+    return arena->chunks.mapped_bytes - arena->live_bytes - unused_bytes(arena);
+}

@@ -1,0 +1,71 @@
+/* The cache's state, and the steps that its hits and its misses share. For pool/ alone. */
+#pragma once
+
+#include "pool/cache/bins.h"
+#include "pool/policy.h"
+
+enum { SLACK_SHARE = 2 };
+
+#define HEADROOM_BYTES (256 * MIB)    /* rule 3: small jobs may hold this much over their peak */
+#define PINNED_SLACK_BYTES (64 * MIB) /* in place of 1% of a device */
+
+struct cache {
+    struct pool pool;
+    struct bins bins;
+    unsigned thin_barriers;          /* since the last spare */
+    uint64_t freed_ns[SIZE_CLASSES]; /* one past the class's last free; 0 if there was none */
+};
+
+/* Serves a request that no cached block fits. */
+int cache_grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block **out);
+
+/* Serves a request whose cached block, `entry`, needs a barrier. */
+int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
+                             uint64_t now_ns, struct block **out);
+
+static inline bool is_fine(const struct cache *cache)
+{
+    return cache->pool.options.pool == POOL_FINE;
+}
+
+/* Rule 2: the slack that one more block may have. A share of what is left saves more driver calls
+ * than letting a few large blocks use it all. */
+static inline uint64_t slack_allowed(const struct pool *pool)
+{
+    uint64_t room = pool_room_bytes(pool);
+    uint64_t limit = room ? room / 100 : PINNED_SLACK_BYTES;
+    return minus_or_zero(limit, pool->budget->slack_bytes) / SLACK_SHARE;
+}
+
+static inline bool has_expired(const struct cache *cache, uint64_t since_ns, uint64_t now_ns)
+{
+    return is_fine(cache) && minus_or_zero(now_ns, since_ns) > cache->pool.options.idle_ns;
+}
+
+static inline uint64_t slack_of(const struct entry *entry)
+{
+    return entry->bin->held_bytes - round_like_driver(entry->block.size);
+}
+
+static inline struct block *begin_life(struct pool *pool, struct entry *entry, uint64_t size,
+                                       uint64_t now_ns)
+{
+    entry->block.size = size;
+    entry->since_ns = now_ns;
+    budget_add_live(pool->budget, size);
+    pool->budget->slack_bytes += slack_of(entry);
+    return &entry->block;
+}
+
+static inline void uncache(struct cache *cache, struct entry *entry)
+{
+    bins_make_live(&cache->bins, entry);
+    cache->pool.budget->cached_bytes -= entry->bin->held_bytes;
+}
+
+static inline struct block *reuse(struct cache *cache, struct entry *entry, uint64_t size,
+                                  uint64_t now_ns)
+{
+    uncache(cache, entry);
+    return begin_life(&cache->pool, entry, size, now_ns);
+}

@@ -1,0 +1,110 @@
+/* What the cache asks of the driver, and when. */
+#include "pool/cache/cache.h"
+
+/* A barrier costs more than a hit, and holds every stream up. While barriers keep clearing fewer
+ * frees than this, `fine` takes spare blocks, which are then used in turn. */
+enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
+
+#define SPARE_BYTES (HEADROOM_BYTES / 2) /* over the peak; well short of forcing releases */
+#define ONE_OFF_BYTES (256 * MIB)        /* rule 4: from here, a size must recur to be kept */
+
+/* The class below counts too, or a size that creeps up would cost two blocks in every class. */
+static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t now_ns)
+{
+    unsigned class = size_class_of(bytes);
+    uint64_t freed_ns = max_u64(cache->freed_ns[class], cache->freed_ns[class - 1]);
+    return freed_ns && !has_expired(cache, freed_ns, now_ns);
+}
+
+/* The slack is claimed first, since other calls may run during `acquire`. A look at the device
+ * costs more than a small block does, so away from the reserve those share one. */
+static int acquire(struct pool *pool, uint64_t size, uint64_t bytes, uint64_t *addr)
+{
+    uint64_t slack = round_like_driver(bytes) - round_like_driver(size);
+    pool->budget->slack_bytes += slack;
+    int status = pool->backend.acquire(pool->user, bytes, addr);
+    pool->budget->slack_bytes -= slack;
+    pool->leeway_bytes = minus_or_zero(pool->leeway_bytes, round_like_driver(bytes));
+    if (status != POOL_OK || pool->leeway_bytes == 0)
+        pool->next_look_ns = 0;
+    return status;
+}
+
+/* Rule 5: gives up the rounding before the cache, because releasing waits for the device. */
+static int acquire_or_make_room(struct pool *pool, uint64_t size, uint64_t *bytes, uint64_t *addr)
+{
+    int status = acquire(pool, size, *bytes, addr);
+    uint64_t exact = round_like_driver(size);
+    if (status == POOL_NO_MEMORY && *bytes > exact)
+        status = acquire(pool, size, *bytes = exact, addr);
+    if (status == POOL_NO_MEMORY && pool_trim(pool) > 0)
+        status = acquire(pool, size, *bytes, addr);
+    return status;
+}
+
+/* What `fine` asks for when blocks of about this size come and go. */
+static uint64_t with_room_to_grow(const struct cache *cache, uint64_t bytes)
+{
+    uint64_t top = round_like_driver(size_class_top(bytes));
+    return top - bytes <= slack_allowed(&cache->pool) ? top : bytes;
+}
+
+/* Hands out what `acquire` gave. */
+static int adopt(struct cache *cache, struct block block, uint64_t now_ns, struct block **out)
+{
+    struct pool *pool = &cache->pool;
+    struct entry *entry = bins_add(&cache->bins, block.bytes);
+    if (!entry) {
+        pool->backend.release(pool->user, block.addr, block.bytes);
+        return POOL_NO_MEMORY;
+    }
+    entry->block = block;
+    *out = begin_life(pool, entry, block.size, now_ns);
+    return POOL_OK;
+}
+
+int cache_grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    struct pool *pool = &cache->pool;
+    uint64_t least = round_by_rule(&pool->options, size), addr;
+    bool recurs = was_freed_lately(cache, least, now_ns);
+    uint64_t bytes = is_fine(cache) && recurs ? with_room_to_grow(cache, least) : least;
+    int status = acquire_or_make_room(pool, size, &bytes, &addr);
+    if (status != POOL_OK)
+        return status;
+
+    /* No request would ever match a block that is smaller than its rule says. */
+    bool one_off = bytes < least || (is_fine(cache) && !recurs && bytes >= ONE_OFF_BYTES);
+    return adopt(cache, (struct block){addr, size, bytes, .one_off = one_off}, now_ns, out);
+}
+
+/* Counts the barrier that is due otherwise. */
+static bool earns_spare(struct cache *cache, const struct bin *bin)
+{
+    const struct pool *pool = &cache->pool;
+    const struct pool_budget *budget = pool->budget;
+    uint64_t most = budget->peak_live_bytes + min_u64(SPARE_BYTES, pool_room_bytes(pool) / 100);
+    if (!is_fine(cache) || pool->last_stamp - pool->ordered_stamp >= FREES_PER_BARRIER ||
+        pool->shortfall_bytes > 0 ||
+        budget->live_bytes + budget->cached_bytes + bin->held_bytes > most)
+        return false;
+    return ++cache->thin_barriers % THIN_BARRIERS_PER_SPARE == 0;
+}
+
+int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
+                             uint64_t now_ns, struct block **out)
+{
+    struct pool *pool = &cache->pool;
+    if (earns_spare(cache, entry->bin)) {
+        struct block spare = {.size = size, .bytes = entry->bin->bytes};
+        int status = acquire(pool, size, spare.bytes, &spare.addr);
+        /* Other calls may have taken `entry` meanwhile, so the search starts afresh. */
+        if (status == POOL_NO_MEMORY)
+            return pool_alloc(pool, size, now_ns, out);
+        return status == POOL_OK ? adopt(cache, spare, now_ns, out) : status;
+    }
+    int status = pool_order_after(pool, entry->stamp);
+    if (status == POOL_OK)
+        *out = reuse(cache, entry, size, now_ns);
+    return status;
+}

@@ -1,0 +1,22 @@
+/* Memory that is held anyway and idle for a time, and a quick way to put blocks in it. A hole is a
+ * plan_block whose offset is its address, which is never 0. For pool/ alone. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "pool/planner/plan.h"
+
+struct holes {
+    struct plan_block *items;
+    size_t count;
+};
+
+/* False if the host is out of memory. */
+bool holes_init(struct holes *holes);
+void holes_clear(struct holes *holes);
+
+/* Holes that are too small, or too many, are dropped. */
+void holes_add(struct holes *holes, struct plan_block hole);
+
+/* Sets the offset of each block that it finds room for. Those live at `peak_time` choose first. */
+void holes_fill(struct holes *holes, struct plan_block *blocks, size_t count, uint64_t peak_time);

@@ -1,0 +1,178 @@
+#include "pool/live_plan/learner.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "pool/steps/repeat.h"
+
+enum {
+    MAX_HISTORY = 1 << 20, /* 16 MiB; it then starts afresh */
+    TRY_GROWTH_SHARE = 4,  /* tries are a quarter of the history apart, so their cost is linear */
+    REPEATED_SHARE = 3,    /* a loop over layers ends before it is a third of the history */
+};
+
+/* The thread that plans and the learner each let go once, and the second frees it. */
+struct job {
+    struct step_input input;
+    struct step_plan *plan;
+    atomic_bool let_go; /* for the planner, this is the call to stop */
+};
+
+struct learner {
+    struct repeat *repeat;
+    struct past_alloc *history;
+    size_t count, capacity;
+    uint64_t least_allocs, next_try;
+    struct job *job;
+};
+
+struct learner *learner_create(uint64_t least_allocs)
+{
+    struct learner *learner = calloc(1, sizeof *learner);
+    if (learner)
+        learner->least_allocs = min_u64(least_allocs, MAX_HISTORY / 2);
+    return learner;
+}
+
+static void free_job(struct job *job)
+{
+    step_plan_destroy(job->plan);
+    free(job->input.history);
+    free(job->input.residents);
+    free(job);
+}
+
+static void let_go(struct job *job)
+{
+    if (atomic_exchange(&job->let_go, true))
+        free_job(job);
+}
+
+void learner_destroy(struct learner *learner)
+{
+    if (!learner)
+        return;
+    if (learner->job)
+        let_go(learner->job);
+    repeat_destroy(learner->repeat);
+    free(learner->history);
+    free(learner);
+}
+
+static void start_afresh(struct learner *learner)
+{
+    repeat_destroy(learner->repeat);
+    learner->repeat = repeat_create();
+    learner->count = 0;
+    learner->next_try = learner->least_allocs;
+}
+
+static bool has_room(struct learner *learner)
+{
+    if (learner->count < learner->capacity)
+        return true;
+    size_t capacity = max_u64(2 * learner->capacity, 1);
+    struct past_alloc *larger =
+        capacity <= MAX_HISTORY ? realloc(learner->history, capacity * sizeof *larger) : NULL;
+    if (larger) {
+        learner->history = larger;
+        learner->capacity = capacity;
+    }
+    return larger;
+}
+
+void learner_note_alloc(struct learner *learner, uint64_t bytes, uint64_t live_bytes)
+{
+    if (!has_room(learner) || !learner->repeat)
+        start_afresh(learner);
+    if (!learner->repeat || !learner->history)
+        return;
+    learner->history[learner->count++] =
+        (struct past_alloc){bytes, 0, (uint32_t)(live_bytes / KIB)};
+    repeat_alloc(learner->repeat, &(struct repeat_alloc){.size = bytes, .live_bytes = live_bytes});
+}
+
+void learner_note_free(struct learner *learner, uint64_t life)
+{
+    if (life <= learner->count)
+        learner->history[learner->count - life].life = life;
+    if (learner->repeat)
+        repeat_free(learner->repeat, life - 1);
+}
+
+struct step_plan *learner_take_plan(struct learner *learner, uint64_t *watched)
+{
+    struct job *job = learner->job;
+    if (LIKELY(!job || !job->let_go))
+        return NULL;
+    struct step_plan *plan = job->plan;
+    *watched = job->input.history_count;
+    job->plan = NULL;
+    free_job(job);
+    learner->job = NULL;
+    return plan;
+}
+
+/* Counts them, and lists them too unless `out` is NULL. */
+static size_t list_residents(const struct arena *arena, uint64_t serial, struct resident *out)
+{
+    size_t count = 0;
+    for (const struct spans *zone = &arena->zones[ZONE_LARGE]; zone < arena->zones + ZONES;
+         zone++) {
+        for (const struct span *span = &zone->edge; (span = span_after(span)) != &zone->edge;) {
+            if (span->kind == SPAN_LIVE && out)
+                out[count] = (struct resident){span_range(span),
+                                               chunks_under(&arena->chunks, span_range(span)),
+                                               serial - span->serial};
+            count += span->kind == SPAN_LIVE;
+        }
+    }
+    return count;
+}
+
+static struct job *make_job(const struct learner *learner, const struct arena *arena,
+                            uint64_t serial, uint64_t allocs_per_step)
+{
+    struct job *job = calloc(1, sizeof *job);
+    if (!job)
+        return NULL;
+    struct step_input *input = &job->input;
+    *input = (struct step_input){
+        .history = malloc(learner->count * sizeof *input->history),
+        .history_count = learner->count,
+        .least_repeated = max_u64(2 * allocs_per_step, learner->count / REPEATED_SHARE),
+        .residents = calloc(list_residents(arena, serial, NULL) + 1, sizeof *input->residents),
+        .zone = {arena->addr + ZONE_PLANNED * arena->zone_bytes, arena->zone_bytes},
+    };
+    if (!input->history || !input->residents) {
+        free_job(job);
+        return NULL;
+    }
+    memcpy(input->history, learner->history, learner->count * sizeof *input->history);
+    input->resident_count = list_residents(arena, serial, input->residents);
+    return job;
+}
+
+static void run_job(void *argument)
+{
+    struct job *job = argument;
+    job->plan = step_plan_make(&job->input, &job->let_go);
+    let_go(job);
+}
+
+void learner_try(struct learner *learner, const struct arena *arena, uint64_t serial)
+{
+    if (LIKELY(learner->count <= learner->next_try) || learner->job)
+        return;
+    learner->next_try = learner->count + learner->count / TRY_GROWTH_SHARE;
+    struct repeat_found found;
+    struct job *job = repeat_settle(learner->repeat, &found)
+                          ? make_job(learner, arena, serial, found.allocs_per_step)
+                          : NULL;
+    learner->job = job;
+    const struct pool *pool = &arena->pool;
+    if (job && !pool->backend.run_apart)
+        run_job(job);
+    else if (job && !pool->backend.run_apart(pool->user, run_job, job))
+        let_go(job); /* in the thread's place, with no plan */
+}

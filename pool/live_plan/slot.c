@@ -1,0 +1,46 @@
+#include "pool/live_plan/slot.h"
+
+/* Spans are recycled but never freed, and only those in use are live, so any live one in the zone
+ * is a sound place to start from. */
+struct span *slot_find_span(struct arena *arena, const struct slot *slot)
+{
+    struct spans *zone = arena_zone_at(arena, slot->addr);
+    struct span *span = slot->below ? *slot->below : NULL;
+    if (!span || span->kind != SPAN_LIVE || arena_zone_at(arena, span->block.addr) != zone)
+        span = span_after(&zone->edge);
+    while (span->block.addr > slot->addr)
+        span = span_before(span);
+    while (range_end(span_range(span)) <= slot->addr)
+        span = span_after(span);
+    return span;
+}
+
+/* Next time, the block below will be the one from the same slot, or else the very same block. */
+void slot_note_taken(const struct step_plan *plan, struct slot *slot, struct span *taken,
+                     uint64_t serial)
+{
+    slot->taken = taken;
+    struct span *below = span_before(taken);
+    while (below->kind != SPAN_LIVE)
+        below = span_before(below);
+    size_t at = slot - plan->slots;
+    uint64_t ago = serial - below->serial;
+    if (below->block.bytes > 0 && ago < plan->count) {
+        slot->below = &plan->slots[at >= ago ? at - ago : at + plan->count - ago].taken;
+    } else {
+        slot->fixed_below = below->block.bytes > 0 ? below : NULL; /* the edge has none */
+        slot->below = &slot->fixed_below;
+    }
+}
+
+struct span *slot_gap_or_span(struct arena *arena, const struct slot *slot)
+{
+    struct span *span = slot_find_span(arena, slot), *gap = NULL;
+    for (struct span *part = span;; part = span_after(part)) {
+        if (part->kind == SPAN_LIVE)
+            return NULL;
+        gap = !gap && part->kind == SPAN_GAP ? part : gap;
+        if (range_end(span_range(part)) >= slot->addr + slot->bytes)
+            return gap ? gap : span;
+    }
+}

@@ -1,0 +1,63 @@
+/* From the latest allocations of a job to an address for each one in its step. A function of its
+ * input alone, so any thread may call. For pool/ alone. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/addr_map.h"
+#include "base/hash.h"
+#include "pool/arena/spans.h"
+
+struct past_alloc {
+    uint64_t bytes;
+    uint32_t life;     /* allocations up to its free, its own included; 0 while it is live */
+    uint32_t live_kib; /* just before it; only differences matter */
+};
+
+/* A large block that was live when the history ended. */
+struct resident {
+    struct range block;
+    struct range chunks; /* those that it keeps mapped */
+    uint64_t age;        /* allocations since, its own included */
+};
+
+struct step_input {
+    struct past_alloc *history;
+    size_t history_count;
+    uint64_t least_repeated;    /* how much of the history's end must repeat */
+    struct resident *residents; /* by address */
+    size_t resident_count;
+    struct range zone; /* where the plan may have new memory */
+};
+
+struct slot {
+    uint64_t bytes;
+    uint64_t addr; /* 0 for a block that is small, or lives for more than two steps */
+    bool wraps;    /* live across the point where the fewest bytes are */
+
+    /* The arena's notes, to find the span at `addr` without a search. */
+    struct span *taken, *fixed_below, **below;
+};
+
+struct step_plan {
+    size_t period; /* allocations in a step */
+    size_t count; /* slots: for one step, or for two if some block outlives its successor's birth */
+    size_t start; /* the slot before which the fewest bytes are live */
+    struct slot *slots;
+    struct addr_map places; /* of size_t: the one slot that has this signature, or NO_SLOT */
+    struct range region;    /* in the zone; the other slots lie between residents */
+    uint64_t held_bytes;    /* the region, and the chunks of the residents that stay */
+};
+
+#define NO_SLOT SIZE_MAX
+
+/* The sizes of the last four allocations, in one word that is never ADDR_MAP_NO_KEY. */
+static inline uint64_t signature_after(uint64_t signature, uint64_t bytes)
+{
+    return signature << 16 | (bytes * HASH_FACTOR) >> 49;
+}
+
+/* NULL if the history doesn't end in three equal steps with something to place, if `cancel` was
+ * set, or if the host is out of memory. */
+struct step_plan *step_plan_make(const struct step_input *input, const atomic_bool *cancel);
+void step_plan_destroy(struct step_plan *plan);

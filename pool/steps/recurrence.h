@@ -1,0 +1,32 @@
+/* How regularly each symbol of a sequence comes back, and which of them best marks its period. Part
+ * of pool/steps/repeat.h. Memory is bounded: past some thousands of symbols it keeps a fair sample.
+ */
+#pragma once
+
+#include "base/addr_map.h"
+#include "pool/steps/repeat.h"
+
+struct recurrence {
+    struct addr_map symbols;
+    unsigned sample_bits; /* only symbols with this many low zero bits are kept */
+};
+
+/* Where in the sequence a symbol came. */
+struct sighting {
+    uint64_t position; /* allocations before it */
+    uint64_t freed_at; /* the position of the last free, plus one; 0 if there was none */
+    uint64_t live_bytes;
+    bool backward;
+};
+
+struct recurrence recurrence_empty(void);
+void recurrence_clear(struct recurrence *recurrence);
+
+/* `symbol` is a well-mixed hash. */
+void recurrence_note(struct recurrence *recurrence, uint64_t symbol,
+                     const struct sighting *sighting);
+
+/* Picks the symbol to start each period with, among periods of `min_period` or more. `now` is the
+ * sequence's end. */
+bool recurrence_choose(const struct recurrence *recurrence, const struct sighting *now,
+                       uint64_t min_period, uint64_t *anchor, struct repeat_found *found);
