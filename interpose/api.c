@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "interpose/core/process.h"
 #include "interpose/core/reclaim.h"
-#include "interpose/core/scopes.h"
+#include "interpose/process/process.h"
+#include "interpose/process/scopes.h"
 #include "trace/record/recorder.h"
 
 static void step(void)

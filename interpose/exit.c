@@ -8,8 +8,8 @@
 
 #include "base/macros.h"
 #include "interpose/core/allocations.h"
-#include "interpose/core/next.h"
-#include "interpose/core/process.h"
+#include "interpose/cuda/driver/next.h"
+#include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 #include "trace/record/recorder.h"
 

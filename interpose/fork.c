@@ -4,11 +4,11 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/context.h"
-#include "interpose/core/lock.h"
-#include "interpose/core/origin.h"
-#include "interpose/core/process.h"
 #include "interpose/core/stream_frees.h"
-#include "interpose/reserved.h"
+#include "interpose/memory/driver_pools.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/origin.h"
+#include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 
 /* The child has the parent's tables in whatever state another thread left them, and can use none of

@@ -5,8 +5,8 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "interpose/core/origin.h"
-#include "interpose/core/process.h"
+#include "interpose/process/origin.h"
+#include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
 /* Below a page, libc's own work for us (strdup, stdio) would come back to us as the program's. */

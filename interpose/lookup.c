@@ -2,10 +2,10 @@
  * constructors have run too. */
 #include <dlfcn.h>
 
-#include "interpose/core/driver.h"
-#include "interpose/core/next.h"
-#include "interpose/hooks.h"
-#include "interpose/jump.h"
+#include "base/jump.h"
+#include "interpose/cuda/driver/driver.h"
+#include "interpose/cuda/driver/next.h"
+#include "interpose/cuda/hooks.h"
 #include "interpose/nvtx_scopes.h"
 
 /* dlsym finds its caller by its return address, which decides what RTLD_NEXT and RTLD_DEFAULT mean.

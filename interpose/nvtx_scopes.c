@@ -13,8 +13,8 @@
 #include "base/hash.h"
 #include "base/macros.h"
 #include "base/options.h"
-#include "interpose/core/next.h"
-#include "interpose/core/scopes.h"
+#include "interpose/cuda/driver/next.h"
+#include "interpose/process/scopes.h"
 
 enum { MAX_NAMES = 1 << 15, NAME_SLOTS = 2 * MAX_NAMES, WIDE_NAME_BYTES = 256 };
 

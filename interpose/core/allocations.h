@@ -5,8 +5,8 @@
  * get here first. That thread then records the free, and the trace keeps its true order. */
 #pragma once
 
-#include "interpose/core/call.h"
 #include "interpose/core/context.h"
+#include "interpose/process/call.h"
 
 enum allocation_state {
     STATE_LIVE,

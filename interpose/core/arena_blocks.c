@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/lock.h"
 #include "interpose/core/order.h"
-#include "interpose/core/process.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
 #include "pool/size_class.h"
 
 enum { ENTRIES_PER_TRY = 128 }; /* a look-up that misses costs as much as walking past 25 */

@@ -2,8 +2,8 @@
  * it would say or do for a block of its own is said or done here. Call with no lock held. */
 #pragma once
 
-#include "interpose/core/call.h"
-#include "interpose/core/driver.h"
+#include "interpose/cuda/driver/driver.h"
+#include "interpose/process/call.h"
 
 /* Whether the address lies in some arena's range, be it in a block or not. */
 bool arena_has(uint64_t addr);

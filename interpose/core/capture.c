@@ -1,7 +1,7 @@
 #include "interpose/core/capture.h"
 
 #include "base/clock.h"
-#include "interpose/core/lock.h"
+#include "interpose/process/lock.h"
 
 /* A wait harms a capture only as it enters the driver, and may then last for ever (a persistent
  * kernel). So a capture holds back just long enough for a descheduled thread to get there. */

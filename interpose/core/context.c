@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "interpose/core/lock.h"
+#include "interpose/process/lock.h"
 #include "trace/record/recorder.h"
 
 struct context *contexts;

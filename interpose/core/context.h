@@ -9,8 +9,8 @@
 
 #include "base/addr_map.h"
 #include "interpose/core/device.h"
-#include "interpose/core/driver.h"
-#include "interpose/core/lock.h"
+#include "interpose/cuda/driver/driver.h"
+#include "interpose/process/lock.h"
 
 /* The flags of cuMemHostAlloc that we know; each mix of them has a pool of its own. */
 #define PINNED_FLAGS \

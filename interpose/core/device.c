@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "interpose/core/driver.h"
-#include "interpose/core/lock.h"
-#include "interpose/core/process.h"
+#include "interpose/cuda/driver/driver.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
 /* Rule 3: cached pinned memory stays under 256 MiB. */

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "interpose/core/capture.h"
-#include "interpose/core/lock.h"
-#include "interpose/core/process.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
 #include "trace/record/profiler/nvtx.h"
 
 atomic_bool frees_need_fence;

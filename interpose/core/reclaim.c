@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "interpose/core/capture.h"
-#include "interpose/core/lock.h"
-#include "interpose/core/process.h"
 #include "interpose/core/stream_frees.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
 #include "pool/swap/swap.h"
 
 enum { SHEDDINGS = 16 }; /* each of this share of the room */

@@ -5,8 +5,8 @@
 
 #include <stdatomic.h>
 
-#include "interpose/core/call.h"
-#include "interpose/core/driver.h"
+#include "interpose/cuda/driver/driver.h"
+#include "interpose/process/call.h"
 
 /* The stream, which is `call->stream`, is not capturing. */
 CUresult stream_free(const struct call *call, uint64_t addr);

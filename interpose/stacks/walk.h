@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "interpose/stacks/attribution.h"
 #include "interpose/stacks/sites.h"
-#include "interpose/stacks/verdict.h"
 
 enum {
     WALK_MAX_FRAMES = 256, /* the innermost are kept; a PyTorch model is some 100 deep */

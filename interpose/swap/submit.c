@@ -5,7 +5,7 @@
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/capture.h"
-#include "interpose/core/lock.h"
+#include "interpose/process/lock.h"
 #include "interpose/swap/memory.h"
 #include "trace/record/recorder.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "interpose/core/context.h"
-#include "interpose/core/process.h"
+#include "interpose/process/process.h"
 
 /* Under the shim's lock. */
 

@@ -284,7 +284,7 @@ def test_the_library_needs_only_the_c_library():
 @needs_plain_build
 def test_the_library_exports_only_its_list():
     table = run(["nm", "-D", "--defined-only", SHIM], shim=False).stdout
-    calls = (ROOT / "interpose/core/calls.h").read_text()
+    calls = (ROOT / "interpose/cuda/driver/calls.h").read_text()
     hooked = re.findall(r"(?:HOOKED|RETRIED|LOADING)\((cu\w+)", calls)
     exported = re.findall(r" [^A] (\w+)", table)  # A is a version's name
     copies = r"cuMem(cpy|set|BatchDecompress)|cuStream(WaitValue|WriteValue|BatchMemOp)"

@@ -1,0 +1,226 @@
+/* The one table of driver calls. A row is the symbol, how it is treated, and its parameter types.
+ *
+ *   HOOKED(symbol, handler, ...)  goes to `handler(real, ...)`; versions of a call share a handler
+ *   RETRIED(symbol, ...)          takes device memory of its own, so it gets rule 2's retry
+ *   LOADING(symbol, what, ...)    the same, and what it takes (code, streams) is measured: once for
+ *                                 each `what`, a value of the arguments a1, a2..., or always if 0
+ *   USED(symbol, ...)             not hooked: the shim only calls it */
+#pragma once
+
+#include <cuda.h>
+
+#include "interpose/cuda/driver/copy_calls.h"
+
+/* cuda.h renames these to their newest versions, but programs still reach the older ones. */
+#undef cuCtxCreate
+#undef cuCtxDestroy
+#undef cuDevicePrimaryCtxRelease
+#undef cuDevicePrimaryCtxReset
+#undef cuGetProcAddress
+#undef cuIpcOpenMemHandle
+#undef cuMemHostRegister
+#undef cuStreamBeginCapture
+#undef cuStreamDestroy
+
+/* clang-format off */
+#define LAUNCH_TYPES CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    unsigned, CUstream, void **
+#define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
+#define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
+#define TO_GRAPH_TYPES CUstream, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, size_t, \
+    CUstreamCaptureMode
+
+#define DRIVER_CALLS(HOOKED, RETRIED, LOADING, USED) \
+    HOOKED(cuInit, hooked_init, unsigned) \
+    HOOKED(cuGetProcAddress, hooked_get_proc_address, const char *, void **, int, cuuint64_t) \
+    HOOKED(cuGetProcAddress_v2, hooked_get_proc_address_v2, const char *, void **, int, \
+           cuuint64_t, CUdriverProcAddressQueryResult *) \
+    HOOKED(cuProfilerStart, hooked_profiler_start) \
+    HOOKED(cuProfilerStop, hooked_profiler_stop) \
+    /* Pooled */ \
+    HOOKED(cuMemAlloc_v2, hooked_mem_alloc, CUdeviceptr *, size_t) \
+    HOOKED(cuMemAllocPitch_v2, hooked_mem_alloc_pitch, CUdeviceptr *, size_t *, size_t, size_t, \
+           unsigned) \
+    HOOKED(cuMemFree_v2, hooked_mem_free, CUdeviceptr) \
+    HOOKED(cuMemAllocHost_v2, hooked_mem_alloc_host, void **, size_t) \
+    HOOKED(cuMemHostAlloc, hooked_mem_host_alloc, void **, size_t, unsigned) \
+    HOOKED(cuMemFreeHost, hooked_mem_free_host, void *) \
+    /* Passed on and traced */ \
+    HOOKED(cuMemAllocManaged, hooked_mem_alloc_managed, CUdeviceptr *, size_t, unsigned) \
+    HOOKED(cuMemHostRegister, hooked_host_register, void *, size_t, unsigned) \
+    HOOKED(cuMemHostRegister_v2, hooked_host_register, void *, size_t, unsigned) \
+    HOOKED(cuMemHostUnregister, hooked_host_unregister, void *) \
+    HOOKED(cuIpcOpenMemHandle, hooked_ipc_open, CUdeviceptr *, CUipcMemHandle, unsigned) \
+    HOOKED(cuIpcOpenMemHandle_v2, hooked_ipc_open, CUdeviceptr *, CUipcMemHandle, unsigned) \
+    HOOKED(cuIpcCloseMemHandle, hooked_ipc_close, CUdeviceptr) \
+    HOOKED(cuArrayCreate_v2, hooked_array_create, CUarray *, const CUDA_ARRAY_DESCRIPTOR *) \
+    HOOKED(cuArray3DCreate_v2, hooked_array_3d_create, CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *) \
+    HOOKED(cuArrayDestroy, hooked_array_destroy, CUarray) \
+    HOOKED(cuMipmappedArrayCreate, hooked_mipmap_create, CUmipmappedArray *, \
+           const CUDA_ARRAY3D_DESCRIPTOR *, unsigned) \
+    HOOKED(cuMipmappedArrayDestroy, hooked_mipmap_destroy, CUmipmappedArray) \
+    HOOKED(cuMemAllocAsync, hooked_alloc_async, CUdeviceptr *, size_t, CUstream) \
+    HOOKED(cuMemAllocAsync_ptsz, hooked_alloc_async, CUdeviceptr *, size_t, CUstream) \
+    HOOKED(cuMemAllocFromPoolAsync, hooked_alloc_from_pool, CUdeviceptr *, size_t, CUmemoryPool, \
+           CUstream) \
+    HOOKED(cuMemAllocFromPoolAsync_ptsz, hooked_alloc_from_pool, CUdeviceptr *, size_t, \
+           CUmemoryPool, CUstream) \
+    HOOKED(cuMemFreeAsync, hooked_free_async, CUdeviceptr, CUstream) \
+    HOOKED(cuMemFreeAsync_ptsz, hooked_free_async, CUdeviceptr, CUstream) \
+    HOOKED(cuMemPoolTrimTo, hooked_pool_trim, CUmemoryPool, size_t) \
+    HOOKED(cuMemPoolDestroy, hooked_pool_destroy, CUmemoryPool) \
+    HOOKED(cuDeviceGraphMemTrim, hooked_graph_trim, CUdevice) \
+    HOOKED(cuMemCreate, hooked_mem_create, CUmemGenericAllocationHandle *, size_t, \
+           const CUmemAllocationProp *, unsigned long long) \
+    HOOKED(cuMemRetainAllocationHandle, hooked_mem_retain, CUmemGenericAllocationHandle *, void *) \
+    HOOKED(cuMemRelease, hooked_mem_release, CUmemGenericAllocationHandle) \
+    HOOKED(cuMemMap, hooked_mem_map, CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, \
+           unsigned long long) \
+    HOOKED(cuMulticastBindAddr, hooked_multicast_bind, CUmemGenericAllocationHandle, size_t, \
+           CUdeviceptr, size_t, unsigned long long) \
+    HOOKED(cuMemUnmap, hooked_mem_unmap, CUdeviceptr, size_t) \
+    /* Questions about memory, and exports */ \
+    HOOKED(cuMemGetInfo_v2, hooked_mem_get_info, size_t *, size_t *) \
+    HOOKED(cuMemGetAddressRange_v2, hooked_get_address_range, CUdeviceptr *, size_t *, CUdeviceptr) \
+    HOOKED(cuPointerGetAttribute, hooked_pointer_attribute, void *, CUpointer_attribute, \
+           CUdeviceptr) \
+    HOOKED(cuPointerGetAttributes, hooked_pointer_attributes, unsigned, CUpointer_attribute *, \
+           void **, CUdeviceptr) \
+    HOOKED(cuPointerSetAttribute, hooked_pointer_set_attribute, const void *, CUpointer_attribute, \
+           CUdeviceptr) \
+    HOOKED(cuIpcGetMemHandle, hooked_ipc_export, CUipcMemHandle *, CUdeviceptr) \
+    HOOKED(cuMemGetHandleForAddressRange, hooked_range_export, void *, CUdeviceptr, size_t, \
+           CUmemRangeHandleType, unsigned long long) \
+    /* Contexts */ \
+    HOOKED(cuCtxCreate, hooked_ctx_create, CUcontext *, unsigned, CUdevice) \
+    HOOKED(cuCtxCreate_v2, hooked_ctx_create, CUcontext *, unsigned, CUdevice) \
+    HOOKED(cuCtxCreate_v3, hooked_ctx_create_v3, CUcontext *, CUexecAffinityParam *, int, unsigned, \
+           CUdevice) \
+    HOOKED(cuCtxCreate_v4, hooked_ctx_create_v4, CUcontext *, CUctxCreateParams *, unsigned, \
+           CUdevice) \
+    HOOKED(cuCtxDestroy, hooked_ctx_destroy, CUcontext) \
+    HOOKED(cuCtxDestroy_v2, hooked_ctx_destroy, CUcontext) \
+    HOOKED(cuCtxAttach, hooked_ctx_attach, CUcontext *, unsigned) \
+    HOOKED(cuCtxDetach, hooked_ctx_detach, CUcontext) \
+    HOOKED(cuDevicePrimaryCtxRetain, hooked_primary_retain, CUcontext *, CUdevice) \
+    HOOKED(cuDevicePrimaryCtxRelease, hooked_primary_release, CUdevice) \
+    HOOKED(cuDevicePrimaryCtxRelease_v2, hooked_primary_release, CUdevice) \
+    HOOKED(cuDevicePrimaryCtxReset, hooked_primary_reset, CUdevice) \
+    HOOKED(cuDevicePrimaryCtxReset_v2, hooked_primary_reset, CUdevice) \
+    HOOKED(cuGreenCtxDestroy, hooked_green_destroy, CUgreenCtx) \
+    HOOKED(cuCtxEnablePeerAccess, hooked_enable_peer, CUcontext, unsigned) \
+    HOOKED(cuCtxDisablePeerAccess, hooked_disable_peer, CUcontext) \
+    HOOKED(cuCtxSynchronize, hooked_ctx_synchronize) \
+    HOOKED(cuCtxSynchronize_v2, hooked_ctx_synchronize_v2, CUcontext) \
+    /* Capture */ \
+    HOOKED(cuStreamBeginCapture, hooked_begin_capture, CUstream) \
+    HOOKED(cuStreamBeginCapture_ptsz, hooked_begin_capture, CUstream) \
+    HOOKED(cuStreamBeginCapture_v2, hooked_begin_capture_v2, CUstream, CUstreamCaptureMode) \
+    HOOKED(cuStreamBeginCapture_v2_ptsz, hooked_begin_capture_v2, CUstream, CUstreamCaptureMode) \
+    HOOKED(cuStreamBeginCaptureToGraph, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
+    HOOKED(cuStreamBeginCaptureToGraph_ptsz, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
+    HOOKED(cuStreamEndCapture, hooked_end_capture, CUstream, CUgraph *) \
+    HOOKED(cuStreamEndCapture_ptsz, hooked_end_capture, CUstream, CUgraph *) \
+    HOOKED(cuStreamDestroy, hooked_stream_destroy, CUstream) \
+    HOOKED(cuStreamDestroy_v2, hooked_stream_destroy, CUstream) \
+    /* Launches */ \
+    HOOKED(cuLaunchKernel, hooked_launch, LAUNCH_TYPES, void **) \
+    HOOKED(cuLaunchKernel_ptsz, hooked_launch, LAUNCH_TYPES, void **) \
+    HOOKED(cuLaunchKernelEx, hooked_launch_ex, const CUlaunchConfig *, CUfunction, void **, void **) \
+    HOOKED(cuLaunchKernelEx_ptsz, hooked_launch_ex, const CUlaunchConfig *, CUfunction, void **, \
+           void **) \
+    HOOKED(cuLaunchCooperativeKernel, hooked_launch_cooperative, LAUNCH_TYPES) \
+    HOOKED(cuLaunchCooperativeKernel_ptsz, hooked_launch_cooperative, LAUNCH_TYPES) \
+    HOOKED(cuGraphLaunch, hooked_graph_launch, CUgraphExec, CUstream) \
+    HOOKED(cuGraphLaunch_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
+    HOOKED(cuGraphUpload, hooked_graph_launch, CUgraphExec, CUstream) \
+    HOOKED(cuGraphUpload_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
+    /* Copies and fills */ \
+    SWAP_CALLS(SWAP_CALL_AS_HOOKED, HOOKED) \
+    /* Calls that take memory for the driver's own use */ \
+    RETRIED(cuEventCreate, CUevent *, unsigned) \
+    LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
+    LOADING(cuStreamCreateWithPriority, 0, CUstream *, unsigned, int) \
+    RETRIED(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *) \
+    RETRIED(cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t) \
+    RETRIED(cuMemPoolSetAccess, CUmemoryPool, const CUmemAccessDesc *, size_t) \
+    RETRIED(cuMemPoolImportPointer, CUdeviceptr *, CUmemoryPool, CUmemPoolPtrExportData *) \
+    RETRIED(cuMulticastCreate, CUmemGenericAllocationHandle *, const CUmulticastObjectProp *) \
+    RETRIED(cuMulticastBindMem, CUmemGenericAllocationHandle, size_t, \
+            CUmemGenericAllocationHandle, size_t, size_t, unsigned long long) \
+    RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
+    LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
+    LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
+    RETRIED(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
+    RETRIED(cuGraphAddKernelNode_v2, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
+            const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphKernelNodeSetParams_v2, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, \
+            const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
+    LOADING(cuGraphInstantiateWithFlags, 0, CUgraphExec *, CUgraph, unsigned long long) \
+    LOADING(cuGraphInstantiateWithParams, 0, CUgraphExec *, CUgraph, \
+            CUDA_GRAPH_INSTANTIATE_PARAMS *) \
+    LOADING(cuGraphInstantiateWithParams_ptsz, 0, CUgraphExec *, CUgraph, \
+            CUDA_GRAPH_INSTANTIATE_PARAMS *) \
+    LOADING(cuCtxSetLimit, 0, CUlimit, size_t) \
+    LOADING(cuModuleLoad, 0, CUmodule *, const char *) \
+    LOADING(cuModuleLoadData, 0, CUmodule *, const void *) \
+    LOADING(cuModuleLoadDataEx, 0, CUmodule *, const void *, unsigned, CUjit_option *, void **) \
+    LOADING(cuModuleLoadFatBinary, 0, CUmodule *, const void *) \
+    LOADING(cuModuleGetFunction, code_named(a2, a3), CUfunction *, CUmodule, const char *) \
+    LOADING(cuModuleGetGlobal_v2, a3, CUdeviceptr *, size_t *, CUmodule, const char *) \
+    LOADING(cuLibraryLoadData, 0, CUlibrary *, const void *, LIBRARY_TYPES) \
+    LOADING(cuLibraryLoadFromFile, 0, CUlibrary *, const char *, LIBRARY_TYPES) \
+    LOADING(cuLibraryGetModule, a2, CUmodule *, CUlibrary) \
+    LOADING(cuLibraryGetGlobal, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    LOADING(cuLibraryGetManaged, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    LOADING(cuKernelSetCacheConfig, a1, CUkernel, CUfunc_cache, CUdevice) \
+    LOADING(cuKernelGetFunction, a2, CUfunction *, CUkernel) \
+    LOADING(cuKernelGetAttribute, a3, int *, CUfunction_attribute, CUkernel, CUdevice) \
+    LOADING(cuKernelSetAttribute, a3, CUfunction_attribute, int, CUkernel, CUdevice) \
+    LOADING(cuFuncLoad, a1, CUfunction) \
+    LOADING(cuFuncGetAttribute, a3, int *, CUfunction_attribute, CUfunction) \
+    LOADING(cuFuncSetAttribute, a1, CUfunction, CUfunction_attribute, int) \
+    LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessor, a2, int *, CUfunction, int, size_t) \
+    LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, a2, int *, CUfunction, int, \
+            size_t, unsigned) \
+    LOADING(cuOccupancyMaxPotentialBlockSize, a3, BLOCK_SIZE_TYPES) \
+    LOADING(cuOccupancyMaxPotentialBlockSizeWithFlags, a3, BLOCK_SIZE_TYPES, unsigned) \
+    LOADING(cuOccupancyAvailableDynamicSMemPerBlock, a2, size_t *, CUfunction, int, int) \
+    LOADING(cuOccupancyMaxPotentialClusterSize, a2, int *, CUfunction, const CUlaunchConfig *) \
+    LOADING(cuOccupancyMaxActiveClusters, a2, int *, CUfunction, const CUlaunchConfig *) \
+    LOADING(cuFuncSetCacheConfig, a1, CUfunction, CUfunc_cache) \
+    /* Not hooked */ \
+    USED(cuCtxGetCurrent, CUcontext *) \
+    USED(cuCtxGetDevice, CUdevice *) \
+    USED(cuCtxGetId, CUcontext, unsigned long long *) \
+    USED(cuCtxPushCurrent_v2, CUcontext) \
+    USED(cuCtxPopCurrent_v2, CUcontext *) \
+    USED(cuCtxRecordEvent, CUcontext, CUevent) \
+    USED(cuCtxWaitEvent, CUcontext, CUevent) \
+    USED(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice) \
+    USED(cuDeviceGetGraphMemAttribute, CUdevice, CUgraphMem_attribute, void *) \
+    USED(cuDeviceGetName, char *, int, CUdevice) \
+    USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
+    USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \
+    USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
+    USED(cuEventDestroy_v2, CUevent) \
+    USED(cuEventQuery, CUevent) \
+    USED(cuEventRecord, CUevent, CUstream) \
+    USED(cuEventSynchronize, CUevent) \
+    USED(cuFuncGetParamInfo, CUfunction, size_t, size_t *, size_t *) \
+    USED(cuKernelGetParamInfo, CUkernel, size_t, size_t *, size_t *) \
+    USED(cuMemAddressFree, CUdeviceptr, size_t) \
+    USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
+    USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
+         CUmemAllocationGranularity_flags) \
+    USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \
+    USED(cuStreamGetCtx, CUstream, CUcontext *) \
+    USED(cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *) \
+    USED(cuStreamSynchronize, CUstream) \
+    USED(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)
+/* clang-format on */
+
+/* For the rows that an expansion of the table has no use for. */
+#define SKIP_ROW(...)

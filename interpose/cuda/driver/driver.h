@@ -1,0 +1,43 @@
+/* The real driver's functions. The library doesn't link to it: they are looked up once, when the
+ * program first reaches for one. A call that this driver lacks is NULL. Any thread may call. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/macros.h"
+#include "interpose/cuda/driver/calls.h"
+
+#define CALL_FIELD(symbol, ...) CUresult (*symbol)(__VA_ARGS__);
+#define CALL_FIELD_SKIPPING_ONE(symbol, skipped, ...) CUresult (*symbol)(__VA_ARGS__);
+
+struct driver {
+    DRIVER_CALLS(CALL_FIELD_SKIPPING_ONE, CALL_FIELD, CALL_FIELD_SKIPPING_ONE, CALL_FIELD)
+};
+
+extern struct driver driver;           /* to call; another preload may have put its wrappers here */
+extern struct driver driver_unwrapped; /* to recognise what cuGetProcAddress returns */
+extern atomic_bool driver_is_known;
+
+/* Fills `driver` if the process has loaded it. With `load`, loads it if not. */
+bool driver_find(bool load);
+
+static inline bool driver_load(void)
+{
+    return LIKELY(atomic_load_explicit(&driver_is_known, memory_order_acquire)) ||
+           driver_find(true);
+}
+
+/* The calling thread's context, or NULL. */
+static inline CUcontext driver_current(void)
+{
+    CUcontext handle;
+    return driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? handle : NULL;
+}
+
+/* Our own calls go between these two, so that they can't invalidate a capture. */
+CUstreamCaptureMode driver_relax(void);
+void driver_unrelax(CUstreamCaptureMode mode);
+
+/* Undoes our own push. It insists, or the program would go on in another context. */
+void driver_pop_context(void);

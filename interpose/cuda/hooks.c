@@ -1,0 +1,81 @@
+#include "interpose/cuda/hooks.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "interpose/core/reclaim.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_memory.h"
+
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* The table points to the static name, which no other library can take over. */
+#define WRAPPER(symbol, call, ...)                         \
+    static CUresult wrap_##symbol(PARAMETERS(__VA_ARGS__)) \
+    {                                                      \
+        if (UNLIKELY(!driver_load()))                      \
+            return CUDA_ERROR_NOT_INITIALIZED;             \
+        if (UNLIKELY(!driver.symbol))                      \
+            return CUDA_ERROR_NOT_SUPPORTED;               \
+        if (UNLIKELY(shim_is_bypassed())) {                \
+            contexts_note_bypass(driver.symbol);           \
+            return driver.symbol(ARGUMENTS(__VA_ARGS__));  \
+        }                                                  \
+        int saved_errno = errno;                           \
+        CUresult status = call;                            \
+        errno = saved_errno;                               \
+        return status;                                     \
+    }                                                      \
+    EXPORT CUresult symbol(__VA_ARGS__) __attribute__((alias("wrap_" #symbol)));
+
+#define WRAP_HOOKED(symbol, handler, ...) \
+    WRAPPER(symbol, handler(LIST(driver.symbol, ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
+#define WRAP_RETRIED(symbol, ...) \
+    WRAPPER(symbol, RETRYING(SOME_DEVICE, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
+#define WRAP_LOADING(symbol, what, ...)                                                  \
+    WRAPPER(symbol, MEASURING((uintptr_t)(what), driver.symbol(ARGUMENTS(__VA_ARGS__))), \
+            __VA_ARGS__)
+
+/* NOLINTNEXTLINE(readability-redundant-declaration): checks each row against cuda.h */
+DRIVER_CALLS(WRAP_HOOKED, WRAP_RETRIED, WRAP_LOADING, SKIP_ROW)
+
+#define HOOK_ROW(symbol, ...)                               \
+    {#symbol, wrap_##symbol, (void *const *)&driver.symbol, \
+     (void *const *)&driver_unwrapped.symbol},
+static const struct hook hooks[] = {DRIVER_CALLS(HOOK_ROW, HOOK_ROW, HOOK_ROW, SKIP_ROW)};
+
+const struct hook *hook_named(const char *name)
+{
+    for (const struct hook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++)
+        if (strcmp(hook->name, name) == 0)
+            return hook;
+    return NULL;
+}
+
+void *hook_for_function(void *function)
+{
+    for (const struct hook *hook = hooks; function && hook < hooks + COUNT_OF(hooks); hook++)
+        if (*hook->real == function || *hook->unwrapped == function)
+            return hook->wrapper;
+    return function;
+}
+
+static CUresult hand_out_wrapper(CUresult status, void **function)
+{
+    if (status == CUDA_SUCCESS && function)
+        *function = hook_for_function(*function);
+    return status;
+}
+
+CUresult hooked_get_proc_address(REAL(cuGetProcAddress) real, const char *name, void **function,
+                                 int version, cuuint64_t flags)
+{
+    return hand_out_wrapper(real(name, function, version, flags), function);
+}
+
+CUresult hooked_get_proc_address_v2(REAL(cuGetProcAddress_v2) real, const char *name,
+                                    void **function, int version, cuuint64_t flags,
+                                    CUdriverProcAddressQueryResult *result)
+{
+    return hand_out_wrapper(real(name, function, version, flags, result), function);
+}

@@ -1,0 +1,135 @@
+/* Stream-ordered allocations: passed on, and traced. Their memory is the driver's pool's, or the
+ * graph's if the stream is capturing. */
+#include "interpose/core/arena_blocks.h"
+#include "interpose/core/capture.h"
+#include "interpose/core/stream_frees.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_pools.h"
+#include "interpose/memory/forward.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
+
+/* In the per-thread versions of these calls, NULL is the thread's own stream. */
+static CUstream stream_meant(const void *real, CUstream stream)
+{
+    bool per_thread = real == driver.cuMemAllocAsync_ptsz || real == driver.cuMemFreeAsync_ptsz ||
+                      real == driver.cuMemAllocFromPoolAsync_ptsz;
+    return !stream && per_thread ? CU_STREAM_PER_THREAD : stream;
+}
+
+static bool is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus state;
+    return captures_are_open() && stream && stream != CU_STREAM_LEGACY &&
+           driver.cuStreamIsCapturing(stream, &state) == CUDA_SUCCESS &&
+           state != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static struct request stream_request(size_t size, CUstream stream)
+{
+    enum via via = is_capturing(stream) ? VIA_GRAPH : VIA_POOL;
+    struct request request = request_new(MEMORY_DEVICE, via, CURRENT_DEVICE, size, 0);
+    request.call.stream = (uintptr_t)stream;
+    return request;
+}
+
+/* The pool may be another device's, or the host's. */
+static CUmemoryPool locate(CUdeviceptr addr, struct allocation *what)
+{
+    CUmemoryPool pool = NULL;
+    int device = what->device;
+    unsigned type = CU_MEMORYTYPE_DEVICE;
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_MEMORY_TYPE};
+    driver.cuPointerGetAttributes(COUNT_OF(asked), asked, (void *[]){&pool, &device, &type}, addr);
+    if (type == CU_MEMORYTYPE_HOST) {
+        what->memory = MEMORY_PINNED;
+        what->device = NO_DEVICE;
+    } else if (device != what->device && device_introduce(device)) {
+        what->device = device;
+    }
+    return what->memory == MEMORY_PINNED || what->device != NO_DEVICE ? pool : NULL;
+}
+
+static bool is_over_limit(int device)
+{
+    if (device == NO_DEVICE || settings.limit_bytes == OPTION_UNLIMITED)
+        return false;
+    shim_lock();
+    bool over = devices[device].held_bytes > settings.limit_bytes;
+    shim_unlock();
+    return over;
+}
+
+/* Only afterwards is it known whether the pool grew, so a request past the limit is undone. */
+static CUresult account(struct request *request, CUresult status, CUdeviceptr *addr)
+{
+    if (status != CUDA_SUCCESS || request->what.via == VIA_GRAPH || *addr == 0)
+        return status;
+    CUmemoryPool pool = locate(*addr, &request->what);
+    if (pool)
+        reserved_watch_pool(pool, &request->what);
+    if (!pool || !is_over_limit(request->what.device))
+        return status;
+    if (reclaim(request->what.device, releases_done) && !is_over_limit(request->what.device))
+        return status;
+
+    CUstream stream = (CUstream)request->call.stream;
+    driver.cuMemFreeAsync(*addr, stream);
+    *addr = 0;
+    CUstreamCaptureMode mode = driver_relax();
+    driver.cuStreamSynchronize(stream);
+    driver.cuMemPoolTrimTo(pool, 0);
+    driver_unrelax(mode);
+    reserved_watch_pool(pool, &request->what);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult hooked_alloc_async(REAL(cuMemAllocAsync) real, CUdeviceptr *out, size_t size,
+                            CUstream stream)
+{
+    struct request request = stream_request(size, stream_meant(real, stream));
+    return FORWARD_REQUEST(&request, account(&request, real(out, size, stream), out), *out);
+}
+
+CUresult hooked_alloc_from_pool(REAL(cuMemAllocFromPoolAsync) real, CUdeviceptr *out, size_t size,
+                                CUmemoryPool pool, CUstream stream)
+{
+    struct request request = stream_request(size, stream_meant(real, stream));
+    return FORWARD_REQUEST(&request, account(&request, real(out, size, pool, stream), out), *out);
+}
+
+CUresult hooked_free_async(REAL(cuMemFreeAsync) real, CUdeviceptr addr, CUstream stream)
+{
+    struct handback handback = {.call = call_begin()};
+    handback.call.stream = (uintptr_t)stream_meant(real, stream);
+    /* A graph can free only its own allocations. */
+    if (arena_has(addr))
+        return is_capturing(stream_meant(real, stream)) ? CUDA_ERROR_INVALID_VALUE
+                                                        : stream_free(&handback.call, addr);
+    if (!handback_begin(&handback, BY_ADDRESS, addr))
+        return CUDA_ERROR_INVALID_VALUE;
+    return handback_finish(&handback, real(addr, stream));
+}
+
+CUresult hooked_pool_trim(REAL(cuMemPoolTrimTo) real, CUmemoryPool pool, size_t bytes_to_keep)
+{
+    CUresult status = real(pool, bytes_to_keep);
+    reserved_poll_pools();
+    return status;
+}
+
+CUresult hooked_pool_destroy(REAL(cuMemPoolDestroy) real, CUmemoryPool pool)
+{
+    reserved_forget_pool(pool);
+    return real(pool);
+}
+
+CUresult hooked_graph_trim(REAL(cuDeviceGraphMemTrim) real, CUdevice device)
+{
+    CUresult status = real(device);
+    if (status == CUDA_SUCCESS)
+        reserved_poll_graphs(device);
+    return status;
+}

@@ -1,0 +1,51 @@
+/* The beginnings and ends of graph captures (rule 8). */
+#include "interpose/core/capture.h"
+#include "interpose/core/order.h"
+#include "interpose/cuda/handlers.h"
+
+/* No fence can be recorded once it has begun, so the frees so far get theirs now. */
+static void count_ahead(void)
+{
+    order_before_launch();
+    capture_count_ahead();
+}
+
+CUresult hooked_begin_capture(REAL(cuStreamBeginCapture) real, CUstream stream)
+{
+    count_ahead();
+    return capture_note_begun(stream, real(stream));
+}
+
+CUresult hooked_begin_capture_v2(REAL(cuStreamBeginCapture_v2) real, CUstream stream,
+                                 CUstreamCaptureMode mode)
+{
+    count_ahead();
+    return capture_note_begun(stream, real(stream, mode));
+}
+
+CUresult hooked_begin_capture_to_graph(REAL(cuStreamBeginCaptureToGraph) real, CUstream stream,
+                                       CUgraph graph, const CUgraphNode *dependencies,
+                                       const CUgraphEdgeData *edges, size_t count,
+                                       CUstreamCaptureMode mode)
+{
+    count_ahead();
+    return capture_note_begun(stream, real(stream, graph, dependencies, edges, count, mode));
+}
+
+/* Some errors end the capture and some leave it open. */
+CUresult hooked_end_capture(REAL(cuStreamEndCapture) real, CUstream stream, CUgraph *graph)
+{
+    CUresult status = real(stream, graph);
+    if (status == CUDA_SUCCESS || capture_has_stopped(stream))
+        capture_note_ended(stream);
+    return status;
+}
+
+CUresult hooked_stream_destroy(REAL(cuStreamDestroy_v2) real, CUstream stream)
+{
+    bool was_capturing = capture_is_noted(stream);
+    CUresult status = real(stream);
+    if (status == CUDA_SUCCESS && was_capturing)
+        capture_note_ended(stream);
+    return status;
+}

@@ -1,0 +1,50 @@
+/* Launches. A kernel's first may load its code or grow the threads' local memory, so it can run out
+ * of memory; one that failed so has not run, and is safe to repeat. */
+#include "interpose/core/order.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_memory.h"
+#include "interpose/memory/driver_pools.h"
+#include "interpose/process/process.h"
+#include "interpose/swap/swap.h"
+
+/* A launch can need memory that loading the same kernel didn't, so it is measured apart. */
+#define LAUNCHING(kernel, parameters, extra, call) \
+    (order_before_launch(),                        \
+     MEASURING(~(uintptr_t)(kernel),               \
+               reclaim_note_launch(SUBMITTING(work_of_launch(kernel, parameters, extra), call))))
+
+CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,
+                       unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                       unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
+                       void **extra)
+{
+    return LAUNCHING(kernel, parameters, extra,
+                     real(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                          stream, parameters, extra));
+}
+
+CUresult hooked_launch_ex(REAL(cuLaunchKernelEx) real, const CUlaunchConfig *config,
+                          CUfunction kernel, void **parameters, void **extra)
+{
+    return LAUNCHING(kernel, parameters, extra, real(config, kernel, parameters, extra));
+}
+
+CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunction kernel,
+                                   unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned shared_bytes, CUstream stream, void **parameters)
+{
+    return LAUNCHING(kernel, parameters, NULL,
+                     real(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                          stream, parameters));
+}
+
+CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
+{
+    order_before_launch();
+    CUresult status =
+        RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, real(graph, stream))));
+    if (status == CUDA_SUCCESS && process_is_active())
+        reserved_poll_graphs(device_current());
+    return status;
+}

@@ -1,0 +1,269 @@
+/* The pooled calls: device and pinned allocations, and their frees. Whenever a pool can't do
+ * exactly what the driver would, the call goes to the driver, which also words its own errors. */
+#include "interpose/cuda/wrap_pooled.h"
+
+#include <string.h>
+
+#include "interpose/core/arena_blocks.h"
+#include "interpose/core/capture.h"
+#include "interpose/core/order.h"
+#include "interpose/core/stream_frees.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/backend.h"
+#include "interpose/memory/fill.h"
+#include "interpose/memory/forward.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
+#include "trace/record/profiler/nvtx.h"
+
+enum { PITCH_ALIGNMENT = 512 };
+
+/* After a kernel fault every allocation fails, and so must a cache hit. This call reports the
+ * fault, and takes none of the driver's locks. */
+static bool context_is_healthy(void)
+{
+    unsigned long long id;
+    return driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS;
+}
+
+ALWAYS_INLINE CUresult take_from_pool(const struct call *call, unsigned source_index, uint64_t size,
+                                      void *out)
+{
+    CUcontext current = driver_current();
+    CUresult status = NOT_POOLED;
+    struct block *block;
+    shim_lock();
+    struct context *context = context_of(current);
+    if (LIKELY(context && !context->closing && !captures_are_open())) {
+        struct pool *pool = source_pool(&context->sources[source_index]);
+        status = pool ? (CUresult)pool_alloc(pool, size, call->start_ns, &block) : NOT_POOLED;
+    }
+    if (LIKELY(status == CUDA_SUCCESS)) {
+        const struct allocation *entry =
+            allocation_take_from_pool(&context->sources[source_index], block, call->start_ns);
+        status = entry ? CUDA_SUCCESS : NOT_POOLED;
+        if (LIKELY(entry)) {
+            allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
+            memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
+        }
+    }
+    shim_unlock();
+    return status;
+}
+
+static enum memory_kind memory_of(unsigned source_index)
+{
+    return source_index == DEVICE_SOURCE ? MEMORY_DEVICE : MEMORY_PINNED;
+}
+
+static int device_of(unsigned source_index)
+{
+    return source_index == DEVICE_SOURCE ? CURRENT_DEVICE : NO_DEVICE;
+}
+
+ALWAYS_INLINE bool should_pool(const struct call *call, unsigned source_index)
+{
+    bool frameworks = call->origin.flags & FLAG_FRAMEWORK;
+    if (UNLIKELY(settings.replace_torch) && (source_index == DEVICE_SOURCE || frameworks))
+        return false; /* the arena is kept for tensors */
+    bool frameworks_own = settings.pool == POOL_FINE && frameworks;
+    /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
+    bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
+    return settings.pool != POOL_OFF && !frameworks_own && !may_export && !contexts_are_in_doubt &&
+           context_is_healthy();
+}
+
+/* NOT_POOLED if the request is the driver's to answer. */
+ALWAYS_INLINE CUresult try_pool(const struct call *call, unsigned source_index, uint64_t size,
+                                void *out)
+{
+    if (!should_pool(call, source_index))
+        return NOT_POOLED;
+    stream_frees_collect();
+    int device = device_of(source_index);
+    CUresult status = RETRYING(device, take_from_pool(call, source_index, size, out));
+    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY))
+        request_record_failure(call, memory_of(source_index), VIA_MALLOC,
+                               device == NO_DEVICE ? device : device_current(), size);
+    return status;
+}
+
+static struct request plain_request(const struct call *call, unsigned source_index, uint64_t size)
+{
+    return request_begin(call, memory_of(source_index), VIA_MALLOC, device_of(source_index), size,
+                         source_held_bytes(source_index, size));
+}
+
+ALWAYS_INLINE struct call begin_alloc(uint64_t size)
+{
+    process_activate();
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_push(NVTX_ALLOC, size);
+    return call_begin_request();
+}
+
+static CUresult end_alloc(CUresult status, unsigned source_index, void *out, uint64_t size)
+{
+    uint64_t addr;
+    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY)) {
+        memset(out, 0, sizeof addr); /* as the driver does; programs test the pointer */
+    } else if (UNLIKELY(settings.fill != FILL_OFF) && status == CUDA_SUCCESS) {
+        memcpy(&addr, out, sizeof addr);
+        fill_block(source_index, addr, size);
+    }
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_pop();
+    return status;
+}
+
+CUresult pooled_alloc_tensor(CUdeviceptr *out, size_t size)
+{
+    if (UNLIKELY(nvtx_is_on))
+        nvtx_push(NVTX_ALLOC, size);
+    struct origin origin = origin_of_tensor(size);
+    struct call call = call_begin();
+    call.origin = origin;
+    CUresult status = RETRYING(CURRENT_DEVICE, take_from_pool(&call, DEVICE_SOURCE, size, out));
+    return end_alloc(status, DEVICE_SOURCE, out, size);
+}
+
+CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t size)
+{
+    if (!out || size == 0)
+        return real(out, size);
+    struct call call = begin_alloc(size);
+    CUresult status = try_pool(&call, DEVICE_SOURCE, size, out);
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        status = FORWARD_REQUEST(&request, real(out, size), *out);
+    }
+    return end_alloc(status, DEVICE_SOURCE, out, size);
+}
+
+CUresult hooked_mem_alloc_pitch(REAL(cuMemAllocPitch_v2) real, CUdeviceptr *out, size_t *pitch,
+                                size_t width, size_t height, unsigned element_bytes)
+{
+    size_t size, row_bytes = round_up(width, PITCH_ALIGNMENT);
+    if (!out || !pitch || __builtin_mul_overflow(row_bytes, height, &size) || size == 0)
+        return real(out, pitch, width, height, element_bytes);
+
+    bool valid = element_bytes == 4 || element_bytes == 8 || element_bytes == 16;
+    struct call call = begin_alloc(size);
+    CUresult status = valid ? try_pool(&call, DEVICE_SOURCE, size, out) : NOT_POOLED;
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        status = FORWARD_REQUEST(&request, real(out, pitch, width, height, element_bytes), *out);
+    } else if (status == CUDA_SUCCESS) {
+        *pitch = row_bytes;
+    }
+    return end_alloc(status, DEVICE_SOURCE, out, size);
+}
+
+CUresult hooked_mem_host_alloc(REAL(cuMemHostAlloc) real, void **out, size_t size, unsigned flags)
+{
+    if (!out || size == 0)
+        return real(out, size, flags);
+    unsigned source_index = flags & PINNED_FLAGS;
+    struct call call = begin_alloc(size);
+    CUresult status = flags == source_index ? try_pool(&call, source_index, size, out) : NOT_POOLED;
+    if (status == NOT_POOLED) {
+        struct request request = plain_request(&call, source_index, size);
+        status = FORWARD_REQUEST(&request, real(out, size, flags), *out);
+    }
+    return end_alloc(status, source_index, out, size);
+}
+
+/* The same as cuMemHostAlloc with no flags. */
+CUresult hooked_mem_alloc_host(REAL(cuMemAllocHost_v2) real, void **out, size_t size)
+{
+    if (!out || size == 0)
+        return real(out, size);
+    return hooked_mem_host_alloc(driver.cuMemHostAlloc, out, size, 0);
+}
+
+/* Waits as the driver's free does. NULL, with the block live again, if that couldn't be done. */
+static struct allocation *wait_to_free(struct allocation *entry, CUcontext current)
+{
+    uint64_t addr = addr_map_key(entry);
+    uint32_t serial = entry->serial;
+    entry->state = STATE_FREEING;
+    bool waited = order_wait(entry->memory == MEMORY_DEVICE ? entry->context : NULL, current);
+    entry = allocation_again(BY_ADDRESS, addr, serial);
+    if (!entry)
+        return NULL;
+    entry->state = STATE_LIVE;
+    return waited && !entry->context->closing ? entry : NULL;
+}
+
+static bool can_recycle(const struct allocation *entry, enum memory_kind memory)
+{
+    return entry && entry->pooled && entry->state == STATE_LIVE && entry->memory == memory &&
+           !entry->exported && !entry->context->closing && !captures_are_open();
+}
+
+/* False if the free is the driver's to answer. */
+static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t addr)
+{
+    bool may_defer = settings.free == FREE_BARRIER && memory == MEMORY_DEVICE;
+    CUcontext current = may_defer ? NULL : driver_current(); /* only a wait gains from it */
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    if (!can_recycle(entry, memory)) {
+        shim_unlock();
+        return false;
+    }
+    bool waits = !(may_defer && order_defer(entry->context));
+    if (waits)
+        entry = wait_to_free(entry, current);
+    if (entry) {
+        uint64_t end_ns = waits ? call_clock_ns(call) : call->start_ns;
+        call->wait_ns = end_ns - call->start_ns;
+        allocation_record_free(entry, call, end_ns);
+        allocation_return_to_pool(entry, waits, end_ns);
+    }
+    shim_unlock();
+    return entry != NULL;
+}
+
+static CUresult free_block(enum memory_kind memory, uint64_t addr)
+{
+    struct handback handback = {.call = call_begin()};
+    if (give_to_pool(&handback.call, memory, addr))
+        return CUDA_SUCCESS;
+    if (memory == MEMORY_DEVICE && arena_has(addr))
+        return arena_free_if_driver_would(&handback.call, addr);
+    if (!handback_begin(&handback, BY_ADDRESS, addr))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult status =
+        handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)
+                                                           : driver.cuMemFreeHost((void *)addr));
+    if (status == CUDA_SUCCESS && handback.owner)
+        reclaim_idle(handback.owner);
+    return status;
+}
+
+static CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    uint64_t size = entry ? entry->size : 0;
+    shim_unlock();
+    nvtx_push(NVTX_FREE, size);
+    CUresult status = free_block(memory, addr);
+    nvtx_pop();
+    return status;
+}
+
+CUresult hooked_mem_free(REAL(cuMemFree_v2) real, CUdeviceptr addr)
+{
+    if (addr == 0 || !process_is_active())
+        return real(addr);
+    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_DEVICE, addr);
+}
+
+CUresult hooked_mem_free_host(REAL(cuMemFreeHost) real, void *addr)
+{
+    if (!addr || !process_is_active())
+        return real(addr);
+    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_PINNED, (uintptr_t)addr);
+}

@@ -1,0 +1,162 @@
+/* Questions about memory get the answers that they would have had without a pool, and blocks that
+ * become known outside the process are marked (rules 1, 2 and 7). */
+#include "interpose/core/allocations.h"
+#include "interpose/core/arena_blocks.h"
+#include "interpose/core/order.h"
+#include "interpose/core/pages.h"
+#include "interpose/core/reclaim.h"
+#include "interpose/core/stream_frees.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
+#include "pool/size_class.h"
+
+/* The cache, less what an arena can't give back. */
+static uint64_t trimmable_bytes(int device)
+{
+    uint64_t bytes = devices[device].budget.cached_bytes;
+    for (const struct context *context = contexts; context; context = context->next)
+        if (context->device == device && context->sources[DEVICE_SOURCE].pool)
+            bytes -= pool_stranded_bytes(context->sources[DEVICE_SOURCE].pool);
+    return bytes;
+}
+
+/* Other threads may have cached more since the driver answered, so the sum is capped. */
+static uint64_t with_cache_as_free(int ordinal, uint64_t free_bytes)
+{
+    const struct device *device = &devices[ordinal];
+    shim_lock();
+    uint64_t cached = trimmable_bytes(ordinal), in_use = minus_or_zero(device->held_bytes, cached);
+    uint64_t allowed = minus_or_zero(settings.limit_bytes, in_use);
+    allowed -= allowed % DRIVER_PAGE_BYTES;
+    if (device->budget.capacity_bytes)
+        allowed = min_u64(allowed, minus_or_zero(device->budget.capacity_bytes, in_use));
+    free_bytes += pages_releasable_bytes(device, cached);
+    shim_unlock();
+    return min_u64(free_bytes, allowed);
+}
+
+CUresult hooked_mem_get_info(REAL(cuMemGetInfo_v2) real, size_t *free_bytes, size_t *total_bytes)
+{
+    stream_frees_collect();
+    CUresult status = real(free_bytes, total_bytes);
+    int device = status == CUDA_SUCCESS && process_is_active() ? device_current() : NO_DEVICE;
+    if (device == NO_DEVICE)
+        return status;
+    if (total_bytes)
+        *total_bytes = min_u64(*total_bytes, settings.limit_bytes);
+    if (free_bytes)
+        *free_bytes = with_cache_as_free(device, *free_bytes);
+    return status;
+}
+
+/* Cuts the driver's `*size` for the block at `base` down to what was asked for. False if `addr` is
+ * then outside it, or the block has been freed. */
+static bool cut_to_request(CUdeviceptr base, size_t *size, CUdeviceptr addr)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, base);
+    if (entry && entry->via == VIA_MALLOC)
+        *size = entry->state == STATE_CACHED ? 0 : entry->size;
+    shim_unlock();
+    return !entry || addr - base < *size;
+}
+
+CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdeviceptr *base_out,
+                                  size_t *size_out, CUdeviceptr addr)
+{
+    if (arena_has(addr))
+        return arena_block_range(base_out, size_out, addr);
+    CUdeviceptr base;
+    size_t size;
+    CUresult status = real(&base, &size, addr);
+    if (status != CUDA_SUCCESS)
+        return status;
+    if (!cut_to_request(base, &size, addr))
+        return CUDA_ERROR_NOT_FOUND;
+    if (base_out)
+        *base_out = base;
+    if (size_out)
+        *size_out = size;
+    return status;
+}
+
+static CUdeviceptr base_of(CUdeviceptr addr)
+{
+    CUdeviceptr base;
+    CUresult status =
+        driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, addr);
+    return status == CUDA_SUCCESS ? base : addr;
+}
+
+/* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
+ * the block's last owner. */
+static CUresult mark_exported(CUresult status, CUdeviceptr addr)
+{
+    if (status != CUDA_SUCCESS || arena_has(addr))
+        return status;
+    CUdeviceptr base = base_of(addr);
+    CUcontext current = driver_current();
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_ADDRESS, base);
+    if (entry && entry->pooled && entry->state == STATE_LIVE && !entry->exported) {
+        entry->exported = true;
+        if (entry->context->fence && entry->memory == MEMORY_DEVICE && entry->block->hit)
+            order_wait(entry->context, current);
+    }
+    shim_unlock();
+    return status;
+}
+
+static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
+        cut_to_request(base_of(addr), value, addr);
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
+        mark_exported(CUDA_SUCCESS, addr);
+    arena_correct_attribute(value, attribute, addr);
+}
+
+CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
+                                  CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    CUresult status = real(value, attribute, addr);
+    if (status == CUDA_SUCCESS)
+        correct_attribute(value, attribute, addr);
+    else if (status == CUDA_ERROR_INVALID_VALUE && value &&
+             arena_describe_swapped(value, attribute, addr))
+        return CUDA_SUCCESS;
+    return status;
+}
+
+CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
+                                   CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
+{
+    CUresult status = real(count, attributes, values, addr);
+    for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++)
+        correct_attribute(values[i], attributes[i], addr);
+    return status;
+}
+
+CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const void *value,
+                                      CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    return mark_exported(real(value, attribute, addr), addr);
+}
+
+CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
+{
+    CUresult status = RETRYING(SOME_DEVICE, real(handle, addr));
+    if (status != CUDA_SUCCESS)
+        arena_explain_export(addr);
+    return mark_exported(status, addr);
+}
+
+CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *handle,
+                             CUdeviceptr addr, size_t size, CUmemRangeHandleType type,
+                             unsigned long long flags)
+{
+    if (arena_refuses_alias(addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return mark_exported(real(handle, addr, size, type, flags), addr);
+}

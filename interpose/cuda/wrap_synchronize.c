@@ -1,0 +1,33 @@
+/* The program's waits for a context: where the cache may be tidied (rules 4 and 5). */
+#include "interpose/core/reclaim.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_pools.h"
+#include "interpose/memory/nvml.h"
+#include "interpose/process/process.h"
+#include "interpose/swap/swap.h"
+
+/* Unlike the program's wait, a release holds up launches until the device is idle. So it must not
+ * meet a kernel that was launched meanwhile, which may be waiting for the next. */
+static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned launches_before)
+{
+    swap_explain_fault(status);
+    if (status == CUDA_SUCCESS && process_is_active()) {
+        if (launches_seen == launches_before)
+            reclaim_idle(handle ? handle : driver_current());
+        reserved_poll_pools();
+        usage_record_if_due(CURRENT_DEVICE);
+    }
+    return status;
+}
+
+CUresult hooked_ctx_synchronize(REAL(cuCtxSynchronize) real)
+{
+    unsigned launches = launches_seen;
+    return after_synchronize(real(), NULL, launches);
+}
+
+CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext handle)
+{
+    unsigned launches = launches_seen;
+    return after_synchronize(real(handle), handle, launches);
+}

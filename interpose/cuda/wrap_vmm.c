@@ -1,0 +1,118 @@
+/* cuMemCreate handles and their mappings: passed on, and traced. A handle's memory is counted once,
+ * and lasts until the handle is released and its last mapping is gone. */
+#include "interpose/core/arena_blocks.h"
+#include "interpose/cuda/handlers.h"
+#include "interpose/memory/forward.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
+
+struct mapping {
+    uint64_t size;
+    uint64_t handle;
+    uint32_t serial; /* of the handle's entry; 0 for one that was imported */
+    int8_t device;
+    uint8_t memory;
+};
+
+/* By address. Only the program chooses these addresses, so none is reused behind our back. A forked
+ * child can't map anything, and so never reads its parent's. */
+static struct addr_map mappings = ADDR_MAP_OF(struct mapping);
+
+CUresult hooked_mem_create(REAL(cuMemCreate) real, CUmemGenericAllocationHandle *out, size_t size,
+                           const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    if (!properties)
+        return real(out, size, properties, flags);
+    bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+    struct request request =
+        request_new(on_device ? MEMORY_DEVICE : MEMORY_PINNED, VIA_VMM,
+                    on_device ? properties->location.id : NO_DEVICE, size, size);
+    return FORWARD_REQUEST(&request, real(out, size, properties, flags), *out);
+}
+
+CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
+                           CUmemGenericAllocationHandle *out, void *addr)
+{
+    if (arena_refuses_alias((uintptr_t)addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    CUresult status = real(out, addr);
+    if (status != CUDA_SUCCESS)
+        return status;
+    shim_lock();
+    struct allocation *entry = allocation_at(BY_HANDLE, *out);
+    if (entry)
+        entry->references++;
+    shim_unlock();
+    return status;
+}
+
+CUresult hooked_multicast_bind(REAL(cuMulticastBindAddr) real, CUmemGenericAllocationHandle group,
+                               size_t offset, CUdeviceptr addr, size_t size,
+                               unsigned long long flags)
+{
+    if (arena_refuses_alias(addr))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    return RETRYING(SOME_DEVICE, real(group, offset, addr, size, flags));
+}
+
+CUresult hooked_mem_release(REAL(cuMemRelease) real, CUmemGenericAllocationHandle handle)
+{
+    return FORWARD_FREE(BY_HANDLE, handle, real(handle));
+}
+
+static void record_mapping(const struct call *call, enum event_kind kind,
+                           const struct mapping *mapping)
+{
+    struct event event = call_event(call, kind, call_clock_ns(call));
+    event.addr = addr_map_key(mapping);
+    event.size = mapping->size;
+    event.device = mapping->device;
+    event.memory = mapping->memory;
+    event.via = VIA_VMM;
+    recorder_put(&event);
+}
+
+CUresult hooked_mem_map(REAL(cuMemMap) real, CUdeviceptr addr, size_t size, size_t offset,
+                        CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    struct request request = request_new(MEMORY_DEVICE, VIA_VMM, CURRENT_DEVICE, size, 0);
+    CUresult status = RETRYING(SOME_DEVICE, real(addr, size, offset, handle, flags));
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    shim_lock();
+    struct mapping *mapping = addr_map_put(&mappings, addr);
+    struct allocation *entry = allocation_at(BY_HANDLE, handle);
+    if (mapping) {
+        const struct allocation *what = entry ? entry : &request.what;
+        *mapping = (struct mapping){size, handle, what->serial, what->device, what->memory};
+        if (entry)
+            entry->references++;
+        record_mapping(&request.call, EVENT_MAP, mapping);
+    }
+    shim_unlock();
+    return status;
+}
+
+/* One call may unmap several mappings that lie end to end. */
+CUresult hooked_mem_unmap(REAL(cuMemUnmap) real, CUdeviceptr addr, size_t size)
+{
+    struct call call = call_begin();
+    CUresult status = real(addr, size);
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    shim_lock();
+    struct mapping *mapping;
+    for (uint64_t end = addr + size; addr < end && (mapping = addr_map_get(&mappings, addr));) {
+        record_mapping(&call, EVENT_UNMAP, mapping);
+        call = call_begin();
+        struct allocation *entry = allocation_again(BY_HANDLE, mapping->handle, mapping->serial);
+        if (entry)
+            allocation_unreference(entry, &call);
+        addr += mapping->size;
+        addr_map_remove(&mappings, mapping);
+    }
+    shim_unlock();
+    return status;
+}

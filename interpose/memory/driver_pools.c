@@ -1,0 +1,91 @@
+#include "interpose/memory/driver_pools.h"
+
+#include <string.h>
+
+#include "interpose/core/capture.h"
+#include "interpose/process/lock.h"
+
+/* Each holds its pool's, or its device's graphs', bytes in `held_bytes`. The driver answers these
+ * questions without waiting, so they are asked under the lock, and answers can't cross. */
+static struct addr_map pools = ADDR_MAP_OF(struct allocation);
+static struct allocation graphs[MAX_DEVICES];
+
+/* A strict capture forbids these questions, and is invalidated by them. */
+#define ANSWERS(question)                                            \
+    ({                                                               \
+        bool capturing_ = captures_are_open();                       \
+        CUstreamCaptureMode mode_ = capturing_ ? driver_relax() : 0; \
+        CUresult status_ = question;                                 \
+        if (capturing_)                                              \
+            driver_unrelax(mode_);                                   \
+        status_ == CUDA_SUCCESS;                                     \
+    })
+
+static void update(struct allocation *reserve, uint64_t bytes)
+{
+    held_change(EVENT_ACQUIRE, reserve, 0, minus_or_zero(bytes, reserve->held_bytes));
+    held_change(EVENT_RELEASE, reserve, 0, minus_or_zero(reserve->held_bytes, bytes));
+    reserve->held_bytes = bytes;
+}
+
+static void poll_pool(struct allocation *reserve)
+{
+    cuuint64_t bytes;
+    if (ANSWERS(driver.cuMemPoolGetAttribute((CUmemoryPool)addr_map_key(reserve),
+                                             CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)))
+        update(reserve, bytes);
+}
+
+void reserved_watch_pool(CUmemoryPool pool, const struct allocation *what)
+{
+    shim_lock();
+    struct allocation *reserve = addr_map_put(&pools, (uintptr_t)pool);
+    if (reserve) {
+        reserve->device = what->device;
+        reserve->memory = what->memory;
+        reserve->via = VIA_POOL;
+        poll_pool(reserve);
+    }
+    shim_unlock();
+}
+
+void reserved_poll_pools(void)
+{
+    shim_lock();
+    size_t cursor = 0;
+    for (struct allocation *reserve; (reserve = addr_map_next(&pools, &cursor));)
+        poll_pool(reserve);
+    shim_unlock();
+}
+
+void reserved_forget_pool(CUmemoryPool pool)
+{
+    shim_lock();
+    struct allocation *reserve = addr_map_get(&pools, (uintptr_t)pool);
+    if (reserve) {
+        update(reserve, 0);
+        addr_map_remove(&pools, reserve);
+    }
+    shim_unlock();
+}
+
+void reserved_poll_graphs(int device)
+{
+    cuuint64_t bytes;
+    if (!device_in_range(device))
+        return;
+    shim_lock();
+    if (ANSWERS(driver.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                                    &bytes))) {
+        graphs[device].device = device;
+        graphs[device].via = VIA_GRAPH;
+        update(&graphs[device], bytes);
+    }
+    shim_unlock();
+}
+
+void reserved_forget_parent(void)
+{
+    pools = ADDR_MAP_OF(struct allocation);
+    memset(graphs, 0, sizeof graphs);
+}

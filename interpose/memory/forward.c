@@ -1,0 +1,140 @@
+#include "interpose/memory/forward.h"
+
+#include "interpose/memory/nvml.h"
+#include "interpose/process/lock.h"
+#include "interpose/process/process.h"
+#include "interpose/swap/swap.h"
+
+struct request request_begin(const struct call *call, enum memory_kind memory, enum via via,
+                             int device, uint64_t size, uint64_t held_bytes)
+{
+    if (device == CURRENT_DEVICE)
+        device = device_current();
+    if (!device_introduce(device))
+        device = NO_DEVICE;
+    return (struct request){
+        .call = *call,
+        .what = {.size = size,
+                 .held_bytes = held_bytes,
+                 .references = 1,
+                 .device = device,
+                 .memory = memory,
+                 .via = via},
+    };
+}
+
+struct request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
+                           uint64_t held_bytes)
+{
+    process_activate();
+    struct call call = call_begin_request();
+    return request_begin(&call, memory, via, device, size, held_bytes);
+}
+
+static uint64_t limited_bytes(const struct request *request)
+{
+    return request->what.memory == MEMORY_DEVICE ? request->what.held_bytes : 0;
+}
+
+bool request_admit(const struct request *request)
+{
+    shim_lock();
+    if (UNLIKELY(settings.swap == SWAP_AUTO))
+        swap_make_way(request->what.device, limited_bytes(request), request->call.origin.owner);
+    bool admitted = device_admit(request->what.device, limited_bytes(request));
+    shim_unlock();
+    return admitted;
+}
+
+/* On success the bytes stay admitted until request_finish counts them as held. */
+CUresult request_settle(const struct request *request, CUresult status)
+{
+    if (status != CUDA_SUCCESS) {
+        shim_lock();
+        device_settle(request->what.device, limited_bytes(request));
+        shim_unlock();
+    }
+    return status;
+}
+
+void request_record_failure(const struct call *call, enum memory_kind memory, enum via via,
+                            int device, uint64_t size)
+{
+    if (!call->traced)
+        return;
+    struct event event = call_event(call, EVENT_OOM, clock_now_ns());
+    event.size = size;
+    event.memory = memory;
+    event.via = via;
+    event.device = device;
+    if (device != NO_DEVICE) {
+        usage_record(device);
+        event.block = device == device_current() ? device_free_bytes() : 0;
+    }
+    shim_lock();
+    if (memory == MEMORY_DEVICE && driver_rounded(size) > device_headroom(device))
+        event.flags |= FLAG_LIMIT;
+    recorder_put(&event);
+    shim_unlock();
+    recorder_flush();
+}
+
+static bool outlives_contexts(enum via via)
+{
+    return via == VIA_POOL || via == VIA_VMM || via == VIA_GRAPH;
+}
+
+CUresult request_finish(struct request *request, CUresult status, uint64_t key)
+{
+    struct allocation *what = &request->what;
+    if (status == CUDA_ERROR_OUT_OF_MEMORY)
+        request_record_failure(&request->call, what->memory, what->via, what->device, what->size);
+    if (status != CUDA_SUCCESS)
+        return status;
+
+    CUcontext current = driver_current();
+    int current_device = device_current();
+    uint64_t end_ns = call_clock_ns(&request->call);
+    shim_lock();
+    device_settle(what->device, limited_bytes(request));
+    what->context = outlives_contexts(what->via) ? NULL : context_owning(current, current_device);
+    bool nowhere = key == 0 || (what->memory == MEMORY_DEVICE && what->device == NO_DEVICE);
+    struct allocation *entry = nowhere ? NULL : allocation_add(key, what);
+    if (entry)
+        allocation_record_alloc(entry, &request->call, end_ns);
+    else if (key != 0 && what->via == VIA_MALLOC)
+        allocation_retire_stale(key); /* or questions about the block would get its answers */
+    shim_unlock();
+    usage_record_if_due(what->device);
+    return status;
+}
+
+bool handback_begin(struct handback *handback, enum key_space space, uint64_t key)
+{
+    handback->space = space;
+    handback->key = key;
+    shim_lock();
+    struct allocation *entry = allocation_at(space, key);
+    bool refused = entry && (entry->state != STATE_LIVE || allocation_is_in_arena(entry));
+    if (entry && !refused) {
+        if (entry->pooled)
+            allocation_leave_pool(entry);
+        handback->serial = entry->serial;
+        if (entry->context && entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
+            handback->owner = entry->context->handle;
+    }
+    shim_unlock();
+    return !refused;
+}
+
+CUresult handback_finish(const struct handback *handback, CUresult status)
+{
+    if (status != CUDA_SUCCESS || handback->serial == 0)
+        return status;
+    shim_lock();
+    struct allocation *entry = allocation_again(handback->space, handback->key, handback->serial);
+    if (entry)
+        allocation_unreference(entry, &handback->call);
+    shim_unlock();
+    return status;
+}

@@ -1,0 +1,170 @@
+#include "interpose/memory/nvml.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "interpose/core/reclaim.h"
+#include "interpose/cuda/driver/next.h"
+#include "interpose/process/lock.h"
+#include "trace/record/recorder.h"
+
+/* Samples take at most a thousandth of a thread's time, and come at most four times a second. */
+enum { SAMPLE_COST_RATIO = 1000 };
+#define SAMPLE_INTERVAL_NS (250 * NS_PER_MS)
+
+enum { NVML_SUCCESS = 0, MAX_PROCESSES = 256 };
+#define NVML_NOT_AVAILABLE UINT64_MAX
+
+/* nvmlMemory_t and nvmlProcessInfo_t. nvml.h is in no package that the build otherwise needs. */
+struct nvml_memory {
+    unsigned long long total_bytes, free_bytes, used_bytes;
+};
+
+struct nvml_process {
+    unsigned pid;
+    unsigned long long used_bytes;
+    unsigned gpu_instance, compute_instance;
+};
+
+struct nvml {
+    int (*device_by_uuid)(const char *uuid, void **device);
+    int (*memory)(void *device, struct nvml_memory *memory);
+    int (*processes)(void *device, unsigned *count, struct nvml_process *processes);
+};
+
+/* Threads that race here load the same library and find the same functions. */
+static bool nvml_load(struct nvml *nvml)
+{
+    static struct nvml loaded;
+    static bool tried;
+    shim_lock();
+    bool first = !tried;
+    *nvml = loaded;
+    shim_unlock();
+
+    void *library = first ? dlopen("libnvidia-ml.so.1", RTLD_LAZY) : NULL;
+    int (*init)(void) = library ? lookup_next(library, "nvmlInit_v2") : NULL;
+    if (init && init() == NVML_SUCCESS) {
+        nvml->device_by_uuid = lookup_next(library, "nvmlDeviceGetHandleByUUID");
+        nvml->memory = lookup_next(library, "nvmlDeviceGetMemoryInfo");
+        nvml->processes = lookup_next(library, "nvmlDeviceGetComputeRunningProcesses_v3");
+    }
+    if (first) {
+        dlerror();
+        shim_lock();
+        loaded = *nvml;
+        tried = true;
+        shim_unlock();
+    }
+    return nvml->device_by_uuid && nvml->memory && nvml->processes;
+}
+
+/* The driver knows a MIG instance by the same bytes under another prefix. */
+static void *nvml_device(const struct nvml *nvml, const uint8_t uuid[16])
+{
+    static const char *const prefixes[] = {"GPU", "MIG"};
+    for (size_t p = 0; p < COUNT_OF(prefixes); p++) {
+        void *device;
+        if (nvml->device_by_uuid(format_uuid(prefixes[p], uuid).text, &device) == NVML_SUCCESS)
+            return device;
+    }
+    return NULL;
+}
+
+static uint64_t process_bytes(const struct nvml *nvml, void *device, bool we_use_it)
+{
+    /* Twice the room: some drivers of the 535 series wrote larger records. */
+    struct nvml_process *processes = calloc(2 * MAX_PROCESSES, sizeof *processes);
+    unsigned count = MAX_PROCESSES;
+    uint64_t bytes = 0;
+    if (!processes || nvml->processes(device, &count, processes) != NVML_SUCCESS)
+        count = 0;
+    /* In a container the list may hold the host's pids, but if it has only one, that is ours. */
+    for (unsigned i = 0; i < count; i++)
+        if (processes[i].pid == (unsigned)getpid() || (count == 1 && we_use_it))
+            bytes = processes[i].used_bytes;
+    free(processes);
+    return bytes == NVML_NOT_AVAILABLE ? 0 : bytes;
+}
+
+struct usage usage_read(int device)
+{
+    HOLD_CANCELLATION();
+    struct usage usage = {0};
+    struct nvml nvml;
+    if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
+        return usage;
+    void *handle = nvml_device(&nvml, devices[device].uuid);
+    struct nvml_memory memory;
+    if (!handle || nvml.memory(handle, &memory) != NVML_SUCCESS)
+        return usage;
+
+    shim_lock();
+    bool we_use_it = devices[device].driver_bytes > 0;
+    shim_unlock();
+    return (struct usage){process_bytes(&nvml, handle, we_use_it), memory.free_bytes};
+}
+
+static void put_usage(int device, const struct usage *usage)
+{
+    if (usage->process_bytes > 0 || usage->free_bytes > 0)
+        recorder_put(&(struct event){
+            .kind = EVENT_USAGE,
+            .t_ns = clock_now_ns(),
+            .size = usage->process_bytes,
+            .block = usage->free_bytes,
+            .device = device,
+        });
+}
+
+uint64_t usage_accounted_bytes(int device)
+{
+    return devices[device].held_bytes + devices[device].driver_bytes;
+}
+
+/* A sample is set beside our accounts, so one during which they moved is of no use. */
+void usage_record(int device)
+{
+    shim_lock();
+    uint64_t accounted_bytes = usage_accounted_bytes(device);
+    shim_unlock();
+    struct usage usage = usage_read(device);
+    shim_lock();
+    const struct device *state = &devices[device];
+    if (usage_accounted_bytes(device) == accounted_bytes && !state->admitted_bytes &&
+        !state->releasing)
+        put_usage(device, &usage);
+    shim_unlock();
+}
+
+void usage_record_if_due(int device)
+{
+    static _Atomic uint64_t due_ns[MAX_DEVICES];
+    if (!recorder_is_on())
+        return;
+    device = device == CURRENT_DEVICE ? device_current() : device;
+    if (device == NO_DEVICE || clock_coarse_ns() < due_ns[device])
+        return;
+    uint64_t start_ns = clock_now_ns();
+    due_ns[device] = start_ns + SAMPLE_INTERVAL_NS;
+    usage_record(device);
+    uint64_t cost_ns = clock_now_ns() - start_ns;
+    due_ns[device] = start_ns + max_u64(SAMPLE_INTERVAL_NS, cost_ns * SAMPLE_COST_RATIO);
+}
+
+void usage_charge(struct context *context, struct event *event, const struct usage *usage)
+{
+    if (usage->process_bytes > 0)
+        event->size = min_u64(event->size, minus_or_zero(usage->process_bytes,
+                                                         usage_accounted_bytes(context->device)));
+    event->addr = (uintptr_t)context->handle;
+    event->device = context->device;
+    context->driver_bytes += event->size;
+    devices[context->device].driver_bytes += event->size;
+    if (event->size > 0 || event->kind == EVENT_CONTEXT)
+        recorder_put(event);
+    put_usage(context->device, usage);
+}

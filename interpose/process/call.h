@@ -1,0 +1,53 @@
+/* One call of the program's, as the trace will tell it. */
+#pragma once
+
+#include "base/clock.h"
+#include "interpose/process/origin.h"
+#include "trace/record/recorder.h"
+
+struct call {
+    uint64_t start_ns;
+    uint64_t wait_ns;
+    uint64_t stream;
+    struct origin origin;
+    bool traced;
+};
+
+/* Without a trace, the time only serves to age the cache. */
+static inline uint64_t call_clock_ns(const struct call *call)
+{
+    return call->traced ? clock_now_ns() : clock_coarse_ns();
+}
+
+static inline struct call call_begin(void)
+{
+    struct call call = {.traced = recorder_is_on()};
+    call.start_ns = call_clock_ns(&call);
+    return call;
+}
+
+/* For a call that asks for memory. Walks the stack, so no lock may be held. */
+static inline struct call call_begin_request(void)
+{
+    struct origin origin = origin_of_driver_call();
+    struct call call = call_begin();
+    call.origin = origin;
+    return call;
+}
+
+/* An event for a call that ended at `end_ns`; the caller adds what it was about. */
+static inline struct event call_event(const struct call *call, enum event_kind kind,
+                                      uint64_t end_ns)
+{
+    return (struct event){
+        .kind = kind,
+        .t_ns = end_ns,
+        .dur_ns = end_ns - call->start_ns,
+        .wait_ns = call->wait_ns,
+        .stream = call->stream,
+        .stack = call->origin.stack,
+        .scope = call->origin.scope,
+        .owner = call->origin.owner,
+        .flags = call->origin.flags,
+    };
+}

@@ -1,0 +1,229 @@
+#include "interpose/process/origin.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "base/hash.h"
+#include "base/macros.h"
+#include "base/units.h"
+#include "interpose/process/process.h"
+#include "interpose/process/scopes.h"
+#include "interpose/stacks/intern.h"
+#include "interpose/stacks/python.h"
+#include "interpose/stacks/walk.h"
+#include "trace/record/recorder.h"
+
+/* MEMPOOL_STACKS=auto keeps native frames for tensors from here. */
+#define NATIVE_TENSOR_BYTES MIB
+
+enum { KNOWN_STACKS = 4096 };
+
+/* What a thread remembers, so that a stack it has had before needs no lock. */
+struct thread_cache {
+    uint32_t epoch;
+    bool has_walked;
+    bool runs_backward;
+    struct known_stack {
+        uint64_t key;
+        uint32_t id;
+    } stacks[KNOWN_STACKS];
+    struct walker walker;
+};
+
+struct backward_caller {
+    _Alignas(uint64_t) uint32_t stack;
+    uint32_t scope;
+};
+
+THREAD_LOCAL bool origin_expects_bytes;
+
+static THREAD_LOCAL struct thread_cache *this_cache;
+static THREAD_LOCAL volatile bool is_busy; /* against malloc, or a signal, leading back here */
+static pthread_key_t cache_key;
+static bool has_cache_key;
+static _Atomic struct backward_caller backward_caller;
+
+static void drop_cache(void *cache)
+{
+    this_cache = NULL;
+    munmap(cache, sizeof(struct thread_cache));
+}
+
+static void make_cache_key(void)
+{
+    has_cache_key = pthread_key_create(&cache_key, drop_cache) == 0;
+}
+
+/* A new mapping and not memset, so that only the pages in use take memory. */
+static NOINLINE struct thread_cache *fresh_cache(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int saved_errno = errno;
+    pthread_once(&once, make_cache_key);
+    if (this_cache)
+        drop_cache(this_cache);
+    void *memory = mmap(NULL, sizeof(struct thread_cache), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory != MAP_FAILED) {
+        this_cache = memory;
+        this_cache->epoch = sites_epoch;
+    }
+    if (has_cache_key)
+        pthread_setspecific(cache_key, this_cache);
+    errno = saved_errno;
+    return this_cache;
+}
+
+/* NULL if the thread is already here or the host out of memory. Otherwise `leave` must follow. */
+static inline struct thread_cache *enter(void)
+{
+    if (UNLIKELY(is_busy))
+        return NULL;
+    is_busy = true;
+    struct thread_cache *cache = this_cache;
+    if (UNLIKELY(!cache || cache->epoch != sites_epoch))
+        cache = fresh_cache();
+    is_busy = cache != NULL;
+    return cache;
+}
+
+static inline void leave(void)
+{
+    is_busy = false;
+}
+
+struct wants {
+    bool trace, python, native;
+};
+
+static inline struct wants wants_of(bool is_large)
+{
+    if (!recorder_is_on())
+        return (struct wants){0};
+    enum stacks_mode mode = settings.stacks;
+    return (struct wants){
+        .trace = true,
+        .python = mode != STACKS_NATIVE && mode != STACKS_OFF,
+        .native = mode == STACKS_NATIVE || mode == STACKS_ALL || (mode == STACKS_AUTO && is_large),
+    };
+}
+
+/* The frames up to Python tell the owner. Only the rest tell that Python code is being run by the
+ * backward pass, and a thread's first walk shows whether it is one that does so. */
+static inline enum walk_reach reach_of(const struct thread_cache *cache, struct wants wants)
+{
+    bool may_be_backward = cache->runs_backward || !cache->has_walked;
+    return wants.native || may_be_backward ? WALK_WHOLE : WALK_TO_PYTHON;
+}
+
+static NOINLINE uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
+                                     const struct walk_start *native_from, struct stack_parts parts)
+{
+    if (native_from) {
+        walk_list_frames(&cache->walker, native_from);
+        parts.native = cache->walker.frames;
+        parts.native_depth = cache->walker.depth;
+    }
+    uint32_t id = intern_stack(key, &parts);
+    cache->stacks[key % KNOWN_STACKS] = (struct known_stack){key, id};
+    return id;
+}
+
+/* `native_from` is NULL to leave native frames out; else `native_hash` is that of the walk. */
+static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_start *native_from,
+                                uint64_t native_hash, struct stack_parts parts)
+{
+    uint64_t key = hash_word(native_from ? native_hash : HASH_SEED,
+                             (uint64_t)parts.outer_python << 16 | parts.node);
+    if (parts.with_python)
+        key += python_stack_hash();
+    const struct known_stack *known = &cache->stacks[key % KNOWN_STACKS];
+    return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
+}
+
+/* The tensor's own request may be to the driver, but a cache's growth on the way is not it. */
+static inline uint8_t owner_of(struct verdict verdict, enum request request)
+{
+    if (LIKELY(!origin_expects_bytes) || request == REQUEST_HOST ||
+        (verdict.flags & FLAG_FRAMEWORK))
+        return verdict.owner;
+    origin_expects_bytes = false;
+    return verdict.owner_of_bytes;
+}
+
+static struct origin origin_of(enum request request, bool is_large)
+{
+    struct thread_cache *cache = enter();
+    if (UNLIKELY(!cache))
+        return (struct origin){0};
+    struct walk_start start;
+    walk_start_here(&start);
+    struct wants wants = wants_of(is_large);
+    struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, wants), request);
+    cache->has_walked = true;
+    cache->runs_backward |= (walk.verdict.flags & FLAG_BACKWARD) || walk.verdict.is_worker;
+
+    struct origin origin = {.owner = owner_of(walk.verdict, request), .flags = walk.verdict.flags};
+    if (wants.trace) {
+        struct backward_caller caller = {0};
+        if (walk.verdict.is_worker)
+            caller = backward_caller;
+        struct stack_parts parts = {.with_python = wants.python,
+                                    .node = wants.python ? walk.verdict.node : 0,
+                                    .outer_python = caller.stack};
+        origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, parts);
+        origin.scope = scope_current();
+        if (origin.scope == 0)
+            origin.scope = caller.scope;
+    }
+    leave();
+    return origin;
+}
+
+struct origin origin_of_driver_call(void)
+{
+    return origin_of(REQUEST_DRIVER, true);
+}
+
+struct origin origin_of_host_call(void)
+{
+    roles_expect_host_calls();
+    return origin_of(REQUEST_HOST, true);
+}
+
+struct origin origin_of_tensor(uint64_t size)
+{
+    return origin_of(REQUEST_TENSOR, size >= NATIVE_TENSOR_BYTES);
+}
+
+/* A pass that starts within another, as checkpointing's do, stays with the outer one's caller. */
+void origin_note_backward(void)
+{
+    struct wants wants = wants_of(false);
+    struct thread_cache *cache = wants.trace ? enter() : NULL;
+    if (!cache)
+        return;
+    struct walk_start start;
+    walk_start_here(&start);
+    if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).verdict.is_worker) {
+        uint32_t stack =
+            stack_of(cache, NULL, 0, (struct stack_parts){.with_python = wants.python});
+        backward_caller = (struct backward_caller){stack, scope_current()};
+    }
+    leave();
+}
+
+void origin_abandon_walk(void)
+{
+    if (is_busy)
+        sites_abandon();
+}
+
+void origin_forget_parent(void)
+{
+    sites_forget_parent();
+    intern_forget_parent();
+    scopes_forget_parent();
+    backward_caller = (struct backward_caller){0};
+}

@@ -1,0 +1,70 @@
+#include "interpose/stacks/attribution.h"
+
+#include "trace/event.h"
+
+#define KIND(name) (UINT32_C(1) << ROLE_##name)
+
+struct roles {
+    const struct role *items;
+    size_t count;
+};
+
+/* The innermost frame of one of `kinds`. */
+static struct role first_of(struct roles roles, uint32_t kinds)
+{
+    for (size_t i = 0; i < roles.count; i++)
+        if (kinds >> roles.items[i].kind & 1)
+            return roles.items[i];
+    return (struct role){.kind = ROLE_PROGRAM, .owner = OWNER_PROGRAM};
+}
+
+/* Native code that called into Python has no say in what the Python code asks for. */
+static struct role first_inside_python(struct roles roles, uint32_t kinds)
+{
+    return first_of(roles, kinds | KIND(PYTHON));
+}
+
+static bool fills_cache(struct role asker, struct role library, enum request request)
+{
+    return request == REQUEST_DRIVER &&
+           (asker.kind == ROLE_CACHE ||
+            (asker.kind == ROLE_FRAMEWORK && library.kind != ROLE_LIBRARY));
+}
+
+static uint8_t owner_of(struct roles roles, struct role library, enum request request)
+{
+    if (library.kind == ROLE_LIBRARY)
+        return library.owner;
+    struct role user = first_of(roles, ~(KIND(CONDUIT) | KIND(CACHE) | KIND(UNCACHED)));
+    if (user.kind == ROLE_WORKSPACE)
+        return user.owner;
+    return request == REQUEST_TENSOR ? OWNER_TORCH
+                                     : first_of(roles, ~(KIND(CONDUIT) | KIND(HELPER))).owner;
+}
+
+struct verdict verdict_of(const struct role *items, size_t depth, uint32_t kinds,
+                          enum request request)
+{
+    struct roles roles = {items, depth};
+    struct role asker = first_of(roles, ~KIND(CONDUIT));
+    if (asker.kind == ROLE_EITHER) {
+        bool is_uncached = first_of(roles, KIND(FRAMEWORK) | KIND(UNCACHED)).kind == ROLE_UNCACHED;
+        asker.kind = is_uncached ? ROLE_UNCACHED : ROLE_CACHE;
+    }
+    struct role library = {0};
+    if (kinds & KIND(LIBRARY))
+        library = first_inside_python(roles, KIND(LIBRARY));
+
+    struct verdict verdict = {.owner = asker.owner, .is_worker = kinds & KIND(WORKER)};
+    if (fills_cache(asker, library, request))
+        verdict.flags = FLAG_FRAMEWORK;
+    else
+        verdict.owner = owner_of(roles, library, request);
+    struct role caller = first_inside_python(roles, KIND(OPERATOR));
+    verdict.owner_of_bytes = caller.kind == ROLE_OPERATOR ? caller.owner : verdict.owner;
+    if (kinds & KIND(BACKWARD)) {
+        verdict.flags |= FLAG_BACKWARD;
+        verdict.node = first_inside_python(roles, KIND(BACKWARD)).node;
+    }
+    return verdict;
+}
