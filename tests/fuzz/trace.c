@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tools/analysis/leaks.h"
-#include "tools/analysis/spikes.h"
+#include "tools/analysis/leaks/leaks.h"
+#include "tools/analysis/spikes/spikes.h"
 
 static void check_sums(const struct ledger *ledger)
 {

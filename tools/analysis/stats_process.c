@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 #include "tools/analysis/stats.h"
 
 /* Until the trace is concluded, the accounts are in the ledger's order. */

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "tools/analysis/budgets.h"
+#include "tools/analysis/compare/budgets.h"
 #include "tools/command.h"
 #include "tools/views/findings.h"
 #include "tools/views/json.h"

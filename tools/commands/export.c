@@ -7,7 +7,7 @@
 #include "tools/output/file.h"
 #include "tools/output/text.h"
 #include "tools/plan/lifetimes.h"
-#include "tools/runs/spare.h"
+#include "tools/runs/overwrite.h"
 
 enum format { NO_FORMAT = -1, PERFETTO, FOLDED, TORCH, EVENTS, LIFETIMES, FORMATS };
 

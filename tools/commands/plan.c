@@ -10,7 +10,7 @@
 #include "tools/output/text.h"
 #include "tools/plan/lifetimes.h"
 #include "tools/replay/source.h"
-#include "tools/runs/spare.h"
+#include "tools/runs/overwrite.h"
 
 #define NOT_GIVEN UINT64_MAX
 

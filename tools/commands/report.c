@@ -6,7 +6,7 @@
 #include "tools/output/text.h"
 #include "tools/report/page.h"
 #include "tools/report/survey.h"
-#include "tools/runs/spare.h"
+#include "tools/runs/overwrite.h"
 
 #define DEFAULT_OUTPUT "mempool-report.html"
 

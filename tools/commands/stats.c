@@ -1,7 +1,7 @@
 /* mempool stats: totals, who owns what, and which lines lose time. */
 #include <stdio.h>
 
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/present.h"

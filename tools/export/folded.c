@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 #include "tools/analysis/last_failure.h"
 #include "tools/analysis/stack_amounts.h"
 #include "tools/export/export.h"

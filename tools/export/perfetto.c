@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "tools/analysis/by_line.h"
-#include "tools/analysis/lives.h"
+#include "tools/analysis/history/by_line.h"
+#include "tools/analysis/history/lifetimes.h"
 #include "tools/export/export.h"
 #include "tools/output/json.h"
 #include "trace/format/format.h"

@@ -2,8 +2,8 @@
  * what is in use, tensors or not, and its segments what the driver gave. One thread at a time. */
 #pragma once
 
-#include "tools/analysis/lives.h"
-#include "tools/analysis/tape.h"
+#include "tools/analysis/history/lifetimes.h"
+#include "tools/analysis/history/tape.h"
 
 enum action { BEGAN, ENDED, REFUSED };
 

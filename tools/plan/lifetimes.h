@@ -2,7 +2,7 @@
  * only their order matters and timestamps can be equal. */
 #pragma once
 
-#include "tools/plan/sheet.h"
+#include "tools/plan/plan_csv.h"
 #include "tools/runs/run.h"
 
 #define ANY_DEVICE UINT64_MAX

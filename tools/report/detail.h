@@ -3,10 +3,10 @@
 #pragma once
 
 #include "pool/size_class.h"
-#include "tools/analysis/history.h"
-#include "tools/analysis/leaks.h"
-#include "tools/analysis/lives.h"
-#include "tools/analysis/spikes.h"
+#include "tools/analysis/history/history.h"
+#include "tools/analysis/history/lifetimes.h"
+#include "tools/analysis/leaks/leaks.h"
+#include "tools/analysis/spikes/spikes.h"
 #include "tools/analysis/stats.h"
 #include "tools/report/block_map.h"
 #include "tools/report/timeline.h"

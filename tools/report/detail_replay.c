@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 #include "tools/report/detail.h"
 
 struct row {

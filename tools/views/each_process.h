@@ -2,7 +2,7 @@
  * of them, as text the worst in full and the next few in a table. */
 #pragma once
 
-#include "tools/analysis/history.h"
+#include "tools/analysis/history/history.h"
 #include "tools/output/json.h"
 
 struct process_analysis {

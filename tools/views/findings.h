@@ -2,8 +2,8 @@
  * and owns each JSON reference. `top` caps the rows of a ranking. */
 #pragma once
 
-#include "tools/analysis/leaks.h"
-#include "tools/analysis/spikes.h"
+#include "tools/analysis/leaks/leaks.h"
+#include "tools/analysis/spikes/spikes.h"
 #include "tools/output/json.h"
 
 /* "30 steps, from the repeat in the trace; ...", or that nothing repeats. */

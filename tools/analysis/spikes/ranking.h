@@ -1,8 +1,8 @@
-/* The first replay of tools/analysis/spikes.h: how high memory goes, and which lines are worth the
- * second. */
+/* The first replay of tools/analysis/spikes/spikes.h: how high memory goes, and which lines are
+ * worth the second. */
 #pragma once
 
-#include "tools/analysis/spikes.h"
+#include "tools/analysis/spikes/spikes.h"
 
 static inline bool is_short_lived(const struct record *record, uint64_t short_age)
 {

@@ -1,7 +1,7 @@
 /* Which lines keep growing, how fast, and how long the device has left. */
 #pragma once
 
-#include "tools/analysis/caches.h"
+#include "tools/analysis/leaks/caches.h"
 
 struct leak {
     const struct line *line;

@@ -2,8 +2,8 @@
  * length. The moments are ticks; a sample is the lowest value over a run of ticks. */
 #pragma once
 
-#include "tools/analysis/by_line.h"
-#include "tools/analysis/trend.h"
+#include "tools/analysis/history/by_line.h"
+#include "tools/analysis/leaks/trend.h"
 
 enum tick_source {
     TICKS_NONE,      /* the trace is too short to tell */

@@ -1,4 +1,4 @@
-#include "tools/analysis/trend.h"
+#include "tools/analysis/leaks/trend.h"
 
 #include <math.h>
 

@@ -1,11 +1,11 @@
-#include "tools/analysis/history.h"
+#include "tools/analysis/history/history.h"
 
 #include <stdlib.h>
 
 #include "base/units.h"
 #include "pool/steps/repeat.h"
-#include "tools/analysis/tape.h"
-#include "tools/analysis/voices.h"
+#include "tools/analysis/history/step_sites.h"
+#include "tools/analysis/history/tape.h"
 
 /* A program trains if backward passes make at least a tenth of its allocations. */
 enum { TRAINING_DIVISOR = 10 };

@@ -1,7 +1,7 @@
 /* Which rows of some samples grow, and how fast: judged by line, and by the stacks of each line. */
 #pragma once
 
-#include "tools/analysis/samples.h"
+#include "tools/analysis/leaks/samples.h"
 
 struct growth {
     double per_step; /* bytes; 0 if steps aren't known, or it grows outside them */

@@ -2,8 +2,8 @@
  * must hold for every device of every process. */
 #pragma once
 
-#include "tools/analysis/leaks.h"
-#include "tools/analysis/profile.h"
+#include "tools/analysis/compare/profile.h"
+#include "tools/analysis/leaks/leaks.h"
 
 enum budget_kind { BUDGET_PEAK, BUDGET_HELD, BUDGET_GROWTH, BUDGET_RISE, BUDGET_KINDS };
 

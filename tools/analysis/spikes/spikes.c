@@ -1,10 +1,10 @@
 /* The second replay follows, for every ranked line and function at once, the total without it. */
-#include "tools/analysis/spikes.h"
+#include "tools/analysis/spikes/spikes.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/analysis/spike_ranking.h"
+#include "tools/analysis/spikes/ranking.h"
 
 enum {
     /* Activations live for much of a step, and what a statement or two makes lives for a few

@@ -1,4 +1,4 @@
-#include "tools/analysis/rises.h"
+#include "tools/analysis/leaks/rises.h"
 
 #include <math.h>
 

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 #include "tools/analysis/ranks.h"
 
 struct line_profile {

@@ -1,4 +1,4 @@
-#include "tools/analysis/voices.h"
+#include "tools/analysis/history/step_sites.h"
 
 #include <string.h>
 

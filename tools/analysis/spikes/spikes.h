@@ -3,7 +3,7 @@
  * may only uncover the next one. */
 #pragma once
 
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 
 /* The most memory in use, at the account's main level. */
 struct high {

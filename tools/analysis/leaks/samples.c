@@ -1,4 +1,4 @@
-#include "tools/analysis/samples.h"
+#include "tools/analysis/leaks/samples.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "tools/analysis/lives.h"
+#include "tools/analysis/history/lifetimes.h"
 
 #include <stdlib.h>
 

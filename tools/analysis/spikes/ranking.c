@@ -1,4 +1,4 @@
-#include "tools/analysis/spike_ranking.h"
+#include "tools/analysis/spikes/ranking.h"
 
 #include <stdlib.h>
 #include <string.h>

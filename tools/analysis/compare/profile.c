@@ -1,4 +1,4 @@
-#include "tools/analysis/profile.h"
+#include "tools/analysis/compare/profile.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "tools/analysis/diff.h"
+#include "tools/analysis/compare/diff.h"
 
 #include <stdlib.h>
 #include <string.h>

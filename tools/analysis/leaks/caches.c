@@ -1,4 +1,4 @@
-#include "tools/analysis/caches.h"
+#include "tools/analysis/leaks/caches.h"
 
 #include <stdlib.h>
 

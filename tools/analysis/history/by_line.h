@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/units.h"
-#include "tools/analysis/history.h"
+#include "tools/analysis/history/history.h"
 #include "tools/runs/lines.h"
 
 /* Which memory a finding is about. */

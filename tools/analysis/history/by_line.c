@@ -1,4 +1,4 @@
-#include "tools/analysis/by_line.h"
+#include "tools/analysis/history/by_line.h"
 
 #include <stdio.h>
 #include <stdlib.h>

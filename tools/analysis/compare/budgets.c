@@ -1,10 +1,10 @@
-#include "tools/analysis/budgets.h"
+#include "tools/analysis/compare/budgets.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "tools/analysis/diff.h"
+#include "tools/analysis/compare/diff.h"
 #include "trace/format/format.h"
 
 struct evidence {

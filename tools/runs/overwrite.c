@@ -1,4 +1,4 @@
-#include "tools/runs/spare.h"
+#include "tools/runs/overwrite.h"
 
 #include <string.h>
 #include <sys/stat.h>

@@ -2,7 +2,7 @@
  * for its values are replaced by larger ones at every token, and the tokens pass for steps. */
 #pragma once
 
-#include "tools/analysis/rises.h"
+#include "tools/analysis/leaks/rises.h"
 
 struct cache {
     struct place place;

@@ -1,4 +1,4 @@
-#include "tools/plan/sheet.h"
+#include "tools/plan/plan_csv.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tools/analysis/leaks.h"
+#include "tools/analysis/leaks/leaks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * lines after as before, they are paired in order; otherwise by number. */
 #pragma once
 
-#include "tools/analysis/profile.h"
+#include "tools/analysis/compare/profile.h"
 
 /* A side on which the line doesn't allocate is all zeros, with no `line`. */
 struct line_change {

@@ -1,4 +1,4 @@
-#include "tools/analysis/tape.h"
+#include "tools/analysis/history/tape.h"
 
 #include <errno.h>
 #include <stdlib.h>
