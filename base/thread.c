@@ -78,21 +78,22 @@ void thread_exit_if_abandoned(int our_count)
         exiting = thread_start(exit_process, NULL, "mempool-exit") == 0;
 }
 
-static void futex(struct bell *bell, int operation, uint32_t value, const struct timespec *timeout)
+static void futex(struct eventcount *eventcount, int operation, uint32_t value,
+                  const struct timespec *timeout)
 {
     int saved = errno;
-    syscall(SYS_futex, &bell->rings, operation, value, timeout, NULL, 0);
+    syscall(SYS_futex, &eventcount->count, operation, value, timeout, NULL, 0);
     errno = saved;
 }
 
-void bell_ring(struct bell *bell)
+void eventcount_signal(struct eventcount *eventcount)
 {
-    atomic_fetch_add(&bell->rings, 1);
-    futex(bell, FUTEX_WAKE_PRIVATE, INT_MAX, NULL);
+    atomic_fetch_add(&eventcount->count, 1);
+    futex(eventcount, FUTEX_WAKE_PRIVATE, INT_MAX, NULL);
 }
 
-void bell_wait(struct bell *bell, uint32_t seen, uint64_t timeout_ns)
+void eventcount_wait(struct eventcount *eventcount, uint32_t seen, uint64_t timeout_ns)
 {
     struct timespec timeout = {(time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S)};
-    futex(bell, FUTEX_WAIT_PRIVATE, seen, timeout_ns == BELL_FOREVER ? NULL : &timeout);
+    futex(eventcount, FUTEX_WAIT_PRIVATE, seen, timeout_ns == EVENTCOUNT_FOREVER ? NULL : &timeout);
 }

@@ -1,4 +1,4 @@
-/* Threads of ours inside someone else's process, and the bells that they wait on. */
+/* Threads of ours inside someone else's process, and the eventcounts that they wait on. */
 #pragma once
 
 #include <stdatomic.h>
@@ -18,18 +18,18 @@ void thread_exit_if_abandoned(int ours);
 /* A counter to sleep on. Read it, test what you wait for, then wait with the value read: a ring in
  * between is not lost. Unlike a condition variable it needs no lock and is no cancellation point,
  * so it works in signal handlers and across fork. Keeps errno. */
-struct bell {
-    _Atomic uint32_t rings;
+struct eventcount {
+    _Atomic uint32_t count;
 };
 
-static inline uint32_t bell_read(struct bell *bell)
+static inline uint32_t eventcount_read(struct eventcount *eventcount)
 {
-    return atomic_load(&bell->rings);
+    return atomic_load(&eventcount->count);
 }
 
-void bell_ring(struct bell *bell);
+void eventcount_signal(struct eventcount *eventcount);
 
-#define BELL_FOREVER UINT64_MAX
+#define EVENTCOUNT_FOREVER UINT64_MAX
 
 /* May return early. */
-void bell_wait(struct bell *bell, uint32_t seen, uint64_t timeout_ns);
+void eventcount_wait(struct eventcount *eventcount, uint32_t seen, uint64_t timeout_ns);

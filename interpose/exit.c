@@ -41,9 +41,9 @@ static void abandon_interrupted_call(int status)
     if (LIKELY(!shim_call_is_nested()))
         return;
     shim_lock_abandon();
-    contexts_are_in_doubt = true;
-    contexts_forget_parent();
-    allocations_forget_parent();
+    pooling_disabled = true;
+    contexts_atfork_child();
+    allocations_atfork_child();
     shim_unlock();
     finish(status, NULL);
 }

@@ -13,21 +13,21 @@
 
 /* The child has the parent's tables in whatever state another thread left them, and can use none of
  * the parent's contexts. So it forgets them without reading them, and fork needs no lock. */
-static void forget_parent(void)
+static void atfork_child(void)
 {
-    process_forget_parent();
-    origin_forget_parent();
-    shim_lock_forget_parent();
-    devices_forget_parent();
-    contexts_forget_parent();
-    allocations_forget_parent();
-    captures_forget_parent();
-    reserved_forget_parent();
-    stream_frees_forget_parent();
-    swap_forget_parent();
+    process_atfork_child();
+    origin_atfork_child();
+    shim_lock_atfork_child();
+    devices_atfork_child();
+    contexts_atfork_child();
+    allocations_atfork_child();
+    captures_atfork_child();
+    driver_pools_atfork_child();
+    stream_frees_atfork_child();
+    swap_atfork_child();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, forget_parent);
+    pthread_atfork(NULL, NULL, atfork_child);
 }

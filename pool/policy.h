@@ -1,5 +1,5 @@
 /* What the cache and the arena share behind pool.h: the table of their functions, the budget, the
- * barrier's stamps and the reserve. For pool/ alone. */
+ * barrier's epochs and the reserve. For pool/ alone. */
 #pragma once
 
 #include "base/macros.h"
@@ -10,7 +10,7 @@ struct policy {
     int (*alloc)(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
     void (*free)(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
     void (*detach)(struct pool *pool, struct block *block);
-    void (*tidy)(struct pool *pool, uint64_t now_ns);
+    void (*decay)(struct pool *pool, uint64_t now_ns);
     uint64_t (*trim)(struct pool *pool);
     uint64_t (*stranded_bytes)(struct pool *pool); /* NULL if there are never any */
     const char *(*check)(const struct pool *pool);
@@ -25,10 +25,10 @@ struct pool {
     void *user;
     struct options options;
 
-    /* A free that work may outlast gets the next stamp, and any other gets 0. So one barrier or
+    /* A free that work may outlast gets the next epoch, and any other gets 0. So one barrier or
      * wait clears all the memory freed before it, by moving one number. */
-    uint64_t last_stamp;
-    uint64_t ordered_stamp; /* new work runs after whatever could touch memory stamped up to here */
+    uint64_t last_epoch;
+    uint64_t ordered_epoch; /* new work runs after whatever could touch memory stamped up to here */
 
     uint64_t shortfall_bytes; /* how far the device is below its reserve, as last seen */
     uint64_t next_look_ns;    /* when to ask the device again; 0 after the pool has grown */
@@ -54,24 +54,24 @@ static inline uint64_t pool_room_bytes(const struct pool *pool)
     return min_u64(pool->budget->capacity_bytes, pool->options.limit_bytes);
 }
 
-static inline uint64_t pool_stamp(struct pool *pool, bool idle)
+static inline uint64_t pool_epoch(struct pool *pool, bool idle)
 {
-    return idle ? 0 : ++pool->last_stamp;
+    return idle ? 0 : ++pool->last_epoch;
 }
 
-static inline bool pool_needs_barrier(const struct pool *pool, uint64_t stamp)
+static inline bool pool_needs_barrier(const struct pool *pool, uint64_t epoch)
 {
-    return stamp > pool->ordered_stamp;
+    return epoch > pool->ordered_epoch;
 }
 
-/* Makes memory with this stamp safe to hand out. */
-static inline int pool_order_after(struct pool *pool, uint64_t stamp)
+/* Makes memory with this epoch safe to hand out. */
+static inline int pool_order_after(struct pool *pool, uint64_t epoch)
 {
-    if (!pool_needs_barrier(pool, stamp))
+    if (!pool_needs_barrier(pool, epoch))
         return POOL_OK;
     int status = pool->backend.barrier(pool->user);
     if (status == POOL_OK)
-        pool->ordered_stamp = pool->last_stamp;
+        pool->ordered_epoch = pool->last_epoch;
     return status;
 }
 

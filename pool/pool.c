@@ -50,9 +50,9 @@ void pool_detach(struct pool *pool, struct block *block)
     pool->policy->detach(pool, block);
 }
 
-void pool_tidy(struct pool *pool, uint64_t now_ns)
+void pool_decay(struct pool *pool, uint64_t now_ns)
 {
-    pool->policy->tidy(pool, now_ns);
+    pool->policy->decay(pool, now_ns);
 }
 
 uint64_t pool_trim(struct pool *pool)

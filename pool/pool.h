@@ -31,9 +31,9 @@ struct pool_backend {
     int (*reserve)(void *user, uint64_t size, uint64_t *addr); /* addresses, with no memory */
     int (*map)(void *user, uint64_t addr, uint64_t size);      /* fails as `acquire` does */
     int (*unmap)(void *user, uint64_t addr, uint64_t size);    /* what one `map` mapped; may fail */
-    /* Labels the device work so far with `stamp`, which never decreases, and returns the highest
+    /* Labels the device work so far with `epoch`, which never decreases, and returns the highest
      * label whose work is known to have ended; 0 if none. */
-    uint64_t (*finished)(void *user, uint64_t stamp);
+    uint64_t (*finished)(void *user, uint64_t epoch);
     /* Waits for all the work that could touch what has been freed so far. */
     int (*drain)(void *user);
 
@@ -85,7 +85,7 @@ void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_n
 void pool_detach(struct pool *pool, struct block *block);
 
 /* Releases what is too old or too much. For places where the program has just waited anyway. */
-void pool_tidy(struct pool *pool, uint64_t now_ns);
+void pool_decay(struct pool *pool, uint64_t now_ns);
 
 /* Releases everything cached, and returns how many bytes that was. */
 uint64_t pool_trim(struct pool *pool);

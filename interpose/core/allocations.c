@@ -46,7 +46,7 @@ static void retire_stale(struct addr_map *table, uint64_t key)
 {
     struct allocation *stale = addr_map_get(table, key);
     if (stale && stale->context && stale->context->closing && stale->pooled) {
-        context_bury(stale->context);
+        context_teardown(stale->context);
     } else if (stale) {
         if (stale->pooled && stale->state != STATE_CACHED)
             allocation_leave_pool(stale);
@@ -165,7 +165,7 @@ void allocation_leave_pool(struct allocation *entry)
     entry->references = 1;
 }
 
-void allocations_bury(const struct context *context)
+void allocations_teardown(const struct context *context)
 {
     for (struct addr_map *table = allocations; table < allocations + KEY_SPACES; table++) {
         size_t cursor = 0;
@@ -178,9 +178,9 @@ void allocations_bury(const struct context *context)
     }
 }
 
-void allocations_forget_parent(void)
+void allocations_atfork_child(void)
 {
     for (int space = 0; space < KEY_SPACES; space++)
         allocations[space] = ADDR_MAP_OF(struct allocation);
-    pages_forget_parent();
+    pages_atfork_child();
 }

@@ -91,5 +91,5 @@ void allocation_leave_pool(struct allocation *entry);
 void held_change(enum event_kind kind, const struct allocation *what, uint64_t addr,
                  uint64_t bytes);
 
-void allocations_bury(const struct context *context);
-void allocations_forget_parent(void);
+void allocations_teardown(const struct context *context);
+void allocations_atfork_child(void);

@@ -166,7 +166,7 @@ int arena_unmap(void *user, uint64_t addr, uint64_t size)
     return status;
 }
 
-void arena_bury(struct context *context)
+void arena_teardown(struct context *context)
 {
     struct arena_memory *arena = context->arena;
     if (!arena)

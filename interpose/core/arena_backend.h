@@ -13,13 +13,13 @@ struct arena_memory {
 
     /* See arena_marks.c. */
     struct addr_map marks; /* of CUevent, by the id of its context */
-    uint64_t marked_stamp;
-    uint64_t finished_stamp;
+    uint64_t marked_epoch;
+    uint64_t finished_epoch;
 };
 
 /* Gives the context its `arena`. False, after one line, if the driver or the device can't. */
 bool arena_open(struct context *context);
-void arena_bury(struct context *context);
+void arena_teardown(struct context *context);
 
 /* Opens mapped memory to a device, or to all that can reach the owner's memory. */
 CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable);
@@ -33,5 +33,5 @@ CUresult arena_share(const struct context *owner, int device);
 int arena_reserve(void *user, uint64_t size, uint64_t *addr);
 int arena_map(void *user, uint64_t addr, uint64_t size);
 int arena_unmap(void *user, uint64_t addr, uint64_t size);
-uint64_t arena_finished(void *user, uint64_t stamp);
+uint64_t arena_finished(void *user, uint64_t epoch);
 int arena_drain(void *user);

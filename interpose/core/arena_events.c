@@ -57,21 +57,21 @@ static bool fences_have_passed(const struct context *owner)
     return passed;
 }
 
-uint64_t arena_finished(void *user, uint64_t stamp)
+uint64_t arena_finished(void *user, uint64_t epoch)
 {
     const struct context *owner = ((struct source *)user)->context;
     struct arena_memory *arena = owner->arena;
     if (fences_have_passed(owner))
-        return stamp;
+        return epoch;
     if (captures_are_open() || !marks_have_passed(arena))
-        return arena->finished_stamp;
-    arena->finished_stamp = arena->marked_stamp;
-    if (stamp > arena->marked_stamp && record_marks(owner)) {
-        arena->marked_stamp = stamp;
+        return arena->finished_epoch;
+    arena->finished_epoch = arena->marked_epoch;
+    if (epoch > arena->marked_epoch && record_marks(owner)) {
+        arena->marked_epoch = epoch;
         if (pass_within_grace(arena))
-            arena->finished_stamp = stamp;
+            arena->finished_epoch = epoch;
     }
-    return arena->finished_stamp;
+    return arena->finished_epoch;
 }
 
 /* Waits only for what the driver's own frees would have, so not for a kernel launched since. */

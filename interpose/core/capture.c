@@ -96,7 +96,7 @@ bool capture_has_stopped(CUstream stream)
            state == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-void captures_bury(const struct context *context)
+void captures_teardown(const struct context *context)
 {
     size_t cursor = 0;
     for (struct capture *capture; (capture = addr_map_next(&captures, &cursor));) {
@@ -108,7 +108,7 @@ void captures_bury(const struct context *context)
     }
 }
 
-void captures_forget_parent(void)
+void captures_atfork_child(void)
 {
     open_captures = waits = 0;
     captures = ADDR_MAP_OF(struct capture);

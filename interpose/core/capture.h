@@ -19,8 +19,8 @@ static inline bool captures_are_open(void)
 void captures_hold_off(void);
 void captures_allow(void);
 
-void captures_bury(const struct context *context);
-void captures_forget_parent(void);
+void captures_teardown(const struct context *context);
+void captures_atfork_child(void);
 
 /* With no lock held. */
 

@@ -7,7 +7,7 @@
 #include "trace/record/recorder.h"
 
 struct context *contexts;
-atomic_bool contexts_are_in_doubt;
+atomic_bool pooling_disabled;
 
 struct context *context_primary(int device)
 {
@@ -52,13 +52,13 @@ static struct context **link_to(const struct context *context)
 }
 
 struct context *context_add(CUcontext handle, int device, bool primary,
-                            void (*bury_contents)(struct context *))
+                            void (*teardown_contents)(struct context *))
 {
     static uint64_t last_id;
     /* The handle is being reused before the thread that destroyed its context has told us. */
     struct context *previous = context_of(handle);
     if (previous)
-        context_bury(previous);
+        context_teardown(previous);
 
     struct context *context = malloc(sizeof *context);
     if (!context)
@@ -68,7 +68,7 @@ struct context *context_add(CUcontext handle, int device, bool primary,
         .id = ++last_id,
         .device = device,
         .primary = primary,
-        .bury_contents = bury_contents,
+        .teardown_contents = teardown_contents,
         .peers = ADDR_MAP_OF(bool),
     };
     for (unsigned index = 0; index < SOURCES; index++)
@@ -84,14 +84,14 @@ void context_close(struct context *context)
         continue;
 }
 
-void context_bury(struct context *context)
+void context_teardown(struct context *context)
 {
     struct context **link = link_to(context);
     if (!*link)
         return;
     *link = context->next;
 
-    context->bury_contents(context);
+    context->teardown_contents(context);
     addr_map_clear(&context->peers);
     for (struct context *other = contexts; other; other = other->next) {
         bool *peer = addr_map_get(&other->peers, context->id);
@@ -112,7 +112,7 @@ void context_bury(struct context *context)
 void context_finish_closing(struct context *context, bool died)
 {
     if (died) {
-        context_bury(context);
+        context_teardown(context);
         if (context->users == 0) /* it has users only if the shim is abandoned */
             free(context);
     } else {
@@ -132,10 +132,10 @@ void contexts_note_bypass(const void *call)
                             driver.cuGreenCtxDestroy};
     for (size_t i = 0; i < COUNT_OF(enders); i++)
         if (call == enders[i])
-            contexts_are_in_doubt = true;
+            pooling_disabled = true;
 }
 
-void contexts_forget_parent(void)
+void contexts_atfork_child(void)
 {
     contexts = NULL;
 }

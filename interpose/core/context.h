@@ -43,13 +43,13 @@ struct context {
     struct arena_memory *arena; /* NULL unless its device pool is an arena */
     struct swap_memory *swap;   /* NULL unless that arena swaps */
     struct source sources[SOURCES];
-    void (*bury_contents)(struct context *context); /* ends its blocks, captures and pools */
+    void (*teardown_contents)(struct context *context); /* ends its blocks, captures and pools */
 };
 
 extern struct context *contexts;
 
 /* A context may have ended unseen, so no cached block may be handed out or released any more. */
-extern atomic_bool contexts_are_in_doubt;
+extern atomic_bool pooling_disabled;
 
 static inline struct context *context_of(CUcontext handle)
 {
@@ -93,13 +93,13 @@ bool context_reaches(const struct context *other, const struct context *owner);
 
 /* NULL if the host is out of memory; the context then goes unpooled. */
 struct context *context_add(CUcontext handle, int device, bool primary,
-                            void (*bury_contents)(struct context *));
+                            void (*teardown_contents)(struct context *));
 
 /* Takes the context out of use, before a call that may destroy it. May drop the lock. */
 void context_close(struct context *context);
 
 /* The driver has destroyed this closed context: so go its blocks. Does nothing the second time. */
-void context_bury(struct context *context);
+void context_teardown(struct context *context);
 
 /* Ends what context_close began: frees the context if it `died`, or else puts it back in use. */
 void context_finish_closing(struct context *context, bool died);
@@ -107,4 +107,4 @@ void context_finish_closing(struct context *context, bool died);
 /* The driver's function `call` is about to run without its handler. Needs no lock. */
 void contexts_note_bypass(const void *call);
 
-void contexts_forget_parent(void);
+void contexts_atfork_child(void);

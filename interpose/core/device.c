@@ -94,7 +94,7 @@ uint64_t device_free_bytes(void)
     return status == CUDA_SUCCESS ? free_bytes : 0;
 }
 
-void devices_forget_parent(void)
+void devices_atfork_child(void)
 {
     memset(devices, 0, sizeof devices);
     pinned_host = PINNED_HOST;

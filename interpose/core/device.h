@@ -63,4 +63,4 @@ void device_settle(int ordinal, uint64_t bytes);
 /* What the driver has free on the thread's current device; 0 if it won't say. Needs no lock. */
 uint64_t device_free_bytes(void);
 
-void devices_forget_parent(void);
+void devices_atfork_child(void);

@@ -40,7 +40,7 @@ uint64_t pages_releasable_bytes(const struct device *device, uint64_t cached_byt
            device->idle_pages * DRIVER_PAGE_BYTES;
 }
 
-void pages_forget_parent(void)
+void pages_atfork_child(void)
 {
     pages = ADDR_MAP_OF(struct page *);
 }

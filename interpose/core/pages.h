@@ -35,4 +35,4 @@ static inline void page_note_cached(struct page *page, uint64_t bytes)
  */
 uint64_t pages_releasable_bytes(const struct device *device, uint64_t cached_bytes);
 
-void pages_forget_parent(void);
+void pages_atfork_child(void);

@@ -91,7 +91,7 @@ void reclaim_idle(CUcontext handle)
     for (unsigned index = 0; context && index < SOURCES; index++) {
         bool alone = index == DEVICE_SOURCE ? context->peers.count == 0 : !contexts->next;
         if (context->sources[index].pool && alone && !context->closing && !captures_are_open())
-            pool_tidy(context->sources[index].pool, now_ns);
+            pool_decay(context->sources[index].pool, now_ns);
     }
     shim_unlock();
 }

@@ -158,7 +158,7 @@ bool stream_frees_await(int device)
     return ended;
 }
 
-void stream_frees_forget_parent(void)
+void stream_frees_atfork_child(void)
 {
     stream_frees_pending = 0;
     deferred = NULL;

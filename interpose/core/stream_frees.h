@@ -25,4 +25,4 @@ static inline void stream_frees_collect(void)
  * block of the device is on its way. */
 bool stream_frees_await(int device);
 
-void stream_frees_forget_parent(void);
+void stream_frees_atfork_child(void);

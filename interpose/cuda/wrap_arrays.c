@@ -37,7 +37,7 @@ static uint64_t level_bytes(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned level
     return elements * element_bits(shape->Format, shape->NumChannels) / 8;
 }
 
-static struct request array_request(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
+static struct alloc_request array_request(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
     uint64_t size = 0;
     /* Sparse and deferred arrays get their memory from cuMemCreate handles. */
@@ -60,21 +60,21 @@ CUresult hooked_array_create(REAL(cuArrayCreate_v2) real, CUarray *out,
         .Format = flat->Format,
         .NumChannels = flat->NumChannels,
     };
-    struct request request = array_request(&shape, 1);
+    struct alloc_request request = array_request(&shape, 1);
     return FORWARD_REQUEST(&request, real(out, flat), *out);
 }
 
 CUresult hooked_array_3d_create(REAL(cuArray3DCreate_v2) real, CUarray *out,
                                 const CUDA_ARRAY3D_DESCRIPTOR *shape)
 {
-    struct request request = array_request(shape, 1);
+    struct alloc_request request = array_request(shape, 1);
     return FORWARD_REQUEST(&request, real(out, shape), *out);
 }
 
 CUresult hooked_mipmap_create(REAL(cuMipmappedArrayCreate) real, CUmipmappedArray *out,
                               const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels)
 {
-    struct request request = array_request(shape, levels);
+    struct alloc_request request = array_request(shape, levels);
     return FORWARD_REQUEST(&request, real(out, shape, levels), *out);
 }
 

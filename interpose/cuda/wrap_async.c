@@ -25,10 +25,10 @@ static bool is_capturing(CUstream stream)
            state != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static struct request stream_request(size_t size, CUstream stream)
+static struct alloc_request stream_request(size_t size, CUstream stream)
 {
     enum via via = is_capturing(stream) ? VIA_GRAPH : VIA_POOL;
-    struct request request = request_new(MEMORY_DEVICE, via, CURRENT_DEVICE, size, 0);
+    struct alloc_request request = request_new(MEMORY_DEVICE, via, CURRENT_DEVICE, size, 0);
     request.call.stream = (uintptr_t)stream;
     return request;
 }
@@ -63,13 +63,13 @@ static bool is_over_limit(int device)
 }
 
 /* Only afterwards is it known whether the pool grew, so a request past the limit is undone. */
-static CUresult account(struct request *request, CUresult status, CUdeviceptr *addr)
+static CUresult account(struct alloc_request *request, CUresult status, CUdeviceptr *addr)
 {
     if (status != CUDA_SUCCESS || request->what.via == VIA_GRAPH || *addr == 0)
         return status;
     CUmemoryPool pool = locate(*addr, &request->what);
     if (pool)
-        reserved_watch_pool(pool, &request->what);
+        driver_pools_watch(pool, &request->what);
     if (!pool || !is_over_limit(request->what.device))
         return status;
     if (reclaim(request->what.device, releases_done) && !is_over_limit(request->what.device))
@@ -82,47 +82,47 @@ static CUresult account(struct request *request, CUresult status, CUdeviceptr *a
     driver.cuStreamSynchronize(stream);
     driver.cuMemPoolTrimTo(pool, 0);
     driver_unrelax(mode);
-    reserved_watch_pool(pool, &request->what);
+    driver_pools_watch(pool, &request->what);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult hooked_alloc_async(REAL(cuMemAllocAsync) real, CUdeviceptr *out, size_t size,
                             CUstream stream)
 {
-    struct request request = stream_request(size, stream_meant(real, stream));
+    struct alloc_request request = stream_request(size, stream_meant(real, stream));
     return FORWARD_REQUEST(&request, account(&request, real(out, size, stream), out), *out);
 }
 
 CUresult hooked_alloc_from_pool(REAL(cuMemAllocFromPoolAsync) real, CUdeviceptr *out, size_t size,
                                 CUmemoryPool pool, CUstream stream)
 {
-    struct request request = stream_request(size, stream_meant(real, stream));
+    struct alloc_request request = stream_request(size, stream_meant(real, stream));
     return FORWARD_REQUEST(&request, account(&request, real(out, size, pool, stream), out), *out);
 }
 
 CUresult hooked_free_async(REAL(cuMemFreeAsync) real, CUdeviceptr addr, CUstream stream)
 {
-    struct handback handback = {.call = call_begin()};
-    handback.call.stream = (uintptr_t)stream_meant(real, stream);
+    struct forwarded_free forwarded_free = {.call = call_begin()};
+    forwarded_free.call.stream = (uintptr_t)stream_meant(real, stream);
     /* A graph can free only its own allocations. */
     if (arena_has(addr))
         return is_capturing(stream_meant(real, stream)) ? CUDA_ERROR_INVALID_VALUE
-                                                        : stream_free(&handback.call, addr);
-    if (!handback_begin(&handback, BY_ADDRESS, addr))
+                                                        : stream_free(&forwarded_free.call, addr);
+    if (!forwarded_free_begin(&forwarded_free, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
-    return handback_finish(&handback, real(addr, stream));
+    return forwarded_free_finish(&forwarded_free, real(addr, stream));
 }
 
 CUresult hooked_pool_trim(REAL(cuMemPoolTrimTo) real, CUmemoryPool pool, size_t bytes_to_keep)
 {
     CUresult status = real(pool, bytes_to_keep);
-    reserved_poll_pools();
+    driver_pools_poll();
     return status;
 }
 
 CUresult hooked_pool_destroy(REAL(cuMemPoolDestroy) real, CUmemoryPool pool)
 {
-    reserved_forget_pool(pool);
+    driver_pools_forget(pool);
     return real(pool);
 }
 
@@ -130,6 +130,6 @@ CUresult hooked_graph_trim(REAL(cuDeviceGraphMemTrim) real, CUdevice device)
 {
     CUresult status = real(device);
     if (status == CUDA_SUCCESS)
-        reserved_poll_graphs(device);
+        driver_pools_poll_graphs(device);
     return status;
 }

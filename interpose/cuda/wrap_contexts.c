@@ -9,50 +9,51 @@
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 
-static void bury_contents(struct context *context)
+static void teardown_contents(struct context *context)
 {
-    allocations_bury(context);
-    captures_bury(context);
+    allocations_teardown(context);
+    captures_teardown(context);
     for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
         if (source->pool)
             pool_destroy(source->pool);
-    swap_bury(context);
-    arena_bury(context);
+    swap_teardown(context);
+    arena_teardown(context);
 }
 
-struct birth {
+struct creation {
     struct call call;
     int device; /* NO_DEVICE if there is no such device */
     struct usage before;
 };
 
-static struct birth birth_begin(CUdevice device)
+static struct creation creation_begin(CUdevice device)
 {
     process_activate();
-    struct birth birth = {call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
-    birth.before = usage_read(birth.device);
-    return birth;
+    struct creation creation = {
+        call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
+    creation.before = usage_read(creation.device);
+    return creation;
 }
 
-static CUresult birth_finish(const struct birth *birth, CUresult status, const CUcontext *handle,
-                             bool primary)
+static CUresult creation_finish(const struct creation *creation, CUresult status,
+                                const CUcontext *handle, bool primary)
 {
-    if (status == CUDA_ERROR_OUT_OF_MEMORY && birth->device != NO_DEVICE)
-        request_record_failure(&birth->call, MEMORY_DEVICE, VIA_MALLOC, birth->device, 0);
-    if (status != CUDA_SUCCESS || birth->device == NO_DEVICE)
+    if (status == CUDA_ERROR_OUT_OF_MEMORY && creation->device != NO_DEVICE)
+        request_record_failure(&creation->call, MEMORY_DEVICE, VIA_MALLOC, creation->device, 0);
+    if (status != CUDA_SUCCESS || creation->device == NO_DEVICE)
         return status;
 
     CUevent fence = order_make_fence(*handle);
-    struct event event = call_event(&birth->call, EVENT_CONTEXT, call_clock_ns(&birth->call));
-    struct usage after = usage_read(birth->device);
+    struct event event = call_event(&creation->call, EVENT_CONTEXT, call_clock_ns(&creation->call));
+    struct usage after = usage_read(creation->device);
     shim_lock();
-    struct context *context = context_add(*handle, birth->device, primary, bury_contents);
+    struct context *context = context_add(*handle, creation->device, primary, teardown_contents);
     if (context) {
         context->fence = fence;
         /* The device's free bytes also move as other processes come and go. */
         event.size = after.process_bytes
-                         ? minus_or_zero(after.process_bytes, birth->before.process_bytes)
-                         : minus_or_zero(birth->before.free_bytes, after.free_bytes);
+                         ? minus_or_zero(after.process_bytes, creation->before.process_bytes)
+                         : minus_or_zero(creation->before.free_bytes, after.free_bytes);
         usage_charge(context, &event, &after);
     }
     shim_unlock();
@@ -62,10 +63,10 @@ static CUresult birth_finish(const struct birth *birth, CUresult status, const C
 /* Making a context on a device that is nearly full can also fail as an unknown error. */
 #define MAKING_ROOM(device, call) RETRYING_ON(CUDA_ERROR_UNKNOWN, device, call)
 
-#define CREATING(out, device, call)                                          \
-    ({                                                                       \
-        struct birth birth_ = birth_begin(device);                           \
-        birth_finish(&birth_, MAKING_ROOM(birth_.device, call), out, false); \
+#define CREATING(out, device, call)                                                   \
+    ({                                                                                \
+        struct creation creation_ = creation_begin(device);                           \
+        creation_finish(&creation_, MAKING_ROOM(creation_.device, call), out, false); \
     })
 
 CUresult hooked_ctx_create(REAL(cuCtxCreate_v2) real, CUcontext *out, unsigned flags,
@@ -177,7 +178,7 @@ static bool primary_died_unseen(CUdevice device)
     return primary_is_known(device) && !primary_is_active(device, true);
 }
 
-static void bury_primary_if_dead(CUdevice device)
+static void teardown_primary_if_inactive(CUdevice device)
 {
     if (primary_died_unseen(device))
         finish_closing(close_primary(device), true);
@@ -189,16 +190,16 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
         return real(out, device);
     /* Walking the stack may need the loader's lock, so it comes before ours. */
     process_activate();
-    struct birth birth = {call_begin_request(), device, {0}};
+    struct creation creation = {call_begin_request(), device, {0}};
     if (!primary_is_known(device))
-        birth = birth_begin(device);
+        creation = creation_begin(device);
 
     lock_lifetime(device);
-    bury_primary_if_dead(device);
+    teardown_primary_if_inactive(device);
     CUresult status = MAKING_ROOM(device, real(out, device));
     devices[device].primary_retains += status == CUDA_SUCCESS;
     if (!primary_is_known(device))
-        birth_finish(&birth, status, out, true);
+        creation_finish(&creation, status, out, true);
     unlock_lifetime(device);
     return status;
 }
@@ -239,7 +240,7 @@ CUresult hooked_green_destroy(REAL(cuGreenCtxDestroy) real, CUgreenCtx green)
         if (!primary_died_unseen(device))
             continue;
         lock_lifetime(device);
-        bury_primary_if_dead(device);
+        teardown_primary_if_inactive(device);
         unlock_lifetime(device);
     }
     return status;

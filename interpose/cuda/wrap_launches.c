@@ -45,6 +45,6 @@ CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstre
     CUresult status =
         RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, real(graph, stream))));
     if (status == CUDA_SUCCESS && process_is_active())
-        reserved_poll_graphs(device_current());
+        driver_pools_poll_graphs(device_current());
     return status;
 }

@@ -69,7 +69,7 @@ ALWAYS_INLINE bool should_pool(const struct call *call, unsigned source_index)
     bool frameworks_own = settings.pool == POOL_FINE && frameworks;
     /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
     bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
-    return settings.pool != POOL_OFF && !frameworks_own && !may_export && !contexts_are_in_doubt &&
+    return settings.pool != POOL_OFF && !frameworks_own && !may_export && !pooling_disabled &&
            context_is_healthy();
 }
 
@@ -88,7 +88,8 @@ ALWAYS_INLINE CUresult try_pool(const struct call *call, unsigned source_index, 
     return status;
 }
 
-static struct request plain_request(const struct call *call, unsigned source_index, uint64_t size)
+static struct alloc_request plain_request(const struct call *call, unsigned source_index,
+                                          uint64_t size)
 {
     return request_begin(call, memory_of(source_index), VIA_MALLOC, device_of(source_index), size,
                          source_held_bytes(source_index, size));
@@ -134,7 +135,7 @@ CUresult hooked_mem_alloc(REAL(cuMemAlloc_v2) real, CUdeviceptr *out, size_t siz
     struct call call = begin_alloc(size);
     CUresult status = try_pool(&call, DEVICE_SOURCE, size, out);
     if (status == NOT_POOLED) {
-        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        struct alloc_request request = plain_request(&call, DEVICE_SOURCE, size);
         status = FORWARD_REQUEST(&request, real(out, size), *out);
     }
     return end_alloc(status, DEVICE_SOURCE, out, size);
@@ -151,7 +152,7 @@ CUresult hooked_mem_alloc_pitch(REAL(cuMemAllocPitch_v2) real, CUdeviceptr *out,
     struct call call = begin_alloc(size);
     CUresult status = valid ? try_pool(&call, DEVICE_SOURCE, size, out) : NOT_POOLED;
     if (status == NOT_POOLED) {
-        struct request request = plain_request(&call, DEVICE_SOURCE, size);
+        struct alloc_request request = plain_request(&call, DEVICE_SOURCE, size);
         status = FORWARD_REQUEST(&request, real(out, pitch, width, height, element_bytes), *out);
     } else if (status == CUDA_SUCCESS) {
         *pitch = row_bytes;
@@ -167,7 +168,7 @@ CUresult hooked_mem_host_alloc(REAL(cuMemHostAlloc) real, void **out, size_t siz
     struct call call = begin_alloc(size);
     CUresult status = flags == source_index ? try_pool(&call, source_index, size, out) : NOT_POOLED;
     if (status == NOT_POOLED) {
-        struct request request = plain_request(&call, source_index, size);
+        struct alloc_request request = plain_request(&call, source_index, size);
         status = FORWARD_REQUEST(&request, real(out, size, flags), *out);
     }
     return end_alloc(status, source_index, out, size);
@@ -227,18 +228,18 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
 
 static CUresult free_block(enum memory_kind memory, uint64_t addr)
 {
-    struct handback handback = {.call = call_begin()};
-    if (give_to_pool(&handback.call, memory, addr))
+    struct forwarded_free forwarded_free = {.call = call_begin()};
+    if (give_to_pool(&forwarded_free.call, memory, addr))
         return CUDA_SUCCESS;
     if (memory == MEMORY_DEVICE && arena_has(addr))
-        return arena_free_if_driver_would(&handback.call, addr);
-    if (!handback_begin(&handback, BY_ADDRESS, addr))
+        return arena_free_if_driver_would(&forwarded_free.call, addr);
+    if (!forwarded_free_begin(&forwarded_free, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult status =
-        handback_finish(&handback, memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr)
-                                                           : driver.cuMemFreeHost((void *)addr));
-    if (status == CUDA_SUCCESS && handback.owner)
-        reclaim_idle(handback.owner);
+    CUresult status = forwarded_free_finish(
+        &forwarded_free,
+        memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr) : driver.cuMemFreeHost((void *)addr));
+    if (status == CUDA_SUCCESS && forwarded_free.owner)
+        reclaim_idle(forwarded_free.owner);
     return status;
 }
 

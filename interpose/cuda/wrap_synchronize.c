@@ -14,7 +14,7 @@ static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned la
     if (status == CUDA_SUCCESS && process_is_active()) {
         if (launches_seen == launches_before)
             reclaim_idle(handle ? handle : driver_current());
-        reserved_poll_pools();
+        driver_pools_poll();
         usage_record_if_due(CURRENT_DEVICE);
     }
     return status;

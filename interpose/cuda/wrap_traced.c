@@ -6,14 +6,15 @@
 CUresult hooked_mem_alloc_managed(REAL(cuMemAllocManaged) real, CUdeviceptr *out, size_t size,
                                   unsigned flags)
 {
-    struct request request = request_new(MEMORY_MANAGED, VIA_MALLOC, CURRENT_DEVICE, size, size);
+    struct alloc_request request =
+        request_new(MEMORY_MANAGED, VIA_MALLOC, CURRENT_DEVICE, size, size);
     return FORWARD_REQUEST(&request, real(out, size, flags), *out);
 }
 
 CUresult hooked_host_register(REAL(cuMemHostRegister_v2) real, void *addr, size_t size,
                               unsigned flags)
 {
-    struct request request = request_new(MEMORY_PINNED, VIA_REGISTER, NO_DEVICE, size, size);
+    struct alloc_request request = request_new(MEMORY_PINNED, VIA_REGISTER, NO_DEVICE, size, size);
     return FORWARD_REQUEST(&request, real(addr, size, flags), addr);
 }
 
@@ -37,7 +38,7 @@ static bool count_reopening(CUdeviceptr addr)
 CUresult hooked_ipc_open(REAL(cuIpcOpenMemHandle_v2) real, CUdeviceptr *out, CUipcMemHandle handle,
                          unsigned flags)
 {
-    struct request request = request_new(MEMORY_DEVICE, VIA_IPC, CURRENT_DEVICE, 0, 0);
+    struct alloc_request request = request_new(MEMORY_DEVICE, VIA_IPC, CURRENT_DEVICE, 0, 0);
     CUresult status = RETRYING(SOME_DEVICE, real(out, handle, flags));
     if (status != CUDA_SUCCESS || count_reopening(*out))
         return status;

@@ -24,7 +24,7 @@ CUresult hooked_mem_create(REAL(cuMemCreate) real, CUmemGenericAllocationHandle 
     if (!properties)
         return real(out, size, properties, flags);
     bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    struct request request =
+    struct alloc_request request =
         request_new(on_device ? MEMORY_DEVICE : MEMORY_PINNED, VIA_VMM,
                     on_device ? properties->location.id : NO_DEVICE, size, size);
     return FORWARD_REQUEST(&request, real(out, size, properties, flags), *out);
@@ -75,7 +75,7 @@ static void record_mapping(const struct call *call, enum event_kind kind,
 CUresult hooked_mem_map(REAL(cuMemMap) real, CUdeviceptr addr, size_t size, size_t offset,
                         CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
-    struct request request = request_new(MEMORY_DEVICE, VIA_VMM, CURRENT_DEVICE, size, 0);
+    struct alloc_request request = request_new(MEMORY_DEVICE, VIA_VMM, CURRENT_DEVICE, size, 0);
     CUresult status = RETRYING(SOME_DEVICE, real(addr, size, offset, handle, flags));
     if (status != CUDA_SUCCESS)
         return status;

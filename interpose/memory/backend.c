@@ -49,7 +49,7 @@ static void come_back(struct source *source)
 
 static void release(void *user, uint64_t addr, uint64_t size)
 {
-    if (contexts_are_in_doubt)
+    if (pooling_disabled)
         return; /* the address may be someone else's by now */
     struct source *source = user;
     struct device *device = device_at(source_device(source));

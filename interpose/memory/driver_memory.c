@@ -26,32 +26,33 @@ static bool is_first_use(uint64_t what, CUcontext handle)
     return false;
 }
 
-uintptr_t code_named(const void *module, const char *name)
+uintptr_t driver_memory_key(const void *module, const char *name)
 {
     return name ? hash_text((uintptr_t)module, name) : (uintptr_t)module;
 }
 
-static struct code_probe read_probe(int device)
+static struct driver_memory_probe read_probe(int device)
 {
-    struct code_probe probe = {device, device_free_bytes(), 0};
+    struct driver_memory_probe probe = {device, device_free_bytes(), 0};
     shim_lock();
     probe.accounted_bytes = usage_accounted_bytes(device);
     shim_unlock();
     return probe;
 }
 
-struct code_probe code_probe_begin(uintptr_t what)
+struct driver_memory_probe driver_memory_probe_begin(uintptr_t what)
 {
     CUcontext handle = recorder_is_on() ? driver_current() : NULL;
     if (LIKELY(!handle || (what && !is_first_use(what, handle))))
-        return (struct code_probe){.device = NO_DEVICE};
+        return (struct driver_memory_probe){.device = NO_DEVICE};
     int device = device_current();
-    return device == NO_DEVICE ? (struct code_probe){.device = NO_DEVICE} : read_probe(device);
+    return device == NO_DEVICE ? (struct driver_memory_probe){.device = NO_DEVICE}
+                               : read_probe(device);
 }
 
-void code_probe_end(const struct code_probe *before)
+void driver_memory_probe_end(const struct driver_memory_probe *before)
 {
-    struct code_probe after = read_probe(before->device);
+    struct driver_memory_probe after = read_probe(before->device);
     /* What our own threads took or gave back meanwhile cancels out. */
     uint64_t taken = minus_or_zero(before->free_bytes + before->accounted_bytes,
                                    after.free_bytes + after.accounted_bytes);

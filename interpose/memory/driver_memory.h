@@ -4,25 +4,25 @@
 
 #include "interpose/core/reclaim.h"
 
-struct code_probe {
+struct driver_memory_probe {
     int device; /* NO_DEVICE: not measured */
     uint64_t free_bytes;
     uint64_t accounted_bytes;
 };
 
 /* `what` names the code, or is 0 for code that is new each time. */
-struct code_probe code_probe_begin(uintptr_t what);
-void code_probe_end(const struct code_probe *probe);
+struct driver_memory_probe driver_memory_probe_begin(uintptr_t what);
+void driver_memory_probe_end(const struct driver_memory_probe *probe);
 
 /* A name for a module's function. */
-uintptr_t code_named(const void *module, const char *name);
+uintptr_t driver_memory_key(const void *module, const char *name);
 
 /* Evaluates `call` with rule 2's retry, and records what it took. */
-#define MEASURING(what, call)                              \
-    ({                                                     \
-        struct code_probe probe_ = code_probe_begin(what); \
-        CUresult measured_ = RETRYING(SOME_DEVICE, call);  \
-        if (UNLIKELY(probe_.device != NO_DEVICE))          \
-            code_probe_end(&probe_);                       \
-        measured_;                                         \
+#define MEASURING(what, call)                                                \
+    ({                                                                       \
+        struct driver_memory_probe probe_ = driver_memory_probe_begin(what); \
+        CUresult measured_ = RETRYING(SOME_DEVICE, call);                    \
+        if (UNLIKELY(probe_.device != NO_DEVICE))                            \
+            driver_memory_probe_end(&probe_);                                \
+        measured_;                                                           \
     })

@@ -36,7 +36,7 @@ static void poll_pool(struct allocation *reserve)
         update(reserve, bytes);
 }
 
-void reserved_watch_pool(CUmemoryPool pool, const struct allocation *what)
+void driver_pools_watch(CUmemoryPool pool, const struct allocation *what)
 {
     shim_lock();
     struct allocation *reserve = addr_map_put(&pools, (uintptr_t)pool);
@@ -49,7 +49,7 @@ void reserved_watch_pool(CUmemoryPool pool, const struct allocation *what)
     shim_unlock();
 }
 
-void reserved_poll_pools(void)
+void driver_pools_poll(void)
 {
     shim_lock();
     size_t cursor = 0;
@@ -58,7 +58,7 @@ void reserved_poll_pools(void)
     shim_unlock();
 }
 
-void reserved_forget_pool(CUmemoryPool pool)
+void driver_pools_forget(CUmemoryPool pool)
 {
     shim_lock();
     struct allocation *reserve = addr_map_get(&pools, (uintptr_t)pool);
@@ -69,7 +69,7 @@ void reserved_forget_pool(CUmemoryPool pool)
     shim_unlock();
 }
 
-void reserved_poll_graphs(int device)
+void driver_pools_poll_graphs(int device)
 {
     cuuint64_t bytes;
     if (!device_in_range(device))
@@ -84,7 +84,7 @@ void reserved_poll_graphs(int device)
     shim_unlock();
 }
 
-void reserved_forget_parent(void)
+void driver_pools_atfork_child(void)
 {
     pools = ADDR_MAP_OF(struct allocation);
     memset(graphs, 0, sizeof graphs);

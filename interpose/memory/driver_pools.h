@@ -5,12 +5,12 @@
 #include "interpose/core/allocations.h"
 
 /* `what` gives the pool's device and kind of memory. */
-void reserved_watch_pool(CUmemoryPool pool, const struct allocation *what);
-void reserved_poll_pools(void);
+void driver_pools_watch(CUmemoryPool pool, const struct allocation *what);
+void driver_pools_poll(void);
 
 /* Around cuMemPoolDestroy: stops asking, and records the pool's memory as released. */
-void reserved_forget_pool(CUmemoryPool pool);
+void driver_pools_forget(CUmemoryPool pool);
 
-void reserved_poll_graphs(int device);
+void driver_pools_poll_graphs(int device);
 
-void reserved_forget_parent(void);
+void driver_pools_atfork_child(void);

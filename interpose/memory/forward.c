@@ -5,14 +5,14 @@
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 
-struct request request_begin(const struct call *call, enum memory_kind memory, enum via via,
-                             int device, uint64_t size, uint64_t held_bytes)
+struct alloc_request request_begin(const struct call *call, enum memory_kind memory, enum via via,
+                                   int device, uint64_t size, uint64_t held_bytes)
 {
     if (device == CURRENT_DEVICE)
         device = device_current();
     if (!device_introduce(device))
         device = NO_DEVICE;
-    return (struct request){
+    return (struct alloc_request){
         .call = *call,
         .what = {.size = size,
                  .held_bytes = held_bytes,
@@ -23,20 +23,20 @@ struct request request_begin(const struct call *call, enum memory_kind memory, e
     };
 }
 
-struct request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
-                           uint64_t held_bytes)
+struct alloc_request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
+                                 uint64_t held_bytes)
 {
     process_activate();
     struct call call = call_begin_request();
     return request_begin(&call, memory, via, device, size, held_bytes);
 }
 
-static uint64_t limited_bytes(const struct request *request)
+static uint64_t limited_bytes(const struct alloc_request *request)
 {
     return request->what.memory == MEMORY_DEVICE ? request->what.held_bytes : 0;
 }
 
-bool request_admit(const struct request *request)
+bool request_admit(const struct alloc_request *request)
 {
     shim_lock();
     if (UNLIKELY(settings.swap == SWAP_AUTO))
@@ -47,7 +47,7 @@ bool request_admit(const struct request *request)
 }
 
 /* On success the bytes stay admitted until request_finish counts them as held. */
-CUresult request_settle(const struct request *request, CUresult status)
+CUresult request_settle(const struct alloc_request *request, CUresult status)
 {
     if (status != CUDA_SUCCESS) {
         shim_lock();
@@ -84,7 +84,7 @@ static bool outlives_contexts(enum via via)
     return via == VIA_POOL || via == VIA_VMM || via == VIA_GRAPH;
 }
 
-CUresult request_finish(struct request *request, CUresult status, uint64_t key)
+CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t key)
 {
     struct allocation *what = &request->what;
     if (status == CUDA_ERROR_OUT_OF_MEMORY)
@@ -109,32 +109,33 @@ CUresult request_finish(struct request *request, CUresult status, uint64_t key)
     return status;
 }
 
-bool handback_begin(struct handback *handback, enum key_space space, uint64_t key)
+bool forwarded_free_begin(struct forwarded_free *forwarded_free, enum key_space space, uint64_t key)
 {
-    handback->space = space;
-    handback->key = key;
+    forwarded_free->space = space;
+    forwarded_free->key = key;
     shim_lock();
     struct allocation *entry = allocation_at(space, key);
     bool refused = entry && (entry->state != STATE_LIVE || allocation_is_in_arena(entry));
     if (entry && !refused) {
         if (entry->pooled)
             allocation_leave_pool(entry);
-        handback->serial = entry->serial;
+        forwarded_free->serial = entry->serial;
         if (entry->context && entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
-            handback->owner = entry->context->handle;
+            forwarded_free->owner = entry->context->handle;
     }
     shim_unlock();
     return !refused;
 }
 
-CUresult handback_finish(const struct handback *handback, CUresult status)
+CUresult forwarded_free_finish(const struct forwarded_free *forwarded_free, CUresult status)
 {
-    if (status != CUDA_SUCCESS || handback->serial == 0)
+    if (status != CUDA_SUCCESS || forwarded_free->serial == 0)
         return status;
     shim_lock();
-    struct allocation *entry = allocation_again(handback->space, handback->key, handback->serial);
+    struct allocation *entry =
+        allocation_again(forwarded_free->space, forwarded_free->key, forwarded_free->serial);
     if (entry)
-        allocation_unreference(entry, &handback->call);
+        allocation_unreference(entry, &forwarded_free->call);
     shim_unlock();
     return status;
 }

@@ -5,31 +5,31 @@
 #include "interpose/core/reclaim.h"
 
 /* A request for memory on its way to the driver. */
-struct request {
+struct alloc_request {
     struct call call;
     struct allocation what;
 };
 
 /* `device` may be CURRENT_DEVICE. `held_bytes` is what success would add to held. */
-struct request request_begin(const struct call *call, enum memory_kind memory, enum via via,
-                             int device, uint64_t size, uint64_t held_bytes);
+struct alloc_request request_begin(const struct call *call, enum memory_kind memory, enum via via,
+                                   int device, uint64_t size, uint64_t held_bytes);
 
 /* The same, for a call that starts now. */
-struct request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
-                           uint64_t held_bytes);
+struct alloc_request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
+                                 uint64_t held_bytes);
 
 /* Whose cache could be in its way. The driver's pools go by the stream or the pool, not the thread.
  */
-static inline int request_device(const struct request *request)
+static inline int request_device(const struct alloc_request *request)
 {
     return request->what.via == VIA_POOL ? SOME_DEVICE : request->what.device;
 }
 
-bool request_admit(const struct request *request);
-CUresult request_settle(const struct request *request, CUresult status);
+bool request_admit(const struct alloc_request *request);
+CUresult request_settle(const struct alloc_request *request, CUresult status);
 
 /* Enters the allocation under `key` if `status` is success, and records a lack of memory. */
-CUresult request_finish(struct request *request, CUresult status, uint64_t key);
+CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t key);
 
 /* Makes `call` under MEMPOOL_LIMIT, with rule 2's retry; `key` is read only if it succeeds. */
 #define FORWARD_REQUEST(request, call, key)                                                      \
@@ -45,7 +45,7 @@ void request_record_failure(const struct call *call, enum memory_kind memory, en
                             int device, uint64_t size);
 
 /* A free on its way to the driver. */
-struct handback {
+struct forwarded_free {
     struct call call;
     enum key_space space;
     uint64_t key;
@@ -55,13 +55,14 @@ struct handback {
 
 /* Takes the block out of its pool, if it is in one. False if the program has freed it already,
  * which the driver can't know of a block that we cache, or if it is the arena's. */
-bool handback_begin(struct handback *handback, enum key_space space, uint64_t key);
-CUresult handback_finish(const struct handback *handback, CUresult status);
+bool forwarded_free_begin(struct forwarded_free *forwarded_free, enum key_space space,
+                          uint64_t key);
+CUresult forwarded_free_finish(const struct forwarded_free *forwarded_free, CUresult status);
 
-#define FORWARD_FREE(space, key, driver_call)               \
-    ({                                                      \
-        struct handback handback_ = {.call = call_begin()}; \
-        handback_begin(&handback_, space, (uint64_t)(key))  \
-            ? handback_finish(&handback_, driver_call)      \
-            : CUDA_ERROR_INVALID_VALUE;                     \
+#define FORWARD_FREE(space, key, driver_call)                           \
+    ({                                                                  \
+        struct forwarded_free forwarded_free_ = {.call = call_begin()}; \
+        forwarded_free_begin(&forwarded_free_, space, (uint64_t)(key))  \
+            ? forwarded_free_finish(&forwarded_free_, driver_call)      \
+            : CUDA_ERROR_INVALID_VALUE;                                 \
     })

@@ -55,7 +55,7 @@ void shim_lock_abandon(void)
     shim_is_abandoned = true;
 }
 
-void shim_lock_forget_parent(void)
+void shim_lock_atfork_child(void)
 {
     shim_lock_holder = NULL;
 }

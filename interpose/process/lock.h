@@ -69,4 +69,4 @@ bool shim_pause(void);
  * it. */
 void shim_lock_abandon(void);
 
-void shim_lock_forget_parent(void);
+void shim_lock_atfork_child(void);

@@ -143,16 +143,16 @@ static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_st
 }
 
 /* The tensor's own request may be to the driver, but a cache's growth on the way is not it. */
-static inline uint8_t owner_of(struct verdict verdict, enum request request)
+static inline uint8_t owner_of(struct attribution attribution, enum request_kind request)
 {
     if (LIKELY(!origin_expects_bytes) || request == REQUEST_HOST ||
-        (verdict.flags & FLAG_FRAMEWORK))
-        return verdict.owner;
+        (attribution.flags & FLAG_FRAMEWORK))
+        return attribution.owner;
     origin_expects_bytes = false;
-    return verdict.owner_of_bytes;
+    return attribution.owner_of_bytes;
 }
 
-static struct origin origin_of(enum request request, bool is_large)
+static struct origin origin_of(enum request_kind request, bool is_large)
 {
     struct thread_cache *cache = enter();
     if (UNLIKELY(!cache))
@@ -162,15 +162,16 @@ static struct origin origin_of(enum request request, bool is_large)
     struct wants wants = wants_of(is_large);
     struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, wants), request);
     cache->has_walked = true;
-    cache->runs_backward |= (walk.verdict.flags & FLAG_BACKWARD) || walk.verdict.is_worker;
+    cache->runs_backward |= (walk.attribution.flags & FLAG_BACKWARD) || walk.attribution.is_worker;
 
-    struct origin origin = {.owner = owner_of(walk.verdict, request), .flags = walk.verdict.flags};
+    struct origin origin = {.owner = owner_of(walk.attribution, request),
+                            .flags = walk.attribution.flags};
     if (wants.trace) {
         struct backward_caller caller = {0};
-        if (walk.verdict.is_worker)
+        if (walk.attribution.is_worker)
             caller = backward_caller;
         struct stack_parts parts = {.with_python = wants.python,
-                                    .node = wants.python ? walk.verdict.node : 0,
+                                    .node = wants.python ? walk.attribution.node : 0,
                                     .outer_python = caller.stack};
         origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, parts);
         origin.scope = scope_current();
@@ -206,7 +207,7 @@ void origin_note_backward(void)
         return;
     struct walk_start start;
     walk_start_here(&start);
-    if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).verdict.is_worker) {
+    if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).attribution.is_worker) {
         uint32_t stack =
             stack_of(cache, NULL, 0, (struct stack_parts){.with_python = wants.python});
         backward_caller = (struct backward_caller){stack, scope_current()};
@@ -220,10 +221,10 @@ void origin_abandon_walk(void)
         sites_abandon();
 }
 
-void origin_forget_parent(void)
+void origin_atfork_child(void)
 {
-    sites_forget_parent();
-    intern_forget_parent();
-    scopes_forget_parent();
+    sites_atfork_child();
+    intern_atfork_child();
+    scopes_atfork_child();
     backward_caller = (struct backward_caller){0};
 }

@@ -33,4 +33,4 @@ void origin_note_backward(void);
 void origin_abandon_walk(void);
 
 /* For a forked child, whose trace starts with no stacks. */
-void origin_forget_parent(void);
+void origin_atfork_child(void);

@@ -84,9 +84,9 @@ void process_activate(void)
     errno = saved_errno;
 }
 
-void process_forget_parent(void)
+void process_atfork_child(void)
 {
     started = (pthread_once_t)PTHREAD_ONCE_INIT;
     atomic_store(&active, false);
-    recorder_forget_parent();
+    recorder_atfork_child();
 }

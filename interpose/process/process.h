@@ -20,4 +20,4 @@ void process_activate(void);
 bool process_is_active(void);
 
 /* For a forked child, which starts afresh at its own first CUDA call. */
-void process_forget_parent(void);
+void process_atfork_child(void);

@@ -104,7 +104,7 @@ uint32_t scope_current(void)
     return id_of(current);
 }
 
-void scopes_forget_parent(void)
+void scopes_atfork_child(void)
 {
     for (size_t i = 0; scope_count > 0 && i < SLOTS; i++)
         if (slots[i] && slots[i]->id != 0)

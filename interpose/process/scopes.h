@@ -14,4 +14,4 @@ void scope_pop(void);
 uint32_t scope_current(void);
 
 /* For a forked child, which stays in its scopes but has a new catalog. */
-void scopes_forget_parent(void);
+void scopes_atfork_child(void);

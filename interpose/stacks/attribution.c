@@ -24,14 +24,14 @@ static struct role first_inside_python(struct roles roles, uint32_t kinds)
     return first_of(roles, kinds | KIND(PYTHON));
 }
 
-static bool fills_cache(struct role asker, struct role library, enum request request)
+static bool fills_cache(struct role asker, struct role library, enum request_kind request)
 {
     return request == REQUEST_DRIVER &&
            (asker.kind == ROLE_CACHE ||
             (asker.kind == ROLE_FRAMEWORK && library.kind != ROLE_LIBRARY));
 }
 
-static uint8_t owner_of(struct roles roles, struct role library, enum request request)
+static uint8_t owner_of(struct roles roles, struct role library, enum request_kind request)
 {
     if (library.kind == ROLE_LIBRARY)
         return library.owner;
@@ -42,8 +42,8 @@ static uint8_t owner_of(struct roles roles, struct role library, enum request re
                                      : first_of(roles, ~(KIND(CONDUIT) | KIND(HELPER))).owner;
 }
 
-struct verdict verdict_of(const struct role *items, size_t depth, uint32_t kinds,
-                          enum request request)
+struct attribution attribution_of(const struct role *items, size_t depth, uint32_t kinds,
+                                  enum request_kind request)
 {
     struct roles roles = {items, depth};
     struct role asker = first_of(roles, ~KIND(CONDUIT));
@@ -55,16 +55,16 @@ struct verdict verdict_of(const struct role *items, size_t depth, uint32_t kinds
     if (kinds & KIND(LIBRARY))
         library = first_inside_python(roles, KIND(LIBRARY));
 
-    struct verdict verdict = {.owner = asker.owner, .is_worker = kinds & KIND(WORKER)};
+    struct attribution attribution = {.owner = asker.owner, .is_worker = kinds & KIND(WORKER)};
     if (fills_cache(asker, library, request))
-        verdict.flags = FLAG_FRAMEWORK;
+        attribution.flags = FLAG_FRAMEWORK;
     else
-        verdict.owner = owner_of(roles, library, request);
+        attribution.owner = owner_of(roles, library, request);
     struct role caller = first_inside_python(roles, KIND(OPERATOR));
-    verdict.owner_of_bytes = caller.kind == ROLE_OPERATOR ? caller.owner : verdict.owner;
+    attribution.owner_of_bytes = caller.kind == ROLE_OPERATOR ? caller.owner : attribution.owner;
     if (kinds & KIND(BACKWARD)) {
-        verdict.flags |= FLAG_BACKWARD;
-        verdict.node = first_inside_python(roles, KIND(BACKWARD)).node;
+        attribution.flags |= FLAG_BACKWARD;
+        attribution.node = first_inside_python(roles, KIND(BACKWARD)).node;
     }
-    return verdict;
+    return attribution;
 }

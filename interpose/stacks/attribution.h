@@ -3,9 +3,9 @@
 
 #include "interpose/stacks/roles.h"
 
-enum request { REQUEST_DRIVER, REQUEST_HOST, REQUEST_TENSOR };
+enum request_kind { REQUEST_DRIVER, REQUEST_HOST, REQUEST_TENSOR };
 
-struct verdict {
+struct attribution {
     uint8_t owner;          /* enum owner */
     uint8_t owner_of_bytes; /* the same, if the request is for a tensor of plain bytes */
     uint8_t flags;          /* FLAG_FRAMEWORK, FLAG_BACKWARD */
@@ -14,5 +14,5 @@ struct verdict {
 };
 
 /* `roles` are a stack's, innermost first; `kinds` has bit N set if role kind N is among them. */
-struct verdict verdict_of(const struct role *roles, size_t depth, uint32_t kinds,
-                          enum request request);
+struct attribution attribution_of(const struct role *roles, size_t depth, uint32_t kinds,
+                                  enum request_kind request);

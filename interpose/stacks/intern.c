@@ -177,7 +177,7 @@ uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
     return id;
 }
 
-void intern_forget_parent(void)
+void intern_atfork_child(void)
 {
     interned = (struct interned){0}; /* not freed: another thread may have been changing it */
 }

@@ -17,4 +17,4 @@ struct stack_parts {
  * frames, and once the catalog is full. */
 uint32_t intern_stack(uint64_t key, const struct stack_parts *parts);
 
-void intern_forget_parent(void);
+void intern_atfork_child(void);

@@ -165,7 +165,7 @@ bool sites_find(uintptr_t return_address, struct code_site *site)
     return found;
 }
 
-void sites_forget_parent(void)
+void sites_atfork_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     sites = (struct addr_map){0}; /* not freed: another thread may have been changing it */

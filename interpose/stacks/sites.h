@@ -34,4 +34,4 @@ bool sites_find(uintptr_t return_address, struct code_site *site);
 const struct image *sites_image(uintptr_t return_address);
 
 /* For a forked child, whatever other threads of its parent were doing. */
-void sites_forget_parent(void);
+void sites_atfork_child(void);

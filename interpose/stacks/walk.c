@@ -104,7 +104,7 @@ static struct memo *blank_memo(struct walker *walker)
 
 /* The memo lies in the walker's free space, and is in no chain yet. */
 static struct memo *walk(struct walker *walker, const struct walk_start *start,
-                         enum walk_reach reach, enum request request)
+                         enum walk_reach reach, enum request_kind request)
 {
     struct memo *memo = blank_memo(walker);
     uint32_t last_kinds = reach == WALK_TO_PYTHON ? UINT32_C(1) << ROLE_PYTHON : 0;
@@ -142,7 +142,7 @@ static struct memo *walk(struct walker *walker, const struct walk_start *start,
         pc = without_signature(read_slot((const uintptr_t *)(sp + site->rule.return_slot), memo));
     }
     walker->depth = depth;
-    memo->walk = (struct walk){hash, verdict_of(walker->roles, depth, kinds, request)};
+    memo->walk = (struct walk){hash, attribution_of(walker->roles, depth, kinds, request)};
     return memo;
 }
 
@@ -162,7 +162,7 @@ static inline bool still_holds(const struct memo *memo)
 }
 
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
-                           enum walk_reach reach, enum request request)
+                           enum walk_reach reach, enum request_kind request)
 {
     uintptr_t key = (uintptr_t)start | request << 1 | reach; /* alignment leaves three bits free */
     const struct memo **chain = &walker->chains[hash_word(HASH_SEED, key) % MEMO_CHAINS];

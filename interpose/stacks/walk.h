@@ -36,7 +36,7 @@ enum walk_reach { WALK_TO_PYTHON, WALK_WHOLE };
 
 struct walk {
     uint64_t hash; /* of the return addresses */
-    struct verdict verdict;
+    struct attribution attribution;
 };
 
 struct memo;
@@ -61,7 +61,7 @@ struct walker {
 
 /* Several times sooner for a stack that the thread has had before. Leaves `frames` undefined. */
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
-                           enum walk_reach reach, enum request request);
+                           enum walk_reach reach, enum request_kind request);
 
 /* Fills `frames`. */
 void walk_list_frames(struct walker *walker, const struct walk_start *start);

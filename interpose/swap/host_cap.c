@@ -132,7 +132,7 @@ void host_give_back(uint64_t bytes)
     taken_bytes -= bytes;
 }
 
-void host_forget_parent(void)
+void host_atfork_child(void)
 {
     taken_bytes = 0;
 }

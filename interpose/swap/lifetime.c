@@ -88,7 +88,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
 }
 
 /* Its streams and events have gone with the context. */
-void swap_bury(struct context *context)
+void swap_teardown(struct context *context)
 {
     if (!context->swap)
         return;
@@ -121,9 +121,9 @@ void swap_make_way(int device, uint64_t bytes, enum owner owner)
     }
 }
 
-void swap_forget_parent(void)
+void swap_atfork_child(void)
 {
     has_restricted_pages = false;
     submitting_threads = 0;
-    host_forget_parent();
+    host_atfork_child();
 }

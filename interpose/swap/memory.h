@@ -62,4 +62,4 @@ uint64_t host_cap_bytes(void);
 /* Counts `bytes` as taken, unless the cap or the machine's other users forbid it. */
 bool host_take(uint64_t bytes);
 void host_give_back(uint64_t bytes);
-void host_forget_parent(void);
+void host_atfork_child(void);

@@ -9,7 +9,7 @@
 /* The device pool of a context whose arena is open. NULL if the host is out of memory. */
 struct pool *swap_open(struct source *source, int (*barrier)(void *user));
 /* After its pool is destroyed. */
-void swap_bury(struct context *context);
+void swap_teardown(struct context *context);
 /* Opens the owner's pages to a device that has just been given peer access. */
 CUresult swap_share(const struct context *owner, int device);
 /* Before a request that goes to the driver: moves pages out until there is room for it. */
@@ -22,7 +22,7 @@ void swap_explain_fault(CUresult status);
 /* The same for a process that fails without our having seen the driver's error. Makes no CUDA call.
  */
 void swap_explain_failure(void);
-void swap_forget_parent(void);
+void swap_atfork_child(void);
 
 /* What a call is about to put on a stream. */
 struct work {

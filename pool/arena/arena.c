@@ -7,15 +7,15 @@
 enum { RESTING_SHARE = 256 }; /* of the peak; more would push blocks from their best places */
 
 /* A plan needs its slots back at once, and tensors need no barrier. */
-static bool put_to_rest(struct arena *arena, struct span *span, uint64_t stamp)
+static bool put_to_rest(struct arena *arena, struct span *span, uint64_t epoch)
 {
     const struct options *options = &arena->pool.options;
     uint64_t most = max_u64(arena->peak_bytes / RESTING_SHARE, ARENA_SMALL_BYTES);
-    if (stamp == 0 || span->block.bytes > most || options->plan || options->replace_torch)
+    if (epoch == 0 || span->block.bytes > most || options->plan || options->replace_torch)
         return false;
     if (arena->resting_count == MAX_RESTING || arena->resting_bytes + span->block.bytes > most)
         arena_end_rest(arena);
-    span->stamp = stamp;
+    span->epoch = epoch;
     span->block.size = 0;
     arena->resting[arena->resting_count++] = span;
     arena->resting_bytes += span->block.bytes;
@@ -26,7 +26,7 @@ static struct span *best_fit(struct arena *arena, uint64_t bytes)
 {
     struct spans *zone = arena_zone_for(arena, bytes);
     struct span *span = spans_best_fit(zone, bytes);
-    if (arena->resting_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->stamp)))
+    if (arena->resting_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->epoch)))
         return span;
     arena_end_rest(arena);
     return spans_best_fit(zone, bytes);
@@ -37,7 +37,7 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
 {
     struct pool *pool = &arena->pool;
     struct spans *zone = arena_zone_at(arena, addr);
-    int status = spans_stock(zone) ? pool_order_after(pool, span->stamp) : POOL_NO_MEMORY;
+    int status = spans_stock(zone) ? pool_order_after(pool, span->epoch) : POOL_NO_MEMORY;
     if (status != POOL_OK)
         return status;
 
@@ -75,10 +75,10 @@ void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_
     arena->live_bytes -= block->bytes;
     pool->budget->cached_bytes += block->bytes;
     pool->budget->live_bytes -= block->size;
-    uint64_t stamp = pool_stamp(pool, idle);
-    if (!put_to_rest(arena, span, stamp))
-        spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, stamp);
-    arena_tidy(pool, now_ns);
+    uint64_t epoch = pool_epoch(pool, idle);
+    if (!put_to_rest(arena, span, epoch))
+        spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, epoch);
+    arena_decay(pool, now_ns);
 }
 
 void arena_destroy(struct pool *pool)
@@ -105,7 +105,7 @@ struct pool *arena_create(void)
     static const struct policy policy = {
         .alloc = arena_alloc,
         .free = arena_free,
-        .tidy = arena_tidy,
+        .decay = arena_decay,
         .trim = arena_trim,
         .stranded_bytes = arena_stranded_bytes,
         .check = arena_check,

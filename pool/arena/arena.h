@@ -33,7 +33,7 @@ struct arena {
 /* The rows of its policy. */
 int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
 void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
-void arena_tidy(struct pool *pool, uint64_t now_ns);
+void arena_decay(struct pool *pool, uint64_t now_ns);
 uint64_t arena_trim(struct pool *pool);
 uint64_t arena_stranded_bytes(struct pool *pool);
 const char *arena_check(const struct pool *pool);
@@ -58,7 +58,7 @@ static inline void arena_end_rest(struct arena *arena)
     for (unsigned i = 0; i < arena->resting_count; i++) {
         struct span *span = arena->resting[i];
         spans_change(arena_zone_at(arena, span->block.addr), span, span_range(span), SPAN_FREE,
-                     span->stamp);
+                     span->epoch);
     }
     arena->resting_count = 0;
     arena->resting_bytes = 0;

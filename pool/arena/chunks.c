@@ -121,7 +121,7 @@ uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t 
                 return gone;
             next = link->next;
             struct span *span = HOLDER_OF(link, struct span, in_list);
-            if (span->stamp <= chunks->finished_stamp)
+            if (span->epoch <= chunks->finished_epoch)
                 gone += unmap_within(chunks, spans, span, goal_bytes - gone, keep);
         }
     }

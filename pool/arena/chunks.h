@@ -11,7 +11,7 @@ struct chunks {
     struct pool *pool;
     struct addr_map sizes; /* of uint64_t, by address */
     uint64_t mapped_bytes;
-    uint64_t finished_stamp; /* no work can touch a free span that is stamped up to here */
+    uint64_t finished_epoch; /* no work can touch a free span that is stamped up to here */
 };
 
 void chunks_init(struct chunks *chunks, struct pool *pool);

@@ -5,29 +5,29 @@
 
 static bool is_all_finished(const struct arena *arena)
 {
-    return arena->chunks.finished_stamp == arena->pool.last_stamp;
+    return arena->chunks.finished_epoch == arena->pool.last_epoch;
 }
 
-static void note_finished(struct arena *arena, uint64_t stamp)
+static void note_finished(struct arena *arena, uint64_t epoch)
 {
-    arena->chunks.finished_stamp = max_u64(arena->chunks.finished_stamp, stamp);
-    arena->pool.ordered_stamp = max_u64(arena->pool.ordered_stamp, stamp);
+    arena->chunks.finished_epoch = max_u64(arena->chunks.finished_epoch, epoch);
+    arena->pool.ordered_epoch = max_u64(arena->pool.ordered_epoch, epoch);
 }
 
 static void poll_device(struct arena *arena)
 {
     struct pool *pool = &arena->pool;
     if (!is_all_finished(arena))
-        note_finished(arena, pool->backend.finished(pool->user, pool->last_stamp));
+        note_finished(arena, pool->backend.finished(pool->user, pool->last_epoch));
 }
 
 bool arena_wait_for_device(struct arena *arena)
 {
     struct pool *pool = &arena->pool;
-    uint64_t stamp = pool->last_stamp;
+    uint64_t epoch = pool->last_epoch;
     if (is_all_finished(arena) || pool->backend.drain(pool->user) != POOL_OK)
         return false;
-    note_finished(arena, stamp);
+    note_finished(arena, epoch);
     return true;
 }
 
@@ -50,7 +50,7 @@ uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range 
     return gone;
 }
 
-void arena_tidy(struct pool *pool, uint64_t now_ns)
+void arena_decay(struct pool *pool, uint64_t now_ns)
 {
     struct arena *arena = (struct arena *)pool;
     if (UNLIKELY(now_ns >= arena->next_poll_ns)) {

@@ -70,7 +70,7 @@ static inline void unfile(struct spans *spans, struct span *span)
         spans->words_in_use &= ~(UINT64_C(1) << class / 64);
 }
 
-/* Adds an unfiled span of the same kind and stamp as `before`, right after it. */
+/* Adds an unfiled span of the same kind and epoch as `before`, right after it. */
 static inline struct span *insert_after(struct spans *spans, struct span *before,
                                         struct range range)
 {
@@ -80,7 +80,7 @@ static inline struct span *insert_after(struct spans *spans, struct span *before
     span->block.addr = range.addr;
     span->block.bytes = range.bytes;
     span->kind = before->kind;
-    span->stamp = before->stamp;
+    span->epoch = before->epoch;
     return span;
 }
 
@@ -97,13 +97,13 @@ static inline void absorb_next(struct spans *spans, struct span *span)
 {
     struct span *next = span_after(span);
     span->block.bytes += next->block.bytes;
-    span->stamp = max_u64(span->stamp, next->stamp);
+    span->epoch = max_u64(span->epoch, next->epoch);
     list_remove(&next->in_order);
     list_insert(&spans->spares, &next->in_list);
 }
 
 struct span *spans_change(struct spans *spans, struct span *span, struct range part,
-                          enum span_kind kind, uint64_t stamp)
+                          enum span_kind kind, uint64_t epoch)
 {
     unfile(spans, span);
     if (part.addr > span->block.addr) {
@@ -113,7 +113,7 @@ struct span *spans_change(struct spans *spans, struct span *span, struct range p
     if (part.bytes < span->block.bytes)
         file(spans, split(spans, span, range_end(part)));
     span->kind = kind;
-    span->stamp = stamp;
+    span->epoch = epoch;
     if (kind == SPAN_LIVE)
         return span;
 

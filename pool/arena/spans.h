@@ -20,7 +20,7 @@ struct span {
     struct link in_order;
     struct link in_list; /* of its size class, of gaps, or of spares */
     union {
-        uint64_t stamp;  /* if free, the latest of all that was merged into it; see struct pool */
+        uint64_t epoch;  /* if free, the latest of all that was merged into it; see struct pool */
         uint64_t serial; /* if live under a plan, how many allocations came before it */
     };
     enum span_kind kind;
@@ -68,7 +68,7 @@ struct placement spans_cheapest_placement(const struct spans *spans, uint64_t by
  * span that then has it. Needs spans_stock unless the part is the whole. When spans split or
  * merge, the lowest keeps its node. */
 struct span *spans_change(struct spans *spans, struct span *span, struct range part,
-                          enum span_kind kind, uint64_t stamp);
+                          enum span_kind kind, uint64_t epoch);
 
 /* The first class from `class` on that has a free span, or SPAN_CLASSES. */
 unsigned spans_next_class(const struct spans *spans, unsigned class);

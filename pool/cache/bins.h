@@ -23,7 +23,7 @@ struct entry {
         struct {            /* while cached */
             uint64_t addr;  /* the same as block.addr */
             struct link in_bin;
-            uint64_t stamp; /* see struct pool */
+            uint64_t epoch; /* see struct pool */
         };
     };
     struct bin *bin;

@@ -9,7 +9,7 @@ enum { MAX_STRETCH = 4 }; /* `fine` reuses a block of up to this many times the 
 static struct bin *larger_fit(const struct cache *cache, uint64_t bytes);
 static bool is_worth_keeping(const struct cache *cache, const struct entry *entry, uint64_t now_ns);
 static void release(struct cache *cache, struct entry *entry);
-static void cache_tidy(struct pool *pool, uint64_t now_ns);
+static void cache_decay(struct pool *pool, uint64_t now_ns);
 
 static void end_life(struct pool *pool, const struct entry *entry)
 {
@@ -27,9 +27,9 @@ static int cache_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct
 
     /* The newest, so that spare blocks age and go back; but the oldest may save a barrier. */
     struct entry *entry = HOLDER_OF(bin->cached.next, struct entry, in_bin);
-    if (pool_needs_barrier(pool, entry->stamp))
+    if (pool_needs_barrier(pool, entry->epoch))
         entry = HOLDER_OF(bin->cached.prev, struct entry, in_bin);
-    if (UNLIKELY(pool_needs_barrier(pool, entry->stamp)))
+    if (UNLIKELY(pool_needs_barrier(pool, entry->epoch)))
         return cache_order_or_add_spare(cache, entry, size, now_ns, out);
     *out = reuse(cache, entry, size, now_ns);
     return POOL_OK;
@@ -44,13 +44,13 @@ static void cache_free(struct pool *pool, struct block *block, bool idle, uint64
 
     if (LIKELY(is_worth_keeping(cache, entry, now_ns))) {
         entry->since_ns = now_ns;
-        entry->stamp = pool_stamp(pool, idle);
+        entry->epoch = pool_epoch(pool, idle);
         bins_make_cached(&cache->bins, entry);
         pool->budget->cached_bytes += entry->bin->held_bytes;
     } else {
         release(cache, entry);
     }
-    cache_tidy(pool, now_ns);
+    cache_decay(pool, now_ns);
 }
 
 static struct bin *larger_fit(const struct cache *cache, uint64_t bytes)
@@ -88,7 +88,7 @@ static void release(struct cache *cache, struct entry *entry)
     pool->backend.release(pool->user, block.addr, block.bytes);
 }
 
-static void cache_tidy(struct pool *pool, uint64_t now_ns)
+static void cache_decay(struct pool *pool, uint64_t now_ns)
 {
     struct cache *cache = (struct cache *)pool;
     pool_update_shortfall(pool, now_ns);
@@ -159,7 +159,7 @@ struct pool *cache_create(void)
         .alloc = cache_alloc,
         .free = cache_free,
         .detach = cache_detach,
-        .tidy = cache_tidy,
+        .decay = cache_decay,
         .trim = cache_trim,
         .check = cache_check,
         .destroy = cache_destroy,

@@ -84,7 +84,7 @@ static bool earns_spare(struct cache *cache, const struct bin *bin)
     const struct pool *pool = &cache->pool;
     const struct pool_budget *budget = pool->budget;
     uint64_t most = budget->peak_live_bytes + min_u64(SPARE_BYTES, pool_room_bytes(pool) / 100);
-    if (!is_fine(cache) || pool->last_stamp - pool->ordered_stamp >= FREES_PER_BARRIER ||
+    if (!is_fine(cache) || pool->last_epoch - pool->ordered_epoch >= FREES_PER_BARRIER ||
         pool->shortfall_bytes > 0 ||
         budget->live_bytes + budget->cached_bytes + bin->held_bytes > most)
         return false;
@@ -103,7 +103,7 @@ int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t 
             return pool_alloc(pool, size, now_ns, out);
         return status == POOL_OK ? adopt(cache, spare, now_ns, out) : status;
     }
-    int status = pool_order_after(pool, entry->stamp);
+    int status = pool_order_after(pool, entry->epoch);
     if (status == POOL_OK)
         *out = reuse(cache, entry, size, now_ns);
     return status;

@@ -33,7 +33,7 @@ struct planned {
     unsigned trouble;
     bool is_starved; /* memory could not move, since work might still touch it */
     bool has_served; /* for a whole round */
-    uint64_t tightened_stamp;
+    uint64_t tightened_epoch;
     bool is_tight; /* what the arena had before the plan has been given back */
 };
 
@@ -65,7 +65,7 @@ static void tighten(struct planned *planned)
         planned->is_starved = false;
     planned->is_tight =
         planned->has_served && chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
-    planned->tightened_stamp = arena->chunks.finished_stamp;
+    planned->tightened_epoch = arena->chunks.finished_epoch;
 }
 
 static void end_round(struct planned *planned)
@@ -119,7 +119,7 @@ static struct slot *follow(struct planned *planned, uint64_t bytes)
      */
     if (UNLIKELY(planned->is_starved || (planned->has_served && !planned->is_tight)) &&
         at != NO_SLOT &&
-        (at == plan->start || planned->arena.chunks.finished_stamp > planned->tightened_stamp))
+        (at == plan->start || planned->arena.chunks.finished_epoch > planned->tightened_epoch))
         tighten(planned);
     planned->next = at == NO_SLOT ? NO_SLOT : at + 1 < plan->count ? at + 1 : 0;
     return at == NO_SLOT ? NULL : &plan->slots[at];
@@ -248,7 +248,7 @@ struct pool *planned_create(void)
     static const struct policy policy = {
         .alloc = planned_alloc,
         .free = planned_free,
-        .tidy = arena_tidy,
+        .decay = arena_decay,
         .trim = arena_trim,
         .stranded_bytes = arena_stranded_bytes,
         .check = arena_check,

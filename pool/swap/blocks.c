@@ -119,7 +119,7 @@ void swap_survey(struct swap *swap, struct mark ended)
             zone_at(swap, addr) == ZONE_SMALL
                 ? (struct outlook){0, 0, addr, addr + swap->shape.page_bytes, true, false, true}
                 : (struct outlook){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true, false};
-        page->outlook.lately_used |= page->stamp > ended.stamp;
+        page->outlook.lately_used |= page->epoch > ended.epoch;
     }
     FOR_EACH_LINK (link, &swap->large_blocks)
         add_to_outlooks(swap, HOLDER_OF(link, struct large_block, in_swap), ended.op_count);

@@ -117,7 +117,7 @@ bool page_unbind(struct swap *swap, struct page *page)
 bool page_release_if_empty(struct swap *swap, struct page *page, enum side side)
 {
     if (page->live_bytes > 0 || !page_is_on(page, side) || page->target ||
-        page->stamp > swap->passed_mark.stamp || page_is_held(swap, page) ||
+        page->epoch > swap->passed_mark.epoch || page_is_held(swap, page) ||
         !page_unbind(swap, page))
         return false;
     frame_put_spare(swap, page->frame);

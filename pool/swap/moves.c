@@ -101,7 +101,7 @@ bool swap_await(struct swap *swap)
         return false;
     swap->awaited_ns = swap_now_ns(swap);
     swap->passed_mark = swap->latest_mark;
-    swap->pool.ordered_stamp = max_u64(swap->pool.ordered_stamp, swap->passed_mark.stamp);
+    swap->pool.ordered_epoch = max_u64(swap->pool.ordered_epoch, swap->passed_mark.epoch);
     FOR_EACH_PAGE (page, swap) {
         if (page->target && page->marked)
             end_move(swap, page);

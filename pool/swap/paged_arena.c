@@ -119,7 +119,7 @@ static void add_live(struct swap *swap, enum zone zone, struct range range, int 
 static int take(struct swap *swap, enum zone zone, struct spot spot, uint64_t size,
                 struct block **out)
 {
-    int status = pool_order_after(&swap->pool, spot.span->stamp);
+    int status = pool_order_after(&swap->pool, spot.span->epoch);
     if (status != POOL_OK)
         return status;
     struct large_block *large = NULL;
@@ -175,14 +175,14 @@ static void swap_free(struct pool *pool, struct block *block, bool idle, uint64_
     pool->budget->live_bytes -= block->size;
     if (zone == ZONE_LARGE)
         large_block_remove(swap, block->addr);
-    uint64_t stamp = pool_stamp(pool, idle);
+    uint64_t epoch = pool_epoch(pool, idle);
     FOR_PAGES_IN (page, swap, span_range(span))
-        page->stamp = max_u64(page->stamp, stamp);
-    spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, stamp);
+        page->epoch = max_u64(page->epoch, epoch);
+    spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, epoch);
 }
 
 /* Frames are taken only while the reserve is free, and kept until a trim. */
-static void swap_tidy(struct pool *pool, uint64_t now_ns)
+static void swap_decay(struct pool *pool, uint64_t now_ns)
 {
     (void)pool, (void)now_ns;
 }
@@ -244,7 +244,7 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
     static const struct policy policy = {
         .alloc = swap_alloc,
         .free = swap_free,
-        .tidy = swap_tidy,
+        .decay = swap_decay,
         .trim = swap_trim,
         .check = swap_check,
         .destroy = swap_destroy,

@@ -45,14 +45,14 @@ struct page {
     bool in_place;           /* is to stay on the host while the step lasts */
     uint64_t next_stream_op; /* until then, its bytes have been counted for this step */
     uint64_t live_bytes;
-    uint64_t stamp;   /* the latest of the frees in it; see struct pool */
+    uint64_t epoch;   /* the latest of the frees in it; see struct pool */
     uint64_t held_at; /* stays where it is while this equals the pool's `call` */
     struct outlook outlook;
 };
 
 /* A point in the program's work. */
 struct mark {
-    uint64_t stamp; /* of the latest free before it */
+    uint64_t epoch; /* of the latest free before it */
     uint64_t op_count;
 };
 
@@ -154,7 +154,7 @@ static inline uint64_t swap_now_ns(const struct swap *swap)
 /* The end of the program's work so far. */
 static inline struct mark swap_here(const struct swap *swap)
 {
-    return (struct mark){swap->pool.last_stamp, swap->pattern.op_count};
+    return (struct mark){swap->pool.last_epoch, swap->pattern.op_count};
 }
 
 static inline bool pages_are_moving(const struct swap *swap)

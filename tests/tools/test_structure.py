@@ -38,7 +38,9 @@ def test_each_folder_uses_only_those_below_it():
     ]
 
 
-@pytest.mark.parametrize("top, other_half", [("interpose", "trace/read"), ("tools", "trace/record")])
+@pytest.mark.parametrize(
+    "top, other_half", [("interpose", "trace/read"), ("tools", "trace/record")]
+)
 def test_the_shim_and_the_command_keep_to_their_halves_of_trace(top, other_half):
     reached = {path for path in INCLUDES if path.parts[0] == top}
     while more := set().union(*(INCLUDES.get(path, ()) for path in reached)) - reached:

@@ -76,7 +76,7 @@ static void long_lived_and_idle_blocks_go_back(void **state)
     struct block *long_lived = take(bench, 8 * MIB);
     give(bench, take(bench, MIB));
     bench->now_ns += bench->options.idle_ns;
-    pool_tidy(bench->pool, bench->now_ns);
+    pool_decay(bench->pool, bench->now_ns);
     assert_int_equal(bench->device.releases, 0);
     bench->now_ns++;
     give(bench, long_lived);

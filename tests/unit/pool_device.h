@@ -121,9 +121,9 @@ static inline int device_barrier(void *user)
     return device_fault(user);
 }
 
-static inline uint64_t device_finished(void *user, uint64_t stamp)
+static inline uint64_t device_finished(void *user, uint64_t epoch)
 {
-    return ((struct device *)user)->busy ? 0 : stamp;
+    return ((struct device *)user)->busy ? 0 : epoch;
 }
 
 /* One pool on a device of its own. */

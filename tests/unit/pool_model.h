@@ -134,15 +134,15 @@ static void finish_work(struct context *context, uint64_t serial)
 }
 
 /* The device is stuck, or one label behind, or idle. */
-static uint64_t model_finished(void *user, uint64_t stamp)
+static uint64_t model_finished(void *user, uint64_t epoch)
 {
     struct context *context = user;
     uint64_t progress = below(3), earlier = context->label;
     if (progress > 0)
         finish_work(context, progress == 1 ? context->label_serial : context->serial);
-    context->label = stamp;
+    context->label = epoch;
     context->label_serial = context->serial;
-    return progress == 0 ? 0 : progress == 1 ? earlier : stamp;
+    return progress == 0 ? 0 : progress == 1 ? earlier : epoch;
 }
 
 static int model_drain(void *user)

@@ -152,7 +152,7 @@ static void do_anything(struct context *context)
     else if (choice == 98)
         model.device.foreign_bytes = below(model.device.budget.capacity_bytes / 4);
     else
-        pool_tidy(context->pool, model.now_ns);
+        pool_decay(context->pool, model.now_ns);
 }
 
 static void operate(void)

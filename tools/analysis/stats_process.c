@@ -135,7 +135,7 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
         *ARRAY_PUSH(&failure->lines) = amount;
         count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
         count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);
-        amount.bytes = holder->pinned_bytes;
+        amount.bytes = holder->fragmented_bytes;
         if (amount.bytes)
             *ARRAY_PUSH(&failure->pinning) = amount;
     }

@@ -6,7 +6,7 @@
 #include "tools/export/export.h"
 #include "tools/output/file.h"
 #include "tools/output/text.h"
-#include "tools/plan/lifetimes.h"
+#include "tools/plan/from_trace.h"
 #include "tools/runs/overwrite.h"
 
 enum format { NO_FORMAT = -1, PERFETTO, FOLDED, TORCH, EVENTS, LIFETIMES, FORMATS };
@@ -92,7 +92,7 @@ static int run_export(const struct invocation *invocation)
         .native = native,
     };
     const char *path = output_path ? output_path : formats[format].default_path;
-    bool written = output_spares_inputs(path, invocation, &run) &&
+    bool written = output_is_safe_to_write(path, invocation, &run) &&
                    output_write(path, formats[format].print, &export);
     if (written && !writes_stdout())
         text_print("Wrote %s; %s.", path, formats[format].next_step);

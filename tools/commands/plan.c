@@ -8,7 +8,7 @@
 #include "tools/output/json.h"
 #include "tools/output/table.h"
 #include "tools/output/text.h"
-#include "tools/plan/lifetimes.h"
+#include "tools/plan/from_trace.h"
 #include "tools/replay/source.h"
 #include "tools/runs/overwrite.h"
 
@@ -99,7 +99,7 @@ static bool read_blocks(struct result *result, const struct source *source)
 {
     if (source->csv)
         return sheet_read(&result->sheet, source->csv, source->name);
-    if (!lifetimes_read(&result->sheet, &result->origin, &source->run, device))
+    if (!plan_blocks_read(&result->sheet, &result->origin, &source->run, device))
         return false;
     if (result->origin.gap_count > 0)
         log_error("%s is partly in summary, and the plan lacks the blocks of those stretches; "
@@ -132,7 +132,7 @@ static int plan(const struct invocation *invocation)
     if (!flags_agree(invocation) || !source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     struct result result = {0};
-    bool done = (!output_path || output_spares_inputs(output_path, invocation, &source.run)) &&
+    bool done = (!output_path || output_is_safe_to_write(output_path, invocation, &source.run)) &&
                 read_blocks(&result, &source) && place(&result) &&
                 (!output_path || output_write(output_path, sheet_print, &result.sheet));
     if (done && prints_rows())

@@ -173,11 +173,11 @@ static void put_process(struct reading *reading, void *context)
     struct writer *writer = context;
     writer->reading = reading;
     put_process_name(writer);
-    struct lives lives = {.ended = put_life, .context = writer};
+    struct lifetimes lives = {.ended = put_life, .context = writer};
     bool entered = false;
     struct item item;
     for (enum item_kind kind; (kind = export_next(writer->export, reading, &item)) > ITEM_END;) {
-        lives_observe(&lives, &reading->trace, kind, &item);
+        lifetimes_observe(&lives, &reading->trace, kind, &item);
         if (export_now(reading) < writer->export->from_ns)
             continue;
         if (kind == ITEM_SUMMARY || !entered)
@@ -186,11 +186,11 @@ static void put_process(struct reading *reading, void *context)
             put_event(writer, &item);
         entered = true;
     }
-    lives_visit(&lives, &reading->trace, put_life);
+    lifetimes_visit(&lives, &reading->trace, put_life);
     for (size_t i = 0; i < reading->trace.gap_count; i++)
         if (reaches_window(writer, reading->trace.gaps[i].to_ns))
             put_gap(writer, &reading->trace.gaps[i]);
-    lives_clear(&lives);
+    lifetimes_clear(&lives);
     addr_map_clear(&writer->thread_ends);
     export_note_gaps(reading);
 }

@@ -57,7 +57,7 @@ static void export_process(struct reading *reading, void *context)
         {.began = record_beginning, .ended = record_ending, .context = recorder}};
     struct item item;
     for (enum item_kind kind; (kind = export_next(recorder->export, reading, &item)) > ITEM_END;) {
-        lives_observe(&recording->lives, &reading->trace, kind, &item);
+        lifetimes_observe(&recording->lives, &reading->trace, kind, &item);
         const struct event *event = &item.event;
         if (kind == ITEM_EVENT && event->kind == EVENT_OOM)
             record(recorder, REFUSED, item.change.account,
@@ -67,7 +67,7 @@ static void export_process(struct reading *reading, void *context)
     if (main)
         snapshot_write(recorder->file, reading, recording, main, recorder->export->native);
     recorder->has_written = main;
-    lives_clear(&recording->lives);
+    lifetimes_clear(&recording->lives);
     tape_clear(&recording->entries);
     export_note_gaps(reading);
 }

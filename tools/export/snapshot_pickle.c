@@ -208,7 +208,7 @@ void snapshot_write(FILE *file, struct reading *reading, struct recording *recor
     pickle_list(pickle);
     snapshot->account = main;
     recording->lives.context = snapshot;
-    lives_visit(&recording->lives, &reading->trace, keep_piece);
+    lifetimes_visit(&recording->lives, &reading->trace, keep_piece);
     ARRAY_SORT(&snapshot->pieces, by_device_then_address);
     for (size_t i = 0; i < snapshot->pieces.count;)
         i = put_segment(snapshot, &snapshot->pieces.items[i]) - snapshot->pieces.items;

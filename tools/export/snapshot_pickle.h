@@ -18,7 +18,7 @@ struct entry {
  * so the history waits on a tape. */
 struct recording {
     struct tape entries;
-    struct lives lives;
+    struct lifetimes lives;
 };
 
 /* Writes every account of the same kind of memory as `main`. The lives are then good only for

@@ -7,7 +7,7 @@
 #include "tools/export/export.h"
 #include "tools/output/cell.h"
 #include "tools/output/text.h"
-#include "tools/plan/lifetimes.h"
+#include "tools/plan/from_trace.h"
 #include "tools/runs/lines.h"
 #include "trace/format/format.h"
 
@@ -106,7 +106,7 @@ bool export_lifetimes(FILE *file, void *context)
     const struct export *export = context;
     struct sheet sheet = {0};
     struct origin origin = {0};
-    bool read = lifetimes_read(&sheet, &origin, export->run, export->device);
+    bool read = plan_blocks_read(&sheet, &origin, export->run, export->device);
     if (read) {
         log_info("these are the lifetimes of %s on device %d", origin.process->label,
                  origin.device);

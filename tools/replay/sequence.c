@@ -11,12 +11,12 @@
 static void add_sequence(sequence_list *sequences)
 {
     *ARRAY_PUSH(sequences) = (struct sequence){.capacity_bytes = DEFAULT_DEVICE_BYTES,
-                                               .live = ADDR_MAP_OF(struct request)};
+                                               .live = ADDR_MAP_OF(struct replay_op)};
 }
 
 static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
 {
-    struct request *live = addr_map_get(&sequence->live, key);
+    struct replay_op *live = addr_map_get(&sequence->live, key);
     if (!live)
         return;
     live->is_free = true;
@@ -27,13 +27,13 @@ static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
 }
 
 /* As in the ledger, an allocation on top of a live block ends that block. */
-static void add_alloc(struct sequence *sequence, uint64_t key, struct request request)
+static void add_alloc(struct sequence *sequence, uint64_t key, struct replay_op request)
 {
     add_free(sequence, key, request.t_ns);
     request.slot = sequence->spare_slots.count
                        ? sequence->spare_slots.items[--sequence->spare_slots.count]
                        : sequence->slot_count++;
-    *(struct request *)must(addr_map_put(&sequence->live, key)) = request;
+    *(struct replay_op *)must(addr_map_put(&sequence->live, key)) = request;
     *ARRAY_PUSH(&sequence->requests) = request;
 }
 
@@ -50,7 +50,7 @@ static bool add_csv_alloc(struct sequence *sequence, struct csv *csv, json_t *ke
     if (json_object_get(keys, id))
         return csv_fail(csv, "id %.64s is allocated again before it is freed", id);
     json_object_set_new_nocheck(keys, id, must(json_integer((json_int_t)key)));
-    add_alloc(sequence, key, (struct request){.size = size});
+    add_alloc(sequence, key, (struct replay_op){.size = size});
     return true;
 }
 
@@ -60,7 +60,7 @@ static bool add_csv_free(struct sequence *sequence, struct csv *csv, json_t *key
     if (!known)
         return csv_fail(csv, "id %.64s is freed but is not live; are the rows in order?", id);
     uint64_t key = (uint64_t)json_integer_value(known);
-    const struct request *live = must(addr_map_get(&sequence->live, key));
+    const struct replay_op *live = must(addr_map_get(&sequence->live, key));
     uint64_t allocated = live->size, size = allocated;
     if (*csv_text(csv, COLUMN_BYTES) && !csv_number(csv, COLUMN_BYTES, &size))
         return false;
@@ -142,11 +142,11 @@ static uint64_t wanted_key(const struct loading *loading, const struct live_bloc
     return site_counts_in(site, loading->level) ? key_of(site, block->addr) : ADDR_MAP_NO_KEY;
 }
 
-static struct request request_for(const struct loading *loading, const struct live_block *block)
+static struct replay_op request_for(const struct loading *loading, const struct live_block *block)
 {
-    return (struct request){.size = block->size,
-                            .t_ns = loading->ledger->t_ns,
-                            .route = route_of(&loading->ledger->sites[block->site])};
+    return (struct replay_op){.size = block->size,
+                              .t_ns = loading->ledger->t_ns,
+                              .route = route_of(&loading->ledger->sites[block->site])};
 }
 
 static void add_event(const struct loading *loading, const struct item *item)
@@ -157,7 +157,7 @@ static void add_event(const struct loading *loading, const struct item *item)
         return;
     if (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) {
         if (event->via == VIA_POOL || event->via == VIA_GRAPH)
-            *ARRAY_PUSH(&sequence->requests) = (struct request){
+            *ARRAY_PUSH(&sequence->requests) = (struct replay_op){
                 event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
         return;
     }
@@ -171,13 +171,13 @@ static void add_event(const struct loading *loading, const struct item *item)
 
 static struct addr_map live_in_ledger(const struct loading *loading, const struct account *account)
 {
-    struct addr_map live = ADDR_MAP_OF(struct request);
+    struct addr_map live = ADDR_MAP_OF(struct replay_op);
     for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
         struct live_block block;
         for (size_t cursor = 0; account_next_block(account, level, &cursor, &block);) {
             uint64_t key = wanted_key(loading, &block);
             if (key != ADDR_MAP_NO_KEY)
-                *(struct request *)must(addr_map_put(&live, key)) = request_for(loading, &block);
+                *(struct replay_op *)must(addr_map_put(&live, key)) = request_for(loading, &block);
         }
     }
     return live;
@@ -189,8 +189,8 @@ static void jump_to_snapshot(const struct loading *loading, const struct account
     struct addr_map now = live_in_ledger(loading, account);
     ARRAY_OF(uint64_t) gone = {0};
     size_t cursor = 0;
-    for (struct request *old; (old = addr_map_next(&sequence->live, &cursor));) {
-        struct request *same = addr_map_get(&now, addr_map_key(old));
+    for (struct replay_op *old; (old = addr_map_next(&sequence->live, &cursor));) {
+        struct replay_op *same = addr_map_get(&now, addr_map_key(old));
         if (same && same->size == old->size)
             addr_map_remove(&now, same);
         else
@@ -199,7 +199,7 @@ static void jump_to_snapshot(const struct loading *loading, const struct account
     FOR_EACH (key, &gone)
         add_free(sequence, *key, loading->ledger->t_ns);
     cursor = 0;
-    for (struct request *fresh; (fresh = addr_map_next(&now, &cursor));)
+    for (struct replay_op *fresh; (fresh = addr_map_next(&now, &cursor));)
         add_alloc(sequence, addr_map_key(fresh), *fresh);
     free(gone.items);
     addr_map_clear(&now);

@@ -19,7 +19,7 @@ enum route {
     ROUTE_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for its own pools */
 };
 
-struct request {
+struct replay_op {
     uint64_t size;
     uint64_t t_ns;
     uint32_t slot; /* the same in a block's allocation and its free, and used again after that */
@@ -28,12 +28,12 @@ struct request {
 };
 
 struct sequence {
-    ARRAY_OF(struct request) requests;
+    ARRAY_OF(struct replay_op) requests;
     uint32_t slot_count;
     uint64_t capacity_bytes;
 
     /* Private. */
-    struct addr_map live; /* of struct request */
+    struct addr_map live; /* of struct replay_op */
     ARRAY_OF(uint32_t) spare_slots;
 };
 

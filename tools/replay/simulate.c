@@ -81,7 +81,7 @@ static const struct pool_backend counting_device = {
     .unmap = device_unmap,
 };
 
-static bool is_pooled(const struct replay *replay, const struct request *request)
+static bool is_pooled(const struct replay *replay, const struct replay_op *request)
 {
     enum pool_kind kind = replay->options->pool;
     if (kind == POOL_OFF || request->size == 0)
@@ -91,7 +91,7 @@ static bool is_pooled(const struct replay *replay, const struct request *request
 }
 
 /* What a request that goes past the pool takes from the device. */
-static uint64_t direct_bytes(const struct request *request)
+static uint64_t direct_bytes(const struct replay_op *request)
 {
     if (request->route == ROUTE_LIVE_ONLY)
         return 0;
@@ -105,7 +105,7 @@ static bool take_directly(struct replay *replay, uint64_t bytes)
     return replay->pool && pool_trim(replay->pool) > 0 && hold(replay, bytes) == POOL_OK;
 }
 
-static bool replay_alloc(struct replay *replay, const struct request *request)
+static bool replay_alloc(struct replay *replay, const struct replay_op *request)
 {
     struct outcome *outcome = &replay->outcome;
     if (is_pooled(replay, request)) {
@@ -127,7 +127,7 @@ static bool replay_alloc(struct replay *replay, const struct request *request)
     return true;
 }
 
-static void replay_free(struct replay *replay, const struct request *request)
+static void replay_free(struct replay *replay, const struct replay_op *request)
 {
     if (request->route == ROUTE_HELD_ONLY) {
         /* Its counterpart may lie in a stretch of summary. */

@@ -18,8 +18,8 @@ static bool spares(const char *path, const char *input)
     return false;
 }
 
-bool output_spares_inputs(const char *path, const struct invocation *invocation,
-                          const struct run *run)
+bool output_is_safe_to_write(const char *path, const struct invocation *invocation,
+                             const struct run *run)
 {
     for (size_t i = 0; i < invocation->operand_count; i++)
         if (!spares(path, invocation->operands[i]))

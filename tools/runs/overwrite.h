@@ -5,5 +5,5 @@
 
 /* False, after one line on stderr, if writing `path` would replace an operand or a trace of the
  * run, which may be empty. */
-bool output_spares_inputs(const char *path, const struct invocation *invocation,
-                          const struct run *run);
+bool output_is_safe_to_write(const char *path, const struct invocation *invocation,
+                             const struct run *run);

@@ -92,7 +92,7 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
     size_t count = 0;
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
-        uint64_t bytes = ranking == MOST_PINNED ? holder->pinned_bytes : holder->live.bytes;
+        uint64_t bytes = ranking == MOST_PINNED ? holder->fragmented_bytes : holder->live.bytes;
         if (!bytes)
             continue;
         char *name = ranking == MOST_LIVE_IN_LIBRARIES

@@ -57,7 +57,7 @@ static void weigh_framework_cache(struct oom_report *report, struct segment_surv
 {
     uint64_t *bytes = report->cause_bytes;
     uint64_t cached = report->breakdown.bytes[SHARE_FRAMEWORK_CACHE];
-    uint64_t pinned = min_u64(survey.pinned_bytes, cached);
+    uint64_t pinned = min_u64(survey.fragmented_bytes, cached);
     uint64_t empty = min_u64(survey.empty_bytes, cached - pinned);
     if (report->request.flags & FLAG_TENSOR) {
         bytes[CAUSE_GRAPH_POOLS] += empty; /* the flush left them, or a capture forbade it */

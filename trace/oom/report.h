@@ -29,7 +29,8 @@ struct oom_holder {
     uint32_t stack;
     uint8_t owner;
     struct amount live;
-    uint64_t pinned_bytes; /* its part of the free bytes in the segments that its tensors are in */
+    uint64_t
+        fragmented_bytes; /* its part of the free bytes in the segments that its tensors are in */
 };
 
 /* Starts zeroed; describes the last failure that reached the program. */

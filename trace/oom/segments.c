@@ -169,7 +169,7 @@ struct segment_survey survey_segments(const struct ledger *ledger, const struct 
     share_free_bytes(segments, account, pinned_by_site);
     share_free_pages(ledger, account, segments, pinned_by_site);
     for (const struct segment *at = segments.items; at < segments.items + segments.count; at++)
-        *(at->tensors ? &survey.pinned_bytes : &survey.empty_bytes) += at->free_bytes;
+        *(at->tensors ? &survey.fragmented_bytes : &survey.empty_bytes) += at->free_bytes;
     free(segments.items);
     return survey;
 }

@@ -6,8 +6,8 @@
 #include "trace/ledger.h"
 
 struct segment_survey {
-    uint64_t empty_bytes;  /* in segments with no tensor */
-    uint64_t pinned_bytes; /* free, in segments with one */
+    uint64_t empty_bytes;      /* in segments with no tensor */
+    uint64_t fragmented_bytes; /* free, in segments with one */
 };
 
 /* Shares each segment's free bytes equally among its tensors, and adds them to `pinned_by_site`,

@@ -33,13 +33,13 @@ static void say_path(const struct ledger *ledger, const char *path)
         log_info("the trace is %s", path);
 }
 
-void farewell_leave_to_parent(void)
+void exit_report_leave_to_parent(void)
 {
     parent_speaks = true;
 }
 
-void farewell_say(const struct oom_report *report, const struct ledger *ledger, const char *path,
-                  const struct process_end *end)
+void exit_report_print(const struct oom_report *report, const struct ledger *ledger,
+                       const char *path, const struct process_end *end)
 {
     path = path ? path_as_typed(path) : NULL;
     if (end->status != 0)

@@ -6,8 +6,8 @@
 
 /* For the forked child of a process with a trace, such as a data loader's worker: one line from the
  * parent is enough, so the child speaks only if it fails. */
-void farewell_leave_to_parent(void);
+void exit_report_leave_to_parent(void);
 
 /* `path` is NULL if there is no whole trace to point to. */
-void farewell_say(const struct oom_report *report, const struct ledger *ledger, const char *path,
-                  const struct process_end *end);
+void exit_report_print(const struct oom_report *report, const struct ledger *ledger,
+                       const char *path, const struct process_end *end);

@@ -33,8 +33,8 @@ static void tend_tail(struct output *output)
 
 static void await_text(struct output *output)
 {
-    for (uint32_t seen; seen = bell_read(&output->work), !output->busy;)
-        bell_wait(&output->work, seen, BELL_FOREVER);
+    for (uint32_t seen; seen = eventcount_read(&output->work), !output->busy;)
+        eventcount_wait(&output->work, seen, EVENTCOUNT_FOREVER);
 }
 
 static void run_file_thread(void *argument)
@@ -48,7 +48,7 @@ static void run_file_thread(void *argument)
             output->failed = true;
         }
         output->busy = false;
-        bell_ring(&output->idle);
+        eventcount_signal(&output->idle);
         await_text(output);
         good = good && write_passed(output);
         if (good)
@@ -77,7 +77,7 @@ static void hand_over(struct output *output)
     output->passed_bytes += output->passed.size;
     output->progress_ns = clock_now_ns();
     output->busy = true;
-    bell_ring(&output->work);
+    eventcount_signal(&output->work);
 }
 
 void output_pass(struct output *output)
@@ -98,12 +98,12 @@ void output_pass_tail(struct output *output)
 
 static bool await_idle(struct output *output, uint64_t deadline_ns)
 {
-    for (uint32_t seen; seen = bell_read(&output->idle), output->busy;) {
+    for (uint32_t seen; seen = eventcount_read(&output->idle), output->busy;) {
         uint64_t stall_ns = min_u64(deadline_ns, output->progress_ns + OUTPUT_PATIENCE_NS);
         uint64_t left_ns = minus_or_zero(stall_ns, clock_now_ns());
         if (left_ns == 0)
             return false;
-        bell_wait(&output->idle, seen, left_ns);
+        eventcount_wait(&output->idle, seen, left_ns);
     }
     return true;
 }

@@ -27,8 +27,8 @@ struct output {
     bool lacks_tail; /* it can't have one, or needs none any more */
     atomic_bool busy;
     atomic_bool failed;
-    struct bell work;
-    struct bell idle;
+    struct eventcount work;
+    struct eventcount idle;
 };
 
 /* Starts the file thread, which opens `path`. Returns 0 or an errno value. `output` starts zeroed

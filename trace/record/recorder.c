@@ -105,32 +105,32 @@ static bool has_writer(void)
     return writer && ring->pid == getpid();
 }
 
-static bool ask(enum request request)
+static bool ask(enum writer_command request)
 {
     return has_writer() && writer_ask(writer, request);
 }
 
 void recorder_flush(void)
 {
-    ask(REQUEST_FLUSH);
+    ask(COMMAND_FLUSH);
 }
 
 void recorder_pause(void)
 {
     wish = WISH_PAUSED;
-    ask(REQUEST_PAUSE);
+    ask(COMMAND_PAUSE);
 }
 
 void recorder_resume(void)
 {
     wish = WISH_ON;
-    ask(REQUEST_RESUME);
+    ask(COMMAND_RESUME);
 }
 
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
 {
     *totals = (struct totals){0};
-    if (!ask(REQUEST_TOTALS))
+    if (!ask(COMMAND_TOTALS))
         return false;
     *totals = writer_totals(writer, device, memory);
     return true;
@@ -148,12 +148,12 @@ void recorder_finish(int status)
 
 /* The parent's threads may have been anywhere in their structures, so those are left as they are.
  */
-void recorder_forget_parent(void)
+void recorder_atfork_child(void)
 {
     int saved = errno;
     if (writer) {
         writer_disown(writer);
-        farewell_leave_to_parent();
+        exit_report_leave_to_parent();
     }
     if (ring)
         ring_destroy(ring);

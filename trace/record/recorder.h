@@ -41,4 +41,4 @@ void recorder_finish(int status);
 
 /* For a forked child, before any other call: drops the parent's trace without touching its file,
  * and leaves the recorder and process_catalog as if it had never started. */
-void recorder_forget_parent(void);
+void recorder_atfork_child(void);

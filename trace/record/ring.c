@@ -24,12 +24,12 @@ void ring_wait_for_room(struct ring *ring, uint64_t position)
     if (getpid() != ring->pid)
         return;
     for (;;) {
-        uint32_t seen = bell_read(&ring->room);
+        uint32_t seen = eventcount_read(&ring->room);
         atomic_store(&ring->room_wanted, true);
         if ((int64_t)(position - atomic_load(&ring->tail)) < RING_SLOTS)
             return;
-        bell_ring(&ring->work);
-        bell_wait(&ring->room, seen, BELL_FOREVER);
+        eventcount_signal(&ring->work);
+        eventcount_wait(&ring->room, seen, EVENTCOUNT_FOREVER);
     }
 }
 
@@ -37,5 +37,5 @@ void ring_release(struct ring *ring, uint64_t position)
 {
     atomic_store(&ring->tail, position);
     if (atomic_exchange(&ring->room_wanted, false))
-        bell_ring(&ring->room);
+        eventcount_signal(&ring->room);
 }

@@ -26,11 +26,11 @@ struct ring_slot {
 };
 
 struct ring {
-    alignas(CACHE_LINE_PAIR) _Atomic uint64_t head; /* the next position to fill */
-    alignas(CACHE_LINE_PAIR) _Atomic uint64_t tail; /* slots before this may be filled again */
-    pid_t pid;                                      /* of the process that has the taker */
-    alignas(CACHE_LINE_PAIR) struct bell work;      /* wakes the taker */
-    struct bell room;
+    alignas(CACHE_LINE_PAIR) _Atomic uint64_t head;  /* the next position to fill */
+    alignas(CACHE_LINE_PAIR) _Atomic uint64_t tail;  /* slots before this may be filled again */
+    pid_t pid;                                       /* of the process that has the taker */
+    alignas(CACHE_LINE_PAIR) struct eventcount work; /* wakes the taker */
+    struct eventcount room;
     atomic_bool room_wanted;
     alignas(CACHE_LINE_PAIR) struct ring_slot slots[RING_SLOTS];
 };
@@ -68,7 +68,7 @@ static inline uint64_t ring_put(struct ring *ring, const struct event *event, ui
     prefetch_for_write(&ahead->event.block);
     prefetch_for_write(&ahead->filled);
     if (UNLIKELY(position % RING_BATCH == RING_BATCH - 1))
-        bell_ring(&ring->work);
+        eventcount_signal(&ring->work);
     return position;
 }
 

@@ -38,7 +38,7 @@ struct writer {
     _Atomic uint64_t finished; /* 0 or 1 */
     _Atomic uint64_t answered; /* every request before this position */
     _Atomic uint64_t alive_ns;
-    struct bell answer;
+    struct eventcount answer;
     struct published_totals totals;
 };
 
@@ -80,18 +80,18 @@ static void tend_output(struct writer *writer)
 
 static void answer(struct writer *writer, const struct event *request)
 {
-    if (request->kind == REQUEST_FLUSH) {
+    if (request->kind == COMMAND_FLUSH) {
         if (!journal_has_reason(&writer->journal, GAP_STALL))
             output_sync(&writer->output, storage_deadline_ns());
         check_file(writer);
-    } else if (request->kind == REQUEST_TOTALS) {
+    } else if (request->kind == COMMAND_TOTALS) {
         totals_publish(&writer->totals, writer->journal.ledger);
     } else {
-        journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == REQUEST_PAUSE,
+        journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == COMMAND_PAUSE,
                            request->t_ns);
     }
     writer->answered = writer->position + 1;
-    bell_ring(&writer->answer);
+    eventcount_signal(&writer->answer);
 }
 
 static void take(struct writer *writer, struct event event)
@@ -169,9 +169,9 @@ static void finish(struct writer *writer)
         log_error("the end of the trace %s is missing: its storage has stalled",
                   path_as_typed(writer->output.path));
     const char *path = synced && !writer->journal.muted ? writer->output.file.path : NULL;
-    farewell_say(&writer->report, writer->journal.ledger, path, &end);
+    exit_report_print(&writer->report, writer->journal.ledger, path, &end);
     writer->finished = true;
-    bell_ring(&writer->answer);
+    eventcount_signal(&writer->answer);
 }
 
 static void tend_tail(struct writer *writer, uint64_t now_ns)
@@ -189,7 +189,7 @@ static void run_writer(void *argument)
     struct writer *writer = argument;
     uint64_t looked_ns = 0;
     for (;;) {
-        uint32_t seen = bell_read(&writer->ring->work);
+        uint32_t seen = eventcount_read(&writer->ring->work);
         bool finishing = writer->finish_status != NOT_FINISHING;
         drain_ring(writer);
         if (finishing && !writer->finished)
@@ -209,7 +209,7 @@ static void run_writer(void *argument)
             thread_exit_if_abandoned(OUR_THREADS);
         }
         bool waiting = writer->output.text.size > 0 && !writer->journal.muted;
-        bell_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);
+        eventcount_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);
     }
 }
 
@@ -251,18 +251,18 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
 static bool await_writer(struct writer *writer, _Atomic uint64_t *counter, uint64_t wanted)
 {
     uint64_t asked_ns = clock_now_ns();
-    bell_ring(&writer->ring->work);
-    for (uint32_t seen; seen = bell_read(&writer->answer), *counter < wanted;) {
+    eventcount_signal(&writer->ring->work);
+    for (uint32_t seen; seen = eventcount_read(&writer->answer), *counter < wanted;) {
         uint64_t life_ns = max_u64(asked_ns, max_u64(writer->alive_ns, writer->output.progress_ns));
         uint64_t left_ns = minus_or_zero(life_ns + CALLER_PATIENCE_NS, clock_now_ns());
         if (left_ns == 0)
             return false;
-        bell_wait(&writer->answer, seen, left_ns);
+        eventcount_wait(&writer->answer, seen, left_ns);
     }
     return true;
 }
 
-bool writer_ask(struct writer *writer, enum request request)
+bool writer_ask(struct writer *writer, enum writer_command request)
 {
     struct event event = {.kind = request, .t_ns = clock_now_ns()};
     return await_writer(writer, &writer->answered, ring_put(writer->ring, &event, 0) + 1);

@@ -7,7 +7,7 @@
 #include "trace/record/totals.h"
 
 /* These travel in the ring as events of their own kinds, and so keep their place among the rest. */
-enum request { REQUEST_FLUSH = EVENT_KINDS, REQUEST_TOTALS, REQUEST_PAUSE, REQUEST_RESUME };
+enum writer_command { COMMAND_FLUSH = EVENT_KINDS, COMMAND_TOTALS, COMMAND_PAUSE, COMMAND_RESUME };
 
 struct writer;
 
@@ -17,9 +17,9 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
                             uint64_t start_ns);
 
 /* Puts a request and waits for its answer. False if the writer has shown no life for a second. */
-bool writer_ask(struct writer *writer, enum request request);
+bool writer_ask(struct writer *writer, enum writer_command request);
 
-/* As of the last REQUEST_TOTALS. */
+/* As of the last COMMAND_TOTALS. */
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory);
 
 /* Ends the trace and waits for that. It doesn't go through the ring, which the caller may have been

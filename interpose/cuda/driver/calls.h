@@ -168,7 +168,7 @@
     LOADING(cuModuleLoadData, 0, CUmodule *, const void *) \
     LOADING(cuModuleLoadDataEx, 0, CUmodule *, const void *, unsigned, CUjit_option *, void **) \
     LOADING(cuModuleLoadFatBinary, 0, CUmodule *, const void *) \
-    LOADING(cuModuleGetFunction, code_named(a2, a3), CUfunction *, CUmodule, const char *) \
+    LOADING(cuModuleGetFunction, driver_memory_key(a2, a3), CUfunction *, CUmodule, const char *) \
     LOADING(cuModuleGetGlobal_v2, a3, CUdeviceptr *, size_t *, CUmodule, const char *) \
     LOADING(cuLibraryLoadData, 0, CUlibrary *, const void *, LIBRARY_TYPES) \
     LOADING(cuLibraryLoadFromFile, 0, CUlibrary *, const char *, LIBRARY_TYPES) \

@@ -168,7 +168,7 @@ static uint64_t find_building(struct history *history)
 static void find_repeat(struct history *history, const struct trace *trace)
 {
     history->repeat = must(repeat_create());
-    history->voices = voices_of(trace);
+    history->voices = step_sites_of(trace);
     uint64_t after_building = find_building(history);
     history->steps.only_building = after_building * BUILDING_DIVISOR < history->building;
     uint64_t live_bytes = 0;

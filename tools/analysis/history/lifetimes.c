@@ -12,7 +12,7 @@ static uint64_t key_of(const struct life *life)
     return key == ADDR_MAP_NO_KEY ? 0 : key;
 }
 
-static struct addr_map *open_in(struct lives *lives, const struct account *account)
+static struct addr_map *open_in(struct lifetimes *lives, const struct account *account)
 {
     while (lives->open.count <= account->index)
         *ARRAY_PUSH(&lives->open) = ADDR_MAP_OF(struct life);
@@ -34,7 +34,7 @@ static struct life life_of(const struct ledger *ledger, const struct live_block 
     };
 }
 
-static void begin(struct lives *lives, const struct account *account, const struct life *life)
+static void begin(struct lifetimes *lives, const struct account *account, const struct life *life)
 {
     struct addr_map *open = open_in(lives, account);
     size_t count_before = open->count;
@@ -46,14 +46,15 @@ static void begin(struct lives *lives, const struct account *account, const stru
         lives->began(lives->context, account, slot, life->from_ns);
 }
 
-static void end(struct lives *lives, const struct account *account, struct life *open,
+static void end(struct lifetimes *lives, const struct account *account, struct life *open,
                 uint64_t t_ns)
 {
     lives->ended(lives->context, account, open, t_ns);
     addr_map_remove(open_in(lives, account), open);
 }
 
-static void observe_event(struct lives *lives, const struct ledger *ledger, const struct item *item)
+static void observe_event(struct lifetimes *lives, const struct ledger *ledger,
+                          const struct item *item)
 {
     const struct event *event = &item->event;
     const struct account *account = item->change.account;
@@ -82,7 +83,7 @@ static void observe_event(struct lives *lives, const struct ledger *ledger, cons
 typedef ARRAY_OF(struct life) life_list;
 
 /* Marks the blocks that are known already, and returns the others. */
-static life_list compare_with_snapshot(struct lives *lives, const struct ledger *ledger,
+static life_list compare_with_snapshot(struct lifetimes *lives, const struct ledger *ledger,
                                        const struct account *account)
 {
     life_list fresh = {0};
@@ -101,7 +102,7 @@ static life_list compare_with_snapshot(struct lives *lives, const struct ledger 
     return fresh;
 }
 
-static void observe_snapshot(struct lives *lives, const struct ledger *ledger,
+static void observe_snapshot(struct lifetimes *lives, const struct ledger *ledger,
                              const struct account *account)
 {
     life_list fresh = compare_with_snapshot(lives, ledger, account);
@@ -117,8 +118,8 @@ static void observe_snapshot(struct lives *lives, const struct ledger *ledger,
     free(fresh.items);
 }
 
-void lives_observe(struct lives *lives, const struct trace *trace, enum item_kind kind,
-                   const struct item *item)
+void lifetimes_observe(struct lifetimes *lives, const struct trace *trace, enum item_kind kind,
+                       const struct item *item)
 {
     const struct ledger *ledger = trace->ledger;
     if (!trace->blocks_known)
@@ -133,7 +134,7 @@ void lives_observe(struct lives *lives, const struct trace *trace, enum item_kin
     lives->known_ns = ledger->t_ns;
 }
 
-void lives_visit(const struct lives *lives, const struct trace *trace, life_fn *visit)
+void lifetimes_visit(const struct lifetimes *lives, const struct trace *trace, life_fn *visit)
 {
     uint64_t t_ns = trace->blocks_known ? trace->ledger->t_ns : lives->known_ns;
     for (size_t i = 0; i < lives->open.count; i++) {
@@ -143,7 +144,7 @@ void lives_visit(const struct lives *lives, const struct trace *trace, life_fn *
     }
 }
 
-void lives_clear(struct lives *lives)
+void lifetimes_clear(struct lifetimes *lives)
 {
     FOR_EACH (open, &lives->open)
         addr_map_clear(open);

@@ -25,7 +25,7 @@ typedef void life_fn(void *context, const struct account *account, const struct 
                      uint64_t t_ns);
 
 /* Set the first three fields, and leave the rest zero. */
-struct lives {
+struct lifetimes {
     life_fn *began; /* may be NULL; after a summary stretch, `t_ns` lies in the past */
     life_fn *ended;
     void *context;
@@ -36,13 +36,13 @@ struct lives {
     uint32_t snapshots;
 };
 
-void lives_observe(struct lives *lives, const struct trace *trace, enum item_kind kind,
-                   const struct item *item);
+void lifetimes_observe(struct lifetimes *lives, const struct trace *trace, enum item_kind kind,
+                       const struct item *item);
 
 /* Calls `visit` for each block that is still there, with the last time that this is known of. */
-void lives_visit(const struct lives *lives, const struct trace *trace, life_fn *visit);
+void lifetimes_visit(const struct lifetimes *lives, const struct trace *trace, life_fn *visit);
 
-void lives_clear(struct lives *lives);
+void lifetimes_clear(struct lifetimes *lives);
 
 /* Whether it is part of what is in use, at an account's main level. */
 static inline bool life_in_use(const struct life *life, enum level main_level)

@@ -53,7 +53,7 @@ static uint64_t liveliness(const struct account *account)
 
 /* One account only, since threads that feed different ones interleave at random. A Python stack
  * alone, since whether it has a native part depends on the size. */
-struct voice *voices_of(const struct trace *trace)
+struct voice *step_sites_of(const struct trace *trace)
 {
     const struct ledger *ledger = trace->ledger;
     const struct account *lead = NULL;

@@ -10,4 +10,4 @@ struct voice {
 };
 
 /* By site, for a trace that has been read to its end. The caller frees them. */
-struct voice *voices_of(const struct trace *trace);
+struct voice *step_sites_of(const struct trace *trace);

@@ -33,7 +33,7 @@ static struct {
 static void (*report)(const struct event *event);
 static _Atomic pid_t owner_pid;
 static atomic_bool stopping, stopped;
-static struct bell change;
+static struct eventcount change;
 
 static void *open_in(const char *folder, int flags)
 {
@@ -135,13 +135,13 @@ static void CUPTIAPI ignore_call(void *user, CUpti_CallbackDomain domain, CUpti_
 static void run_flusher(void *unused)
 {
     (void)unused;
-    for (uint32_t seen; seen = bell_read(&change), !stopping;) {
+    for (uint32_t seen; seen = eventcount_read(&change), !stopping;) {
         cupti.cuptiActivityFlushAll(0);
-        bell_wait(&change, seen, FLUSH_PERIOD_NS);
+        eventcount_wait(&change, seen, FLUSH_PERIOD_NS);
     }
     cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     stopped = true;
-    bell_ring(&change);
+    eventcount_signal(&change);
 }
 
 static CUptiResult enable_records(void)
@@ -194,10 +194,10 @@ void cupti_stop(void)
     if (stopped || owner_pid != getpid())
         return;
     stopping = true;
-    bell_ring(&change);
+    eventcount_signal(&change);
     uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS, left_ns;
-    for (uint32_t seen; seen = bell_read(&change),
+    for (uint32_t seen; seen = eventcount_read(&change),
                         !stopped && (left_ns = minus_or_zero(deadline_ns, clock_now_ns()));)
-        bell_wait(&change, seen, left_ns);
+        eventcount_wait(&change, seen, left_ns);
     stopped = true;
 }

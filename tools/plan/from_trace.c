@@ -1,4 +1,4 @@
-#include "tools/plan/lifetimes.h"
+#include "tools/plan/from_trace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -93,8 +93,8 @@ static void extract(struct reading *reading, void *context)
         reading_repeat(reading, extract_live_blocks, extraction);
 }
 
-bool lifetimes_read(struct sheet *sheet, struct origin *origin, const struct run *run,
-                    uint64_t device)
+bool plan_blocks_read(struct sheet *sheet, struct origin *origin, const struct run *run,
+                      uint64_t device)
 {
     struct extraction extraction = {sheet, origin, device, 0};
     *origin = (struct origin){0};

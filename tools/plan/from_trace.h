@@ -17,5 +17,5 @@ struct origin {
 
 /* Takes the process and device with the highest peak, among those numbered `device`. False after
  * one line on stderr. */
-bool lifetimes_read(struct sheet *sheet, struct origin *origin, const struct run *run,
+bool plan_blocks_read(struct sheet *sheet, struct origin *origin, const struct run *run,
                     uint64_t device);
