@@ -33,7 +33,7 @@ bool arena_open(struct context *context)
         context->arena = malloc(sizeof *context->arena);
     if (context->arena) {
         *context->arena =
-            (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t), .marks = ADDR_MAP_OF(CUevent)};
+            (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t), .events = CONTEXT_EVENTS_EMPTY};
     } else if (!warned) {
         warned = true;
         log_error("MEMPOOL_POOL=arena needs a driver for CUDA 12.5 or later and a device that can "
@@ -180,7 +180,7 @@ void arena_teardown(struct context *context)
     if (arena->bytes > 0)
         driver.cuMemAddressFree(arena->addr, arena->bytes);
     addr_map_clear(&arena->chunks);
-    addr_map_clear(&arena->marks);
+    addr_map_clear(&arena->events);
     free(arena);
     context->arena = NULL;
 }

@@ -2,7 +2,7 @@
  * arena_drain drops: mapping and unmapping don't wait for the device. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/context_events.h"
 
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */
@@ -11,9 +11,9 @@ struct arena_memory {
     struct addr_map chunks;           /* of uint64_t: the size, by address */
     uint64_t stray_addr, stray_bytes; /* a mapping that failed halfway and isn't undone yet */
 
-    /* See arena_marks.c. */
-    struct addr_map marks; /* of CUevent, by the id of its context */
-    uint64_t marked_epoch;
+    /* See arena_events.c. */
+    struct addr_map events; /* for context_events.h */
+    uint64_t recorded_epoch;
     uint64_t finished_epoch;
 };
 

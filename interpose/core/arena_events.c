@@ -1,80 +1,56 @@
-/* Finds out which of the work on an arena's memory has ended, in every context that can reach it.
+/* Tells the arena which epochs of frees the device has finished with, in every context that can
+ * reach its memory, so that their chunks can be unmapped.
  *
- * Once the fences have passed, all of it has. But each free moves them on, so on a busy device they
- * never do. Hence marks: events that are replaced only when they have passed. */
+ * If the fences have completed, all have. But each free records them again, so on a busy device
+ * they never do. Hence a second set of events, recorded again only once it has completed. */
 #include "base/clock.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/order.h"
 #include "interpose/process/lock.h"
 
-/* Enough for an idle device to pass a new mark, and less than mapping a chunk costs. */
+/* Enough for an idle device to complete a new event, and less than mapping a chunk costs. */
 #define GRACE_NS (40 * NS_PER_US)
 
-static bool record_mark(struct arena_memory *arena, const struct context *context)
+static bool complete_within_grace(const struct arena_memory *arena)
 {
-    CUevent *event = context->closing ? NULL : addr_map_put(&arena->marks, context->id);
-    if (event && !*event)
-        *event = order_make_event(context->handle);
-    return event && *event && driver.cuCtxRecordEvent(context->handle, *event) == CUDA_SUCCESS;
-}
-
-static bool record_marks(const struct context *owner)
-{
-    for (const struct context *other = contexts; other; other = other->next)
-        if (context_reaches(other, owner) && !record_mark(owner->arena, other))
-            return false;
-    return true;
-}
-
-/* A context that has gone took its event along, and its work has ended. */
-static bool marks_have_passed(const struct arena_memory *arena)
-{
-    for (const struct context *other = contexts; other; other = other->next) {
-        const CUevent *event = addr_map_get(&arena->marks, other->id);
-        if (event && *event && (other->closing || driver.cuEventQuery(*event) != CUDA_SUCCESS))
-            return false;
-    }
-    return true;
-}
-
-static bool pass_within_grace(const struct arena_memory *arena)
-{
-    for (uint64_t deadline_ns = clock_now_ns() + GRACE_NS; !marks_have_passed(arena);)
+    for (uint64_t deadline_ns = clock_now_ns() + GRACE_NS;
+         context_events_query(&arena->events) != CUDA_SUCCESS;)
         if (clock_now_ns() > deadline_ns)
             return false;
     return true;
 }
 
-static bool fences_have_passed(const struct context *owner)
+static bool fences_have_completed(const struct context *owner)
 {
     CUstreamCaptureMode mode = driver_relax();
-    bool passed = true;
-    for (struct context *other = contexts; other && passed; other = other->next)
+    bool completed = true;
+    for (struct context *other = contexts; other && completed; other = other->next)
         if (other->fence && context_reaches(other, owner))
-            passed = order_is_fenced(other) && driver.cuEventQuery(other->fence) == CUDA_SUCCESS;
+            completed = order_is_fenced(other) && driver.cuEventQuery(other->fence) == CUDA_SUCCESS;
     driver_unrelax(mode);
-    return passed;
+    return completed;
 }
 
 uint64_t arena_finished(void *user, uint64_t epoch)
 {
     const struct context *owner = ((struct source *)user)->context;
     struct arena_memory *arena = owner->arena;
-    if (fences_have_passed(owner))
+    if (fences_have_completed(owner))
         return epoch;
-    if (captures_are_open() || !marks_have_passed(arena))
+    if (captures_are_open() || context_events_query(&arena->events) != CUDA_SUCCESS)
         return arena->finished_epoch;
-    arena->finished_epoch = arena->marked_epoch;
-    if (epoch > arena->marked_epoch && record_marks(owner)) {
-        arena->marked_epoch = epoch;
-        if (pass_within_grace(arena))
+    arena->finished_epoch = arena->recorded_epoch;
+    if (epoch > arena->recorded_epoch &&
+        context_events_record(&arena->events, owner, context_reaches) == CUDA_SUCCESS) {
+        arena->recorded_epoch = epoch;
+        if (complete_within_grace(arena))
             arena->finished_epoch = epoch;
     }
     return arena->finished_epoch;
 }
 
-/* Waits only for what the driver's own frees would have, so not for a kernel launched since. */
+/* Waits only for the work that cuMemFree would have waited for: not for later launches. */
 int arena_drain(void *user)
 {
     struct context *owner = ((struct source *)user)->context;

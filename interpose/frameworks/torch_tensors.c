@@ -6,42 +6,34 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/capture.h"
-#include "interpose/core/order.h"
+#include "interpose/core/stream_waits.h"
 #include "interpose/cuda/wrap_pooled.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_stats.h"
 #include "interpose/memory/backend.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "pool/list.h"
 
-/* A tensor that other streams use. Once PyTorch drops it, it lingers until they are done. */
+/* A tensor that other streams use (Tensor.record_stream). Its free waits until they are done. */
 struct shared {
-    struct shared *next; /* among those whose uses have all ended */
     uint64_t addr;
-    struct use *uses; /* until it is dropped; they then move to their streams' queues */
+    struct use *uses; /* until PyTorch frees it */
     size_t uses_left;
 };
 
 struct use {
-    struct use *next;
+    struct stream_wait wait;
+    struct use *next; /* of the tensor, and then in `unrecorded` */
     struct shared *tensor;
-    struct queue *queue;
-    CUevent end; /* NULL until the tensor is dropped and no capture is open */
-};
-
-/* One stream's uses of lingering tensors. They end in order, so only the first is asked about. */
-struct queue {
-    struct queue *next;
     CUstream stream;
-    int device;
-    size_t use_count; /* those of live tensors too; the queue goes with the last */
-    struct use *first, *last, *first_without_end;
 };
 
 /* Under the shim's lock, but `lingering` may be tested without it. */
 static struct addr_map used_elsewhere = ADDR_MAP_OF(struct shared *);
-static struct queue *queues;
-static atomic_size_t lingering;
+static struct use *unrecorded; /* uses of freed tensors that have no event yet */
+static struct addr_map queues = STREAM_QUEUES_EMPTY;
+static atomic_size_t lingering; /* uses of freed tensors that haven't ended */
 
 bool tensors_have_context(int device)
 {
@@ -78,98 +70,61 @@ static void release(uint64_t addr)
     arena_free_without_wait(&call, addr);
 }
 
-/* Not during a capture, which would take the event for its own. */
 static bool record_end(struct use *use)
 {
-    const struct context *context = context_primary(use->queue->device);
-    if (!context || context->closing || !(use->end = order_make_event(context->handle)))
+    const struct context *context = context_primary(use->wait.device);
+    if (!context || context->closing || driver.cuCtxPushCurrent_v2(context->handle) != CUDA_SUCCESS)
         return false;
-    CUcontext handle = context->handle;
-    CUresult status = driver.cuCtxPushCurrent_v2(handle); /* a default stream is the context's */
-    if (status == CUDA_SUCCESS) {
-        status = driver.cuEventRecord(use->end, use->queue->stream);
-        driver_pop_context();
-    }
-    if (status != CUDA_SUCCESS) {
-        driver.cuEventDestroy_v2(use->end);
-        use->end = NULL;
-    }
-    return use->end;
+    CUresult status = stream_wait_add(&queues, &use->wait, context, use->stream);
+    driver_pop_context();
+    return status == CUDA_SUCCESS;
 }
 
-static CUresult query_first(const struct queue *queue)
+/* Not during a capture, which would take the events into its graph. */
+static bool poll_uses(struct stream_wait **done)
 {
-    const struct use *use = queue->first;
-    return use && use->end ? driver.cuEventQuery(use->end) : CUDA_ERROR_INVALID_HANDLE;
+    if (captures_are_open())
+        return false;
+    for (struct use **link = &unrecorded; *link;) {
+        if (record_end(*link))
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+    }
+    return stream_waits_poll(&queues, NO_DEVICE, done);
 }
 
-/* Drops the uses that have ended, and adds the tensors that have no others to `ended`. */
-static void advance(struct queue *queue, struct shared **ended)
+/* Frees the tensors that no stream uses any more. Returns whether waiting would end more uses. */
+static bool release_ended(void)
 {
-    while (queue->first_without_end && record_end(queue->first_without_end))
-        queue->first_without_end = queue->first_without_end->next;
-    while (query_first(queue) == CUDA_SUCCESS) {
-        struct use *use = queue->first;
-        queue->first = use->next;
-        queue->use_count--;
+    struct stream_wait *done = NULL;
+    shim_lock();
+    bool in_flight = poll_uses(&done);
+    while (done) {
+        struct use *use = HOLDER_OF(done, struct use, wait);
+        done = done->next;
         if (--use->tensor->uses_left == 0) {
-            use->tensor->next = *ended;
-            *ended = use->tensor;
-            lingering--;
+            /* After cudaDeviceReset, the address may be another block's. */
+            bool exists = context_with_id(use->wait.context_id);
+            shim_unlock();
+            if (exists)
+                release(use->tensor->addr);
+            free(use->tensor);
+            shim_lock();
         }
-        driver.cuEventDestroy_v2(use->end);
+        lingering--;
         free(use);
     }
-}
-
-/* The tensors that no stream uses any more. */
-static struct shared *take_ended(void)
-{
-    struct shared *ended = NULL;
-    for (struct queue **link = &queues, *queue; (queue = *link);) {
-        advance(queue, &ended);
-        if (queue->use_count > 0) {
-            link = &queue->next;
-        } else {
-            *link = queue->next;
-            free(queue);
-        }
-    }
-    return ended;
-}
-
-static void release_ended(void)
-{
-    shim_lock();
-    struct shared *ended = captures_are_open() ? NULL : take_ended();
     shim_unlock();
-    for (struct shared *next; ended; ended = next) {
-        next = ended->next;
-        release(ended->addr);
-        free(ended);
-    }
-}
-
-/* Whether waiting will free another tensor: not during a capture, or after a fault. */
-static bool can_wait(void)
-{
-    for (const struct queue *queue = queues; queue && !captures_are_open(); queue = queue->next) {
-        CUresult status = query_first(queue);
-        if (status == CUDA_SUCCESS || status == CUDA_ERROR_NOT_READY)
-            return true;
-    }
-    return false;
+    return in_flight;
 }
 
 /* Polls, since another thread may destroy an event at any moment. */
 void tensors_wait_for_uses(void)
 {
-    for (bool waiting = true; waiting;) {
-        release_ended();
+    while (release_ended()) {
         shim_lock();
-        waiting = can_wait();
-        if (waiting)
-            shim_pause();
+        shim_pause();
         shim_unlock();
     }
 }
@@ -191,16 +146,6 @@ void *tensors_take(int device, uint64_t size)
     return (void *)addr;
 }
 
-static void enqueue(struct use *use)
-{
-    struct queue *queue = use->queue;
-    use->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = use;
-    queue->last = use;
-    if (!queue->first_without_end)
-        queue->first_without_end = use;
-}
-
 /* Whether other streams use the tensor. If so, it now lingers. */
 static bool linger(uint64_t addr)
 {
@@ -209,9 +154,10 @@ static bool linger(uint64_t addr)
     if (slot) {
         for (struct use *use = (*slot)->uses, *next; use; use = next) {
             next = use->next;
-            enqueue(use);
+            use->next = unrecorded;
+            unrecorded = use;
+            lingering++;
         }
-        lingering++;
         addr_map_remove(&used_elsewhere, slot);
     }
     shim_unlock();
@@ -228,37 +174,22 @@ void tensors_give(void *tensor)
         release((uintptr_t)tensor);
 }
 
-/* NULL if the host is out of memory. */
-static struct queue *queue_of(CUstream stream, int device)
-{
-    struct queue *queue = queues;
-    while (queue && !(queue->stream == stream && queue->device == device))
-        queue = queue->next;
-    if (!queue && (queue = malloc(sizeof *queue))) {
-        *queue = (struct queue){.next = queues, .stream = stream, .device = device};
-        queues = queue;
-    }
-    return queue;
-}
-
 static bool add_use(uint64_t addr, CUstream stream, int device)
 {
-    struct queue *queue = queue_of(stream, device);
-    struct shared **slot = queue ? addr_map_put(&used_elsewhere, addr) : NULL;
+    struct shared **slot = addr_map_put(&used_elsewhere, addr);
     if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
         return false;
     struct shared *tensor = *slot;
     tensor->addr = addr;
     for (const struct use *use = tensor->uses; use; use = use->next)
-        if (use->queue == queue)
+        if (use->stream == stream && use->wait.device == device)
             return true;
     struct use *use = malloc(sizeof *use);
     if (!use)
         return false;
-    *use = (struct use){.next = tensor->uses, .tensor = tensor, .queue = queue};
+    *use = (struct use){{.device = device}, tensor->uses, tensor, stream};
     tensor->uses = use;
     tensor->uses_left++;
-    queue->use_count++;
     return true;
 }
 

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "interpose/core/capture.h"
-#include "interpose/core/order.h"
 #include "interpose/swap/memory.h"
 
 /* A deep queue is no hang, so the first timeouts only double the patience. Later ones are followed
@@ -21,35 +20,6 @@ static bool may_touch(const struct context *other, const struct context *owner)
 {
     return other->device == owner->device || context_reaches(other, owner) ||
            owner->swap->used_by_strangers;
-}
-
-static bool record_marks(const struct context *owner)
-{
-    for (const struct context *other = contexts; other; other = other->next) {
-        if (!may_touch(other, owner))
-            continue;
-        CUevent *mark = other->closing ? NULL : addr_map_put(&owner->swap->marks, other->id);
-        if (mark && !*mark)
-            *mark = order_make_event(other->handle);
-        CUresult status =
-            mark && *mark ? driver.cuCtxRecordEvent(other->handle, *mark) : CUDA_ERROR_NOT_READY;
-        if (status != CUDA_SUCCESS) {
-            swap_explain_fault(status);
-            return false;
-        }
-    }
-    return true;
-}
-
-static CUresult query_marks(const struct swap_memory *memory)
-{
-    CUresult status = CUDA_SUCCESS;
-    for (const struct context *other = contexts; other && !status; other = other->next) {
-        const CUevent *mark = addr_map_get(&memory->marks, other->id);
-        if (mark && *mark)
-            status = other->closing ? CUDA_ERROR_DEINITIALIZED : driver.cuEventQuery(*mark);
-    }
-    return status;
 }
 
 static uint64_t patience_ns(const struct swap_memory *memory)
@@ -75,7 +45,8 @@ bool drain_begin(struct context *owner)
     if (captures_are_open())
         return false;
     if (memory->stuck)
-        memory->stuck = clock_now_ns() < memory->retry_ns || query_marks(memory) != CUDA_SUCCESS;
+        memory->stuck = clock_now_ns() < memory->retry_ns ||
+                        context_events_query(&memory->events) != CUDA_SUCCESS;
     if (memory->stuck)
         return false;
     uint64_t deadline_ns = clock_now_ns() + patience_ns(memory);
@@ -84,7 +55,9 @@ bool drain_begin(struct context *owner)
             return give_up(memory);
         sched_yield();
     }
-    return record_marks(owner);
+    CUresult status = context_events_record(&memory->events, owner, may_touch);
+    swap_explain_fault(status);
+    return status == CUDA_SUCCESS;
 }
 
 bool drain_finish(struct context *owner)
@@ -94,7 +67,7 @@ bool drain_finish(struct context *owner)
         return false;
     uint64_t deadline_ns = clock_now_ns() + patience_ns(memory);
     CUresult status;
-    while ((status = query_marks(memory)) == CUDA_ERROR_NOT_READY) {
+    while ((status = context_events_query(&memory->events)) == CUDA_ERROR_NOT_READY) {
         if (clock_now_ns() > deadline_ns)
             return give_up(memory);
         sched_yield();

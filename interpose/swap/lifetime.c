@@ -73,7 +73,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
     *context->swap = (struct swap_memory){
         .page_bytes = swap_page_bytes(min_u64(budget->capacity_bytes, settings.limit_bytes)),
         .bound = ADDR_MAP_OF(bool),
-        .marks = ADDR_MAP_OF(CUevent),
+        .events = CONTEXT_EVENTS_EMPTY,
         .submitted_ns = clock_now_ns(),
         .least_drain_ns = UINT64_MAX,
         .best_link = {UINT64_MAX, UINT64_MAX},
@@ -93,7 +93,7 @@ void swap_teardown(struct context *context)
     if (!context->swap)
         return;
     addr_map_clear(&context->swap->bound);
-    addr_map_clear(&context->swap->marks);
+    addr_map_clear(&context->swap->events);
     free(context->swap);
     context->swap = NULL;
 }

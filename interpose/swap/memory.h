@@ -2,6 +2,7 @@
  * which nothing here drops: holding it is what holds the program's submissions back. */
 #pragma once
 
+#include "interpose/core/context_events.h"
 #include "interpose/swap/swap.h"
 #include "pool/swap/swap.h"
 
@@ -12,7 +13,7 @@ struct swap_memory {
     uint64_t own_ns;         /* spent in the backend, and in timing, so far */
 
     /* See drain.c. */
-    struct addr_map marks;  /* of CUevent, by the id of its context */
+    struct addr_map events; /* for context_events.h */
     bool used_by_strangers; /* a context that isn't in reach has named its memory */
     bool stuck;             /* the marks didn't pass in time */
     unsigned timeouts;
