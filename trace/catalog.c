@@ -20,6 +20,8 @@ static const union catalog_entry empty_entries[CATALOG_TABLES] = {
     [TABLE_MODULE].module = {.path = "", .build_id = ""},
     [TABLE_FUNCTION].function = {.file = "", .name = ""},
     [TABLE_SCOPE].scope = {.name = ""},
+    [TABLE_NOTICE].named = {.name = "", .text = ""},
+    [TABLE_FACT].named = {.name = "", .text = ""},
 };
 
 /* Copying runs twice: with no `base` to measure, then to fill. */
@@ -80,6 +82,12 @@ static union catalog_entry pack_entry(struct packer *packer, enum catalog_table 
         break;
     case TABLE_STACK:
         copy.stack = *(const struct stack_info *)original;
+        break;
+    case TABLE_NOTICE:
+    case TABLE_FACT:
+        copy.named = *(const struct named_text *)original;
+        copy.named.name = pack_text(packer, copy.named.name);
+        copy.named.text = pack_text(packer, copy.named.text);
         break;
     default:
         copy.scope = *(const struct scope_info *)original;
@@ -255,6 +263,23 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native)
 {
     return add(catalog, TABLE_STACK, &(struct stack_info){python, native});
+}
+
+uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, const char *name,
+                           const char *text)
+{
+    return add(catalog, table, &(struct named_text){name, text});
+}
+
+const char *catalog_find_named(const struct catalog *catalog, enum catalog_table table,
+                               const char *name)
+{
+    for (uint32_t id = 1; id <= catalog_last_id(catalog, table); id++) {
+        const struct named_text *entry = catalog_get(catalog, table, id);
+        if (strcmp(entry->name, name) == 0)
+            return entry->text;
+    }
+    return NULL;
 }
 
 uint32_t catalog_scope_depth(const struct catalog *catalog, uint32_t scope)

@@ -98,6 +98,16 @@ struct scope_info {
     uint32_t parent; /* 0, or a smaller id */
 };
 
+/* A notice says what the trace lacks, and why: `name` is a key for scripts, `text` the sentence
+ * that the user saw. A fact is something found out about the process after its start line. */
+struct named_text {
+    const char *name;
+    const char *text;
+};
+
+/* The variable from which PyTorch takes its allocator's settings, and so the one to advise. */
+#define FACT_TORCH_ALLOC_CONF "torch_alloc_conf"
+
 union catalog_entry {
     struct device_info device;
     struct module_info module;
@@ -106,6 +116,7 @@ union catalog_entry {
     struct native_part native;
     struct stack_info stack;
     struct scope_info scope;
+    struct named_text named;
 };
 
 /* An entry cites only tables listed before its own. */
@@ -117,6 +128,8 @@ enum catalog_table {
     TABLE_NATIVE,
     TABLE_STACK,
     TABLE_SCOPE,
+    TABLE_NOTICE,
+    TABLE_FACT,
     CATALOG_TABLES
 };
 
@@ -152,6 +165,12 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
                             uint32_t depth);
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native);
 uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent);
+
+/* For TABLE_NOTICE and TABLE_FACT. The look-up gives the first text of that name, or NULL. */
+uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, const char *name,
+                           const char *text);
+const char *catalog_find_named(const struct catalog *catalog, enum catalog_table table,
+                               const char *name);
 
 /* How many scopes enclose this one, itself included. */
 uint32_t catalog_scope_depth(const struct catalog *catalog, uint32_t scope);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "tools/output/text.h"
@@ -90,6 +91,24 @@ void reading_repeat(struct reading *first, analysis_fn *analyse, void *context)
     end_reading(&again);
 }
 
+/* What the shim said that the traces lack. Each text is shown once, however many ranks have it and
+ * however many passes the command makes. One pass runs at a time, and its lock guards these. */
+enum { MAX_NOTICES = 32 };
+static char *notices[MAX_NOTICES];
+static size_t notice_count, notices_shown;
+
+static void collect_notices(const struct catalog *catalog)
+{
+    for (uint32_t id = 1; id <= catalog_last_id(catalog, TABLE_NOTICE); id++) {
+        const struct named_text *notice = catalog_get(catalog, TABLE_NOTICE, id);
+        bool is_new = *notice->text && notice_count < MAX_NOTICES;
+        for (size_t i = 0; is_new && i < notice_count; i++)
+            is_new = strcmp(notices[i], notice->text) != 0;
+        if (is_new)
+            notices[notice_count++] = must(strdup(notice->text));
+    }
+}
+
 static void note_trouble(struct pass *pass, const struct reading *reading)
 {
     pthread_mutex_lock(&pass->lock);
@@ -101,6 +120,7 @@ static void note_trouble(struct pass *pass, const struct reading *reading)
         pass->first_unmatched = reading->index;
         pass->unmatched = reading->trace.ledger->unmatched;
     }
+    collect_notices(&reading->trace.catalog);
     pthread_mutex_unlock(&pass->lock);
 }
 
@@ -127,6 +147,8 @@ static bool report_trouble(const struct pass *pass)
         log_read_error(&processes[pass->first_failed], &pass->error);
         return false;
     }
+    while (notices_shown < notice_count)
+        log_error("when this was recorded: %s", notices[notices_shown++]);
     static const char *warned_of; /* a command may make several passes */
     if (pass->first_unmatched == NONE || warned_of == processes[pass->first_unmatched].name)
         return true;

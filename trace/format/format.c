@@ -7,8 +7,8 @@
 /* Keeps the start line within what the reader takes, even if every byte needs escaping. */
 enum { MAX_ARGV_BYTES = 64 * 1024 };
 
-const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python",
-                                                 "native", "stack",  "scope"};
+const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python", "native",
+                                                 "stack",  "scope",  "notice",   "fact"};
 
 static int append_piece(const char *bytes, size_t count, void *out)
 {
@@ -122,6 +122,9 @@ static json_t *entry_fields(const struct catalog *catalog, enum catalog_table ta
         return json_pack("{so}", "frames", native_frames(&entry->native));
     case TABLE_STACK:
         return stack_fields(catalog, id);
+    case TABLE_NOTICE:
+    case TABLE_FACT:
+        return json_pack("{ss ss}", "name", entry->named.name, "text", entry->named.text);
     default:
         return json_pack("{ss sI}", "name", entry->scope.name, "parent",
                          integer(entry->scope.parent));

@@ -162,6 +162,10 @@ bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *c
         entry.stack = (struct stack_info){take_number(from, "python", CATALOG_MAX_ID),
                                           take_number(from, "native", CATALOG_MAX_ID)};
         break;
+    case TABLE_NOTICE:
+    case TABLE_FACT:
+        entry.named = (struct named_text){take_text(from, "name"), take_text(from, "text")};
+        break;
     default:
         entry.scope = take_scope(from, catalog, id);
     }
