@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "pool/size_class.h"
+#include "tools/analysis/history/lifetimes.h"
 #include "tools/csv.h"
 
 static void add_sequence(sequence_list *sequences)
@@ -26,10 +27,8 @@ static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
     addr_map_remove(&sequence->live, live);
 }
 
-/* As in the ledger, an allocation on top of a live block ends that block. */
 static void add_alloc(struct sequence *sequence, uint64_t key, struct replay_op request)
 {
-    add_free(sequence, key, request.t_ns);
     request.slot = sequence->spare_slots.count
                        ? sequence->spare_slots.items[--sequence->spare_slots.count]
                        : sequence->slot_count++;
@@ -108,14 +107,6 @@ static struct sequence *sequence_of(sequence_list *sequences, const struct accou
     return &sequences->items[account->device];
 }
 
-/* A tensor has its block's address, and a handle may equal one, so the top bits tell them apart. */
-static uint64_t key_of(const struct site *site, uint64_t addr)
-{
-    uint64_t space = site->via == VIA_VMM || site->via == VIA_ARRAY ? site->via : 0;
-    uint64_t key = addr ^ space << 60 ^ (uint64_t)site->level << 58;
-    return key == ADDR_MAP_NO_KEY ? 0 : key;
-}
-
 static enum route route_of(const struct site *site)
 {
     if (site->level == LEVEL_TENSOR)
@@ -135,97 +126,53 @@ struct loading {
     enum level level;
 };
 
-/* Returns the block's key, or ADDR_MAP_NO_KEY if it is not replayed. */
-static uint64_t wanted_key(const struct loading *loading, const struct live_block *block)
+static void block_began(void *context, const struct account *account, const struct life *life,
+                        uint64_t t_ns)
 {
-    const struct site *site = &loading->ledger->sites[block->site];
-    return site_counts_in(site, loading->level) ? key_of(site, block->addr) : ADDR_MAP_NO_KEY;
+    (void)t_ns; /* after a summary it lies in the past, and a pool's clock must not run back */
+    const struct loading *loading = context;
+    struct sequence *sequence = sequence_of(loading->sequences, account);
+    const struct site *site =
+        life->level == LEVEL_HELD ? NULL : &loading->ledger->sites[life->site];
+    if (sequence && site && site_counts_in(site, loading->level))
+        add_alloc(sequence, lifetime_key(life),
+                  (struct replay_op){
+                      .size = life->size, .t_ns = loading->ledger->t_ns, .route = route_of(site)});
 }
 
-static struct replay_op request_for(const struct loading *loading, const struct live_block *block)
+static void block_ended(void *context, const struct account *account, const struct life *life,
+                        uint64_t t_ns)
 {
-    return (struct replay_op){.size = block->size,
-                              .t_ns = loading->ledger->t_ns,
-                              .route = route_of(&loading->ledger->sites[block->site])};
+    (void)t_ns;
+    const struct loading *loading = context;
+    struct sequence *sequence = sequence_of(loading->sequences, account);
+    if (sequence)
+        add_free(sequence, lifetime_key(life), loading->ledger->t_ns);
 }
 
-static void add_event(const struct loading *loading, const struct item *item)
+/* What the driver reserves for cuMemAllocAsync's pools and for graphs. */
+static void add_reservation(sequence_list *sequences, const struct item *item)
 {
     const struct event *event = &item->event;
-    struct sequence *sequence = sequence_of(loading->sequences, item->change.account);
-    if (!sequence)
-        return;
-    if (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) {
-        if (event->via == VIA_POOL || event->via == VIA_GRAPH)
-            *ARRAY_PUSH(&sequence->requests) = (struct replay_op){
-                event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
-        return;
-    }
-    const struct live_block *block = &item->change.block;
-    uint64_t key = item->change.sign ? wanted_key(loading, block) : ADDR_MAP_NO_KEY;
-    if (key != ADDR_MAP_NO_KEY && item->change.sign > 0)
-        add_alloc(sequence, key, request_for(loading, block));
-    else
-        add_free(sequence, key, event->t_ns);
-}
-
-static struct addr_map live_in_ledger(const struct loading *loading, const struct account *account)
-{
-    struct addr_map live = ADDR_MAP_OF(struct replay_op);
-    for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
-        struct live_block block;
-        for (size_t cursor = 0; account_next_block(account, level, &cursor, &block);) {
-            uint64_t key = wanted_key(loading, &block);
-            if (key != ADDR_MAP_NO_KEY)
-                *(struct replay_op *)must(addr_map_put(&live, key)) = request_for(loading, &block);
-        }
-    }
-    return live;
-}
-
-static void jump_to_snapshot(const struct loading *loading, const struct account *account,
-                             struct sequence *sequence)
-{
-    struct addr_map now = live_in_ledger(loading, account);
-    ARRAY_OF(uint64_t) gone = {0};
-    size_t cursor = 0;
-    for (struct replay_op *old; (old = addr_map_next(&sequence->live, &cursor));) {
-        struct replay_op *same = addr_map_get(&now, addr_map_key(old));
-        if (same && same->size == old->size)
-            addr_map_remove(&now, same);
-        else
-            *ARRAY_PUSH(&gone) = addr_map_key(old);
-    }
-    FOR_EACH (key, &gone)
-        add_free(sequence, *key, loading->ledger->t_ns);
-    cursor = 0;
-    for (struct replay_op *fresh; (fresh = addr_map_next(&now, &cursor));)
-        add_alloc(sequence, addr_map_key(fresh), *fresh);
-    free(gone.items);
-    addr_map_clear(&now);
-}
-
-static void add_snapshot(const struct loading *loading)
-{
-    for (uint32_t i = 0; i < loading->ledger->account_count; i++) {
-        const struct account *account = loading->ledger->accounts[i];
-        struct sequence *sequence = sequence_of(loading->sequences, account);
-        if (sequence)
-            jump_to_snapshot(loading, account, sequence);
-    }
+    struct sequence *sequence = sequence_of(sequences, item->change.account);
+    if (sequence && (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) &&
+        (event->via == VIA_POOL || event->via == VIA_GRAPH))
+        *ARRAY_PUSH(&sequence->requests) = (struct replay_op){
+            event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
 }
 
 void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors)
 {
     struct loading loading = {sequences, .level = tensors ? LEVEL_USED : LEVEL_LIVE};
+    struct lifetimes lives = {.began = block_began, .ended = block_ended, .context = &loading};
     struct item item;
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;) {
         loading.ledger = reading->trace.ledger;
         if (kind == ITEM_EVENT)
-            add_event(&loading, &item);
-        else if (reading->trace.blocks_known)
-            add_snapshot(&loading);
+            add_reservation(sequences, &item);
+        lifetimes_observe(&lives, &reading->trace, kind, &item);
     }
+    lifetimes_clear(&lives);
     for (size_t i = 0; i < sequences->count; i++) {
         uint64_t total_bytes = catalog_device(&reading->trace.catalog, (int)i)->total_bytes;
         if (total_bytes > 0)

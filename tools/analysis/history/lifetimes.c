@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-enum { KIND_SHIFT = 58 }; /* addresses and handles leave the bits from here up unused */
+enum { KIND_SHIFT = 56 }; /* addresses and handles leave the bits from here up unused */
 
-/* A tensor has its segment's address, and that of its driver allocation. */
-static uint64_t key_of(const struct life *life)
+/* The address alone won't do: a tensor can share its segment's, and a handle can equal one. */
+uint64_t lifetime_key(const struct life *life)
 {
-    uint64_t kind = life->level << 2 | life->has_address << 1 | life->is_mapping;
+    uint64_t kind = life->space << 3 | life->level << 1 | life->is_mapping;
     uint64_t key = life->addr ^ kind << KIND_SHIFT;
     return key == ADDR_MAP_NO_KEY ? 0 : key;
 }
@@ -22,14 +22,17 @@ static struct addr_map *open_in(struct lifetimes *lives, const struct account *a
 static struct life life_of(const struct ledger *ledger, const struct live_block *block)
 {
     const struct site *site = &ledger->sites[block->site];
+    bool is_handle = site->via == VIA_VMM || site->via == VIA_ARRAY;
     return (struct life){
         .addr = block->addr,
         .size = block->size,
         .from_ns = site->level == LEVEL_HELD ? ledger->t_ns : block->t_ns,
         .stack = site->stack,
+        .site = block->site,
         .level = site->level,
         .owner = site->owner,
-        .has_address = site->via != VIA_VMM && site->via != VIA_ARRAY,
+        .has_address = !is_handle,
+        .space = is_handle ? site->via : 0,
         .is_segment = site->level == LEVEL_LIVE && !site_counts_in(site, LEVEL_USED),
     };
 }
@@ -38,7 +41,7 @@ static void begin(struct lifetimes *lives, const struct account *account, const 
 {
     struct addr_map *open = open_in(lives, account);
     size_t count_before = open->count;
-    struct life *slot = must(addr_map_put(open, key_of(life)));
+    struct life *slot = must(addr_map_put(open, lifetime_key(life)));
     if (open->count == count_before) /* as in the ledger, it ends the block beneath it */
         lives->ended(lives->context, account, slot, life->from_ns);
     *slot = *life;
@@ -75,7 +78,7 @@ static void observe_event(struct lifetimes *lives, const struct ledger *ledger,
         begin(lives, account, &life);
         return;
     }
-    struct life *open = addr_map_get(open_in(lives, account), key_of(&life));
+    struct life *open = addr_map_get(open_in(lives, account), lifetime_key(&life));
     if (open)
         end(lives, account, open, event->t_ns);
 }
@@ -91,7 +94,7 @@ static life_list compare_with_snapshot(struct lifetimes *lives, const struct led
         struct live_block block;
         for (size_t cursor = 0; account_next_block(account, level, &cursor, &block);) {
             struct life life = life_of(ledger, &block);
-            struct life *open = addr_map_get(open_in(lives, account), key_of(&life));
+            struct life *open = addr_map_get(open_in(lives, account), lifetime_key(&life));
             if (open && open->size == life.size &&
                 (level == LEVEL_HELD || life.from_ns <= open->from_ns))
                 open->listed_in = lives->snapshots;

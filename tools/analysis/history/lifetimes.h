@@ -11,15 +11,20 @@ struct life {
     uint64_t from_ns;
     uint64_t stream;
     uint32_t stack;
+    uint32_t site; /* index in ledger->sites; 0 for a mapping, which has none */
     uint8_t level; /* a range mapped with cuMemMap counts as LEVEL_HELD */
     uint8_t owner;
     bool has_address; /* if not, `addr` is the driver's handle */
     bool is_segment;  /* a live block that a framework carves tensors from */
 
     /* Private. */
+    uint8_t space; /* the `via` of a handle, or 0 for an address */
     bool is_mapping;
     uint32_t listed_in; /* the last snapshot that had it */
 };
+
+/* Differs between any two blocks of an account that are live together. Never ADDR_MAP_NO_KEY. */
+uint64_t lifetime_key(const struct life *life);
 
 typedef void life_fn(void *context, const struct account *account, const struct life *life,
                      uint64_t t_ns);
