@@ -27,6 +27,7 @@ struct options {
     uint64_t linear_cutoff;
     uint64_t reserve_percent;
     uint64_t idle_ns;
+    enum switch_mode control;
     uint64_t limit_bytes;
     enum swap_mode swap;
     enum unseen_mode swap_unseen;

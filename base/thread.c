@@ -21,6 +21,7 @@ struct launch {
 };
 
 static THREAD_LOCAL bool ours;
+static atomic_uint our_count;
 
 static void *enter(void *argument)
 {
@@ -28,7 +29,9 @@ static void *enter(void *argument)
     struct launch launch = *(struct launch *)argument;
     free(argument);
     prctl(PR_SET_NAME, launch.name);
+    our_count++;
     launch.run(launch.argument);
+    our_count--;
     return NULL;
 }
 
@@ -67,15 +70,21 @@ static void exit_process(void *unused)
 
 /* Neither test needs a descriptor. /proc/self/exe goes with the main thread, which stays listed in
  * /proc/self/task; a folder has two links more than it has subfolders. */
-void thread_exit_if_abandoned(int our_count)
+void thread_exit_if_abandoned(void)
 {
-    static bool exiting;
+    static atomic_bool exiting;
     char first;
     struct stat tasks;
     if (exiting || readlink("/proc/self/exe", &first, 1) >= 0 || errno != ENOENT)
         return;
-    if (stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)our_count + 1 + 2)
+    if (stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)our_count + 1 + 2 &&
+        !atomic_exchange(&exiting, true))
         exiting = thread_start(exit_process, NULL, "mempool-exit") == 0;
+}
+
+void threads_atfork_child(void)
+{
+    our_count = 0;
 }
 
 static void futex(struct eventcount *eventcount, int operation, uint32_t value,

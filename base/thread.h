@@ -12,8 +12,10 @@ int thread_start(void (*run)(void *), void *argument, const char *name);
 bool thread_is_ours(void);
 
 /* Ends the process, as libc would have, if the program's threads have all left by pthread_exit and
- * only the `ours` threads keep it alive. */
-void thread_exit_if_abandoned(int ours);
+ * only ours keep it alive. */
+void thread_exit_if_abandoned(void);
+
+void threads_atfork_child(void);
 
 /* A counter to sleep on. Read it, test what you wait for, then wait with the value read: a ring in
  * between is not lost. Unlike a condition variable it needs no lock and is no cancellation point,

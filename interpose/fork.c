@@ -1,6 +1,7 @@
 /* A forked child starts with nothing of the parent's (rule 10). */
 #include <pthread.h>
 
+#include "base/thread.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/context.h"
@@ -9,12 +10,14 @@
 #include "interpose/process/lock.h"
 #include "interpose/process/origin.h"
 #include "interpose/process/process.h"
+#include "interpose/process/submissions.h"
 #include "interpose/swap/swap.h"
 
 /* The child has the parent's tables in whatever state another thread left them, and can use none of
  * the parent's contexts. So it forgets them without reading them, and fork needs no lock. */
 static void atfork_child(void)
 {
+    threads_atfork_child();
     process_atfork_child();
     origin_atfork_child();
     shim_lock_atfork_child();
@@ -24,6 +27,7 @@ static void atfork_child(void)
     captures_atfork_child();
     driver_pools_atfork_child();
     stream_frees_atfork_child();
+    submissions_atfork_child();
     swap_atfork_child();
 }
 

@@ -12,7 +12,10 @@ struct policy {
     void (*detach)(struct pool *pool, struct block *block);
     void (*decay)(struct pool *pool, uint64_t now_ns);
     uint64_t (*trim)(struct pool *pool);
-    uint64_t (*stranded_bytes)(struct pool *pool); /* NULL if there are never any */
+    uint64_t (*stranded_bytes)(struct pool *pool);                 /* NULL if there are never any */
+    uint64_t (*expired_bytes)(struct pool *pool, uint64_t now_ns); /* NULL unless blocks age */
+    uint64_t (*shrink)(struct pool *pool, uint64_t goal_bytes);    /* NULL if it can only trim */
+    bool shrinks_by_unmapping;
     const char *(*check)(const struct pool *pool);
     void (*destroy)(struct pool *pool);
 };
@@ -79,4 +82,5 @@ static inline void budget_add_live(struct pool_budget *budget, uint64_t size)
 {
     budget->live_bytes += size;
     budget->peak_live_bytes = max_u64(budget->peak_live_bytes, budget->live_bytes);
+    budget->periods[0].peak_bytes = max_u64(budget->periods[0].peak_bytes, budget->live_bytes);
 }

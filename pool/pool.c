@@ -42,7 +42,17 @@ int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block *
 
 void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
 {
-    pool->policy->free(pool, block, idle, now_ns);
+    if (UNLIKELY(block->imported))
+        block->freed = true;
+    else
+        pool->policy->free(pool, block, idle, now_ns);
+}
+
+void pool_end_import(struct pool *pool, struct block *block, uint64_t now_ns)
+{
+    block->imported = false;
+    if (block->freed)
+        pool_free(pool, block, false, now_ns);
 }
 
 void pool_detach(struct pool *pool, struct block *block)

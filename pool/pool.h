@@ -41,6 +41,14 @@ struct pool_backend {
     bool (*run_apart)(void *user, void (*run)(void *argument), void *argument);
 };
 
+/* MEMPOOL_IDLE is measured in this many periods. */
+enum { POOL_PERIODS = 4 };
+
+struct pool_period {
+    uint64_t first_live_bytes;
+    uint64_t peak_bytes; /* live, after an allocation; 0 if the period had none */
+};
+
 /* Shared by the pools of one device, or by all pinned pools. The caller owns it and sets the first
  * two fields; the pools keep the rest. */
 struct pool_budget {
@@ -50,6 +58,8 @@ struct pool_budget {
     uint64_t peak_live_bytes;
     uint64_t slack_bytes;  /* what live blocks take beyond what the driver would have given them */
     uint64_t cached_bytes; /* held and not live; see pool_stranded_bytes */
+    struct pool_period periods[POOL_PERIODS + 1]; /* the unfinished one first */
+    uint64_t period_start_ns;
 };
 
 /* A live block. The pool owns it, from pool_alloc until pool_free or pool_detach. */
@@ -60,6 +70,9 @@ struct block {
     bool hit;       /* served without asking the backend for memory */
     bool one_off;   /* the cache's own: not worth keeping once it is freed */
     bool planned;   /* at the address that a plan gave it */
+    /* For IPC on the arena. The caller sets the first, and sets `imported` while another process
+     * maps the block. pool_free then only notes the free, and pool_end_import completes it. */
+    bool exported, imported, freed;
 };
 
 struct pool;
@@ -89,6 +102,18 @@ void pool_decay(struct pool *pool, uint64_t now_ns);
 
 /* Releases everything cached, and returns how many bytes that was. */
 uint64_t pool_trim(struct pool *pool);
+
+/* Clears `block->imported`, and frees the block if pool_free had to hold it back. */
+void pool_end_import(struct pool *pool, struct block *block, uint64_t now_ns);
+
+/* How much to pool_shrink by now, because it has gone unused for MEMPOOL_IDLE. The answer may be
+ * only the oldest part. Ask several times in each MEMPOOL_IDLE. */
+uint64_t pool_idle_bytes(struct pool *pool, uint64_t now_ns);
+
+/* Releases at least `goal_bytes` if it can, oldest first, and returns how many bytes went. It waits
+ * for the device only if pool_shrink_waits says so. */
+uint64_t pool_shrink(struct pool *pool, uint64_t goal_bytes);
+bool pool_shrink_waits(const struct pool *pool);
 
 /* The cached bytes that trimming can't give back, since they share a chunk with a live block. */
 uint64_t pool_stranded_bytes(struct pool *pool);

@@ -46,6 +46,10 @@ enum event_kind {
     EVENT_TIMED,
     /* A page of `size` bytes takes `dur_ns` to copy, and `wait_ns` to map if it is on the host. */
     EVENT_LINK,
+    /* Before an EVENT_OOM of the same thread: another process under the shim, with pid `addr` (0 if
+     * it is in another pid namespace), holds `size` bytes of the device. Of those, `block` are
+     * cache that it was asked for and couldn't release. */
+    EVENT_NEIGHBOUR,
     EVENT_KINDS
 };
 

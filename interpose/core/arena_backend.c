@@ -25,6 +25,14 @@ static bool maps_whole_pages(int device)
            granularity > 0 && DRIVER_PAGE_BYTES % granularity == 0;
 }
 
+static CUmemAllocationHandleType export_handle_types(int device)
+{
+    int supported = 0;
+    driver.cuDeviceGetAttribute(
+        &supported, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, device);
+    return supported ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+}
+
 /* The fence serves frees that may not wait, such as those during a capture, also under `sync`. */
 bool arena_open(struct context *context)
 {
@@ -34,6 +42,7 @@ bool arena_open(struct context *context)
     if (context->arena) {
         *context->arena =
             (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t), .events = CONTEXT_EVENTS_EMPTY};
+        context->arena->handle_types = export_handle_types(context->device);
     } else if (!warned) {
         warned = true;
         log_error("MEMPOOL_POOL=arena needs a driver for CUDA 12.5 or later and a device that can "
@@ -95,6 +104,7 @@ static CUresult undo_stray(struct arena_memory *arena)
 static CUresult map_new_memory(const struct context *context, uint64_t addr, uint64_t size)
 {
     CUmemAllocationProp properties = memory_on(context->device);
+    properties.requestedHandleTypes = context->arena->handle_types;
     CUmemGenericAllocationHandle handle;
     CUresult status = undo_stray(context->arena);
     if (status == CUDA_SUCCESS)

@@ -7,9 +7,10 @@
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */
 struct arena_memory {
-    uint64_t addr, bytes;             /* the reserved range; empty until the first block */
-    struct addr_map chunks;           /* of uint64_t: the size, by address */
-    uint64_t stray_addr, stray_bytes; /* a mapping that failed halfway and isn't undone yet */
+    uint64_t addr, bytes;                   /* the reserved range; empty until the first block */
+    struct addr_map chunks;                 /* of uint64_t: the size, by address */
+    uint64_t stray_addr, stray_bytes;       /* a mapping that failed halfway and isn't undone yet */
+    CUmemAllocationHandleType handle_types; /* none if its chunks can't be exported for IPC */
 
     /* See arena_events.c. */
     struct addr_map events; /* for context_events.h */

@@ -3,6 +3,7 @@
 
 #include "interpose/core/context.h"
 #include "interpose/process/process.h"
+#include "interpose/process/submissions.h"
 
 /* Under the shim's lock. */
 
@@ -54,10 +55,10 @@ void swap_after_work(uint64_t timed_id, CUresult status);
 
 /* Evaluates `call`, which submits `work` and mustn't take the shim's lock: a drain may hold that
  * while it waits for the call. */
-#define SUBMITTING(work, call)                        \
-    (LIKELY(settings.swap != SWAP_AUTO) ? (call) : ({ \
-        uint64_t timed_ = swap_before_work(work);     \
-        CUresult submitted_ = call;                   \
-        swap_after_work(timed_, submitted_);          \
-        submitted_;                                   \
+#define SUBMITTING(work, call)                             \
+    GATED(LIKELY(settings.swap != SWAP_AUTO) ? (call) : ({ \
+        uint64_t timed_ = swap_before_work(work);          \
+        CUresult submitted_ = call;                        \
+        swap_after_work(timed_, submitted_);               \
+        submitted_;                                        \
     }))

@@ -107,6 +107,8 @@ struct pool *arena_create(void)
         .free = arena_free,
         .decay = arena_decay,
         .trim = arena_trim,
+        .shrink = arena_shrink,
+        .shrinks_by_unmapping = true,
         .stranded_bytes = arena_stranded_bytes,
         .check = arena_check,
         .destroy = arena_destroy,

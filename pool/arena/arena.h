@@ -35,6 +35,7 @@ int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block 
 void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
 void arena_decay(struct pool *pool, uint64_t now_ns);
 uint64_t arena_trim(struct pool *pool);
+uint64_t arena_shrink(struct pool *pool, uint64_t goal_bytes);
 uint64_t arena_stranded_bytes(struct pool *pool);
 const char *arena_check(const struct pool *pool);
 void arena_destroy(struct pool *pool);

@@ -62,6 +62,11 @@ void arena_decay(struct pool *pool, uint64_t now_ns)
         arena_give_back(arena, pool->shortfall_bytes, (struct range){0});
 }
 
+uint64_t arena_shrink(struct pool *pool, uint64_t goal_bytes)
+{
+    return arena_give_back((struct arena *)pool, goal_bytes, (struct range){0});
+}
+
 uint64_t arena_trim(struct pool *pool)
 {
     struct arena *arena = (struct arena *)pool;

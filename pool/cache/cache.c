@@ -100,17 +100,29 @@ static void cache_decay(struct pool *pool, uint64_t now_ns)
     }
 }
 
-static uint64_t cache_trim(struct pool *pool)
+static uint64_t cache_expired_bytes(struct pool *pool, uint64_t now_ns)
+{
+    const struct entry *oldest = bins_oldest_cached(&((struct cache *)pool)->bins);
+    bool expired = oldest && minus_or_zero(now_ns, oldest->since_ns) > pool->options.idle_ns;
+    return expired ? oldest->bin->held_bytes : 0;
+}
+
+static uint64_t cache_shrink(struct pool *pool, uint64_t goal)
 {
     struct cache *cache = (struct cache *)pool;
-    /* Other threads may go on freeing during each release, so stop at what was there. */
-    uint64_t goal = pool->budget->cached_bytes, released = 0;
+    uint64_t released = 0;
     for (struct entry *oldest; released < goal && (oldest = bins_oldest_cached(&cache->bins));) {
         released += oldest->bin->held_bytes;
         uncache(cache, oldest);
         release(cache, oldest);
     }
     return released;
+}
+
+/* Other threads may go on freeing during each release, so stop at what was there. */
+static uint64_t cache_trim(struct pool *pool)
+{
+    return cache_shrink(pool, pool->budget->cached_bytes);
 }
 
 static void cache_detach(struct pool *pool, struct block *block)
@@ -161,6 +173,8 @@ struct pool *cache_create(void)
         .detach = cache_detach,
         .decay = cache_decay,
         .trim = cache_trim,
+        .expired_bytes = cache_expired_bytes,
+        .shrink = cache_shrink,
         .check = cache_check,
         .destroy = cache_destroy,
     };

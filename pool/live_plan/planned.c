@@ -250,6 +250,8 @@ struct pool *planned_create(void)
         .free = planned_free,
         .decay = arena_decay,
         .trim = arena_trim,
+        .shrink = arena_shrink,
+        .shrinks_by_unmapping = true,
         .stranded_bytes = arena_stranded_bytes,
         .check = arena_check,
         .destroy = planned_destroy,

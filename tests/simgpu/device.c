@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/simgpu/sim.h"
@@ -20,6 +22,9 @@ static int physical_of[MAX_DEVICES];
 static uint64_t own_used[MAX_DEVICES + 1];
 static _Atomic uint64_t unshared_used[MAX_DEVICES + 1];
 static _Atomic uint64_t *all_used = unshared_used;
+
+/* The end of each UUID. Processes have the same GPUs only if they share their capacity. */
+static uint64_t machine;
 
 void die(const char *what, const char *detail)
 {
@@ -46,8 +51,10 @@ static uint64_t setting(const char *name, bool (*parse)(const char *, uint64_t *
 static void share_usage(const char *path)
 {
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
-    if (fd < 0 || ftruncate(fd, sizeof unshared_used) != 0)
+    struct stat status;
+    if (fd < 0 || ftruncate(fd, sizeof unshared_used) != 0 || fstat(fd, &status) != 0)
         die("can't write SIMGPU_SHARED", path);
+    machine = status.st_ino ^ (uint64_t)status.st_dev << 40;
     all_used = mmap(NULL, sizeof unshared_used, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
 }
@@ -119,6 +126,8 @@ API(cuInit, 2000, unsigned flags)
     REQUIRE(flags == 0);
     if (!initialised)
         find_visible_devices();
+    if (!machine && getrandom(&machine, sizeof machine, 0) < 0)
+        die("cuInit", "no random numbers");
     initialised = visible_count > 0;
     return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -213,6 +222,7 @@ API(cuDeviceGetUuid_v2, 11040, CUuuid *out, CUdevice device)
 {
     ENTER_DEVICE_QUERY();
     memset(out, UUID_BYTE(physical_of[device]), sizeof *out);
+    memcpy(out->bytes + sizeof *out - sizeof machine, &machine, sizeof machine);
     return CUDA_SUCCESS;
 }
 VARIANT(cuDeviceGetUuid, 9020, cuDeviceGetUuid_v2, (out, device), CUuuid *out, CUdevice device)
@@ -248,6 +258,7 @@ API(cuDeviceGetAttribute, 2000, int *out, CUdevice_attribute attribute, CUdevice
         [CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY] = 1,
         [CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED] = 1,
         [CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+        [CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED] = 1,
     };
     ENTER_DEVICE_QUERY();
     REQUIRE(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);

@@ -2,6 +2,7 @@
  * really are the same bytes. Nothing here waits for the device. */
 #include <fcntl.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,6 +15,8 @@ struct physical {
     CUdevice account;
     unsigned retains;
     uint64_t offset, size;
+    int file;    /* another process's, if imported */
+    bool shared; /* exported or imported, so its contents outlast this process's use */
 };
 
 static void *reservations;
@@ -71,9 +74,13 @@ API(cuMemAddressFree, 10020, CUdeviceptr addr, size_t size)
 static void finish_physical(void *object)
 {
     struct physical *physical = object;
-    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)physical->offset,
-              (off_t)physical->size);
-    device_refund(physical->account, physical->size);
+    if (!physical->shared)
+        fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)physical->offset,
+                  (off_t)physical->size);
+    if (physical->file == file)
+        device_refund(physical->account, physical->size);
+    else
+        close(physical->file);
 }
 
 API(cuMemCreate, 10020, CUmemGenericAllocationHandle *out, size_t size,
@@ -92,7 +99,8 @@ API(cuMemCreate, 10020, CUmemGenericAllocationHandle *out, size_t size,
     if (ftruncate(file, (off_t)(file_size + size)) != 0)
         die("cuMemCreate", "can't grow the file behind the handles");
     struct physical *physical = object_create(PHYSICAL, sizeof *physical, NULL, finish_physical);
-    *physical = (struct physical){physical->object, *properties, account, 1, file_size, size};
+    *physical =
+        (struct physical){physical->object, *properties, account, 1, file_size, size, file, false};
     file_size += size;
     *out = (uintptr_t)physical;
     return CUDA_SUCCESS;
@@ -136,6 +144,42 @@ API(cuMemRetainAllocationHandle, 11000, CUmemGenericAllocationHandle *out, void 
     return CUDA_SUCCESS;
 }
 
+/* The descriptor is the file opened anew. Its position is the handle's offset, which is whole
+ * pages, plus the number of the handle's pages. */
+API(cuMemExportToShareableHandle, 10020, void *out, CUmemGenericAllocationHandle handle,
+    CUmemAllocationHandleType type, unsigned long long flags)
+{
+    ENTER_HANDLE();
+    REQUIRE(out && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+            physical->properties.requestedHandleTypes & type);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", physical->file);
+    int fd = *(int *)out = open(path, O_RDWR | O_CLOEXEC);
+    if (lseek(fd, (off_t)(physical->offset + physical->size / DEVICE_PAGE), SEEK_SET) < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    physical->shared = true;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemImportFromShareableHandle, 10020, CUmemGenericAllocationHandle *out, void *shared,
+    CUmemAllocationHandleType type)
+{
+    ENTER();
+    off_t position = lseek((int)(intptr_t)shared, 0, SEEK_CUR);
+    REQUIRE(out && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && position > 0);
+    struct physical *physical = object_create(PHYSICAL, sizeof *physical, NULL, finish_physical);
+    *physical = (struct physical){
+        .object = physical->object,
+        .retains = 1,
+        .offset = position - position % DEVICE_PAGE,
+        .size = position % DEVICE_PAGE * DEVICE_PAGE,
+        .file = fcntl((int)(intptr_t)shared, F_DUPFD_CLOEXEC, 0),
+        .shared = true,
+    };
+    *out = (uintptr_t)physical;
+    return CUDA_SUCCESS;
+}
+
 API(cuMemMap, 10020, CUdeviceptr addr, size_t size, size_t offset,
     CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
@@ -146,7 +190,7 @@ API(cuMemMap, 10020, CUdeviceptr addr, size_t size, size_t offset,
         return CUDA_ERROR_NOT_SUPPORTED;
     REQUIRE(addr + size <= reservation->addr + reservation->size);
     REQUIRE(!allocation_overlapping(addr, size));
-    if (mmap((void *)addr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+    if (mmap((void *)addr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, physical->file,
              (off_t)physical->offset) == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
     object_hold(physical);

@@ -26,6 +26,7 @@ const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_WORK] = "work",
     [EVENT_TIMED] = "timed",
     [EVENT_LINK] = "link",
+    [EVENT_NEIGHBOUR] = "neighbour",
 };
 
 const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "host"};

@@ -12,7 +12,6 @@
 
 enum {
     SLICE_EVENTS = 1024, /* between looks at the output; their text still fits the cache */
-    OUR_THREADS = 2,
     NAPS_FOR_A_LOST_PUT = 200,
     NOT_FINISHING = -1,
 };
@@ -206,7 +205,7 @@ static void run_writer(void *argument)
         }
         if (now_ns - looked_ns >= NS_PER_S) {
             looked_ns = now_ns;
-            thread_exit_if_abandoned(OUR_THREADS);
+            thread_exit_if_abandoned();
         }
         bool waiting = writer->output.text.size > 0 && !writer->journal.muted;
         eventcount_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);

@@ -27,6 +27,8 @@
     unsigned, CUstream, void **
 #define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
 #define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
+#define SEMAPHORE_TYPES const CUexternalSemaphore *, const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *, \
+    unsigned, CUstream
 #define TO_GRAPH_TYPES CUstream, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, size_t, \
     CUstreamCaptureMode
 
@@ -137,6 +139,16 @@
     HOOKED(cuGraphUpload_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
     /* Copies and fills */ \
     SWAP_CALLS(SWAP_CALL_AS_HOOKED, HOOKED) \
+    /* Other calls that can keep a stream busy */ \
+    HOOKED(cuLaunchHostFunc, hooked_launch_host, CUstream, CUhostFn, void *) \
+    HOOKED(cuLaunchHostFunc_ptsz, hooked_launch_host, CUstream, CUhostFn, void *) \
+    HOOKED(cuStreamAddCallback, hooked_add_callback, CUstream, CUstreamCallback, void *, unsigned) \
+    HOOKED(cuStreamAddCallback_ptsz, hooked_add_callback, CUstream, CUstreamCallback, void *, \
+           unsigned) \
+    HOOKED(cuStreamWaitEvent, hooked_wait_event, CUstream, CUevent, unsigned) \
+    HOOKED(cuStreamWaitEvent_ptsz, hooked_wait_event, CUstream, CUevent, unsigned) \
+    HOOKED(cuWaitExternalSemaphoresAsync, hooked_wait_semaphores, SEMAPHORE_TYPES) \
+    HOOKED(cuWaitExternalSemaphoresAsync_ptsz, hooked_wait_semaphores, SEMAPHORE_TYPES) \
     /* Calls that take memory for the driver's own use */ \
     RETRIED(cuEventCreate, CUevent *, unsigned) \
     LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
@@ -213,6 +225,10 @@
     USED(cuKernelGetParamInfo, CUkernel, size_t, size_t *, size_t *) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
+    USED(cuMemExportToShareableHandle, void *, CUmemGenericAllocationHandle, \
+         CUmemAllocationHandleType, unsigned long long) \
+    USED(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *, \
+         CUmemAllocationHandleType) \
     USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
          CUmemAllocationGranularity_flags) \
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \

@@ -1,0 +1,57 @@
+#include "interpose/process/submissions.h"
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+/* Far longer than a release takes. If the service thread is stuck all the same, behind work that
+ * reached the driver unhooked, the program goes on. */
+#define LONGEST_WAIT_NS (3 * NS_PER_S)
+
+enum { CACHE_LINE_BYTES = 64 };
+
+_Alignas(CACHE_LINE_BYTES) atomic_uint submissions_gate;
+static atomic_uint waiting;
+static struct eventcount opened;
+
+void submissions_wait_at_gate(void)
+{
+    uint64_t deadline_ns = clock_now_ns() + LONGEST_WAIT_NS;
+    waiting++;
+    do {
+        uint32_t seen = eventcount_read(&opened);
+        uint64_t left_ns = minus_or_zero(deadline_ns, clock_now_ns());
+        if (left_ns == 0) {
+            submissions_open();
+            break;
+        }
+        if (atomic_fetch_sub(&submissions_gate, 1) & SUBMISSIONS_CLOSED)
+            eventcount_wait(&opened, seen, left_ns);
+    } while (atomic_fetch_add(&submissions_gate, 1) & SUBMISSIONS_CLOSED);
+    waiting--;
+}
+
+void submissions_close(void)
+{
+    submissions_gate |= SUBMISSIONS_CLOSED;
+}
+
+void submissions_open(void)
+{
+    if (atomic_fetch_and(&submissions_gate, ~SUBMISSIONS_CLOSED) & SUBMISSIONS_CLOSED)
+        eventcount_signal(&opened);
+}
+
+bool submissions_are_stopped(void)
+{
+    return submissions_gate == SUBMISSIONS_CLOSED;
+}
+
+bool submissions_are_waiting(void)
+{
+    return waiting > 0;
+}
+
+void submissions_atfork_child(void)
+{
+    submissions_gate = waiting = 0;
+}
