@@ -114,7 +114,7 @@ static struct process_info pack_process(struct packer *packer, const struct proc
     for (uint32_t i = 0; i < copy.argc; i++)
         argv[i] = pack_text(packer, copy.argv[i]);
     copy.argv = pack(packer, argv, (copy.argc + 1) * sizeof *argv);
-    const char **texts[] = {&copy.host, &copy.role, &copy.job, &copy.pool, &copy.cwd};
+    const char **texts[] = {&copy.host, &copy.role, &copy.job, &copy.run, &copy.pool, &copy.cwd};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         *texts[i] = pack_text(packer, *texts[i]);
     return copy;

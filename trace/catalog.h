@@ -25,11 +25,15 @@ enum {
     NO_RANK = -1,
 };
 
+/* `mempool run` sets it, and the start line records it as `run`. */
+#define RUN_ID_VARIABLE "_MEMPOOL_RUN"
+
 /* The start line. When setting it, NULL text reads as "". */
 struct process_info {
     const char *host;
     const char *role;
     const char *job; /* the launcher's id for the run */
+    const char *run; /* shared by all processes of one `mempool run` */
     const char *pool;
     const char *cwd;
     const char *const *argv;

@@ -9,7 +9,6 @@
 #include "base/cancel.h"
 #include "base/log.h"
 #include "base/macros.h"
-#include "base/run_notice.h"
 #include "trace/record/profiler/nvtx.h"
 #include "trace/record/recorder.h"
 
@@ -38,7 +37,6 @@ static void log_given_options(void)
 static void configure(void)
 {
     HOLD_CANCELLATION();
-    run_notice_send();
     struct option_error error;
     if (!options_from_environment(&settings, &error)) {
         log_error("%s", error.text);

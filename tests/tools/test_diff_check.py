@@ -1,5 +1,9 @@
 """mempool diff and mempool check."""
 
+import os
+import re
+import time
+
 import pytest
 from harness import mempool, mempool_json
 from traces import MIB, Trace
@@ -113,6 +117,62 @@ def test_a_check_never_passes_for_want_of_evidence(before, tmp_path):
     }
     for cause, arguments in cases.items():
         assert cause in mempool("check", *arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("fault", ["no end", "torn", "signal", "lines lost", "empty neighbour"])
+def test_a_run_that_was_not_seen_whole_passes_only_with_partial(fault, before, tmp_path):
+    lines = before.read_text().splitlines(keepends=True)
+    if fault == "no end":
+        lines.pop()
+    elif fault == "torn":
+        lines.append('{"ev":"alloc","t"')
+    elif fault == "signal":
+        lines[-1] = lines[-1].replace('"status":0', '"status":134')
+    elif fault == "lines lost":
+        lines.remove([line for line in lines if '"ev":"alloc"' in line][-1])
+    else:
+        (tmp_path / "other.jsonl").touch()
+        os.utime(tmp_path / "other.jsonl", (2**31, 2**31))
+    before.write_text("".join(lines))
+    for budget in (["--peak", "1G"], ["--held", "1G"], ["--baseline", before]):
+        done = mempool("check", *budget, tmp_path, status=2)
+        assert done.stdout == "" and "--partial" in done.stderr
+    assert len(mempool_json("check", "--peak", "1G", "--partial", tmp_path)["doubts"]) == 1
+    assert "only part of" in mempool("check", "--peak", "1M", tmp_path, status=1).stdout
+
+
+def test_a_process_too_short_to_judge_does_not_hide_behind_a_clean_one(before, tmp_path):
+    short, idle = Trace(pid=2), Trace(pid=3).save(tmp_path / "idle.jsonl")
+    mempool("check", "--growth", "0", before, idle)
+    short.alloc(MIB, "other.py:1")
+    short = short.save(tmp_path / "short.jsonl")
+    assert "pid 2" in mempool("check", "--growth", "0", before, short, status=2).stderr
+    mempool("check", "--growth", "0", "--partial", before, short)
+    mempool("check", "--growth", "0", "--partial", short, idle, status=2)
+
+
+@pytest.mark.parametrize("memory", ["managed", "pinned", "host"])
+def test_every_kind_of_memory_is_judged_or_named(memory, before, tmp_path):
+    trace = Trace()
+    trace.alloc(MIB, "train.py:1")
+    for _ in range(20):
+        trace.alloc(10 * MIB, "train.py:2", mem=memory)
+        trace.step()
+    path = trace.save(tmp_path / "leaky.jsonl")
+    assert mempool_json("check", "--growth", "0", path, status=1)["checks"][0]["mem"] == memory
+    for budget in (["--peak", "2M"], ["--baseline", before]):
+        done = mempool("check", *budget, path, status=1 if memory == "managed" else 0)
+        assert memory in done.stdout
+    (check,) = mempool_json("check", "--peak", "2M", "--memory", "device", path)["checks"]
+    assert (check["judged"], check["not_judged"]) == (["device"], [memory])
+
+
+def test_check_says_which_run_it_judged_and_its_age(tmp_path):
+    trace = Trace(unix_ns=time.time_ns() - 50 * 3600 * 10**9)
+    trace.alloc(MIB, "train.py:1")
+    trace.save(tmp_path / "old.jsonl")
+    text = " ".join(mempool("check", "--peak", "1G", tmp_path).stdout.split())
+    assert re.search(r"50\.\d\d h ago: python train.py, in .*old.jsonl", text)
 
 
 def test_a_broken_budget_is_told_though_another_cannot_be_judged(tmp_path):

@@ -2,25 +2,18 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import BUILD, MEMPOOL, SHIM, environment, mempool, mempool_json, read_events, run
 
 USES_CUDA = [MEMPOOL, "doctor", "--probe"]
-SAW_NO_CUDA = "the shim saw no use of CUDA"
 HOST_LIBRARY = BUILD / "libmempool-host.so"
-
-
-def can_watch():
-    try:
-        os.close(os.pidfd_open(os.getpid()))
-    except OSError:
-        return False
-    return True
 
 
 def install(command_folder, library_folder):
@@ -91,16 +84,45 @@ def test_an_existing_preload_is_kept_and_nothing_is_added_twice():
     assert done.stdout == f"{HOST_LIBRARY.resolve()}:libm.so.6:{SHIM.resolve()}\n"
 
 
-@pytest.mark.skipif(not can_watch(), reason="needs Linux 5.3")
-def test_a_program_that_never_uses_cuda_is_pointed_out(tmp_path):
-    assert SAW_NO_CUDA in mempool("run", "true", cwd=tmp_path).stderr
-    assert mempool("run", "--log", "quiet", "true", cwd=tmp_path).stderr == ""
+def test_a_program_that_never_uses_cuda_leaves_nothing_and_the_commands_say_why(tmp_path):
+    assert mempool("run", "true", cwd=tmp_path).stderr == ""
     assert list(tmp_path.iterdir()) == []
+    assert "mempool doctor" in mempool("stats", cwd=tmp_path, status=2).stderr
 
 
-def test_a_launcher_whose_child_uses_cuda_is_not(tmp_path):
-    done = mempool("run", "--trace=off", "sh", "-c", '"$@"; true', "sh", *USES_CUDA, cwd=tmp_path)
-    assert SAW_NO_CUDA not in done.stderr
+def test_nothing_of_ours_holds_stderr_open():
+    command = [MEMPOOL, "run", "sh", "-c", "exec 2>&-; read line"]
+    pipes = dict(stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    with subprocess.Popen(command, env=environment(shim=False), **pipes) as program:
+        assert select.select([program.stderr], [], [], 30)[0] and program.stderr.read() == b""
+
+
+def test_processes_that_follow_each_other_in_one_run_are_all_checked(tmp_path):
+    mempool("run", *USES_CUDA, cwd=tmp_path)
+    mempool("run", "sh", "-c", '"$@"; "$1" run "$@"; "$@"', "sh", *USES_CUDA, cwd=tmp_path)
+    assert len(mempool_json("check", "--peak", "1G", cwd=tmp_path)["run"]["traces"]) == 3
+
+
+def test_a_run_without_a_trace_does_not_pass_as_an_older_one(tmp_path):
+    mempool("run", *USES_CUDA, cwd=tmp_path)
+    (older,) = (tmp_path / "mempool-traces").iterdir()
+    mempool("run", "false", cwd=tmp_path, status=1)
+    said = mempool("check", "--peak", "1G", "--partial", cwd=tmp_path, status=2).stderr
+    assert "wrote no trace" in said and " ago: " in said and older.name in said
+    assert "mempool doctor" in mempool("stats", cwd=tmp_path).stderr
+    mempool("check", "--peak", "1G", older)
+
+    run(USES_CUDA, cwd=tmp_path)
+    mempool("check", "--peak", "1G", cwd=tmp_path)
+    assert len(list(older.parent.iterdir())) == 2
+
+
+def test_a_folder_that_cannot_be_made_is_reported_with_the_cause(tmp_path):
+    (tmp_path / "locked").mkdir(mode=0o555)
+    with pytest.raises(OSError) as refusal:  # root may write anywhere but in /sys
+        (folder := Path("/sys" if os.getuid() == 0 else tmp_path / "locked") / "traces").mkdir()
+    said = mempool("run", "--trace", folder / "a/t.jsonl", *USES_CUDA).stderr
+    assert f"t.jsonl: {refusal.value.strerror};" in said
 
 
 def test_path_is_a_working_preload(tmp_path):

@@ -54,6 +54,7 @@ struct process_stats {
     uint64_t failures;    /* but for those that a framework answers with a flush */
     struct amount missed; /* allocations that only CUPTI saw */
     bool ended;
+    bool lacks_lines; /* some are cut short, or allocations and frees don't pair up */
     struct process_end end;
     ARRAY_OF(struct gap) gaps;
     ARRAY_OF(struct account_stats) accounts; /* devices first, in order */

@@ -163,6 +163,7 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     process->events = ledger->events;
     process->steps = ledger->steps;
     process->ended = trace->ended;
+    process->lacks_lines = ledger->unmatched || (trace->ended && trace->torn);
     process->end = trace->end;
     for (size_t i = 0; i < trace->gap_count; i++)
         *ARRAY_PUSH(&process->gaps) = trace->gaps[i];

@@ -1,86 +1,16 @@
 /* mempool check: exits 1 when a budget is broken, for CI. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "tools/analysis/compare/budgets.h"
 #include "tools/command.h"
-#include "tools/views/findings.h"
-#include "tools/views/json.h"
-#include "tools/views/text.h"
+#include "tools/views/check.h"
 
 static struct budgets budgets = {{NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET},
                                  .memory = MEMORY_AUTO};
 static const char *baseline_path, *rise_text;
-
-static const struct {
-    const char *flag, *what, *column;
-} names[BUDGET_KINDS] = {
-    [BUDGET_PEAK] = {"peak", "the peak in use", ">at the peak"},
-    [BUDGET_HELD] = {"held", "the peak held", ">in use then"},
-    [BUDGET_GROWTH] = {"growth", "the growth per step", ">per step"},
-    [BUDGET_RISE] = {"rise", "the peak's rise over the baseline", ">more at the peak"},
-};
-
-static void print_verdict(const struct verdict *verdict, uint64_t top)
-{
-    uint64_t excess = minus_or_zero(verdict->found_bytes, verdict->budget_bytes);
-    text_print("%s: %s is %s on %s of %s, %s%s the budget of %s.", excess ? "FAILED" : "ok",
-               names[verdict->kind].what, format_size(verdict->found_bytes).text,
-               verdict->place.title.text, verdict->process->label,
-               excess ? format_size(excess).text : "", excess ? " over" : "within",
-               format_size(verdict->budget_bytes).text);
-    if (!excess || !verdict->blamed.count)
-        return;
-    struct table *table = table_new(names[verdict->kind].column, "line", NULL);
-    for (size_t i = 0; i < min_u64(top, verdict->blamed.count); i++) {
-        table_size(table, verdict->blamed.items[i].bytes);
-        table_text(table, "%s", verdict->blamed.items[i].line->name);
-    }
-    table_print(table);
-}
-
-static json_t *verdict_json(const struct verdict *verdict, uint64_t top)
-{
-    json_t *lines = json_array();
-    for (size_t i = 0; is_broken(verdict) && i < min_u64(top, verdict->blamed.count); i++) {
-        json_t *line = line_json(verdict->blamed.items[i].line);
-        json_put_u64(line, "bytes", verdict->blamed.items[i].bytes);
-        json_push(lines, line);
-    }
-    json_t *object = place_json(&verdict->place);
-    json_put(object, "budget", json_text(names[verdict->kind].flag));
-    json_put(object, "ok", json_boolean(!is_broken(verdict)));
-    json_put_u64(object, "budget_bytes", verdict->budget_bytes);
-    json_put_u64(object, "found_bytes", verdict->found_bytes);
-    json_put(object, "process", process_json(verdict->process));
-    json_put(object, "lines", lines);
-    return object;
-}
-
-static int show(const verdicts *found, const struct compared_run *compared,
-                const struct invocation *invocation)
-{
-    bool ok = true;
-    FOR_EACH (verdict, found)
-        ok &= !is_broken(verdict);
-    if (invocation->json) {
-        json_t *checks = json_array();
-        FOR_EACH (verdict, found)
-            json_push(checks, verdict_json(verdict, invocation->top));
-        json_print(must(json_pack("{s:b, s:o, s:o}", "ok", ok, "checks", checks, "ranks",
-                                  ranks_json(&compared->ranks, invocation->top))));
-    } else {
-        for (int broken = 1; broken >= 0; broken--)
-            FOR_EACH (verdict, found)
-                if (is_broken(verdict) == broken)
-                    print_verdict(verdict, invocation->top);
-        print_roles(compared, "Peaks by role:", invocation->top);
-    }
-    return ok ? STATUS_OK : STATUS_FAILED_CHECK;
-}
+static bool partial;
 
 /* A bare "5" could mean percent or bytes, so only 0 may go without a unit. */
 static bool parse_rise(const char *text)
@@ -114,18 +44,37 @@ static bool settle_budgets(void)
     return false;
 }
 
+static enum exit_status status_of(const struct check *found)
+{
+    FOR_EACH (result, &found->results)
+        if (is_broken(result))
+            return STATUS_FAILED_CHECK;
+    bool can_tell =
+        partial ? !doubts_include(&found->doubts, DOUBT_UNANSWERABLE) : !found->doubts.count;
+    return can_tell ? STATUS_OK : STATUS_BAD_INPUT;
+}
+
+static int show(const struct check *found, const struct invocation *invocation)
+{
+    enum exit_status status = status_of(found);
+    if (status == STATUS_BAD_INPUT)
+        log_doubts(found);
+    else if (invocation->json)
+        print_check_json(found, status == STATUS_OK, invocation->top);
+    else
+        print_check(found, invocation->top);
+    return status;
+}
+
 static int check(const struct invocation *invocation)
 {
     struct run run;
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
-    verdicts found = {0};
-    struct profile profile = EMPTY_PROFILE;
-    int status = budgets_check(&budgets, &run, &profile, &found)
-                     ? show(&found, &profile.compared, invocation)
-                     : STATUS_BAD_INPUT;
-    verdicts_clear(&found);
-    profile_clear(&profile);
+    struct check found;
+    int status =
+        budgets_check(&found, &budgets, &run) ? show(&found, invocation) : STATUS_BAD_INPUT;
+    check_clear(&found);
     run_clear(&run);
     return status;
 }
@@ -157,8 +106,10 @@ static const struct flag flags[] = {
     {"rise", 0, ARGUMENT_TEXT, &rise_text,
      .help = "how far the peak may rise over the baseline's, as in 5% or 200M; default 0"},
     {"memory", 0, ARGUMENT_WORD, &budgets.memory,
-     "which memory the budgets are for; auto is device memory, or host memory in a run without",
+     "which memory the budgets are for; auto is device and managed memory, and all for --growth",
      (const char *const[]){"device", "pinned", "managed", "host", "auto", NULL}},
+    {"partial", 0, ARGUMENT_NONE, &partial,
+     .help = "judge a run that was killed, is still going or is cut short, as far as it goes"},
     {0},
 };
 
@@ -168,7 +119,8 @@ const struct command check_command = {
     .summary = "exit 1 when a budget is broken, for CI",
     .description = "Holds every device of every process to the budgets that are given, and names "
                    "the lines to blame for each that is broken.\n"
-                   "Exits 0 if all hold, 1 if one is broken, and 2 if the trace can't tell.",
+                   "Exits 0 if all hold, 1 if one is broken, and 2 if the trace can't tell, as "
+                   "when a process was killed or its trace is cut short.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
     .flags = flags,
     .run = run,

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "tools/alloc.h"
 #include "tools/command.h"
+#include "tools/launch/new_run.h"
 #include "tools/launch/preload.h"
-#include "tools/launch/watcher.h"
 
 static bool traces_host;
 
@@ -38,12 +38,10 @@ static int run(const struct invocation *invocation)
     struct options options;
     if (!export_options(invocation, &options) || !preload_add(traces_host))
         return STATUS_BAD_INPUT;
-    if (!traces_host && options.log != LOG_QUIET)
-        watcher_start(program);
+    new_run_begin(options.trace);
 
     execvp(program, invocation->operands);
     int cause = errno;
-    watcher_cancel();
     log_error("can't run %s: %s", program, strerror(cause));
     return cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE;
 }

@@ -12,9 +12,11 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "tools/runs/parallel.h"
+#include "trace/file/path.h"
 #include "trace/read/reader.h"
 
 enum { COPY_BYTES = 64 * KIB };
+#define CLOCK_TICK_NS (10 * NS_PER_MS) /* the longest that Linux has */
 
 void process_clear(struct process *process)
 {
@@ -123,18 +125,40 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-/* Empty files are left out: their process has only just begun, or died as it did. */
-static bool list_files(process_list *files, const char *folder)
+static bool is_named_like_a_trace(const char *path)
+{
+    return strstr(basename(path), ".jsonl");
+}
+
+static void note_empty_file(struct untraced *untraced, const FTSENT *entry)
+{
+    /* File times come from the coarse clock, which lags the one in start lines by up to a tick. */
+    const struct timespec *time = &entry->fts_statp->st_mtim;
+    uint64_t unix_ns = time->tv_sec * NS_PER_S + time->tv_nsec + CLOCK_TICK_NS;
+    if (strcmp(entry->fts_name, PENDING_RUN_NAME) == 0) {
+        untraced->pending_run_unix_ns = max_u64(untraced->pending_run_unix_ns, unix_ns);
+    } else if (entry->fts_name[0] != '.' && is_named_like_a_trace(entry->fts_name) &&
+               unix_ns > untraced->empty_trace_unix_ns) {
+        untraced->empty_trace_unix_ns = unix_ns;
+        free(untraced->empty_trace);
+        untraced->empty_trace = must_strdup(entry->fts_path);
+    }
+}
+
+/* Lists the files that are neither hidden nor empty. */
+static bool list_files(process_list *files, const char *folder, struct untraced *untraced)
 {
     FTS *walk = must(fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name));
     bool readable = true;
     for (FTSENT *entry; readable && (entry = fts_read(walk));) {
-        if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
+        if (entry->fts_info == FTS_F && entry->fts_statp->st_size == 0) {
+            note_empty_file(untraced, entry);
+        } else if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
             fts_set(walk, entry, FTS_SKIP);
         } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR) {
             log_error("%s: %s", entry->fts_path, strerror(entry->fts_errno));
             readable = false;
-        } else if (entry->fts_info == FTS_F && entry->fts_statp->st_size > 0) {
+        } else if (entry->fts_info == FTS_F) {
             *ARRAY_PUSH(files) = (struct process){.path = must_strdup(entry->fts_path),
                                                   .name = must_strdup(entry->fts_path),
                                                   .file_bytes = entry->fts_statp->st_size};
@@ -155,7 +179,7 @@ static void try_start(size_t index, void *files)
 static bool may_pass_over(const struct process *file)
 {
     struct read_error error;
-    if (!strstr(basename(file->path), ".jsonl"))
+    if (!is_named_like_a_trace(file->path))
         return true;
     if (!read_start_line(file->path, file->start, &error))
         log_read_error(file, &error);
@@ -164,10 +188,10 @@ static bool may_pass_over(const struct process *file)
     return false;
 }
 
-bool files_add_folder(process_list *processes, const char *folder)
+bool files_add_folder(process_list *processes, const char *folder, struct untraced *untraced)
 {
     process_list files = {0};
-    bool readable = list_files(&files, folder);
+    bool readable = list_files(&files, folder, untraced);
     if (readable)
         parallel_for(files.count, try_start, files.items);
 
@@ -182,7 +206,8 @@ bool files_add_folder(process_list *processes, const char *folder)
     }
     free(files.items);
     if (readable && processes->count == count_before) {
-        log_error("%s has no traces; record one with `mempool run PROGRAM`", folder);
+        log_error("%s has no traces; record one with `mempool run PROGRAM` (" NO_TRACE_HINT ")",
+                  folder);
         return false;
     }
     return readable;

@@ -14,9 +14,19 @@ bool is_folder(const char *operand);
  * stderr. */
 char *files_rereadable_path(const char *operand, const char *name);
 
+/* The newest signs, in the folders searched, of processes that left no trace. Starts zeroed. */
+struct untraced {
+    uint64_t pending_run_unix_ns; /* see PENDING_RUN_NAME */
+    uint64_t empty_trace_unix_ns;
+    char *empty_trace; /* its path, for the caller to free */
+};
+
+#define NO_TRACE_HINT \
+    "a program leaves none until it uses CUDA; if it did use a GPU, run `mempool doctor`"
+
 /* Each appends processes without a label or offset. False after one line on stderr. */
 bool files_add_file(process_list *processes, const char *operand);
-bool files_add_folder(process_list *processes, const char *folder);
+bool files_add_folder(process_list *processes, const char *folder, struct untraced *untraced);
 
 /* A name in the temporary folder, for mkstemp or mkdtemp. The caller frees it. */
 char *temporary_pattern(void);

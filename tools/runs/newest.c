@@ -155,6 +155,25 @@ static void join_jobs(struct member *members, size_t count)
     free(sorted.items);
 }
 
+static int by_run_id(const void *left, const void *right)
+{
+    return strcmp((*(struct member *const *)left)->process->info->run,
+                  (*(struct member *const *)right)->process->info->run);
+}
+
+static void join_run_ids(struct member *members, size_t count)
+{
+    ARRAY_OF(struct member *) sorted = {0};
+    for (size_t i = 0; i < count; i++)
+        if (*members[i].process->info->run)
+            *ARRAY_PUSH(&sorted) = &members[i];
+    ARRAY_SORT(&sorted, by_run_id);
+    for (size_t i = 1; i < sorted.count; i++)
+        if (by_run_id(&sorted.items[i - 1], &sorted.items[i]) == 0)
+            join(sorted.items[i - 1], sorted.items[i]);
+    free(sorted.items);
+}
+
 static size_t count_runs(const struct member *members, size_t count)
 {
     size_t runs = 0;
@@ -177,6 +196,7 @@ size_t keep_newest_run(process_list *processes)
     for (size_t i = 0; i < count; i++)
         members[i].process = &processes->items[i];
 
+    join_run_ids(members, count);
     join_jobs(members, count);
     if (count_runs(members, count) > 1)
         join_overlapping(members, count);

@@ -1,4 +1,5 @@
-/* Tells runs apart: processes that overlap in time, or share a job id, are one run. */
+/* Tells runs apart: processes are one run if one `mempool run` started them, if they share a
+ * launcher's job id, or if they overlap in time. */
 #pragma once
 
 #include "tools/runs/files.h"

@@ -5,31 +5,41 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "tools/output/text.h"
 #include "tools/runs/files.h"
 #include "tools/runs/newest.h"
 
+enum { COMMAND_COLUMNS = 40 };
+
+static struct short_text format_local_time(uint64_t unix_ns)
+{
+    struct tm local = {0};
+    struct short_text out = {""};
+    localtime_r(&(time_t){(time_t)(unix_ns / NS_PER_S)}, &local);
+    strftime(out.text, sizeof out.text, "%F %T", &local);
+    return out;
+}
+
 static void announce_choice(const process_list *newest, size_t runs)
 {
-    time_t began = (time_t)(newest->items[0].info->unix_ns / NS_PER_S);
-    struct tm local = {0};
-    localtime_r(&began, &local);
-    char when[sizeof "-2147483648-12-31 23:59:59"];
-    strftime(when, sizeof when, "%F %T", &local);
+    struct short_text began = format_local_time(newest->items[0].info->unix_ns);
     if (newest->count == 1)
-        log_info("reading the newest of %zu runs, begun %s: %s", runs, when, newest->items[0].name);
+        log_info("reading the newest of %zu runs, begun %s: %s", runs, began.text,
+                 newest->items[0].name);
     else
-        log_info("reading the newest of %zu runs, begun %s: %zu processes", runs, when,
+        log_info("reading the newest of %zu runs, begun %s: %zu processes", runs, began.text,
                  newest->count);
 }
 
-static bool gather(process_list *chosen, const char *const *operands)
+static bool gather(process_list *chosen, const char *const *operands, struct untraced *untraced)
 {
     process_list in_folders = {0};
     bool found = true;
     for (; found && *operands; operands++)
-        found = is_folder(*operands) ? files_add_folder(&in_folders, *operands)
+        found = is_folder(*operands) ? files_add_folder(&in_folders, *operands, untraced)
                                      : files_add_file(chosen, *operands);
     size_t runs = found && in_folders.count ? keep_newest_run(&in_folders) : 0;
     if (runs > 1)
@@ -120,21 +130,35 @@ static void label_and_align(struct run *run)
     }
 }
 
+static void note_untraced(struct run *run, const struct untraced *untraced,
+                          const struct invocation *invocation)
+{
+    bool wants_all = invocation->rank == ANY_PROCESS && invocation->pid == ANY_PROCESS;
+    if (wants_all && untraced->empty_trace_unix_ns > run->unix_ns)
+        run->empty_trace = must_strdup(untraced->empty_trace);
+    run->is_outdated = untraced->pending_run_unix_ns > run->unix_ns;
+    if (run->is_outdated)
+        log_error("reading an earlier run, as the last `mempool run` has no trace: " NO_TRACE_HINT);
+}
+
 static bool choose(struct run *run, const char *const *operands,
                    const struct invocation *invocation)
 {
     *run = (struct run){.library_lines = invocation->library_lines};
     process_list found = {0};
-    bool gathered = gather(&found, operands);
+    struct untraced untraced = {0};
+    bool gathered = gather(&found, operands, &untraced);
     if (gathered) {
         ARRAY_SORT(&found, in_run_order);
         take_wanted(run, &found, invocation);
         label_and_align(run);
+        note_untraced(run, &untraced, invocation);
     } else {
         FOR_EACH (process, &found)
             process_clear(process);
     }
     free(found.items);
+    free(untraced.empty_trace);
     if (gathered && run->processes.count == 0)
         log_error("no process of the run has that %s; `mempool stats` lists them",
                   invocation->pid == ANY_PROCESS ? "--rank" : "--pid");
@@ -153,7 +177,7 @@ bool run_choose(struct run *run, const struct invocation *invocation)
     if (is_folder(DEFAULT_TRACE_FOLDER))
         return run_choose_from(run, DEFAULT_TRACE_FOLDER, invocation);
     log_error("there is no folder " DEFAULT_TRACE_FOLDER " here; name a trace, or record one with "
-              "`mempool run PROGRAM`");
+              "`mempool run PROGRAM` (" NO_TRACE_HINT ")");
     return false;
 }
 
@@ -162,7 +186,28 @@ void run_clear(struct run *run)
     FOR_EACH (process, &run->processes)
         process_clear(process);
     free(run->processes.items);
+    free(run->empty_trace);
     *run = (struct run){0};
+}
+
+uint64_t run_age_ns(const struct run *run)
+{
+    return minus_or_zero(clock_read_ns(CLOCK_REALTIME), run->unix_ns);
+}
+
+char *run_describe(const struct run *run)
+{
+    const struct process *first = run->processes.items;
+    size_t others = run->processes.count - 1;
+    char *command = process_command_line(first), *shortened = text_fit(command, COMMAND_COLUMNS);
+    char *more = others ? must_format(" and %zu more trace%s", others, plural(others)) : NULL;
+    char *text = must_format(
+        "the run begun %s, %s ago: %s, in %s%s", format_local_time(run->unix_ns).text,
+        format_duration(run_age_ns(run)).text, shortened, first->name, more ? more : "");
+    free(more);
+    free(shortened);
+    free(command);
+    return text;
 }
 
 char *process_command_line(const struct process *process)

@@ -24,6 +24,10 @@ struct run {
     ARRAY_OF(struct process) processes;
     uint64_t unix_ns;   /* when its first process began */
     bool library_lines; /* --library-lines: for tools/runs/lines.c */
+
+    /* What the folders show of processes that began later than `unix_ns` and left no trace. */
+    bool is_outdated;  /* a whole `mempool run` did */
+    char *empty_trace; /* the file of one that wrote nothing; or NULL */
 };
 
 /* From the operands, --rank and --pid. Named files are all taken; of the traces under the named
@@ -34,6 +38,13 @@ bool run_choose(struct run *run, const struct invocation *invocation);
 bool run_choose_from(struct run *run, const char *operand, const struct invocation *invocation);
 
 void run_clear(struct run *run);
+
+/* The time since its first process began. */
+uint64_t run_age_ns(const struct run *run);
+
+/* "the run begun 2027-01-01 09:30:00, 2.50 h ago: python train.py, in FILE", for the caller to
+ * free. */
+char *run_describe(const struct run *run);
 
 /* "python train.py --epochs 3", without the program's folder, for the caller to free. */
 char *process_command_line(const struct process *process);

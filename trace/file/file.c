@@ -65,13 +65,17 @@ static bool open_high(struct trace_file *file, int flags)
     return true;
 }
 
-static void make_folders(const char *path)
+/* Returns why the outermost missing folder couldn't be made, or 0. */
+static int make_folders(const char *path)
 {
     char folder[PATH_MAX];
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
-        mkdir(folder, ACCESSPERMS); /* if this matters and fails, so will the open */
+        int error = mkdir(folder, ACCESSPERMS) == 0 ? 0 : errno;
+        if (error && access(folder, F_OK) != 0)
+            return error;
     }
+    return 0;
 }
 
 static bool rename_with_tail(const char *from, const char *to)
@@ -192,9 +196,16 @@ bool trace_file_open(struct trace_file *file, const char *path)
     /* In a table of its own, the program can't close the descriptor, reuse its number, or hand it
      * to a child. Linux has had this call since 5.9. */
     file->has_own_table = syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, CLOSE_RANGE_IN_OWN_TABLE) == 0;
-    make_folders(path);
+    errno = make_folders(path);
+    if (errno) {
+        file->fd = -1;
+        return fail(file, NULL);
+    }
     if (!claim_a_name(file, path))
         return false;
+    char pending[PATH_MAX];
+    if (file->is_regular && path_of_pending_run(path, pending))
+        unlink(pending);
     file->shared_fd = file->has_own_table ? 0 : file->fd;
     return true;
 }
@@ -242,11 +253,8 @@ static bool is_fit_for(struct trace_file *file, size_t size)
         return fail(file, "it was closed, and is no longer at that path");
     if (file->is_regular && status.st_nlink == 0 && !names_a_descriptor(file->path))
         return fail(file, "it was deleted");
-    if (leaves_disk_reserve(file, size))
-        return true;
-    if (status.st_size == 0 && !names_a_descriptor(file->path))
-        unlink(file->path);
-    return fail(file, "its file system is nearly full");
+    /* An empty file is left in place: it tells `mempool check` that a process went unrecorded. */
+    return leaves_disk_reserve(file, size) || fail(file, "its file system is nearly full");
 }
 
 bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size)

@@ -82,6 +82,12 @@ bool path_of_tail(const char *path, char tail[PATH_MAX])
     return snprintf(tail, PATH_MAX, "%.*s.%s.tail", (int)(name - path), path, name) < PATH_MAX;
 }
 
+bool path_of_pending_run(const char *path, char pending[PATH_MAX])
+{
+    int folder_length = (int)(basename(path) - path);
+    return snprintf(pending, PATH_MAX, "%.*s" PENDING_RUN_NAME, folder_length, path) < PATH_MAX;
+}
+
 const char *path_as_typed(const char *path)
 {
     size_t length = strlen(start_folder);

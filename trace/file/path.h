@@ -21,5 +21,12 @@ bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX]);
 /* a/t.jsonl has a/.t.jsonl.tail, which no folder's listing takes for a trace. False if too long. */
 bool path_of_tail(const char *path, char tail[PATH_MAX]);
 
+/* An empty file that `mempool run` puts in the trace folder, and that opening a trace there
+ * removes. While it exists, the folder's traces are all from earlier runs. */
+#define PENDING_RUN_NAME ".mempool-run-pending"
+
+/* That file, in the folder of the trace at `path`. False if too long. */
+bool path_of_pending_run(const char *path, char pending[PATH_MAX]);
+
 /* The path as the user would type it in the folder in which the process started. */
 const char *path_as_typed(const char *path);

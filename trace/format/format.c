@@ -60,14 +60,15 @@ void format_start(struct text_buffer *out, const struct process_info *process)
             break;
     }
     bool limited = process->limit_bytes && process->limit_bytes <= MAX_EVENT_BYTES;
-    put_line(out, json_pack("{ss si so si so* so* so* so* sI so so* so so*}", "ev", "start",
-                            "format", TRACE_FORMAT, "host", text(process->host), "pid",
-                            process->pid, "rank", integer_if(process->rank >= 0, process->rank),
-                            "local_rank", integer_if(process->local_rank >= 0, process->local_rank),
-                            "role", text_if_any(process->role), "job", text_if_any(process->job),
-                            "unix_ns", integer(process->unix_ns), "argv", argv, "cwd",
-                            text_if_any(process->cwd), "pool", text(process->pool), "limit",
-                            integer_if(limited, process->limit_bytes)));
+    put_line(out,
+             json_pack("{ss si so si so* so* so* so* so* sI so so* so so*}", "ev", "start",
+                       "format", TRACE_FORMAT, "host", text(process->host), "pid", process->pid,
+                       "rank", integer_if(process->rank >= 0, process->rank), "local_rank",
+                       integer_if(process->local_rank >= 0, process->local_rank), "role",
+                       text_if_any(process->role), "job", text_if_any(process->job), "run",
+                       text_if_any(process->run), "unix_ns", integer(process->unix_ns), "argv",
+                       argv, "cwd", text_if_any(process->cwd), "pool", text(process->pool), "limit",
+                       integer_if(limited, process->limit_bytes)));
 }
 
 void format_end(struct text_buffer *out, const struct process_end *end)

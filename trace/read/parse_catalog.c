@@ -72,6 +72,7 @@ bool parse_start(const json_t *line, struct catalog *catalog, struct fault *faul
     process.host = take_text(&taking, "host");
     process.role = take_text(&taking, "role");
     process.job = take_text(&taking, "job");
+    process.run = take_text(&taking, "run");
     process.pool = take_text(&taking, "pool");
     process.cwd = take_text(&taking, "cwd");
     process.pid = take_number(&taking, "pid", INT32_MAX);

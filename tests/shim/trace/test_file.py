@@ -153,7 +153,7 @@ def test_disk_keeps_its_reserve(stage, size, reserve):
 
     stage.trace.unlink()
     the_one_complaint(stage.run("pairs=1", **disk, TIGHT_DISK_FREE=reserve - room).stderr)
-    assert not stage.trace.exists()
+    assert stage.trace.stat().st_size == 0
 
 
 def test_closed_pipe_costs_one_line(stage):

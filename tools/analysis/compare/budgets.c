@@ -3,190 +3,158 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "tools/analysis/compare/diff.h"
+#include "tools/analysis/compare/growth_budget.h"
 #include "trace/format/format.h"
 
+#define GPU_MEMORY (MEMORY_BIT(MEMORY_DEVICE) | MEMORY_BIT(MEMORY_MANAGED))
+
+/* What the budgets are judged from, besides the run's profile. */
 struct evidence {
-    const struct profile *profile;
-    struct leaks *leaks; /* by process; NULL unless growth has a budget */
-    enum memory_kind memory;
+    struct leaks *leaks;     /* by process; NULL unless growth has a budget */
+    struct profile baseline; /* empty unless the rise has one */
 };
 
-static void gather_leaks(struct reading *reading, void *context)
+static void gather_leaks(struct reading *reading, void *leaks)
 {
-    struct evidence *evidence = context;
     struct history *history = history_read(reading);
-    evidence->leaks[reading->index] = leaks_find(reading, history);
+    ((struct leaks *)leaks)[reading->index] = leaks_find(reading, history);
     history_free(history);
 }
 
-static void judge_peak(const struct evidence *evidence, enum level level, struct verdict *verdict)
+static memory_set memories_used(const struct profile *profile)
 {
-    const struct place_profile *place = profile_highest(evidence->profile, evidence->memory, level);
-    if (!place)
-        return;
-    verdict->found_bytes = place->peak_bytes[level];
-    verdict->place = place->place;
-    verdict->process = level == LEVEL_HELD ? place->holds_most : place->highest;
+    memory_set used = 0;
+    FOR_EACH (place, &profile->places)
+        if (place->peak_bytes[LEVEL_USED])
+            used |= MEMORY_BIT(place->place.memory);
+    return used;
+}
+
+static memory_set memories_to_judge(int wanted, enum budget_kind kind, memory_set used)
+{
+    if (wanted != MEMORY_AUTO)
+        return used & MEMORY_BIT(wanted);
+    return kind != BUDGET_GROWTH && (used & GPU_MEMORY) ? used & GPU_MEMORY : used;
+}
+
+static void judge_peak(struct budget_result *result, const struct profile *profile,
+                       enum level level)
+{
+    const struct place_profile *place = profile_highest(profile, result->judged, level);
+    result->found_bytes = place->peak_bytes[level];
+    result->place = place->place;
+    result->process = level == LEVEL_HELD ? place->holds_most : place->highest;
     const line_amounts *lines = level == LEVEL_HELD ? &place->at_held_peak : &place->at_peak;
     FOR_EACH (amount, lines)
-        *ARRAY_PUSH(&verdict->blamed) = *amount;
+        *ARRAY_PUSH(&result->blamed) = *amount;
 }
 
-static void blame_growth(const struct leaks *leaks, const struct account_leaks *account,
-                         struct verdict *verdict)
+static void blame_rise(struct budget_result *result, const struct place_profile *before,
+                       const struct place_profile *after)
 {
-    verdict->found_bytes = whole_bytes(account->growth.per_step);
-    verdict->place = account->place;
-    verdict->process = leaks->outline.process;
-    verdict->blamed.count = 0;
-    FOR_EACH (leak, &account->lines)
-        *ARRAY_PUSH(&verdict->blamed) = (struct line_amount){
-            leak->line, whole_bytes(leak->growth.per_step), .count = leak->live.count};
-}
-
-/* Nothing in an unmarked trace tells such a cache from blocks that are regrown for ever. */
-static const struct cache *first_cache(const struct evidence *evidence, size_t process_count)
-{
-    for (size_t i = 0; i < process_count; i++)
-        FOR_EACH (cache, &evidence->leaks[i].caches)
-            if (cache->place.memory == evidence->memory)
-                return cache;
-    return NULL;
-}
-
-static bool judge_growth(const struct evidence *evidence, size_t process_count,
-                         struct verdict *verdict)
-{
-    const struct leaks *unstepped = NULL;
-    bool any_judged = false;
-    for (const struct leaks *leaks = evidence->leaks; leaks < evidence->leaks + process_count;
-         leaks++) {
-        any_judged |= leaks->source != TICKS_NONE;
-        FOR_EACH (account, &leaks->accounts) {
-            if (account->place.memory != evidence->memory || !account->lines.count)
-                continue;
-            FOR_EACH (leak, &account->lines)
-                if (leak->growth.per_step == 0)
-                    unstepped = leaks;
-            if (!verdict->blamed.count ||
-                whole_bytes(account->growth.per_step) > verdict->found_bytes)
-                blame_growth(leaks, account, verdict);
-        }
-    }
-    const struct cache *cache = first_cache(evidence, process_count);
-    if (!any_judged)
-        log_error("the run is too short to check its growth; let it go on for five steps or more");
-    else if (unstepped && !is_broken(verdict))
-        log_error("%s grows where it has no steps to hold against --growth; mark them with "
-                  "mempool.step(), or see `mempool leaks`",
-                  unstepped->outline.process->label);
-    else if (cache && !is_broken(verdict))
-        log_error("%s at %s is one generation's key-value cache or a leak; for --growth to tell, "
-                  "run five requests or more and mark each with mempool.step()",
-                  format_size(cache->live.bytes).text, cache->line->name);
-    return any_judged && ((!unstepped && !cache) || is_broken(verdict));
-}
-
-static void blame_rise(const struct place_profile *before, const struct place_profile *after,
-                       struct verdict *verdict)
-{
+    result->place = after->place;
+    result->process = after->highest;
+    result->blamed.count = 0;
     line_changes changes = diff_lines(before, after);
     FOR_EACH (change, &changes)
         if (change_at_peak(change) > 0)
-            *ARRAY_PUSH(&verdict->blamed) =
+            *ARRAY_PUSH(&result->blamed) =
                 (struct line_amount){change->after.line, .bytes = change_at_peak(change)};
     free(changes.items);
 }
 
-/* The highest device of each run, since CI may not get the same one twice. */
-static bool judge_rise(const struct evidence *evidence, const struct budgets *budgets,
-                       struct verdict *verdict)
+/* For each kind of memory, compares the highest device of each run, since CI may not get the same
+ * device twice. A kind that the baseline lacks rises from 0. */
+static bool judge_rise(struct budget_result *result, const struct budgets *budgets,
+                       const struct profile *baseline, struct check *check)
 {
-    struct profile baseline = EMPTY_PROFILE;
-    bool readable = profile_read(&baseline, budgets->baseline, NULL, NULL);
-    const struct place_profile *before = profile_highest(&baseline, evidence->memory, LEVEL_USED);
-    const struct place_profile *after =
-        profile_highest(evidence->profile, evidence->memory, LEVEL_USED);
-    if (readable && !before)
-        log_error("the baseline uses no %s memory", memory_words[evidence->memory]);
-    if (readable && before) {
-        uint64_t base_bytes = before->peak_bytes[LEVEL_USED];
-        verdict->budget_bytes += (uint64_t)fmin((double)base_bytes * budgets->rise_share, 0x1p62);
-        verdict->found_bytes = minus_or_zero(after->peak_bytes[LEVEL_USED], base_bytes);
-        blame_rise(before, after, verdict);
-    }
-    profile_clear(&baseline);
-    return readable && before;
-}
-
-/* A run that was refused memory stopped short of the peak that it needs. */
-static bool ran_its_course(const struct compared_run *compared)
-{
-    const struct process_stats *failed = compared->ranks.first_to_fail;
-    if (failed)
-        log_error("%s ran out of memory, so the trace doesn't show what it needs; see `mempool "
-                  "peak`",
-                  failed->process->label);
-    return !failed;
-}
-
-static bool judge(struct evidence *evidence, const struct budgets *budgets, const struct run *run,
-                  verdicts *verdicts)
-{
-    const struct profile *profile = evidence->profile;
-    bool on_host = !profile_highest(profile, MEMORY_DEVICE, LEVEL_USED) &&
-                   profile_highest(profile, MEMORY_HOST, LEVEL_USED);
-    evidence->memory = budgets->memory != MEMORY_AUTO ? (enum memory_kind)budgets->memory
-                       : on_host                      ? MEMORY_HOST
-                                                      : MEMORY_DEVICE;
-    const struct place_profile *highest = profile_highest(profile, evidence->memory, LEVEL_USED);
-    if (!highest) {
-        log_error("the run uses no %s memory, so there is nothing to check; see --memory",
-                  memory_words[evidence->memory]);
+    static const struct place_profile unused;
+    if (!(memories_used(baseline) & result->judged)) {
+        doubt_add(&check->doubts, DOUBT_UNANSWERABLE, "the baseline uses no %s memory",
+                  memory_words[result->place.memory]);
         return false;
     }
-    bool all_answered = true, any_broken = false;
-    for (int kind = 0; kind < BUDGET_KINDS; kind++) {
-        if (budgets->bytes[kind] == NO_BUDGET)
+    double worst_excess = -INFINITY;
+    for (int memory = 0; memory < MEMORY_KINDS; memory++) {
+        if (!(result->judged & MEMORY_BIT(memory)))
             continue;
-        struct verdict *verdict = ARRAY_PUSH(verdicts);
-        *verdict = (struct verdict){kind, budgets->bytes[kind], .place = highest->place,
-                                    .process = highest->highest};
-        bool answered = true;
-        if (kind == BUDGET_GROWTH)
-            answered = judge_growth(evidence, run->processes.count, verdict);
-        else if (kind == BUDGET_RISE)
-            answered = judge_rise(evidence, budgets, verdict);
-        else
-            judge_peak(evidence, kind == BUDGET_HELD ? LEVEL_HELD : LEVEL_USED, verdict);
-        all_answered &= answered;
-        any_broken |= answered && is_broken(verdict);
-        if (!answered)
-            free(verdicts->items[--verdicts->count].blamed.items);
+        const struct place_profile *after =
+            profile_highest(&check->profile, MEMORY_BIT(memory), LEVEL_USED);
+        const struct place_profile *before =
+            profile_highest(baseline, MEMORY_BIT(memory), LEVEL_USED);
+        before = before ? before : &unused;
+        uint64_t base_bytes = before->peak_bytes[LEVEL_USED];
+        uint64_t allowed_bytes = budgets->bytes[BUDGET_RISE] +
+                                 (uint64_t)fmin((double)base_bytes * budgets->rise_share, 0x1p62);
+        uint64_t rise_bytes = minus_or_zero(after->peak_bytes[LEVEL_USED], base_bytes);
+        if ((double)rise_bytes - (double)allowed_bytes <= worst_excess)
+            continue;
+        worst_excess = (double)rise_bytes - (double)allowed_bytes;
+        result->budget_bytes = allowed_bytes;
+        result->found_bytes = rise_bytes;
+        blame_rise(result, before, after);
     }
-    return any_broken || (all_answered && ran_its_course(&profile->compared));
+    return true;
 }
 
-bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,
-                   verdicts *verdicts)
+static void judge(struct check *check, enum budget_kind kind, const struct budgets *budgets,
+                  const struct evidence *evidence)
 {
-    struct evidence evidence = {.profile = profile};
+    memory_set judged = memories_to_judge(budgets->memory, kind, check->used);
+    if (kind == BUDGET_HELD) /* memory from malloc is not held from the driver */
+        judged &= ~MEMORY_BIT(MEMORY_HOST);
+    if (!judged) {
+        doubt_add(&check->doubts, DOUBT_UNANSWERABLE,
+                  "the run uses no %s memory that the budget applies to; see --memory",
+                  memory_words[budgets->memory == MEMORY_AUTO ? MEMORY_DEVICE : budgets->memory]);
+        return;
+    }
+    const struct place_profile *highest = profile_highest(&check->profile, judged, LEVEL_USED);
+    struct budget_result result = {kind, judged, budgets->bytes[kind], .place = highest->place,
+                                   .process = highest->highest};
+    bool answered = true;
+    if (kind == BUDGET_GROWTH)
+        answered = growth_budget_judge(&result, &check->profile.compared.stats, evidence->leaks,
+                                       &check->doubts);
+    else if (kind == BUDGET_RISE)
+        answered = judge_rise(&result, budgets, &evidence->baseline, check);
+    else
+        judge_peak(&result, &check->profile, kind == BUDGET_HELD ? LEVEL_HELD : LEVEL_USED);
+    if (answered)
+        *ARRAY_PUSH(&check->results) = result;
+    else
+        free(result.blamed.items);
+}
+
+bool budgets_check(struct check *check, const struct budgets *budgets, const struct run *run)
+{
+    *check = (struct check){.profile = EMPTY_PROFILE};
+    struct evidence evidence = {.baseline = EMPTY_PROFILE};
     if (budgets->bytes[BUDGET_GROWTH] != NO_BUDGET)
         evidence.leaks = must_calloc(run->processes.count, sizeof *evidence.leaks);
-    bool answered = profile_read(profile, run, evidence.leaks ? gather_leaks : NULL, &evidence) &&
-                    judge(&evidence, budgets, run, verdicts);
-
+    bool readable =
+        profile_read(&check->profile, run, evidence.leaks ? gather_leaks : NULL, evidence.leaks) &&
+        (!budgets->baseline || profile_read(&evidence.baseline, budgets->baseline, NULL, NULL));
+    if (readable) {
+        check->used = memories_used(&check->profile);
+        doubts_about_run(&check->doubts, &check->profile.compared.stats);
+        for (int kind = 0; kind < BUDGET_KINDS; kind++)
+            if (budgets->bytes[kind] != NO_BUDGET)
+                judge(check, kind, budgets, &evidence);
+    }
     for (size_t i = 0; evidence.leaks && i < run->processes.count; i++)
         leaks_clear(&evidence.leaks[i]);
     free(evidence.leaks);
-    return answered;
+    profile_clear(&evidence.baseline);
+    return readable;
 }
 
-void verdicts_clear(verdicts *verdicts)
+void check_clear(struct check *check)
 {
-    FOR_EACH (verdict, verdicts)
-        free(verdict->blamed.items);
-    free(verdicts->items);
+    FOR_EACH (result, &check->results)
+        free(result->blamed.items);
+    free(check->results.items);
+    doubts_clear(&check->doubts);
+    profile_clear(&check->profile);
 }

@@ -1,14 +1,17 @@
-/* Holds a run to budgets, and finds the lines to blame. Each budget is for one kind of memory, and
- * must hold for every device of every process. */
+/* Compares a run with the budgets of `mempool check`, and finds the lines to blame. A budget must
+ * hold for every device of every process. Call from one thread. */
 #pragma once
 
+#include "tools/analysis/compare/doubts.h"
 #include "tools/analysis/compare/profile.h"
-#include "tools/analysis/leaks/leaks.h"
 
 enum budget_kind { BUDGET_PEAK, BUDGET_HELD, BUDGET_GROWTH, BUDGET_RISE, BUDGET_KINDS };
 
 #define NO_BUDGET UINT64_MAX
-enum { MEMORY_AUTO = MEMORY_KINDS }; /* device memory if the run has any, else host memory */
+
+/* Growth is checked in every kind of memory. The other budgets are for device and managed memory;
+ * in a run with neither, for host and pinned memory. */
+enum { MEMORY_AUTO = MEMORY_KINDS };
 
 struct budgets {
     uint64_t bytes[BUDGET_KINDS]; /* or NO_BUDGET */
@@ -17,25 +20,29 @@ struct budgets {
     int memory;                   /* enum memory_kind, or MEMORY_AUTO */
 };
 
-/* For the worst device and process. */
-struct verdict {
+/* One budget, in the place and process where it fares worst. */
+struct budget_result {
     enum budget_kind kind;
+    memory_set judged; /* the kinds of memory that it was applied to; all are in use */
     uint64_t budget_bytes, found_bytes;
     struct place place;
     const struct process *process;
     line_amounts blamed; /* by their part in `found_bytes` */
 };
 
-typedef ARRAY_OF(struct verdict) verdicts;
-
-static inline bool is_broken(const struct verdict *verdict)
+static inline bool is_broken(const struct budget_result *result)
 {
-    return verdict->found_bytes > verdict->budget_bytes;
+    return result->found_bytes > result->budget_bytes;
 }
 
-/* A verdict for each budget that is set. False, after one line on stderr, if a trace can't be read
- * or, with no budget broken, can't answer: a check never passes for want of evidence. Fills
- * `profile`, which starts empty; clear it and the verdicts either way. */
-bool budgets_check(const struct budgets *budgets, const struct run *run, struct profile *profile,
-                   verdicts *verdicts);
-void verdicts_clear(verdicts *verdicts);
+struct check {
+    ARRAY_OF(struct budget_result) results; /* of the budgets that could be answered */
+    doubt_list doubts;
+    memory_set used; /* the kinds of memory that the run has */
+    struct profile profile;
+};
+
+/* Reads the run and fills `check`. False, after one line on stderr, if a trace can't be read. Clear
+ * `check` either way. */
+bool budgets_check(struct check *check, const struct budgets *budgets, const struct run *run);
+void check_clear(struct check *check);

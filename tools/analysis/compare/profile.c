@@ -116,12 +116,12 @@ void profile_clear(struct profile *profile)
     compared_run_clear(&profile->compared);
 }
 
-const struct place_profile *profile_highest(const struct profile *profile, enum memory_kind memory,
+const struct place_profile *profile_highest(const struct profile *profile, memory_set memories,
                                             enum level level)
 {
     const struct place_profile *highest = NULL;
     FOR_EACH (place, &profile->places)
-        if (place->place.memory == memory && place->peak_bytes[level] &&
+        if ((memories & MEMORY_BIT(place->place.memory)) &&
             (!highest || place->peak_bytes[level] > highest->peak_bytes[level]))
             highest = place;
     return highest;

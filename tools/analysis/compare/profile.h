@@ -38,6 +38,9 @@ bool profile_read(struct profile *profile, const struct run *run, analysis_fn *o
                   void *context);
 void profile_clear(struct profile *profile);
 
-/* Of one kind of memory, the place with the highest peak at `level`; NULL if there is none. */
-const struct place_profile *profile_highest(const struct profile *profile, enum memory_kind memory,
+typedef unsigned memory_set; /* a bit for each enum memory_kind */
+#define MEMORY_BIT(memory) (1U << (memory))
+
+/* The place with the highest peak at `level` among those kinds of memory; NULL if there is none. */
+const struct place_profile *profile_highest(const struct profile *profile, memory_set memories,
                                             enum level level);

@@ -40,6 +40,7 @@ bool identity_record(struct catalog *catalog, const struct options *options)
         .host = system.nodename,
         .role = launcher.role,
         .job = launcher.job,
+        .run = getenv(RUN_ID_VARIABLE),
         .pool = pool_kind_name(options->pool),
         .cwd = cwd,
         .argv = (const char *const *)argv,
