@@ -165,7 +165,7 @@ def test_a_long_read_shows_progress_only_on_a_terminal(tmp_path):
 def test_the_docs_name_every_kind_and_field():
     page = (ROOT / "docs/trace-format.md").read_text()
     sources = "".join(
-        (ROOT / "trace" / name).read_text() for name in ("event_fields.c", "summary_lines.c")
+        (ROOT / "trace/format" / name).read_text() for name in ("event_fields.c", "summary_lines.c")
     )
     names = re.findall(r'(?:\b(?:ROW|NEEDED|NUMBER)\(|\] = \{?)"(\w+)",', sources)
     assert len(names) > 60
