@@ -25,6 +25,15 @@ LAUNCHERS = {
         SLURM | TORCHRUN | {"SLURM_STEP_NUM_TASKS": 2},
         {"rank": 5, "local_rank": 2, "job": "77.2"},
     ),
+    "pmix": ({"PMIX_RANK": 6, "PMIX_NAMESPACE": "p@2"}, {"rank": 6, "job": "p@2"}),
+    "srun-with-pmix": (SLURM | {"PMIX_RANK": 9}, {"rank": 9, "local_rank": 1}),
+    "pmix-in-a-slurm-shell": (SLURM | {"PMIX_RANK": 6}, {"rank": 6}),
+    "pals": (
+        {"PALS_RANKID": 7, "PALS_LOCAL_RANKID": 3, "PALS_APID": "a-1"},
+        {"rank": 7, "local_rank": 3, "job": "a-1"},
+    ),
+    "kubernetes": ({"JOB_COMPLETION_INDEX": 8}, {"rank": 8}),
+    "torchrun-in-a-pod": (TORCHRUN | {"JOB_COMPLETION_INDEX": 1}, {"rank": 5, "local_rank": 2}),
     "dmlc": ({"DMLC_ROLE": "server", "DMLC_TASK_ID": 1}, {"rank": 1, "role": "server"}),
     "tensorflow": (
         {"TF_CONFIG": '{"task": {"type": "ps", "index": 2}}'},

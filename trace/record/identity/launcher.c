@@ -9,15 +9,18 @@
 #include "base/macros.h"
 #include "base/units.h"
 
-/* Innermost first: torchrun may run under mpirun, and either under Slurm. */
+/* Innermost first: torchrun may run under mpirun, and either under Slurm or Kubernetes. */
 static const struct {
     const char *rank, *local_rank;
 } launchers[] = {
     {"RANK", "LOCAL_RANK"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
     {"PMI_RANK", "MPI_LOCALRANKID"},
+    {"PMIX_RANK", NULL},
+    {"PALS_RANKID", "PALS_LOCAL_RANKID"},
     {"DMLC_TASK_ID", NULL},
     {"SLURM_PROCID", "SLURM_LOCALID"},
+    {"JOB_COMPLETION_INDEX", NULL},
 };
 
 static const char *text_of(const char *variable)
@@ -33,11 +36,14 @@ static int number_of(const char *variable)
     return text && parse_count(text, &number) && number <= INT_MAX ? (int)number : NO_RANK;
 }
 
+/* srun and PALS also set PMIX_RANK or PMI_RANK, but give the local rank under their own names. */
 static void read_ranks(struct launcher *launcher)
 {
-    for (size_t i = 0; i < COUNT_OF(launchers) && launcher->rank == NO_RANK; i++) {
-        launcher->rank = number_of(launchers[i].rank);
-        if (launcher->rank != NO_RANK)
+    for (size_t i = 0; i < COUNT_OF(launchers) && launcher->local_rank == NO_RANK; i++) {
+        int rank = number_of(launchers[i].rank);
+        if (launcher->rank == NO_RANK)
+            launcher->rank = rank;
+        if (rank != NO_RANK && rank == launcher->rank)
             launcher->local_rank = number_of(launchers[i].local_rank);
     }
 }
@@ -65,7 +71,7 @@ static void read_job(struct launcher *launcher)
         return;
     }
     static const char *const variables[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
-                                            "PMI_JOBID", "TORCHELASTIC_RUN_ID"};
+                                            "PMI_JOBID", "PALS_APID", "TORCHELASTIC_RUN_ID"};
     for (size_t i = 0; i < COUNT_OF(variables) && !*launcher->job; i++) {
         job = text_of(variables[i]);
         if (job && strcmp(job, "none") != 0) /* torchrun's default */

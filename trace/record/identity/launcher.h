@@ -1,5 +1,5 @@
 /* Who this process is within its job, as its launcher's environment variables say: torchrun, Open
- * MPI, MPICH, Slurm, DMLC and TF_CONFIG. */
+ * MPI, MPICH, PMIx, PALS, Slurm, Kubernetes indexed jobs, DMLC and TF_CONFIG. */
 #pragma once
 
 #include "trace/catalog.h"
