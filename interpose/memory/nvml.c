@@ -98,14 +98,19 @@ struct usage usage_read(int device)
     if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
         return usage;
     void *handle = nvml_device(&nvml, devices[device].uuid);
-    struct nvml_memory memory;
-    if (!handle || nvml.memory(handle, &memory) != NVML_SUCCESS)
+    if (!handle)
         return usage;
+    /* A device that shares the host's memory, as in a DGX Spark, has no totals but lists processes.
+     */
+    struct nvml_memory memory;
+    if (nvml.memory(handle, &memory) == NVML_SUCCESS)
+        usage.free_bytes = memory.free_bytes;
 
     shim_lock();
     bool we_use_it = devices[device].driver_bytes > 0;
     shim_unlock();
-    return (struct usage){process_bytes(&nvml, handle, we_use_it), memory.free_bytes};
+    usage.process_bytes = process_bytes(&nvml, handle, we_use_it);
+    return usage;
 }
 
 static void put_usage(int device, const struct usage *usage)

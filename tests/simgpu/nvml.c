@@ -1,10 +1,11 @@
 /* The few NVML calls that tell how much a process uses. libnvidia-ml.so.1 is a link to this
  * library. A device's handle is its ordinal plus one. */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/simgpu/sim.h"
 
-enum { NVML_SUCCESS = 0, NVML_NOT_FOUND = 6, NVML_INSUFFICIENT_SIZE = 7 };
+enum { NVML_SUCCESS = 0, NVML_NOT_SUPPORTED = 3, NVML_NOT_FOUND = 6, NVML_INSUFFICIENT_SIZE = 7 };
 
 struct nvml_memory {
     uint64_t total, free, used;
@@ -30,6 +31,8 @@ EXPORT int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *out)
 
 EXPORT int nvmlDeviceGetMemoryInfo(uintptr_t handle, struct nvml_memory *out)
 {
+    if (getenv("SIMGPU_NO_TOTALS"))
+        return NVML_NOT_SUPPORTED;
     LOCK();
     uint64_t free_bytes = device_free_bytes((CUdevice)handle - 1);
     *out =
