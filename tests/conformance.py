@@ -36,7 +36,6 @@ CHANGED_ON_PURPOSE = {
     "barrier": {
         "free_waits_for_running_kernel",
         "free_waits_for_the_owner_when_another_context_is_current",
-        "free_waits_for_an_enabled_peer",
         "after_a_kernel_fault_alloc_and_free_report_it",
         "a_free_is_the_first_to_report_a_kernel_fault",
     },

@@ -27,7 +27,7 @@ CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
     shim_lock();
     struct allocation *entry = allocation_at(BY_ADDRESS, addr);
     bool live = entry && entry->state == STATE_LIVE;
-    if (live && order_defer(entry->context)) {
+    if (live && order_defer_always(entry->context)) {
         uint64_t end_ns = call_clock_ns(call);
         allocation_record_free(entry, call, end_ns);
         allocation_return_to_pool(entry, false, end_ns);

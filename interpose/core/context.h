@@ -39,6 +39,8 @@ struct context {
     struct addr_map peers; /* the ids of the contexts that can reach its memory */
     CUevent fence;         /* NULL unless frees may use the barrier */
     bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
+    bool has_deferred_frees;
+    bool shared; /* another context has used its memory; see order_share */
     CUstream fill_stream;
     struct arena_memory *arena; /* NULL unless its device pool is an arena */
     struct swap_memory *swap;   /* NULL unless that arena swaps */

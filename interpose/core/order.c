@@ -6,7 +6,7 @@
 #include "interpose/process/process.h"
 #include "trace/record/profiler/nvtx.h"
 
-atomic_bool frees_need_fence;
+atomic_bool frees_need_fence, frees_were_deferred;
 
 static CUresult synchronize(CUcontext handle, CUcontext current)
 {
@@ -77,7 +77,7 @@ CUevent order_make_fence(CUcontext handle)
     return NULL;
 }
 
-bool order_defer(struct context *owner)
+bool order_defer_always(struct context *owner)
 {
     /* Tensors need no barrier, swapping drains for itself, and a fence would cover its copies. */
     if (UNLIKELY(owner->swap) && settings.replace_torch && settings.fill == FILL_OFF)
@@ -90,7 +90,22 @@ bool order_defer(struct context *owner)
         other->unfenced = true;
     }
     atomic_store_explicit(&frees_need_fence, true, memory_order_relaxed);
+    /* PyTorch orders its own copies between devices. */
+    if (UNLIKELY(!owner->has_deferred_frees) && !settings.replace_torch)
+        frees_were_deferred = owner->has_deferred_frees = true;
     return true;
+}
+
+bool order_defer(struct context *owner)
+{
+    return LIKELY(!owner->shared) && order_defer_always(owner);
+}
+
+void order_share(struct context *owner)
+{
+    owner->shared = true;
+    if (owner->has_deferred_frees)
+        order_wait_for_fence(owner);
 }
 
 /* Neither this call nor cuCtxWaitEvent waits for the device, so the lock is kept, and with it the
@@ -126,11 +141,11 @@ bool order_wait_for_fence(struct context *context)
     return status == CUDA_SUCCESS;
 }
 
-static CUresult hold_all_behind(const struct context *fenced)
+static CUresult hold_users_behind(const struct context *owner, const struct context *fenced)
 {
     CUresult status = CUDA_SUCCESS;
     for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next)
-        if (!other->closing)
+        if (context_reaches(other, owner) && !other->closing)
             status = driver.cuCtxWaitEvent(other->handle, fenced->fence);
     return status;
 }
@@ -144,7 +159,7 @@ CUresult order_barrier(struct context *owner)
         /* A context that is closing can't be asked, and may still be running. */
         status = other->closing ? CUDA_ERROR_OUT_OF_MEMORY : order_record_fence(other);
         if (status == CUDA_SUCCESS)
-            status = hold_all_behind(other);
+            status = hold_users_behind(owner, other);
     }
     if (contexts && !contexts->next)
         atomic_store_explicit(&frees_need_fence, contexts->unfenced, memory_order_relaxed);

@@ -15,8 +15,16 @@ CUevent order_make_event(CUcontext handle);
 /* An event for the context's `fence`; NULL if frees wait instead. Call with no lock held. */
 CUevent order_make_fence(CUcontext handle);
 
-/* Notes that a block of `owner` was freed without a wait. False if it needs one after all. */
+/* Notes that a block of `owner` was freed without a wait. False if the free must wait after all. */
 bool order_defer(struct context *owner);
+
+/* The same, even if `owner` is shared: for a free that can't wait, such as one during a capture. */
+bool order_defer_always(struct context *owner);
+
+/* Call before another context uses the memory of `owner`. Holding that context behind a fence could
+ * deadlock, since the fenced kernel may be waiting for it, as in a collective. So this makes the
+ * wait that earlier frees left out, and later ones wait as under `sync`. May drop the lock. */
+void order_share(struct context *owner);
 
 /* Makes the context's `fence` cover those frees. Not during a capture. */
 CUresult order_record_fence(struct context *context);
@@ -27,9 +35,11 @@ bool order_is_fenced(struct context *context);
 /* Waits for the context's work that came before those frees. Drops the lock. */
 bool order_wait_for_fence(struct context *context);
 
-/* Makes all later work, in every context, wait for the work that came before such frees. */
+/* cuCtxWaitEvent: makes later work in the contexts that can reach the memory of `owner`, and in no
+ * others, wait for the work that came before such frees. */
 CUresult order_barrier(struct context *owner);
 
+extern atomic_bool frees_were_deferred; /* ever, in any context */
 extern atomic_bool frees_need_fence;
 void order_fence_frees(void);
 

@@ -32,6 +32,30 @@ CUresult hooked_begin_capture_to_graph(REAL(cuStreamBeginCaptureToGraph) real, C
     return capture_note_begun(stream, real(stream, graph, dependencies, edges, count, mode));
 }
 
+CUresult hooked_begin_recapture(REAL(cuStreamBeginRecaptureToGraph) real, CUstream stream,
+                                CUstreamCaptureMode mode, CUgraph graph,
+                                CUgraphRecaptureCallback callback, void *user)
+{
+    count_ahead();
+    return capture_note_begun(stream, real(stream, mode, graph, callback, user));
+}
+
+CUresult hooked_begin_cig_capture(REAL(cuStreamBeginCaptureToCig) real, CUstream stream,
+                                  CUstreamCigCaptureParams *parameters)
+{
+    count_ahead();
+    return capture_note_begun(stream, real(stream, parameters));
+}
+
+/* cuStreamIsCapturing isn't documented to know of these captures, so only success ends one. */
+CUresult hooked_end_cig_capture(REAL(cuStreamEndCaptureToCig) real, CUstream stream)
+{
+    CUresult status = real(stream);
+    if (status == CUDA_SUCCESS)
+        capture_note_ended(stream);
+    return status;
+}
+
 /* Some errors end the capture and some leave it open. */
 CUresult hooked_end_capture(REAL(cuStreamEndCapture) real, CUstream stream, CUgraph *graph)
 {

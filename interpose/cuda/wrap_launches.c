@@ -39,11 +39,36 @@ CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunct
                           stream, parameters));
 }
 
+/* For a launch whose kernels and parameters we can't read. */
+#define LAUNCHING_OPAQUE(call) \
+    (order_before_launch(),    \
+     RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, call))))
+
+CUresult hooked_launch_preset(REAL(cuLaunch) real, CUfunction kernel)
+{
+    return LAUNCHING_OPAQUE(real(kernel));
+}
+
+CUresult hooked_launch_grid(REAL(cuLaunchGrid) real, CUfunction kernel, int width, int height)
+{
+    return LAUNCHING_OPAQUE(real(kernel, width, height));
+}
+
+CUresult hooked_launch_grid_async(REAL(cuLaunchGridAsync) real, CUfunction kernel, int width,
+                                  int height, CUstream stream)
+{
+    return LAUNCHING_OPAQUE(real(kernel, width, height, stream));
+}
+
+CUresult hooked_launch_multi_device(REAL(cuLaunchCooperativeKernelMultiDevice) real,
+                                    CUDA_LAUNCH_PARAMS *launches, unsigned count, unsigned flags)
+{
+    return LAUNCHING_OPAQUE(real(launches, count, flags));
+}
+
 CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
 {
-    order_before_launch();
-    CUresult status =
-        RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, real(graph, stream))));
+    CUresult status = LAUNCHING_OPAQUE(real(graph, stream));
     if (status == CUDA_SUCCESS && process_is_active())
         driver_pools_poll_graphs(device_current());
     return status;

@@ -18,6 +18,8 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
         addr_map_remove(&owner->peers, peer);
     else if (peer && owner->arena)
         status = (owner->swap ? swap_share : arena_share)(owner, other->device);
+    if (peer && enabled && (owner = context_of(peer_handle)))
+        order_share(owner);
     shim_unlock();
     return status;
 }

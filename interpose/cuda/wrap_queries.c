@@ -7,6 +7,7 @@
 #include "interpose/core/reclaim.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/cuda/handlers.h"
+#include "interpose/memory/address.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
@@ -81,28 +82,20 @@ CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdevicept
     return status;
 }
 
-static CUdeviceptr base_of(CUdeviceptr addr)
-{
-    CUdeviceptr base;
-    CUresult status =
-        driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, addr);
-    return status == CUDA_SUCCESS ? base : addr;
-}
-
 /* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
  * the block's last owner. */
 static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 {
     if (status != CUDA_SUCCESS || arena_has(addr))
         return status;
-    CUdeviceptr base = base_of(addr);
-    CUcontext current = driver_current();
+    CUdeviceptr base = address_base(addr);
     shim_lock();
     struct allocation *entry = allocation_at(BY_ADDRESS, base);
     if (entry && entry->pooled && entry->state == STATE_LIVE && !entry->exported) {
         entry->exported = true;
-        if (entry->context->fence && entry->memory == MEMORY_DEVICE && entry->block->hit)
-            order_wait(entry->context, current);
+        if (entry->context->has_deferred_frees && entry->memory == MEMORY_DEVICE &&
+            entry->block->hit)
+            order_wait_for_fence(entry->context);
     }
     shim_unlock();
     return status;
@@ -111,7 +104,7 @@ static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        cut_to_request(base_of(addr), value, addr);
+        cut_to_request(address_base(addr), value, addr);
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
         mark_exported(CUDA_SUCCESS, addr);
     arena_correct_attribute(value, attribute, addr);
@@ -120,6 +113,7 @@ static void correct_attribute(void *value, CUpointer_attribute attribute, CUdevi
 CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
                                   CUpointer_attribute attribute, CUdeviceptr addr)
 {
+    addr = address_unless_freed(addr);
     CUresult status = real(value, attribute, addr);
     if (status == CUDA_SUCCESS)
         correct_attribute(value, attribute, addr);
@@ -132,20 +126,45 @@ CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
 CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
                                    CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
 {
-    CUresult status = real(count, attributes, values, addr);
-    for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++)
-        correct_attribute(values[i], attributes[i], addr);
+    CUdeviceptr asked = address_unless_freed(addr);
+    CUresult status = real(count, attributes, values, asked);
+    for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++) {
+        bool may_echo = attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
+                        attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+        if (asked == addr)
+            correct_attribute(values[i], attributes[i], addr);
+        else if (may_echo && *(CUdeviceptr *)values[i] == asked)
+            *(CUdeviceptr *)values[i] = addr;
+    }
     return status;
 }
 
 CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const void *value,
                                       CUpointer_attribute attribute, CUdeviceptr addr)
 {
-    return mark_exported(real(value, attribute, addr), addr);
+    return mark_exported(real(value, attribute, address_unless_freed(addr)), addr);
+}
+
+CUresult hooked_host_flags(REAL(cuMemHostGetFlags) real, unsigned *flags, void *addr)
+{
+    return real(flags, (void *)address_unless_freed((uintptr_t)addr));
+}
+
+CUresult hooked_host_device_pointer(REAL(cuMemHostGetDevicePointer_v2) real, CUdeviceptr *out,
+                                    void *addr, unsigned flags)
+{
+    return real(out, (void *)address_unless_freed((uintptr_t)addr), flags);
+}
+
+CUresult hooked_get_access(REAL(cuMemGetAccess) real, unsigned long long *flags,
+                           const CUmemLocation *location, CUdeviceptr addr)
+{
+    return real(flags, location, address_unless_freed(addr));
 }
 
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
 {
+    addr = address_unless_freed(addr);
     CUresult status = RETRYING(SOME_DEVICE, real(handle, addr));
     if (status != CUDA_SUCCESS)
         arena_explain_export(addr);
@@ -156,6 +175,7 @@ CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *han
                              CUdeviceptr addr, size_t size, CUmemRangeHandleType type,
                              unsigned long long flags)
 {
+    addr = address_unless_freed(addr);
     if (arena_refuses_alias(addr))
         return CUDA_ERROR_NOT_SUPPORTED;
     return mark_exported(real(handle, addr, size, type, flags), addr);

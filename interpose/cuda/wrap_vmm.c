@@ -2,6 +2,7 @@
  * and lasts until the handle is released and its last mapping is gone. */
 #include "interpose/core/arena_blocks.h"
 #include "interpose/cuda/handlers.h"
+#include "interpose/memory/address.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
@@ -18,21 +19,29 @@ struct mapping {
  * child can't map anything, and so never reads its parent's. */
 static struct addr_map mappings = ADDR_MAP_OF(struct mapping);
 
+/* NO_DEVICE for host memory. */
+static int device_of(CUmemLocation location)
+{
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+        return (uint8_t)location.id; /* localized.deviceId; the next byte is the domain */
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : NO_DEVICE;
+}
+
 CUresult hooked_mem_create(REAL(cuMemCreate) real, CUmemGenericAllocationHandle *out, size_t size,
                            const CUmemAllocationProp *properties, unsigned long long flags)
 {
     if (!properties)
         return real(out, size, properties, flags);
-    bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    struct alloc_request request =
-        request_new(on_device ? MEMORY_DEVICE : MEMORY_PINNED, VIA_VMM,
-                    on_device ? properties->location.id : NO_DEVICE, size, size);
+    int device = device_of(properties->location);
+    struct alloc_request request = request_new(device == NO_DEVICE ? MEMORY_PINNED : MEMORY_DEVICE,
+                                               VIA_VMM, device, size, size);
     return FORWARD_REQUEST(&request, real(out, size, properties, flags), *out);
 }
 
 CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
                            CUmemGenericAllocationHandle *out, void *addr)
 {
+    addr = (void *)address_unless_freed((uintptr_t)addr);
     if (arena_refuses_alias((uintptr_t)addr))
         return CUDA_ERROR_NOT_SUPPORTED;
     CUresult status = real(out, addr);
@@ -46,13 +55,31 @@ CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
     return status;
 }
 
+/* Evaluates `call`, which binds the physical memory behind `addr` to a second address. */
+#define BINDING(addr, call) \
+    (arena_refuses_alias(addr) ? CUDA_ERROR_NOT_SUPPORTED : RETRYING(SOME_DEVICE, call))
+
 CUresult hooked_multicast_bind(REAL(cuMulticastBindAddr) real, CUmemGenericAllocationHandle group,
                                size_t offset, CUdeviceptr addr, size_t size,
                                unsigned long long flags)
 {
-    if (arena_refuses_alias(addr))
-        return CUDA_ERROR_NOT_SUPPORTED;
-    return RETRYING(SOME_DEVICE, real(group, offset, addr, size, flags));
+    return BINDING(addr, real(group, offset, address_unless_freed(addr), size, flags));
+}
+
+CUresult hooked_multicast_bind_v2(REAL(cuMulticastBindAddr_v2) real,
+                                  CUmemGenericAllocationHandle group, CUdevice device,
+                                  size_t offset, CUdeviceptr addr, size_t size,
+                                  unsigned long long flags)
+{
+    return BINDING(addr, real(group, device, offset, address_unless_freed(addr), size, flags));
+}
+
+CUresult hooked_endpoint_bind(REAL(cuLogicalEndpointBindAddr) real, CUlogicalEndpointId endpoint,
+                              CUdevice device, cuuint64_t offset, void *pointer, cuuint64_t size,
+                              unsigned long long flags)
+{
+    CUdeviceptr addr = address_unless_freed((uintptr_t)pointer);
+    return BINDING(addr, real(endpoint, device, offset, (void *)addr, size, flags));
 }
 
 CUresult hooked_mem_release(REAL(cuMemRelease) real, CUmemGenericAllocationHandle handle)

@@ -57,6 +57,7 @@ def test_a_driver_for_cuda_12_0_keeps_the_promises(tmp_path):
         ("managed_memory_is_shared_with_the_host", "managed", None, [BLOCK]),
         ("host_memory_is_registered_once", "pinned", "register", [1 << 20]),
         ("arrays_come_and_go", "device", "array", [BLOCK, BLOCK + BLOCK // 8 + BLOCK // 64]),
+        ("a_locality_domain_is_memory_of_its_device", "device", "vmm", [BLOCK]),
         ("a_graph_may_allocate_and_free", "device", "graph", []),
     ],
 )

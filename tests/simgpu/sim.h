@@ -13,6 +13,7 @@
 
 #include "base/macros.h"
 #include "base/units.h"
+#include "interpose/cuda/driver/newer_types.h"
 #include "tests/simgpu/simgpu.h"
 
 /* The driver's signatures are given, and many of their parameters mean nothing here. */

@@ -92,6 +92,8 @@ API(cuMemCreate, 10020, CUmemGenericAllocationHandle *out, size_t size,
     CUdevice account = SIMGPU_HOST;
     if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
         TRY(device_check(account = properties->location.id));
+    if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN)
+        TRY(device_check(account = properties->location.id & UINT8_MAX));
     TRY(device_charge(account, size));
 
     if (file < 0)

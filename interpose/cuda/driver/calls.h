@@ -7,7 +7,7 @@
  *   USED(symbol, ...)             not hooked: the shim only calls it */
 #pragma once
 
-#include <cuda.h>
+#include "interpose/cuda/driver/newer_types.h"
 
 #include "interpose/cuda/driver/copy_calls.h"
 
@@ -17,6 +17,7 @@
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
 #undef cuGetProcAddress
+#undef cuGraphAddNode
 #undef cuIpcOpenMemHandle
 #undef cuMemHostRegister
 #undef cuStreamBeginCapture
@@ -27,10 +28,12 @@
     unsigned, CUstream, void **
 #define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
 #define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
-#define SEMAPHORE_TYPES const CUexternalSemaphore *, const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *, \
-    unsigned, CUstream
 #define TO_GRAPH_TYPES CUstream, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, size_t, \
     CUstreamCaptureMode
+#define RECAPTURE_TYPES CUstream, CUstreamCaptureMode, CUgraph, CUgraphRecaptureCallback, void *
+#define CIG_TYPES CUstream, CUstreamCigCaptureParams *
+#define ADD_NODE_TYPES CUgraphNode *, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, \
+    size_t, CUgraphNodeParams *
 
 #define DRIVER_CALLS(HOOKED, RETRIED, LOADING, USED) \
     HOOKED(cuInit, hooked_init, unsigned) \
@@ -80,6 +83,10 @@
            unsigned long long) \
     HOOKED(cuMulticastBindAddr, hooked_multicast_bind, CUmemGenericAllocationHandle, size_t, \
            CUdeviceptr, size_t, unsigned long long) \
+    HOOKED(cuMulticastBindAddr_v2, hooked_multicast_bind_v2, CUmemGenericAllocationHandle, \
+           CUdevice, size_t, CUdeviceptr, size_t, unsigned long long) \
+    HOOKED(cuLogicalEndpointBindAddr, hooked_endpoint_bind, CUlogicalEndpointId, CUdevice, \
+           cuuint64_t, void *, cuuint64_t, unsigned long long) \
     HOOKED(cuMemUnmap, hooked_mem_unmap, CUdeviceptr, size_t) \
     /* Questions about memory, and exports */ \
     HOOKED(cuMemGetInfo_v2, hooked_mem_get_info, size_t *, size_t *) \
@@ -89,6 +96,11 @@
     HOOKED(cuPointerGetAttributes, hooked_pointer_attributes, unsigned, CUpointer_attribute *, \
            void **, CUdeviceptr) \
     HOOKED(cuPointerSetAttribute, hooked_pointer_set_attribute, const void *, CUpointer_attribute, \
+           CUdeviceptr) \
+    HOOKED(cuMemHostGetFlags, hooked_host_flags, unsigned *, void *) \
+    HOOKED(cuMemHostGetDevicePointer_v2, hooked_host_device_pointer, CUdeviceptr *, void *, \
+           unsigned) \
+    HOOKED(cuMemGetAccess, hooked_get_access, unsigned long long *, const CUmemLocation *, \
            CUdeviceptr) \
     HOOKED(cuIpcGetMemHandle, hooked_ipc_export, CUipcMemHandle *, CUdeviceptr) \
     HOOKED(cuMemGetHandleForAddressRange, hooked_range_export, void *, CUdeviceptr, size_t, \
@@ -121,6 +133,12 @@
     HOOKED(cuStreamBeginCapture_v2_ptsz, hooked_begin_capture_v2, CUstream, CUstreamCaptureMode) \
     HOOKED(cuStreamBeginCaptureToGraph, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
     HOOKED(cuStreamBeginCaptureToGraph_ptsz, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
+    HOOKED(cuStreamBeginRecaptureToGraph, hooked_begin_recapture, RECAPTURE_TYPES) \
+    HOOKED(cuStreamBeginRecaptureToGraph_ptsz, hooked_begin_recapture, RECAPTURE_TYPES) \
+    HOOKED(cuStreamBeginCaptureToCig, hooked_begin_cig_capture, CIG_TYPES) \
+    HOOKED(cuStreamBeginCaptureToCig_ptsz, hooked_begin_cig_capture, CIG_TYPES) \
+    HOOKED(cuStreamEndCaptureToCig, hooked_end_cig_capture, CUstream) \
+    HOOKED(cuStreamEndCaptureToCig_ptsz, hooked_end_cig_capture, CUstream) \
     HOOKED(cuStreamEndCapture, hooked_end_capture, CUstream, CUgraph *) \
     HOOKED(cuStreamEndCapture_ptsz, hooked_end_capture, CUstream, CUgraph *) \
     HOOKED(cuStreamDestroy, hooked_stream_destroy, CUstream) \
@@ -133,22 +151,18 @@
            void **) \
     HOOKED(cuLaunchCooperativeKernel, hooked_launch_cooperative, LAUNCH_TYPES) \
     HOOKED(cuLaunchCooperativeKernel_ptsz, hooked_launch_cooperative, LAUNCH_TYPES) \
+    HOOKED(cuLaunchCooperativeKernelMultiDevice, hooked_launch_multi_device, CUDA_LAUNCH_PARAMS *, \
+           unsigned, unsigned) \
+    HOOKED(cuLaunch, hooked_launch_preset, CUfunction) \
+    HOOKED(cuLaunchGrid, hooked_launch_grid, CUfunction, int, int) \
+    HOOKED(cuLaunchGridAsync, hooked_launch_grid_async, CUfunction, int, int, CUstream) \
     HOOKED(cuGraphLaunch, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphLaunch_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphUpload, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphUpload_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
-    /* Copies and fills */ \
-    SWAP_CALLS(SWAP_CALL_AS_HOOKED, HOOKED) \
-    /* Other calls that can keep a stream busy */ \
-    HOOKED(cuLaunchHostFunc, hooked_launch_host, CUstream, CUhostFn, void *) \
-    HOOKED(cuLaunchHostFunc_ptsz, hooked_launch_host, CUstream, CUhostFn, void *) \
-    HOOKED(cuStreamAddCallback, hooked_add_callback, CUstream, CUstreamCallback, void *, unsigned) \
-    HOOKED(cuStreamAddCallback_ptsz, hooked_add_callback, CUstream, CUstreamCallback, void *, \
-           unsigned) \
-    HOOKED(cuStreamWaitEvent, hooked_wait_event, CUstream, CUevent, unsigned) \
-    HOOKED(cuStreamWaitEvent_ptsz, hooked_wait_event, CUstream, CUevent, unsigned) \
-    HOOKED(cuWaitExternalSemaphoresAsync, hooked_wait_semaphores, SEMAPHORE_TYPES) \
-    HOOKED(cuWaitExternalSemaphoresAsync_ptsz, hooked_wait_semaphores, SEMAPHORE_TYPES) \
+    /* Other work on a stream */ \
+    COPY_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
+    WAIT_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     /* Calls that take memory for the driver's own use */ \
     RETRIED(cuEventCreate, CUevent *, unsigned) \
     LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
@@ -160,6 +174,24 @@
     RETRIED(cuMulticastCreate, CUmemGenericAllocationHandle *, const CUmulticastObjectProp *) \
     RETRIED(cuMulticastBindMem, CUmemGenericAllocationHandle, size_t, \
             CUmemGenericAllocationHandle, size_t, size_t, unsigned long long) \
+    RETRIED(cuMulticastBindMem_v2, CUmemGenericAllocationHandle, CUdevice, size_t, \
+            CUmemGenericAllocationHandle, size_t, size_t, unsigned long long) \
+    RETRIED(cuLogicalEndpointCreate, CUlogicalEndpointId, const CUlogicalEndpointProp *) \
+    RETRIED(cuLogicalEndpointBindMem, CUlogicalEndpointId, CUdevice, cuuint64_t, \
+            CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long) \
+    RETRIED(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *, \
+            CUmemAllocationHandleType) \
+    RETRIED(cuImportExternalMemory, CUexternalMemory *, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *) \
+    RETRIED(cuExternalMemoryGetMappedBuffer, CUdeviceptr *, CUexternalMemory, \
+            const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *) \
+    RETRIED(cuExternalMemoryGetMappedMipmappedArray, CUmipmappedArray *, CUexternalMemory, \
+            const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC *) \
+    RETRIED(cuGraphAddMemAllocNode, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
+            CUDA_MEM_ALLOC_NODE_PARAMS *) \
+    RETRIED(cuGraphAddNode, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
+            CUgraphNodeParams *) \
+    RETRIED(cuGraphAddNode_v2, ADD_NODE_TYPES) \
+    RETRIED(cuGraphAddNode_v3, ADD_NODE_TYPES) \
     RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
     LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
     LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
@@ -227,8 +259,6 @@
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
     USED(cuMemExportToShareableHandle, void *, CUmemGenericAllocationHandle, \
          CUmemAllocationHandleType, unsigned long long) \
-    USED(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *, \
-         CUmemAllocationHandleType) \
     USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
          CUmemAllocationGranularity_flags) \
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \

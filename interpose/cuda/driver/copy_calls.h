@@ -1,8 +1,8 @@
-/* The driver's calls, other than launches, that put work with device addresses on a stream. They
- * join the table of calls.h, and do nothing of their own unless MEMPOOL_SWAP is auto.
+/* The rows of calls.h for the calls, other than kernel launches, that put work on a stream.
  *
- * A row is the symbol, its variant for per-thread default streams, the `struct work` that describes
- * it in terms of the arguments a1, a2..., and the parameter types. */
+ * A row of COPY_CALLS is the symbol, the `struct work` that gives its device addresses in terms of
+ * the arguments a1, a2..., and the parameter types. WAIT_CALLS name no device memory, but can block
+ * their stream for any time, as a kernel can. */
 #pragma once
 
 #undef cuMemcpy3DBatchAsync
@@ -31,7 +31,7 @@
     ON_STREAM(ROW, X, cuStream##verb##Value##bits##_v2, work_on(a2, 0), CUstream, CUdeviceptr, \
               cuuint##bits##_t, unsigned)
 
-#define SWAP_CALLS(ROW, X) \
+#define COPY_CALLS(ROW, X) \
     BOTH_WAYS(ROW, X, cuMemcpy, cuMemcpyAsync, work_of_upload(a1, (const void *)a2, a3), \
               CUdeviceptr, CUdeviceptr, size_t) \
     BOTH_WAYS(ROW, X, cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, work_on(a1, a2), CUdeviceptr, \
@@ -69,7 +69,22 @@
     ON_STREAM(ROW, X, cuMemcpy3DBatchAsync_v2, OPAQUE_WORK, size_t, CUDA_MEMCPY3D_BATCH_OP *, \
               unsigned long long, CUstream) \
     ON_STREAM(ROW, X, cuMemBatchDecompressAsync, OPAQUE_WORK, CUmemDecompressParams *, size_t, \
-              unsigned, size_t *, CUstream)
+              unsigned, size_t *, CUstream) \
+    ON_STREAM(ROW, X, cuMemcpyWithAttributesAsync, work_of_upload(a1, (const void *)a2, a3), \
+              CUdeviceptr, CUdeviceptr, size_t, CUmemcpyAttributes *, CUstream) \
+    ON_STREAM(ROW, X, cuMemcpy3DWithAttributesAsync, OPAQUE_WORK, CUDA_MEMCPY3D_BATCH_OP *, \
+              unsigned long long, CUstream) \
+    ON_STREAM(ROW, X, cuFabricCpyBatchAsync, OPAQUE_WORK, size_t, CUDA_FABRIC_COPY_BATCH_OP *, \
+              unsigned long long, CUstream)
+
+#define WAIT_CALLS(ROW, X) \
+    ON_STREAM(ROW, X, cuStreamWaitEvent, , CUstream, CUevent, unsigned) \
+    ON_STREAM(ROW, X, cuStreamAddCallback, , CUstream, CUstreamCallback, void *, unsigned) \
+    ON_STREAM(ROW, X, cuLaunchHostFunc, , CUstream, CUhostFn, void *) \
+    ON_STREAM(ROW, X, cuLaunchHostFunc_v2, , CUstream, CUhostFn, void *, unsigned) \
+    ON_STREAM(ROW, X, cuWaitExternalSemaphoresAsync, , const CUexternalSemaphore *, \
+              const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *, unsigned, CUstream)
 /* clang-format on */
 
-#define SWAP_CALL_AS_HOOKED(HOOKED, symbol, work, ...) HOOKED(symbol, submit_##symbol, __VA_ARGS__)
+#define STREAM_CALL_AS_HOOKED(HOOKED, symbol, work, ...) \
+    HOOKED(symbol, submit_##symbol, __VA_ARGS__)

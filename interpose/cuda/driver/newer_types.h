@@ -1,0 +1,21 @@
+/* cuda.h, and what calls.h needs of its releases after 13.0, the oldest that we build with. The
+ * shim only passes these types on, and C allows a typedef to be repeated. `make test-versions`
+ * compiles the table against the newest cuda.h, which checks them. */
+#pragma once
+
+#include <cuda.h>
+
+typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
+typedef struct CUDA_FABRIC_COPY_BATCH_OP_st CUDA_FABRIC_COPY_BATCH_OP;
+typedef struct CUlogicalEndpointProp_struct CUlogicalEndpointProp;
+typedef cuuint32_t CUlogicalEndpointId;
+
+#if CUDA_VERSION < 13030
+typedef CUresult (*CUgraphRecaptureCallback)(void *user, CUgraphNode node,
+                                             const CUgraphNodeParams *before,
+                                             const CUgraphNodeParams *after, unsigned status);
+#endif
+
+#if CUDA_VERSION < 13040
+#define CU_MEM_LOCATION_TYPE_DEVICE_LOCALITY_DOMAIN ((CUmemLocationType)6)
+#endif

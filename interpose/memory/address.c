@@ -1,0 +1,53 @@
+#include "interpose/memory/address.h"
+
+#include "interpose/core/allocations.h"
+#include "interpose/core/arena_blocks.h"
+#include "interpose/process/process.h"
+#include "pool/size_class.h"
+
+/* Not NULL, which some calls treat apart, and below vm.mmap_min_addr, so never mapped. */
+enum { UNMAPPED_ADDRESS = 512 };
+
+/* A block's padding up to the alignment counts as part of it. */
+static bool find_in_arena(CUdeviceptr *base, CUdeviceptr addr)
+{
+    return arena_block_range(base, NULL, addr - addr % DRIVER_ALIGNMENT) == CUDA_SUCCESS;
+}
+
+CUdeviceptr address_base(CUdeviceptr addr)
+{
+    CUdeviceptr base;
+    bool found = arena_has(addr)
+                     ? find_in_arena(&base, addr)
+                     : driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                                    addr) == CUDA_SUCCESS;
+    return found ? base : addr;
+}
+
+/* False if no block starts at `addr`. */
+static bool read_state(CUdeviceptr addr, bool *cached)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    *cached = entry && entry->state == STATE_CACHED;
+    shim_unlock();
+    return entry;
+}
+
+static bool is_freed(CUdeviceptr addr)
+{
+    bool cached;
+    if (read_state(addr, &cached) || read_state(address_base(addr), &cached))
+        return cached;
+    return arena_has(addr); /* an arena's free space has no entries */
+}
+
+CUdeviceptr address_unless_freed(CUdeviceptr addr)
+{
+    if (!process_is_active() || settings.pool == POOL_OFF || pooling_disabled)
+        return addr;
+    /* Queries on a freed tensor succeed under PyTorch's own cache too. */
+    if (settings.replace_torch && arena_has(addr))
+        return addr;
+    return is_freed(addr) ? UNMAPPED_ADDRESS : addr;
+}
