@@ -1,5 +1,5 @@
-/* A circular list whose links sit inside its items. The head is a link of its own, so it must not
- * move once it is initialised. */
+/* An intrusive, circular, doubly linked list. The head is a link of its own, so it must not move
+ * once it is initialised. Not thread-safe. */
 #pragma once
 
 #include <stdbool.h>

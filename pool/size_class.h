@@ -1,4 +1,5 @@
-/* Size classes and the rounding rules. Pure functions of sizes from 1 to MAX_POOLED_BYTES. */
+/* Size classes, and how each pool and cuMemAlloc round a request. Pure functions of sizes from 1 to
+ * MAX_POOLED_BYTES. */
 #pragma once
 
 #include <stdint.h>

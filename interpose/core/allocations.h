@@ -1,8 +1,8 @@
-/* Everything that the driver has given this process, and the events for its coming and going.
- * Under the shim's lock; a pointer to an entry is good until the table next changes.
+/* The table of every allocation that the driver has given this process, and their trace events.
+ * Under the shim's lock; a pointer to an entry is valid until the table next changes.
  *
- * A free reaches the driver with no lock held, so another thread can be given the same address and
- * get here first. That thread then records the free, and the trace keeps its true order. */
+ * cuMemFree is called with no lock held, so another thread can be given the same address and get
+ * here first. That thread then records the free, and the trace keeps its true order. */
 #pragma once
 
 #include "interpose/core/context.h"
@@ -30,7 +30,7 @@ struct allocation {
     uint8_t state : 2;
     uint8_t pooled : 1;
     uint8_t source : 4;   /* if pooled: the index in its context's sources */
-    uint8_t exported : 1; /* known outside, so never recycled (rule 7) */
+    uint8_t exported : 1; /* shared by IPC or RDMA, so never reused (rule 7) */
 };
 
 /* The driver's handles could have the same values as addresses, so they are kept apart. */

@@ -1,5 +1,6 @@
-/* The driver's virtual memory calls as the arena's backend. Under the shim's lock, which only
- * arena_drain drops: mapping and unmapping don't wait for the device. */
+/* The arena's backend: the driver's virtual memory calls (cuMemCreate, cuMemMap, cuMemUnmap). Under
+ * the shim's lock, which only arena_drain drops: mapping and unmapping don't wait for the device.
+ */
 #pragma once
 
 #include "interpose/core/context_events.h"

@@ -8,7 +8,7 @@
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
 
-enum { ENTRIES_PER_TRY = 128 }; /* a look-up that misses costs as much as walking past 25 */
+enum { ENTRIES_PER_TRY = 128 }; /* a failed look-up costs as much as scanning 25 entries */
 
 bool arena_has(uint64_t addr)
 {
@@ -39,7 +39,8 @@ CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
     return live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* A block of the driver's own meets whatever ours would: the capture's error, or the fault's. */
+/* The driver can't free an arena block. To return the error that cuMemFree would, such as a
+ * capture's or a kernel fault's, allocate and free one byte and pass its status on. */
 CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
 {
     shim_lock();

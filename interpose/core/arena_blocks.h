@@ -1,5 +1,6 @@
-/* The arena's blocks as the program sees them. The driver knows only the chunks under them, so what
- * it would say or do for a block of its own is said or done here. Call with no lock held. */
+/* Makes the arena's blocks look like cuMemAlloc's. The driver knows only the chunks under them, so
+ * cuMemFree, cuMemGetAddressRange and cuPointerGetAttribute are emulated here. Call with no lock
+ * held. */
 #pragma once
 
 #include "interpose/cuda/driver/driver.h"
@@ -8,7 +9,7 @@
 /* Whether the address lies in some arena's range, be it in a block or not. */
 bool arena_has(uint64_t addr);
 
-/* The block is reused only behind a barrier. */
+/* Frees the block without waiting for the device; it is reused only behind a barrier. */
 CUresult arena_free_without_wait(const struct call *call, uint64_t addr);
 
 /* cuMemFree where we couldn't wait: during a capture, or after a fault. */
@@ -17,10 +18,10 @@ CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr);
 /* cuMemGetAddressRange. */
 CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr);
 
-/* Puts the block's own range and context in place of what the driver said of its chunk. */
+/* Replaces what cuPointerGetAttribute said of the chunk with the block's own range and context. */
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr);
 
-/* Answers for a block whose page is on the host, or unmapped. False if it can't. */
+/* cuPointerGetAttribute for a block that is swapped out. False if it has no answer. */
 bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t addr);
 
 /* Whether to refuse a handle to the memory behind the address, which would come to hold other

@@ -1,4 +1,5 @@
-/* The contexts that the program has made, and their pools. We never retain one (rule 6).
+/* The CUDA contexts that the program has made, and their pools. The shim never retains one, so
+ * blocks die with their context (rule 6).
  *
  * Everything here is under the shim's lock. A thread that drops the lock keeps a context alive by
  * context_use; closing a context waits for its users. */
@@ -50,7 +51,8 @@ struct context {
 
 extern struct context *contexts;
 
-/* A context may have ended unseen, so no cached block may be handed out or released any more. */
+/* Set once a context may have been destroyed by a call that bypassed the hooks. No cached block may
+ * be handed out or released after that. */
 extern atomic_bool pooling_disabled;
 
 static inline struct context *context_of(CUcontext handle)
@@ -100,13 +102,14 @@ struct context *context_add(CUcontext handle, int device, bool primary,
 /* Takes the context out of use, before a call that may destroy it. May drop the lock. */
 void context_close(struct context *context);
 
-/* The driver has destroyed this closed context: so go its blocks. Does nothing the second time. */
+/* The driver has destroyed this closed context: ends its blocks too. Does nothing the second time.
+ */
 void context_teardown(struct context *context);
 
 /* Ends what context_close began: frees the context if it `died`, or else puts it back in use. */
 void context_finish_closing(struct context *context, bool died);
 
-/* The driver's function `call` is about to run without its handler. Needs no lock. */
+/* The driver's function `call` is about to run without its hook. Needs no lock. */
 void contexts_note_bypass(const void *call);
 
 void contexts_atfork_child(void);

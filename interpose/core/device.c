@@ -9,7 +9,7 @@
 #include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
-/* Rule 3: cached pinned memory stays under 256 MiB. */
+/* Cached pinned memory stays under 256 MiB (rule 3: the cache is bounded). */
 #define PINNED_HOST ((struct device){.budget.max_cached_bytes = 256 * MIB - 1})
 
 struct device devices[MAX_DEVICES];

@@ -1,4 +1,5 @@
-/* What the process holds on each device, and MEMPOOL_LIMIT. Under the shim's lock unless noted. */
+/* Per-device accounts: what the process holds, and admission under MEMPOOL_LIMIT. Under the shim's
+ * lock unless noted. */
 #pragma once
 
 #include <pthread.h>
@@ -56,7 +57,8 @@ int device_current(void);
 /* What the limit still allows. */
 uint64_t device_headroom(int ordinal);
 
-/* Sets `bytes` aside under the limit while the driver is asked for them; settle ends that. */
+/* Counts `bytes` towards the limit while the driver is asked for them, until device_settle. False
+ * if they don't fit. */
 bool device_admit(int ordinal, uint64_t bytes);
 void device_settle(int ordinal, uint64_t bytes);
 

@@ -1,5 +1,5 @@
-/* The pooled calls: device and pinned allocations, and their frees. Whenever a pool can't do
- * exactly what the driver would, the call goes to the driver, which also words its own errors. */
+/* The pooled calls: cuMemAlloc, cuMemHostAlloc and their frees. Whenever a pool can't do exactly
+ * what the driver would, the call is forwarded, so that errors are the driver's own. */
 #include "interpose/cuda/wrap_pooled.h"
 
 #include <string.h>
@@ -18,7 +18,7 @@
 
 enum { PITCH_ALIGNMENT = 512 };
 
-/* After a kernel fault every allocation fails, and so must a cache hit. This call reports the
+/* After a kernel fault every cuMemAlloc fails, and so must a cache hit. cuCtxGetId reports the
  * fault, and takes none of the driver's locks. */
 static bool context_is_healthy(void)
 {
@@ -182,7 +182,7 @@ CUresult hooked_mem_alloc_host(REAL(cuMemAllocHost_v2) real, void **out, size_t 
     return hooked_mem_host_alloc(driver.cuMemHostAlloc, out, size, 0);
 }
 
-/* Waits as the driver's free does. NULL, with the block live again, if that couldn't be done. */
+/* Waits for the device as cuMemFree does. NULL, with the block live again, if it couldn't. */
 static struct allocation *wait_to_free(struct allocation *entry, CUcontext current)
 {
     uint64_t addr = addr_map_key(entry);

@@ -31,7 +31,7 @@ uint64_t source_held_bytes(unsigned source_index, uint64_t size)
     return source_index == DEVICE_SOURCE ? driver_rounded(size) : size;
 }
 
-static void leave(struct source *source, enum nvtx_call range, uint64_t size)
+static void unlock_for_driver(struct source *source, enum nvtx_call range, uint64_t size)
 {
     context_use(source->context);
     shim_unlock();
@@ -39,7 +39,7 @@ static void leave(struct source *source, enum nvtx_call range, uint64_t size)
         nvtx_push(range, size);
 }
 
-static void come_back(struct source *source)
+static void relock(struct source *source)
 {
     if (nvtx_is_on)
         nvtx_pop();
@@ -58,14 +58,14 @@ static void release(void *user, uint64_t addr, uint64_t size)
         allocation_retire(entry, NULL);
 
     device->releasing++;
-    leave(source, NVTX_TRIM, size);
+    unlock_for_driver(source, NVTX_TRIM, size);
     CUstreamCaptureMode mode = driver_relax();
     if (source->index == DEVICE_SOURCE)
         driver.cuMemFree_v2(addr);
     else
         driver.cuMemFreeHost((void *)addr);
     driver_unrelax(mode);
-    come_back(source);
+    relock(source);
     device->releasing--;
     releases_done++;
 }
@@ -84,9 +84,9 @@ static int acquire(void *user, uint64_t size, uint64_t *addr)
     };
     if (!device_admit(given.device, given.held_bytes))
         return POOL_NO_MEMORY;
-    leave(source, NVTX_GROW, size);
+    unlock_for_driver(source, NVTX_GROW, size);
     CUresult status = source_allocate(source->index, size, addr);
-    come_back(source);
+    relock(source);
     device_settle(given.device, given.held_bytes);
     if (shim_is_abandoned)
         return NOT_POOLED; /* the pool may be half changed */
@@ -100,7 +100,8 @@ static int acquire(void *user, uint64_t size, uint64_t *addr)
 
 static int barrier(void *user)
 {
-    /* Tensors are in the default stream's order already; a fill runs on a stream of ours. */
+    /* Tensors are stream-ordered on the default stream, so they need no barrier, unless
+     * MEMPOOL_FILL writes them on a stream of its own. */
     if (settings.replace_torch && settings.fill == FILL_OFF)
         return POOL_OK;
     if (captures_are_open()) /* it began while the pool waited for the device */

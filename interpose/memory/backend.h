@@ -1,4 +1,5 @@
-/* The driver as a pool's backend. Under the shim's lock, which it drops around driver calls. */
+/* Creates each context's pools, with cuMemAlloc and cuMemHostAlloc as their backend. Under the
+ * shim's lock, which it drops around those calls. */
 #pragma once
 
 #include "interpose/core/context.h"

@@ -103,7 +103,7 @@ CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t
     if (entry)
         allocation_record_alloc(entry, &request->call, end_ns);
     else if (key != 0 && what->via == VIA_MALLOC)
-        allocation_retire_stale(key); /* or questions about the block would get its answers */
+        allocation_retire_stale(key); /* or pointer queries would describe the old block */
     shim_unlock();
     usage_record_if_due(what->device);
     return status;

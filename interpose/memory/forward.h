@@ -1,4 +1,5 @@
-/* Calls that go to the driver as they are, and are only traced. Call with no lock held. */
+/* Allocations and frees that no pool serves: they are forwarded to the driver, held to
+ * MEMPOOL_LIMIT and traced. Call with no lock held. */
 #pragma once
 
 #include "interpose/core/allocations.h"
@@ -18,8 +19,8 @@ struct alloc_request request_begin(const struct call *call, enum memory_kind mem
 struct alloc_request request_new(enum memory_kind memory, enum via via, int device, uint64_t size,
                                  uint64_t held_bytes);
 
-/* Whose cache could be in its way. The driver's pools go by the stream or the pool, not the thread.
- */
+/* The device whose cache to release if the request fails. cuMemAllocAsync takes its device from the
+ * stream or the pool, not from the thread's context. */
 static inline int request_device(const struct alloc_request *request)
 {
     return request->what.via == VIA_POOL ? SOME_DEVICE : request->what.device;
@@ -31,7 +32,8 @@ CUresult request_settle(const struct alloc_request *request, CUresult status);
 /* Enters the allocation under `key` if `status` is success, and records a lack of memory. */
 CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t key);
 
-/* Makes `call` under MEMPOOL_LIMIT, with rule 2's retry; `key` is read only if it succeeds. */
+/* Makes `call` under MEMPOOL_LIMIT, and again if the cache held the memory that it lacked. `key` is
+ * read only if it succeeds. */
 #define FORWARD_REQUEST(request, call, key)                                                      \
     ({                                                                                           \
         CUresult result_ = RETRYING(request_device(request), request_admit(request)              \

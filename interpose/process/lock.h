@@ -1,8 +1,9 @@
-/* The shim's one lock. It guards contexts, devices, pools and the table of allocations, and events
- * are recorded under it, which is what makes the trace's order true.
+/* The shim's lock, a spin lock. It guards contexts, devices, pools and the table of allocations,
+ * and events are recorded under it, so the trace has them in their true order.
  *
- * It is never held across a driver call that can wait, or across a stack walk (rule 5). Only
- * swapping waits under it, for a bounded time: see interpose/swap/drain.c.
+ * It is never held across a driver call that can wait for the device, or across a stack walk (rule
+ * 5: no new way to hang). Only swapping waits under it, for a bounded time: see
+ * interpose/swap/drain.c.
  * Lock order: a device's `lifetime`, then this lock, then the recorder's own. */
 #pragma once
 
@@ -16,15 +17,15 @@
  * which must look for sleepers to wake, would double the atomic instructions of a cache hit. */
 extern const volatile void *_Atomic shim_lock_holder; /* its `shim_holds_lock`, or NULL */
 
-/* A thread is ending the process from within a call of ours, and will never finish that call. */
+/* A thread called exit from within a call of the shim's, and will never finish that call. */
 extern atomic_bool shim_is_abandoned;
 
 /* What this thread holds that other calls wait for. */
 extern THREAD_LOCAL volatile bool shim_holds_lock; /* or is about to */
 extern THREAD_LOCAL volatile int shim_holds;       /* uses of a context, and `lifetime` locks */
 
-/* Such a call comes from a signal handler or a profiler's callback, and would wait for its own
- * thread. */
+/* Whether this call interrupted another of the shim's, from a signal handler or a profiler's
+ * callback. Taking the lock would then deadlock. */
 static inline bool shim_call_is_nested(void)
 {
     return shim_holds_lock | shim_holds;

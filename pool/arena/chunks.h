@@ -1,6 +1,7 @@
-/* The memory behind the arena's addresses. A chunk is what one call of the backend mapped: whole
- * pages that come and go together. Mapping fills a gap with a free span, and unmapping does the
- * reverse. Nothing here waits or lets other calls in. For pool/ alone. */
+/* The physical memory behind the arena's virtual addresses. A chunk is one cuMemCreate handle,
+ * mapped whole: its 2 MiB pages come and go together. Mapping turns a gap into a free span, and
+ * unmapping does the reverse. Nothing here waits for the device. Private to pool/, under pool.h's
+ * lock. */
 #pragma once
 
 #include "base/addr_map.h"
@@ -11,7 +12,7 @@ struct chunks {
     struct pool *pool;
     struct addr_map sizes; /* of uint64_t, by address */
     uint64_t mapped_bytes;
-    uint64_t finished_epoch; /* no work can touch a free span that is stamped up to here */
+    uint64_t finished_epoch; /* no device work can touch a free span with an epoch up to this */
 };
 
 void chunks_init(struct chunks *chunks, struct pool *pool);

@@ -1,6 +1,6 @@
-/* When no free span is large enough, the arena maps memory where the least is needed, and pays for
- * it by unmapping idle chunks elsewhere. A job that repeats soon settles on a layout that needs no
- * more of either. */
+/* Arena misses. When no free span is large enough, the arena maps memory where the least is needed,
+ * and unmaps idle chunks elsewhere to make up for it. That is called moving memory. A job that
+ * repeats soon settles on a layout that needs no more moves. */
 #include "pool/arena/arena.h"
 
 enum {
@@ -99,7 +99,7 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
     return POOL_NO_MEMORY;
 }
 
-/* Rule 5: waits only once the request would otherwise fail. */
+/* Waits for the device only if the request would otherwise fail (rule 5: no new way to hang). */
 int arena_grow(struct arena *arena, uint64_t bytes, struct span **out)
 {
     if (arena->live_bytes + bytes > pool_room_bytes(&arena->pool))

@@ -1,6 +1,7 @@
-/* The arena's addresses: a range cut into spans that are live, free, or gaps with no memory behind
- * them. Free spans are filed by size in two levels of bitmaps, as in TLSF, so that finding,
- * splitting and merging take constant time. Nothing here touches the memory. For pool/ alone. */
+/* The arena's virtual address range, cut into spans that are live, free, or gaps (unmapped). Free
+ * spans are indexed by size in two levels of bitmaps, as in TLSF, so that finding, splitting and
+ * merging take constant time. The bookkeeping is all in host memory. The arena owns it. Private to
+ * pool/, under pool.h's lock. */
 #pragma once
 
 #include "pool/list.h"

@@ -1,5 +1,6 @@
-/* The cache's index: every block belongs to the bin of its exact size, and bins that have cached
- * blocks are listed by size class. Each operation takes constant time. For pool/ alone. */
+/* The caching pool's free lists: every block belongs to the bin of its exact size, and bins that
+ * have cached blocks are listed by size class. Each operation takes constant time. The cache owns
+ * the bins. Private to pool/, under pool.h's lock. */
 #pragma once
 
 #include "base/addr_map.h"
@@ -15,8 +16,7 @@ struct bin {
     struct link in_class;
 };
 
-/* A whole driver allocation, live or cached. There may be millions, so the two states share room.
- */
+/* One cuMemAlloc block, live or cached. There may be millions, so the two states overlap. */
 struct entry {
     union {
         struct block block; /* while live */

@@ -1,4 +1,6 @@
-/* The cache's state, and the steps that its hits and its misses share. For pool/ alone. */
+/* The caching pool, for `fine`, `round` and `naive`: each block is a whole driver allocation, kept
+ * after its free and reused for a request of about its size. Private to pool/, under pool.h's lock.
+ */
 #pragma once
 
 #include "pool/cache/bins.h"
@@ -6,7 +8,7 @@
 
 enum { SLACK_SHARE = 2 };
 
-#define HEADROOM_BYTES (256 * MIB)    /* rule 3: small jobs may hold this much over their peak */
+#define HEADROOM_BYTES (256 * MIB)    /* what a small job may hold over its peak */
 #define PINNED_SLACK_BYTES (64 * MIB) /* in place of 1% of a device */
 
 struct cache {
@@ -28,8 +30,9 @@ static inline bool is_fine(const struct cache *cache)
     return cache->pool.options.pool == POOL_FINE;
 }
 
-/* Rule 2: the slack that one more block may have. A share of what is left saves more driver calls
- * than letting a few large blocks use it all. */
+/* The internal fragmentation (slack) that one more block may have, so that the total stays under 1%
+ * of the device (rule 2). Giving each block a share of what is left saves more driver calls than
+ * letting a few large blocks use it all. */
 static inline uint64_t slack_allowed(const struct pool *pool)
 {
     uint64_t room = pool_room_bytes(pool);

@@ -1,4 +1,4 @@
-/* What the cache asks of the driver, and when. */
+/* Cache misses: what size to ask the driver for, and when to take a spare block. */
 #include "pool/cache/cache.h"
 
 /* A barrier costs more than a hit, and holds every stream up. While barriers keep clearing fewer
@@ -6,7 +6,7 @@
 enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
 
 #define SPARE_BYTES (HEADROOM_BYTES / 2) /* over the peak; well short of forcing releases */
-#define ONE_OFF_BYTES (256 * MIB)        /* rule 4: from here, a size must recur to be kept */
+#define ONE_OFF_BYTES (256 * MIB)        /* from this size, only a size that recurs is cached */
 
 /* The class below counts too, or a size that creeps up would cost two blocks in every class. */
 static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t now_ns)
@@ -16,8 +16,8 @@ static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t
     return freed_ns && !has_expired(cache, freed_ns, now_ns);
 }
 
-/* The slack is claimed first, since other calls may run during `acquire`. A look at the device
- * costs more than a small block does, so away from the reserve those share one. */
+/* The slack is claimed first, since other calls may run during `acquire`. cuMemGetInfo costs more
+ * than a small block does, so while the reserve is far off, several blocks share one query. */
 static int acquire(struct pool *pool, uint64_t size, uint64_t bytes, uint64_t *addr)
 {
     uint64_t slack = round_like_driver(bytes) - round_like_driver(size);
@@ -30,7 +30,8 @@ static int acquire(struct pool *pool, uint64_t size, uint64_t bytes, uint64_t *a
     return status;
 }
 
-/* Rule 5: gives up the rounding before the cache, because releasing waits for the device. */
+/* Retries at the exact size before it releases the cache, because cuMemFree waits for the device
+ * (rule 5: no new way to hang). */
 static int acquire_or_make_room(struct pool *pool, uint64_t size, uint64_t *bytes, uint64_t *addr)
 {
     int status = acquire(pool, size, *bytes, addr);
@@ -78,8 +79,8 @@ int cache_grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block
     return adopt(cache, (struct block){addr, size, bytes, .one_off = one_off}, now_ns, out);
 }
 
-/* Counts the barrier that is due otherwise. */
-static bool earns_spare(struct cache *cache, const struct bin *bin)
+/* Whether to take a spare block in place of the barrier that is due. */
+static bool should_add_spare(struct cache *cache, const struct bin *bin)
 {
     const struct pool *pool = &cache->pool;
     const struct pool_budget *budget = pool->budget;
@@ -95,7 +96,7 @@ int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t 
                              uint64_t now_ns, struct block **out)
 {
     struct pool *pool = &cache->pool;
-    if (earns_spare(cache, entry->bin)) {
+    if (should_add_spare(cache, entry->bin)) {
         struct block spare = {.size = size, .bytes = entry->bin->bytes};
         int status = acquire(pool, size, spare.bytes, &spare.addr);
         /* Other calls may have taken `entry` meanwhile, so the search starts afresh. */

@@ -11,11 +11,11 @@
 
 static bool with_tensors, with_curve;
 
-static json_t *trial_json(const struct trial *trial)
+static json_t *candidate_json(const struct candidate *candidate)
 {
-    const struct outcome *outcome = &trial->outcome;
+    const struct outcome *outcome = &candidate->outcome;
     json_t *json = must(json_object());
-    json_put(json, "pool", json_text(trial->name));
+    json_put(json, "pool", json_text(candidate->name));
     json_put(json, "finished", json_boolean(!outcome->refused_bytes));
     json_put_u64(json, "allocs", outcome->allocs);
     json_put_u64(json, "peak_live_bytes", outcome->peak_live_bytes);
@@ -36,7 +36,7 @@ static json_t *side_by_side_json(const struct comparison *comparison)
 {
     json_t *json = must(json_object()), *pools = must(json_array());
     for (size_t i = 0; i < comparison->count; i++)
-        json_push(pools, trial_json(&comparison->trials[i]));
+        json_push(pools, candidate_json(&comparison->candidates[i]));
     json_put(json, "pools", pools);
     json_put(json, "recommended", json_text(recommend(comparison).setting));
     return json;
@@ -45,15 +45,15 @@ static json_t *side_by_side_json(const struct comparison *comparison)
 static void print_json(const struct comparison *comparison)
 {
     json_t *json =
-        comparison->count == 1 ? trial_json(comparison->trials) : side_by_side_json(comparison);
+        comparison->count == 1 ? candidate_json(comparison->candidates) : side_by_side_json(comparison);
     json_put_u64(json, "summary_stretches", comparison->gap_count);
     json_print(json);
 }
 
-static void add_row(struct table *table, const struct trial *trial)
+static void add_row(struct table *table, const struct candidate *candidate)
 {
-    const struct outcome *outcome = &trial->outcome;
-    table_text(table, "%s", trial->name);
+    const struct outcome *outcome = &candidate->outcome;
+    table_text(table, "%s", candidate->name);
     if (outcome->refused_bytes) {
         table_text(table, "doesn't fit");
         for (int column = 0; column < 4; column++)
@@ -74,10 +74,10 @@ static void add_row(struct table *table, const struct trial *trial)
 
 static void print_headline(const struct comparison *comparison)
 {
-    const struct outcome *longest = &comparison->trials[0].outcome;
+    const struct outcome *longest = &comparison->candidates[0].outcome;
     for (size_t i = 1; i < comparison->count; i++)
-        if (comparison->trials[i].outcome.allocs > longest->allocs)
-            longest = &comparison->trials[i].outcome;
+        if (comparison->candidates[i].outcome.allocs > longest->allocs)
+            longest = &comparison->candidates[i].outcome;
     text_print("Replayed %s allocation%s, with %s live at the peak.",
                format_count(longest->allocs).text, plural(longest->allocs),
                format_size(longest->peak_live_bytes).text);
@@ -119,7 +119,7 @@ static void print_text(const struct comparison *comparison)
     struct table *table = table_new("pool", ">peak held", ">over live", ">hits", ">driver calls",
                                     ">asked of driver", ">least limit", NULL);
     for (size_t i = 0; i < comparison->count; i++)
-        add_row(table, &comparison->trials[i]);
+        add_row(table, &comparison->candidates[i]);
     table_print(table);
     if (comparison->count > 1 || comparison->gap_count > 0 || comparison->has_tensors)
         putchar('\n');
@@ -131,15 +131,15 @@ static void print_text(const struct comparison *comparison)
 static int report_refusal(const struct comparison *comparison)
 {
     for (size_t i = 0; i < comparison->count; i++) {
-        const struct trial *trial = &comparison->trials[i];
-        if (!trial->outcome.refused_bytes)
+        const struct candidate *candidate = &comparison->candidates[i];
+        if (!candidate->outcome.refused_bytes)
             continue;
-        bool limited = trial->outcome.least_limit_bytes != OPTION_UNLIMITED;
+        bool limited = candidate->outcome.least_limit_bytes != OPTION_UNLIMITED;
         fflush(stdout);
-        log_error("with %s, a request of %s doesn't fit %s%s", trial->name,
-                  format_size(trial->outcome.refused_bytes).text,
+        log_error("with %s, a request of %s doesn't fit %s%s", candidate->name,
+                  format_size(candidate->outcome.refused_bytes).text,
                   limited ? "under the limit of " : "on the device",
-                  limited ? format_size(trial->options.limit_bytes).text : "");
+                  limited ? format_size(candidate->options.limit_bytes).text : "");
         return STATUS_FAILED_CHECK;
     }
     return STATUS_OK;

@@ -28,11 +28,11 @@ struct comparison comparison_of(const struct options *options, bool every_policy
         if (!every_policy &&
             (policies[i].pool != options->pool || policies[i].plan != options->plan))
             continue;
-        struct trial *trial = &comparison.trials[comparison.count++];
+        struct candidate *candidate = &comparison.candidates[comparison.count++];
         const char *name = policies[i].plan ? "plan" : pool_kind_name(policies[i].pool);
-        *trial = (struct trial){name, policies[i].setting, .options = *options};
-        trial->options.plan = policies[i].plan;
-        trial->options.pool = policies[i].pool;
+        *candidate = (struct candidate){name, policies[i].setting, .options = *options};
+        candidate->options.plan = policies[i].plan;
+        candidate->options.pool = policies[i].pool;
     }
     return comparison;
 }
@@ -44,14 +44,14 @@ struct job {
     const sequence_list *sequences;
 };
 
-static void run_trial(size_t index, void *context)
+static void run_candidate(size_t index, void *context)
 {
     const struct job *job = context;
-    struct trial *trial = &job->comparison->trials[index];
+    struct candidate *candidate = &job->comparison->candidates[index];
     FOR_EACH (sequence, job->sequences) {
-        struct outcome outcome = simulate_and_find_limit(sequence, &trial->options);
+        struct outcome outcome = simulate_and_find_limit(sequence, &candidate->options);
         pthread_mutex_lock(&totals_lock);
-        outcome_add(&trial->outcome, &outcome);
+        outcome_add(&candidate->outcome, &outcome);
         pthread_mutex_unlock(&totals_lock);
     }
 }
@@ -77,7 +77,7 @@ static void compare_on_trace(struct reading *reading, void *context)
     sequence_list sequences = {0};
     sequences_from_trace(&sequences, reading, comparison->tensors);
     note_trace(comparison, &reading->trace);
-    parallel_for(comparison->count, run_trial, &(struct job){comparison, &sequences});
+    parallel_for(comparison->count, run_candidate, &(struct job){comparison, &sequences});
     sequences_clear(&sequences);
 }
 
@@ -88,7 +88,7 @@ bool compare(struct comparison *comparison, const struct source *source)
     sequence_list sequences = {0};
     bool read = sequences_from_csv(&sequences, source->csv, source->name);
     if (read)
-        parallel_for(comparison->count, run_trial, &(struct job){comparison, &sequences});
+        parallel_for(comparison->count, run_candidate, &(struct job){comparison, &sequences});
     sequences_clear(&sequences);
     return read;
 }
@@ -98,20 +98,20 @@ static uint64_t clear_margin(uint64_t held_bytes)
     return max_u64(held_bytes / CLEAR_SAVING_SHARE, CLEAR_SAVING_BYTES);
 }
 
-static struct advice case_for(const struct trial *trial, const struct outcome *usual)
+static struct advice case_for(const struct candidate *candidate, const struct outcome *usual)
 {
-    const struct outcome *other = &trial->outcome;
+    const struct outcome *other = &candidate->outcome;
     if (usual->refused_bytes)
-        return (struct advice){trial->setting, REASON_FITS, 0};
+        return (struct advice){candidate->setting, REASON_FITS, 0};
     uint64_t margin = clear_margin(usual->peak_held_bytes);
     uint64_t saving = minus_or_zero(usual->peak_held_bytes, other->peak_held_bytes);
     uint64_t more_calls = minus_or_zero(other->driver_allocs, usual->driver_allocs);
     if (saving >= margin &&
         more_calls <= max_u64(usual->allocs / CLEAR_SAVING_SHARE, CALLS_WORTH_SAVING))
-        return (struct advice){trial->setting, REASON_LESS_MEMORY, saving};
+        return (struct advice){candidate->setting, REASON_LESS_MEMORY, saving};
     if (other->peak_held_bytes <= usual->peak_held_bytes + margin &&
         other->driver_allocs * CLEAR_CALL_RATIO + CALLS_WORTH_SAVING <= usual->driver_allocs)
-        return (struct advice){trial->setting, REASON_FEWER_CALLS,
+        return (struct advice){candidate->setting, REASON_FEWER_CALLS,
                                usual->driver_allocs - other->driver_allocs};
     return (struct advice){0};
 }
@@ -119,7 +119,7 @@ static struct advice case_for(const struct trial *trial, const struct outcome *u
 /* By default tensors stay in PyTorch's cache, so the arena is up against the run itself. */
 static struct advice recommend_for_tensors(const struct comparison *comparison)
 {
-    const struct trial *arena = comparison->trials;
+    const struct candidate *arena = comparison->candidates;
     while (arena->options.pool != POOL_ARENA)
         arena++;
     uint64_t recorded = comparison->recorded_held_bytes;
@@ -127,15 +127,15 @@ static struct advice recommend_for_tensors(const struct comparison *comparison)
     bool default_fits = recorded <= arena->options.limit_bytes;
     if (!arena->outcome.refused_bytes && (saving >= clear_margin(recorded) || !default_fits))
         return (struct advice){"mempool run --replace-torch-allocator", REASON_LESS_MEMORY, saving};
-    return (struct advice){.setting = default_fits ? comparison->trials[0].setting : NULL};
+    return (struct advice){.setting = default_fits ? comparison->candidates[0].setting : NULL};
 }
 
 struct advice recommend(const struct comparison *comparison)
 {
     if (comparison->tensors && comparison->has_tensors)
         return recommend_for_tensors(comparison);
-    const struct trial *usual = &comparison->trials[0];
-    for (const struct trial *other = usual + 1; other < usual + comparison->count; other++) {
+    const struct candidate *usual = &comparison->candidates[0];
+    for (const struct candidate *other = usual + 1; other < usual + comparison->count; other++) {
         struct advice advice = case_for(other, &usual->outcome);
         if (advice.setting && !other->outcome.refused_bytes)
             return advice;

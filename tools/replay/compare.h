@@ -1,4 +1,4 @@
-/* Replays a CSV file or a run's traces under several policies, and picks one. */
+/* Replays a CSV file or a run's traces under several pool settings, and recommends one. */
 #pragma once
 
 #include "tools/replay/simulate.h"
@@ -6,7 +6,7 @@
 
 enum { MAX_POLICIES = 8 };
 
-struct trial {
+struct candidate {
     const char *name;
     const char *setting; /* what to put in the environment for it */
     struct options options;
@@ -14,7 +14,7 @@ struct trial {
 };
 
 struct comparison {
-    struct trial trials[MAX_POLICIES];
+    struct candidate candidates[MAX_POLICIES];
     size_t count;
     bool tensors; /* replay a framework's tensors in place of its blocks */
 
