@@ -14,6 +14,7 @@
 #include "interpose/memory/forward.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "pool/route.h"
 #include "trace/record/profiler/nvtx.h"
 
 enum { PITCH_ALIGNMENT = 512 };
@@ -63,14 +64,11 @@ static int device_of(unsigned source_index)
 
 ALWAYS_INLINE bool should_pool(const struct call *call, unsigned source_index)
 {
-    bool frameworks = call->origin.flags & FLAG_FRAMEWORK;
-    if (UNLIKELY(settings.replace_torch) && (source_index == DEVICE_SOURCE || frameworks))
-        return false; /* the arena is kept for tensors */
-    bool frameworks_own = settings.pool == POOL_FINE && frameworks;
-    /* NCCL may share its buffers by IPC, which the arena's memory can't be. */
-    bool may_export = settings.pool == POOL_ARENA && call->origin.owner == OWNER_NCCL;
-    return settings.pool != POOL_OFF && !frameworks_own && !may_export && !pooling_disabled &&
-           context_is_healthy();
+    struct route_query query = {
+        requester_of(call->origin.flags & FLAG_FRAMEWORK, call->origin.owner == OWNER_NCCL),
+        .pinned = source_index != DEVICE_SOURCE,
+    };
+    return route_of(&settings, query) == ROUTE_POOL && !pooling_disabled && context_is_healthy();
 }
 
 /* NOT_POOLED if the request is the driver's to answer. */

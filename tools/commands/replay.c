@@ -44,8 +44,8 @@ static json_t *side_by_side_json(const struct comparison *comparison)
 
 static void print_json(const struct comparison *comparison)
 {
-    json_t *json =
-        comparison->count == 1 ? candidate_json(comparison->candidates) : side_by_side_json(comparison);
+    json_t *json = comparison->count == 1 ? candidate_json(comparison->candidates)
+                                          : side_by_side_json(comparison);
     json_put_u64(json, "summary_stretches", comparison->gap_count);
     json_print(json);
 }

@@ -38,7 +38,7 @@ static void add_blocks(struct sheet *sheet, const struct sequence *sequence)
     size_t *block_in_slot = must_calloc(sequence->slot_count, sizeof *block_in_slot);
     uint64_t time = 0;
     FOR_EACH (request, &sequence->requests) {
-        if (request->route == ROUTE_HELD_ONLY)
+        if (request->kind == OP_HELD_ONLY)
             continue;
         if (request->is_free) {
             sheet->blocks.items[block_in_slot[request->slot]].upper = time++;

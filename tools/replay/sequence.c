@@ -107,17 +107,17 @@ static struct sequence *sequence_of(sequence_list *sequences, const struct accou
     return &sequences->items[account->device];
 }
 
-static enum route route_of(const struct site *site)
+static struct replay_op op_for(const struct site *site, uint64_t size, uint64_t t_ns)
 {
+    struct replay_op op = {.size = size, .t_ns = t_ns};
+    op.requester = requester_of(site->flags & FLAG_FRAMEWORK, site->owner == OWNER_NCCL);
     if (site->level == LEVEL_TENSOR)
-        return ROUTE_POOL;
-    if (site->via == VIA_POOL)
-        return ROUTE_LIVE_ONLY;
-    if (site->via != VIA_MALLOC || (site->flags & FLAG_CAPTURE))
-        return ROUTE_DRIVER;
-    if (site->flags & FLAG_FRAMEWORK)
-        return ROUTE_FRAMEWORK;
-    return site->owner == OWNER_NCCL ? ROUTE_NCCL : ROUTE_POOL;
+        op.requester = REQUESTER_TENSOR;
+    else if (site->via == VIA_POOL)
+        op.kind = OP_LIVE_ONLY;
+    else if (site->via != VIA_MALLOC || (site->flags & FLAG_CAPTURE))
+        op.kind = OP_DRIVER;
+    return op;
 }
 
 struct loading {
@@ -135,9 +135,7 @@ static void block_began(void *context, const struct account *account, const stru
     const struct site *site =
         life->level == LEVEL_HELD ? NULL : &loading->ledger->sites[life->site];
     if (sequence && site && site_counts_in(site, loading->level))
-        add_alloc(sequence, lifetime_key(life),
-                  (struct replay_op){
-                      .size = life->size, .t_ns = loading->ledger->t_ns, .route = route_of(site)});
+        add_alloc(sequence, lifetime_key(life), op_for(site, life->size, loading->ledger->t_ns));
 }
 
 static void block_ended(void *context, const struct account *account, const struct life *life,
@@ -157,8 +155,9 @@ static void add_reservation(sequence_list *sequences, const struct item *item)
     struct sequence *sequence = sequence_of(sequences, item->change.account);
     if (sequence && (event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE) &&
         (event->via == VIA_POOL || event->via == VIA_GRAPH))
-        *ARRAY_PUSH(&sequence->requests) = (struct replay_op){
-            event->size, event->t_ns, 0, ROUTE_HELD_ONLY, event->kind == EVENT_RELEASE};
+        *ARRAY_PUSH(&sequence->requests) =
+            (struct replay_op){event->size, event->t_ns, .kind = OP_HELD_ONLY,
+                               .is_free = event->kind == EVENT_RELEASE};
 }
 
 void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors)

@@ -4,26 +4,25 @@
 
 #include <stdio.h>
 
+#include "pool/route.h"
 #include "tools/alloc.h"
 #include "tools/runs/reading.h"
 
 #define DEFAULT_DEVICE_BYTES (80 * GIB) /* where the input doesn't say */
 
-/* How the shim treats a request. */
-enum route {
-    ROUTE_POOL,
-    ROUTE_FRAMEWORK, /* from a framework's cache: `fine` passes it to the driver */
-    ROUTE_NCCL,      /* the arena passes it to the driver */
-    ROUTE_DRIVER,    /* a handle, an array, or made during a capture: every pool passes it on */
-    ROUTE_LIVE_ONLY, /* stream-ordered; its memory is ROUTE_HELD_ONLY */
-    ROUTE_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for its own pools */
+enum op_kind {
+    OP_MALLOC,    /* cuMemAlloc or a tensor: pool/route.h says where it goes */
+    OP_DRIVER,    /* a handle, an array, or made during a capture: every pool passes it on */
+    OP_LIVE_ONLY, /* stream-ordered; its memory is OP_HELD_ONLY */
+    OP_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for its own pools */
 };
 
 struct replay_op {
     uint64_t size;
     uint64_t t_ns;
     uint32_t slot; /* the same in a block's allocation and its free, and used again after that */
-    uint8_t route; /* enum route */
+    uint8_t kind;  /* enum op_kind */
+    uint8_t requester; /* enum requester */
     bool is_free;
 };
 

@@ -11,7 +11,7 @@ struct replay {
     const struct options *options;
     uint64_t capacity_bytes;
     uint64_t held_bytes;
-    uint64_t outside_bytes; /* the part that ROUTE_HELD_ONLY holds */
+    uint64_t outside_bytes; /* the part that OP_HELD_ONLY holds */
     uint64_t live_bytes;
     uint64_t next_addr;
     struct pool *pool;     /* NULL for POOL_OFF */
@@ -83,19 +83,17 @@ static const struct pool_backend counting_device = {
 
 static bool is_pooled(const struct replay *replay, const struct replay_op *request)
 {
-    enum pool_kind kind = replay->options->pool;
-    if (kind == POOL_OFF || request->size == 0)
-        return false;
-    return request->route == ROUTE_POOL || (request->route == ROUTE_NCCL && kind != POOL_ARENA) ||
-           (request->route == ROUTE_FRAMEWORK && kind != POOL_FINE);
+    return request->kind == OP_MALLOC && request->size > 0 &&
+           route_of(replay->options, (struct route_query){.requester = request->requester}) ==
+               ROUTE_POOL;
 }
 
 /* What a request that goes past the pool takes from the device. */
 static uint64_t direct_bytes(const struct replay_op *request)
 {
-    if (request->route == ROUTE_LIVE_ONLY)
+    if (request->kind == OP_LIVE_ONLY)
         return 0;
-    return request->route == ROUTE_HELD_ONLY ? request->size : driver_rounded(request->size);
+    return request->kind == OP_HELD_ONLY ? request->size : driver_rounded(request->size);
 }
 
 static bool take_directly(struct replay *replay, uint64_t bytes)
@@ -117,7 +115,7 @@ static bool replay_alloc(struct replay *replay, const struct replay_op *request)
     } else if (!take_directly(replay, direct_bytes(request))) {
         return false;
     }
-    if (request->route == ROUTE_HELD_ONLY) {
+    if (request->kind == OP_HELD_ONLY) {
         replay->outside_bytes += request->size;
     } else {
         outcome->allocs++;
@@ -129,7 +127,7 @@ static bool replay_alloc(struct replay *replay, const struct replay_op *request)
 
 static void replay_free(struct replay *replay, const struct replay_op *request)
 {
-    if (request->route == ROUTE_HELD_ONLY) {
+    if (request->kind == OP_HELD_ONLY) {
         /* Its counterpart may lie in a stretch of summary. */
         uint64_t bytes = min_u64(request->size, replay->outside_bytes);
         replay->outside_bytes -= bytes;
