@@ -25,9 +25,17 @@ def five_point_stencil(u: Any, out: Any, side: int) -> None:
         out[i] = 4 * u[i] - across - down
 
 
+def times(x: float, y: float) -> float:
+    return x * y
+
+
+def plus_scaled(x: float, scale: float, y: float) -> float:
+    return x + scale * y
+
+
 stencil = cuda.jit(five_point_stencil)
-multiply = vectorize(["f8(f8, f8)"], target="cuda")(lambda x, y: x * y)
-add_scaled = vectorize(["f8(f8, f8, f8)"], target="cuda")(lambda x, scale, y: x + scale * y)
+multiply = vectorize(["f8(f8, f8)"], target="cuda")(times)
+add_scaled = vectorize(["f8(f8, f8, f8)"], target="cuda")(plus_scaled)
 total = cuda.reduce(lambda x, y: x + y)
 
 

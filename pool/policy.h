@@ -1,5 +1,5 @@
-/* What the cache and the arena share behind pool.h: the table of their functions, the budget, the
- * barrier's epochs and the reserve. For pool/ alone. */
+/* What the cache and the arena have in common: their table of functions, the epochs that decide
+ * when a barrier is needed, and MEMPOOL_RESERVE. Private to pool/, under pool.h's lock. */
 #pragma once
 
 #include "base/macros.h"
@@ -28,13 +28,13 @@ struct pool {
     void *user;
     struct options options;
 
-    /* A free that work may outlast gets the next epoch, and any other gets 0. So one barrier or
-     * wait clears all the memory freed before it, by moving one number. */
+    /* A free that didn't wait for the device gets the next epoch, and any other gets 0. So one
+     * barrier or wait makes all memory freed before it reusable, by moving one number. */
     uint64_t last_epoch;
-    uint64_t ordered_epoch; /* new work runs after whatever could touch memory stamped up to here */
+    uint64_t ordered_epoch; /* memory freed up to this epoch needs no barrier */
 
     uint64_t shortfall_bytes; /* how far the device is below its reserve, as last seen */
-    uint64_t next_look_ns;    /* when to ask the device again; 0 after the pool has grown */
+    uint64_t next_query_ns;   /* when to ask the device again; 0 after the pool has grown */
     uint64_t leeway_bytes;    /* how much more the cache may grow before that counts */
 };
 
@@ -43,12 +43,12 @@ struct pool *cache_create(void);
 struct pool *arena_create(void);
 struct pool *planned_create(void);
 
-void pool_look_at_device(struct pool *pool, uint64_t now_ns);
+void pool_query_free_bytes(struct pool *pool, uint64_t now_ns);
 
 static inline void pool_update_shortfall(struct pool *pool, uint64_t now_ns)
 {
-    if (UNLIKELY(now_ns >= pool->next_look_ns))
-        pool_look_at_device(pool, now_ns);
+    if (UNLIKELY(now_ns >= pool->next_query_ns))
+        pool_query_free_bytes(pool, now_ns);
 }
 
 /* The most that the pool could hold; 0 for pinned memory. */

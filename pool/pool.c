@@ -1,11 +1,11 @@
 /* Hands each call to the pool's policy. */
 #include "pool/policy.h"
 
-/* Asking costs 6 us, so this keeps it under 0.1% of a thread that does nothing but free. */
-#define LOOK_EVERY_NS (10 * NS_PER_MS)
+/* cuMemGetInfo costs 6 us, so this keeps it under 0.1% of a thread that does nothing but free. */
+#define QUERY_EVERY_NS (10 * NS_PER_MS)
 /* But it can cost 10 ms with 10^6 blocks, and every free would then ask. */
-#define LONGEST_WITHOUT_LOOK_NS NS_PER_S
-enum { PAUSE_PER_LOOK = 50 };
+#define LONGEST_WITHOUT_QUERY_NS NS_PER_S
+enum { PAUSE_PER_QUERY = 50 };
 /* More than a page's worth of small blocks can take, however the driver packs them. */
 #define NEAR_RESERVE_BYTES (4 * DRIVER_PAGE_BYTES)
 
@@ -80,17 +80,17 @@ const char *pool_check(const struct pool *pool)
     return pool->policy->check(pool);
 }
 
-void pool_look_at_device(struct pool *pool, uint64_t now_ns)
+void pool_query_free_bytes(struct pool *pool, uint64_t now_ns)
 {
-    pool->next_look_ns = now_ns + LOOK_EVERY_NS;
+    pool->next_query_ns = now_ns + QUERY_EVERY_NS;
     pool->leeway_bytes = DRIVER_PAGE_BYTES;
     uint64_t reserve_bytes = pool->budget->capacity_bytes / 100 * pool->options.reserve_percent;
     if (reserve_bytes == 0 || !pool->backend.free_bytes)
         return;
     uint64_t took_ns;
     uint64_t free_bytes = pool->backend.free_bytes(pool->user, &took_ns);
-    if (pool->next_look_ns != 0) /* or another thread has grown the pool meanwhile */
-        pool->next_look_ns += min_u64(PAUSE_PER_LOOK * took_ns, LONGEST_WITHOUT_LOOK_NS);
+    if (pool->next_query_ns != 0) /* or another thread has grown the pool meanwhile */
+        pool->next_query_ns += min_u64(PAUSE_PER_QUERY * took_ns, LONGEST_WITHOUT_QUERY_NS);
     pool->shortfall_bytes = minus_or_zero(reserve_bytes, free_bytes);
     if (free_bytes < reserve_bytes + NEAR_RESERVE_BYTES)
         pool->leeway_bytes = 0;

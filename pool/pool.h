@@ -1,5 +1,5 @@
-/* Where a block goes. A pool serves one context and one kind of memory, and gets that memory
- * through a backend: the driver, a replay or a test.
+/* A memory pool: decides where each block goes. A pool serves one context and one kind of memory,
+ * and gets that memory through a backend: the driver, a replay or a test.
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
  * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain` and `run_apart`, so the
@@ -17,7 +17,8 @@ enum { POOL_OK = 0, POOL_NO_MEMORY = 2 };
 struct pool_backend {
     /* One whole allocation of `size` bytes. POOL_NO_MEMORY past the device's end or the limit. */
     int (*acquire)(void *user, uint64_t size, uint64_t *addr);
-    /* Waits for the device, so the pool calls it only where the program waits or would fail. */
+    /* cuMemFree waits for the device, so the pool calls this only where the program waits or would
+     * fail. */
     void (*release)(void *user, uint64_t addr, uint64_t size);
     /* Orders all later device work behind all earlier work, without blocking the host. */
     int (*barrier)(void *user);
@@ -31,8 +32,8 @@ struct pool_backend {
     int (*reserve)(void *user, uint64_t size, uint64_t *addr); /* addresses, with no memory */
     int (*map)(void *user, uint64_t addr, uint64_t size);      /* fails as `acquire` does */
     int (*unmap)(void *user, uint64_t addr, uint64_t size);    /* what one `map` mapped; may fail */
-    /* Labels the device work so far with `epoch`, which never decreases, and returns the highest
-     * label whose work is known to have ended; 0 if none. */
+    /* Records that the device work so far belongs to `epoch`, which never decreases. Returns the
+     * highest epoch whose work is known to have ended; 0 if none. */
     uint64_t (*finished)(void *user, uint64_t epoch);
     /* Waits for all the work that could touch what has been freed so far. */
     int (*drain)(void *user);

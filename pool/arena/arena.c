@@ -1,24 +1,24 @@
-/* The arena: best fit in one reserved range. This is its path when a free span is large enough;
- * memory comes in arena_growth.c, and goes in arena_release.c. */
+/* Arena hits and frees, by best fit. Memory is mapped in growth.c, and unmapped in release.c. */
 #include "pool/arena/arena.h"
 
 #include <stdlib.h>
 
-enum { RESTING_SHARE = 256 }; /* of the peak; more would push blocks from their best places */
+enum { DEFERRED_SHARE = 256 }; /* of the peak; more would push blocks from their best places */
 
-/* A plan needs its slots back at once, and tensors need no barrier. */
-static bool put_to_rest(struct arena *arena, struct span *span, uint64_t epoch)
+/* Defers a free so that several share one barrier. Off under MEMPOOL_PLAN, which reuses the address
+ * at once, and for tensors, whose reuse is stream-ordered. */
+static bool defer_free(struct arena *arena, struct span *span, uint64_t epoch)
 {
     const struct options *options = &arena->pool.options;
-    uint64_t most = max_u64(arena->peak_bytes / RESTING_SHARE, ARENA_SMALL_BYTES);
+    uint64_t most = max_u64(arena->peak_bytes / DEFERRED_SHARE, ARENA_SMALL_BYTES);
     if (epoch == 0 || span->block.bytes > most || options->plan || options->replace_torch)
         return false;
-    if (arena->resting_count == MAX_RESTING || arena->resting_bytes + span->block.bytes > most)
-        arena_end_rest(arena);
+    if (arena->deferred_count == MAX_DEFERRED || arena->deferred_bytes + span->block.bytes > most)
+        arena_flush_deferred(arena);
     span->epoch = epoch;
     span->block.size = 0;
-    arena->resting[arena->resting_count++] = span;
-    arena->resting_bytes += span->block.bytes;
+    arena->deferred[arena->deferred_count++] = span;
+    arena->deferred_bytes += span->block.bytes;
     return true;
 }
 
@@ -26,9 +26,9 @@ static struct span *best_fit(struct arena *arena, uint64_t bytes)
 {
     struct spans *zone = arena_zone_for(arena, bytes);
     struct span *span = spans_best_fit(zone, bytes);
-    if (arena->resting_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->epoch)))
+    if (arena->deferred_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->epoch)))
         return span;
-    arena_end_rest(arena);
+    arena_flush_deferred(arena);
     return spans_best_fit(zone, bytes);
 }
 
@@ -76,7 +76,7 @@ void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_
     pool->budget->cached_bytes += block->bytes;
     pool->budget->live_bytes -= block->size;
     uint64_t epoch = pool_epoch(pool, idle);
-    if (!put_to_rest(arena, span, epoch))
+    if (!defer_free(arena, span, epoch))
         spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, epoch);
     arena_decay(pool, now_ns);
 }

@@ -1,5 +1,6 @@
-/* The arena's state, and the steps that its files share and planned placement (planned.c) builds
- * on. For pool/ alone. */
+/* The arena: a pool that splits and merges blocks in one reserved virtual address range, and maps
+ * physical chunks under them on demand. live_plan/ builds on it. Private to pool/, under pool.h's
+ * lock. */
 #pragma once
 
 #include "pool/arena/chunks.h"
@@ -9,7 +10,7 @@
 enum zone { ZONE_SMALL, ZONE_LARGE, ZONE_PLANNED, ZONES };
 #define ARENA_SMALL_BYTES (64 * KIB)
 
-enum { MAX_RESTING = 32 };
+enum { MAX_DEFERRED = 32 };
 
 struct arena {
     struct pool pool;
@@ -21,11 +22,12 @@ struct arena {
     uint64_t allocs_since_decay;
     uint64_t next_poll_ns;
 
-    /* Blocks that were freed without a wait, and still look live, so that requests go to memory
-     * that needs no barrier. Once there is none, one barrier serves them all. */
-    struct span *resting[MAX_RESTING];
-    unsigned resting_count;
-    uint64_t resting_bytes;
+    /* Deferred frees: blocks that were freed without a wait and are kept out of the free lists, so
+     * that requests go to memory that needs no barrier. Once there is none, one barrier serves them
+     * all. */
+    struct span *deferred[MAX_DEFERRED];
+    unsigned deferred_count;
+    uint64_t deferred_bytes;
 
     struct spans zones[ZONES];
 };
@@ -54,15 +56,15 @@ static inline struct spans *arena_zone_for(struct arena *arena, uint64_t bytes)
     return &arena->zones[bytes <= ARENA_SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
 }
 
-static inline void arena_end_rest(struct arena *arena)
+static inline void arena_flush_deferred(struct arena *arena)
 {
-    for (unsigned i = 0; i < arena->resting_count; i++) {
-        struct span *span = arena->resting[i];
+    for (unsigned i = 0; i < arena->deferred_count; i++) {
+        struct span *span = arena->deferred[i];
         spans_change(arena_zone_at(arena, span->block.addr), span, span_range(span), SPAN_FREE,
                      span->epoch);
     }
-    arena->resting_count = 0;
-    arena->resting_bytes = 0;
+    arena->deferred_count = 0;
+    arena->deferred_bytes = 0;
 }
 
 /* Maps memory until `*out` is a free span of at least `bytes`. */

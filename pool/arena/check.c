@@ -22,7 +22,7 @@ const char *arena_check(const struct pool *pool)
             return fault ? fault : "a span has no memory behind it";
     }
     struct block live = arena_sum_live(arena);
-    live.bytes -= arena->resting_bytes;
+    live.bytes -= arena->deferred_bytes;
     if (live.bytes != arena->live_bytes || live.size > pool->budget->live_bytes ||
         arena->chunks.mapped_bytes - live.bytes > pool->budget->cached_bytes)
         return "the totals differ from the spans";

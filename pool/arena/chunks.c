@@ -44,7 +44,7 @@ int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *ga
     *size = chunk.bytes;
     chunks->mapped_bytes += chunk.bytes;
     pool->budget->cached_bytes += chunk.bytes;
-    pool->next_look_ns = 0;
+    pool->next_query_ns = 0;
     *out = spans_change(spans, gap, chunk, SPAN_FREE, 0);
     return POOL_OK;
 }

@@ -42,7 +42,8 @@ uint64_t arena_aim_bytes(uint64_t peak)
 }
 
 /* Unmaps what `new_bytes` more would put over the allowed excess, as far as chunks are idle. */
-static void make_up_for(struct arena *arena, uint64_t new_bytes, uint64_t peak, struct range keep)
+static void unmap_to_offset(struct arena *arena, uint64_t new_bytes, uint64_t peak,
+                            struct range keep)
 {
     arena->moved_bytes >>= min_u64(arena->allocs_since_decay / MOVES_HALF_LIFE_ALLOCS, 63);
     arena->allocs_since_decay %= MOVES_HALF_LIFE_ALLOCS;
@@ -66,11 +67,11 @@ uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
  * Under a plan, these chunks end up with only the blocks that stay, which strand the rest. */
 static uint64_t chunk_for_job(const struct arena *arena, uint64_t peak)
 {
-    bool restless = arena->moved_bytes / MOVED_PER_EXCESS_BYTE > peak / LEAST_EXCESS_SHARE;
+    bool thrashing = arena->moved_bytes / MOVED_PER_EXCESS_BYTE > peak / LEAST_EXCESS_SHARE;
     bool has_limit = arena->pool.options.limit_bytes != OPTION_UNLIMITED;
-    if (arena->pool.options.plan && !restless)
+    if (arena->pool.options.plan && !thrashing)
         return arena_largest_chunk(arena, peak / PLANNED_CHUNK_SHARE);
-    return arena_largest_chunk(arena, peak) * (restless && !has_limit ? 2 : 1);
+    return arena_largest_chunk(arena, peak) * (thrashing && !has_limit ? 2 : 1);
 }
 
 /* Maps memory until some span is free for `bytes`. Never waits. */
@@ -81,7 +82,7 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
     uint64_t chunk_bytes = chunk_for_job(arena, peak);
     struct placement place = spans_cheapest_placement(zone, bytes);
     if (place.gap)
-        make_up_for(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
+        unmap_to_offset(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
 
     /* Each step changes the spans, but leaves the cheapest placement no dearer. */
     while ((place = spans_cheapest_placement(zone, bytes)).gap) {
@@ -108,7 +109,7 @@ int arena_grow(struct arena *arena, uint64_t bytes, struct span **out)
     if (status == POOL_OK)
         status = fill_gaps(arena, bytes, out);
     if (status == POOL_NO_MEMORY && arena_wait_for_device(arena)) {
-        arena_end_rest(arena);
+        arena_flush_deferred(arena);
         *out = spans_best_fit(arena_zone_for(arena, bytes), bytes);
         status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
     }

@@ -1,7 +1,7 @@
 /* Giving the arena's chunks back, once the device has finished the work that could touch them. */
 #include "pool/arena/arena.h"
 
-#define POLL_EVERY_NS (10 * NS_PER_MS) /* so that a busy device has old labels to finish */
+#define POLL_EVERY_NS (10 * NS_PER_MS) /* so that old epochs finish on a busy device */
 
 static bool is_all_finished(const struct arena *arena)
 {
@@ -33,7 +33,7 @@ bool arena_wait_for_device(struct arena *arena)
 
 static uint64_t unused_bytes(struct arena *arena)
 {
-    arena_end_rest(arena);
+    arena_flush_deferred(arena);
     uint64_t bytes = 0;
     for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
         bytes += chunks_unused_bytes(&arena->chunks, zone);
@@ -42,7 +42,7 @@ static uint64_t unused_bytes(struct arena *arena)
 
 uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
 {
-    arena_end_rest(arena);
+    arena_flush_deferred(arena);
     poll_device(arena);
     uint64_t gone = 0;
     for (struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)

@@ -1,5 +1,4 @@
-/* The cache of whole driver allocations, for `fine`, `round` and `naive`: its hits, and what it
- * keeps. Misses are in cache_growth.c. */
+/* The caching pool's hits and frees, and what it keeps. Misses are in growth.c. */
 #include "pool/cache/cache.h"
 
 #include <stdlib.h>
@@ -67,7 +66,7 @@ static bool is_worth_keeping(const struct cache *cache, const struct entry *entr
            entry->bin->held_bytes <= cache->pool.budget->max_cached_bytes;
 }
 
-/* Rule 3. */
+/* The cache is bounded (rule 3). */
 static bool holds_too_much(const struct cache *cache)
 {
     const struct pool_budget *budget = cache->pool.budget;

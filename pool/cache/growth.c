@@ -26,7 +26,7 @@ static int acquire(struct pool *pool, uint64_t size, uint64_t bytes, uint64_t *a
     pool->budget->slack_bytes -= slack;
     pool->leeway_bytes = minus_or_zero(pool->leeway_bytes, round_like_driver(bytes));
     if (status != POOL_OK || pool->leeway_bytes == 0)
-        pool->next_look_ns = 0;
+        pool->next_query_ns = 0;
     return status;
 }
 
