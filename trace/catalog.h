@@ -71,6 +71,11 @@ struct function_info {
 /* The file of a frame that stands for an autograd node; its function is the node's name. */
 #define AUTOGRAD_FILE "<autograd>"
 
+/* The same for a native function that trace/mechanism.h looks for, and the names of those. */
+#define NATIVE_FILE "<native>"
+#define AUTOCAST_FUNCTION "autocast's cast"
+#define CUDNN_SEARCH_FUNCTION "cuDNN's algorithm search"
+
 struct python_frame {
     uint32_t function;
     uint32_t line;
@@ -236,6 +241,11 @@ struct source_line {
  * library; failing that, outside the frameworks; failing that, the innermost. */
 struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack);
 
+/* The user's line that called `callee`. Its file is NULL if there is none. */
+struct source_line catalog_user_caller(const struct catalog *catalog, uint32_t stack,
+                                       struct source_line callee);
+
 /* Where the user's line got to in a package that isn't a framework, as in a model from
- * transformers: the innermost such frame. Its file is NULL if there is none. */
+ * transformers, or in code from torch.compile: the innermost such frame. Its file is NULL if there
+ * is none. */
 struct source_line catalog_library_line(const struct catalog *catalog, uint32_t stack);

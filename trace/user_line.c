@@ -13,11 +13,26 @@ enum authorship { BY_USER, BY_PACKAGE, BY_FRAMEWORK };
 static const char *const frameworks[] = {"torch",  "triton", "cupy",  "cupyx",      "jax",
                                          "jaxlib", "numba",  "numpy", "numba_cuda", "mempool"};
 
-/* The standard library, and code that Python or a compiler made. */
+/* The standard library, and code that Python or a tracer made. */
 static const char *const machinery[] = {
-    "*/lib/python3.[0-9]*/*", "*/lib64/python3.[0-9]*/*", "<frozen *",   "<eval_with_key>*",
-    "*/torchinductor_*/*",    "*/mempool/__init__.py",    AUTOGRAD_FILE,
+    "*/lib/python3.[0-9]*/*",
+    "*/lib64/python3.[0-9]*/*",
+    "<frozen *",
+    "<eval_with_key>*",
+    "*/mempool/__init__.py",
+    AUTOGRAD_FILE,
+    NATIVE_FILE,
 };
+
+/* What torch.compile writes is the model, in another form. Each file is named by a hash. */
+static bool is_compiled_model(const char *file)
+{
+    enum { HASH_LETTERS = 52 };
+    const char *name = basename(file);
+    return strstr(file, "/torchinductor_") ||
+           (*name == 'c' && strspn(name, "abcdefghijklmnopqrstuvwxyz234567") == HASH_LETTERS &&
+            strcmp(name + HASH_LETTERS, ".py") == 0);
+}
 
 static enum authorship authorship_of_package(const char *path)
 {
@@ -42,6 +57,8 @@ static enum authorship authorship_of(const char *file)
         packages = strstr(file, "/dist-packages/");
     if (packages)
         return authorship_of_package(strchr(packages + 1, '/') + 1);
+    if (is_compiled_model(file))
+        return BY_PACKAGE;
     for (size_t i = 0; i < COUNT_OF(machinery); i++)
         if (fnmatch(machinery[i], file, 0) == 0)
             return BY_FRAMEWORK;
@@ -58,7 +75,8 @@ static struct source_line innermost_by(const struct catalog *catalog, uint32_t s
     for (uint32_t i = 0; i < part->depth && best_authorship > wanted; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);
         enum authorship authorship = authorship_of(function->file);
-        if (i == 0 || authorship < best_authorship) {
+        bool is_stand_in = strcmp(function->file, NATIVE_FILE) == 0;
+        if (!is_stand_in && (!best.file || authorship < best_authorship)) {
             best = (struct source_line){function->file, function->name, part->frames[i].line, i};
             best_authorship = authorship;
         }
@@ -69,6 +87,18 @@ static struct source_line innermost_by(const struct catalog *catalog, uint32_t s
 struct source_line catalog_user_line(const struct catalog *catalog, uint32_t stack)
 {
     return innermost_by(catalog, stack, BY_USER);
+}
+
+struct source_line catalog_user_caller(const struct catalog *catalog, uint32_t stack,
+                                       struct source_line callee)
+{
+    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    for (uint32_t i = callee.depth + 1; i < part->depth; i++) {
+        const struct function_info *function = catalog_function(catalog, part->frames[i].function);
+        if (authorship_of(function->file) == BY_USER)
+            return (struct source_line){function->file, function->name, part->frames[i].line, i};
+    }
+    return (struct source_line){0};
 }
 
 struct source_line catalog_library_line(const struct catalog *catalog, uint32_t stack)

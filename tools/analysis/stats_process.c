@@ -159,6 +159,7 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     struct process_stats *process = &stats->processes.items[reading->index];
     const struct trace *trace = &reading->trace;
     const struct ledger *ledger = trace->ledger;
+    lines_choose(reading);
     process->length_ns = ledger->t_ns;
     process->events = ledger->events;
     process->steps = ledger->steps;

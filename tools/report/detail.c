@@ -168,9 +168,9 @@ static void conclude_memory(struct memory_detail *memory, struct reading *readin
     add_missed_peak(&memory->by_owner, ledger, account, LEVEL_HELD, TOTAL_HELD);
     block_map_thin(&memory->map, BLOCK_MAP_BLOCKS);
     FOR_EACH (block, &memory->map.blocks)
-        block->line = line_of(reading, block->stack);
+        block->line = split_line_of(reading, block->stack);
     FOR_EACH (refusal, &memory->refusals)
-        refusal->line = line_of(reading, refusal->stack);
+        refusal->line = split_line_of(reading, refusal->stack);
     name_stacks(memory, reading, account);
 }
 

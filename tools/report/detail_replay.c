@@ -132,7 +132,7 @@ static void add_missed_peak(struct replay *replay, const struct account *account
 void detail_replay(struct detail *detail, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
-    struct replay replay = {detail, by_line_make(reading),
+    struct replay replay = {detail, by_line_make(reading, split_line_of),
                             .states = must_calloc(ledger->account_count, sizeof(struct state))};
     replay.rows = must_calloc(replay.by_line.rows.count, sizeof *replay.rows);
     struct row **order = rank_rows(&replay, ledger);

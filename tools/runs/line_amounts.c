@@ -38,12 +38,14 @@ void line_amounts_rank(line_amounts *amounts)
     ARRAY_SORT(amounts, by_bytes_then_name);
 }
 
-enum grouping { BY_LINE, BY_LIBRARY_LINE, BY_SCOPE, BY_NODE };
+enum grouping { BY_LINE, BY_PART, BY_LIBRARY_LINE, BY_SCOPE, BY_NODE };
 
 static const struct line *group_of(struct reading *reading, const struct site *site,
                                    enum grouping grouping)
 {
     switch (grouping) {
+    case BY_PART:
+        return split_line_of(reading, site->stack);
     case BY_LIBRARY_LINE:
         return line_in_library(reading, site->stack);
     case BY_SCOPE:
@@ -79,6 +81,11 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
 line_amounts lines_at_peak(struct reading *reading, const struct account *account, enum level level)
 {
     return at_peak(reading, account, level, BY_LINE);
+}
+
+line_amounts parts_at_peak(struct reading *reading, const struct account *account, enum level level)
+{
+    return at_peak(reading, account, level, BY_PART);
 }
 
 line_amounts library_lines_at_peak(struct reading *reading, const struct account *account,

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "tools/runs/native_frames.h"
@@ -20,8 +21,18 @@ static int compare_lines(const void *a, const void *b)
     return order ? order : strcmp(x->file, y->file);
 }
 
+/* The trace's time of writing stands for the run's: the clock in the trace is another machine's. */
+static void locate_source(struct line *line, const struct reading *reading)
+{
+    const char *folder = reading->trace.catalog.process->cwd;
+    bool is_relative = *line->file && *line->file != '/' && *folder;
+    line->path = is_relative ? must_format("%s/%s", folder, line->file) : line->file;
+    struct stat status;
+    line->traced_unix_s = stat(reading->process->path, &status) == 0 ? status.st_mtime : 0;
+}
+
 /* Takes over `name`, and copies the rest of the text if the line is new. */
-static const struct line *intern(char *name, struct line like)
+static const struct line *intern(const struct reading *reading, char *name, struct line like)
 {
     like.name = name;
     like.file = like.file ? like.file : "";
@@ -32,6 +43,7 @@ static const struct line *intern(char *name, struct line like)
     if (*slot == &like) {
         like.file = must_strdup(like.file);
         like.function = must_strdup(like.function);
+        locate_source(&like, reading);
         *slot = memcpy(must_calloc(1, sizeof like), &like, sizeof like);
     } else {
         free(name);
@@ -41,73 +53,113 @@ static const struct line *intern(char *name, struct line like)
     return line;
 }
 
-static const struct line *source_line(const struct catalog *catalog, const char *file,
+static const struct line *source_line(const struct reading *reading, const char *file,
                                       const char *function, uint32_t number, bool is_python)
 {
-    if (strcmp(file, AUTOGRAD_FILE) == 0)
-        return intern(must_strdup(function), (struct line){NULL, file, function, 0, is_python});
-    file = relative_path(catalog, file);
+    struct line like = {.file = file, .function = function, .is_python = is_python};
+    if (strcmp(file, AUTOGRAD_FILE) == 0 || strcmp(file, NATIVE_FILE) == 0)
+        return intern(reading, must_strdup(function), like);
+    like.file = relative_path(&reading->trace.catalog, file);
+    like.number = number;
     char *name =
-        must_format("%s:%u%s%s", short_path(file), number, *function ? " in " : "", function);
-    return intern(name, (struct line){NULL, file, function, number, is_python});
+        must_format("%s:%u%s%s", short_path(like.file), number, *function ? " in " : "", function);
+    return intern(reading, name, like);
 }
 
-static const struct line *native_line(const struct catalog *catalog,
+/* NULL if `line` has no file. */
+static const struct line *python_line(const struct reading *reading, struct source_line line)
+{
+    return line.file ? source_line(reading, line.file, line.function, line.line, true) : NULL;
+}
+
+static const struct line *native_line(const struct reading *reading,
                                       const struct named_frame *frame)
 {
     if (*frame->file)
-        return source_line(catalog, frame->file, frame->function, frame->line, false);
+        return source_line(reading, frame->file, frame->function, frame->line, false);
     const char *module = *frame->module ? basename(frame->module) : "?";
     if (*frame->function)
-        return intern(must_format("%s in %s", module, frame->function),
+        return intern(reading, must_format("%s in %s", module, frame->function),
                       (struct line){.function = frame->function});
-    return intern(must_format("%s+%#llx", module, (unsigned long long)frame->offset),
+    return intern(reading, must_format("%s+%#llx", module, (unsigned long long)frame->offset),
                   (struct line){0});
 }
 
-static const struct line *library_line(const struct catalog *catalog, uint32_t stack)
+static const struct line *library_line(const struct reading *reading, uint32_t stack)
 {
-    struct source_line inner = catalog_library_line(catalog, stack);
-    return inner.file ? source_line(catalog, inner.file, inner.function, inner.line, true) : NULL;
+    return python_line(reading, catalog_library_line(&reading->trace.catalog, stack));
 }
 
 /* Without the file, a program's own frames look like those of the CUDA runtime inside it. */
-static const struct line *own_native_line(const struct catalog *catalog, const named_frames *frames)
+static void warn_if_unnamed(const struct named_frame *frame)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
-    const struct named_frame *frame = user_frame(frames);
     if (frame->lacks_module && *frame->module && !atomic_flag_test_and_set(&said))
         log_error("%s is missing or was rebuilt since the run, so its lines have no names",
                   frame->module);
-    return native_line(catalog, frame);
 }
 
-static const struct line *find_line(const struct catalog *catalog, uint32_t stack)
+/* The user's own line, or the one `levels` calls further out. NULL if there is none. */
+static const struct line *user_line(const struct reading *reading, uint32_t stack, unsigned levels)
 {
+    const struct catalog *catalog = &reading->trace.catalog;
     struct source_line python = catalog_user_line(catalog, stack);
-    if (python.file)
-        return source_line(catalog, python.file, python.function, python.line, true);
-
+    if (python.file) {
+        for (; levels && python.file; levels--)
+            python = catalog_user_caller(catalog, stack, python);
+        return python_line(reading, python);
+    }
     named_frames frames = name_native_frames(catalog, stack);
-    const struct line *line = frames.count ? own_native_line(catalog, &frames)
-                                           : intern(must_strdup(NO_STACK_NAME), (struct line){0});
+    const struct named_frame *frame = frames.count ? user_frame(&frames) : NULL;
+    if (frame)
+        warn_if_unnamed(frame);
+    for (; levels && frame; levels--)
+        frame = user_caller(&frames, frame);
+    const struct line *line = frame ? native_line(reading, frame) : NULL;
     free(frames.items);
     return line;
+}
+
+enum line_role line_role(const struct reading *reading, const struct line *line)
+{
+    const enum line_role *role = addr_map_get(&reading->line_roles, (uintptr_t)line);
+    return role ? *role : LINE_PLAIN;
+}
+
+const struct line *caller_of_line(const struct reading *reading, uint32_t stack, unsigned levels)
+{
+    unsigned wrappers = 0;
+    const struct line *line = user_line(reading, stack, 0);
+    for (const struct line *caller; line && line_role(reading, line) == LINE_WRAPPER &&
+                                    (caller = user_line(reading, stack, wrappers + 1));
+         wrappers++)
+        line = caller;
+    return levels ? user_line(reading, stack, wrappers + levels) : line;
 }
 
 const struct line *line_of(struct reading *reading, uint32_t stack)
 {
     const struct line **known = must(addr_map_put(&reading->stack_lines, stack));
     if (!*known && reading->library_lines)
-        *known = library_line(&reading->trace.catalog, stack);
+        *known = library_line(reading, stack);
     if (!*known)
-        *known = find_line(&reading->trace.catalog, stack);
+        *known = caller_of_line(reading, stack, 0);
+    if (!*known)
+        *known = intern(reading, must_strdup(NO_STACK_NAME), (struct line){0});
     return *known;
 }
 
 const struct line *line_in_library(const struct reading *reading, uint32_t stack)
 {
-    return reading->library_lines ? NULL : library_line(&reading->trace.catalog, stack);
+    return reading->library_lines ? NULL : library_line(reading, stack);
+}
+
+const struct line *split_line_of(struct reading *reading, uint32_t stack)
+{
+    const struct line *line = line_of(reading, stack);
+    const struct line *inner =
+        line_role(reading, line) == LINE_SPLIT ? line_in_library(reading, stack) : NULL;
+    return inner ? inner : line;
 }
 
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
@@ -120,7 +172,7 @@ const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
         free(path);
         path = longer;
     }
-    return intern(path, (struct line){0});
+    return intern(reading, path, (struct line){0});
 }
 
 const struct line *line_of_node(const struct reading *reading, uint32_t stack)
@@ -132,7 +184,7 @@ const struct line *line_of_node(const struct reading *reading, uint32_t stack)
         catalog_function(catalog, python->depth ? python->frames[0].function : 0);
     if (strcmp(innermost->file, AUTOGRAD_FILE) != 0)
         return NULL;
-    return source_line(catalog, innermost->file, innermost->name, 0, true);
+    return source_line(reading, innermost->file, innermost->name, 0, true);
 }
 
 /* Stacks share most of their frames, so each is named once. */
@@ -143,7 +195,7 @@ static const struct line *python_frame_line(struct reading *reading, struct pyth
         must(addr_map_put(&reading->frame_lines, (uint64_t)frame.function << 32 | frame.line));
     if (!*known) {
         const struct function_info *function = catalog_function(catalog, frame.function);
-        *known = source_line(catalog, function->file, function->name, frame.line, true);
+        *known = source_line(reading, function->file, function->name, frame.line, true);
     }
     return *known;
 }
@@ -157,7 +209,8 @@ line_list frames_of(struct reading *reading, uint32_t stack, bool native)
     named_frames named =
         native || !python->depth ? name_native_frames(catalog, stack) : (named_frames){0};
     FOR_EACH (frame, &named)
-        *ARRAY_PUSH(&lines) = native_line(catalog, frame);
+        if (!python->depth || !is_interpreter_frame(frame))
+            *ARRAY_PUSH(&lines) = native_line(reading, frame);
     free(named.items);
     for (uint32_t i = 0; i < python->depth; i++)
         *ARRAY_PUSH(&lines) = python_frame_line(reading, python->frames[i]);

@@ -12,12 +12,32 @@ struct line {
     const char *function; /* "" if unknown */
     uint32_t number;      /* 0 if unknown */
     bool is_python;
+    const char *path;      /* where to open `file`; "" if unknown */
+    int64_t traced_unix_s; /* when the trace that first named it was last written */
 };
 
 /* The user's own line in a stack, Python before native; failing that, the nearest thing to it.
  * Under --library-lines, the line in a library if there is one. Never NULL, and quick after the
  * first call for a stack. */
 const struct line *line_of(struct reading *reading, uint32_t stack);
+
+/* Call after the last item, to name lines by what the whole trace shows. From then on line_of
+ * passes over a thin allocation wrapper that has most of the memory, and split_line_of splits the
+ * calls into libraries that have much of it. Not for comparing two runs, which may choose
+ * differently. */
+void lines_choose(struct reading *reading);
+
+/* As line_of; but if that line is split, the line in the library that it called. */
+const struct line *split_line_of(struct reading *reading, uint32_t stack);
+
+typedef const struct line *line_fn(struct reading *reading, uint32_t stack);
+
+/* For lines_choose. */
+enum line_role { LINE_PLAIN, LINE_WRAPPER, LINE_SPLIT };
+enum line_role line_role(const struct reading *reading, const struct line *line);
+
+/* The user's line that is `levels` calls out from line_of; NULL if there is none. */
+const struct line *caller_of_line(const struct reading *reading, uint32_t stack, unsigned levels);
 
 /* Where that line got to in a package that isn't a framework; NULL if that says nothing more. */
 const struct line *line_in_library(const struct reading *reading, uint32_t stack);
@@ -31,7 +51,8 @@ const struct line *line_of_node(const struct reading *reading, uint32_t stack);
 typedef ARRAY_OF(const struct line *) line_list;
 
 /* Every frame, innermost first: the native ones, inlined calls too, then Python's. Native frames
- * beneath Python's are left out unless `native`. The caller frees the items. */
+ * beneath Python's are left out unless `native`, and the interpreter's own always. The caller frees
+ * the items. */
 line_list frames_of(struct reading *reading, uint32_t stack, bool native);
 
 struct line_amount {
@@ -50,6 +71,10 @@ void line_amounts_rank(line_amounts *amounts);
 /* What each line had in use when `level` was at its peak, ranked. The caller frees the
  * items. */
 line_amounts lines_at_peak(struct reading *reading, const struct account *account,
+                           enum level level);
+
+/* The same by split_line_of. */
+line_amounts parts_at_peak(struct reading *reading, const struct account *account,
                            enum level level);
 
 /* The same for each scope; empty if nothing was in one. */

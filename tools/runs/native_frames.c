@@ -29,6 +29,9 @@ static const char *const library_functions[] = {"thrust::*", "* thrust::*", "cub
 static const char *const runtime_functions[] = {
     "cuda[A-Z]*", "cudaError* cuda[A-Z]*", "cudart::*", "libcudart_static_*", "__cudart*", NULL};
 
+static const char *const interpreter_modules[] = {"*/python", "*/python[23]*", "*/libpython[23]*",
+                                                  NULL};
+
 static bool matches(const char *text, const char *const *patterns)
 {
     for (; *patterns; patterns++)
@@ -63,6 +66,20 @@ const struct named_frame *user_frame(const named_frames *frames)
         }
     }
     return best;
+}
+
+const struct named_frame *user_caller(const named_frames *frames, const struct named_frame *callee)
+{
+    for (callee++; callee < frames->items + frames->count; callee++)
+        if (standing_of(callee) == USER_NAMED)
+            return callee;
+    return NULL;
+}
+
+bool is_interpreter_frame(const struct named_frame *frame)
+{
+    const char *name = strrchr(frame->module, '/');
+    return (name && matches(name, interpreter_modules)) || standing_of(frame) == START_UP;
 }
 
 named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)

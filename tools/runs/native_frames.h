@@ -17,5 +17,11 @@ typedef ARRAY_OF(struct named_frame) named_frames;
 /* Innermost first, with a frame for each inlined call. The caller frees the items. */
 named_frames name_native_frames(const struct catalog *catalog, uint32_t stack);
 
+/* The user's frame that called `callee`, which is one of `frames`; NULL if none has a name. */
+const struct named_frame *user_caller(const named_frames *frames, const struct named_frame *callee);
+
+/* Whether it is CPython's own, or the C library's that started it. Python's frames say more. */
+bool is_interpreter_frame(const struct named_frame *frame);
+
 /* The innermost frame that is the user's; failing that, the most telling. `frames` isn't empty. */
 const struct named_frame *user_frame(const named_frames *frames);

@@ -66,7 +66,7 @@ void reading_finish(struct reading *reading)
 
 static void begin_reading(struct reading *reading)
 {
-    reading->stack_lines = reading->frame_lines = ADDR_MAP_OF(void *);
+    reading->stack_lines = reading->frame_lines = reading->line_roles = ADDR_MAP_OF(void *);
     open_trace(reading);
 }
 
@@ -76,6 +76,7 @@ static void end_reading(struct reading *reading)
     trace_clear(&reading->trace);
     addr_map_clear(&reading->stack_lines);
     addr_map_clear(&reading->frame_lines);
+    addr_map_clear(&reading->line_roles);
 }
 
 void reading_repeat(struct reading *first, analysis_fn *analyse, void *context)

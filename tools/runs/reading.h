@@ -29,9 +29,10 @@ struct reading {
     unsigned threads;
     bool failed;
     struct read_error error;
-    struct addr_map stack_lines; /* for tools/runs/lines.c */
-    struct addr_map frame_lines; /* the same */
-    bool library_lines;          /* the same */
+    struct addr_map stack_lines;      /* for tools/runs/lines.c */
+    struct addr_map frame_lines;      /* the same */
+    struct addr_map line_roles;       /* the same */
+    bool library_lines, lines_chosen; /* the same */
 };
 
 /* As reader_next. An error is kept for run_analyse to report, so treat it as the end. */

@@ -57,7 +57,7 @@ static void add_peaks(struct place_profile *place, struct reading *reading,
 static void profile_add(struct profile *profile, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
-    struct by_line by_line = by_line_make(reading); /* names the lines, which is slow, unlocked */
+    struct by_line by_line = by_line_make(reading, line_of); /* slow, so not under the lock */
     pthread_mutex_lock(&profile->lock);
     for (uint32_t i = 0; i < ledger->account_count; i++)
         add_peaks(open_place(profile, ledger->accounts[i]), reading, ledger->accounts[i]);

@@ -47,7 +47,7 @@ static struct by_line without_rows(const struct ledger *ledger)
     };
 }
 
-struct by_line by_line_make(struct reading *reading)
+struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack)
 {
     const struct ledger *ledger = reading->trace.ledger;
     struct by_line by_line = without_rows(ledger);
@@ -57,7 +57,7 @@ struct by_line by_line_make(struct reading *reading)
         by_line.row_of_site[i] = NO_ROW;
         if (!site_counts_in(site, account_main_level(ledger->accounts[site->account])))
             continue;
-        const struct line *line = line_of(reading, site->stack);
+        const struct line *line = line_of_stack(reading, site->stack);
         uint32_t *row = must(addr_map_put(&rows, (uintptr_t)line ^ (uint64_t)site->account << 52));
         if (!*row) {
             *ARRAY_PUSH(&by_line.rows) = (struct line_row){line, .account = site->account};

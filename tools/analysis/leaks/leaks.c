@@ -178,7 +178,7 @@ static void collect(struct search *search, struct leaks *leaks)
 struct leaks leaks_find(struct reading *reading, struct history *history)
 {
     const struct trace *trace = &reading->trace;
-    struct by_line by_line = by_line_make(reading);
+    struct by_line by_line = by_line_make(reading, line_of);
     struct search search = {
         .reading = reading,
         .trace = trace,

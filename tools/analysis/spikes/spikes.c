@@ -216,7 +216,8 @@ struct spikes spikes_find(struct reading *reading, struct history *history)
     struct spikes spikes = {outline_of(reading, history),
                             .short_age = short_age_of(history_steps(history))};
     struct account_spikes *accounts = must_calloc(ledger->account_count, sizeof *accounts);
-    struct by_line by_line = by_line_make(reading);
+    lines_choose(reading);
+    struct by_line by_line = by_line_make(reading, split_line_of);
     spikes_rank(&by_line, history, spikes.short_age, accounts);
     try_without(&by_line, history, spikes.short_age, accounts);
     bool moved = false;
