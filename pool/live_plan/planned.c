@@ -24,8 +24,9 @@ struct planned {
     uint64_t watch_allocs;   /* the least for the next learner: more each time, to see more */
 
     struct step_plan *plan; /* or NULL */
-    uint64_t signature;
-    size_t next;          /* the slot that the next request should match, or NO_SLOT */
+    uint64_t
+        recent_bytes[PLAN_MATCH_LENGTH]; /* a ring of the latest requests' sizes, by `serial` */
+    size_t next;          /* the slot that the next request should match, or NO_POSITION */
     size_t matched;       /* requests in a row */
     uint64_t start_bytes; /* live at the plan's start, when it last came in turn */
     size_t round_left;
@@ -50,7 +51,7 @@ static void adopt(struct planned *planned, struct step_plan *plan, uint64_t watc
     planned->learner = NULL;
     planned->watch_allocs = 2 * watched;
     planned->plan = plan;
-    planned->next = NO_SLOT;
+    planned->next = NO_POSITION;
     planned->round_left = plan->count;
     planned->start_bytes = 0;
     planned->trouble = 0;
@@ -86,16 +87,23 @@ static void end_round(struct planned *planned)
     planned->round_is_bad = false;
 }
 
-/* After a departure. A signature takes a few requests to show, and those would be in the way of the
- * plan, so a step's first request is also known by what is live. */
+static struct period_item request_ago(const void *pool, size_t age)
+{
+    const struct planned *planned = pool;
+    return (struct period_item){planned->recent_bytes[(planned->serial - age) % PLAN_MATCH_LENGTH],
+                                planned->arena.live_bytes};
+}
+
+/* After a deviation. A match takes several requests, and those would be in the way of the plan, so
+ * a step's first request is also recognised by its size and by how little is live. */
 static size_t find_place(const struct planned *planned, uint64_t bytes)
 {
     const struct step_plan *plan = planned->plan;
-    const size_t *place = addr_map_get(&plan->places, planned->signature);
-    if (place && *place != NO_SLOT && plan->slots[*place].bytes == bytes)
-        return *place;
+    size_t at = period_index_find(&plan->index, planned, request_ago, UINT64_MAX);
+    if (at != NO_POSITION && plan->slots[at].bytes == bytes)
+        return at;
     bool is_low = planned->arena.live_bytes <= arena_aim_bytes(planned->start_bytes);
-    return is_low && plan->slots[plan->start].bytes == bytes ? plan->start : NO_SLOT;
+    return is_low && plan->slots[plan->start].bytes == bytes ? plan->start : NO_POSITION;
 }
 
 /* The slot for this request, or NULL if it departs from the plan. */
@@ -105,9 +113,9 @@ static struct slot *follow(struct planned *planned, uint64_t bytes)
     if (UNLIKELY(planned->round_left == 0))
         end_round(planned);
     planned->round_left--;
-    planned->signature = signature_after(planned->signature, bytes);
+    planned->recent_bytes[planned->serial % PLAN_MATCH_LENGTH] = bytes;
     size_t at = planned->next;
-    if (UNLIKELY(at == NO_SLOT || plan->slots[at].bytes != bytes)) {
+    if (UNLIKELY(at == NO_POSITION || plan->slots[at].bytes != bytes)) {
         at = find_place(planned, bytes);
         planned->round_is_bad = true;
         planned->matched = 0;
@@ -118,11 +126,11 @@ static struct slot *follow(struct planned *planned, uint64_t bytes)
     /* A busy device is likeliest to be idle as a step starts, or when it is seen to have moved on.
      */
     if (UNLIKELY(planned->is_starved || (planned->has_served && !planned->is_tight)) &&
-        at != NO_SLOT &&
+        at != NO_POSITION &&
         (at == plan->start || planned->arena.chunks.finished_epoch > planned->tightened_epoch))
         tighten(planned);
-    planned->next = at == NO_SLOT ? NO_SLOT : at + 1 < plan->count ? at + 1 : 0;
-    return at == NO_SLOT ? NULL : &plan->slots[at];
+    planned->next = at == NO_POSITION ? NO_POSITION : at + 1 < plan->count ? at + 1 : 0;
+    return at == NO_POSITION ? NULL : &plan->slots[at];
 }
 
 static struct range common_part(struct range a, struct range b)

@@ -8,40 +8,21 @@
 #include "pool/live_plan/holes.h"
 
 enum {
-    STEPS_SEEN = 3, /* one to copy, and two to see its blocks die */
-    SIGNATURE_LENGTH = 4,
+    STEPS_SEEN = 3,   /* one to copy, and two to see its blocks die */
     DRIFT_SHARE = 64, /* of its peak; a loop that drifts by more is over layers, not steps */
     EFFORT = 10,      /* about a tenth of a second */
 };
 
-static uint64_t bytes_ago(const struct step_input *input, size_t ago)
+static struct period_item item_at(const void *allocs, size_t index)
 {
-    return input->history[input->history_count - 1 - ago].bytes;
+    const struct past_alloc *alloc = (const struct past_alloc *)allocs + index;
+    return (struct period_item){alloc->bytes, alloc->live_kib * KIB};
 }
 
-/* The shortest period that explains the most of the history's end, or 0. `same[p]` is how many of
- * the latest sizes equal those `p` before them; the Z algorithm finds all of these in linear time.
- */
-static size_t find_period(const struct step_input *input)
+static struct period_item item_ago(const void *step_input, size_t age)
 {
-    size_t count = input->history_count, period = 0, longest = 0, left = 0, right = 0;
-    size_t *same = calloc(count / STEPS_SEEN + 1, sizeof *same);
-    for (size_t p = 1; same && p <= count / STEPS_SEEN; p++) {
-        size_t length = p < right ? min_u64(right - p, same[p - left]) : 0;
-        while (p + length < count && bytes_ago(input, length) == bytes_ago(input, p + length))
-            length++;
-        same[p] = length;
-        if (p + length > right) {
-            left = p;
-            right = p + length;
-        }
-        if (p + length >= STEPS_SEEN * p && p + length > longest) {
-            period = p;
-            longest = p + length;
-        }
-    }
-    free(same);
-    return longest >= input->least_repeated ? period : 0;
+    const struct step_input *input = step_input;
+    return item_at(input->history, input->history_count - 1 - age);
 }
 
 struct work {
@@ -201,39 +182,22 @@ static bool place_blocks(struct work *work, const atomic_bool *cancel)
     return range_end(plan->region) <= range_end(work->input->zone);
 }
 
-/* Layers look alike, so a signature that comes twice says nothing. The last slot is listed anyway,
- * in case all do: a wrong guess soon shows, and a right one lasts. */
-static bool index_places(struct step_plan *plan)
-{
-    uint64_t signature = 0;
-    for (size_t i = 0; i < SIGNATURE_LENGTH * plan->period; i++)
-        signature = signature_after(signature, plan->slots[i % plan->period].bytes);
-    size_t unique = 0;
-    for (size_t i = 0; i < plan->period; i++) {
-        signature = signature_after(signature, plan->slots[i].bytes);
-        size_t known = plan->places.count, *place = addr_map_put(&plan->places, signature);
-        if (!place)
-            return false;
-        bool is_new = plan->places.count > known;
-        unique = is_new ? unique + 1 : unique - (*place != NO_SLOT);
-        *place = is_new || (unique == 0 && i + 1 == plan->period) ? i : NO_SLOT;
-    }
-    return true;
-}
-
 struct step_plan *step_plan_make(const struct step_input *input, const atomic_bool *cancel)
 {
-    size_t period = find_period(input);
+    struct period found = period_find(input, item_ago, input->history_count, STEPS_SEEN);
+    size_t period = found.covered >= input->least_repeated ? found.length : 0;
     struct step_plan *plan = period ? malloc(sizeof *plan) : NULL;
     if (!plan)
         return NULL;
-    *plan = (struct step_plan){.period = period, .places = ADDR_MAP_OF(size_t)};
+    *plan = (struct step_plan){.period = period};
     struct work work = {input, input->history + input->history_count - STEPS_SEEN * period,
                         .plan = plan};
     bool made = make_slots(&work) && cut_cycle(&work) && holes_init(&work.holes);
     if (made) {
         survey_residents(&work);
-        made = place_blocks(&work, cancel) && index_places(plan);
+        made =
+            place_blocks(&work, cancel) && period_index_init(&plan->index, work.step + 2 * period,
+                                                             item_at, period, PLAN_MATCH_LENGTH);
     }
     holes_clear(&work.holes);
     free(work.room);
@@ -245,7 +209,7 @@ struct step_plan *step_plan_make(const struct step_input *input, const atomic_bo
 void step_plan_destroy(struct step_plan *plan)
 {
     if (plan) {
-        addr_map_clear(&plan->places);
+        period_index_clear(&plan->index);
         free(plan->slots);
     }
     free(plan);

@@ -4,14 +4,16 @@
 
 #include <stdatomic.h>
 
-#include "base/addr_map.h"
-#include "base/hash.h"
 #include "pool/arena/spans.h"
+#include "pool/steps/period.h"
+
+/* Requests that must match to resynchronise. Until then blocks go elsewhere, so few. */
+enum { PLAN_MATCH_LENGTH = 4 };
 
 struct past_alloc {
     uint64_t bytes;
     uint32_t life;     /* allocations up to its free, its own included; 0 while it is live */
-    uint32_t live_kib; /* just before it; only differences matter */
+    uint32_t live_kib; /* just before it */
 };
 
 /* A large block that was live when the history ended. */
@@ -44,18 +46,10 @@ struct step_plan {
     size_t count; /* slots: for one step, or for two if some block outlives its successor's birth */
     size_t start; /* the slot before which the fewest bytes are live */
     struct slot *slots;
-    struct addr_map places; /* of size_t: the one slot that has this signature, or NO_SLOT */
-    struct range region;    /* in the zone; the other slots lie between residents */
-    uint64_t held_bytes;    /* the region, and the chunks of the residents that stay */
+    struct period_index index; /* of the first step's slots */
+    struct range region;       /* in the zone; the other slots lie between residents */
+    uint64_t held_bytes;       /* the region, and the chunks of the residents that stay */
 };
-
-#define NO_SLOT SIZE_MAX
-
-/* The sizes of the last four allocations, in one word that is never ADDR_MAP_NO_KEY. */
-static inline uint64_t signature_after(uint64_t signature, uint64_t bytes)
-{
-    return signature << 16 | (bytes * HASH_FACTOR) >> 49;
-}
 
 /* NULL if the history doesn't end in three equal steps with something to place, if `cancel` was
  * set, or if the host is out of memory. */

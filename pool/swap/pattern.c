@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
 #include "base/units.h"
 
 enum {
-    CONTEXT_OPS = 8, /* that must match to find the place in the step again; the shortest step */
+    MATCH_OPS = 8, /* that must match to resynchronise; also the shortest step */
+    MIN_REPEATS = 2,
     /* The repeats must cover this share of the ops searched, so an inner loop can't win for long.
      */
     COVER_SHARE = 4,
@@ -29,6 +29,7 @@ static void forget_step(struct pattern *pattern)
 {
     free(pattern->ops);
     pattern->ops = NULL;
+    period_index_clear(&pattern->index);
     pattern->length = 0;
     pattern->use_count = 0;
     pattern->phase = PHASE_SEARCHING;
@@ -47,12 +48,15 @@ static const struct past_op *past(const struct pattern *pattern, uint64_t age)
     return &pattern->history[(pattern->op_count - 1 - age) % PATTERN_HISTORY];
 }
 
-static uint64_t context_at(const struct pattern *pattern, uint64_t age)
+static struct period_item item_ago(const void *pattern, size_t age)
 {
-    uint64_t hash = 0;
-    for (unsigned i = 0; i < CONTEXT_OPS; i++)
-        hash = (hash + past(pattern, age + i)->signature) * HASH_FACTOR;
-    return hash;
+    return (struct period_item){past(pattern, age)->signature, past(pattern, age)->live_bytes};
+}
+
+static struct period_item item_at(const void *ops, size_t position)
+{
+    const struct step_op *op = (const struct step_op *)ops + position;
+    return (struct period_item){op->signature, op->live_bytes};
 }
 
 static uint64_t apart(uint64_t a, uint64_t b)
@@ -69,26 +73,14 @@ static bool keeps_its_level(const struct pattern *pattern, uint32_t period, uint
            peak_bytes / DRIFT_SHARE;
 }
 
-/* The period of the longest run of latest ops that repeats, or 0. Going back in time, this is the
- * prefix function of Knuth, Morris and Pratt. */
+/* The length of the step that the latest `count` ops repeat, or 0. */
 static uint32_t find_period(const struct pattern *pattern, uint32_t count)
 {
-    uint32_t *borders = calloc(count, sizeof *borders), period = 0, covered = 0;
-    for (uint32_t age = 1, border = 0; borders && age < count; age++) {
-        uint64_t signature = past(pattern, age)->signature;
-        while (border > 0 && signature != past(pattern, border)->signature)
-            border = borders[border - 1];
-        border += signature == past(pattern, border)->signature;
-        borders[age] = border;
-        if (2 * border > age) {
-            covered = age + 1;
-            period = covered - border;
-        }
-    }
-    free(borders);
-    while (period > 0 && period < CONTEXT_OPS)
+    struct period exact = period_find(pattern, item_ago, count, MIN_REPEATS);
+    uint32_t period = exact.length, covered = exact.covered;
+    while (period > 0 && period < MATCH_OPS)
         period *= 2;
-    bool found = period > 0 && covered >= 2 * period && covered >= count / COVER_SHARE;
+    bool found = period > 0 && covered >= MIN_REPEATS * period && covered >= count / COVER_SHARE;
     return found && keeps_its_level(pattern, period, covered) ? period : 0;
 }
 
@@ -105,12 +97,13 @@ static bool begin_recording(struct pattern *pattern, uint32_t period)
         const struct past_op *op = past(pattern, age);
         ops[i] =
             (struct step_op){.signature = op->signature,
-                             .context = context_at(pattern, age),
                              .live_bytes = op->live_bytes,
                              .host_ns = min_u64(op->host_ns, past(pattern, age + period)->host_ns)};
         pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
     }
     pattern->ops = ops;
+    /* If this fails the index is empty, and only a new search resynchronises. */
+    period_index_init(&pattern->index, ops, item_at, period, MATCH_OPS);
     pattern->timed = false;
     pattern->length = period;
     pattern->position = 0;
@@ -176,31 +169,24 @@ static void finish_recording(struct pattern *pattern)
     pattern->phase = PHASE_FOLLOWING;
 }
 
-static uint64_t stray_bytes(const struct pattern *pattern, uint32_t position)
-{
-    return apart(pattern->ops[position].live_bytes, past(pattern, 0)->live_bytes);
-}
-
 /* False if the latest op isn't the step's next. */
 static bool follow(struct pattern *pattern)
 {
     pattern->position = (pattern->position + 1) % pattern->length;
     if (pattern->position == 0 && pattern->phase == PHASE_RECORDING)
         finish_recording(pattern);
-    return pattern->ops[pattern->position].signature == past(pattern, 0)->signature &&
-           stray_bytes(pattern, pattern->position) <= pattern->peak_bytes / STRAY_SHARE;
+    const struct step_op *op = &pattern->ops[pattern->position];
+    return op->signature == past(pattern, 0)->signature &&
+           apart(op->live_bytes, past(pattern, 0)->live_bytes) <= pattern->peak_bytes / STRAY_SHARE;
 }
 
-/* Layers look alike, so the live bytes choose among the places that match. */
-static void find_place(struct pattern *pattern)
+static void resynchronise(struct pattern *pattern)
 {
-    uint64_t context = context_at(pattern, 0), least = pattern->peak_bytes / STRAY_SHARE + 1;
-    for (uint32_t position = 0; position < pattern->length; position++) {
-        if (pattern->ops[position].context == context && stray_bytes(pattern, position) < least) {
-            least = stray_bytes(pattern, position);
-            pattern->position = position;
-            pattern->phase = PHASE_FOLLOWING;
-        }
+    uint32_t position =
+        period_index_find(&pattern->index, pattern, item_ago, pattern->peak_bytes / STRAY_SHARE);
+    if (position != NO_POSITION) {
+        pattern->position = position;
+        pattern->phase = PHASE_FOLLOWING;
     }
 }
 
@@ -227,7 +213,7 @@ bool pattern_advance(struct pattern *pattern, struct past_op op)
     pattern->streak = 0;
     if (search(pattern))
         return true;
-    find_place(pattern);
+    resynchronise(pattern);
     return false;
 }
 

@@ -3,9 +3,7 @@
  * blocks, and then followed. A wrong pattern costs time and nothing else. For pool/swap/ alone. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "pool/steps/period.h"
 
 enum {
     PATTERN_HISTORY = 1 << 17, /* ops; a step may be half as long */
@@ -20,7 +18,6 @@ enum phase { PHASE_SEARCHING, PHASE_RECORDING, PHASE_FOLLOWING };
 
 struct step_op {
     uint64_t signature;
-    uint64_t context; /* a hash of the ops up to this one */
     uint64_t live_bytes;
     uint64_t host_ns; /* the least in three steps, since the host also waits and is interrupted */
     uint64_t device_ns;
@@ -41,6 +38,7 @@ struct pattern {
     uint32_t position; /* of the latest op, unless searching */
     uint64_t streak;   /* ops since the program was last outside the step */
     struct step_op *ops;
+    struct period_index index;
     bool timed; /* any of them */
     uint64_t step_ns, peak_bytes;
     uint64_t slice_peak_bytes[PATTERN_SLICES];

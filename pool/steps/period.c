@@ -1,0 +1,97 @@
+#include "pool/steps/period.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+/* The prefix function of Knuth, Morris and Pratt, over the history in reverse. */
+struct period period_find(const void *history, period_item_fn *item_ago, uint32_t count,
+                          unsigned min_repeats)
+{
+    struct period found = {0};
+    uint32_t *borders = calloc(count, sizeof *borders);
+    for (uint32_t age = 1, border = 0; borders && age < count; age++) {
+        uint64_t symbol = item_ago(history, age).symbol;
+        while (border > 0 && symbol != item_ago(history, border).symbol)
+            border = borders[border - 1];
+        border += symbol == item_ago(history, border).symbol;
+        borders[age] = border;
+        struct period period = {age + 1 - border, age + 1};
+        if (period.covered >= (uint64_t)min_repeats * period.length)
+            found = period;
+    }
+    free(borders);
+    return found;
+}
+
+struct period_entry {
+    uint64_t hash; /* of the symbols that end here */
+    uint64_t live_bytes;
+    uint32_t position;
+};
+
+static int compare_entries(const void *a, const void *b)
+{
+    const struct period_entry *left = a, *right = b;
+    if (left->hash != right->hash)
+        return left->hash < right->hash ? -1 : 1;
+    if (left->live_bytes != right->live_bytes)
+        return left->live_bytes < right->live_bytes ? -1 : 1;
+    return (left->position > right->position) - (left->position < right->position);
+}
+
+bool period_index_init(struct period_index *index, const void *step, period_item_fn *item_at,
+                       uint32_t length, unsigned match_length)
+{
+    struct period_entry *entries = malloc(length * sizeof *entries);
+    *index = (struct period_index){entries, entries ? length : 0, match_length};
+    for (uint32_t at = 0; at < index->count; at++) {
+        entries[at] = (struct period_entry){HASH_SEED, item_at(step, at).live_bytes, at};
+        for (size_t age = 0; age < index->match_length; age++)
+            entries[at].hash = hash_word(entries[at].hash,
+                                         item_at(step, (at + age * (length - 1)) % length).symbol);
+    }
+    if (entries)
+        qsort(entries, length, sizeof *entries, compare_entries);
+    return entries;
+}
+
+void period_index_clear(struct period_index *index)
+{
+    free(index->entries);
+    *index = (struct period_index){0};
+}
+
+/* The first entry that doesn't sort before this hash and these bytes. */
+static uint32_t lower_bound(const struct period_index *index, uint64_t hash, uint64_t live_bytes)
+{
+    uint32_t low = 0, high = index->count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (compare_entries(&index->entries[middle], &(struct period_entry){hash, live_bytes, 0}) <
+            0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+uint32_t period_index_find(const struct period_index *index, const void *history,
+                           period_item_fn *item_ago, uint64_t tolerance_bytes)
+{
+    uint64_t hash = HASH_SEED, live_bytes = item_ago(history, 0).live_bytes;
+    for (size_t age = 0; age < index->match_length; age++)
+        hash = hash_word(hash, item_ago(history, age).symbol);
+    const struct period_entry *entries = index->entries;
+    uint32_t at = lower_bound(index, hash, live_bytes), position = NO_POSITION;
+    if (at < index->count && entries[at].hash == hash &&
+        entries[at].live_bytes - live_bytes <= tolerance_bytes) {
+        position = entries[at].position;
+        tolerance_bytes = entries[at].live_bytes - live_bytes;
+    }
+    if (at > 0 && entries[at - 1].hash == hash &&
+        live_bytes - entries[at - 1].live_bytes <= tolerance_bytes)
+        position = entries[lower_bound(index, hash, entries[at - 1].live_bytes)].position;
+    return position;
+}
