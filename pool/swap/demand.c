@@ -154,8 +154,6 @@ static void submit_foreseen(struct swap *swap, const struct submission *submissi
     }
     if (swap->unresumed || needs->restricted || needs->to_fetch > 0)
         open_named(swap, submission);
-    swap_resume(swap);
-    schedule_count_work(swap);
 }
 
 static void submit_unforeseen(struct swap *swap, bool fetch)
@@ -181,13 +179,16 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
     }
     if (needs.to_fetch > 0 && !could_fit(swap, needs.pages))
         needs.to_fetch = 0;
-    if (schedule_is_active(swap) && !submission->opaque)
+    bool scheduled = schedule_is_active(swap) && !submission->opaque;
+    if (scheduled)
         submit_foreseen(swap, submission, &needs);
     else
         submit_unforeseen(swap, needs.to_fetch > 0);
     bool timed =
         swap->pattern.phase == PHASE_RECORDING || (in_place_is_on_trial(swap) && swap_settle(swap));
     swap_resume(swap);
+    if (scheduled)
+        schedule_count_work(swap);
     swap->timed_op = timed ? swap->pattern.op_count : 0;
     return timed;
 }

@@ -17,12 +17,12 @@ void in_place_give_up(struct swap *swap)
 {
     FOR_EACH_PAGE (page, swap)
         page->in_place = false;
-    swap->trial = (struct trial){0};
 }
 
 void in_place_choose(struct swap *swap)
 {
     const struct pattern *pattern = &swap->pattern;
+    swap->trial = (struct trial){0};
     FOR_EACH_PAGE (page, swap)
         page->in_place = zone_at(swap, page_addr(swap, page)) == ZONE_LARGE &&
                          page->live_bytes >= swap->shape.page_bytes / 8 * LEAST_EIGHTHS_LIVE;

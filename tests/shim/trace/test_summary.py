@@ -119,6 +119,14 @@ def test_paused_trace_records_between_start_and_stop(stage):
     assert (stats["allocs"], stats["peak_live_bytes"]) == (4, 13)
 
 
+def test_replay_sees_a_block_replaced_at_its_address_while_paused(stage):
+    script = "alloc=1 profiler-start alloc=4096 profiler-stop free alloc=4096 profiler-start free"
+    stage.run(script, MEMPOOL_START="paused")
+    (first,), (last,) = stage.events("alloc"), stage.events("free")
+    assert first["addr"] == last["addr"]
+    assert mempool_json("replay", "--pool", "off", stage.trace)["allocs"] == 3
+
+
 @pytest.mark.parametrize("mode", ["on", "paused"])
 def test_call_before_the_first_cuda_call_outranks_the_setting(stage, mode):
     stage.run("stop alloc=1 start alloc=2", MEMPOOL_START=mode)
