@@ -142,6 +142,8 @@ const struct option_row option_rows[] = {
      .hint = "a size such as 64K or 1M", .help = "smallest host allocation that is traced"},
     {ROW("ROLE", "role", role, "", "a role"), .parse = read_text,
      .hint = "worker, server or any word", .help = "this process's role, if not the launcher's"},
+    {ROW("ARGV", "argv", argv, "safe", "a choice"), WORDS("safe", "all"),
+     .help = "safe masks the arguments that could be secrets; all records them as they are"},
     {ROW("LOG", "log", log, "info", "a log level"), WORDS("quiet", "info", "debug"),
      .help = "info is one line at exit with the trace's path; debug adds options and retries"},
 };

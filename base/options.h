@@ -15,6 +15,7 @@ enum fill_mode { FILL_OFF, FILL_ZERO, FILL_POISON };
 enum plan_mode { PLAN_OFF, PLAN_AUTO };
 enum start_mode { START_ON, START_PAUSED };
 enum stacks_mode { STACKS_AUTO, STACKS_PYTHON, STACKS_NATIVE, STACKS_ALL, STACKS_OFF };
+enum argv_mode { ARGV_SAFE, ARGV_ALL };
 enum log_level { LOG_QUIET, LOG_INFO, LOG_DEBUG };
 enum switch_mode { SWITCH_OFF, SWITCH_ON };
 
@@ -43,6 +44,7 @@ struct options {
     enum switch_mode nvtx_scopes;
     uint64_t host_min_bytes;
     const char *role; /* NULL: ask the launcher */
+    enum argv_mode argv;
     enum log_level log;
 };
 

@@ -119,7 +119,7 @@ static void the_longest_start_line_is_one_that_the_reader_takes(void **state)
         argv[i] = controls;
     struct text_buffer text = {0};
     format_start(&text, &(struct process_info){controls, controls, controls, controls, controls,
-                                               argv, .argc = COUNT_OF(argv)});
+                                               controls, argv, .argc = COUNT_OF(argv)});
     assert_in_range(text.size, CATALOG_MAX_TEXT, MAX_LINE_BYTES);
     free(text.data);
 }

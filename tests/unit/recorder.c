@@ -223,8 +223,10 @@ static void a_secret_is_masked_whatever_comes_before_it(void **state)
         for (int count = rand_r(&seed) % 20; count > 0; count--)
             end = stpcpy(end, pieces[rand_r(&seed) % COUNT_OF(pieces)]);
         stpcpy(end, " --token=hush");
-        char **masked = secrets_mask((char *[]){text}, 1);
-        assert_null(strstr(masked[0], "hush"));
+        char **masked =
+            secrets_mask((char *[]){rand_r(&seed) % 2 ? "sort" : "python", "-c", text, text}, 4);
+        assert_null(strstr(masked[2], "hush"));
+        assert_null(strstr(masked[3], "hush"));
         secrets_free(masked);
     }
 }

@@ -1,100 +1,215 @@
 #include "trace/record/identity/secrets.h"
 
+#include <inttypes.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 
-/* Only the end of a name counts: --hf-token holds a secret, --tokenizer and --max-tokens don't. */
-static const char *const secret_endings[] = {
-    "token", "password", "passwd",      "passphrase", "pwd",           "secret",
-    "key",   "keys",     "credentials", "credential", "authorization", "auth",
+/* Not <ctype.h>, which follows the traced program's locale. */
+#define DIGITS "0123456789"
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+#define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define NAME_CHARACTERS LOWER UPPER DIGITS "_-."
+
+enum {
+    MAX_NAME_LENGTH = 48,
+    MAX_WHOLE_DIGITS = 12, /* a size in bytes fits, and a card number doesn't */
+    MIN_PIN_LENGTH = 4,
+    MIN_HASHED_JOB_LENGTH = 8,
 };
 
-#define QUOTES "\"'"
-#define BLANKS " \t\n"
-#define WORD_BREAKS BLANKS "&,;?{}" /* of shell commands, URL queries and JSON */
+/* Stems count anywhere in a name. Endings count only at the end of a word, so that --max-tokens and
+ * --encoder-layers keep their numbers. */
+static const char *const secret_stems[] = {"pass",   "secret", "auth",  "cred",    "cookie",
+                                           "privat", "bearer", "licen", "account", "session"};
+static const char *const secret_endings[] = {
+    "token",     "key",  "keys", "pw",  "pwd", "pin", "otp", "code", "jwt", "sig",
+    "signature", "salt", "card", "cvv", "ssn", "mfa", "2fa", "psk",  "sas"};
+/* Short options that some programs use for a password, key, token or secret. */
+#define SECRET_LETTERS "aAkKpPsStTuUwW"
+
+/* Interpreters besides Python whose first argument is the script. */
+static const char *const interpreters[] = {"julia", "node",   "ruby", "perl",
+                                           "lua",   "luajit", "bash", "sh"};
+
+/* What the last option says of the values that follow it. */
+enum value_rule { NO_OPTION, NUMBERS, SHORT_NUMBERS, SECRETS };
 
 static bool is_among(char letter, const char *letters)
 {
     return letter && strchr(letters, letter);
 }
 
-static bool ends_in_secret_name(const char *start, const char *end)
+static bool starts_with(const char *text, const char *prefix)
 {
-    end -= end > start && is_among(end[-1], QUOTES);
-    for (size_t i = 0; i < COUNT_OF(secret_endings); i++) {
-        size_t length = strlen(secret_endings[i]);
-        if ((size_t)(end - start) >= length &&
-            !strncasecmp(end - length, secret_endings[i], length))
-            return true;
+    return strncasecmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool is_number(const char *text)
+{
+    text += is_among(*text, "+-");
+    size_t whole = strspn(text, DIGITS);
+    text += whole;
+    size_t fraction = *text == '.' ? strspn(++text, DIGITS) : 0;
+    text += fraction;
+    if (is_among(*text, "eE")) {
+        const char *exponent = text + 1 + is_among(text[1], "+-");
+        size_t digits = strspn(exponent, DIGITS);
+        text = digits == 1 || digits == 2 ? exponent + digits : text;
     }
-    return false;
+    return !*text && whole + fraction > 0 && whole <= MAX_WHOLE_DIGITS;
 }
 
-static bool is_secret_flag(const char *start, const char *end)
+static bool may_keep_value(const char *value, enum value_rule rule)
 {
-    return *start == '-' && !memchr(start, '=', end - start) && ends_in_secret_name(start, end);
+    return is_number(value) &&
+           (rule == NUMBERS || (rule == SHORT_NUMBERS && strlen(value) < MIN_PIN_LENGTH));
 }
 
-/* Where the user and password of a URL begin, if `at` is its "://" and it has any. */
-static const char *url_credentials(const char *at, const char **end)
+static enum value_rule rule_of_name(const char *name, size_t length)
 {
-    if (strncmp(at, "://", strlen("://")) != 0)
-        return NULL;
-    const char *host = at + strlen("://");
-    *end = memrchr(host, '@', strcspn(host, "/" BLANKS));
-    return *end ? host : NULL;
+    for (const char *at = name; at < name + length; at++) {
+        for (size_t i = 0; i < COUNT_OF(secret_stems); i++)
+            if (starts_with(at, secret_stems[i]))
+                return SECRETS;
+        for (size_t i = 0; i < COUNT_OF(secret_endings); i++)
+            if (starts_with(at, secret_endings[i]) &&
+                !is_among(at[strlen(secret_endings[i])], LOWER))
+                return SECRETS;
+    }
+    return length == 1 && is_among(*name, SECRET_LETTERS) ? SHORT_NUMBERS : NUMBERS;
 }
 
-/* The first secret within one argument: NAME=VALUE, "NAME": VALUE, a URL's password, or a flag and
- * its value in a shell command. A value's end can't be known, so the rest of the argument goes. */
-static const char *find_secret(const char *text, const char **end)
+/* The length of the name that `text` starts with; 0 if it has none. A random token can have the
+ * form of a name, but mixes both cases with digits, as names don't. */
+static size_t name_length(const char *text)
 {
-    const char *word = text;
-    for (const char *at = text; *at; at++) {
-        const char *credentials = url_credentials(at, end);
-        if (credentials)
-            return credentials;
-        if ((is_among(*at, "=:") && ends_in_secret_name(word, at)) ||
-            (is_among(*at, BLANKS) && is_secret_flag(word, at))) {
-            *end = at + strlen(at);
-            return at + 1;
+    size_t length = strspn(text, NAME_CHARACTERS);
+    bool looks_random = strcspn(text, LOWER) < length && strcspn(text, UPPER) < length &&
+                        strcspn(text, DIGITS) < length;
+    return is_among(*text, LOWER UPPER) && length <= MAX_NAME_LENGTH && !looks_random ? length : 0;
+}
+
+/* Each function below returns how many bytes of an argument are kept. */
+
+/* --NAME, --NAME=VALUE and NAME=VALUE, where `name` follows any dashes. */
+static size_t keep_named(const char *argument, const char *name, enum value_rule *rule)
+{
+    size_t length = name_length(name);
+    const char *rest = name + length;
+    if (!length)
+        return 0;
+    *rule = rule_of_name(name, length);
+    if (*rest != '=')
+        return rest - argument;
+    return may_keep_value(rest + 1, *rule) ? strlen(argument) : (size_t)(rest + 1 - argument);
+}
+
+/* Only the letter is a name for certain: -lr and -phunter2 have the same form. */
+static size_t keep_short_option(const char *argument, enum value_rule *rule)
+{
+    const char *rest = argument + strlen("-x");
+    bool is_word = is_among(*rest, LOWER UPPER);
+    *rule = rule_of_name(argument + 1, is_word ? strlen(argument + 1) : 1);
+    return may_keep_value(rest + (*rest == '='), *rule) ? strlen(argument) : strlen("-x");
+}
+
+/* Hydra's and make's NAME=VALUE. The padding of base64 is no such thing. */
+static size_t keep_assignment(const char *argument)
+{
+    const char *name = argument + strspn(argument, "+"), *rest = name + name_length(name);
+    bool assigns = rest[0] == '=' && rest[1] && rest[1] != '=';
+    return assigns ? keep_named(argument, name, &(enum value_rule){0}) : 0;
+}
+
+/* `rule` carries over from one argument to the next, since an option may take several values. */
+static size_t keep_argument(const char *argument, enum value_rule *rule)
+{
+    if (may_keep_value(argument, *rule))
+        return strlen(argument);
+    if (strcmp(argument, "--") == 0) {
+        *rule = NO_OPTION;
+        return strlen(argument);
+    }
+    if (starts_with(argument, "--"))
+        return keep_named(argument, argument + strlen("--"), rule);
+    bool is_short_option = argument[0] == '-' && is_among(argument[1], LOWER UPPER);
+    if (is_short_option && (*rule != SECRETS || !argument[2])) /* a secret may start with a dash */
+        return keep_short_option(argument, rule);
+    if (*rule == NO_OPTION)
+        return keep_assignment(argument);
+    *rule = *rule == SECRETS ? SECRETS : NO_OPTION;
+    return 0;
+}
+
+/* Python's own options, up to its script, -m MODULE or -c SOURCE. Returns the next index. */
+static size_t keep_python_options(char *const *arguments, size_t count, size_t *kept)
+{
+    size_t i = 1;
+    for (; i < count && arguments[i][0] == '-' && arguments[i][1]; i++) {
+        const char *letter = arguments[i] + 1 + strspn(arguments[i] + 1, "-bBdEiIOPqRsSuvx");
+        kept[i] = letter - arguments[i] + is_among(*letter, "cmWX");
+        if (!is_among(*letter, "cmWX")) {
+            i += strcmp(arguments[i], "--check-hash-based-pycs") == 0;
+            continue;
         }
-        if (is_among(*at, WORD_BREAKS))
-            word = at + 1;
+        i += !letter[1]; /* to the option's value */
+        if (*letter == 'm' && i < count)
+            kept[i] = strlen(arguments[i]);
+        if (is_among(*letter, "cm"))
+            return i + 1;
     }
-    return NULL;
+    if (i < count)
+        kept[i] = strlen(arguments[i]);
+    return i + 1;
 }
 
-static char *mask_within(const char *text)
+/* "python", "python3.13t" */
+static bool is_python(const char *program)
 {
-    /* The worst growth is from "://@" to the same with a mask in it. */
-    char *masked = malloc(2 * strlen(text) + sizeof SECRET_MASK), *out = masked;
-    if (!masked)
-        return NULL;
-    for (const char *secret, *end; (secret = find_secret(text, &end)); text = end)
-        out = stpcpy(mempcpy(out, text, secret - text), SECRET_MASK);
-    stpcpy(out, text);
-    return masked;
+    if (!starts_with(program, "python"))
+        return false;
+    const char *version = program + strlen("python");
+    return !version[strspn(version, DIGITS ".dt")];
+}
+
+/* The program, and what it runs if it is an interpreter. Returns the next index. */
+static size_t keep_program(char *const *arguments, size_t count, size_t *kept)
+{
+    const char *program = basename(arguments[0]);
+    kept[0] = strlen(arguments[0]);
+    if (is_python(program))
+        return keep_python_options(arguments, count, kept);
+    for (size_t i = 0; i < COUNT_OF(interpreters); i++) {
+        if (strcmp(program, interpreters[i]) == 0 && count > 1 && arguments[1][0] != '-') {
+            kept[1] = strlen(arguments[1]);
+            return 2;
+        }
+    }
+    return 1;
 }
 
 char **secrets_mask(char *const *arguments, size_t count)
 {
-    char **masked = calloc(count + 1, sizeof *masked);
-    bool in_secret = false; /* a flag may take several values, as in --api-key A B */
+    size_t *kept = calloc(count + 1, sizeof *kept);
+    char **masked = kept ? calloc(count + 1, sizeof *masked) : NULL;
+    size_t first_own = masked && count ? keep_program(arguments, count, kept) : 0;
+    enum value_rule rule = NO_OPTION;
     for (size_t i = 0; masked && i < count; i++) {
-        const char *argument = arguments[i];
-        bool is_value = in_secret && strncmp(argument, "--", 2) != 0;
-        masked[i] = is_value ? strdup(SECRET_MASK) : mask_within(argument);
-        if (!masked[i]) {
+        size_t length = i < first_own ? kept[i] : keep_argument(arguments[i], &rule);
+        if (asprintf(&masked[i], "%.*s%s", (int)length, arguments[i],
+                     arguments[i][length] ? SECRET_MASK : "") < 0) {
+            masked[i] = NULL;
             secrets_free(masked);
-            return NULL;
+            masked = NULL;
         }
-        in_secret = is_value || is_secret_flag(argument, argument + strlen(argument));
     }
+    free(kept);
     return masked;
 }
 
@@ -103,4 +218,10 @@ void secrets_free(char **masked)
     for (char **argument = masked; argument && *argument; argument++)
         free(*argument);
     free(masked);
+}
+
+void secrets_hash_job(char *job, size_t capacity)
+{
+    if (strlen(job) >= MIN_HASHED_JOB_LENGTH && job[strspn(job, DIGITS ".")])
+        snprintf(job, capacity, "%016" PRIx64, hash_text(HASH_SEED, job));
 }
