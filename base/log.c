@@ -5,10 +5,12 @@
 #include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cancel.h"
+#include "base/control_characters.h"
 
 enum { MAX_LINE_BYTES = 4096 }; /* PIPE_BUF: up to this, a write to a pipe is never split */
 
@@ -59,9 +61,8 @@ static void write_line(enum log_level level, const char *format, va_list argumen
     char line[MAX_LINE_BYTES] = "mempool: ";
     size_t length = sizeof "mempool: " - 1;
     vsnprintf(line + length, sizeof line - length, format, arguments);
-    for (; line[length]; length++)
-        if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
-            line[length] = '?';
+    control_characters_replace(line, "");
+    length = strlen(line);
     line[length++] = '\n';
     if (is_still_stderr() && !has_lost_its_reader())
         while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)

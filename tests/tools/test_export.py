@@ -55,7 +55,8 @@ def test_names_stay_text_in_the_events(tmp_path):
     trace = Trace()
     trace.alloc(MIB, f"=1+1:1 in {HOSTILE}", scope=trace.define("scope", name=HOSTILE, parent=0))
     row = pandas.read_csv(exported("events", trace.save(tmp_path / "a.jsonl"))).iloc[-1]
-    assert (row.line, row.scope) == (f"'=1+1:1 in {HOSTILE}", f"'{HOSTILE}")
+    shown = HOSTILE.replace("\x1b", "?")
+    assert (row.line, row.scope) == (f"'=1+1:1 in {shown}", f"'{shown}")
 
 
 def test_ranks_are_on_one_clock_and_a_window_cuts_them(tmp_path):

@@ -131,7 +131,7 @@ def test_input_is_never_replaced(given, tmp_path):
     (tmp_path / "link.csv").symlink_to(given)
     assert "is the input" in refusal(given, "-o", "link.csv")
     assert given.read_text() == BLOCKS
-    assert "is the input" in refusal(tmp_path, "-o", Trace().save(tmp_path / "run.jsonl"))
+    assert "is a trace" in refusal(tmp_path, "-o", Trace().save(tmp_path / "run.jsonl"))
 
 
 def test_failed_write_leaves_the_old_output_and_no_draft(given, tmp_path):

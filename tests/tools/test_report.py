@@ -143,7 +143,7 @@ def test_it_writes_to_a_default_name_and_never_over_its_input(tmp_path):
     before = path.read_text()
     assert "mempool-report.html" in mempool("report", cwd=tmp_path).stdout
     assert (tmp_path / "mempool-report.html").read_text().startswith("<!DOCTYPE html>")
-    assert "is the input" in mempool("report", "-o", path, cwd=tmp_path, status=2).stderr
+    assert "is a trace" in mempool("report", "-o", path, cwd=tmp_path, status=2).stderr
     assert path.read_text() == before
 
 

@@ -27,6 +27,8 @@ static void print_text(const findings *all)
         if (finding->remedy)
             text_print_hanging(finding->remedy, (size_t)printf("%*s-> ", (int)indent, ""));
     }
+    text_print("A process leaves no trace until it uses CUDA. If one used a GPU and left none, see "
+               "that its launcher passes LD_PRELOAD on: sudo, ssh and containers don't.");
 }
 
 static void print_json(const findings *all, bool healthy)

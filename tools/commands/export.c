@@ -92,7 +92,7 @@ static int run_export(const struct invocation *invocation)
         .native = native,
     };
     const char *path = output_path ? output_path : formats[format].default_path;
-    bool written = output_is_safe_to_write(path, invocation, &run) &&
+    bool written = output_is_safe_to_write(path, invocation) &&
                    output_write(path, formats[format].print, &export);
     if (written && !writes_stdout())
         text_print("Wrote %s; %s.", path, formats[format].next_step);

@@ -132,7 +132,7 @@ static int plan(const struct invocation *invocation)
     if (!flags_agree(invocation) || !source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     struct result result = {0};
-    bool done = (!output_path || output_is_safe_to_write(output_path, invocation, &source.run)) &&
+    bool done = (!output_path || output_is_safe_to_write(output_path, invocation)) &&
                 read_blocks(&result, &source) && place(&result) &&
                 (!output_path || output_write(output_path, sheet_print, &result.sheet));
     if (done && prints_rows())

@@ -28,7 +28,7 @@ struct writer {
 static char *quote(const char *text)
 {
     json_t *string = json_text(text);
-    char *quoted = must(json_dumps(string, JSON_ENCODE_ANY));
+    char *quoted = must(json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
     json_decref(string);
     return quoted;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/control_characters.h"
 #include "tools/alloc.h"
 
 static bool is_formula(const char *text)
@@ -16,11 +17,11 @@ static bool is_formula(const char *text)
 
 void cell_write(FILE *file, const char *text)
 {
-    char *guarded = is_formula(text) ? must_format("'%s", text) : NULL;
-    const char *cell = guarded ? guarded : text;
+    char *cell = is_formula(text) ? must_format("'%s", text) : must_strdup(text);
+    control_characters_replace(cell, "\t\r\n");
     if (strpbrk(cell, ",;\"\t\r\n "))
         csv_fwrite(file, cell, strlen(cell));
     else
         fputs(cell, file);
-    free(guarded);
+    free(cell);
 }

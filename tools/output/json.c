@@ -49,8 +49,9 @@ void json_put_u64(json_t *object, const char *key, uint64_t value)
 
 void json_print(json_t *root)
 {
-    /* main checks stdout for errors. */
-    json_dumpf(must(root), stdout, JSON_INDENT(INDENT) | JSON_REAL_PRECISION(SIGNIFICANT_DIGITS));
+    /* main checks stdout for errors. ASCII, because jansson would leave C1 controls unescaped. */
+    json_dumpf(must(root), stdout,
+               JSON_INDENT(INDENT) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(SIGNIFICANT_DIGITS));
     putchar('\n');
     json_decref(root);
 }

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "base/control_characters.h"
 #include "tools/alloc.h"
 
 #define ELLIPSIS "..."
@@ -23,19 +24,13 @@ void text_start(void)
     setlocale(LC_CTYPE, "C.UTF-8"); /* traces are UTF-8, whatever the user's locale is */
 }
 
-/* These count as printable, but reorder the text around them. */
-static bool overrides_direction(wchar_t wide)
-{
-    return (wide >= L'\x202a' && wide <= L'\x202e') || (wide >= L'\x2066' && wide <= L'\x2069');
-}
-
 static struct character first_character(const char *text)
 {
     wchar_t wide;
     size_t bytes = mbrtowc(&wide, text, strnlen(text, MB_CUR_MAX), &(mbstate_t){0});
     if (bytes == 0 || bytes > MB_CUR_MAX)
         return (struct character){.bytes = 1, .columns = 1};
-    int columns = overrides_direction(wide) ? -1 : wcwidth(wide);
+    int columns = control_character_bytes(text) ? -1 : wcwidth(wide);
     return (struct character){bytes, columns < 0 ? 1 : (size_t)columns, columns >= 0};
 }
 

@@ -125,7 +125,7 @@ static int by_name(const FTSENT **a, const FTSENT **b)
     return strcmp((*a)->fts_name, (*b)->fts_name);
 }
 
-static bool is_named_like_a_trace(const char *path)
+bool is_named_like_a_trace(const char *path)
 {
     return strstr(basename(path), ".jsonl");
 }

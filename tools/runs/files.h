@@ -9,6 +9,7 @@
 typedef ARRAY_OF(struct process) process_list;
 
 bool is_folder(const char *operand);
+bool is_named_like_a_trace(const char *path);
 
 /* The operand, or a copy of it if it is a pipe; for the caller to free. NULL after one line on
  * stderr. */

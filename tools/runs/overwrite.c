@@ -1,31 +1,75 @@
 #include "tools/runs/overwrite.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "tools/runs/files.h"
+#include "trace/read/reader.h"
 
-static bool spares(const char *path, const char *input)
+#define LINE_START "{\"ev\":"
+enum { HEAD_BYTES = 48 }; /* a tail file's header, and the start of its first line */
+
+static bool is_operand(const struct stat *output, const struct invocation *invocation)
 {
-    struct stat in, out;
-    if (strcmp(path, "-") == 0 || stat(path, &out) != 0 || !S_ISREG(out.st_mode))
-        return true;
-    if ((strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &in) : stat(input, &in)) != 0 ||
-        in.st_dev != out.st_dev || in.st_ino != out.st_ino)
-        return true;
-    log_error("%s is the input; give -o another name", path);
+    for (char **operand = invocation->operands; *operand; operand++) {
+        struct stat input;
+        if ((strcmp(*operand, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(*operand, &input)) ==
+                0 &&
+            input.st_dev == output->st_dev && input.st_ino == output->st_ino)
+            return true;
+    }
     return false;
 }
 
-bool output_is_safe_to_write(const char *path, const struct invocation *invocation,
-                             const struct run *run)
+/* The shim locks its trace from the start, while the file is still empty. */
+static bool is_being_recorded(const char *path)
 {
-    for (size_t i = 0; i < invocation->operand_count; i++)
-        if (!spares(path, invocation->operands[i]))
-            return false;
-    FOR_EACH (process, &run->processes)
-        if (!spares(path, process->path))
-            return false;
-    return true;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (fd >= 0)
+        close(fd);
+    return locked;
+}
+
+/* Also true of what can't be read as a trace: a tail file, a newer format, a piece of a trace. If
+ * the file can't be opened or decompressed, its name decides. */
+static bool starts_like_a_trace(const char *path)
+{
+    struct read_error ignored;
+    char head[HEAD_BYTES];
+    struct input *input = input_open(path, &ignored);
+    ssize_t size = input ? input_read(input, head, sizeof head, &ignored) : -1;
+    input_close(input);
+    return size < 0 ? is_named_like_a_trace(path)
+                    : memmem(head, size, LINE_START, strlen(LINE_START)) != NULL;
+}
+
+/* Another tool may have rewritten it with its keys in another order. */
+static bool reads_as_a_trace(const char *path)
+{
+    struct read_error ignored;
+    struct catalog catalog = {0};
+    bool readable = read_start_line(path, &catalog, &ignored);
+    catalog_clear(&catalog);
+    return readable;
+}
+
+bool output_is_safe_to_write(const char *path, const struct invocation *invocation)
+{
+    struct stat output;
+    if (strcmp(path, "-") == 0 || stat(path, &output) != 0 || !S_ISREG(output.st_mode))
+        return true;
+    if (is_operand(&output, invocation))
+        log_error("%s is the input; give -o another name", path);
+    else if (output.st_size ? starts_like_a_trace(path) || reads_as_a_trace(path)
+                            : is_being_recorded(path))
+        log_error("%s is a trace, which no command replaces; give -o another name", path);
+    else
+        return true;
+    return false;
 }

@@ -1,9 +1,8 @@
-/* Keeps a command from writing over what it reads. */
+/* Keeps a command's output from replacing a trace or the command's own input. */
 #pragma once
 
-#include "tools/runs/run.h"
+#include "tools/command.h"
 
-/* False, after one line on stderr, if writing `path` would replace an operand or a trace of the
- * run, which may be empty. */
-bool output_is_safe_to_write(const char *path, const struct invocation *invocation,
-                             const struct run *run);
+/* Call before writing `path`. False, after one line on stderr, if it is an operand, a trace (plain,
+ * compressed, damaged or still being written) or a trace's tail file. */
+bool output_is_safe_to_write(const char *path, const struct invocation *invocation);
