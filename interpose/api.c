@@ -2,7 +2,12 @@
  * used CUDA. */
 #include "interpose/mempool.h"
 
+#include <dlfcn.h>
+#include <gnu/libc-version.h>
+#include <link.h>
+
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/macros.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/process/process.h"
@@ -51,3 +56,24 @@ EXPORT const struct mempool_api mempool_api_v1 = {
     .trim = trim,
     .totals = get_totals,
 };
+
+/* Set if the library came after libc, as it does by dlopen. Programs then get libc's dlsym and not
+ * ours, and the driver's calls pass us by, whether or not CUDA has started yet. */
+EXPORT int mempool_loaded_late;
+
+static const struct link_map *library_at(const void *address)
+{
+    struct link_map *library = NULL;
+    dladdr1(address, &(Dl_info){0}, (void **)&library, RTLD_DL_LINKMAP);
+    return library;
+}
+
+__attribute__((constructor)) static void check_load_order(void)
+{
+    const struct link_map *shim = library_at(step);
+    for (const struct link_map *at = library_at(gnu_get_libc_version()); at; at = at->l_next)
+        mempool_loaded_late |= at == shim;
+    if (mempool_loaded_late)
+        log_error("libmempool.so was loaded too late to see CUDA's calls; start the program with "
+                  "`mempool run` or LD_PRELOAD");
+}

@@ -32,24 +32,33 @@ struct mempool_api {
     int (*totals)(int device, struct mempool_totals *totals);
 };
 
-/* The address of the weak symbol is taken from the GOT by hand: in a program built without -fPIE
- * the linker would otherwise settle on NULL, and the preload could not change it. */
+/* The address of a weak symbol is taken from the GOT by hand: in a program built without -fPIE the
+ * linker would otherwise settle on NULL, and the preload could not change it. */
+#if defined(__linux__) && defined(__x86_64__)
+#define MEMPOOL_FIND_(symbol, out)                                      \
+    __asm__(".weak " symbol "\n\t{movq " symbol "@GOTPCREL(%%rip), %0|" \
+            "mov %0, qword ptr [rip + " symbol "@GOTPCREL]}"            \
+            : "=r"(out))
+#elif defined(__linux__) && defined(__aarch64__)
+#define MEMPOOL_FIND_(symbol, out)                             \
+    __asm__(".weak " symbol "\n\tadrp %0, :got:" symbol "\n\t" \
+            "ldr %0, [%0, :got_lo12:" symbol "]"               \
+            : "=r"(out))
+#else
+#define MEMPOOL_FIND_(symbol, out) ((out) = NULL)
+#endif
+
 static inline const struct mempool_api *mempool_api_(void)
 {
-    const struct mempool_api *api = NULL;
-#if defined(__linux__) && defined(__x86_64__)
-    __asm__(".weak mempool_api_v1\n\t{movq mempool_api_v1@GOTPCREL(%%rip), %0|"
-            "mov %0, qword ptr [rip + mempool_api_v1@GOTPCREL]}"
-            : "=r"(api));
-#elif defined(__linux__) && defined(__aarch64__)
-    __asm__(".weak mempool_api_v1\n\tadrp %0, :got:mempool_api_v1\n\t"
-            "ldr %0, [%0, :got_lo12:mempool_api_v1]"
-            : "=r"(api));
-#endif
-    return api;
+    const struct mempool_api *api;
+    const int *loaded_late;
+    MEMPOOL_FIND_("mempool_api_v1", api);
+    MEMPOOL_FIND_("mempool_loaded_late", loaded_late);
+    return loaded_late && *loaded_late ? NULL : api;
 }
 
-/* Whether the library is there. */
+/* Whether the library is preloaded. One that was loaded by dlopen sees nothing, and doesn't count.
+ */
 static inline int mempool_is_loaded(void)
 {
     return mempool_api_() != NULL;

@@ -1,5 +1,6 @@
 /* A library that the tests copy to the names of real ones. */
 #include "base/macros.h"
+#include "interpose/mempool.h"
 #include "tests/shim/origin/device.h"
 
 #ifndef FRAME_BYTES
@@ -49,4 +50,9 @@ void cupy_memory(size_t size)
 void cupy_pool(void (*function)(void))
 {
     call_back(function);
+}
+
+EXPORT int is_loaded(void)
+{
+    return mempool_is_loaded();
 }

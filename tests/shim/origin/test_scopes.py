@@ -1,7 +1,7 @@
 """mempool.h, the Python module, and NVTX ranges as scopes."""
 
 import pytest
-from harness import BUILD, read_events
+from harness import BUILD, SHIM, read_events
 from origins import PROGRAMS, PYTHON, TRACE, by_size, run_traced
 
 BLOCK = 4 << 20
@@ -65,6 +65,27 @@ def test_the_module_leaves_no_trace_in_a_program_without_cuda(shim, tmp_path):
     done = run_python(EVERY_CALL, tmp_path, shim=shim)
     assert (done.stdout, done.stderr) == (f"{shim} 0 0\n", "")
     assert list(tmp_path.iterdir()) == []
+
+
+LOADED_LATE = """
+import ctypes, sys
+from driver import allocate_and_free, use_device
+use_device()
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+allocate_and_free(1)
+import mempool
+print(mempool.is_loaded(), ctypes.CDLL(sys.argv[2]).is_loaded())
+"""
+
+
+def test_a_library_that_was_loaded_too_late_says_so(tmp_path):
+    command = [PYTHON, "-c", LOADED_LATE, SHIM, PROGRAMS / "library.so"]
+    late = run_traced(command, tmp_path, shim=False)
+    assert late.stdout == "False 0\n"
+    assert late.stderr.count("too late") == 1
+    preloaded = run_traced(command, tmp_path)
+    assert preloaded.stdout == "True 1\n"
+    assert "too late" not in preloaded.stderr
 
 
 def test_python_scopes_decorate_unwind_and_stay_on_their_thread(tmp_path):

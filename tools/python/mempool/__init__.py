@@ -41,7 +41,12 @@ class _Api(ctypes.Structure):
 
 def _find_api() -> _Api | None:
     try:
-        return _Api.in_dll(ctypes.CDLL(None), "mempool_api_v1")
+        process = ctypes.CDLL(None)
+        if hasattr(process, "mempool_loaded_late") and ctypes.c_int.in_dll(
+            process, "mempool_loaded_late"
+        ):
+            return None
+        return _Api.in_dll(process, "mempool_api_v1")
     except (ValueError, OSError, TypeError):  # the last two where there is no dlopen(NULL)
         return None
 
