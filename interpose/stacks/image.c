@@ -198,3 +198,18 @@ void image_visit_functions(const struct image *image, bool private_too,
     }
     munmap((void *)file.bytes, file.size);
 }
+
+const void *image_variable(const struct image *image, const char *name)
+{
+    struct file file = image->is_deleted ? (struct file){0} : map_file(image->path);
+    if (!file.bytes)
+        return NULL;
+    const void *found = NULL;
+    struct symbol_table table = find_symbols(file, SHT_DYNSYM);
+    for (const Elf64_Sym *symbol = table.symbols; !found && table.count-- > 0; symbol++)
+        if (symbol->st_shndx != SHN_UNDEF && symbol->st_name < table.names_size &&
+            strcmp(table.names + symbol->st_name, name) == 0)
+            found = (const void *)(image->bias + symbol->st_value);
+    munmap((void *)file.bytes, file.size);
+    return found;
+}

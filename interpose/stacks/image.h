@@ -36,3 +36,6 @@ struct function_symbol {
 void image_visit_functions(const struct image *image, bool private_too,
                            void (*visit)(const struct function_symbol *symbol, void *context),
                            void *context);
+
+/* The address of a variable that the image exports. NULL if there is none. */
+const void *image_variable(const struct image *image, const char *name);

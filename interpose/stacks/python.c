@@ -5,53 +5,25 @@
 
 #include "base/hash.h"
 #include "base/macros.h"
+#include "interpose/stacks/python_layout.h"
+#include "trace/record/notice.h"
 
 #define FIELD(type, object, offset) (*(type const *)((const char *)(object) + (offset)))
-#define ABSENT (-1)
 
-/* Offsets of fields on 64-bit Linux. CPython keeps them within a minor version, from its first
- * release candidate on. */
-static const struct layout {
-    int minor;
-    struct {
-        int frame;  /* or, where there is one, the _PyCFrame */
-        int cframe; /* the frame, within that */
-    } thread;
-    struct {
-        int previous, code, position, owner;
-    } frame;
-    struct {
-        int file, name, first_line, first_traceable, instructions;
-    } code;
-    struct {
-        int ascii, wide; /* where the characters start */
-    } text;
-} layouts[] = {
-    {10, {24, ABSENT}, {24, 32, 96, ABSENT}, {104, 112, 40, ABSENT, ABSENT}, {48, 72}},
-    {11, {56, 8}, {48, 32, 56, 69}, {112, 128, 72, 168, 184}, {48, 72}},
-    {12, {56, 0}, {8, 0, 56, 70}, {112, 128, 68, 176, 192}, {40, 56}},
-    {13, {72, ABSENT}, {8, 0, 56, 70}, {112, 128, 68, 184, 200}, {40, 56}},
-    {14, {72, ABSENT}, {8, 0, 56, 74}, {112, 128, 68, 192, 208}, {40, 56}},
-};
-
-/* The same in all of them. */
+/* The same in every version that we read. */
 enum {
-    OBJECT_TYPE = 8,
-    TYPE_NAME = 24,
-    TYPE_DEALLOC = 48,
-    TEXT_LENGTH = 16,
-    TEXT_STATE = 32,
-    TEXT_WIDTH_SHIFT = 2,
+    NAME_TO_DEALLOC = 24, /* from tp_name to tp_dealloc */
     TEXT_WIDTH_MASK = 7,
-    TEXT_IS_COMPACT = 0x20,
-    TEXT_IS_ASCII = 0x40,
+    TEXT_IS_COMPACT = 8,
+    TEXT_IS_ASCII = 16,
     FIRST_INTERNAL_OWNER = 3, /* frames that the interpreter pushes for itself */
     REFERENCE_TAGS = 3,       /* 3.14 keeps flags in the low bits of a frame's code pointer */
     INSTRUCTION_BYTES = 2,
 };
 
 static struct python_functions interpreter;
-static const struct layout *_Atomic layout_in_use;
+static const struct python_layout *_Atomic layout_in_use;
+static const char *_Atomic unreadable_version; /* until the user has been told */
 
 /* A code object's address is reused once it is freed, so the address alone doesn't name it. We
  * watch the type's destructor, and count deaths by address; a shared counter only costs a reread.
@@ -73,11 +45,11 @@ static void count_death(void *code)
 }
 
 /* Starts watching with the first code object that it is shown. */
-static bool is_code(const void *object)
+static bool is_code(const struct python_layout *layout, const void *object)
 {
-    char *type = FIELD(char *, object, OBJECT_TYPE);
-    if (!code_type && strcmp(FIELD(char *, type, TYPE_NAME), "code") == 0) {
-        void (*_Atomic *dealloc)(void *) = (void *)(type + TYPE_DEALLOC);
+    char *type = FIELD(char *, object, layout->object_type);
+    if (!code_type && strcmp(FIELD(char *, type, layout->type_name), "code") == 0) {
+        void (*_Atomic *dealloc)(void *) = (void *)(type + layout->type_name + NAME_TO_DEALLOC);
         if (*dealloc != count_death) {
             code_dealloc = *dealloc;
             *dealloc = count_death;
@@ -102,39 +74,30 @@ void python_note_function(struct python_functions *functions, const char *name, 
         functions->line_at = (int (*)(const void *, int))address;
     else if (strcmp(name, "PyCode_Addr2Location") == 0)
         functions->location_at = (__typeof__(functions->location_at))address;
-    else if (strcmp(name, "_Py_DecRefShared") == 0 ||
-             strcmp(name, "PyModule_Create2TraceRefs") == 0)
-        functions->has_other_objects = true;
+    else if (strcmp(name, "PyModule_Create2TraceRefs") == 0)
+        functions->traces_references = true;
 }
 
-/* `version` starts like "3.12.4 (main", "3.14.0rc1 (main" or "3.15.0a2 (main". */
-static const struct layout *layout_of(const char *version)
+bool python_attach(const struct python_functions *functions, const struct image *image)
 {
-    int minor;
-    char level;
-    if (sscanf(version, "3.%d.%*d%c", &minor, &level) != 2 || level == 'a' || level == 'b')
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(layouts); i++)
-        if (layouts[i].minor == minor)
-            return &layouts[i];
-    return NULL;
-}
-
-bool python_attach(const struct python_functions *functions)
-{
+    static struct python_layout layout;
     if (!functions->version || !functions->this_thread)
         return false;
-    if (!layout_in_use && functions->is_finalizing && functions->line_at &&
-        !functions->has_other_objects) {
-        interpreter = *functions;
-        layout_in_use = layout_of(functions->version());
-    }
+    if (layout_in_use)
+        return true;
+    interpreter = *functions;
+    if (functions->is_finalizing && functions->line_at && !functions->traces_references &&
+        python_layout_find(functions->version(), image_variable(image, "_PyRuntime"), &layout))
+        layout_in_use = &layout;
+    else
+        unreadable_version = functions->version();
     return true;
 }
 
 void python_detach(void)
 {
     layout_in_use = NULL;
+    unreadable_version = NULL;
     code_type = NULL;
 }
 
@@ -142,7 +105,7 @@ void python_detach(void)
  * what was read from the state before a second look at the flag is sound. The sanitizers can't
  * know that the other case's value is thrown away. */
 __attribute__((no_sanitize("address", "thread"))) static const void *
-first_frame(const struct layout *layout)
+first_frame(const struct python_layout *layout)
 {
     const void *thread = !layout || interpreter.is_finalizing() ? NULL : interpreter.this_thread();
     if (!thread)
@@ -160,7 +123,7 @@ const void *python_first_frame(void)
 }
 
 /* NULL for a frame that runs no code of the user's. */
-static inline const void *code_of(const struct layout *layout, const void *frame)
+static inline const void *code_of(const struct python_layout *layout, const void *frame)
 {
     if (layout->frame.owner != ABSENT &&
         FIELD(uint8_t, frame, layout->frame.owner) >= FIRST_INTERNAL_OWNER)
@@ -168,10 +131,46 @@ static inline const void *code_of(const struct layout *layout, const void *frame
     return (const void *)(FIELD(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)REFERENCE_TAGS);
 }
 
+/* Where the bytecode that the frame runs starts. In a free-threaded build another thread may
+ * replace the array of copies, and free the old one, so an entry counts only if the array is still
+ * there. */
+__attribute__((no_sanitize("address", "thread"))) static const char *
+bytecode_of(const struct python_layout *layout, const void *frame, const void *code)
+{
+    int index = layout->frame.bytecode_index == ABSENT
+                    ? 0
+                    : FIELD(int32_t, frame, layout->frame.bytecode_index);
+    if (index == 0)
+        return (const char *)code + layout->code.instructions;
+    const struct {
+        int64_t size;
+        const char *entries[];
+    } * copies;
+    void *const *field = &FIELD(void *, code, layout->code.bytecode_copies);
+    const char *bytecode;
+    do {
+        copies = __atomic_load_n(field, __ATOMIC_ACQUIRE);
+        bytecode = __atomic_load_n(&copies->entries[index], __ATOMIC_ACQUIRE);
+    } while (copies != __atomic_load_n(field, __ATOMIC_RELAXED));
+    return bytecode;
+}
+
+static NOINLINE void report_unreadable_version(void)
+{
+    const char *version = atomic_exchange(&unreadable_version, NULL);
+    if (version)
+        notice("python_lines",
+               "allocations get no Python lines: this is Python %.*s, and they need a release "
+               "of " PYTHON_VERSIONS,
+               (int)strcspn(version, " "), version);
+}
+
 uint64_t python_stack_hash(void)
 {
-    const struct layout *layout = layout_in_use;
+    const struct python_layout *layout = layout_in_use;
     const void *frame = first_frame(layout);
+    if (UNLIKELY(unreadable_version))
+        report_unreadable_version();
     if (!frame)
         return 0;
     uint64_t hash = HASH_SEED;
@@ -182,6 +181,8 @@ uint64_t python_stack_hash(void)
             continue;
         /* 3.10's instruction number, or the low half of an instruction's address. */
         uint64_t position = FIELD(uint32_t, frame, layout->frame.position);
+        if (UNLIKELY(layout->frame.bytecode_index != ABSENT))
+            position = (uint32_t)(position - (uintptr_t)bytecode_of(layout, frame, code));
         uint64_t life = atomic_load_explicit(deaths_at(code), memory_order_relaxed);
         hash = hash_word(hash, hash_word((uintptr_t)code, 0) + (life << 32 | position));
         depth++;
@@ -203,13 +204,14 @@ static char *put_utf8(char *out, uint32_t character)
     return out;
 }
 
-static void copy_text(const struct layout *layout, const void *text, char out[CATALOG_MAX_TEXT])
+static void copy_text(const struct python_layout *layout, const void *text,
+                      char out[CATALOG_MAX_TEXT])
 {
     enum { LONGEST_CHARACTER = 4 };
     const char *last = out + CATALOG_MAX_TEXT - 1 - LONGEST_CHARACTER;
-    uint8_t state = FIELD(uint8_t, text, TEXT_STATE);
-    int64_t length = state & TEXT_IS_COMPACT ? FIELD(int64_t, text, TEXT_LENGTH) : 0;
-    int64_t width = state >> TEXT_WIDTH_SHIFT & TEXT_WIDTH_MASK;
+    unsigned state = FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
+    int64_t length = state & TEXT_IS_COMPACT ? FIELD(int64_t, text, layout->text.length) : 0;
+    int64_t width = state & TEXT_WIDTH_MASK;
     const char *characters =
         (const char *)text + (state & TEXT_IS_ASCII ? layout->text.ascii : layout->text.wide);
     for (int64_t i = 0; i < length && out <= last; i++)
@@ -231,15 +233,15 @@ static int line_at(const void *code, int offset)
 }
 
 /* False for a frame that hasn't reached its first line, which tracebacks leave out too. */
-static bool find_line(const struct layout *layout, const void *frame, const void *code,
+static bool find_line(const struct python_layout *layout, const void *frame, const void *code,
                       uint32_t *line)
 {
     int offset;
     if (layout->code.instructions == ABSENT) {
         offset = FIELD(int, frame, layout->frame.position) * INSTRUCTION_BYTES;
     } else {
-        offset = (int)(FIELD(char *, frame, layout->frame.position) -
-                       ((const char *)code + layout->code.instructions));
+        offset =
+            (int)(FIELD(char *, frame, layout->frame.position) - bytecode_of(layout, frame, code));
         if (offset < FIELD(int, code, layout->code.first_traceable) * INSTRUCTION_BYTES)
             return false;
     }
@@ -250,12 +252,12 @@ static bool find_line(const struct layout *layout, const void *frame, const void
 
 bool python_next_place(const void **cursor, struct python_place *place)
 {
-    const struct layout *layout = layout_in_use;
+    const struct python_layout *layout = layout_in_use;
     while (*cursor) {
         const void *frame = *cursor;
         const void *code = code_of(layout, frame);
         *cursor = FIELD(void *, frame, layout->frame.previous);
-        if (code && is_code(code) && find_line(layout, frame, code, &place->line)) {
+        if (code && is_code(layout, code) && find_line(layout, frame, code, &place->line)) {
             copy_text(layout, FIELD(void *, code, layout->code.file), place->file);
             copy_text(layout, FIELD(void *, code, layout->code.name), place->function);
             return true;

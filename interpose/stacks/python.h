@@ -1,12 +1,13 @@
-/* The calling thread's Python frames, for CPython 3.10 to 3.14. The GIL is neither needed nor
- * taken: only this thread changes its own frames, and they keep their code objects alive. Other
- * versions, and free-threaded builds, have no frames. */
+/* Reads the calling thread's Python frames, in the versions that python_layout.h knows; any other
+ * gets a notice and no frames. The GIL is neither needed nor taken: only this thread changes its
+ * own frames, and they keep their code objects alive. */
 #pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "interpose/stacks/image.h"
 #include "trace/catalog.h"
 
 /* The interpreter's functions that we call, none of which needs the GIL. Starts zeroed. */
@@ -17,13 +18,13 @@ struct python_functions {
     int (*line_at)(const void *code, int byte_offset);
     int (*location_at)(const void *code, int byte_offset, int *line, int *column, int *last_line,
                        int *last_column); /* from 3.11 */
-    bool has_other_objects;               /* a build whose objects have a longer header */
+    bool traces_references; /* a Py_TRACE_REFS build before 3.13, whose objects are longer */
 };
 
 /* Call with each function of an image, then attach, all with the sites lock held. Attaching tells
  * whether the image is CPython, of whatever version. */
 void python_note_function(struct python_functions *functions, const char *name, uintptr_t address);
-bool python_attach(const struct python_functions *functions);
+bool python_attach(const struct python_functions *functions, const struct image *image);
 void python_detach(void);
 
 /* Equal for equal stacks while the interpreter stays loaded; 0 if there are no frames. */

@@ -234,7 +234,7 @@ struct role_map role_map_of(const struct image *image)
                            .count = survey.ranges.size / sizeof(struct role_range)};
     if (map.count > 0)
         qsort(map.ranges, map.count, sizeof *map.ranges, by_start);
-    if (python_attach(&survey.python))
+    if (python_attach(&survey.python, image))
         map.usual.kind = ROLE_PYTHON;
     return map;
 }

@@ -3,7 +3,8 @@
 ORIGIN_TESTS := $(BUILD)/tests/shim/origin
 origin_source = tests/shim/origin/$(1)
 # The first and the last are not supported, and must get no frames.
-PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14 python3.14t
+PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14 python3.15 \
+                python3.13t python3.14t
 
 .PHONY: origin-programs test-pythons
 test-programs: origin-programs

@@ -88,7 +88,7 @@ static bool check_python(findings *all, const char *python)
     if (!trial.saw_python_frames)
         return add(all, "python", VERDICT_PROBLEM,
                    must_format("%s: its lines don't reach the trace", trial.said),
-                   "use CPython 3.10 to 3.14");
+                   "use CPython 3.10 to 3.15");
     return add(all, "python", VERDICT_OK, must_format("%s: its lines reach the trace", trial.said),
                NULL);
 }

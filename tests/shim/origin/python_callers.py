@@ -111,12 +111,17 @@ def very_deep():
 
 def while_a_tracer_is_installed():
     """A thread that turns tracing on publishes a code object's tables before it fills them."""
-    offset = 176  # of co_monitoring, in the versions whose line look-up reads it
-    if sys.version_info.minor in (13, 14) and "t" not in sys.abiflags:
-        monitoring = ctypes.c_uint64.from_address(id(sys._getframe(1).f_code) + offset)
-        usual, monitoring.value = monitoring.value, 8
-        allocate_and_free(1)
-        monitoring.value = usual
+    code = sys._getframe().f_code
+    words = (ctypes.c_uint64 * (type(code).__basicsize__ // 8)).from_address(id(code))
+    before = list(words)
+    sys.monitoring.use_tool_id(0, "tracer")
+    sys.monitoring.set_local_events(0, code, sys.monitoring.events.LINE)
+    # co_monitoring is the last pointer that tracing has set.
+    monitoring = max(i for i, word in enumerate(words) if not before[i] and word > 1 << 20)
+    sys.monitoring.set_local_events(0, code, 0)
+    usual, words[monitoring] = words[monitoring], 8
+    allocate_and_free(1)  # with half-made tables
+    words[monitoring] = usual
 
 
 def exit_with_busy_daemons():

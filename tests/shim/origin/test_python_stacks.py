@@ -4,16 +4,16 @@ import json
 import os
 
 import pytest
-from harness import run
-from origins import PYTHON, SOURCES, TRACE, by_size, run_traced
+from harness import read_events, run
+from origins import PYTHON, SOURCES, TRACE, by_size, marked_line, run_traced
 
 MAX_FRAMES = 1024
 PROGRAM = SOURCES / "python_callers.py"
-IS_SUPPORTED = """
-import sys, sysconfig
-known = (3, 10) <= sys.version_info[:2] <= (3, 14)
-print(known and not sysconfig.get_config_var("Py_GIL_DISABLED"))
-"""
+
+
+def is_between(interpreter, oldest, newest):
+    minor = run([interpreter, "-c", "import sys; print(sys.version_info.minor)"], shim=False).stdout
+    return oldest <= int(minor) <= newest
 
 
 @pytest.fixture(scope="module", params=os.environ.get("TEST_PYTHONS", PYTHON).split())
@@ -23,7 +23,7 @@ def interpreter(request):
 
 @pytest.fixture(scope="module")
 def is_supported(interpreter):
-    return run([interpreter, "-c", IS_SUPPORTED], shim=False).stdout.strip() == "True"
+    return is_between(interpreter, 10, 15)
 
 
 def spelled(name):
@@ -36,7 +36,11 @@ def spelled(name):
     ["kinds_of_call", "under_a_tracer", "threads", "generated_code", "odd_names", "very_deep"],
 )
 def test_frames_are_pythons_own_or_absent(interpreter, is_supported, case, tmp_path):
-    printed = run_traced([interpreter, PROGRAM, case], tmp_path).stdout.splitlines()
+    done = run_traced([interpreter, PROGRAM, case], tmp_path)
+    printed = done.stdout.splitlines()
+    notices = [notice["name"] for notice in read_events(tmp_path / TRACE, "notice")]
+    assert notices == ([] if is_supported else ["python_lines"])
+    assert done.stderr.count("no Python lines") == len(notices)
     origins = by_size(tmp_path / TRACE)
     assert len(printed) == len(origins) > 0
     for size, frames in map(json.loads, printed):
@@ -50,7 +54,22 @@ def test_frames_are_pythons_own_or_absent(interpreter, is_supported, case, tmp_p
 
 
 def test_lines_are_found_without_the_tables_of_a_tracer(interpreter, tmp_path):
+    if not is_between(interpreter, 12, 15):
+        pytest.skip("before 3.12, a tracer adds no tables to a code object")
     run_traced([interpreter, PROGRAM, "while_a_tracer_is_installed"], tmp_path)
+    line = marked_line(PROGRAM, "with half-made tables")
+    assert by_size(tmp_path / TRACE)[1].python[1] == (
+        str(PROGRAM),
+        "while_a_tracer_is_installed",
+        line,
+    )
+
+
+def test_threads_on_the_same_lines_share_their_stacks(interpreter, is_supported, tmp_path):
+    """In a free-threaded build, each runs its own copy of the bytecode."""
+    run_traced([interpreter, PROGRAM, "threads"], tmp_path, MEMPOOL_STACKS="python")
+    stacks = {event.get("stack") for event in read_events(tmp_path / TRACE, "alloc")}
+    assert len(stacks) == (20 if is_supported else 1)
 
 
 def test_python_can_exit_while_daemon_threads_allocate(interpreter, tmp_path):

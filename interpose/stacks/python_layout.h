@@ -1,0 +1,36 @@
+/* Where an interpreter keeps the fields that python.c reads: from a table for CPython 3.10 to 3.12,
+ * and from the interpreter's own _Py_DebugOffsets for 3.13 to 3.15. Any thread may call. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PYTHON_VERSIONS "CPython 3.10 to 3.15"
+
+enum { ABSENT = -1 };
+
+/* Byte offsets of fields, or ABSENT. */
+struct python_layout {
+    struct {
+        int frame;  /* in PyThreadState: the current frame or, if there is one, the _PyCFrame */
+        int cframe; /* the current frame, within that */
+    } thread;
+    struct {
+        int previous, code, position, owner;
+        int bytecode_index; /* free-threaded, from 3.14: which of `bytecode_copies` it runs */
+    } frame;
+    struct {
+        int file, name, first_line, first_traceable, instructions;
+        int bytecode_copies; /* co_tlbc, with a copy for each thread */
+    } code;
+    struct {
+        int length, state;
+        int ascii, wide; /* where the characters start */
+        int kind_shift;  /* of the bit fields kind:3, compact:1 and ascii:1, within `state` */
+    } text;
+    int object_type, type_name;
+};
+
+/* `version` is what Py_GetVersion returns, and `runtime` is _PyRuntime or NULL. False if we can't
+ * read this interpreter. */
+bool python_layout_find(const char *version, const uint64_t *runtime, struct python_layout *layout);
