@@ -18,6 +18,8 @@
 #undef cuDevicePrimaryCtxReset
 #undef cuGetProcAddress
 #undef cuGraphAddNode
+#undef cuGraphExecUpdate
+#undef cuGraphInstantiate
 #undef cuIpcOpenMemHandle
 #undef cuMemHostRegister
 #undef cuStreamBeginCapture
@@ -192,15 +194,31 @@
             CUgraphNodeParams *) \
     RETRIED(cuGraphAddNode_v2, ADD_NODE_TYPES) \
     RETRIED(cuGraphAddNode_v3, ADD_NODE_TYPES) \
+    RETRIED(cuLogicalEndpointImport, CUlogicalEndpointId, const void *, \
+            CUlogicalEndpointIpcHandleType) \
+    RETRIED(cuMemPoolImportFromShareableHandle, CUmemoryPool *, void *, CUmemAllocationHandleType, \
+            unsigned long long) \
+    RETRIED(cuImportExternalSemaphore, CUexternalSemaphore *, \
+            const CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC *) \
+    RETRIED(cuMemMapArrayAsync, CUarrayMapInfo *, unsigned, CUstream) \
+    RETRIED(cuMemMapArrayAsync_ptsz, CUarrayMapInfo *, unsigned, CUstream) \
+    RETRIED(cuGraphicsMapResources, unsigned, CUgraphicsResource *, CUstream) \
+    RETRIED(cuGraphicsMapResources_ptsz, unsigned, CUgraphicsResource *, CUstream) \
+    RETRIED(cuTexObjectCreate, CUtexObject *, const CUDA_RESOURCE_DESC *, \
+            const CUDA_TEXTURE_DESC *, const CUDA_RESOURCE_VIEW_DESC *) \
+    RETRIED(cuSurfObjectCreate, CUsurfObject *, const CUDA_RESOURCE_DESC *) \
+    RETRIED(cuIpcOpenEventHandle, CUevent *, CUipcEventHandle) \
     RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
     LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
     LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
+    RETRIED(cuGraphInstantiate, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
     RETRIED(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
     RETRIED(cuGraphAddKernelNode_v2, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
             const CUDA_KERNEL_NODE_PARAMS *) \
     RETRIED(cuGraphKernelNodeSetParams_v2, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS *) \
     RETRIED(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, \
             const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphExecUpdate, CUgraphExec, CUgraph, CUgraphNode *, CUgraphExecUpdateResult *) \
     RETRIED(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
     LOADING(cuGraphInstantiateWithFlags, 0, CUgraphExec *, CUgraph, unsigned long long) \
     LOADING(cuGraphInstantiateWithParams, 0, CUgraphExec *, CUgraph, \
@@ -242,7 +260,6 @@
     USED(cuCtxPushCurrent_v2, CUcontext) \
     USED(cuCtxPopCurrent_v2, CUcontext *) \
     USED(cuCtxRecordEvent, CUcontext, CUevent) \
-    USED(cuCtxWaitEvent, CUcontext, CUevent) \
     USED(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice) \
     USED(cuDeviceGetGraphMemAttribute, CUdevice, CUgraphMem_attribute, void *) \
     USED(cuDeviceGetName, char *, int, CUdevice) \

@@ -49,6 +49,11 @@
               const CUDA_MEMCPY3D_PEER *) \
     BLOCKING(ROW, X, cuMemcpyAtoD_v2, work_on(a1, 0), CUdeviceptr, CUarray, size_t, size_t) \
     BLOCKING(ROW, X, cuMemcpyDtoA_v2, work_on(a3, 0), CUarray, size_t, CUdeviceptr, size_t) \
+    BLOCKING(ROW, X, cuMemcpyAtoA_v2, work_on(0, 0), CUarray, size_t, CUarray, size_t, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyHtoA_v2, cuMemcpyHtoAAsync_v2, work_on(0, 0), CUarray, size_t, \
+              const void *, size_t) \
+    BOTH_WAYS(ROW, X, cuMemcpyAtoH_v2, cuMemcpyAtoHAsync_v2, work_on(0, 0), void *, CUarray, \
+              size_t, size_t) \
     FILLS(ROW, X, 8, unsigned char) \
     FILLS(ROW, X, 16, unsigned short) \
     FILLS(ROW, X, 32, unsigned) \
@@ -78,6 +83,8 @@
               unsigned long long, CUstream)
 
 #define WAIT_CALLS(ROW, X) \
+    ROW(X, cuCtxWaitEvent, , CUcontext, CUevent) \
+    ROW(X, cuGreenCtxWaitEvent, , CUgreenCtx, CUevent) \
     ON_STREAM(ROW, X, cuStreamWaitEvent, , CUstream, CUevent, unsigned) \
     ON_STREAM(ROW, X, cuStreamAddCallback, , CUstream, CUstreamCallback, void *, unsigned) \
     ON_STREAM(ROW, X, cuLaunchHostFunc, , CUstream, CUhostFn, void *) \

@@ -11,6 +11,7 @@ typedef struct CUlogicalEndpointProp_struct CUlogicalEndpointProp;
 typedef cuuint32_t CUlogicalEndpointId;
 
 #if CUDA_VERSION < 13030
+typedef unsigned CUlogicalEndpointIpcHandleType;
 typedef CUresult (*CUgraphRecaptureCallback)(void *user, CUgraphNode node,
                                              const CUgraphNodeParams *before,
                                              const CUgraphNodeParams *after, unsigned status);
