@@ -216,4 +216,4 @@ def test_under_a_cap_the_advice_also_says_how_to_fit(diagnose):
     job = Job(limit=4 * GIB)
     job.segment(4 * GIB, (4 * GIB, "train.py:1"))
     job.fail_tensor(GIB, by_limit=True)
-    assert "to fit under it, make the lines that hold most hold less" in diagnose(job)["advice"]
+    assert "to fit under it, reduce the memory" in diagnose(job)["advice"]

@@ -50,6 +50,34 @@ def test_a_dying_process_reports_what_was_live_at_the_failure(tmp_path, trace_li
     assert (failure["cause"], failure["lines"][0]["number"]) == ("live_data", FIRST_LINE)
 
 
+LEAK = """\
+while not alloc(size({mib} * MIB)):
+    alloc(size(MIB)); cuda.cuMemFree_v2(block)
+    __import__("time").sleep({pause})
+sys.exit(2)"""
+
+
+def test_the_report_at_exit_tells_growth(tmp_path):
+    report = run_script(tmp_path, LEAK.format(mib=60, pause=0))
+    assert "cause: growth: " in report
+    assert f"job.py:{FIRST_LINE} " in report.split("lines that have grown:\n")[1]
+
+
+def test_growth_shows_in_summaries_too(tmp_path):
+    run_script(tmp_path, LEAK.format(mib=150, pause=0.3), MEMPOOL_TRACE_LIMIT="0")
+    failure = mempool_json("peak", cwd=tmp_path)["failure"]
+    assert (failure["cause"], failure["blamed_lines"][0]["number"]) == ("growth", FIRST_LINE)
+
+
+def test_a_server_that_fails_long_after_a_request_did_gets_one_line(tmp_path):
+    script = """\
+alloc(size(2048 * MIB))
+for _ in range(40): alloc(size(MIB)); cuda.cuMemFree_v2(block)
+sys.exit(2)"""
+    report = run_script(tmp_path, script)
+    assert "out of memory" not in report and "and the program went on" in report
+
+
 def test_a_failure_that_the_program_survives_is_only_counted(tmp_path):
     assert "out of memory" not in run_script(tmp_path, "alloc(size(2048 * MIB))", status=0)
     assert mempool_json("stats", cwd=tmp_path)["failures"] == 1
@@ -77,6 +105,8 @@ def test_mempool_limit(tmp_path):
     report = run_script(tmp_path, script, MEMPOOL_LIMIT="256M")
     assert "cause: MEMPOOL_LIMIT: it caps this process at 256.00 MiB" in report
     assert "also: live data: 200.00 MiB" in report
+    report = run_script(tmp_path, script, MEMPOOL_LIMIT="256M", SIMGPU_CONTEXT_BYTES="300M")
+    assert "had 200.00 MiB under its limit, and 300.00 MiB of the driver's own" in report
 
 
 def test_mempools_own_rounding(tmp_path):

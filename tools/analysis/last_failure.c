@@ -10,50 +10,56 @@ static uint64_t walk_length(const struct ledger *ledger, const struct event *fai
            (tallies[LEVEL_TENSOR].allocs - tallies[LEVEL_TENSOR].frees);
 }
 
-static void tell_report(struct oom_report *report, const struct trace *trace,
-                        const struct event *event)
+static void feed(struct last_failure *last, const struct trace *trace, enum item_kind kind,
+                 const struct item *item, bool diagnose)
 {
-    if (event->kind == EVENT_OOM)
-        oom_report_observe(report, trace->ledger, &trace->catalog, event);
-    else if (event->kind == EVENT_ALLOC && report->cause != CAUSE_NONE)
-        oom_report_observe_alloc(report, &trace->catalog, event);
+    if (kind == ITEM_SUMMARY)
+        oom_watch_summary(&last->watch, trace->ledger);
+    else
+        oom_watch_event(&last->watch, trace->ledger, &trace->catalog, &item->event, &item->change,
+                        diagnose);
 }
 
-void last_failure_observe(struct last_failure *last, const struct trace *trace,
-                          const struct event *event)
+static bool is_failure(enum item_kind kind, const struct item *item)
 {
-    last->failures += event->kind == EVENT_OOM;
-    if (event->kind == EVENT_OOM && oom_reaches_program(trace->ledger, event)) {
+    return kind == ITEM_EVENT && item->event.kind == EVENT_OOM;
+}
+
+void last_failure_observe(struct last_failure *last, const struct trace *trace, enum item_kind kind,
+                          const struct item *item)
+{
+    last->failures += is_failure(kind, item);
+    if (is_failure(kind, item) && oom_reaches_program(trace->ledger, &item->event)) {
         last->last_to_reach = last->failures;
-        last->walked += walk_length(trace->ledger, event);
-        last->passing_over |= last->walked > WALKED_PER_EVENT * trace->ledger->events;
+        last->walked += walk_length(trace->ledger, &item->event);
+        last->needs_second_pass |= last->walked > WALKED_PER_EVENT * trace->ledger->events;
     }
-    if (!last->passing_over)
-        tell_report(&last->report, trace, event);
+    if (!last->needs_second_pass)
+        feed(last, trace, kind, item, true);
 }
 
-/* The report also rests on the failure before, which may be the refusal of its segment. */
-static void describe_last(struct reading *reading, void *context)
+static void diagnose_last(struct reading *reading, void *context)
 {
     struct last_failure *last = context;
     uint64_t failures = 0;
     struct item item;
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END &&
                               reading->trace.ledger->t_ns <= last->end_ns;) {
-        failures += kind == ITEM_EVENT && item.event.kind == EVENT_OOM;
-        if (kind == ITEM_EVENT && failures + 1 >= last->last_to_reach)
-            tell_report(&last->report, &reading->trace, &item.event);
+        failures += is_failure(kind, &item);
+        feed(last, &reading->trace, kind, &item, failures >= last->last_to_reach);
     }
 }
 
 struct oom_report last_failure_conclude(struct last_failure *last, struct reading *reading)
 {
-    if (last->passing_over) {
-        oom_report_clear(&last->report);
+    if (last->needs_second_pass) {
+        oom_watch_clear(&last->watch);
         last->end_ns = reading->trace.ledger->t_ns;
-        reading_repeat(reading, describe_last, last);
+        reading_repeat(reading, diagnose_last, last);
     }
-    struct oom_report report = last->report;
+    struct oom_report report = last->watch.report;
+    last->watch.report = (struct oom_report){0};
+    oom_watch_clear(&last->watch);
     *last = (struct last_failure){0};
     return report;
 }

@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-/* A trace with no end line is of a process that was killed, or that still runs. If it goes on for
- * longer than this after a failure, the program got over that. */
-#define DYING_NS (10 * NS_PER_S)
-
 void stats_begin(struct run_stats *stats, const struct run *run)
 {
     *stats = (struct run_stats){.run = run};
@@ -98,6 +94,7 @@ static void clear_process(struct process_stats *process)
         free(account->uuid);
         free(account->gpu_name);
         free(account->lines.items);
+        free(account->parts.items);
         free(account->library_lines.items);
         free(account->scopes.items);
         free(account->nodes.items);
@@ -108,6 +105,8 @@ static void clear_process(struct process_stats *process)
     free(process->failure.library_lines.items);
     free(process->failure.nodes.items);
     free(process->failure.pinning.items);
+    free(process->failure.parts.items);
+    free(process->failure.blamed.items);
     clear_stacks(&process->failure.stacks);
     free(process->accounts.items);
     free(process->gaps.items);
@@ -136,9 +135,6 @@ const struct account_stats *main_account(const struct process_stats *process)
 
 bool ran_out_of_memory(const struct process_stats *process)
 {
-    const struct oom_report *report = &process->failure.report;
-    if (report->cause == CAUSE_NONE)
-        return false;
-    return process->ended ? process->end.status != 0
-                          : minus_or_zero(process->length_ns, report->request.t_ns) < DYING_NS;
+    return oom_ended_program(&process->failure.report, process->ended ? &process->end : NULL,
+                             process->length_ns);
 }

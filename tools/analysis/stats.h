@@ -29,7 +29,8 @@ struct account_stats {
     struct moment peak;
     struct breakdown breakdown;
     line_amounts lines, library_lines, scopes, nodes;
-    stack_list stacks; /* of the first `stack_count` lines */
+    line_amounts parts; /* by split_line_of */
+    stack_list stacks;  /* of the first `stack_count` lines */
 
     const struct line *context_line; /* that made the first context; NULL if none was made */
     struct footprint footprint;      /* held, context and modules */
@@ -44,7 +45,9 @@ struct failure_stats {
     const struct line *line;  /* that asked */
     const struct line *library_line; /* where in a library it did; or NULL */
     line_amounts lines, library_lines, nodes;
-    line_amounts pinning; /* `bytes` are the free ones that the line's tensors pin */
+    line_amounts parts;   /* by split_line_of */
+    line_amounts blamed;  /* the same; `bytes` are the line's part in oom_line_cause */
+    line_amounts pinning; /* `bytes` are the free ones that the line's tensors trap in segments */
     stack_list stacks;
 };
 
@@ -98,7 +101,7 @@ void stats_combine(struct run_stats *stats);
 /* The device on which it used most; without one, the memory of which it did. NULL if none. */
 const struct account_stats *main_account(const struct process_stats *process);
 
-/* Whether it failed to allocate, and then didn't end well. */
+/* Whether a request failed, and the program didn't survive that. */
 bool ran_out_of_memory(const struct process_stats *process);
 
 /* Host memory comes from malloc, not from the driver, so it has no held bytes and no hits. */

@@ -39,12 +39,12 @@ void stats_observe(struct run_stats *stats, const struct reading *reading, enum 
 {
     struct process_stats *process = &stats->processes.items[reading->index];
     const struct ledger *ledger = reading->trace.ledger;
+    last_failure_observe(&process->last_failure, &reading->trace, kind, item);
     if (kind == ITEM_SUMMARY) {
         for (uint32_t i = 0; i < ledger->account_count; i++)
             note_footprint(process, ledger->accounts[i], ledger->t_ns);
         return;
     }
-    last_failure_observe(&process->last_failure, &reading->trace, &item->event);
     const struct account *account = item->change.account;
     if (!account || (item->change.sign && item->change.level != LEVEL_HELD))
         return;
@@ -99,6 +99,7 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     enum level level = account_main_level(account);
     stats->used_bytes = account_peak(account, level);
     stats->lines = lines_at_peak(reading, account, level);
+    stats->parts = parts_at_peak(reading, account, level);
     stats->library_lines = library_lines_at_peak(reading, account, level);
     stats->scopes = scopes_at_peak(reading, account, level);
     stats->nodes = nodes_at_peak(reading, account, level);
@@ -135,14 +136,19 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
         *ARRAY_PUSH(&failure->lines) = amount;
         count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
         count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);
-        amount.bytes = holder->fragmented_bytes;
-        if (amount.bytes)
-            *ARRAY_PUSH(&failure->pinning) = amount;
+        const struct line *part = split_line_of(reading, holder->stack);
+        count_under(&failure->parts, part, amount);
+        amount.bytes = holder->blamed_bytes[CAUSE_FRAGMENTATION];
+        count_under(&failure->pinning, amount.bytes ? amount.line : NULL, amount);
+        amount.bytes = holder->blamed_bytes[oom_line_cause(report)];
+        count_under(&failure->blamed, amount.bytes ? part : NULL, amount);
     }
     line_amounts_rank(&failure->lines);
     line_amounts_rank(&failure->library_lines);
     line_amounts_rank(&failure->nodes);
     line_amounts_rank(&failure->pinning);
+    line_amounts_rank(&failure->parts);
+    line_amounts_rank(&failure->blamed);
     free(report->holders);
     report->holders = NULL;
     report->holder_count = 0;

@@ -1,4 +1,5 @@
 /* mempool peak: what was live at the peak, or at a failure, by source line. */
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -6,10 +7,15 @@
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/present.h"
+#include "tools/views/source_text.h"
 #include "tools/views/text.h"
 
 #define LIBRARY_TITLE "What was allocated through libraries, by their lines:"
 #define BACKWARD_TITLE "What the backward pass made, by autograd node:"
+
+enum { SOURCE_COLUMNS = TEXT_COLUMNS - 11 }; /* beneath a labelled line, and indented */
+
+enum { MOST_SPLIT_LINES = 2 };
 
 enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE };
 
@@ -41,6 +47,33 @@ static void print_ranking(const char *title, const line_amounts *amounts, const 
     print_line_amounts(amounts, heading, top);
 }
 
+static bool has_line(const line_amounts *amounts, const struct line *line, uint64_t bytes)
+{
+    FOR_EACH (amount, amounts)
+        if (amount->line == line)
+            return amount->bytes == bytes;
+    return false;
+}
+
+/* A call into a library that holds much of the memory gives way to its parts. Otherwise the
+ * libraries' lines get a table of their own. */
+static void print_lines(const line_amounts *lines, const line_amounts *parts,
+                        const line_amounts *library_lines, uint64_t top)
+{
+    bool is_split = false;
+    for (size_t i = 0; i < min_u64(lines->count, MOST_SPLIT_LINES); i++) {
+        const struct line_amount *call = &lines->items[i];
+        if (has_line(parts, call->line, call->bytes))
+            continue;
+        text_print("  %s has %s, shown here by the lines that it calls.", call->line->name,
+                   format_size(call->bytes).text);
+        is_split = true;
+    }
+    print_line_amounts(is_split ? parts : lines, "line", top);
+    if (!is_split)
+        print_ranking(LIBRARY_TITLE, library_lines, "line", top);
+}
+
 static void print_ledger(const struct breakdown *breakdown, enum memory_kind memory)
 {
     puts("\nWho had it:");
@@ -53,8 +86,7 @@ static void print_peak(const struct account_stats *account, uint64_t top)
     text_print("Peak of %s: %s in use, %s.", account->title.text,
                format_size(account->used_bytes).text,
                phrase_when(account->peak.t_ns, account->peak.step).text);
-    print_line_amounts(&account->lines, "line", top);
-    print_ranking(LIBRARY_TITLE, &account->library_lines, "line", top);
+    print_lines(&account->lines, &account->parts, &account->library_lines, top);
     print_ranking("By scope:", &account->scopes, "scope", top);
     print_ranking(BACKWARD_TITLE, &account->nodes, "node", top);
     print_ledger(&account->breakdown, account->memory);
@@ -91,27 +123,43 @@ static void print_sharers(const struct shared_gpu *gpu, const struct process_sta
     table_print(table);
 }
 
+static void print_line(const char *label, const struct line *line)
+{
+    print_labelled(label, line->name);
+    char *source = line_source(line);
+    char *shortened = source ? text_fit(source, SOURCE_COLUMNS) : NULL;
+    if (shortened)
+        printf("%*s%s\n", TEXT_COLUMNS - SOURCE_COLUMNS, "", shortened);
+    free(shortened);
+    free(source);
+}
+
 static void print_failure(const struct process_stats *process, const struct ranks *ranks,
                           uint64_t top)
 {
     const struct failure_stats *failure = &process->failure;
     const struct oom_report *report = &failure->report;
     putchar('\n');
-    text_print("Out of memory %s: %s.", phrase_when(report->request.t_ns, report->step).text,
-               oom_describe_request(report).text);
-    print_labelled("Line:", failure->line->name);
+    text_print("Out of memory %s: %s.%s", phrase_when(report->request.t_ns, report->step).text,
+               oom_describe_request(report).text,
+               ran_out_of_memory(process) ? "" : " The program went on.");
+    print_line("Line:", failure->line);
     if (failure->library_line)
-        print_labelled("In:", failure->library_line->name);
+        print_line("In:", failure->library_line);
     print_labelled("Cause:", oom_describe_cause(report, report->cause).text);
     if (report->also != CAUSE_NONE)
         print_labelled("Also:", oom_describe_cause(report, report->also).text);
     print_labelled("Try:", oom_advice(report).text);
 
-    if (oom_blames(report, CAUSE_FRAGMENTATION))
-        print_ranking("Lines by the free bytes that their tensors pin:", &failure->pinning, "line",
-                      top);
-    print_ranking("Lines by what they had live:", &failure->lines, "line", top);
-    print_ranking(LIBRARY_TITLE, &failure->library_lines, "line", top);
+    if (failure->blamed.count) {
+        const char *title = oom_lines_title(oom_line_cause(report));
+        printf("\n%c%s:\n", toupper(*title), title + 1);
+        print_line_amounts(&failure->blamed, "line", top);
+    }
+    if (failure->lines.count) {
+        puts("\nLines by what they had live:");
+        print_lines(&failure->lines, &failure->parts, &failure->library_lines, top);
+    }
     print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
     print_ledger(&report->breakdown, report->request.memory);
     FOR_EACH (gpu, &ranks->shared_gpus)
@@ -185,7 +233,7 @@ static int run(const struct invocation *invocation)
 
 static const struct flag flags[] = {
     {"at", 0, ARGUMENT_WORD, &chosen_moment,
-     "which moment; auto is the failure if the program ended badly after one, else the peak",
+     "which moment; auto is the failure if that ended the program, else the peak",
      (const char *const[]){"auto", "peak", "failure", NULL}},
     {"stacks", 0, ARGUMENT_NONE, &shows_stacks, .help = "show each line's largest stack in full"},
     {0},

@@ -62,8 +62,7 @@ static void fold_failure(struct reading *reading, void *context)
     struct last_failure last = {0};
     struct item item;
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;)
-        if (kind == ITEM_EVENT)
-            last_failure_observe(&last, trace, &item.event);
+        last_failure_observe(&last, trace, kind, &item);
     struct oom_report report = last_failure_conclude(&last, reading);
     if (report.cause != CAUSE_NONE) {
         stack_amounts amounts = {0};

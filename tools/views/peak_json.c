@@ -73,6 +73,7 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put(object, "ledger", breakdown_json(&account->breakdown));
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
     json_put(object, "library_lines", lines_json(&account->library_lines, NULL, top));
+    json_put(object, "parts", lines_json(&account->parts, NULL, top));
     json_put(object, "scopes", named_json(&account->scopes, "scope", top));
     json_put(object, "backward", named_json(&account->nodes, "node", top));
     return object;
@@ -105,17 +106,23 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put(object, "cause", cause_json(report->cause));
     json_put(object, "also", cause_json(report->also));
     json_put(object, "explanation", json_text(oom_describe_cause(report, report->cause).text));
+    json_put(object, "mechanism",
+             oom_blames(report, CAUSE_MECHANISM) ? json_text(report->mechanism->key) : json_null());
     json_put(object, "advice", json_text(oom_advice(report).text));
     json_put(object, "request", request_json(failure));
     json_put_u64(object, "t_ns", report->request.t_ns);
     json_put_u64(object, "steps_passed", report->step);
     json_put_u64(object, "free_bytes", report->free_bytes);
+    json_put_u64(object, "lacking_bytes", report->lacking_bytes);
+    json_put_u64(object, "cause_bytes", report->cause_bytes[report->cause]);
     json_put_u64(object, "capacity_bytes", report->capacity_bytes);
     json_put_u64(object, "other_processes_bytes", report->cause_bytes[CAUSE_OTHER_PROCESS]);
     json_put(object, "ledger", breakdown_json(&report->breakdown));
     json_put(object, "lines", lines_json(&failure->lines, &failure->stacks, top));
     json_put(object, "library_lines", lines_json(&failure->library_lines, NULL, top));
     json_put(object, "backward", named_json(&failure->nodes, "node", top));
+    json_put(object, "parts", lines_json(&failure->parts, NULL, top));
+    json_put(object, "blamed_lines", lines_json(&failure->blamed, NULL, top));
     json_put(object, "pinning_lines", lines_json(&failure->pinning, NULL, top));
     return object;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/views/source_text.h"
 #include "tools/views/text.h"
 #include "trace/format/format.h"
 
@@ -124,6 +125,8 @@ void print_line_amounts(const line_amounts *amounts, const char *heading, uint64
         table_count(table, amount->count);
         table_text(table, "%s", owner_words[amount->owner]);
         table_text(table, "%s", amount->line->name);
+        if (amount - amounts->items < SOURCES_SHOWN)
+            table_source(table, amount->line);
     }
     if (amounts->count > top) {
         table_size(table, rest.bytes);

@@ -5,6 +5,8 @@
 #include "tools/output/table.h"
 #include "tools/runs/lines.h"
 
+enum { SOURCES_SHOWN = 5 }; /* the first rows of a ranking get theirs */
+
 /* Without its indentation, for the caller to free. NULL if the file isn't here, isn't a source
  * file, or has changed since the trace was written. */
 char *line_source(const struct line *line);

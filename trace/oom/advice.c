@@ -1,4 +1,5 @@
 /* A diagnosis in words: the request, each cause, and one thing to try. */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -6,17 +7,33 @@
 #include "trace/format/format.h"
 #include "trace/oom/report.h"
 
-/* A sentence is `before`, the bytes that the cause accounts for, and `after`; or `before` alone. */
+/* Activations under this part of the model's own memory are too small for the batch to matter. */
+enum { STATE_DIVISOR = 8 };
+
+/* A sentence is `before`, the bytes that the cause accounts for, and `after`; or `before` alone.
+ * What is NULL is worded below. */
 static const struct {
     const char *key, *before, *after, *advice;
 } causes[OOM_CAUSES] = {
     [CAUSE_NONE] = {"none", "none", NULL, ""},
+    [CAUSE_LEFTOVER] = {"earlier_failure", NULL, NULL,
+                        "retry after the `except` block has ended, and keep no reference to the "
+                        "exception: its traceback keeps the failed attempt's variables alive"},
+    [CAUSE_MECHANISM] = {"mechanism", NULL, NULL, NULL},
+    [CAUSE_GROWTH] = {"growth", "growth: ", " has built up over the run, and was still rising",
+                      "stop keeping what the lines that have grown allocate: free it, move it to "
+                      "the host, or keep only a summary of it. More memory, or a smaller batch, "
+                      "only puts the failure off"},
+    [CAUSE_ABNORMAL_STEP] = {"abnormal_step", NULL, NULL,
+                             "cap or split the input of this step, such as its sequence length or "
+                             "image size: the steps before it fitted"},
     [CAUSE_LIVE_DATA] = {"live_data", "live data: ", " is in use",
-                         "make the lines that hold most hold less, as with a smaller batch; if "
-                         "they grew over time, run `mempool leaks`"},
-    [CAUSE_FRAGMENTATION] = {"fragmentation", "fragmentation: ",
-                             " is free inside PyTorch's segments, but live tensors pin them",
-                             "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"},
+                         "reduce the memory allocated at the lines that hold most, for example "
+                         "with a smaller batch; `mempool leaks` says whether they grew"},
+    [CAUSE_FRAGMENTATION] =
+        {"fragmentation",
+         "fragmentation: ", " is free inside PyTorch's segments, but each also has live tensors",
+         "make long-lived tensors before short-lived ones, or free them sooner"},
     [CAUSE_FRAMEWORK_CACHE] = {"framework_cache", "PyTorch's cache: it keeps ",
                                " free for its tensors, which no library can use",
                                "call torch.cuda.empty_cache() before this request, or make the "
@@ -40,8 +57,7 @@ static const struct {
                              "another process: ", " of the device is in use, but not by this one",
                              "see who it is with nvidia-smi, or pick another device with "
                              "CUDA_VISIBLE_DEVICES"},
-    [CAUSE_LIMIT] = {"limit", "MEMPOOL_LIMIT: it caps this process at ",
-                     ", and the request would pass that", "raise MEMPOOL_LIMIT, or unset it"},
+    [CAUSE_LIMIT] = {"limit", NULL, NULL, "raise MEMPOOL_LIMIT, or unset it"},
     [CAUSE_FRAMEWORK_LIMIT] = {"framework_limit",
                                "PyTorch's own cap: it gave up without being refused by the driver",
                                NULL, "raise or remove torch.cuda.set_per_process_memory_fraction"},
@@ -71,7 +87,19 @@ const char *oom_cause_key(enum oom_cause cause)
     return causes[cause].key;
 }
 
-static struct oom_sentence describe_wish(const struct event *request)
+const char *oom_lines_title(enum oom_cause cause)
+{
+    static const char *const titles[LINE_CAUSES] = {
+        [CAUSE_LEFTOVER] = "lines by what the failed attempt left",
+        [CAUSE_MECHANISM] = "lines that it holds memory for",
+        [CAUSE_GROWTH] = "lines that have grown",
+        [CAUSE_ABNORMAL_STEP] = "lines by what they hold beyond any earlier step",
+        [CAUSE_FRAGMENTATION] = "lines by the free bytes that their tensors trap in segments",
+    };
+    return titles[cause];
+}
+
+static struct oom_sentence describe_size(const struct event *request)
 {
     if (request->size == 0)
         return sentence("a driver call found no room");
@@ -86,47 +114,121 @@ static struct oom_sentence describe_wish(const struct event *request)
 struct oom_sentence oom_describe_request(const struct oom_report *report)
 {
     const struct event *request = &report->request;
-    struct oom_sentence wish = describe_wish(request);
+    struct oom_sentence what = describe_size(request);
     if (request->memory != MEMORY_DEVICE)
-        return sentence("%s in %s memory", wish.text, memory_words[request->memory]);
-    if (report->cause == CAUSE_LIMIT || report->cause == CAUSE_FRAMEWORK_LIMIT ||
-        !report->capacity_bytes)
-        return sentence("%s on device %d", wish.text, request->device);
-    return sentence("%s on device %d, with %s of %s free", wish.text, request->device,
+        return sentence("%s in %s memory", what.text, memory_words[request->memory]);
+    if (oom_is_cap(report->cause) || oom_is_cap(report->also) || !report->capacity_bytes)
+        return sentence("%s on device %d", what.text, request->device);
+    return sentence("%s on device %d, with %s of %s free", what.text, request->device,
                     format_size(report->free_bytes).text, format_size(report->capacity_bytes).text);
+}
+
+static struct oom_sentence describe_others(const struct oom_report *report)
+{
+    const struct oom_neighbours *others = &report->neighbours;
+    struct oom_sentence start =
+        sentence("another process: %s of the device is in use, but not by this one%s",
+                 format_size(report->cause_bytes[CAUSE_OTHER_PROCESS]).text,
+                 report->breakdown.has_driver_figure ? "" : ", as far as its trace shows");
+    if (!others->count)
+        return start;
+    struct oom_sentence who = others->largest_pid ? sentence("pid %" PRIu64, others->largest_pid)
+                                                  : sentence("a process in another container");
+    struct oom_sentence rest =
+        sentence(", and %" PRIu64 " more under mempool %s", others->count - 1,
+                 format_size(others->bytes - others->largest_bytes).text);
+    struct oom_sentence cache = sentence(" (%s is cache that couldn't be released)",
+                                         format_size(others->cached_bytes).text);
+    return sentence("%s; %s holds %s%s%s", start.text, who.text,
+                    format_size(others->largest_bytes).text, others->count > 1 ? rest.text : "",
+                    others->cached_bytes ? cache.text : "");
 }
 
 struct oom_sentence oom_describe_cause(const struct oom_report *report, enum oom_cause cause)
 {
+    uint64_t bytes = report->cause_bytes[cause];
+    switch (cause) {
+    case CAUSE_LEFTOVER:
+        return sentence(
+            "an earlier failure: %s of the %s in use belongs to the attempt that failed "
+            "%s before, and was never freed",
+            format_size(bytes).text, format_size(report->cause_bytes[CAUSE_LIVE_DATA]).text,
+            format_duration(minus_or_zero(report->request.t_ns, report->earlier_ns)).text);
+    case CAUSE_MECHANISM:
+        return sentence("%s has %s: %s", report->mechanism->name, format_size(bytes).text,
+                        report->mechanism->how);
+    case CAUSE_ABNORMAL_STEP:
+        return sentence("an abnormal step: it is %.1f times as large as any before it, and already "
+                        "needs %s more",
+                        report->step_ratio, format_size(bytes).text);
+    case CAUSE_LIMIT:
+        return sentence("MEMPOOL_LIMIT: it caps this process at %s, not counting the driver's own "
+                        "memory, and %s of that is free",
+                        format_size(report->limit_bytes).text,
+                        format_size(report->free_bytes).text);
+    case CAUSE_OTHER_PROCESS:
+        return describe_others(report);
+    default:
+        break;
+    }
     if (cause == CAUSE_UNKNOWN && report->request.memory != MEMORY_DEVICE)
         return sentence("the trace can't tell: it doesn't know how much the host had free");
     if (!causes[cause].after)
         return sentence("%s", causes[cause].before);
-    uint64_t bytes = cause == CAUSE_LIMIT ? report->limit_bytes : report->cause_bytes[cause];
-    bool by_subtraction = cause == CAUSE_OTHER_PROCESS && !report->breakdown.has_driver_figure;
-    return sentence("%s%s%s%s", causes[cause].before, format_size(bytes).text, causes[cause].after,
-                    by_subtraction ? ", as far as its trace shows" : "");
+    return sentence("%s%s%s", causes[cause].before, format_size(bytes).text, causes[cause].after);
 }
 
-static const char *advice_on(const struct oom_report *report, enum oom_cause cause)
+/* A smaller batch shrinks only what the forward pass made, and the request that comes of it. */
+static struct oom_sentence advice_on_live_data(const struct oom_report *report)
 {
-    if (cause == CAUSE_FRAGMENTATION && report->expandable)
-        return "make long-lived tensors before short-lived ones, or free them sooner";
-    if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)
-        return "check the size that this line computes: it looks like a negative number";
-    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_JAX)
-        return "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, under which each array is a block";
-    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_CUPY)
-        return "compare used_bytes() and total_bytes() of cupy.get_default_memory_pool()";
-    return causes[cause].advice;
+    const uint64_t *bytes = report->phase_bytes;
+    enum phase phase = report->request_phase;
+    uint64_t state = bytes[PHASE_BUILDING] + bytes[PHASE_OPTIMIZER] + bytes[PHASE_BACKWARD];
+    uint64_t batch = bytes[PHASE_FORWARD] + (phase == PHASE_FORWARD ? report->request.size : 0);
+    if (phase == PHASE_OPTIMIZER && report->in_foreach)
+        return sentence("pass fused=True or foreach=False to the optimizer: the default makes "
+                        "temporaries for all parameters at once");
+    if (phase == PHASE_OPTIMIZER)
+        return sentence("use an optimizer with less state, such as Adafactor or SGD, or shard it; "
+                        "a smaller batch won't help");
+    bool batch_makes_room = batch >= report->lacking_bytes && batch > state / STATE_DIVISOR;
+    if (phase != PHASE_BUILDING && batch_makes_room)
+        return sentence("use a smaller batch: the forward pass holds %s",
+                        format_size(bytes[PHASE_FORWARD]).text);
+    if (phase != PHASE_OTHER && state > report->cause_bytes[CAUSE_LIVE_DATA] / 2)
+        return sentence("keep the model in a lower precision, or shard it: its weights and their "
+                        "state take %s, so a smaller batch won't help",
+                        format_size(state).text);
+    return sentence("%s", causes[CAUSE_LIVE_DATA].advice);
 }
 
-/* A cap often stands in for a smaller device, and then raising it is no way out. */
+static struct oom_sentence advice_on(const struct oom_report *report, enum oom_cause cause)
+{
+    const char *advice = causes[cause].advice;
+    if (cause == CAUSE_LIVE_DATA)
+        return advice_on_live_data(report);
+    if (cause == CAUSE_FRAGMENTATION && !report->expandable)
+        return sentence("set %s=expandable_segments:True", report->alloc_conf);
+    if (cause == CAUSE_MECHANISM)
+        advice = report->mechanism->way_out;
+    if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)
+        advice = "check the size that this line computes: it looks like a negative number";
+    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_JAX)
+        advice = "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, under which each array is a block";
+    if (cause == CAUSE_ONLY_BLOCKS && report->framework == OWNER_CUPY)
+        advice = "compare used_bytes() and total_bytes() of cupy.get_default_memory_pool()";
+    return sentence("%s", advice);
+}
+
+/* A cap often stands in for a smaller device, so there is also advice on fitting under it. Raising
+ * it is advised only if the device had room. */
 struct oom_sentence oom_advice(const struct oom_report *report)
 {
-    const char *first = advice_on(report, report->cause);
-    bool is_capped = report->cause == CAUSE_LIMIT || report->cause == CAUSE_FRAMEWORK_LIMIT;
-    if (is_capped && report->also != CAUSE_NONE)
-        return sentence("%s; to fit under it, %s", first, advice_on(report, report->also));
-    return sentence("%s", first);
+    struct oom_sentence first = advice_on(report, report->cause);
+    if (!oom_is_cap(report->cause) || report->also == CAUSE_NONE)
+        return first;
+    struct oom_sentence second = advice_on(report, report->also);
+    if (report->request.block && report->request.block < report->request.size)
+        return second;
+    return sentence("%s; to fit under it, %s", first.text, second.text);
 }

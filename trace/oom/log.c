@@ -11,14 +11,6 @@
 
 enum { LINES_SHOWN = 5 };
 
-enum ranking { MOST_LIVE, MOST_LIVE_IN_LIBRARIES, MOST_PINNED };
-
-static const char *const ranking_titles[] = {
-    [MOST_LIVE] = "lines that hold most:",
-    [MOST_LIVE_IN_LIBRARIES] = "and within the libraries that they call:",
-    [MOST_PINNED] = "lines that pin most free bytes:",
-};
-
 struct named_amount {
     char *name;
     uint64_t bytes;
@@ -83,8 +75,9 @@ static void rank_lines(struct named_amount *lines, size_t count)
     qsort(lines, count, sizeof *lines, by_bytes);
 }
 
+/* Ranks the lines by their part in `cause`, or by their live bytes if that is CAUSE_NONE. */
 static void log_lines(const struct oom_report *report, const struct catalog *catalog,
-                      enum ranking ranking)
+                      enum oom_cause cause, bool in_libraries, const char *title)
 {
     struct named_amount *lines = calloc(report->holder_count + 1, sizeof *lines);
     if (!lines)
@@ -92,19 +85,21 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
     size_t count = 0;
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
-        uint64_t bytes = ranking == MOST_PINNED ? holder->fragmented_bytes : holder->live.bytes;
+        uint64_t bytes = cause == CAUSE_NONE ? holder->live.bytes : holder->blamed_bytes[cause];
         if (!bytes)
             continue;
-        char *name = ranking == MOST_LIVE_IN_LIBRARIES
-                         ? name_of_line(catalog, catalog_library_line(catalog, holder->stack))
-                         : name_of_stack(catalog, holder->stack);
+        char *name =
+            name_of_line(catalog, in_libraries ? catalog_library_line(catalog, holder->stack)
+                                               : (struct source_line){0});
+        if (!name && (!in_libraries || cause != CAUSE_NONE))
+            name = name_of_stack(catalog, holder->stack);
         if (name)
             lines[count++] = (struct named_amount){name, bytes};
     }
     rank_lines(lines, count);
 
     if (count)
-        log_error("%s", ranking_titles[ranking]);
+        log_error("%s:", title);
     for (size_t i = 0; i < count; i++) {
         if (i < LINES_SHOWN && lines[i].bytes)
             log_error("%12s  %s", format_size(lines[i].bytes).text, lines[i].name);
@@ -113,10 +108,17 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
     free(lines);
 }
 
-static void log_breakdown(const struct breakdown *breakdown)
+/* MEMPOOL_LIMIT doesn't count the driver's own memory, so the total may be above it. */
+static void log_breakdown(const struct oom_report *report)
 {
-    log_error("this process had %s%s", format_size(breakdown->total_bytes).text,
-              breakdown->total_bytes ? ":" : "");
+    const struct breakdown *breakdown = &report->breakdown;
+    if (oom_blames(report, CAUSE_LIMIT) && breakdown->total_bytes > report->held_bytes)
+        log_error("this process had %s under its limit, and %s of the driver's own memory:",
+                  format_size(report->held_bytes).text,
+                  format_size(breakdown->total_bytes - report->held_bytes).text);
+    else
+        log_error("this process had %s%s", format_size(breakdown->total_bytes).text,
+                  breakdown->total_bytes ? ":" : "");
     for (enum share share = 0; share < SHARES; share++)
         if (breakdown->bytes[share])
             log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
@@ -127,23 +129,29 @@ static void log_breakdown(const struct breakdown *breakdown)
                   format_size(-breakdown->remainder_bytes).text);
 }
 
-void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,
-                    const char *trace_path)
+void oom_report_log(const struct oom_report *report, const struct catalog *catalog,
+                    const struct process_end *end, const char *trace_path)
 {
     if (report->cause == CAUSE_NONE)
         return;
+    struct short_text ago = format_duration(minus_or_zero(end->t_ns, report->request.t_ns));
+    if (!oom_ended_program(report, end, end->t_ns)) {
+        log_info("a request failed %s before the end, and the program went on%s%s", ago.text,
+                 trace_path ? "; see mempool peak --at failure " : "",
+                 trace_path ? trace_path : "");
+        return;
+    }
     log_error("out of memory: %s", oom_describe_request(report).text);
     char *asker = name_of_stack(catalog, report->request.stack);
-    log_error("requested %s before the end, at %s",
-              format_duration(minus_or_zero(end_ns, report->request.t_ns)).text,
-              asker ? asker : "?");
+    log_error("requested %s before the end, at %s", ago.text, asker ? asker : "?");
     free(asker);
 
-    log_breakdown(&report->breakdown);
-    log_lines(report, catalog, MOST_LIVE);
-    log_lines(report, catalog, MOST_LIVE_IN_LIBRARIES);
-    if (oom_blames(report, CAUSE_FRAGMENTATION))
-        log_lines(report, catalog, MOST_PINNED);
+    log_breakdown(report);
+    log_lines(report, catalog, CAUSE_NONE, false, "lines that hold most");
+    log_lines(report, catalog, CAUSE_NONE, true, "and within the libraries that they call");
+    enum oom_cause blamed = oom_line_cause(report);
+    if (blamed != CAUSE_NONE)
+        log_lines(report, catalog, blamed, true, oom_lines_title(blamed));
     log_error("cause: %s", oom_describe_cause(report, report->cause).text);
     if (report->also != CAUSE_NONE)
         log_error("also: %s", oom_describe_cause(report, report->also).text);

@@ -2,13 +2,14 @@
  * driver; if refused, and unless a stream is capturing, it waits for the frees that other streams
  * delay, returns every wholly free segment outside its private pools, and asks again. Only then
  * does it report the tensor. Under its own memory fraction it never asks the driver at all. */
-#include "trace/oom/report.h"
-
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "base/units.h"
 #include "trace/oom/segments.h"
+#include "trace/oom/watch.h"
 
 enum {
     /* The driver takes this much at least, and up to this much more than it was asked for. */
@@ -16,6 +17,11 @@ enum {
     /* A job always has some unusable bytes, and a small request always fits in them. They are the
      * cause only from this part of the device on. */
     SIGNIFICANT_PERCENT = 5,
+    /* In a model's first step, more requests are still to come, so making room for one is not
+     * enough. */
+    FIRST_STEP_PERCENT = 25,
+    /* A job that fitted until it grew needs little to fail, unless something else took more. */
+    GROWTH_PERCENT = 1,
 };
 
 /* The causes that are memory which this process's data doesn't need. */
@@ -23,15 +29,9 @@ static const enum oom_cause wastes[] = {CAUSE_FRAGMENTATION, CAUSE_FRAMEWORK_CAC
                                         CAUSE_GRAPH_POOLS,   CAUSE_WAITING_FREES,
                                         CAUSE_ROUNDING,      CAUSE_OTHER_PROCESS};
 
-bool oom_reaches_program(const struct ledger *ledger, const struct event *failure)
-{
-    const struct account *account = ledger_account(ledger, failure->device, failure->memory);
-    return account && !(failure->owner == OWNER_TORCH && event_fills_cache(failure) &&
-                        account_main_level(account) == LEVEL_USED);
-}
-
 static void note_holders(struct oom_report *report, const struct ledger *ledger,
-                         const struct account *account, const uint64_t *pinned_by_site)
+                         const struct catalog *catalog, const struct account *account,
+                         const uint64_t *fragmented_by_site)
 {
     enum level level = account_main_level(account);
     uint64_t most_framework_bytes = 0;
@@ -47,9 +47,45 @@ static void note_holders(struct oom_report *report, const struct ledger *ledger,
                 report->framework = site->owner;
             }
         }
-        if (report->holders && site_counts_in(site, level))
-            report->holders[report->holder_count++] = (struct oom_holder){
-                site->stack, site->owner, site->live, pinned_by_site ? pinned_by_site[i] : 0};
+        if (!report->holders || !site_counts_in(site, level))
+            continue;
+        struct oom_holder *holder = &report->holders[report->holder_count++];
+        *holder = (struct oom_holder){i, site->stack, site->owner, site_phase(catalog, site),
+                                      .live = site->live};
+        holder->blamed_bytes[CAUSE_FRAGMENTATION] = fragmented_by_site ? fragmented_by_site[i] : 0;
+        if (site->owner == OWNER_TORCH) /* a library's workspace doesn't follow the batch */
+            report->phase_bytes[holder->phase] += site->live.bytes;
+    }
+}
+
+/* Autograd keeps autocast's casts, cached or not, and then it keeps activations too. A checkpoint
+ * that is loaded onto the GPU is waste only beside a model; with Adam's state it is three times the
+ * size. */
+static bool can_be_given_up(const struct oom_report *report, enum mechanism_id id, uint64_t bytes)
+{
+    if (id == MECHANISM_AUTOCAST_CACHE)
+        return minus_or_zero(report->phase_bytes[PHASE_FORWARD], bytes) < bytes / 2;
+    if (id == MECHANISM_TORCH_LOAD)
+        return minus_or_zero(report->phase_bytes[PHASE_BUILDING], bytes) >= bytes / 4;
+    return true;
+}
+
+static void weigh_mechanisms(struct oom_report *report, const struct ledger *ledger,
+                             const struct catalog *catalog, const struct account *account)
+{
+    struct mechanism_use uses[MECHANISMS];
+    mechanisms_in_use(ledger, catalog, account, LEVELS, uses);
+    for (enum mechanism_id id = 0; id < MECHANISMS; id++) {
+        uint64_t bytes = uses[id].live.bytes;
+        if (bytes > report->cause_bytes[CAUSE_MECHANISM] && can_be_given_up(report, id, bytes)) {
+            report->cause_bytes[CAUSE_MECHANISM] = bytes;
+            report->mechanism = &mechanisms[id];
+        }
+    }
+    for (size_t i = 0; report->mechanism && i < report->holder_count; i++) {
+        struct oom_holder *holder = &report->holders[i];
+        if (mechanism_of(ledger, catalog, &ledger->sites[holder->site]) == report->mechanism)
+            holder->blamed_bytes[CAUSE_MECHANISM] = holder->live.bytes;
     }
 }
 
@@ -57,14 +93,14 @@ static void weigh_framework_cache(struct oom_report *report, struct segment_surv
 {
     uint64_t *bytes = report->cause_bytes;
     uint64_t cached = report->breakdown.bytes[SHARE_FRAMEWORK_CACHE];
-    uint64_t pinned = min_u64(survey.fragmented_bytes, cached);
-    uint64_t empty = min_u64(survey.empty_bytes, cached - pinned);
+    uint64_t fragmented = min_u64(survey.fragmented_bytes, cached);
+    uint64_t empty = min_u64(survey.empty_bytes, cached - fragmented);
     if (report->request.flags & FLAG_TENSOR) {
         bytes[CAUSE_GRAPH_POOLS] += empty; /* the flush left them, or a capture forbade it */
         bytes[CAUSE_FRAGMENTATION] = cached - empty;
     } else {
-        bytes[CAUSE_FRAGMENTATION] = pinned;
-        bytes[CAUSE_FRAMEWORK_CACHE] = cached - pinned;
+        bytes[CAUSE_FRAGMENTATION] = fragmented;
+        bytes[CAUSE_FRAMEWORK_CACHE] = cached - fragmented;
     }
 }
 
@@ -97,126 +133,165 @@ static enum oom_cause cause_in_use(const struct oom_report *report)
                                                                  : CAUSE_LIVE_DATA;
 }
 
-/* Names the cause and the second one, given `room` bytes in all and `lacking` too few. */
-static void choose_causes(struct oom_report *report, uint64_t room, uint64_t lacking)
+static enum oom_cause largest_waste(const struct oom_report *report)
+{
+    enum oom_cause largest = wastes[0];
+    for (size_t i = 1; i < COUNT_OF(wastes); i++)
+        if (report->cause_bytes[wastes[i]] > report->cause_bytes[largest])
+            largest = wastes[i];
+    return largest;
+}
+
+/* The first of the causes in the program's own use of memory whose removal would have made room, or
+ * CAUSE_NONE. They come before waste: with growth, removing waste only puts the failure off. One
+ * that is small beside a later one gives way to that. */
+static enum oom_cause cause_in_program(const struct oom_report *report, uint64_t room)
 {
     const uint64_t *bytes = report->cause_bytes;
-    enum oom_cause in_use = cause_in_use(report), largest = wastes[0];
-    uint64_t wasted = 0;
-    for (size_t i = 0; i < COUNT_OF(wastes); i++) {
-        wasted += bytes[wastes[i]];
-        largest = bytes[wastes[i]] > bytes[largest] ? wastes[i] : largest;
+    uint64_t fewest = max_u64(room / 100 * GROWTH_PERCENT, min_u64(room / 100 * SIGNIFICANT_PERCENT,
+                                                                   bytes[largest_waste(report)]));
+    enum oom_cause found = CAUSE_NONE;
+    for (enum oom_cause cause = CAUSE_LEFTOVER; cause <= CAUSE_ABNORMAL_STEP; cause++) {
+        uint64_t freed = bytes[cause];
+        if (cause == CAUSE_GROWTH && report->request_grows)
+            freed += report->request.size;
+        bool may_need_more = report->in_first_step && cause != CAUSE_GROWTH;
+        if (freed >= report->lacking_bytes && bytes[cause] > 2 * bytes[found] &&
+            bytes[cause] > (may_need_more ? room / 100 * FIRST_STEP_PERCENT : fewest))
+            found = cause;
     }
-    bool significant = bytes[largest] > room / 100 * SIGNIFICANT_PERCENT;
-    if (significant && wasted >= lacking) {
-        report->cause = largest;
-        report->also = bytes[in_use] > bytes[largest] ? in_use : CAUSE_NONE;
-        return;
+    return found;
+}
+
+/* Names the cause and the second one, given `room` bytes in all. */
+static void choose_causes(struct oom_report *report, uint64_t room)
+{
+    const uint64_t *bytes = report->cause_bytes;
+    enum oom_cause in_use = cause_in_use(report), waste = largest_waste(report);
+    bool makes_room = bytes[waste] >= report->lacking_bytes;
+    bool significant = bytes[waste] > room / 100 * SIGNIFICANT_PERCENT;
+    enum oom_cause in_program = cause_in_program(report, room);
+    if (in_program != CAUSE_NONE) {
+        report->cause = in_program;
+        report->also = significant ? waste : CAUSE_NONE;
+    } else if (significant && makes_room &&
+               (!report->in_first_step || bytes[waste] > room / 100 * FIRST_STEP_PERCENT)) {
+        report->cause = waste;
+        report->also = bytes[in_use] > bytes[waste] ? in_use : CAUSE_NONE;
+    } else {
+        report->cause = in_use;
+        /* A few missing bytes are more likely the driver's own than another process's. */
+        if (significant || (makes_room && waste != CAUSE_OTHER_PROCESS))
+            report->also = waste;
     }
-    report->cause = in_use;
-    /* A few missing bytes are more likely the driver's own than a neighbour's. */
-    if (significant || (bytes[largest] >= lacking && largest != CAUSE_OTHER_PROCESS))
-        report->also = largest;
 }
 
 /* The cap that refused the request, or CAUSE_NONE if the device did. Sets the free bytes. */
-static enum oom_cause find_cap(struct oom_report *report, const struct account *account)
+static enum oom_cause find_cap(struct oom_watch *watch, const struct account *account)
 {
-    const struct event *request = &report->request, *refusal = &report->refusal;
-    uint64_t held = account->bytes[LEVEL_HELD];
+    struct oom_report *report = &watch->report;
+    const struct event *request = &report->request, *refusal = &watch->refusal;
     bool is_tensor = request->flags & FLAG_TENSOR;
     bool was_refused = is_tensor && refusal->kind == EVENT_OOM && refusal->tid == request->tid &&
                        refusal->device == request->device &&
-                       report->refusal_tensors == account->tallies[LEVEL_TENSOR].allocs;
-    /* An expandable segment gives back the pages that it got before the one that was refused. */
-    report->free_bytes = was_refused
-                             ? refusal->block + minus_or_zero(report->refusal_held_bytes, held)
-                             : request->block;
-
-    if ((was_refused ? refusal : request)->flags & FLAG_LIMIT)
+                       watch->refusal_tensors == account->tallies[LEVEL_TENSOR].allocs;
+    if ((was_refused ? refusal : request)->flags & FLAG_LIMIT) {
+        report->free_bytes = minus_or_zero(report->limit_bytes, report->held_bytes);
         return CAUSE_LIMIT;
+    }
+    /* An expandable segment gives back the pages that it got before the one that was refused. */
+    report->free_bytes =
+        was_refused ? refusal->block + minus_or_zero(watch->refusal_held_bytes, report->held_bytes)
+                    : request->block;
     bool device_was_short = request->block > 0 && request->block < request->size;
     return is_tensor && !was_refused && !device_was_short ? CAUSE_FRAMEWORK_LIMIT : CAUSE_NONE;
 }
 
-static void diagnose(struct oom_report *report, const struct account *account,
-                     struct segment_survey survey)
+/* A cap comes first, with what filled it second; but raising it is no cure for growth and the
+ * like, so those come before it. */
+static void choose_under_cap(struct oom_report *report, enum oom_cause cap)
 {
-    const struct event *request = &report->request;
-    enum oom_cause cap = find_cap(report, account);
-    weigh_causes(report, survey, cap != CAUSE_NONE);
-
-    uint64_t needed = request->size;
-    if (request->flags & FLAG_TENSOR && cap != CAUSE_FRAMEWORK_LIMIT)
-        needed = max_u64(needed, report->refusal.size); /* a whole segment */
-    uint64_t lacking = max_u64(minus_or_zero(needed, report->free_bytes), 1);
-
-    bool had_room = cap == CAUSE_NONE && needed > 0 &&
-                    minus_or_zero(report->free_bytes, needed) >= DRIVER_GRANULE_BYTES;
-    if (request->memory != MEMORY_DEVICE || had_room) {
-        report->cause = CAUSE_UNKNOWN;
-    } else if (report->capacity_bytes && request->size > report->capacity_bytes) {
-        report->cause = CAUSE_TOO_LARGE;
-    } else if (cap != CAUSE_NONE) {
-        /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
-        choose_causes(report, account->bytes[LEVEL_HELD], cap == CAUSE_LIMIT ? lacking : needed);
+    choose_causes(report, report->held_bytes);
+    if (report->cause <= CAUSE_ABNORMAL_STEP) {
+        report->also = cap;
+    } else {
         report->also = report->cause_bytes[report->cause] ? report->cause : CAUSE_NONE;
         report->cause = cap;
-    } else {
-        choose_causes(report, max_u64(report->capacity_bytes, report->breakdown.total_bytes),
-                      lacking);
     }
 }
 
-static void describe_failure(struct oom_report *report, const struct ledger *ledger,
-                             const struct catalog *catalog, const struct account *account,
-                             const struct event *failure)
+static void choose(struct oom_watch *watch, const struct account *account,
+                   struct segment_survey survey)
 {
+    struct oom_report *report = &watch->report;
+    const struct event *request = &report->request;
+    enum oom_cause cap = find_cap(watch, account);
+    weigh_causes(report, survey, cap != CAUSE_NONE);
+
+    /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
+    uint64_t needed = request->size;
+    if (request->flags & FLAG_TENSOR && cap != CAUSE_FRAMEWORK_LIMIT)
+        needed = max_u64(needed, watch->refusal.size); /* a whole segment */
+    report->lacking_bytes = max_u64(
+        cap == CAUSE_FRAMEWORK_LIMIT ? needed : minus_or_zero(needed, report->free_bytes), 1);
+
+    bool had_room = cap == CAUSE_NONE && needed > 0 &&
+                    minus_or_zero(report->free_bytes, needed) >= DRIVER_GRANULE_BYTES;
+    if (request->memory != MEMORY_DEVICE || had_room)
+        report->cause = CAUSE_UNKNOWN;
+    else if (report->capacity_bytes && request->size > report->capacity_bytes)
+        report->cause = CAUSE_TOO_LARGE;
+    else if (cap != CAUSE_NONE)
+        choose_under_cap(report, cap);
+    else
+        choose_causes(report, max_u64(report->capacity_bytes, report->breakdown.total_bytes));
+}
+
+static void describe_request(struct oom_report *report, const struct trends *trends,
+                             const struct catalog *catalog)
+{
+    const struct event *request = &report->request;
+    report->request_phase =
+        site_phase(catalog, &(struct site){.stack = request->stack, .flags = request->flags});
+    report->in_first_step =
+        trends->forward_passes <= 1 && report->step == 0 && report->request_phase != PHASE_OTHER;
+    const struct python_part *python =
+        catalog_python(catalog, catalog_stack(catalog, request->stack)->python);
+    for (uint32_t i = 0; i < python->depth; i++)
+        report->in_foreach |=
+            !!strstr(catalog_function(catalog, python->frames[i].function)->name, "_multi_tensor_");
+}
+
+void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
+                  const struct catalog *catalog)
+{
+    struct oom_report *report = &watch->report;
+    const struct event *failure = &watch->last.request;
+    const struct account *account = ledger_account(ledger, failure->device, failure->memory);
     free(report->holders);
     *report = (struct oom_report){
         .request = *failure,
         .step = ledger->steps,
         .capacity_bytes = catalog_device(catalog, failure->device)->total_bytes,
         .limit_bytes = catalog->process ? catalog->process->limit_bytes : 0,
+        .held_bytes = account->bytes[LEVEL_HELD],
         .breakdown = breakdown_now(ledger, account),
-        .refusal = report->refusal,
-        .refusal_held_bytes = report->refusal_held_bytes,
-        .refusal_tensors = report->refusal_tensors,
+        .neighbours = watch->neighbours,
     };
-    uint64_t *pinned_by_site = calloc(ledger->site_count + 1, sizeof *pinned_by_site);
+    const char *variable = catalog_find_named(catalog, TABLE_FACT, FACT_TORCH_ALLOC_CONF);
+    snprintf(report->alloc_conf, sizeof report->alloc_conf, "%s",
+             variable ? variable : "PYTORCH_CUDA_ALLOC_CONF");
+    describe_request(report, &watch->trends, catalog);
+
+    uint64_t *fragmented_by_site = calloc(ledger->site_count + 1, sizeof *fragmented_by_site);
     struct segment_survey survey = {0};
-    if (pinned_by_site)
-        survey = survey_segments(ledger, account, pinned_by_site);
-    note_holders(report, ledger, account, pinned_by_site);
-    free(pinned_by_site);
-    diagnose(report, account, survey);
-}
-
-void oom_report_observe(struct oom_report *report, const struct ledger *ledger,
-                        const struct catalog *catalog, const struct event *failure)
-{
-    const struct account *account = ledger_account(ledger, failure->device, failure->memory);
-    if (!account)
-        return;
-    if (oom_reaches_program(ledger, failure))
-        describe_failure(report, ledger, catalog, account, failure);
-
-    report->refusal = failure->flags & FLAG_TENSOR ? (struct event){0} : *failure;
-    report->refusal_held_bytes = account->bytes[LEVEL_HELD];
-    report->refusal_tensors = account->tallies[LEVEL_TENSOR].allocs;
-}
-
-/* A retry has other native frames. Its Python frames tell it from a handler of the failure. */
-void oom_report_observe_alloc(struct oom_report *report, const struct catalog *catalog,
-                              const struct event *alloc)
-{
-    const struct event *request = &report->request;
-    if (event_fills_cache(request) && event_fills_cache(alloc) && alloc->owner == request->owner &&
-        alloc->tid == request->tid && alloc->device == request->device &&
-        alloc->memory == request->memory &&
-        catalog_stack(catalog, alloc->stack)->python ==
-            catalog_stack(catalog, request->stack)->python)
-        oom_report_clear(report);
+    if (fragmented_by_site)
+        survey = survey_segments(ledger, account, fragmented_by_site);
+    note_holders(report, ledger, catalog, account, fragmented_by_site);
+    free(fragmented_by_site);
+    weigh_mechanisms(report, ledger, catalog, account);
+    oom_weigh_history(watch, ledger, catalog);
+    choose(watch, account, survey);
 }
 
 void oom_report_clear(struct oom_report *report)

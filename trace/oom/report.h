@@ -1,15 +1,22 @@
-/* Why a request failed. Pure logic over the ledger, shared by the dying process, which prints the
- * short report, and by `mempool peak`. One thread at a time for each report. */
+/* Why a request for memory failed, and what to do about it. The dying process prints the report,
+ * and `mempool peak` shows the same one from the trace; watch.h makes it. One thread at a time for
+ * each report. */
 #pragma once
 
-#include "trace/catalog.h"
-#include "trace/ledger.h"
+#include "trace/mechanism.h"
 #include "trace/oom/breakdown.h"
+#include "trace/phase.h"
 
 enum oom_cause {
     CAUSE_NONE,
-    CAUSE_LIVE_DATA,
+    /* Those that are put down to lines, in the order in which they are considered. */
+    CAUSE_LEFTOVER, /* of the attempt that failed before */
+    CAUSE_MECHANISM,
+    CAUSE_GROWTH,
+    CAUSE_ABNORMAL_STEP,
     CAUSE_FRAGMENTATION,
+    LINE_CAUSES,
+    CAUSE_LIVE_DATA = LINE_CAUSES,
     CAUSE_FRAMEWORK_CACHE,
     CAUSE_GRAPH_POOLS,
     CAUSE_WAITING_FREES,
@@ -24,13 +31,21 @@ enum oom_cause {
     OOM_CAUSES
 };
 
-/* What one stack had live. */
+/* What one site had live. */
 struct oom_holder {
-    uint32_t stack;
+    uint32_t site, stack;
     uint8_t owner;
+    uint8_t phase; /* enum phase */
     struct amount live;
-    uint64_t
-        fragmented_bytes; /* its part of the free bytes in the segments that its tensors are in */
+    /* Its part in each cause. For fragmentation, the free bytes that its tensors keep in use. */
+    uint64_t blamed_bytes[LINE_CAUSES];
+};
+
+/* The other processes under the shim on that device. */
+struct oom_neighbours {
+    uint64_t count, bytes;
+    uint64_t cached_bytes; /* that they were asked to release, and couldn't */
+    uint64_t largest_bytes, largest_pid;
 };
 
 /* Starts zeroed; describes the last failure that reached the program. */
@@ -41,51 +56,69 @@ struct oom_report {
     uint64_t step;
     uint64_t capacity_bytes; /* of the device; 0 if unknown */
     uint64_t limit_bytes;    /* MEMPOOL_LIMIT; 0 if none */
-    uint64_t free_bytes;
+    uint64_t held_bytes;     /* what counts against that */
+    uint64_t free_bytes;     /* on the device, or under MEMPOOL_LIMIT if that refused */
+    uint64_t lacking_bytes;  /* advice must free this much */
     struct breakdown breakdown;
     uint64_t cause_bytes[OOM_CAUSES]; /* how much each cause accounts for */
-    uint8_t framework;                /* enum owner: whose cache or blocks the causes speak of */
-    bool expandable;                  /* PyTorch uses expandable segments */
-    struct oom_holder *holders;       /* one for each site, in no order */
+    struct oom_holder *holders;       /* in no order */
     size_t holder_count;
 
-    /* Private: the driver's last refusal of a PyTorch segment, and the totals then. */
-    struct event refusal;
-    uint64_t refusal_held_bytes;
-    uint64_t refusal_tensors;
+    /* For the wording. */
+    double step_ratio;   /* of an abnormal step to the largest before it */
+    uint64_t earlier_ns; /* when the failure before was */
+    uint64_t phase_bytes[PHASES];
+    const struct mechanism *mechanism; /* of CAUSE_MECHANISM */
+    struct oom_neighbours neighbours;
+    char alloc_conf[32];   /* the variable that PyTorch's allocator reads */
+    uint8_t request_phase; /* enum phase */
+    uint8_t framework;     /* enum owner: whose cache or blocks the causes speak of */
+    bool expandable;       /* PyTorch uses expandable segments */
+    bool request_grows;
+    bool in_foreach;    /* the request is for a temporary of a foreach optimizer */
+    bool in_first_step; /* of a model, which has yet to show how much it needs */
+
+    /* What the program has done since. */
+    uint64_t allocs_since, own_allocs_since; /* in all, and on the thread that failed */
+    bool went_on;
 };
 
-/* Call for every EVENT_OOM, right after ledger_apply: by the time the program ends, what was live
- * has been freed. Calls malloc, and does without the holders if that fails. */
-void oom_report_observe(struct oom_report *report, const struct ledger *ledger,
-                        const struct catalog *catalog, const struct event *failure);
-
-/* Whether oom_report_observe would describe this failure, at a cost that follows the live blocks.
- * It only notes one that PyTorch answers by flushing its cache. */
-bool oom_reaches_program(const struct ledger *ledger, const struct event *failure);
-
-/* Call for every EVENT_ALLOC while the report has a cause. A cache that is refused frees what it
- * can, or asks for less; if it then gets its block, the report is cleared. */
-void oom_report_observe_alloc(struct oom_report *report, const struct catalog *catalog,
-                              const struct event *alloc);
-
-/* Writes the short report to stderr, if there was a failure. Call when the program ends with a
- * status other than 0, at `end_ns` on the events' clock. `trace_path` may be NULL. */
-void oom_report_log(const struct oom_report *report, const struct catalog *catalog, uint64_t end_ns,
-                    const char *trace_path);
-
 void oom_report_clear(struct oom_report *report);
+
+/* Whether there was a failure, and the program didn't survive it. `end` is NULL if the trace has no
+ * end line. */
+bool oom_ended_program(const struct oom_report *report, const struct process_end *end,
+                       uint64_t length_ns);
+
+/* Writes the report to stderr if a failure ended the program, or one line if the program survived
+ * it. Call when it ends with a status other than 0. `trace_path` may be NULL. */
+void oom_report_log(const struct oom_report *report, const struct catalog *catalog,
+                    const struct process_end *end, const char *trace_path);
 
 static inline bool oom_blames(const struct oom_report *report, enum oom_cause cause)
 {
     return report->cause == cause || report->also == cause;
 }
 
+static inline bool oom_is_cap(enum oom_cause cause)
+{
+    return cause == CAUSE_LIMIT || cause == CAUSE_FRAMEWORK_LIMIT;
+}
+
+/* The first of the report's causes that is put down to lines, or CAUSE_NONE. */
+static inline enum oom_cause oom_line_cause(const struct oom_report *report)
+{
+    return report->cause < LINE_CAUSES  ? report->cause
+           : report->also < LINE_CAUSES ? report->also
+                                        : CAUSE_NONE;
+}
+
 struct oom_sentence {
-    char text[320];
+    char text[400];
 };
 
-const char *oom_cause_key(enum oom_cause cause); /* for JSON: "live_data" */
+const char *oom_cause_key(enum oom_cause cause);   /* for JSON: "live_data" */
+const char *oom_lines_title(enum oom_cause cause); /* of such a cause: "lines that have grown" */
 struct oom_sentence oom_describe_request(const struct oom_report *report);
 struct oom_sentence oom_describe_cause(const struct oom_report *report, enum oom_cause cause);
 struct oom_sentence oom_advice(const struct oom_report *report);

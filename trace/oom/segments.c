@@ -65,13 +65,13 @@ static void place_tensors(struct segments segments, const struct account *accoun
 }
 
 static void share_free_bytes(struct segments segments, const struct account *account,
-                             uint64_t *pinned_by_site)
+                             uint64_t *fragmented_by_site)
 {
     size_t cursor = 0;
     for (struct live_block tensor; account_next_block(account, LEVEL_TENSOR, &cursor, &tensor);) {
         const struct segment *segment = segment_at(segments, tensor.addr);
         if (segment)
-            pinned_by_site[tensor.site] += segment->free_bytes / segment->tensors;
+            fragmented_by_site[tensor.site] += segment->free_bytes / segment->tensors;
     }
 }
 
@@ -118,8 +118,8 @@ static int by_block_address(const void *a, const void *b)
 }
 
 /* All of a gap under a page stays mapped. Of a wider one, the two ends do: a page on average. */
-static uint64_t pinned_beside(const struct live_block *tensors, size_t count, size_t i,
-                              struct pages pages)
+static uint64_t trapped_beside(const struct live_block *tensors, size_t count, size_t i,
+                               struct pages pages)
 {
     uint64_t page = tensors[i].size <= SMALL_TENSOR_BYTES ? pages.small_size : pages.large_size;
     uint64_t before =
@@ -132,7 +132,7 @@ static uint64_t pinned_beside(const struct live_block *tensors, size_t count, si
 
 /* The estimates are scaled down where they add up to more than is free. */
 static void share_free_pages(const struct ledger *ledger, const struct account *account,
-                             struct segments segments, uint64_t *pinned_by_site)
+                             struct segments segments, uint64_t *fragmented_by_site)
 {
     struct pages pages = survey_pages(ledger, account);
     size_t count = pages.bytes ? list_paged_tensors(ledger, account, segments, NULL) : 0;
@@ -144,18 +144,18 @@ static void share_free_pages(const struct ledger *ledger, const struct account *
 
     uint64_t estimated_bytes = 0, free_bytes = pages.bytes;
     for (size_t i = 0; i < count; i++) {
-        estimated_bytes += pinned_beside(tensors, count, i, pages);
+        estimated_bytes += trapped_beside(tensors, count, i, pages);
         free_bytes = minus_or_zero(free_bytes, tensors[i].size);
     }
     for (size_t i = 0; i < count && free_bytes > 0; i++)
-        pinned_by_site[tensors[i].site] +=
-            (unsigned __int128)pinned_beside(tensors, count, i, pages) * free_bytes /
+        fragmented_by_site[tensors[i].site] +=
+            (unsigned __int128)trapped_beside(tensors, count, i, pages) * free_bytes /
             max_u64(estimated_bytes, free_bytes);
     free(tensors);
 }
 
 struct segment_survey survey_segments(const struct ledger *ledger, const struct account *account,
-                                      uint64_t *pinned_by_site)
+                                      uint64_t *fragmented_by_site)
 {
     struct segment_survey survey = {0};
     struct segments segments = {.count = list_segments(ledger, account, NULL)};
@@ -166,8 +166,8 @@ struct segment_survey survey_segments(const struct ledger *ledger, const struct 
     qsort(segments.items, segments.count, sizeof *segments.items, by_address);
 
     place_tensors(segments, account);
-    share_free_bytes(segments, account, pinned_by_site);
-    share_free_pages(ledger, account, segments, pinned_by_site);
+    share_free_bytes(segments, account, fragmented_by_site);
+    share_free_pages(ledger, account, segments, fragmented_by_site);
     for (const struct segment *at = segments.items; at < segments.items + segments.count; at++)
         *(at->tensors ? &survey.fragmented_bytes : &survey.empty_bytes) += at->free_bytes;
     free(segments.items);

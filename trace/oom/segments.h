@@ -10,8 +10,8 @@ struct segment_survey {
     uint64_t fragmented_bytes; /* free, in segments with one */
 };
 
-/* Shares each segment's free bytes equally among its tensors, and adds them to `pinned_by_site`,
- * which has an entry for each of the ledger's sites. A tensor in an expandable segment gets an
- * estimate. All zero if the host is out of memory. */
+/* Shares each segment's free bytes equally among its tensors, and adds them to
+ * `fragmented_by_site`, which has an entry for each of the ledger's sites. A tensor in an
+ * expandable segment gets an estimate. All zero if the host is out of memory. */
 struct segment_survey survey_segments(const struct ledger *ledger, const struct account *account,
-                                      uint64_t *pinned_by_site);
+                                      uint64_t *fragmented_by_site);

@@ -43,7 +43,7 @@ void exit_report_print(const struct oom_report *report, const struct ledger *led
 {
     path = path ? path_as_typed(path) : NULL;
     if (end->status != 0)
-        oom_report_log(report, &process_catalog, end->t_ns, path);
+        oom_report_log(report, &process_catalog, end, path);
     bool leads = process_catalog.process->rank <= 0 && !parent_speaks;
     if (path && (end->status != 0 || leads))
         say_path(ledger, path);

@@ -129,17 +129,17 @@ static void event_in_gap(struct journal *journal, const struct event *event)
 {
     if (event->kind == EVENT_OOM)
         write_failure(journal, event);
-    ledger_apply(journal->ledger, event, NULL);
+    ledger_apply(journal->ledger, event, &journal->change);
     summarise_if_due(journal, event->t_ns, event->kind == EVENT_STEP);
 }
 
 void journal_event(struct journal *journal, const struct event *event)
 {
     if (journal->muted) {
-        ledger_apply(journal->ledger, event, NULL);
+        ledger_apply(journal->ledger, event, &journal->change);
     } else if (journal->reasons) {
         event_in_gap(journal, event);
-    } else if (ledger_apply(journal->ledger, event, NULL) != LEDGER_INVALID) {
+    } else if (ledger_apply(journal->ledger, event, &journal->change) != LEDGER_INVALID) {
         format_event(journal->text, event);
         check_limit(journal, event->t_ns);
     }

@@ -17,6 +17,7 @@ struct journal {
     struct text_buffer *text;
     const uint64_t *passed_bytes; /* what has left `text` for the file */
     uint64_t limit_bytes;
+    struct change change; /* what the last event did to the ledger */
 
     /* Private. */
     struct catalog_cursor cursor;

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "trace/file/path.h"
+#include "trace/oom/watch.h"
 #include "trace/record/exit_report.h"
 #include "trace/record/journal.h"
 #include "trace/record/output.h"
@@ -28,7 +29,7 @@ struct writer {
     uint64_t position; /* of the next event to take */
     struct journal journal;
     struct output output;
-    struct oom_report report;
+    struct oom_watch oom;
     struct audit audit;
     bool audits;
 
@@ -106,10 +107,8 @@ static void take(struct writer *writer, struct event event)
             return; /* only a sighting so far */
     }
     journal_event(&writer->journal, &event);
-    if (UNLIKELY(event.kind == EVENT_OOM))
-        oom_report_observe(&writer->report, writer->journal.ledger, &process_catalog, &event);
-    else if (UNLIKELY(writer->report.cause != CAUSE_NONE) && event.kind == EVENT_ALLOC)
-        oom_report_observe_alloc(&writer->report, &process_catalog, &event);
+    oom_watch_event(&writer->oom, writer->journal.ledger, &process_catalog, &event,
+                    &writer->journal.change, true);
 }
 
 /* A thread lost the processor in the middle of a put. If the process is ending, that thread may be
@@ -168,7 +167,7 @@ static void finish(struct writer *writer)
         log_error("the end of the trace %s is missing: its storage has stalled",
                   path_as_typed(writer->output.path));
     const char *path = synced && !writer->journal.muted ? writer->output.file.path : NULL;
-    exit_report_print(&writer->report, writer->journal.ledger, path, &end);
+    exit_report_print(&writer->oom.report, writer->journal.ledger, path, &end);
     writer->finished = true;
     eventcount_signal(&writer->answer);
 }

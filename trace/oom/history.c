@@ -1,0 +1,141 @@
+/* The causes that lie in the past: tensors left over from an earlier failure, growth, and a step
+ * that is larger than those before it. */
+#include <stdlib.h>
+
+#include "trace/oom/watch.h"
+
+/* Batches vary by this part of their size without being abnormal. */
+enum { ABNORMAL_DIVISOR = 4 };
+
+bool oom_is_same_call(const struct catalog *catalog, uint32_t stack, uint32_t other)
+{
+    uint32_t python = catalog_stack(catalog, stack)->python;
+    return python ? python == catalog_stack(catalog, other)->python : stack == other;
+}
+
+static const struct python_part *python_of(const struct catalog *catalog, uint32_t stack)
+{
+    return catalog_python(catalog, catalog_stack(catalog, stack)->python);
+}
+
+/* How many of their outermost Python frames two stacks have in common. */
+static uint32_t common_frames(const struct catalog *catalog, uint32_t stack, uint32_t other)
+{
+    const struct python_part *a = python_of(catalog, stack), *b = python_of(catalog, other);
+    uint32_t count = 0;
+    for (; count < a->depth && count < b->depth; count++) {
+        struct python_frame x = a->frames[a->depth - 1 - count],
+                            y = b->frames[b->depth - 1 - count];
+        if (x.function != y.function || x.line != y.line)
+            break;
+    }
+    return count;
+}
+
+/* From when on the site's blocks belong to the attempt that failed earlier, whose frames the
+ * exception's traceback keeps alive; UINT64_MAX if none do. That attempt is its forward pass, and
+ * whatever was made under a call that the present attempt doesn't share. */
+static uint64_t attempt_start_ns(const struct oom_watch *watch, const struct ledger *ledger,
+                                 const struct catalog *catalog, const struct oom_holder *holder)
+{
+    const struct past_failure *earlier = &watch->earlier;
+    bool has_grown_since = trend_grown_bytes(&watch->trends, ledger, holder->site) &&
+                           trend_rose_after(&watch->trends, holder->site, earlier->allocs);
+    if (has_grown_since || holder->phase == PHASE_BUILDING || holder->phase == PHASE_OPTIMIZER ||
+        holder->phase == PHASE_BACKWARD)
+        return UINT64_MAX;
+    bool is_same_pass =
+        watch->last.forward_ns == earlier->forward_ns && watch->report.request_phase != PHASE_OTHER;
+    if (holder->phase == PHASE_FORWARD)
+        return is_same_pass ? UINT64_MAX : earlier->forward_ns;
+    uint32_t failed = earlier->request.stack;
+    uint32_t shared = common_frames(catalog, watch->last.request.stack, failed);
+    uint32_t callers = python_of(catalog, failed)->depth - catalog_user_line(catalog, failed).depth;
+    return shared + 1 < callers && common_frames(catalog, holder->stack, failed) > shared
+               ? 0
+               : UINT64_MAX;
+}
+
+static void weigh_leftovers(struct oom_watch *watch, const struct ledger *ledger,
+                            const struct catalog *catalog)
+{
+    struct oom_report *report = &watch->report;
+    const struct event *earlier = &watch->earlier.request;
+    struct {
+        uint64_t from_ns;
+        struct oom_holder *holder;
+    } *sites = earlier->kind == EVENT_OOM ? calloc(ledger->site_count + 1, sizeof *sites) : NULL;
+    if (!sites)
+        return;
+    for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
+         at++) {
+        sites[at->site].holder = at;
+        sites[at->site].from_ns = attempt_start_ns(watch, ledger, catalog, at);
+    }
+    const struct account *account =
+        ledger_account(ledger, report->request.device, report->request.memory);
+    for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
+        size_t cursor = 0;
+        for (struct live_block block; account_next_block(account, level, &cursor, &block);)
+            if (sites[block.site].holder && sites[block.site].from_ns <= block.t_ns &&
+                block.t_ns <= earlier->t_ns)
+                sites[block.site].holder->blamed_bytes[CAUSE_LEFTOVER] += block.size;
+    }
+    report->earlier_ns = earlier->t_ns;
+    free(sites);
+}
+
+static bool is_abnormal(uint64_t bytes, uint64_t usual_bytes)
+{
+    return usual_bytes && bytes > usual_bytes + usual_bytes / ABNORMAL_DIVISOR;
+}
+
+/* The request is part of the growth if its call grows, as when a buffer is replaced by a larger
+ * one; and part of an abnormal step if its call has always asked for much less. Its size then
+ * measures the step better than the live bytes do, which are of only part of the step. */
+static void weigh_request(struct oom_watch *watch, const struct ledger *ledger,
+                          const struct catalog *catalog)
+{
+    struct oom_report *report = &watch->report;
+    const struct event *request = &report->request;
+    const struct account *account = ledger_account(ledger, request->device, request->memory);
+    uint64_t largest_bytes = 0;
+    bool is_usual = false;
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        if (site->account != account->index || !site_counts_in(site, account_main_level(account)) ||
+            !oom_is_same_call(catalog, request->stack, site->stack))
+            continue;
+        largest_bytes = max_u64(largest_bytes, trend_usual_block_bytes(&watch->trends, ledger, i));
+        is_usual |= trend_usual_bytes(&watch->trends, i) > 0;
+        report->request_grows |= trend_grown_bytes(&watch->trends, ledger, i) > 0;
+    }
+    if (is_usual && is_abnormal(request->size, largest_bytes)) {
+        report->cause_bytes[CAUSE_ABNORMAL_STEP] += request->size - largest_bytes;
+        report->step_ratio = (double)request->size / (double)largest_bytes;
+    }
+}
+
+void oom_weigh_history(struct oom_watch *watch, const struct ledger *ledger,
+                       const struct catalog *catalog)
+{
+    struct oom_report *report = &watch->report;
+    weigh_leftovers(watch, ledger, catalog);
+    uint64_t usual_sum = 0;
+    for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
+         at++) {
+        uint64_t usual_bytes = trend_usual_bytes(&watch->trends, at->site);
+        at->blamed_bytes[CAUSE_GROWTH] = trend_grown_bytes(&watch->trends, ledger, at->site);
+        if (!at->blamed_bytes[CAUSE_GROWTH] && is_abnormal(at->live.bytes, usual_bytes)) {
+            at->blamed_bytes[CAUSE_ABNORMAL_STEP] = at->live.bytes - usual_bytes;
+            usual_sum += usual_bytes;
+        }
+        report->cause_bytes[CAUSE_LEFTOVER] += at->blamed_bytes[CAUSE_LEFTOVER];
+        report->cause_bytes[CAUSE_GROWTH] += at->blamed_bytes[CAUSE_GROWTH];
+        report->cause_bytes[CAUSE_ABNORMAL_STEP] += at->blamed_bytes[CAUSE_ABNORMAL_STEP];
+    }
+    if (usual_sum)
+        report->step_ratio =
+            1 + (double)report->cause_bytes[CAUSE_ABNORMAL_STEP] / (double)usual_sum;
+    weigh_request(watch, ledger, catalog);
+}

@@ -1,0 +1,211 @@
+#include "trace/oom/trends.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+/* How well a rise of the floor shows growth depends on what ended the round. Set-up frees
+ * temporaries too, and a site with blocks of random sizes sets a few records. */
+enum evidence { NO_ROUND, AFTER_ANY_FREE, AFTER_OWN_FREE, AFTER_PASS, ENOUGH_EVIDENCE = 9 };
+
+enum {
+    LATE_RISES = 2,    /* one alone may be a single large step */
+    LATE_DIVISOR = 5,  /* the later rounds added a fifth of the floor, so it hasn't levelled off */
+    PAUSE_FACTOR = 4,  /* a site that pauses this much longer than ever before has stopped */
+    USUAL_ROUNDS = 3,  /* the fewest that show what is usual */
+    LAYER_REPEATS = 3, /* a site that allocates this often in one pass is in a loop of layers */
+    FIRST_CAPACITY = 64,
+};
+
+static struct site_trend *open_trend(struct trends *trends, uint32_t site)
+{
+    if (UNLIKELY(site >= trends->capacity)) {
+        uint32_t capacity = max_u64(FIRST_CAPACITY, 2 * (uint64_t)site);
+        struct site_trend *sites = reallocarray(trends->sites, capacity, sizeof *sites);
+        if (!sites)
+            return NULL;
+        memset(sites + trends->capacity, 0, (capacity - trends->capacity) * sizeof *sites);
+        trends->sites = sites;
+        trends->capacity = capacity;
+    }
+    return &trends->sites[site];
+}
+
+static const struct site_trend *trend_of(const struct trends *trends, uint32_t site)
+{
+    static const struct site_trend none;
+    return site < trends->capacity ? &trends->sites[site] : &none;
+}
+
+static void begin_round(const struct trends *trends, struct site_trend *trend,
+                        uint64_t carried_bytes, enum evidence evidence)
+{
+    if (trend->failures == trends->failures)
+        trend->usual_bytes = max_u64(trend->usual_bytes, trend->high_bytes);
+    trend->failures = trends->failures;
+    trend->usual_block_bytes = trend->block_bytes;
+    trend->high_bytes = carried_bytes;
+    if (carried_bytes > trend->floor_bytes) {
+        if (trend->rises)
+            trend->longest_pause = max_u64(trend->longest_pause, trends->allocs - trend->risen_at);
+        trend->last_rise_bytes = carried_bytes - trend->floor_bytes;
+        trend->floor_bytes = carried_bytes;
+        trend->risen_at = trends->allocs;
+        trend->rises++;
+        trend->evidence += evidence;
+    }
+    trend->rounds++;
+    if ((trend->rounds & (trend->rounds - 1)) == 0) {
+        trend->earlier[1] = trend->earlier[0];
+        trend->earlier[0].floor_bytes = trend->floor_bytes;
+        trend->earlier[0].rises = trend->rises;
+    }
+}
+
+/* An inference loop may allocate nothing outside the model. Its next pass shows when the site that
+ * began the last one allocates again, with a loop of layers in between. */
+static bool begins_forward(struct trends *trends, struct site_trend *trend, uint32_t site)
+{
+    bool is_entry = trends->phase != PHASE_FORWARD;
+    if (is_entry || site == trends->first_site) {
+        bool begins = is_entry || trends->saw_layers;
+        trends->first_site = site;
+        trends->openings++;
+        trends->saw_layers = false;
+        return begins;
+    }
+    trend->repeats = trend->opening == trends->openings ? trend->repeats + 1 : 1;
+    trend->opening = trends->openings;
+    trends->saw_layers |= trend->repeats >= LAYER_REPEATS;
+    return false;
+}
+
+static void count_passes(struct trends *trends, struct site_trend *trend,
+                         const struct live_block *block, enum phase phase)
+{
+    if (phase == PHASE_BUILDING) /* lazy modules and offloading do it in the middle of a pass */
+        return;
+    if (phase == PHASE_FORWARD && begins_forward(trends, trend, block->site)) {
+        trends->passes++;
+        trends->forward_passes++;
+        trends->forward_ns = block->t_ns;
+    }
+    trends->passes += phase == PHASE_BACKWARD && trends->phase != PHASE_BACKWARD;
+    trends->phase = phase;
+}
+
+static void note_alloc(struct trends *trends, struct site_trend *trend, const struct ledger *ledger,
+                       const struct live_block *block)
+{
+    const struct site *site = &ledger->sites[block->site];
+    enum phase phase = trend->phase - 1;
+    if (ledger->accounts[site->account]->memory == MEMORY_DEVICE)
+        count_passes(trends, trend, block, phase);
+
+    uint64_t passes = trends->passes + ledger->steps;
+    uint64_t frees = site->tally.frees ? site->tally.frees : ~trends->frees;
+    enum evidence evidence = NO_ROUND;
+    if (passes != trend->passes || trend->rounds == 0)
+        evidence = AFTER_PASS;
+    else if (phase == PHASE_OTHER && frees != trend->frees)
+        evidence = site->tally.frees ? AFTER_OWN_FREE : AFTER_ANY_FREE;
+    if (evidence != NO_ROUND)
+        begin_round(trends, trend, site->live.bytes - block->size, evidence);
+    trend->block_bytes = site->tally.max_bytes;
+    trend->passes = passes;
+    trend->frees = frees;
+    trend->high_bytes = max_u64(trend->high_bytes, site->live.bytes);
+}
+
+static bool is_in_use(const struct ledger *ledger, const struct site *site)
+{
+    return site_counts_in(site, account_main_level(ledger->accounts[site->account]));
+}
+
+void trends_observe(struct trends *trends, const struct ledger *ledger,
+                    const struct catalog *catalog, const struct change *change)
+{
+    const struct site *site = &ledger->sites[change->block.site];
+    if (!is_in_use(ledger, site))
+        return;
+    if (change->sign < 0) {
+        trends->frees++;
+        return;
+    }
+    trends->allocs++;
+    struct site_trend *trend = open_trend(trends, change->block.site);
+    if (UNLIKELY(!trend))
+        return;
+    if (UNLIKELY(!trend->phase))
+        trend->phase = site_phase(catalog, site) + 1;
+    note_alloc(trends, trend, ledger, &change->block);
+}
+
+/* A summary's samples wait for the next one, since a failure may follow. */
+void trends_observe_summary(struct trends *trends, const struct ledger *ledger)
+{
+    uint64_t allocs = 0;
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        struct site_trend *trend = is_in_use(ledger, site) ? open_trend(trends, i) : NULL;
+        if (!trend)
+            continue;
+        if (trends->has_samples && trend->is_sampled)
+            begin_round(trends, trend, trend->sampled_bytes, AFTER_PASS);
+        trend->is_sampled = site->tally.allocs != trend->sampled_allocs;
+        trend->sampled_allocs = site->tally.allocs;
+        trend->sampled_bytes = site->live.bytes;
+        trend->block_bytes = site->tally.max_bytes;
+        enum level level = account_main_level(ledger->accounts[site->account]);
+        trend->high_bytes = max_u64(trend->high_bytes, site_at_peak(ledger, site, level).bytes);
+        allocs += site->tally.allocs;
+    }
+    trends->allocs = max_u64(trends->allocs, allocs);
+    trends->has_samples = true;
+}
+
+void trends_observe_failure(struct trends *trends, bool reached_program)
+{
+    trends->has_samples = false;
+    trends->failures += reached_program;
+}
+
+void trends_clear(struct trends *trends)
+{
+    free(trends->sites);
+    *trends = (struct trends){0};
+}
+
+uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *ledger, uint32_t site)
+{
+    const struct site_trend *trend = trend_of(trends, site);
+    uint64_t floor_bytes = trend->floor_bytes, live_bytes = ledger->sites[site].live.bytes;
+    uint64_t margin = floor_bytes / LATE_DIVISOR;
+    bool grows = trend->evidence >= ENOUGH_EVIDENCE &&
+                 trend->rises - trend->earlier[1].rises >= LATE_RISES &&
+                 floor_bytes - trend->earlier[1].floor_bytes >= margin &&
+                 live_bytes >= floor_bytes - margin &&
+                 (trends->allocs - trend->risen_at) / PAUSE_FACTOR <= trend->longest_pause;
+    return grows ? min_u64(live_bytes, floor_bytes + trend->last_rise_bytes) : 0;
+}
+
+bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t allocs)
+{
+    return trend_of(trends, site)->risen_at > allocs;
+}
+
+uint64_t trend_usual_bytes(const struct trends *trends, uint32_t site)
+{
+    const struct site_trend *trend = trend_of(trends, site);
+    return trend->rounds > USUAL_ROUNDS ? trend->usual_bytes : 0;
+}
+
+uint64_t trend_usual_block_bytes(const struct trends *trends, const struct ledger *ledger,
+                                 uint32_t site)
+{
+    const struct site_trend *trend = trend_of(trends, site);
+    bool is_under_way = ledger->sites[site].live.bytes && trend->rounds > USUAL_ROUNDS &&
+                        trend->passes == trends->passes + ledger->steps;
+    return is_under_way ? trend->usual_block_bytes : ledger->sites[site].tally.max_bytes;
+}

@@ -1,0 +1,77 @@
+/* How each site's live bytes have developed, in a few counters for each site: enough to tell, when
+ * a request fails, growth and an abnormal step from a job that is simply too large. The shim has no
+ * history, so this is all that its exit report knows of the past. One thread at a time.
+ *
+ * A site's allocations fall into rounds. A round ends when the program passes a step mark or starts
+ * a forward or backward pass, so the layers of one pass are one round. Outside PyTorch's passes,
+ * where steps may not show, it also ends when memory is freed. */
+#pragma once
+
+#include "trace/phase.h"
+
+/* All private. */
+struct site_trend {
+    uint64_t rounds;
+    uint64_t passes, frees, failures; /* what it saw when it last allocated */
+    uint64_t block_bytes;             /* its largest block, as of then */
+    uint64_t high_bytes;              /* the most live in this round */
+    uint64_t usual_bytes;             /* the same over the earlier ones in which nothing failed */
+    uint64_t usual_block_bytes;       /* its largest block before this round */
+
+    /* The floor is the most that the site has carried from one round into the next. */
+    uint64_t floor_bytes;
+    uint64_t last_rise_bytes;
+    uint64_t rises, evidence;
+    uint64_t risen_at, longest_pause; /* in the program's allocations */
+    struct {
+        uint64_t floor_bytes, rises;
+    } earlier[2]; /* when `rounds` was last a power of two, and the time before */
+
+    uint64_t sampled_bytes, sampled_allocs; /* at the last summary */
+    uint32_t opening, repeats;              /* how often it has allocated since that opening */
+    uint8_t phase;                          /* enum phase, plus one once it is known */
+    bool is_sampled;
+};
+
+/* Starts zeroed. */
+struct trends {
+    uint64_t allocs;         /* of memory in use */
+    uint64_t forward_passes; /* begun */
+    uint64_t forward_ns;     /* when the last one began */
+
+    /* Private. */
+    struct site_trend *sites; /* by index in the ledger */
+    uint32_t capacity;
+    uint64_t passes, frees, failures;
+    uint8_t phase;       /* of the last allocation */
+    uint32_t first_site; /* of the forward pass */
+    uint32_t openings;   /* allocations by that site */
+    bool saw_layers;     /* since its last one */
+    bool has_samples;
+};
+
+/* Call for every block that begins or ends. Calls malloc, and skips a site if that fails. */
+void trends_observe(struct trends *trends, const struct ledger *ledger,
+                    const struct catalog *catalog, const struct change *change);
+
+/* Where the trace has summaries instead of events, each is a round. */
+void trends_observe_summary(struct trends *trends, const struct ledger *ledger);
+
+/* A request failed. The summary before it is no round, and if it `reached_program`, the rounds
+ * under way don't count as usual ones. */
+void trends_observe_failure(struct trends *trends, bool reached_program);
+
+void trends_clear(struct trends *trends);
+
+/* What the site has built up, if it was still adding to that until now; else 0. */
+uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *ledger, uint32_t site);
+
+/* Whether its floor rose after the program's first `allocs` allocations. */
+bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t allocs);
+
+/* The most that the site had live in earlier rounds; 0 if there were too few to tell. */
+uint64_t trend_usual_bytes(const struct trends *trends, uint32_t site);
+
+/* Its largest block, leaving out a round that is under way. */
+uint64_t trend_usual_block_bytes(const struct trends *trends, const struct ledger *ledger,
+                                 uint32_t site);
