@@ -129,8 +129,7 @@ def check_trace(path):
 def run_cases(cases, setup, folder, **settings):
     """Runs those of `cases` that apply in one process, in a new `folder`."""
     cases = [case for case in cases if case.applies_to(setup)]
-    if not cases:
-        return
+    assert cases, f"no case applies to {setup}"
     settings = setup.settings | {"MEMPOOL_LOG": "quiet"} | settings
     for case in cases:
         settings |= case.settings
@@ -141,6 +140,7 @@ def run_cases(cases, setup, folder, **settings):
     lines = done.stdout.splitlines()
     report = [line for line in lines[:-1] if line not in names] + lines[-1:] + [done.stderr]
     assert done.returncode == 0, f"{setup}: status {done.returncode}\n" + "\n".join(report)
+    assert names <= set(lines), f"{setup}: the program ended before {names - set(lines)}"
 
     traces = list(folder.rglob("*.jsonl"))
     assert bool(traces) == bool(setup.pool)

@@ -90,8 +90,9 @@ def test_an_unseen_access_that_cannot_be_served_faults_and_is_explained(job, nam
 
 
 @pytest.mark.parametrize("name", ["write_through_uploaded_table", "write_out_of_turn"])
-def test_seen_accesses_never_fault(job, name):
+def test_seen_accesses_never_fault(job, name, tmp_path):
     job(name, MEMPOOL_SWAP="auto", MEMPOOL_SWAP_UNSEEN="fault")
+    assert read_events(tmp_path, "swap_out"), "there was an evicted page to fault on"
 
 
 @pytest.mark.parametrize("mode", ["spill", "auto"])

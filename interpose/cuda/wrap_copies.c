@@ -57,7 +57,7 @@ static void order_copy(struct work work, CUstream stream)
 }
 
 /* A call's stream is its first or its last argument, if it has one. */
-#define AS_STREAM(type, name) _Generic(name, CUstream : name, default : NULL)
+#define AS_STREAM(type, name) _Generic((name), CUstream : (name), default : NULL)
 #define STREAM_AMONG(...)                                      \
     ({                                                         \
         CUstream all_[] = {FOR_TYPES(AS_STREAM, __VA_ARGS__)}; \

@@ -20,6 +20,8 @@ BLOCK = 4 << 20
 
 
 def run_everywhere(cases, folder, setups=SETUPS, **settings):
+    setups = [setup for setup in setups if any(case.applies_to(setup) for case in cases)]
+    assert setups, "no case applies to any setup"
     with ThreadPoolExecutor(len(setups)) as threads:  # cases mostly wait for slow kernels
         runs = [threads.submit(run_cases, cases, s, folder / str(s), **settings) for s in setups]
     failures = [str(run.exception()) for run in runs if run.exception()]
@@ -67,6 +69,12 @@ def test_memory_that_no_pool_keeps_is_counted_once(name, memory, via, sizes, tmp
     assert events
     for kind in ("alloc", "free"):
         assert [event["size"] for event in events if event["ev"] == kind] == sizes
+
+
+def test_running_no_case_is_a_failure(tmp_path):
+    for_the_arena = [case for case in CASES if "arena" in case.needs]
+    with pytest.raises(AssertionError, match="no case applies"):
+        run_cases(for_the_arena, Setup("fine"), tmp_path / "run")
 
 
 def test_the_exceptions_name_cases():

@@ -38,8 +38,10 @@ def test_replay_makes_the_moves_that_the_run_made(job, tmp_path):
 
 
 @pytest.mark.parametrize("call", ["cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemcpyDtoDAsync"])
-def test_a_failed_driver_call_loses_nothing(job, call):
-    job("train", MEMPOOL_SWAP="auto", SIMGPU_FAIL=f"{call}:130:999")
+def test_a_failed_driver_call_loses_nothing(job, call, tmp_path):
+    nth, log = 130, tmp_path / "calls.log"
+    job("train", MEMPOOL_SWAP="auto", SIMGPU_FAIL=f"{call}:{nth}:999", SIMGPU_LOG=log)
+    assert log.read_text().split().count(call) > nth, "the call failed, and was made again later"
 
 
 def test_a_failure_while_the_link_is_timed_is_no_fault(job, tmp_path):

@@ -11,8 +11,8 @@ from harness import ROOT, SHIM
 HEADERS = Path(ROOT, os.environ.get("DEPS", ".deps"), "cuda-newest/nvidia/cu13/include")
 CC = os.environ.get("CC", "cc").split()
 
-# A call needs a row if its name says that it allocates, copies, launches or captures, or if it takes
-# a device address.
+# A call needs a row if its name says that it allocates, copies, launches or captures, or if it
+# takes a device address.
 TELLING_NAME = re.compile(
     "Alloc|Create|Free|Import|Open|Register|Map|Bind|Load|Instantiate"
     "|[Cc]py|Copy|Memset|Async|Launch|Wait|Capture"

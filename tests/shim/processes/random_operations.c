@@ -267,6 +267,7 @@ static void *run_thread(void *argument)
         step();
     for (int own = 0; own < 2; own++)
         close_place(&places[own], own);
+    CHECK(!plan.fail_one_in || simgpu_failures() > 0);
     return NULL;
 }
 

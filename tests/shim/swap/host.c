@@ -104,5 +104,7 @@ int main(int argc, char **argv)
         take_everything();
     else if (strcmp(argv[1], "keep_the_device_busy") == 0)
         keep_the_device_busy();
+    else
+        return 2;
     return 0;
 }
