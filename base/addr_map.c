@@ -9,9 +9,9 @@
 #include "base/hash.h"
 #include "base/macros.h"
 
-/* A small map doubles when it is three quarters full. A large one is most of what a live block
- * costs the host, so it runs fuller and grows in small steps, and its old storage goes back to the
- * system. */
+/* A small map doubles at a load factor of 3/4. A large one is most of the host memory that a live
+ * block costs, so it has a higher load factor, grows in small steps, and uses mmap so that its old
+ * storage goes back to the system. */
 enum {
     FIRST_CAPACITY = 16,
     LARGE_CAPACITY = 1 << 17,
@@ -24,10 +24,10 @@ static uint64_t *slot_at(const struct addr_map *map, size_t index)
     return map->slots + index * map->slot_words;
 }
 
-/* Addresses share their low bits, so the multiplication's high half is folded in. Taking low bits,
- * or else mixing the capacity in, keeps a copy from one map to another, in walk order, from piling
- * up in one cluster. */
-static inline size_t home_of(const struct addr_map *map, uint64_t key)
+/* Addresses share their low bits, so the product's high half is folded in. Small maps take the low
+ * bits and large ones mix in the capacity; otherwise, copying one map to another in slot order
+ * would put all keys in one probe cluster. */
+static inline size_t home_slot(const struct addr_map *map, uint64_t key)
 {
     unsigned __int128 product = (unsigned __int128)key * HASH_FACTOR;
     uint64_t folded = (uint64_t)(product >> 64) ^ ((uint64_t)product >> 32);
@@ -50,7 +50,7 @@ static size_t distance(const struct addr_map *map, size_t from, size_t to)
 /* The key's slot, or the empty one where it would go. */
 static inline uint64_t *probe(const struct addr_map *map, uint64_t key)
 {
-    for (size_t i = home_of(map, key);; i = index_after(map, i)) {
+    for (size_t i = home_slot(map, key);; i = index_after(map, i)) {
         uint64_t *slot = slot_at(map, i);
         if (*slot == key || *slot == ADDR_MAP_NO_KEY)
             return slot;
@@ -62,7 +62,7 @@ static size_t storage_bytes(const struct addr_map *map)
     return map->capacity * map->slot_words * sizeof(uint64_t);
 }
 
-static uint64_t *storage_take(const struct addr_map *map)
+static uint64_t *storage_alloc(const struct addr_map *map)
 {
     if (map->capacity < LARGE_CAPACITY)
         return malloc(storage_bytes(map));
@@ -71,7 +71,7 @@ static uint64_t *storage_take(const struct addr_map *map)
     return slots == MAP_FAILED ? NULL : slots;
 }
 
-static void storage_give_back(const struct addr_map *map)
+static void storage_free(const struct addr_map *map)
 {
     if (map->capacity < LARGE_CAPACITY)
         free(map->slots);
@@ -79,7 +79,7 @@ static void storage_give_back(const struct addr_map *map)
         munmap(map->slots, storage_bytes(map));
 }
 
-static bool is_crowded(const struct addr_map *map)
+static bool must_grow(const struct addr_map *map)
 {
     if (LIKELY(map->capacity <= LARGE_CAPACITY))
         return map->count >= map->capacity / 4 * 3;
@@ -91,7 +91,7 @@ static bool grow(struct addr_map *map)
     struct addr_map grown = *map;
     size_t step = map->capacity / (map->capacity < LARGE_CAPACITY ? 1 : LARGE_GROWTH_DIVISOR);
     grown.capacity += step ? step : FIRST_CAPACITY;
-    grown.slots = storage_take(&grown);
+    grown.slots = storage_alloc(&grown);
     if (!grown.slots)
         return false;
     memset(grown.slots, 0xff, storage_bytes(&grown));
@@ -99,7 +99,7 @@ static bool grow(struct addr_map *map)
     size_t cursor = 0;
     for (uint64_t *value; (value = addr_map_next(map, &cursor));)
         memcpy(probe(&grown, addr_map_key(value)), value - 1, map->slot_words * sizeof(uint64_t));
-    storage_give_back(map);
+    storage_free(map);
     *map = grown;
     return true;
 }
@@ -114,7 +114,7 @@ void *addr_map_get(const struct addr_map *map, uint64_t key)
 
 void *addr_map_put(struct addr_map *map, uint64_t key)
 {
-    if (key == ADDR_MAP_NO_KEY || (is_crowded(map) && !grow(map)))
+    if (key == ADDR_MAP_NO_KEY || (must_grow(map) && !grow(map)))
         return NULL;
     uint64_t *slot = probe(map, key);
     if (*slot != key) {
@@ -130,7 +130,7 @@ void addr_map_remove(struct addr_map *map, void *value)
     size_t hole = (size_t)((uint64_t *)value - map->slots) / map->slot_words;
     for (size_t i = index_after(map, hole); *slot_at(map, i) != ADDR_MAP_NO_KEY;
          i = index_after(map, i)) {
-        size_t probes = distance(map, home_of(map, *slot_at(map, i)), i);
+        size_t probes = distance(map, home_slot(map, *slot_at(map, i)), i);
         if (probes >= distance(map, hole, i)) {
             memcpy(slot_at(map, hole), slot_at(map, i), map->slot_words * sizeof(uint64_t));
             hole = i;
@@ -152,6 +152,6 @@ void *addr_map_next(const struct addr_map *map, size_t *cursor)
 
 void addr_map_clear(struct addr_map *map)
 {
-    storage_give_back(map);
+    storage_free(map);
     *map = (struct addr_map){.slot_words = map->slot_words};
 }

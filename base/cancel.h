@@ -1,4 +1,4 @@
-/* Keeps our own file and library calls from being cancellation points in the program's thread. */
+/* Disables pthread cancellation, so that the shim's I/O on a program's thread never triggers it. */
 #pragma once
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* The monotonic clock, in nanoseconds. */
+/* Reads clocks in nanoseconds; the monotonic one unless another is named. */
 #pragma once
 
 #include <stdint.h>

@@ -1,5 +1,5 @@
-/* The 64-bit hash by which stacks and names are known. Equal hashes are taken for equal things:
- * among a million of them, the chance that any two collide is under one in ten million. */
+/* The 64-bit hash that identifies stacks and names. Collisions are not checked for: among a million
+ * values, the chance of any is under one in ten million. */
 #pragma once
 
 #include <stdint.h>

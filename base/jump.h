@@ -1,4 +1,5 @@
-/* For a hook that must leave no frame of its own, or whose result C can't return. */
+/* Tail-call trampolines, for a hook that must leave no stack frame (dlsym looks at its caller), or
+ * that returns a C++ object. */
 #pragma once
 
 /* The body, in assembly, of a function that passes its first six integer arguments to `chooser`,

@@ -32,8 +32,8 @@ __attribute__((constructor)) static void remember_stderr(void)
     errno = saved_errno;
 }
 
-/* A program that closed its descriptors may have a file or socket of its own at that number by now.
- * A pipe or terminal that dup2 put there is a redirection, as in Jupyter. */
+/* A program that closed stderr may have reused descriptor 2 for a file or socket of its own. A pipe
+ * or terminal that dup2 put there is a redirection, as in Jupyter. */
 static bool is_still_stderr(void)
 {
     struct stat now;

@@ -1,6 +1,6 @@
-/* One-line messages on stderr, each starting with "mempool: ". A line is one write(2), with control
- * characters replaced, so lines don't mix and names stay text. Keeps errno; any thread may call.
- * A line is dropped if nobody reads stderr, or the program has given its number to a file. */
+/* Prints one-line messages on stderr, each starting with "mempool: ". A line is one write(2), with
+ * control characters replaced. It is dropped if stderr has no reader, or if the program has reused
+ * descriptor 2 for a file. Keeps errno; any thread may call. */
 #pragma once
 
 #include "base/options.h"

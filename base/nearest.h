@@ -1,4 +1,4 @@
-/* How far apart two words are, for "did you mean". */
+/* Levenshtein distance, for "did you mean" hints. */
 #pragma once
 
 #include <stddef.h>

@@ -14,7 +14,7 @@
 #include "base/macros.h"
 #include "base/units.h"
 
-struct launch {
+struct thread_args {
     void (*run)(void *);
     void *argument;
     const char *name;
@@ -23,34 +23,34 @@ struct launch {
 static THREAD_LOCAL bool ours;
 static atomic_uint our_count;
 
-static void *enter(void *argument)
+static void *thread_main(void *argument)
 {
     ours = true;
-    struct launch launch = *(struct launch *)argument;
+    struct thread_args thread_args = *(struct thread_args *)argument;
     free(argument);
-    prctl(PR_SET_NAME, launch.name);
+    prctl(PR_SET_NAME, thread_args.name);
     our_count++;
-    launch.run(launch.argument);
+    thread_args.run(thread_args.argument);
     our_count--;
     return NULL;
 }
 
 int thread_start(void (*run)(void *), void *argument, const char *name)
 {
-    struct launch *launch = malloc(sizeof *launch);
-    if (!launch)
+    struct thread_args *thread_args = malloc(sizeof *thread_args);
+    if (!thread_args)
         return ENOMEM;
-    *launch = (struct launch){run, argument, name};
+    *thread_args = (struct thread_args){run, argument, name};
 
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, enter, launch);
+    int error = pthread_create(&thread, NULL, thread_main, thread_args);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 
     if (error)
-        free(launch);
+        free(thread_args);
     else
         pthread_detach(thread);
     return error;
@@ -68,8 +68,8 @@ static void exit_process(void *unused)
     exit(EXIT_SUCCESS);
 }
 
-/* Neither test needs a descriptor. /proc/self/exe goes with the main thread, which stays listed in
- * /proc/self/task; a folder has two links more than it has subfolders. */
+/* Needs no descriptor. /proc/self/exe vanishes when the main thread ends, though that thread stays
+ * in /proc/self/task; a folder's link count is its subfolders plus two. */
 void thread_exit_if_abandoned(void)
 {
     static atomic_bool exiting;

@@ -1,4 +1,4 @@
-/* Threads of ours inside someone else's process, and the eventcounts that they wait on. */
+/* The shim's background threads, and the eventcount that they wait on. Any thread may call. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,15 +11,15 @@ int thread_start(void (*run)(void *), void *argument, const char *name);
 /* Whether the caller is one of those threads. */
 bool thread_is_ours(void);
 
-/* Ends the process, as libc would have, if the program's threads have all left by pthread_exit and
- * only ours keep it alive. */
+/* Calls exit, as libc would have, if the program's threads have all ended by pthread_exit and only
+ * the shim's keep the process alive. */
 void thread_exit_if_abandoned(void);
 
 void threads_atfork_child(void);
 
-/* A counter to sleep on. Read it, test what you wait for, then wait with the value read: a ring in
- * between is not lost. Unlike a condition variable it needs no lock and is no cancellation point,
- * so it works in signal handlers and across fork. Keeps errno. */
+/* A futex-based eventcount: read it, test your condition, then wait with the value read, and no
+ * signal in between is lost. Unlike a condition variable it needs no lock and is no cancellation
+ * point, so it works in signal handlers and across fork. Keeps errno. */
 struct eventcount {
     _Atomic uint32_t count;
 };

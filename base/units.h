@@ -1,5 +1,4 @@
-/* Sizes and durations, to and from the text that people type and read. Independent of the locale.
- */
+/* Parses and formats sizes and durations, whatever the locale. Any thread may call. */
 #pragma once
 
 #include <stdbool.h>

@@ -165,8 +165,8 @@ static entry_slot *make_slot(struct catalog *catalog, enum catalog_table table, 
     return find_slot(catalog, table, id);
 }
 
-/* The slot is filled before `last_id` passes it, so the writer never meets a half-made entry. A
- * thread that loses the slot raises `last_id` for the winner instead of waiting for it. */
+/* The slot is filled before `last_id` passes it, so the writer never sees a partial entry. A thread
+ * that loses the compare-and-swap raises `last_id` for the winner instead of waiting. */
 static bool claim(struct catalog *catalog, enum catalog_table table, uint32_t id, void *entry)
 {
     void *none = NULL;

@@ -1,12 +1,11 @@
-/* What a trace says once and events cite by id: the process, its devices, stacks and scopes. The
- * shim and the command use the same structs.
+/* The catalog: what a trace defines once and events refer to by id, such as devices, stacks and
+ * scopes, and the description of the process. The shim and the command use the same structs.
  *
- * The catalog copies what it is given and owns the copies, which never move or change. Its text is
- * valid UTF-8 (see text_from_bytes) of at most CATALOG_MAX_TEXT bytes, and never NULL. It doesn't
- * look for duplicates.
+ * The catalog owns copies of what it is given, which never move or change. Its text is valid UTF-8
+ * (see text_from_bytes) of at most CATALOG_MAX_TEXT bytes, and never NULL. It doesn't deduplicate.
  *
- * Threads: any thread may add and look up at once. Neither takes a lock; adding calls malloc. An
- * entry is complete before its id is returned, so whoever learns an id can look it up. */
+ * Any threads may add and look up concurrently, without locks; adding calls malloc. An entry is
+ * complete before its id is returned. */
 #pragma once
 
 #include <stdatomic.h>
@@ -128,7 +127,7 @@ union catalog_entry {
     struct named_text named;
 };
 
-/* An entry cites only tables listed before its own. */
+/* An entry refers only to tables listed before its own. */
 enum catalog_table {
     TABLE_DEVICE, /* its id is the device's number plus one */
     TABLE_MODULE,

@@ -1,4 +1,4 @@
-/* The paths in a stack, as reports show and judge them. Results point into the argument. */
+/* Shortens and classifies the paths of stack frames. Results point into the argument. */
 #pragma once
 
 #include "trace/catalog.h"

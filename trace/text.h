@@ -1,4 +1,4 @@
-/* Text on its way into a trace: a growing buffer, and names made fit for JSON. No shared state. */
+/* String helpers for traces: a growing buffer, and escaping of invalid UTF-8. No shared state. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,12 +1,12 @@
-/* Which frame of a stack the user would call their own, judged by file name alone, so that the
- * answer is the same on any machine that the trace is copied to. */
+/* Finds the user's own frame in a Python stack. Only file names are used, so the answer is the same
+ * on any machine that the trace is copied to. */
 #include <fnmatch.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "trace/catalog.h"
 
-/* From the most telling to the least. */
+/* From the most useful to show to the least. */
 enum authorship { BY_USER, BY_PACKAGE, BY_FRAMEWORK };
 
 /* Installed packages that only do what their caller asks. */
@@ -14,7 +14,7 @@ static const char *const frameworks[] = {"torch",  "triton", "cupy",  "cupyx",  
                                          "jaxlib", "numba",  "numpy", "numba_cuda", "mempool"};
 
 /* The standard library, and code that Python or a tracer made. */
-static const char *const machinery[] = {
+static const char *const runtime_files[] = {
     "*/lib/python3.[0-9]*/*",
     "*/lib64/python3.[0-9]*/*",
     "<frozen *",
@@ -59,13 +59,13 @@ static enum authorship authorship_of(const char *file)
         return authorship_of_package(strchr(packages + 1, '/') + 1);
     if (is_compiled_model(file))
         return BY_PACKAGE;
-    for (size_t i = 0; i < COUNT_OF(machinery); i++)
-        if (fnmatch(machinery[i], file, 0) == 0)
+    for (size_t i = 0; i < COUNT_OF(runtime_files); i++)
+        if (fnmatch(runtime_files[i], file, 0) == 0)
             return BY_FRAMEWORK;
     return is_entry_point(file) || !*file ? BY_FRAMEWORK : BY_USER;
 }
 
-/* The innermost frame that is at least as telling as `wanted`, or else the most telling. */
+/* The innermost frame that is at least as useful as `wanted`, or else the most useful one. */
 static struct source_line innermost_by(const struct catalog *catalog, uint32_t stack,
                                        enum authorship wanted)
 {

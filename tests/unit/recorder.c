@@ -105,7 +105,7 @@ static void any_mix_of_gaps_reads_back_with_exact_totals(void **state)
         struct journal journal = {.ledger = ledger_create(),
                                   .catalog = &catalog,
                                   .text = &text,
-                                  .passed_bytes = &(uint64_t){0},
+                                  .submitted_bytes = &(uint64_t){0},
                                   .limit_bytes = seed * 20 * KIB};
         journal_at_random(&journal, seed);
         struct trace trace;
@@ -134,7 +134,7 @@ static void a_new_peak_is_summarised_soon_even_after_a_week(void **state)
     struct journal journal = {.ledger = ledger_create(),
                               .catalog = &(struct catalog){0},
                               .text = &text,
-                              .passed_bytes = &(uint64_t){0}};
+                              .submitted_bytes = &(uint64_t){0}};
     struct event event = {.kind = EVENT_ALLOC, .t_ns = week_ns, .addr = GIB, .size = GIB};
     journal_tick(&journal, 0);
     journal_event(&journal, &event);

@@ -17,8 +17,8 @@
 #include "trace/file/path.h"
 
 enum {
-    SYSCALL_CLOSE_RANGE = 436, /* the same on x86-64 and AArch64; older headers lack both */
-    CLOSE_RANGE_IN_OWN_TABLE = 2,
+    SYSCALL_CLOSE_RANGE = 436, /* the same on x86-64 and AArch64; glibc 2.28 lacks both names */
+    UNSHARE_DESCRIPTORS = 2,   /* CLOSE_RANGE_UNSHARE */
     HIGH_FD = 960, /* far from the numbers that programs get, and under the usual limit of 1024 */
     RESERVE_PERCENT = 5,
     MAX_CLAIMS = 1000,
@@ -31,13 +31,13 @@ enum {
 
 enum claim { CLAIMED, TAKEN, TRY_AGAIN, FAILED };
 
-/* With no `trouble`, errno names it: in English, since translating may load a library. */
-static bool fail(struct trace_file *file, const char *trouble)
+/* A NULL `failure` means errno, in the C locale: a translation could make glibc call dlopen. */
+static bool fail(struct trace_file *file, const char *failure)
 {
     int error = errno;
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
-    snprintf(file->trouble, sizeof file->trouble, "%s",
-             trouble ? trouble : strerror_l(error, plain));
+    snprintf(file->failure, sizeof file->failure, "%s",
+             failure ? failure : strerror_l(error, plain));
     freelocale(plain);
     return false;
 }
@@ -47,8 +47,9 @@ static bool is_our_file(const struct trace_file *file, const struct stat *status
     return status->st_dev == file->device && status->st_ino == file->inode;
 }
 
-/* Not through libc: tools that wrap it would take the low number for the program's own. */
-static bool open_high(struct trace_file *file, int flags)
+/* Raw system calls, or tools that wrap libc would take the brief low descriptor for the
+ * program's. */
+static bool open_high_fd(struct trace_file *file, int flags)
 {
     flags |= O_WRONLY | O_CLOEXEC | O_NOCTTY | (file->is_tail ? 0 : O_APPEND);
     int fd = file->fd = (int)syscall(SYS_openat, AT_FDCWD, file->path, flags, DEFFILEMODE);
@@ -116,8 +117,8 @@ static bool identify(struct trace_file *file, struct stat *status)
     return true;
 }
 
-/* A writer holds a lock on its file for as long as it lives. Only a lock's holder renames the file,
- * so of any number of processes that race for a path, one gets it and nothing is lost. */
+/* Each process holds flock on its trace until it exits, and only the lock's holder may rename the
+ * file. So if several race for a path, exactly one gets it and no trace is lost. */
 static enum claim claim_opened(struct trace_file *file, bool created)
 {
     struct stat status;
@@ -139,10 +140,10 @@ static enum claim claim_opened(struct trace_file *file, bool created)
 
 static enum claim claim(struct trace_file *file)
 {
-    bool created = open_high(file, O_CREAT | O_EXCL);
+    bool created = open_high_fd(file, O_CREAT | O_EXCL);
     if (!created && errno != EEXIST)
         return FAILED;
-    if (!created && !open_high(file, O_CREAT))
+    if (!created && !open_high_fd(file, O_CREAT))
         return errno == EACCES ? TAKEN : FAILED; /* another user's trace */
     enum claim result = claim_opened(file, created);
     if (result != CLAIMED) {
@@ -152,7 +153,7 @@ static enum claim claim(struct trace_file *file)
     return result;
 }
 
-static bool claim_a_name(struct trace_file *file, const char *path)
+static bool claim_free_path(struct trace_file *file, const char *path)
 {
     snprintf(file->path, sizeof file->path, "%s", path);
     for (int claims = 0, taken = 0; claims < MAX_CLAIMS; claims++) {
@@ -185,7 +186,7 @@ static bool leaves_disk_reserve(struct trace_file *file, size_t size)
 
     struct statvfs disk;
     if (fstatvfs(file->fd, &disk) != 0 || disk.f_blocks == 0)
-        return true; /* it has no size that it will tell */
+        return true; /* the file system reports no size */
     uint64_t reserve =
         min_u64(disk.f_blocks / 100 * RESERVE_PERCENT * disk.f_frsize, RESERVE_BYTES);
     return disk.f_bavail * disk.f_frsize >= reserve + size + SPACE_CHECK_BYTES;
@@ -193,15 +194,15 @@ static bool leaves_disk_reserve(struct trace_file *file, size_t size)
 
 bool trace_file_open(struct trace_file *file, const char *path)
 {
-    /* In a table of its own, the program can't close the descriptor, reuse its number, or hand it
-     * to a child. Linux has had this call since 5.9. */
-    file->has_own_table = syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, CLOSE_RANGE_IN_OWN_TABLE) == 0;
+    /* With a descriptor table of our own (Linux 5.9), the program can't close the descriptor, reuse
+     * its number or pass it to a child. */
+    file->has_own_table = syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, UNSHARE_DESCRIPTORS) == 0;
     errno = make_folders(path);
     if (errno) {
         file->fd = -1;
         return fail(file, NULL);
     }
-    if (!claim_a_name(file, path))
+    if (!claim_free_path(file, path))
         return false;
     char pending[PATH_MAX];
     if (file->is_regular && path_of_pending_run(path, pending))
@@ -210,7 +211,7 @@ bool trace_file_open(struct trace_file *file, const char *path)
     return true;
 }
 
-/* The name is ours by the trace's lock. */
+/* The lock on the trace also reserves the tail's name. */
 bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trace)
 {
     struct stat status;
@@ -220,7 +221,7 @@ bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trac
         !path_of_tail(trace->path, file->path))
         return false;
     unlink(file->path);
-    if (!open_high(file, O_CREAT | O_EXCL) || !identify(file, &status))
+    if (!open_high_fd(file, O_CREAT | O_EXCL) || !identify(file, &status))
         return false;
     file->shared_fd = file->has_own_table ? 0 : file->fd;
     return true;
@@ -235,7 +236,7 @@ static bool still_open(const struct trace_file *file, int fd, struct stat *statu
 static bool reopen(struct trace_file *file, struct stat *status)
 {
     file->shared_fd = 0;
-    if (!open_high(file, O_NONBLOCK))
+    if (!open_high_fd(file, O_NONBLOCK))
         return false;
     if (!still_open(file, file->fd, status)) {
         close(file->fd);
@@ -246,7 +247,7 @@ static bool reopen(struct trace_file *file, struct stat *status)
     return true;
 }
 
-static bool is_fit_for(struct trace_file *file, size_t size)
+static bool can_write(struct trace_file *file, size_t size)
 {
     struct stat status;
     if (!still_open(file, file->fd, &status) && !reopen(file, &status))
@@ -260,7 +261,7 @@ static bool is_fit_for(struct trace_file *file, size_t size)
 bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size)
 {
     while (size > 0) {
-        if (!is_fit_for(file, size))
+        if (!can_write(file, size))
             return false;
         ssize_t written = at == FILE_END ? write(file->fd, bytes, size)
                                          : pwrite(file->fd, bytes, size, (off_t)at);
@@ -286,7 +287,7 @@ void trace_file_close(struct trace_file *file)
     file->fd = -1;
 }
 
-void trace_file_disown(struct trace_file *file)
+void trace_file_atfork_child(struct trace_file *file)
 {
     struct stat status;
     if (file->shared_fd && still_open(file, file->shared_fd, &status))

@@ -1,6 +1,6 @@
-/* The trace's file: claimed without overwriting anything, and appended to without filling the disk
- * or touching a descriptor of the program's. Every call but trace_file_disown may block on storage,
- * and belongs to the one thread that opened the file. */
+/* Creates and writes the trace file. It never overwrites a file, fills the disk or touches one of
+ * the program's descriptors. Every call but trace_file_atfork_child may block on storage, and must
+ * come from the thread that opened the file. */
 #pragma once
 
 #include <limits.h>
@@ -10,7 +10,7 @@
 
 struct trace_file {
     char path[PATH_MAX];
-    char trouble[128];     /* why the last call failed */
+    char failure[128];     /* why the last call failed */
     _Atomic int shared_fd; /* `fd` if it is in the program's table, else 0 */
     int fd;                /* -1 if it is not open */
     bool has_own_table;
@@ -18,23 +18,23 @@ struct trace_file {
     bool is_tail;
     dev_t device;
     ino_t inode;
-    uint64_t unchecked_bytes; /* written since the last look at the free space */
+    uint64_t unchecked_bytes; /* written since the free space was last checked */
     uint64_t checked_ns;
 };
 
-/* Opens `path`, or a name beside it if a running process has that one; makes missing folders. Takes
- * the calling thread out of the program's descriptor table if the kernel allows, so the thread has
- * no stderr afterwards. `file` starts zeroed. */
+/* Opens `path`, or a variant with the pid if a running process has locked it; makes missing
+ * folders. Where the kernel allows, it unshares the calling thread's descriptor table, so that
+ * thread has no stderr afterwards. `file` starts zeroed. */
 bool trace_file_open(struct trace_file *file, const char *path);
 
-/* Makes the trace's tail afresh. False if it can't have one, as a pipe can't. */
+/* Creates the trace's tail file (tail.h), replacing any old one. False for a pipe or device. */
 bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trace);
 
-/* A trace is only ever written at its end. */
+/* `at` is an offset in a tail file; for a trace it is always FILE_END. */
 #define FILE_END UINT64_MAX
 bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size);
 
 void trace_file_close(struct trace_file *file);
 
-/* For a forked child: closes the descriptor that it inherited, if any. */
-void trace_file_disown(struct trace_file *file);
+/* Closes the descriptor that the child inherited, if any. */
+void trace_file_atfork_child(struct trace_file *file);

@@ -1,4 +1,4 @@
-/* From the MEMPOOL_TRACE pattern to the trace's path. */
+/* Expands the MEMPOOL_TRACE pattern, and names the files beside a trace. Any thread may call. */
 #pragma once
 
 #include <limits.h>
@@ -18,7 +18,7 @@ bool path_expand(const char *pattern, const struct path_fields *fields, char pat
 /* Puts ".TAG" before the extension: a/t.jsonl becomes a/t.TAG.jsonl. False if that is too long. */
 bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX]);
 
-/* a/t.jsonl has a/.t.jsonl.tail, which no folder's listing takes for a trace. False if too long. */
+/* The tail of a/t.jsonl is a/.t.jsonl.tail: hidden, so that commands skip it. False if too long. */
 bool path_of_tail(const char *path, char tail[PATH_MAX]);
 
 /* An empty file that `mempool run` puts in the trace folder, and that opening a trace there

@@ -1,5 +1,5 @@
-/* The file is a header, and room for two texts. A new text goes where the last one isn't, and then
- * the header names it, in a write too small for a kill to cut. So there is always a whole one. */
+/* The file is a header and two alternating text areas. New text goes to the area not in use, and
+ * then one small, atomic write points the header at it. So a kill always leaves one whole text. */
 #include "trace/file/tail.h"
 
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 struct header {
     uint64_t trace_bytes;
     uint64_t text_at, text_bytes;
-    uint64_t hash; /* against a machine's crash, and a writer that overtakes the reader */
+    uint64_t hash; /* detects a machine's crash, or a write during the read */
 };
 
 enum { READ_TRIES = 3 };

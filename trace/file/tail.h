@@ -1,8 +1,8 @@
-/* The lines that would come next in a trace, kept in a hidden file beside it.
+/* The tail: a hidden file beside the trace that holds its most recent summary.
  *
- * Past the limit, summaries come hours apart, since the trace only grows. So the summary of the
- * moment is also written here, over and over, and a process that is killed leaves it behind. The
- * trace is whole without it. One thread at a time for each tail. */
+ * Past MEMPOOL_TRACE_LIMIT, the append-only trace gets summaries hours apart. The tail is rewritten
+ * continually, so a killed process still leaves its last state. The trace is valid without it. One
+ * thread at a time for each tail. */
 #pragma once
 
 #include "trace/file/file.h"
@@ -11,15 +11,13 @@
 /* Starts zeroed. */
 struct tail {
     struct trace_file file;
-    uint64_t text_at, text_bytes; /* what the header names; no bytes until the file is open */
+    uint64_t text_at, text_bytes; /* as in the header; 0 bytes until the file is open */
 };
 
-/* Replaces the tail of `trace`, which is `trace_bytes` long. False, with no tail left, if it can't.
- */
+/* Rewrites the tail of `trace`, which is `trace_bytes` long. On failure, removes it. */
 bool tail_write(struct tail *tail, const struct trace_file *trace, uint64_t trace_bytes,
                 const struct text_buffer *text);
 void tail_remove(struct tail *tail);
 
-/* The text that follows the first `trace_bytes` of the trace; empty if there is none that does. The
- * caller frees its `data`. */
+/* The tail's text if it was written for a trace of `trace_bytes`, else empty. Free its `data`. */
 struct text_buffer tail_read(const char *trace_path, uint64_t trace_bytes);

@@ -1,5 +1,5 @@
-/* Lines of integers and fixed words, each described once by a table of fields that both the writer
- * and the reader follow. No state, so any thread may call. */
+/* Table-driven JSON lines whose values are integers, flags or fixed words. The writer and the
+ * reader follow the same table of fields. No state, so any thread may call. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,12 +26,12 @@ struct field {
     const char *const *words;
     uint64_t max;
     uint32_t always; /* a bit for each kind of event that writes it even when it is zero */
-    uint32_t needed; /* the same, for those that make no sense without it */
+    uint32_t needed; /* the same, for the kinds that are invalid without it */
     uint16_t offset;
     uint8_t width;
     uint8_t key_bytes;
     uint8_t type; /* enum field_type */
-    bool open;    /* a word that we don't know reads as the first, since no total depends on it */
+    bool open;    /* an unknown word reads as the first, since no total depends on it */
 };
 
 #define FIELD(label, record, member, ...)                                                          \

@@ -1,4 +1,4 @@
-/* Events and catalog entries as lines of JSON. Keeps no state, so any thread may call. */
+/* Formats events and catalog entries as JSON lines. No state, so any thread may call. */
 #pragma once
 
 #include <stddef.h>

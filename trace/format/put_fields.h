@@ -1,6 +1,6 @@
-/* How fields become text. It is all inline so that, given a table that the compiler can see, the
- * walk over it turns into straight code: events are written millions of times a second. Each
- * function writes at `out` and returns the new end. */
+/* The hot path of formatting fields. It is inline so that the compiler unrolls the loop over a
+ * constant table: events are written millions of times a second. Each function writes at `out` and
+ * returns the new end. */
 #pragma once
 
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "trace/format/fields.h"
 
-/* Room for any value or kind, with the slop of the fixed-size copies below. */
+/* Room for any value or kind, plus what the fixed-size copies below write past its end. */
 enum { VALUE_BYTES = 32 };
 
 ALWAYS_INLINE uint64_t load_field(const struct field *field, const void *record)
@@ -30,8 +30,8 @@ ALWAYS_INLINE uint64_t load_field(const struct field *field, const void *record)
 #define EIGHT_DIGITS UINT64_C(100000000)
 #define ASCII_ZEROS UINT64_C(0x3030303030303030)
 
-/* The eight digits of `value`, one a byte, the first in the lowest. Each round halves every lane at
- * once, dividing by multiplication. */
+/* The eight decimal digits of `value`, one per byte, the first in the lowest. SWAR: each round
+ * splits every lane in two at once, and divides by multiplying. */
 ALWAYS_INLINE uint64_t spread_digits(uint64_t value)
 {
     _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "digits are stored as one word");
@@ -49,8 +49,8 @@ ALWAYS_INLINE char *put_digits(char *out, uint64_t digits, unsigned skipped)
     return out + sizeof digits - skipped;
 }
 
-/* The length comes from the bits and one comparison, not from the digits, so that the next field
- * needn't wait for this one's arithmetic. */
+/* The length is computed from the bit count, not from the digits, so that the CPU can start on the
+ * next field before this one's digits are ready. */
 ALWAYS_INLINE char *put_short_number(char *out, uint64_t value)
 {
     static const uint32_t powers[] = {0,      10,      100,      1000,     10000,

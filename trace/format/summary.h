@@ -1,11 +1,10 @@
-/* A ledger as lines, for the stretches of a trace that have no events, and back again.
+/* Writes the ledger as summary lines, for the gaps of a trace in which events are left out;
+ * trace/read/restore.h reads them back. Call on the ledger's thread.
  *
- * The writer applies every event to its ledger, always. To leave events out it writes a gap, then
- * summaries as it likes, and one snapshot before events resume or the trace ends:
+ * The writer's ledger always gets every event. A gap is a gap line, any number of summaries, and a
+ * snapshot before events resume or the trace ends:
  *
- *     events  gap  summary  summary  snapshot  [failure]  summary  snapshot(resume)  events
- *
- * Threads: as for the ledger. */
+ *     events  gap  summary  summary  snapshot  [failure]  summary  snapshot(resume)  events */
 #pragma once
 
 #include <stdbool.h>
@@ -27,10 +26,12 @@ enum summary_kind {
 /* Events are left out from here on. Within a gap, it changes the reason. */
 void format_gap(struct text_buffer *out, uint64_t t_ns, enum gap_reason reason);
 
-/* Each summary builds on the one before, so all that are formatted must reach the file. An event
- * that is written within a gap (a failure) goes after a snapshot of the ledger before it. */
+/* Summaries are incremental, so every one must reach the file. An event that is written within a
+ * gap (a failure) follows a snapshot of the ledger as it was before the event. */
 void format_summary(struct text_buffer *out, struct ledger *ledger, uint64_t t_ns,
                     enum summary_kind kind);
 
-/* What the next summary would be if it came now. Later ones don't build on it. */
-void format_draft(struct text_buffer *out, const struct ledger *ledger, enum summary_kind kind);
+/* The same for the tail file: it doesn't count as a summary, so the next one isn't relative to
+ * it. */
+void format_summary_preview(struct text_buffer *out, const struct ledger *ledger,
+                            enum summary_kind kind);

@@ -1,5 +1,5 @@
-/* The lines that a gap and its summaries are made of, as the records that summary.c writes and
- * restore.c reads. A summary is some of these lines, closed by a `summary` line. */
+/* The records of a gap's lines, which summary.c writes and trace/read/restore.c reads. A summary is
+ * a sequence of these lines, closed by a `summary` line. */
 #pragma once
 
 #include "trace/format/fields.h"

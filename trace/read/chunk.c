@@ -62,7 +62,7 @@ static bool parse_event(json_t *json, enum event_kind kind, struct event *event,
     return parse_fields(json, &layout, event, fault);
 }
 
-/* An event is decoded here and its JSON dropped. Other lines keep theirs for the reader. */
+/* An event is decoded here and its JSON freed. Other lines keep their JSON for reader.c. */
 static bool parse_one(struct chunk *chunk, const char *text, size_t size, bool finished)
 {
     if (size > MAX_LINE_BYTES)
@@ -95,7 +95,8 @@ static bool starts_with(const struct text_buffer *text, const char *prefix)
     return text->size >= strlen(prefix) && memcmp(text->data, prefix, strlen(prefix)) == 0;
 }
 
-/* Names what an editor or `jq .` did, where JSON's own complaint would puzzle. */
+/* Recognises a file that an editor or `jq .` has reformatted, where jansson's error would
+ * confuse. */
 static void explain_first_line(struct chunk *chunk)
 {
     const struct text_buffer *text = &chunk->text;

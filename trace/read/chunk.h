@@ -1,4 +1,4 @@
-/* A run of whole lines from a trace, and what they parse to. Chunks share nothing, so several
+/* A block of whole lines from a trace, and their parsed form. Chunks share nothing, so several
  * threads can each parse one. */
 #pragma once
 
@@ -14,7 +14,7 @@ struct parsed_line {
     };
 };
 
-/* Starts zeroed, and can be filled again and again. */
+/* Starts zeroed, and can be refilled. */
 struct chunk {
     struct text_buffer text;
     bool is_first;

@@ -1,4 +1,4 @@
-/* Chunks go round a ring: the caller fills them, whoever is free parses them, and the caller takes
+/* A ring of chunks: the caller fills them, any idle thread parses them, and the caller consumes
  * them in order. While its next chunk isn't ready, the caller parses too. */
 #include "trace/read/chunk_queue.h"
 
@@ -8,7 +8,7 @@
 #include "base/units.h"
 
 enum {
-    /* Small, and read alone, since many callers want no more than the start line. */
+    /* Small and without read-ahead, since many callers want only the start line. */
     FIRST_CHUNK_BYTES = 1024,
     /* About a millisecond of parsing, and small enough to stay in the cache. */
     CHUNK_BYTES = 128 * 1024,
@@ -30,7 +30,7 @@ struct chunk_queue {
 
     pthread_mutex_t lock; /* guards the counts, `closing`, and each slot's `parsed` */
     pthread_cond_t was_filled, was_parsed;
-    uint64_t taken, claimed, filled; /* chunks so far; each count is at most the next */
+    uint64_t taken, claimed, filled; /* chunks so far: taken <= claimed <= filled */
     bool closing;
     unsigned slot_count;
     struct slot slots[];
@@ -96,7 +96,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* Threads start only as chunks pile up, so a small file gets none. Without them it still works. */
+/* Workers start only as chunks queue up, so a small file gets none. None are required. */
 static void add_worker(struct chunk_queue *queue)
 {
     if (queue->worker_count == queue->wanted_workers || queue->all_read || queue->filled < 3)

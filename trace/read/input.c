@@ -1,4 +1,4 @@
-/* libarchive's raw format gives the bytes of any file behind whichever filter recognises it. */
+/* libarchive detects the compression, and its raw format then yields the file's bytes. */
 #include "trace/read/input.h"
 
 #include <archive.h>
@@ -105,7 +105,7 @@ void input_close(struct input *input)
     free(input);
 }
 
-/* Compressing a trace adds an ending to its name, and leaves its tail's alone. */
+/* The tail of t.jsonl.gz is still named after t.jsonl. */
 static void find_tail(struct input *input)
 {
     const char *ending = strrchr(input->name, '.');

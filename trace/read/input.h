@@ -1,5 +1,5 @@
-/* A file or standard input as a stream of bytes, decompressed if it is gzip, zstd or xz, and
- * followed by its tail if it has one (tail.h). One thread at a time for each input. */
+/* Reads a file or standard input as a byte stream: decompressed if it is gzip, zstd or xz, and
+ * followed by its tail file if it has one (trace/file/tail.h). One thread at a time for each. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,7 +11,8 @@ struct read_error {
     char text[1024]; /* one line, "FILE: cause" or "FILE:LINE: cause", without the "mempool: " */
 };
 
-/* Words the error, with no line number if `line` is 0. Returns false, for the caller to return. */
+/* Formats the error, with no line number if `line` is 0. Returns false, for the caller to
+ * return. */
 __attribute__((format(printf, 4, 5))) bool read_failed(struct read_error *error, const char *name,
                                                        uint64_t line, const char *format, ...);
 

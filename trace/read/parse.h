@@ -1,4 +1,4 @@
-/* One line of a trace, from text to JSON (by jansson) and from JSON to our structs. Any thread may
+/* Parses one line of a trace: text to JSON with jansson, then JSON to our structs. Any thread may
  * call; an arena belongs to one thread at a time. */
 #pragma once
 
@@ -21,7 +21,7 @@ struct fault {
 /* Returns false, for the caller to return. */
 __attribute__((format(printf, 2, 3))) bool fault_set(struct fault *fault, const char *format, ...);
 
-/* Where parsed JSON lives, so that a line costs no malloc and no free. Starts zeroed. */
+/* A bump allocator for parsed JSON, so that a line costs no malloc or free. Starts zeroed. */
 struct json_arena {
     struct arena_block *block; /* the newest */
     size_t used;
@@ -47,7 +47,7 @@ bool parse_number(const json_t *value, const char *name, int64_t min, int64_t ma
 /* The index of `word`, or -1. */
 int find_word(const char *word, const char *const *words, size_t count);
 
-/* The lines with text in them; see parse_catalog.c. */
+/* The lines that have strings, in parse_catalog.c. */
 bool parse_start(const json_t *line, struct catalog *catalog, struct fault *fault);
 bool parse_end(const json_t *line, struct process_end *end, struct fault *fault);
 bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *catalog,

@@ -1,62 +1,62 @@
-/* The lines with text in them: the start, the end, and the catalog's entries. */
+/* Parses the lines that have strings: the start, the end, and the entries of the catalog. */
 #include <string.h>
 
 #include "trace/format/format.h"
 #include "trace/read/parse.h"
 
-/* Reads one line's fields. After the first fault, the values are of no use. */
-struct taking {
+/* The line being parsed. After the first error `ok` is false, and the values mean nothing. */
+struct parser {
     const json_t *line;
     struct fault *fault;
     bool ok;
 };
 
-static int64_t number_or(struct taking *taking, const char *name, int64_t min, int64_t max,
-                         int64_t absent)
+static int64_t optional_number(struct parser *parser, const char *name, int64_t min, int64_t max,
+                               int64_t absent)
 {
-    taking->ok = taking->ok && parse_number(json_object_get(taking->line, name), name, min, max,
-                                            &absent, taking->fault);
+    parser->ok = parser->ok && parse_number(json_object_get(parser->line, name), name, min, max,
+                                            &absent, parser->fault);
     return absent;
 }
 
-static int64_t take_number(struct taking *taking, const char *name, int64_t max)
+static int64_t take_number(struct parser *parser, const char *name, int64_t max)
 {
-    return number_or(taking, name, 0, max, 0);
+    return optional_number(parser, name, 0, max, 0);
 }
 
-static int64_t need_number(struct taking *taking, const char *name, int64_t min, int64_t max)
+static int64_t required_number(struct parser *parser, const char *name, int64_t min, int64_t max)
 {
-    int64_t number = number_or(taking, name, min, max, -1);
-    if (taking->ok && number < 0)
-        taking->ok = fault_set(taking->fault, "the line has no \"%s\"", name);
+    int64_t number = optional_number(parser, name, min, max, -1);
+    if (parser->ok && number < 0)
+        parser->ok = fault_set(parser->fault, "the line has no \"%s\"", name);
     return number;
 }
 
-static const char *as_text(struct taking *taking, const char *name, const json_t *value)
+static const char *as_text(struct parser *parser, const char *name, const json_t *value)
 {
-    if (taking->ok && value && !json_is_null(value) && !json_is_string(value))
-        taking->ok = fault_set(taking->fault, "\"%s\" must be text", name);
+    if (parser->ok && value && !json_is_null(value) && !json_is_string(value))
+        parser->ok = fault_set(parser->fault, "\"%s\" must be text", name);
     return json_string_value(value);
 }
 
-static const char *take_text(struct taking *taking, const char *name)
+static const char *take_text(struct parser *parser, const char *name)
 {
-    return as_text(taking, name, json_object_get(taking->line, name));
+    return as_text(parser, name, json_object_get(parser->line, name));
 }
 
 /* NULL reads as an empty list. */
-static const json_t *take_list(struct taking *taking, const char *name)
+static const json_t *take_list(struct parser *parser, const char *name)
 {
-    const json_t *list = json_object_get(taking->line, name);
-    if (taking->ok && list && !json_is_null(list) && !json_is_array(list))
-        taking->ok = fault_set(taking->fault, "\"%s\" must be a list", name);
+    const json_t *list = json_object_get(parser->line, name);
+    if (parser->ok && list && !json_is_null(list) && !json_is_array(list))
+        parser->ok = fault_set(parser->fault, "\"%s\" must be a list", name);
     return list;
 }
 
 bool parse_start(const json_t *line, struct catalog *catalog, struct fault *fault)
 {
-    struct taking taking = {line, fault, true};
-    int64_t format = need_number(&taking, "format", 1, INT64_MAX);
+    struct parser parser = {line, fault, true};
+    int64_t format = required_number(&parser, "format", 1, INT64_MAX);
     if (format > TRACE_FORMAT)
         return fault_set(fault,
                          "the trace has format %lld, and this mempool reads up to %d; "
@@ -65,32 +65,32 @@ bool parse_start(const json_t *line, struct catalog *catalog, struct fault *faul
 
     const char *argv[CATALOG_MAX_ARGUMENTS];
     struct process_info process = {.argv = argv};
-    const json_t *arguments = take_list(&taking, "argv");
+    const json_t *arguments = take_list(&parser, "argv");
     for (; process.argc < json_array_size(arguments) && process.argc < CATALOG_MAX_ARGUMENTS;
          process.argc++)
-        argv[process.argc] = as_text(&taking, "argv", json_array_get(arguments, process.argc));
-    process.host = take_text(&taking, "host");
-    process.role = take_text(&taking, "role");
-    process.job = take_text(&taking, "job");
-    process.run = take_text(&taking, "run");
-    process.pool = take_text(&taking, "pool");
-    process.cwd = take_text(&taking, "cwd");
-    process.pid = take_number(&taking, "pid", INT32_MAX);
-    process.rank = number_or(&taking, "rank", NO_RANK, INT32_MAX, NO_RANK);
-    process.local_rank = number_or(&taking, "local_rank", NO_RANK, INT32_MAX, NO_RANK);
-    process.limit_bytes = take_number(&taking, "limit", INT64_MAX);
-    process.unix_ns = take_number(&taking, "unix_ns", INT64_MAX);
-    return taking.ok &&
+        argv[process.argc] = as_text(&parser, "argv", json_array_get(arguments, process.argc));
+    process.host = take_text(&parser, "host");
+    process.role = take_text(&parser, "role");
+    process.job = take_text(&parser, "job");
+    process.run = take_text(&parser, "run");
+    process.pool = take_text(&parser, "pool");
+    process.cwd = take_text(&parser, "cwd");
+    process.pid = take_number(&parser, "pid", INT32_MAX);
+    process.rank = optional_number(&parser, "rank", NO_RANK, INT32_MAX, NO_RANK);
+    process.local_rank = optional_number(&parser, "local_rank", NO_RANK, INT32_MAX, NO_RANK);
+    process.limit_bytes = take_number(&parser, "limit", INT64_MAX);
+    process.unix_ns = take_number(&parser, "unix_ns", INT64_MAX);
+    return parser.ok &&
            (catalog_set_process(catalog, &process) || fault_set(fault, NO_HOST_MEMORY));
 }
 
 bool parse_end(const json_t *line, struct process_end *end, struct fault *fault)
 {
-    struct taking taking = {line, fault, true};
-    end->t_ns = take_number(&taking, "t", INT64_MAX);
-    end->audited = take_number(&taking, "audited", INT64_MAX);
-    end->status = number_or(&taking, "status", INT32_MIN, INT32_MAX, 0);
-    return taking.ok;
+    struct parser parser = {line, fault, true};
+    end->t_ns = take_number(&parser, "t", INT64_MAX);
+    end->audited = take_number(&parser, "audited", INT64_MAX);
+    end->status = optional_number(&parser, "status", INT32_MIN, INT32_MAX, 0);
+    return parser.ok;
 }
 
 union frames {
@@ -99,21 +99,21 @@ union frames {
 };
 
 /* Each frame is a pair: a function and a line, or a module and an offset. */
-static uint32_t take_frames(struct taking *taking, enum catalog_table table, union frames *frames)
+static uint32_t take_frames(struct parser *parser, enum catalog_table table, union frames *frames)
 {
-    const json_t *list = take_list(taking, "frames");
+    const json_t *list = take_list(parser, "frames");
     if (json_array_size(list) > CATALOG_MAX_FRAMES)
-        taking->ok = fault_set(taking->fault, "the stack has %zu frames, and the limit is %d",
+        parser->ok = fault_set(parser->fault, "the stack has %zu frames, and the limit is %d",
                                json_array_size(list), CATALOG_MAX_FRAMES);
     uint32_t depth = 0;
-    for (; taking->ok && depth < json_array_size(list); depth++) {
+    for (; parser->ok && depth < json_array_size(list); depth++) {
         const json_t *pair = json_array_get(list, depth);
         int64_t id = 0, place = 0, max_place = table == TABLE_PYTHON ? UINT32_MAX : INT64_MAX;
-        taking->ok =
-            (json_array_size(pair) >= 2 || fault_set(taking->fault, "a frame must be a pair")) &&
+        parser->ok =
+            (json_array_size(pair) >= 2 || fault_set(parser->fault, "a frame must be a pair")) &&
             parse_number(json_array_get(pair, 0), "frames", 0, CATALOG_MAX_ID, &id,
-                         taking->fault) &&
-            parse_number(json_array_get(pair, 1), "frames", 0, max_place, &place, taking->fault);
+                         parser->fault) &&
+            parse_number(json_array_get(pair, 1), "frames", 0, max_place, &place, parser->fault);
         if (table == TABLE_PYTHON)
             frames->python[depth] = (struct python_frame){.function = id, .line = place};
         else
@@ -122,14 +122,14 @@ static uint32_t take_frames(struct taking *taking, enum catalog_table table, uni
     return depth;
 }
 
-static struct scope_info take_scope(struct taking *taking, const struct catalog *catalog,
+static struct scope_info take_scope(struct parser *parser, const struct catalog *catalog,
                                     int64_t id)
 {
-    struct scope_info scope = {take_text(taking, "name"), take_number(taking, "parent", id - 1)};
-    if (taking->ok && scope.parent && !catalog_has(catalog, TABLE_SCOPE, scope.parent))
-        taking->ok = fault_set(taking->fault, "the parent, scope %u, is not defined", scope.parent);
-    if (taking->ok && catalog_scope_depth(catalog, scope.parent) >= CATALOG_MAX_NESTING)
-        taking->ok = fault_set(taking->fault, "scopes nest deeper than the limit of %d",
+    struct scope_info scope = {take_text(parser, "name"), take_number(parser, "parent", id - 1)};
+    if (parser->ok && scope.parent && !catalog_has(catalog, TABLE_SCOPE, scope.parent))
+        parser->ok = fault_set(parser->fault, "the parent, scope %u, is not defined", scope.parent);
+    if (parser->ok && catalog_scope_depth(catalog, scope.parent) >= CATALOG_MAX_NESTING)
+        parser->ok = fault_set(parser->fault, "scopes nest deeper than the limit of %d",
                                CATALOG_MAX_NESTING);
     return scope;
 }
@@ -137,9 +137,9 @@ static struct scope_info take_scope(struct taking *taking, const struct catalog 
 bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *catalog,
                  struct fault *fault)
 {
-    struct taking taking = {line, fault, true}, *from = &taking;
-    int64_t id = table == TABLE_DEVICE ? need_number(from, "dev", 0, MAX_DEVICES - 1) + 1
-                                       : need_number(from, "id", 1, CATALOG_MAX_ID);
+    struct parser parser = {line, fault, true}, *from = &parser;
+    int64_t id = table == TABLE_DEVICE ? required_number(from, "dev", 0, MAX_DEVICES - 1) + 1
+                                       : required_number(from, "id", 1, CATALOG_MAX_ID);
     union frames frames;
     union catalog_entry entry;
     switch (table) {
@@ -170,7 +170,7 @@ bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *c
     default:
         entry.scope = take_scope(from, catalog, id);
     }
-    if (!taking.ok)
+    if (!parser.ok)
         return false;
     if (catalog_has(catalog, table, id))
         return table == TABLE_DEVICE ||

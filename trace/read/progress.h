@@ -1,5 +1,4 @@
-/* One line on a terminal that shows how far a long read has come, for all readers together. Any
- * thread may call. */
+/* A progress line on stderr for long reads, shared by all readers. Any thread may call. */
 #pragma once
 
 #include <stdint.h>

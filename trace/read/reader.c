@@ -16,7 +16,7 @@ struct reader {
     const struct chunk *chunk; /* NULL before the first */
     size_t at;                 /* in its parsed lines, in bytes */
     uint64_t lines_before;     /* in earlier chunks */
-    uint64_t position;         /* as last told to the progress line */
+    uint64_t position;         /* as last reported to progress_add */
     bool failed;
     struct restoring restoring;
     struct fault fault;
@@ -134,7 +134,7 @@ bool read_start_line(const char *path, struct catalog *catalog, struct read_erro
     return true;
 }
 
-static bool take_event(struct reader *reader, const struct event *event, struct item *item)
+static bool apply_event(struct reader *reader, const struct event *event, struct item *item)
 {
     struct ledger *ledger = reader->trace->ledger;
     if (UNLIKELY(reader->restoring.lines))
@@ -151,20 +151,20 @@ static bool take_event(struct reader *reader, const struct event *event, struct 
     return true;
 }
 
-/* An open gap reaches as far as the trace does. */
-static void pass_time(struct trace *trace, uint64_t t_ns)
+/* Advances the clock, and extends an open gap to the new time. */
+static void advance_time(struct trace *trace, uint64_t t_ns)
 {
     trace->ledger->t_ns = max_u64(trace->ledger->t_ns, t_ns);
     if (trace->in_gap)
         trace->gaps[trace->gap_count - 1].to_ns = trace->ledger->t_ns;
 }
 
-static bool take_gap(struct trace *trace, json_t *json, struct fault *fault)
+static bool apply_gap(struct trace *trace, json_t *json, struct fault *fault)
 {
     struct gap_line line;
     if (!parse_fields(json, &summary_layouts[LINE_GAP], &line, fault))
         return false;
-    pass_time(trace, line.t_ns);
+    advance_time(trace, line.t_ns);
     if ((trace->gap_count & (trace->gap_count + 1)) == 0) { /* full at 0, 1, 3, 7, ... */
         struct gap *gaps = reallocarray(trace->gaps, 2 * trace->gap_count + 1, sizeof *gaps);
         if (!gaps)
@@ -177,28 +177,28 @@ static bool take_gap(struct trace *trace, json_t *json, struct fault *fault)
     return true;
 }
 
-static bool take_summary(struct reader *reader, json_t *json)
+static bool apply_summary(struct reader *reader, json_t *json)
 {
     struct trace *trace = reader->trace;
     struct closing_line line = {0};
     if (!parse_fields(json, &summary_layouts[LINE_SUMMARY], &line, &reader->fault) ||
         !restore_finish(&reader->restoring, &line, trace->ledger, &reader->fault))
         return false;
-    pass_time(trace, line.t_ns);
+    advance_time(trace, line.t_ns);
     trace->blocks_known = line.kind != SUMMARY_TOTALS;
     trace->in_gap &= line.kind != SUMMARY_RESUME;
     return true;
 }
 
-static bool take_end(struct trace *trace, const json_t *json, struct fault *fault)
+static bool apply_end(struct trace *trace, const json_t *json, struct fault *fault)
 {
     trace->ended = parse_end(json, &trace->end, fault);
-    pass_time(trace, trace->end.t_ns);
+    advance_time(trace, trace->end.t_ns);
     return trace->ended;
 }
 
 /* A line that gives the caller no item. Kinds that we don't know are skipped. */
-static bool take_other(struct reader *reader, const struct parsed_line *line)
+static bool apply_other(struct reader *reader, const struct parsed_line *line)
 {
     struct fault *fault = &reader->fault;
     for (int kind = LINE_GAP + 1; kind < LINE_SUMMARY; kind++)
@@ -208,9 +208,9 @@ static bool take_other(struct reader *reader, const struct parsed_line *line)
     if (table >= 0)
         return parse_entry(line->json, table, &reader->trace->catalog, fault);
     if (strcmp(line->kind, summary_layouts[LINE_GAP].kind) == 0)
-        return take_gap(reader->trace, line->json, fault);
+        return apply_gap(reader->trace, line->json, fault);
     if (strcmp(line->kind, "end") == 0)
-        return take_end(reader->trace, line->json, fault);
+        return apply_end(reader->trace, line->json, fault);
     return strcmp(line->kind, "start") != 0 ||
            fault_set(fault, "a second trace starts here; keep each process in a file of its own");
 }
@@ -220,12 +220,12 @@ enum item_kind reader_next(struct reader *reader, struct item *item, struct read
     const struct parsed_line *line;
     while (!reader->failed && (line = next_line(reader, error))) {
         if (LIKELY(!line->json)) {
-            if (take_event(reader, &line->event, item))
+            if (apply_event(reader, &line->event, item))
                 return ITEM_EVENT;
         } else if (strcmp(line->kind, summary_layouts[LINE_SUMMARY].kind) == 0) {
-            if (take_summary(reader, line->json))
+            if (apply_summary(reader, line->json))
                 return ITEM_SUMMARY;
-        } else if (take_other(reader, line)) {
+        } else if (apply_other(reader, line)) {
             continue;
         }
         fail_at(reader, line->number, &reader->fault, error);

@@ -16,7 +16,7 @@
 #include "trace/read/input.h"
 #include "trace/read/progress.h"
 
-/* A stretch of time for which the file has summaries instead of events. */
+/* A period for which the file has summaries instead of events. */
 struct gap {
     uint64_t from_ns;
     uint64_t to_ns;
@@ -30,7 +30,7 @@ struct trace {
     struct gap *gaps;
     size_t gap_count;
     bool in_gap;       /* events are being left out; the last gap is still open */
-    bool blocks_known; /* false after a summary that is no snapshot: the ledger lists no blocks */
+    bool blocks_known; /* false after a SUMMARY_TOTALS: the ledger then lists no blocks */
     bool ended;        /* it has an end line; if not, it is still growing or was killed */
     bool torn;         /* its last line, or last summary, was cut short and is left out */
     struct process_end end;
@@ -52,9 +52,8 @@ struct item {
 
 struct reader;
 
-/* Fills `trace` afresh and reads the start line. `path` is as for input_open. Parses on `threads`
- * threads, the caller's included. On error, returns NULL and leaves
- * nothing to clear. */
+/* Initialises `trace` and reads the start line. `path` is as for input_open. Parses on `threads`
+ * threads, the caller's included. On error, returns NULL and leaves nothing to clear. */
 struct reader *reader_open(const char *path, struct trace *trace, unsigned threads,
                            struct read_error *error);
 enum item_kind reader_next(struct reader *reader, struct item *item, struct read_error *error);

@@ -1,5 +1,5 @@
-/* Reads summaries back into a ledger. A summary's lines are set aside until its closing line, so
- * one that was cut short changes nothing. Threads: as for the ledger. */
+/* Reads summaries back into a ledger. A summary's lines are staged until its closing line, so a
+ * truncated one changes nothing. Call on the ledger's thread. */
 #pragma once
 
 #include "trace/format/summary_lines.h"
@@ -15,6 +15,6 @@ struct restoring {
 bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, json_t *line,
                    struct fault *fault);
 
-/* Applies what was set aside. After a fault the ledger is good only for destroying. */
+/* Applies the staged lines. After an error the ledger may only be destroyed. */
 bool restore_finish(struct restoring *restoring, const struct closing_line *closing,
                     struct ledger *ledger, struct fault *fault);

@@ -3,17 +3,16 @@
 #include "base/macros.h"
 #include "base/units.h"
 
-/* Summaries are a fixed share of the gap's length apart, so their number grows with its logarithm:
- * some 130 in the first three minutes, and 400 in a week. */
+/* The interval between summaries is this fraction of the gap so far, so their number grows
+ * logarithmically: about 130 in the first three minutes, and 400 in a week. */
 enum { SPACING_DIVISOR = 32 };
 #define MIN_SPACING_NS (250 * NS_PER_MS)
 
-/* A job that is killed for growing must not wait hours for its next summary, so one is also due
- * when the peaks of some kind of memory have risen by this share. */
+/* A summary is also due when the peak of any kind of memory has risen by this fraction, so that a
+ * job that is killed for growing has a recent one. */
 enum { RISE_DIVISOR = 32 };
 
-/* A tail that is too large for that pace comes less often: it may cost storage no more than the
- * events of a busy program did. */
+/* How often the tail is rewritten. A large one is rate-limited to what a busy trace writes. */
 #define TAIL_SPACING_NS (40 * NS_PER_MS)
 #define TAIL_BYTES_PER_S (8 * MIB)
 
@@ -39,7 +38,7 @@ static void schedule_summary(struct journal *journal, uint64_t t_ns)
     journal->summary_due_ns = t_ns + spacing_ns(journal, t_ns);
     journal->summarised_ns = t_ns;
     journal->summarised_events = journal->ledger->events;
-    journal->drafted_events = journal->ledger->events;
+    journal->tail_events = journal->ledger->events;
     for (enum memory_kind memory = 0; memory < MEMORY_KINDS; memory++)
         journal->summarised_peak_bytes[memory] = sum_of_peaks(journal->ledger, memory);
 }
@@ -52,13 +51,8 @@ static void summarise(struct journal *journal, uint64_t t_ns, enum summary_kind 
     schedule_summary(journal, t_ns);
 }
 
-static bool is_over_limit(const struct journal *journal)
-{
-    return *journal->passed_bytes + journal->text->size >= journal->limit_bytes;
-}
-
-/* The one that the file names. It is the limit if that holds, since that gap never ends. */
-static enum gap_reason leading_reason(unsigned reasons)
+/* The reason that the gap line gives. GAP_LIMIT comes first, since that gap never ends. */
+static enum gap_reason reported_reason(unsigned reasons)
 {
     return (enum gap_reason)__builtin_ctz(reasons);
 }
@@ -67,7 +61,7 @@ void journal_set_reason(struct journal *journal, enum gap_reason reason, bool ho
 {
     unsigned before = journal->reasons;
     unsigned after = holds ? before | 1U << reason : before & ~(1U << reason);
-    if (journal->muted || after == before)
+    if (journal->disabled || after == before)
         return;
     journal->reasons = after;
     t_ns = max_u64(t_ns, journal->ledger->t_ns);
@@ -77,13 +71,13 @@ void journal_set_reason(struct journal *journal, enum gap_reason reason, bool ho
     }
     if (!after)
         summarise(journal, t_ns, SUMMARY_RESUME);
-    else if (!before || leading_reason(after) != leading_reason(before))
-        format_gap(journal->text, t_ns, leading_reason(after));
+    else if (!before || reported_reason(after) != reported_reason(before))
+        format_gap(journal->text, t_ns, reported_reason(after));
 }
 
 static void check_limit(struct journal *journal, uint64_t t_ns)
 {
-    if (UNLIKELY(is_over_limit(journal)))
+    if (UNLIKELY(*journal->submitted_bytes + journal->text->size >= journal->limit_bytes))
         journal_set_reason(journal, GAP_LIMIT, true, t_ns);
 }
 
@@ -93,9 +87,9 @@ void journal_begin(struct journal *journal)
     check_limit(journal, 0);
 }
 
-void journal_define(struct journal *journal)
+void journal_write_catalog(struct journal *journal)
 {
-    if (!journal->reasons && !journal->muted)
+    if (!journal->reasons && !journal->disabled)
         format_catalog(journal->text, journal->catalog, &journal->cursor);
 }
 
@@ -135,7 +129,7 @@ static void event_in_gap(struct journal *journal, const struct event *event)
 
 void journal_event(struct journal *journal, const struct event *event)
 {
-    if (journal->muted) {
+    if (journal->disabled) {
         ledger_apply(journal->ledger, event, &journal->change);
     } else if (journal->reasons) {
         event_in_gap(journal, event);
@@ -147,7 +141,7 @@ void journal_event(struct journal *journal, const struct event *event)
 
 void journal_tick(struct journal *journal, uint64_t t_ns)
 {
-    if (journal->muted)
+    if (journal->disabled)
         return;
     check_limit(journal, t_ns);
     for (enum memory_kind memory = 0; memory < MEMORY_KINDS; memory++) {
@@ -160,29 +154,24 @@ void journal_tick(struct journal *journal, uint64_t t_ns)
 
 bool journal_tail_is_due(const struct journal *journal, uint64_t t_ns)
 {
-    return journal->reasons == 1U << GAP_LIMIT && !journal->muted && t_ns >= journal->tail_due_ns &&
-           journal->ledger->events != journal->drafted_events;
+    return journal->reasons == 1U << GAP_LIMIT && !journal->disabled &&
+           t_ns >= journal->tail_due_ns && journal->ledger->events != journal->tail_events;
 }
 
 void journal_tail(struct journal *journal, struct text_buffer *out, uint64_t t_ns)
 {
     struct catalog_cursor cursor = journal->cursor;
     format_catalog(out, journal->catalog, &cursor);
-    format_draft(out, journal->ledger, SUMMARY_TOTALS);
-    journal->drafted_events = journal->ledger->events;
+    format_summary_preview(out, journal->ledger, SUMMARY_TOTALS);
+    journal->tail_events = journal->ledger->events;
     journal->tail_due_ns = t_ns + max_u64(TAIL_SPACING_NS, out->size * NS_PER_S / TAIL_BYTES_PER_S);
-}
-
-void journal_mute(struct journal *journal)
-{
-    journal->muted = true;
 }
 
 void journal_end(struct journal *journal, const struct process_end *end)
 {
-    if (journal->muted)
+    if (journal->disabled)
         return;
-    journal_define(journal);
+    journal_write_catalog(journal);
     if (journal->reasons)
         summarise(journal, end->t_ns, SUMMARY_SNAPSHOT);
     format_end(journal->text, end);

@@ -6,12 +6,12 @@
 
 #include "base/clock.h"
 
-/* A write returns only when all of it is done, so this is the grain in which progress shows. */
+/* write(2) blocks until it is complete, so small writes are what lets us see progress. */
 #define WRITE_BYTES (128 * KIB)
 
-static bool write_passed(struct output *output)
+static bool write_submitted(struct output *output)
 {
-    const struct text_buffer *text = &output->passed;
+    const struct text_buffer *text = &output->submitted;
     for (size_t done = 0; done < text->size; done += WRITE_BYTES) {
         size_t size = min_u64(text->size - done, WRITE_BYTES);
         if (!trace_file_write(&output->file, FILE_END, text->data + done, size))
@@ -21,20 +21,14 @@ static bool write_passed(struct output *output)
     return true;
 }
 
-static void tend_tail(struct output *output)
+static void update_tail(struct output *output)
 {
     if (output->tail_text.size > 0 &&
-        !tail_write(&output->tail, &output->file, output->passed_bytes, &output->tail_text))
-        output->lacks_tail = true;
+        !tail_write(&output->tail, &output->file, output->submitted_bytes, &output->tail_text))
+        output->tail_disabled = true;
     output->tail_text.size = 0;
-    if (output->lacks_tail)
+    if (output->tail_disabled)
         tail_remove(&output->tail);
-}
-
-static void await_text(struct output *output)
-{
-    for (uint32_t seen; seen = eventcount_read(&output->work), !output->busy;)
-        eventcount_wait(&output->work, seen, EVENTCOUNT_FOREVER);
 }
 
 static void run_file_thread(void *argument)
@@ -49,10 +43,11 @@ static void run_file_thread(void *argument)
         }
         output->busy = false;
         eventcount_signal(&output->idle);
-        await_text(output);
-        good = good && write_passed(output);
+        for (uint32_t seen; seen = eventcount_read(&output->work), !output->busy;)
+            eventcount_wait(&output->work, seen, EVENTCOUNT_FOREVER);
+        good = good && write_submitted(output);
         if (good)
-            tend_tail(output);
+            update_tail(output);
     }
 }
 
@@ -64,42 +59,42 @@ int output_start(struct output *output, const char *path)
     return thread_start(run_file_thread, output, "mempool-file");
 }
 
-static void hand_over(struct output *output)
+static void swap_buffers(struct output *output)
 {
-    struct text_buffer spare = output->passed;
+    struct text_buffer spare = output->submitted;
     if (spare.capacity > 2 * OUTPUT_BACKLOG_BYTES) { /* it grew for a snapshot */
         free(spare.data);
         spare = (struct text_buffer){0};
     }
     spare.size = 0;
-    output->passed = output->text;
+    output->submitted = output->text;
     output->text = spare;
-    output->passed_bytes += output->passed.size;
+    output->submitted_bytes += output->submitted.size;
     output->progress_ns = clock_now_ns();
     output->busy = true;
     eventcount_signal(&output->work);
 }
 
-void output_pass(struct output *output)
+void output_submit(struct output *output)
 {
     if (!output->busy && output->text.size > 0 && !output->text.failed)
-        hand_over(output);
+        swap_buffers(output);
 }
 
 struct text_buffer *output_tail(struct output *output)
 {
-    return output_is_drained(output) && !output->lacks_tail ? &output->tail_text : NULL;
+    return output_is_drained(output) && !output->tail_disabled ? &output->tail_text : NULL;
 }
 
-void output_pass_tail(struct output *output)
+void output_submit_tail(struct output *output)
 {
-    hand_over(output);
+    swap_buffers(output);
 }
 
 static bool await_idle(struct output *output, uint64_t deadline_ns)
 {
     for (uint32_t seen; seen = eventcount_read(&output->idle), output->busy;) {
-        uint64_t stall_ns = min_u64(deadline_ns, output->progress_ns + OUTPUT_PATIENCE_NS);
+        uint64_t stall_ns = min_u64(deadline_ns, output->progress_ns + OUTPUT_STALL_NS);
         uint64_t left_ns = minus_or_zero(stall_ns, clock_now_ns());
         if (left_ns == 0)
             return false;
@@ -112,7 +107,7 @@ bool output_make_room(struct output *output, uint64_t deadline_ns)
 {
     if (!await_idle(output, deadline_ns))
         return false;
-    output_pass(output);
+    output_submit(output);
     return true;
 }
 
@@ -125,7 +120,7 @@ bool output_finish(struct output *output)
 {
     if (!await_idle(output, UINT64_MAX))
         return false;
-    output->lacks_tail = true;
+    output->tail_disabled = true;
     return output_sync(output, UINT64_MAX);
 }
 
@@ -134,15 +129,15 @@ bool output_is_drained(struct output *output)
     return !output->busy && output->text.size == 0;
 }
 
-const char *output_trouble(struct output *output)
+const char *output_failure(struct output *output)
 {
     if (output->failed)
-        return output->file.trouble;
+        return output->file.failure;
     return output->text.failed ? "the host is out of memory" : NULL;
 }
 
-void output_disown(struct output *output)
+void output_atfork_child(struct output *output)
 {
-    trace_file_disown(&output->file);
-    trace_file_disown(&output->tail.file);
+    trace_file_atfork_child(&output->file);
+    trace_file_atfork_child(&output->tail.file);
 }

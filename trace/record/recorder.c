@@ -18,16 +18,15 @@ static struct ring *_Atomic ring;
 static struct writer *_Atomic writer; /* both NULL while the trace is off */
 static bool started;
 
-/* What the program last asked for. It outranks MEMPOOL_START, in a forked child too. */
-static _Atomic enum { NO_WISH, WISH_PAUSED, WISH_ON } wish;
+/* Set by mempool_start and mempool_stop. It overrides MEMPOOL_START, in a forked child too. */
+static _Atomic enum { NOT_REQUESTED, REQUESTED_PAUSE, REQUESTED_RESUME } requested_state;
 
-/* This thread's id once it may take the fast path, which it never may under a profiler or after it
- * has finished the trace. */
+/* This thread's id once it may take the fast path; 0 under NVTX, and after recorder_finish. */
 static THREAD_LOCAL uint32_t fast_tid;
 static THREAD_LOCAL uint32_t known_tid;
 static THREAD_LOCAL bool has_finished;
 
-static NOINLINE void put_slowly(const struct event *event)
+static NOINLINE void put_slow_path(const struct event *event)
 {
     if (nvtx_is_on)
         nvtx_observe(event);
@@ -47,7 +46,7 @@ void recorder_put(const struct event *event)
     if (LIKELY(fast_tid))
         ring_put(atomic_load_explicit(&ring, memory_order_relaxed), event, fast_tid);
     else
-        put_slowly(event);
+        put_slow_path(event);
 }
 
 bool recorder_is_on(void)
@@ -70,11 +69,11 @@ static const char *start_trace(const struct options *options)
     if (!path_expand(options->trace, &fields, path))
         return "its path is too long";
 
-    struct options wished = *options;
-    if (wish != NO_WISH)
-        wished.start = wish == WISH_PAUSED ? START_PAUSED : START_ON;
+    struct options effective = *options;
+    if (requested_state != NOT_REQUESTED)
+        effective.start = requested_state == REQUESTED_PAUSE ? START_PAUSED : START_ON;
     ring = ring_create();
-    writer = ring ? writer_start(ring, &wished, path, start_ns) : NULL;
+    writer = ring ? writer_start(ring, &effective, path, start_ns) : NULL;
     return writer ? NULL : no_resources;
 }
 
@@ -84,9 +83,9 @@ void recorder_start(const struct options *options)
         return;
     started = true;
     int saved = errno;
-    const char *trouble = start_trace(options);
-    if (trouble)
-        log_error("can't start the trace: %s; the run goes on without it", trouble);
+    const char *failure = start_trace(options);
+    if (failure)
+        log_error("can't start the trace: %s; the run goes on without it", failure);
     else if (options->audit == SWITCH_ON)
         cupti_start(recorder_put);
     errno = saved;
@@ -99,38 +98,38 @@ void recorder_define_device(int device, const char *uuid, const char *name, uint
     errno = saved;
 }
 
-/* A vfork child has the parent's recorder in view, and must leave it alone. */
+/* A vfork child shares the parent's memory, and must leave its recorder alone. */
 static bool has_writer(void)
 {
     return writer && ring->pid == getpid();
 }
 
-static bool ask(enum writer_command request)
+static bool request_of_writer(enum writer_command request)
 {
-    return has_writer() && writer_ask(writer, request);
+    return has_writer() && writer_request(writer, request);
 }
 
 void recorder_flush(void)
 {
-    ask(COMMAND_FLUSH);
+    request_of_writer(COMMAND_FLUSH);
 }
 
 void recorder_pause(void)
 {
-    wish = WISH_PAUSED;
-    ask(COMMAND_PAUSE);
+    requested_state = REQUESTED_PAUSE;
+    request_of_writer(COMMAND_PAUSE);
 }
 
 void recorder_resume(void)
 {
-    wish = WISH_ON;
-    ask(COMMAND_RESUME);
+    requested_state = REQUESTED_RESUME;
+    request_of_writer(COMMAND_RESUME);
 }
 
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
 {
     *totals = (struct totals){0};
-    if (!ask(COMMAND_TOTALS))
+    if (!request_of_writer(COMMAND_TOTALS))
         return false;
     *totals = writer_totals(writer, device, memory);
     return true;
@@ -146,13 +145,12 @@ void recorder_finish(int status)
     writer_finish(writer, status);
 }
 
-/* The parent's threads may have been anywhere in their structures, so those are left as they are.
- */
+/* The writer's structures are leaked, since fork may have caught them half updated. */
 void recorder_atfork_child(void)
 {
     int saved = errno;
     if (writer) {
-        writer_disown(writer);
+        writer_atfork_child(writer);
         exit_report_leave_to_parent();
     }
     if (ring)

@@ -1,6 +1,6 @@
-/* The process's one trace: callers fill a ring, and a thread of ours keeps the ledger and writes
- * the file. Any thread may call. Nothing here fails, changes errno, or holds a caller up for more
- * than a second; trouble with the file costs one line on stderr. */
+/* Records this process's trace: callers put events in a ring buffer, and a background thread keeps
+ * the ledger and writes the file. Any thread may call. Nothing here fails, changes errno or blocks
+ * for more than a second; if the file can't be written, one line on stderr says so. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,29 +14,27 @@
  * after nvtx_start, and not while another thread does. */
 void recorder_start(const struct options *options);
 
-/* Whether events are wanted, for the trace or a profiler. They are while paused too, so that totals
- * stay right. */
+/* Whether the trace or an NVTX profiler needs events. True while paused too, for the totals. */
 bool recorder_is_on(void);
 
-/* Copies the event and fills in its `tid`. The file has events in the order of these calls. NVTX
- * gets them from here too. */
+/* Copies the event and sets its `tid`. The file and NVTX get events in the order of these calls. */
 void recorder_put(const struct event *event);
 
 void recorder_define_device(int device, const char *uuid, const char *name, uint64_t total_bytes);
 
-/* Returns when what was put so far is in the file. */
+/* Returns when all earlier events are in the file. */
 void recorder_flush(void);
 
-/* The totals after everything that was put so far. False, and zeros, if the trace is off. */
+/* The totals, with all earlier events counted. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
 
 /* A call before recorder_start, or before a fork, decides how the new trace starts. */
 void recorder_pause(void);
 void recorder_resume(void);
 
-/* The process is ending with `status` (128 + N for signal N): writes the end of the trace, the
- * line at exit and, after a failure, the out-of-memory report. Safe in a signal handler; does
- * nothing in a vfork child. What this thread puts afterwards still reaches the file. */
+/* Call when the process exits with `status` (128 + N for signal N): writes the end line and prints
+ * the exit report. Async-signal-safe; does nothing in a vfork child. Events that this thread puts
+ * afterwards still reach the file. */
 void recorder_finish(int status);
 
 /* For a forked child, before any other call: drops the parent's trace without touching its file,

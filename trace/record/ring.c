@@ -20,7 +20,7 @@ void ring_destroy(struct ring *ring)
 
 void ring_wait_for_room(struct ring *ring, uint64_t position)
 {
-    /* A child made without the fork handlers has a copy of the ring and no taker. */
+    /* A child made by a raw clone or _Fork has a copy of the ring, and no consumer. */
     if (getpid() != ring->pid)
         return;
     for (;;) {

@@ -1,8 +1,6 @@
-/* The queue of events between the program's threads and the writer. Any number of threads put,
- * without a lock; one takes, in the order of the puts.
- *
- * The taker works in batches and sleeps in between, so the two sides seldom want the same cache
- * line, and one put in RING_BATCH makes a system call. */
+/* A lock-free multi-producer, single-consumer ring buffer of events, from the program's threads to
+ * the writer thread. The consumer works in batches and sleeps in between, so the two sides seldom
+ * contend for a cache line, and only one put in RING_BATCH makes a system call. */
 #pragma once
 
 #include <stdalign.h>
@@ -28,8 +26,8 @@ struct ring_slot {
 struct ring {
     alignas(CACHE_LINE_PAIR) _Atomic uint64_t head;  /* the next position to fill */
     alignas(CACHE_LINE_PAIR) _Atomic uint64_t tail;  /* slots before this may be filled again */
-    pid_t pid;                                       /* of the process that has the taker */
-    alignas(CACHE_LINE_PAIR) struct eventcount work; /* wakes the taker */
+    pid_t pid;                                       /* of the process with the consumer */
+    alignas(CACHE_LINE_PAIR) struct eventcount work; /* wakes the consumer */
     struct eventcount room;
     atomic_bool room_wanted;
     alignas(CACHE_LINE_PAIR) struct ring_slot slots[RING_SLOTS];
@@ -42,7 +40,7 @@ void ring_destroy(struct ring *ring);
 /* The slow path of ring_put. */
 void ring_wait_for_room(struct ring *ring, uint64_t position);
 
-/* The taker read these lines last. Without this, the caller's next lock would wait for them. */
+/* The consumer read these cache lines last, so the producer's next atomic would stall on them. */
 static inline void prefetch_for_write(const void *address)
 {
 #ifdef __x86_64__
@@ -72,7 +70,7 @@ static inline uint64_t ring_put(struct ring *ring, const struct event *event, ui
     return position;
 }
 
-/* For the taker: the event at `position`, or NULL if its thread is still filling it in. */
+/* For the consumer: the event at `position`, or NULL if its producer hasn't finished. */
 static inline const struct event *ring_peek(struct ring *ring, uint64_t position)
 {
     struct ring_slot *slot = &ring->slots[position % RING_SLOTS];
@@ -80,5 +78,5 @@ static inline const struct event *ring_peek(struct ring *ring, uint64_t position
     return whole ? &slot->event : NULL;
 }
 
-/* For the taker: it is done with every event before `position`. */
+/* For the consumer: frees the slots before `position`. */
 void ring_release(struct ring *ring, uint64_t position);

@@ -1,4 +1,4 @@
-/* A ledger's totals, for threads other than its own. That one publishes, and any may read. */
+/* A copy of the ledger's totals, for mempool_totals. The writer thread publishes; any may read. */
 #pragma once
 
 #include "trace/ledger.h"

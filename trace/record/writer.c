@@ -12,21 +12,21 @@
 #include "trace/record/profiler/audit.h"
 
 enum {
-    SLICE_EVENTS = 1024, /* between looks at the output; their text still fits the cache */
-    NAPS_FOR_A_LOST_PUT = 200,
+    SLICE_EVENTS = 1024, /* between checks of the output; their text fits the CPU cache */
+    MAX_POLLS_AT_EXIT = 200,
     NOT_FINISHING = -1,
 };
 
 #define IDLE_NS (40 * NS_PER_MS) /* a killed process may lose 100 ms, writing included */
 #define BUSY_NS (5 * NS_PER_MS)
-#define NAP_NS NS_PER_MS
-#define PASS_BYTES (256 * KIB)
-#define CALLER_PATIENCE_NS (950 * NS_PER_MS)
+#define POLL_NS NS_PER_MS
+#define SUBMIT_BYTES (256 * KIB)
+#define CALLER_TIMEOUT_NS (950 * NS_PER_MS)
 
 struct writer {
     struct ring *ring;
     uint64_t start_ns;
-    uint64_t position; /* of the next event to take */
+    uint64_t position; /* of the next event to process */
     struct journal journal;
     struct output output;
     struct oom_watch oom;
@@ -36,9 +36,9 @@ struct writer {
     /* Shared with callers. */
     _Atomic int finish_status;
     _Atomic uint64_t finished; /* 0 or 1 */
-    _Atomic uint64_t answered; /* every request before this position */
-    _Atomic uint64_t alive_ns;
-    struct eventcount answer;
+    _Atomic uint64_t replied;  /* every command before this ring position is done */
+    _Atomic uint64_t heartbeat_ns;
+    struct eventcount reply;
     struct published_totals totals;
 };
 
@@ -49,36 +49,36 @@ static uint64_t trace_now_ns(const struct writer *writer)
 
 static void check_file(struct writer *writer)
 {
-    const char *trouble = output_trouble(&writer->output);
-    if (!trouble || writer->journal.muted)
+    const char *failure = output_failure(&writer->output);
+    if (!failure || writer->journal.disabled)
         return;
-    journal_mute(&writer->journal);
+    writer->journal.disabled = true;
     log_error("can't write the trace %s: %s; the run goes on without it",
-              path_as_typed(writer->output.path), trouble);
+              path_as_typed(writer->output.path), failure);
 }
 
-/* While the program runs, storage that only trickles counts as stalled too. */
+/* While the program runs, storage that is merely very slow counts as stalled too. */
 static uint64_t storage_deadline_ns(void)
 {
-    return clock_now_ns() + OUTPUT_PATIENCE_NS;
+    return clock_now_ns() + OUTPUT_STALL_NS;
 }
 
-static void tend_output(struct writer *writer)
+static void flush_output(struct writer *writer)
 {
     struct output *output = &writer->output;
-    writer->alive_ns = clock_coarse_ns();
+    writer->heartbeat_ns = clock_coarse_ns();
     bool stalled = journal_has_reason(&writer->journal, GAP_STALL);
     if (!stalled && output->text.size >= OUTPUT_BACKLOG_BYTES &&
         !output_make_room(output, storage_deadline_ns()))
         journal_set_reason(&writer->journal, GAP_STALL, true, 0);
-    else if (output->text.size >= PASS_BYTES && !writer->finished)
-        output_pass(output);
+    else if (output->text.size >= SUBMIT_BYTES && !writer->finished)
+        output_submit(output);
     if (stalled && output_is_drained(output))
         journal_set_reason(&writer->journal, GAP_STALL, false, 0);
     check_file(writer);
 }
 
-static void answer(struct writer *writer, const struct event *request)
+static void run_command(struct writer *writer, const struct event *request)
 {
     if (request->kind == COMMAND_FLUSH) {
         if (!journal_has_reason(&writer->journal, GAP_STALL))
@@ -90,42 +90,42 @@ static void answer(struct writer *writer, const struct event *request)
         journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == COMMAND_PAUSE,
                            request->t_ns);
     }
-    writer->answered = writer->position + 1;
-    eventcount_signal(&writer->answer);
+    writer->replied = writer->position + 1;
+    eventcount_signal(&writer->reply);
 }
 
-static void take(struct writer *writer, struct event event)
+static void process_event(struct writer *writer, struct event event)
 {
     event.t_ns = minus_or_zero(event.t_ns, writer->start_ns);
     if (UNLIKELY(event.kind >= EVENT_KINDS)) {
-        answer(writer, &event);
+        run_command(writer, &event);
         return;
     }
     if (UNLIKELY(writer->audits)) {
         audit_observe(&writer->audit, &event);
         if (event.kind == EVENT_MISSED)
-            return; /* only a sighting so far */
+            return; /* a CUPTI record, which a later event may still match */
     }
     journal_event(&writer->journal, &event);
     oom_watch_event(&writer->oom, writer->journal.ledger, &process_catalog, &event,
                     &writer->journal.change, true);
 }
 
-/* A thread lost the processor in the middle of a put. If the process is ending, that thread may be
- * in the signal handler that ends it, and never come back: then NULL. */
+/* Waits for a thread that was preempted inside ring_put. At exit, it may be in the signal handler
+ * that is ending the process and never finish, so this gives up and returns NULL. */
 static const struct event *await_event(struct writer *writer)
 {
     const struct event *event;
-    for (int naps = 0; !(event = ring_peek(writer->ring, writer->position));) {
+    for (int polls = 0; !(event = ring_peek(writer->ring, writer->position));) {
         if (writer->finish_status != NOT_FINISHING) {
-            if (++naps > NAPS_FOR_A_LOST_PUT)
+            if (++polls > MAX_POLLS_AT_EXIT)
                 break;
-            writer->alive_ns = clock_coarse_ns(); /* under load, the naps outlast the caller */
+            writer->heartbeat_ns = clock_coarse_ns(); /* or, under load, the caller times out */
         }
         ring_release(writer->ring, writer->position);
         if (!writer->finished)
-            output_pass(&writer->output);
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+            output_submit(&writer->output);
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NS}, NULL);
     }
     return event;
 }
@@ -133,16 +133,16 @@ static const struct event *await_event(struct writer *writer)
 static void drain_ring(struct writer *writer)
 {
     uint64_t end = writer->ring->head;
-    journal_define(&writer->journal);
+    journal_write_catalog(&writer->journal);
     while (writer->position < end) {
         uint64_t slice_end = min_u64(end, writer->position + SLICE_EVENTS);
         for (; writer->position < slice_end; writer->position++) {
             const struct event *event = ring_peek(writer->ring, writer->position);
             if (LIKELY(event) || (event = await_event(writer)))
-                take(writer, *event);
+                process_event(writer, *event);
         }
         ring_release(writer->ring, writer->position);
-        tend_output(writer);
+        flush_output(writer);
     }
 }
 
@@ -166,26 +166,26 @@ static void finish(struct writer *writer)
     if (!synced)
         log_error("the end of the trace %s is missing: its storage has stalled",
                   path_as_typed(writer->output.path));
-    const char *path = synced && !writer->journal.muted ? writer->output.file.path : NULL;
+    const char *path = synced && !writer->journal.disabled ? writer->output.file.path : NULL;
     exit_report_print(&writer->oom.report, writer->journal.ledger, path, &end);
     writer->finished = true;
-    eventcount_signal(&writer->answer);
+    eventcount_signal(&writer->reply);
 }
 
-static void tend_tail(struct writer *writer, uint64_t now_ns)
+static void update_tail(struct writer *writer, uint64_t now_ns)
 {
     struct text_buffer *text =
         journal_tail_is_due(&writer->journal, now_ns) ? output_tail(&writer->output) : NULL;
     if (text) {
         journal_tail(&writer->journal, text, now_ns);
-        output_pass_tail(&writer->output);
+        output_submit_tail(&writer->output);
     }
 }
 
 static void run_writer(void *argument)
 {
     struct writer *writer = argument;
-    uint64_t looked_ns = 0;
+    uint64_t checked_ns = 0;
     for (;;) {
         uint32_t seen = eventcount_read(&writer->ring->work);
         bool finishing = writer->finish_status != NOT_FINISHING;
@@ -193,20 +193,20 @@ static void run_writer(void *argument)
         if (finishing && !writer->finished)
             finish(writer);
 
-        /* After the end, text goes out only while a caller waits, so that no line is cut short. */
+        /* After the end line, write only while a caller waits, or exit could cut a line short. */
         uint64_t now_ns = trace_now_ns(writer);
         if (!writer->finished) {
             record_missed(writer, minus_or_zero(now_ns, AUDIT_GRACE_NS));
-            tend_output(writer);
+            flush_output(writer);
             journal_tick(&writer->journal, now_ns);
-            tend_tail(writer, now_ns);
-            output_pass(&writer->output);
+            update_tail(writer, now_ns);
+            output_submit(&writer->output);
         }
-        if (now_ns - looked_ns >= NS_PER_S) {
-            looked_ns = now_ns;
+        if (now_ns - checked_ns >= NS_PER_S) {
+            checked_ns = now_ns;
             thread_exit_if_abandoned();
         }
-        bool waiting = writer->output.text.size > 0 && !writer->journal.muted;
+        bool waiting = writer->output.text.size > 0 && !writer->journal.disabled;
         eventcount_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);
     }
 }
@@ -229,7 +229,7 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
         .ledger = ledger,
         .catalog = &process_catalog,
         .text = &writer->output.text,
-        .passed_bytes = &writer->output.passed_bytes,
+        .submitted_bytes = &writer->output.submitted_bytes,
         .limit_bytes = options->trace_limit_bytes,
     };
     journal_begin(&writer->journal);
@@ -244,26 +244,27 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
     return thread_start(run_writer, writer, "mempool-writer") == 0 ? writer : NULL;
 }
 
-/* The writer bounds its own waits for storage. The limit here is for when it is stuck on a lock
- * that the caller holds, as it can be if the caller is a signal handler that interrupted malloc. */
+/* The writer has its own timeouts for storage. This one is for when it is blocked on a lock that
+ * the caller holds, as when the caller is a signal handler that interrupted malloc. */
 static bool await_writer(struct writer *writer, _Atomic uint64_t *counter, uint64_t wanted)
 {
     uint64_t asked_ns = clock_now_ns();
     eventcount_signal(&writer->ring->work);
-    for (uint32_t seen; seen = eventcount_read(&writer->answer), *counter < wanted;) {
-        uint64_t life_ns = max_u64(asked_ns, max_u64(writer->alive_ns, writer->output.progress_ns));
-        uint64_t left_ns = minus_or_zero(life_ns + CALLER_PATIENCE_NS, clock_now_ns());
+    for (uint32_t seen; seen = eventcount_read(&writer->reply), *counter < wanted;) {
+        uint64_t progress_ns =
+            max_u64(asked_ns, max_u64(writer->heartbeat_ns, writer->output.progress_ns));
+        uint64_t left_ns = minus_or_zero(progress_ns + CALLER_TIMEOUT_NS, clock_now_ns());
         if (left_ns == 0)
             return false;
-        eventcount_wait(&writer->answer, seen, left_ns);
+        eventcount_wait(&writer->reply, seen, left_ns);
     }
     return true;
 }
 
-bool writer_ask(struct writer *writer, enum writer_command request)
+bool writer_request(struct writer *writer, enum writer_command request)
 {
     struct event event = {.kind = request, .t_ns = clock_now_ns()};
-    return await_writer(writer, &writer->answered, ring_put(writer->ring, &event, 0) + 1);
+    return await_writer(writer, &writer->replied, ring_put(writer->ring, &event, 0) + 1);
 }
 
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory)
@@ -278,7 +279,7 @@ void writer_finish(struct writer *writer, int status)
     await_writer(writer, &writer->finished, true);
 }
 
-void writer_disown(struct writer *writer)
+void writer_atfork_child(struct writer *writer)
 {
-    output_disown(&writer->output);
+    output_atfork_child(&writer->output);
 }

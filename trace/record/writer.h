@@ -1,12 +1,13 @@
-/* The thread behind the recorder: takes events and requests from the ring, and passes them through
- * the journal to the output. Any thread may call; only writer_start allocates or takes a lock. */
+/* The recorder's background thread: takes events and commands from the ring, formats them
+ * (journal.h) and submits the text (output.h). Any thread may call; only writer_start allocates or
+ * takes a lock. */
 #pragma once
 
 #include "base/options.h"
 #include "trace/record/ring.h"
 #include "trace/record/totals.h"
 
-/* These travel in the ring as events of their own kinds, and so keep their place among the rest. */
+/* Commands go through the ring as extra event kinds, so they stay ordered with the events. */
 enum writer_command { COMMAND_FLUSH = EVENT_KINDS, COMMAND_TOTALS, COMMAND_PAUSE, COMMAND_RESUME };
 
 struct writer;
@@ -16,15 +17,14 @@ struct writer;
 struct writer *writer_start(struct ring *ring, const struct options *options, const char *path,
                             uint64_t start_ns);
 
-/* Puts a request and waits for its answer. False if the writer has shown no life for a second. */
-bool writer_ask(struct writer *writer, enum writer_command request);
+/* Queues a command and waits until it is done. False if the writer makes no progress for 1 s. */
+bool writer_request(struct writer *writer, enum writer_command request);
 
 /* As of the last COMMAND_TOTALS. */
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory);
 
-/* Ends the trace and waits for that. It doesn't go through the ring, which the caller may have been
- * interrupted in. Only the first call's status counts. */
+/* Ends the trace and waits for that. It bypasses the ring, as the caller may be a signal handler
+ * that interrupted ring_put. Only the first call's status counts. */
 void writer_finish(struct writer *writer, int status);
 
-/* For a forked child, which has the writer's memory but not its threads. */
-void writer_disown(struct writer *writer);
+void writer_atfork_child(struct writer *writer);

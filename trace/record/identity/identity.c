@@ -36,10 +36,10 @@ static char *program_name(const char *claimed)
     if (length > 0)
         executable[length] = '\0';
     const char *name = basename(claimed), *executed = (const char *)getauxval(AT_EXECFN);
-    bool is_true = *name && !strpbrk(claimed, " =:") &&
-                   (strncmp(name, basename(executable), strlen(name)) == 0 ||
-                    (executed && strcmp(name, basename(executed)) == 0));
-    return strdup(is_true ? claimed : executable);
+    bool is_genuine = *name && !strpbrk(claimed, " =:") &&
+                      (strncmp(name, basename(executable), strlen(name)) == 0 ||
+                       (executed && strcmp(name, basename(executed)) == 0));
+    return strdup(is_genuine ? claimed : executable);
 }
 
 /* Frees `arguments`. */

@@ -1,5 +1,5 @@
-/* Who this process is, for the trace's start line. Reads the environment, so call it on a thread of
- * the program's. */
+/* Describes this process for the trace's start line: host, rank, job and arguments. It reads the
+ * environment, so call it on one of the program's threads. */
 #pragma once
 
 #include "base/options.h"

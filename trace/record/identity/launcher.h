@@ -1,5 +1,5 @@
-/* Who this process is within its job, as its launcher's environment variables say: torchrun, Open
- * MPI, MPICH, PMIx, PALS, Slurm, Kubernetes indexed jobs, DMLC and TF_CONFIG. */
+/* Reads this process's rank, role and job id from the environment variables of its launcher:
+ * torchrun, Open MPI, MPICH, PMIx, PALS, Slurm, Kubernetes indexed jobs, DMLC or TF_CONFIG. */
 #pragma once
 
 #include "trace/catalog.h"

@@ -7,7 +7,7 @@ enum { FIRST_CAPACITY = 64 };
 
 struct unpaired {
     uint32_t count;
-    bool repeats; /* one event of ours may stand for several records */
+    bool repeats; /* one event may match several records */
 };
 
 struct audit audit_begin(void)
@@ -22,9 +22,9 @@ void audit_clear(struct audit *audit)
     *audit = audit_begin();
 }
 
-/* The one event of ours that stands for each of CUPTI's records. It reports cuMemCreate's memory by
- * its address, when access to it is granted; and a graph's as it is reserved, at address 0. */
-static bool stands_for_record(const struct event *event)
+/* Whether CUPTI has a record for this event. It reports cuMemCreate memory by its mapped address,
+ * at cuMemSetAccess; and a graph's memory when that is reserved, at address 0. */
+static bool expects_record(const struct event *event)
 {
     if (event->via == VIA_POOL)
         return event->kind == EVENT_ALLOC;
@@ -33,12 +33,12 @@ static bool stands_for_record(const struct event *event)
     return event->kind == EVENT_ACQUIRE;
 }
 
-static bool pair(struct audit *audit, const struct event *sighting)
+static bool pair(struct audit *audit, const struct event *record)
 {
-    struct unpaired *ours = addr_map_get(&audit->unpaired, sighting->addr);
+    struct unpaired *ours = addr_map_get(&audit->unpaired, record->addr);
     if (!ours)
         return false;
-    audit->unpaired_arrays -= sighting->via == VIA_ARRAY && audit->unpaired_arrays;
+    audit->unpaired_arrays -= record->via == VIA_ARRAY && audit->unpaired_arrays;
     ours->count -= ours->count > 0;
     if (ours->count == 0 && !ours->repeats)
         addr_map_remove(&audit->unpaired, ours);
@@ -46,9 +46,9 @@ static bool pair(struct audit *audit, const struct event *sighting)
 }
 
 /* CUPTI reports a mipmapped array as its levels, by handles that we never see. */
-static bool may_be_mipmap_level(const struct audit *audit, const struct event *sighting)
+static bool may_be_mipmap_level(const struct audit *audit, const struct event *record)
 {
-    return sighting->via == VIA_ARRAY && audit->unpaired_arrays > 0;
+    return record->via == VIA_ARRAY && audit->unpaired_arrays > 0;
 }
 
 static bool make_room(struct audit *audit)
@@ -79,7 +79,7 @@ void audit_observe(struct audit *audit, const struct event *event)
             audit->waiting[audit->count++] = *event;
         }
         audit->checked++;
-    } else if (stands_for_record(event)) {
+    } else if (expects_record(event)) {
         struct unpaired *ours = addr_map_put(&audit->unpaired, event->addr);
         if (ours) {
             ours->count++;

@@ -15,7 +15,7 @@
 
 #define BUFFER_BYTES (32 * KIB) /* some 250 records */
 #define FLUSH_PERIOD_NS (100 * NS_PER_MS)
-#define STOP_PATIENCE_NS (500 * NS_PER_MS)
+#define STOP_TIMEOUT_NS (500 * NS_PER_MS)
 
 #define CUPTI_CALLS(X)                \
     X(cuptiSubscribe)                 \
@@ -30,10 +30,10 @@ static struct {
     CUPTI_CALLS(DECLARE)
 } cupti;
 
-static void (*report)(const struct event *event);
+static void (*deliver)(const struct event *event);
 static _Atomic pid_t owner_pid;
 static atomic_bool stopping, stopped;
-static struct eventcount change;
+static struct eventcount state_changed;
 
 static void *open_in(const char *folder, int flags)
 {
@@ -47,7 +47,7 @@ static void *open_in(const char *folder, int flags)
     return library;
 }
 
-/* A copy that the program has loaded comes first, since two copies would fight over the driver. */
+/* Prefers a copy that the program has loaded, since two copies of CUPTI would conflict. */
 static void *open_cupti(void)
 {
     static const char *const toolkit_folders[] = {"extras/CUPTI/lib64", "lib64"};
@@ -70,12 +70,12 @@ static bool load_cupti(void)
     bool loaded = library;
 #define LOOK_UP(name) loaded = loaded && (cupti.name = dlsym(library, #name));
     CUPTI_CALLS(LOOK_UP)
-    dlerror(); /* or the program would find our misses there */
+    dlerror(); /* clears our failed look-ups, which the program must not see */
     return loaded;
 }
 
-/* Every version of the record has begun with the fields that are read here. */
-static void report_record(const CUpti_ActivityMemory3 *record)
+/* The fields read here are at the same offsets in every version of CUpti_ActivityMemory. */
+static void deliver_record(const CUpti_ActivityMemory3 *record)
 {
     if (record->memoryOperationType != CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION)
         return;
@@ -103,26 +103,26 @@ static void report_record(const CUpti_ActivityMemory3 *record)
     default:
         return; /* a module's variables, which the trace counts with its code */
     }
-    report(&event);
+    deliver(&event);
 }
 
-/* With no buffer, CUPTI drops records. The count of audited allocations then says less. */
-static void CUPTIAPI give_buffer(uint8_t **buffer, size_t *size, size_t *max_records)
+/* If malloc fails, CUPTI drops records, and fewer allocations are audited. */
+static void CUPTIAPI buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records)
 {
     *buffer = malloc(BUFFER_BYTES);
     *size = *buffer ? BUFFER_BYTES : 0;
     *max_records = 0; /* as many as fit */
 }
 
-static void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
-                                 size_t valid_size)
+static void CUPTIAPI buffer_completed(CUcontext context, uint32_t stream, uint8_t *buffer,
+                                      size_t size, size_t valid_size)
 {
     (void)context, (void)stream, (void)size;
     CUpti_Activity *record = NULL;
     while (owner_pid == getpid() && !stopped &&
            cupti.cuptiActivityGetNextRecord(buffer, valid_size, &record) == CUPTI_SUCCESS)
         if (record->kind == CUPTI_ACTIVITY_KIND_MEMORY2)
-            report_record((const CUpti_ActivityMemory3 *)record);
+            deliver_record((const CUpti_ActivityMemory3 *)record);
     free(buffer);
 }
 
@@ -135,28 +135,28 @@ static void CUPTIAPI ignore_call(void *user, CUpti_CallbackDomain domain, CUpti_
 static void run_flusher(void *unused)
 {
     (void)unused;
-    for (uint32_t seen; seen = eventcount_read(&change), !stopping;) {
+    for (uint32_t seen; seen = eventcount_read(&state_changed), !stopping;) {
         cupti.cuptiActivityFlushAll(0);
-        eventcount_wait(&change, seen, FLUSH_PERIOD_NS);
+        eventcount_wait(&state_changed, seen, FLUSH_PERIOD_NS);
     }
     cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
     stopped = true;
-    eventcount_signal(&change);
+    eventcount_signal(&state_changed);
 }
 
 static CUptiResult enable_records(void)
 {
-    /* No callback is enabled. Subscribing is how CUPTI's clients keep out of each other's way. */
+    /* No callback is enabled: cuptiSubscribe only detects, and excludes, other CUPTI clients. */
     CUpti_SubscriberHandle subscriber;
     CUptiResult status = cupti.cuptiSubscribe(&subscriber, ignore_call, NULL);
     if (status == CUPTI_SUCCESS)
-        status = cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer);
+        status = cupti.cuptiActivityRegisterCallbacks(buffer_requested, buffer_completed);
     if (status == CUPTI_SUCCESS)
         status = cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMORY2);
     return status;
 }
 
-/* NULL, or what stood in the way. */
+/* Returns NULL, or why it failed. */
 static const char *attach(void)
 {
     if (!load_cupti())
@@ -173,16 +173,16 @@ static const char *attach(void)
                                                             : NULL;
 }
 
-void cupti_start(void (*sighted)(const struct event *event))
+void cupti_start(void (*on_allocation)(const struct event *event))
 {
     if (owner_pid)
         return; /* a forked child, which can't use CUDA */
-    report = sighted;
+    deliver = on_allocation;
     owner_pid = getpid();
-    const char *trouble = attach();
-    if (trouble) {
+    const char *failure = attach();
+    if (failure) {
         stopped = true;
-        log_error("can't audit the trace: %s; the run goes on without the audit", trouble);
+        log_error("can't audit the trace: %s; the run goes on without the audit", failure);
     } else {
         /* The trace ends after the libraries' destructors, which is too late to ask CUPTI. */
         atexit(cupti_stop);
@@ -194,10 +194,10 @@ void cupti_stop(void)
     if (stopped || owner_pid != getpid())
         return;
     stopping = true;
-    eventcount_signal(&change);
-    uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS, left_ns;
-    for (uint32_t seen; seen = eventcount_read(&change),
+    eventcount_signal(&state_changed);
+    uint64_t deadline_ns = clock_now_ns() + STOP_TIMEOUT_NS, left_ns;
+    for (uint32_t seen; seen = eventcount_read(&state_changed),
                         !stopped && (left_ns = minus_or_zero(deadline_ns, clock_now_ns()));)
-        eventcount_wait(&change, seen, left_ns);
+        eventcount_wait(&state_changed, seen, left_ns);
     stopped = true;
 }

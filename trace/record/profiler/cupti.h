@@ -1,14 +1,13 @@
-/* The driver's own account of this process's allocations, from CUPTI, which is loaded at run time.
- * The audit compares it with ours. */
+/* Collects CUPTI's memory activity records for the audit (audit.h). CUPTI is loaded with dlopen. */
 #pragma once
 
 #include "trace/event.h"
 
-/* From now on, each allocation that CUPTI reports reaches `sighted` as an EVENT_MISSED, within a
- * tenth of a second and on any thread. If CUPTI is missing or taken, one line on stderr says so.
- * Call once, on a thread of the program's: it loads a library. */
-void cupti_start(void (*sighted)(const struct event *event));
+/* From now on, each allocation that CUPTI reports is passed to the callback as an EVENT_MISSED,
+ * within 0.1 s and on any thread. If CUPTI is missing or in use, one line on stderr says so. Call
+ * once, on one of the program's threads, since it calls dlopen. */
+void cupti_start(void (*on_allocation)(const struct event *event));
 
-/* Collects the last records, and makes no CUPTI call afterwards. The calls are made on a thread of
- * ours, so this is safe in a signal handler. Does nothing unless this process started CUPTI. */
+/* Flushes the last records, on a background thread, so that it is async-signal-safe. No CUPTI call
+ * follows. Does nothing unless this process started CUPTI. */
 void cupti_stop(void);

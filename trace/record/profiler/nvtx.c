@@ -11,7 +11,7 @@
 #include "trace/format/format.h"
 #include "trace/ledger.h"
 
-/* Smaller blocks are most of the count and little of the bytes, and would bury the rest. */
+/* Smaller blocks get no range: they are many, hold few bytes, and would hide the rest. */
 #define LARGE_BLOCK_BYTES MIB
 
 enum category { CATEGORY_CALL = 1, CATEGORY_BLOCK, CATEGORY_TENSOR };
@@ -36,8 +36,8 @@ bool nvtx_is_on;
 static nvtxDomainHandle_t domain;
 static nvtxStringHandle_t call_strings[NVTX_CALLS];
 
-/* A profiler stamps each call as it comes, so the writer's ledger would be too late. */
-static pthread_mutex_t lock; /* innermost, but for the profiler's own */
+/* NVTX timestamps each call as it is made, so this needs a synchronous ledger of its own. */
+static pthread_mutex_t lock; /* last in the lock order, except for the profiler's own */
 static struct ledger *ledger;
 static struct addr_map ranges; /* of nvtxRangeId_t, by key_of a block */
 static struct addr_map counters;
@@ -88,7 +88,7 @@ static uint64_t key_of(const struct account *account, enum level level, uint32_t
     return ((uint64_t)account->index * LEVELS + level) << 32 | serial;
 }
 
-static void draw_life(const struct event *event, const struct change *change)
+static void emit_lifetime_range(const struct event *event, const struct change *change)
 {
     uint64_t key = key_of(change->account, change->level, change->block.serial);
     nvtxRangeId_t *range =
@@ -133,8 +133,8 @@ static void sample_counter(const struct account *account, enum level level)
         nvtxCounterSampleInt64(domain, *id, (int64_t)account->bytes[level]);
 }
 
-/* The extension asks the dynamic loader for the profiler on first use. That must not happen later,
- * under the shim's lock, which a library's constructor may be waiting for. */
+/* NVTX's counter extension calls dlopen on first use. Do that now: under the shim's lock it could
+ * deadlock with a library's constructor that is waiting for that lock. */
 static void load_counters(void)
 {
     NVTX_EXT_COUNTERS_VERSIONED_ID(nvtxExtCountersInitOnce)();
@@ -151,7 +151,7 @@ void nvtx_observe(const struct event *event)
     if (ledger_apply(ledger, event, &change) == LEDGER_OK) {
         bool is_held = event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE;
         if (!is_held && change.sign && change.block.size >= LARGE_BLOCK_BYTES)
-            draw_life(event, &change);
+            emit_lifetime_range(event, &change);
         sample_counter(change.account, is_held ? LEVEL_HELD : change.level);
     }
     pthread_mutex_unlock(&lock);

@@ -1,5 +1,5 @@
-/* What Nsight Systems shows, in the NVTX domain "mempool". Any thread may call. Without a profiler
- * `nvtx_is_on` is false, and callers skip the rest. */
+/* Emits NVTX ranges and counters for Nsight Systems, in the domain "mempool". Any thread may call.
+ * Without a profiler `nvtx_is_on` is false, and callers skip the rest. */
 #pragma once
 
 #include <stdbool.h>
@@ -29,6 +29,6 @@ void nvtx_start(void);
 void nvtx_push(enum nvtx_call call, uint64_t size);
 void nvtx_pop(void);
 
-/* For the recorder. Takes every event, in trace order, on the thread that made it: draws the lives
- * of large blocks and tensors, and the counters. */
+/* For the recorder, with every event, in trace order and on the thread that made it: emits a range
+ * for the lifetime of each large block or tensor, and samples the counters. */
 void nvtx_observe(const struct event *event);
