@@ -135,6 +135,16 @@ def test_the_curve_stays_under_the_limit(trace):
     assert "#.." in text
 
 
+def test_only_what_the_shim_pools_can_be_evicted(tmp_path):
+    def refused(**fields):
+        job = Job()
+        job.begin("alloc", 12 * GIB, block=12 * GIB, **fields)
+        path = job.save(tmp_path / "job.jsonl")
+        return mempool("replay", path, "--swap", "auto", "--limit", "10G", status=None).returncode
+
+    assert [refused(), refused(owner="nccl"), refused(capture=True)] == [0, 1, 1]
+
+
 def test_a_trace_without_steps_is_refused(tmp_path):
     path = Job(steps=2).save(tmp_path / "short.jsonl")
     assert "record 10 steps" in mempool("replay", path, "--swap", "auto", status=2).stderr

@@ -18,11 +18,21 @@ static void add(struct taping *taping, enum swap_op_kind kind, uint64_t key, uin
     *ARRAY_PUSH(&taping->tape.ops) = (struct swap_op){kind, .key = key, .bytes = bytes};
 }
 
-/* A block of the driver's own is acquired just before it is allocated, and the arena's never is. */
+/* A trace doesn't record MEMPOOL_REPLACE_TORCH_ALLOCATOR, which sends all but tensors to the
+ * driver. Such a block shows by the `acquire` event just before its own. */
+static bool is_in_arena(const struct taping *taping, const struct event *event)
+{
+    static const struct options swapping = {.pool = POOL_ARENA};
+    struct route_query query = {
+        .requester = requester_of(event->flags & FLAG_FRAMEWORK, event->owner == OWNER_NCCL)};
+    return event->via == VIA_MALLOC && !(event->flags & FLAG_CAPTURE) && event->size > 0 &&
+           route_of(&swapping, query) == ROUTE_POOL && event->addr != taping->acquired_addr;
+}
+
 static void add_alloc(struct taping *taping, const struct event *event)
 {
     uint64_t bytes = min_u64(max_u64(event->block, event->size), MAX_POOLED_BYTES);
-    if (event->via == VIA_MALLOC && event->addr != taping->acquired_addr && event->size > 0) {
+    if (is_in_arena(taping, event)) {
         add(taping, SWAP_OP_ALLOC, event->addr, bytes);
     } else {
         *(uint64_t *)must(addr_map_put(&taping->outside, event->addr)) = bytes;
