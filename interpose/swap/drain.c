@@ -1,5 +1,6 @@
-/* Waiting for the device with the program held back. A kernel may itself be waiting for the
- * program, so the wait is bounded; without it, pages stay where they are, which is always right. */
+/* Drains the device: waits for all its work while new submissions are blocked. A kernel may itself
+ * be waiting for the program, so the wait has a timeout. After one, pages stay where they are,
+ * which is always correct. */
 #include <sched.h>
 
 #include "base/clock.h"
@@ -7,35 +8,35 @@
 #include "interpose/core/capture.h"
 #include "interpose/swap/memory.h"
 
-/* A deep queue is no hang, so the first timeouts only double the patience. Later ones are followed
- * by a pause, which bounds the time that they take. */
-#define FIRST_PATIENCE_NS (4 * NS_PER_S)
-enum { DOUBLINGS = 2, PAUSE_PER_PATIENCE = 10 };
+/* A long queue isn't a hang, so the first timeouts only double the next one. Each later one is
+ * followed by a pause, which bounds the share of time that they take. */
+#define FIRST_TIMEOUT_NS (4 * NS_PER_S)
+enum { DOUBLINGS = 2, PAUSE_PER_TIMEOUT = 10 };
 
 atomic_uint submitting_threads;
 atomic_bool has_restricted_pages;
 
-/* Mapped memory is open to every context on its device. */
-static bool may_touch(const struct context *other, const struct context *owner)
+/* cuMemSetAccess grants access by device, so to every context on it. */
+static bool may_access(const struct context *other, const struct context *owner)
 {
     return other->device == owner->device || context_reaches(other, owner) ||
-           owner->swap->used_by_strangers;
+           owner->swap->used_by_non_peers;
 }
 
-static uint64_t patience_ns(const struct swap_memory *memory)
+static uint64_t timeout_ns(const struct swap_memory *memory)
 {
-    return FIRST_PATIENCE_NS << min_u64(memory->timeouts, DOUBLINGS);
+    return FIRST_TIMEOUT_NS << min_u64(memory->timeouts, DOUBLINGS);
 }
 
-static bool give_up(struct swap_memory *memory)
+static bool note_timeout(struct swap_memory *memory)
 {
     if (memory->timeouts == 0)
-        log_error("the device was still busy after %s, so swapping is paused and memory on the "
-                  "host is used in place; is a kernel waiting for the program?",
-                  format_duration(FIRST_PATIENCE_NS).text);
+        log_error("the device was still busy after %s, so swapping is paused and evicted memory "
+                  "is accessed zero-copy; is a kernel waiting for the host?",
+                  format_duration(FIRST_TIMEOUT_NS).text);
     if (memory->timeouts++ >= DOUBLINGS)
-        memory->retry_ns = clock_now_ns() + PAUSE_PER_PATIENCE * patience_ns(memory);
-    memory->stuck = true;
+        memory->retry_ns = clock_now_ns() + PAUSE_PER_TIMEOUT * timeout_ns(memory);
+    memory->timed_out = true;
     return false;
 }
 
@@ -44,18 +45,18 @@ bool drain_begin(struct context *owner)
     struct swap_memory *memory = owner->swap;
     if (captures_are_open())
         return false;
-    if (memory->stuck)
-        memory->stuck = clock_now_ns() < memory->retry_ns ||
-                        context_events_query(&memory->events) != CUDA_SUCCESS;
-    if (memory->stuck)
+    if (memory->timed_out)
+        memory->timed_out = clock_now_ns() < memory->retry_ns ||
+                            context_events_query(&memory->events) != CUDA_SUCCESS;
+    if (memory->timed_out)
         return false;
-    uint64_t deadline_ns = clock_now_ns() + patience_ns(memory);
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns(memory);
     while (atomic_load(&submitting_threads) > 0) {
         if (clock_now_ns() > deadline_ns)
-            return give_up(memory);
+            return note_timeout(memory);
         sched_yield();
     }
-    CUresult status = context_events_record(&memory->events, owner, may_touch);
+    CUresult status = context_events_record(&memory->events, owner, may_access);
     swap_explain_fault(status);
     return status == CUDA_SUCCESS;
 }
@@ -63,13 +64,13 @@ bool drain_begin(struct context *owner)
 bool drain_finish(struct context *owner)
 {
     struct swap_memory *memory = owner->swap;
-    if (captures_are_open() || memory->stuck)
+    if (captures_are_open() || memory->timed_out)
         return false;
-    uint64_t deadline_ns = clock_now_ns() + patience_ns(memory);
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns(memory);
     CUresult status;
     while ((status = context_events_query(&memory->events)) == CUDA_ERROR_NOT_READY) {
         if (clock_now_ns() > deadline_ns)
-            return give_up(memory);
+            return note_timeout(memory);
         sched_yield();
     }
     swap_explain_fault(status);
@@ -85,7 +86,7 @@ static bool should_explain(void)
 static void explain(const char *opening)
 {
     bool reads_work = settings.swap_unseen == UNSEEN_READ;
-    log_error("%s: a kernel faults if it %s what MEMPOOL_SWAP=auto has swapped out, through an "
+    log_error("%s: a kernel faults if it %s memory that MEMPOOL_SWAP=auto has evicted, through an "
               "address that isn't among its parameters; try %s",
               opening, reads_work ? "writes" : "uses",
               reads_work ? "MEMPOOL_SWAP=spill" : "MEMPOOL_SWAP_UNSEEN=read");

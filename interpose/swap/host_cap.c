@@ -1,5 +1,5 @@
-/* How much host memory swapping may take. It is pinned, so the kernel can't page it out, and too
- * much of it gets processes killed. */
+/* Limits the host memory that swapping takes. It is pinned, so Linux can't page it out, and too
+ * much of it invokes the OOM killer. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +11,12 @@
 #include "interpose/swap/memory.h"
 
 enum {
-    DEFAULT_SHARE = 4, /* of the machine's memory, or the job's */
+    DEFAULT_SHARE = 4, /* of the machine's memory, or the cgroup's */
     KEPT_SHARE = 10,   /* of each stays available, since every rank has a cap of its own */
     TEXT_BYTES = 4096,
 };
 
-/* Where each version of control groups keeps a group's memory figures. */
+/* Where cgroup v2 and v1 keep a group's memory figures. */
 static const struct hierarchy {
     const char *label, *root, *limit, *usage, *cached[2];
 } hierarchies[] = {
@@ -32,8 +32,8 @@ static const struct hierarchy {
      {"total_inactive_file ", "total_active_file "}},
 };
 
-/* The least over the machine and the groups that the process is in. */
-struct host_room {
+/* The minimum over the machine and the cgroups that the process is in. */
+struct host_memory {
     uint64_t total_bytes, spare_bytes;
 };
 
@@ -62,14 +62,14 @@ static uint64_t number_in(const char *folder, const char *name, const char *labe
     return end != at ? number : if_none;
 }
 
-static void narrow(struct host_room *room, uint64_t total_bytes, uint64_t available_bytes)
+static void narrow(struct host_memory *memory, uint64_t total_bytes, uint64_t available_bytes)
 {
-    room->total_bytes = min_u64(room->total_bytes, total_bytes);
-    room->spare_bytes =
-        min_u64(room->spare_bytes, minus_or_zero(available_bytes, total_bytes / KEPT_SHARE));
+    memory->total_bytes = min_u64(memory->total_bytes, total_bytes);
+    memory->spare_bytes =
+        min_u64(memory->spare_bytes, minus_or_zero(available_bytes, total_bytes / KEPT_SHARE));
 }
 
-static void narrow_by_groups(struct host_room *room, const struct hierarchy *hierarchy)
+static void narrow_by_groups(struct host_memory *memory, const struct hierarchy *hierarchy)
 {
     char text[TEXT_BYTES], folder[TEXT_BYTES];
     const char *group = text_after("/proc/self", "cgroup", hierarchy->label, text);
@@ -85,37 +85,37 @@ static void narrow_by_groups(struct host_room *room, const struct hierarchy *hie
         uint64_t used = number_in(folder, hierarchy->usage, "", 0);
         for (size_t i = 0; i < COUNT_OF(hierarchy->cached); i++)
             used = minus_or_zero(used, number_in(folder, "memory.stat", hierarchy->cached[i], 0));
-        narrow(room, limit, minus_or_zero(limit, used));
+        narrow(memory, limit, minus_or_zero(limit, used));
     }
 }
 
-static struct host_room host_room(void)
+static struct host_memory host_memory(void)
 {
-    struct host_room room = {UINT64_MAX, UINT64_MAX};
+    struct host_memory memory = {UINT64_MAX, UINT64_MAX};
     uint64_t total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    narrow(&room, total_bytes,
+    narrow(&memory, total_bytes,
            KIB * number_in("/proc", "meminfo", "MemAvailable:", total_bytes / KIB));
     for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
-        narrow_by_groups(&room, &hierarchies[i]);
-    return room;
+        narrow_by_groups(&memory, &hierarchies[i]);
+    return memory;
 }
 
 uint64_t host_cap_bytes(void)
 {
     static uint64_t cap_bytes;
     if (cap_bytes == 0) {
-        uint64_t total_bytes = host_room().total_bytes;
+        uint64_t total_bytes = host_memory().total_bytes;
         cap_bytes = settings.swap_limit_bytes ? min_u64(settings.swap_limit_bytes, total_bytes)
                                               : total_bytes / DEFAULT_SHARE;
     }
     return cap_bytes;
 }
 
-bool host_take(uint64_t bytes)
+bool host_acquire(uint64_t bytes)
 {
     static bool warned;
     bool capped = taken_bytes + bytes > host_cap_bytes();
-    if (!capped && host_room().spare_bytes >= bytes) {
+    if (!capped && host_memory().spare_bytes >= bytes) {
         taken_bytes += bytes;
         return true;
     }
@@ -127,7 +127,7 @@ bool host_take(uint64_t bytes)
     return false;
 }
 
-void host_give_back(uint64_t bytes)
+void host_release(uint64_t bytes)
 {
     taken_bytes -= bytes;
 }

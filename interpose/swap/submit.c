@@ -1,4 +1,5 @@
-/* The program's work under MEMPOOL_SWAP=auto: which addresses it names, and how long it takes. */
+/* Finds the device addresses that each launch or copy references, tells the pools, and times the
+ * work while a step is profiled. Only for MEMPOOL_SWAP=auto. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -10,29 +11,29 @@
 #include "trace/record/recorder.h"
 
 enum {
-    MOST_ADDRS = 512, /* all that 4 KiB of parameters can hold; work with more is opaque */
+    MAX_ADDRS = 512, /* all that 4 KiB of parameters can hold; work with more is opaque */
 };
-#define LARGEST_TABLE_BYTES (64 * KIB) /* larger uploads are taken to be data */
+#define LARGEST_TABLE_BYTES (64 * KIB) /* larger uploads are data, not pointer tables */
 
-/* The words of a piece of work that lie between the lowest and the highest address of any arena. */
-struct named {
+/* The 64-bit words among the work's arguments that lie within the bounds of all arenas. */
+struct references {
     uint64_t low, high;
-    uint64_t addrs[MOST_ADDRS];
+    uint64_t addrs[MAX_ADDRS];
     size_t count;
     bool opaque;
-    const void *table; /* an upload that may hold addresses, more of them than `addrs` can */
+    const void *table; /* an upload with addresses in it, perhaps more than `addrs` holds */
     size_t table_bytes;
 };
 
-static void find_bounds(struct named *named)
+static void find_bounds(struct references *refs)
 {
-    named->low = UINT64_MAX;
-    named->high = named->count = named->table_bytes = 0;
+    refs->low = UINT64_MAX;
+    refs->high = refs->count = refs->table_bytes = 0;
     shim_lock();
     for (const struct context *context = contexts; context; context = context->next) {
         if (context->swap && context->arena->bytes > 0) {
-            named->low = min_u64(named->low, context->arena->addr);
-            named->high = max_u64(named->high, context->arena->addr + context->arena->bytes);
+            refs->low = min_u64(refs->low, context->arena->addr);
+            refs->high = max_u64(refs->high, context->arena->addr + context->arena->bytes);
         }
     }
     shim_unlock();
@@ -45,20 +46,20 @@ static uint64_t word_at(const void *bytes, size_t offset)
     return word;
 }
 
-static void scan(struct named *named, const void *bytes, size_t size)
+static void scan(struct references *refs, const void *bytes, size_t size)
 {
     for (size_t at = 0; at + sizeof(uint64_t) <= size; at += sizeof(uint64_t)) {
         uint64_t word = word_at(bytes, at);
-        if (word < named->low || word >= named->high)
+        if (word < refs->low || word >= refs->high)
             continue;
-        if (named->count < MOST_ADDRS)
-            named->addrs[named->count++] = word;
+        if (refs->count < MAX_ADDRS)
+            refs->addrs[refs->count++] = word;
         else
-            named->opaque = true;
+            refs->opaque = true;
     }
 }
 
-static void scan_extra(struct named *named, void **extra)
+static void scan_extra(struct references *refs, void **extra)
 {
     const void *buffer = NULL;
     const size_t *size = NULL;
@@ -69,12 +70,12 @@ static void scan_extra(struct named *named, void **extra)
             size = extra[1];
     }
     if (buffer && size)
-        scan(named, buffer, *size);
+        scan(refs, buffer, *size);
 }
 
-/* A launch takes a CUfunction or a CUkernel, and each has its own call. The sizes are asked for
- * each time, because a handle can come back as another kernel. */
-static void scan_parameters(struct named *named, CUfunction kernel, void **parameters)
+/* A launch takes a CUfunction or a CUkernel, and each has its own query. The sizes aren't cached,
+ * because the driver reuses a handle after a module is unloaded. */
+static void scan_parameters(struct references *refs, CUfunction kernel, void **parameters)
 {
     size_t offset, size, index = 0;
     CUresult status = driver.cuFuncGetParamInfo(kernel, 0, &offset, &size);
@@ -82,11 +83,11 @@ static void scan_parameters(struct named *named, CUfunction kernel, void **param
     if (!is_function)
         status = driver.cuKernelGetParamInfo((CUkernel)kernel, 0, &offset, &size);
     while (status == CUDA_SUCCESS && parameters[index]) {
-        scan(named, parameters[index++], size);
+        scan(refs, parameters[index++], size);
         status = is_function ? driver.cuFuncGetParamInfo(kernel, index, &offset, &size)
                              : driver.cuKernelGetParamInfo((CUkernel)kernel, index, &offset, &size);
     }
-    named->opaque |= index == 0 || status != CUDA_ERROR_INVALID_VALUE;
+    refs->opaque |= index == 0 || status != CUDA_ERROR_INVALID_VALUE;
 }
 
 /* A copy's source may be on the device, or be host memory that only the device has mapped. */
@@ -103,34 +104,34 @@ static bool host_can_read(const void *memory)
     return type == 0 || (type == CU_MEMORYTYPE_HOST && on_host == memory);
 }
 
-static void find_named(struct named *named, const struct work *work)
+static void find_references(struct references *refs, const struct work *work)
 {
-    find_bounds(named);
-    named->opaque = work->opaque;
-    scan(named, work->addrs, sizeof work->addrs);
-    if (named->high > 0 && work->kernel && work->parameters)
-        scan_parameters(named, work->kernel, work->parameters);
+    find_bounds(refs);
+    refs->opaque = work->opaque;
+    scan(refs, work->addrs, sizeof work->addrs);
+    if (refs->high > 0 && work->kernel && work->parameters)
+        scan_parameters(refs, work->kernel, work->parameters);
     else if (work->extra)
-        scan_extra(named, work->extra);
+        scan_extra(refs, work->extra);
     if (!work->upload || work->upload_bytes > LARGEST_TABLE_BYTES || !host_can_read(work->upload))
         return;
-    size_t count = named->count;
-    scan(named, work->upload, work->upload_bytes);
-    named->table = work->upload;
-    named->table_bytes = named->count > count ? work->upload_bytes : 0;
+    size_t count = refs->count;
+    scan(refs, work->upload, work->upload_bytes);
+    refs->table = work->upload;
+    refs->table_bytes = refs->count > count ? work->upload_bytes : 0;
 }
 
-static bool names_any(const struct named *named, const struct arena_memory *arena)
+static bool references_any(const struct references *refs, const struct arena_memory *arena)
 {
-    for (size_t i = 0; i < named->count; i++)
-        if (named->addrs[i] - arena->addr < arena->bytes)
+    for (size_t i = 0; i < refs->count; i++)
+        if (refs->addrs[i] - arena->addr < arena->bytes)
             return true;
     return false;
 }
 
-/* Also of a context that is closing, since it may live on. No drain succeeds there, so no move
- * begins, but what the work names must still be made writable. */
-static struct pool *pool_to_tell(const struct context *context)
+/* Includes a context that is closing, since it may survive. It can't be drained, so no move begins,
+ * but referenced pages must still be made writable. */
+static struct pool *pool_to_notify(const struct context *context)
 {
     return context->swap ? context->sources[DEVICE_SOURCE].pool : NULL;
 }
@@ -139,7 +140,7 @@ static void record_work(const struct context *context, const struct submission *
 {
     struct event event = {.kind = EVENT_ACCESS, .t_ns = clock_now_ns(), .device = context->device};
     for (size_t i = 0; i < submission->count; i++) {
-        uint64_t block = swap_block_at(pool_to_tell(context), submission->addrs[i]);
+        uint64_t block = swap_block_at(pool_to_notify(context), submission->addrs[i]);
         if (block && block != event.addr) {
             event.addr = block;
             recorder_put(&event);
@@ -151,22 +152,22 @@ static void record_work(const struct context *context, const struct submission *
     recorder_put(&event);
 }
 
-static void expose(struct pool *pool, const struct named *named)
+static void note_escapes(struct pool *pool, const struct references *refs)
 {
-    for (size_t i = 0; captures_are_open() && i < named->count; i++)
-        swap_expose(pool, named->addrs[i], EXPOSED_IN_GRAPH);
-    for (size_t at = 0; at + sizeof(uint64_t) <= named->table_bytes; at += sizeof(uint64_t))
-        swap_expose(pool, word_at(named->table, at), EXPOSED_IN_MEMORY);
+    for (size_t i = 0; captures_are_open() && i < refs->count; i++)
+        swap_note_escape(pool, refs->addrs[i], ESCAPED_TO_GRAPH);
+    for (size_t at = 0; at + sizeof(uint64_t) <= refs->table_bytes; at += sizeof(uint64_t))
+        swap_note_escape(pool, word_at(refs->table, at), ESCAPED_TO_MEMORY);
 }
 
 /* Returns whether the work is to be timed. */
-static bool tell_pool(struct context *context, const struct named *named, uint64_t signature)
+static bool notify_pool(struct context *context, const struct references *refs, uint64_t signature)
 {
-    struct pool *pool = pool_to_tell(context);
-    expose(pool, named);
-    uint64_t now_ns = clock_now_ns() - context->swap->own_ns;
+    struct pool *pool = pool_to_notify(context);
+    note_escapes(pool, refs);
+    uint64_t now_ns = clock_now_ns() - context->swap->overhead_ns;
     const struct submission submission = {signature, now_ns - context->swap->submitted_ns,
-                                          named->addrs, named->count, named->opaque};
+                                          refs->addrs, refs->count, refs->opaque};
     context->swap->submitted_ns = now_ns;
     if (recorder_is_on())
         record_work(context, &submission);
@@ -175,19 +176,19 @@ static bool tell_pool(struct context *context, const struct named *named, uint64
 
 uint64_t swap_before_work(struct work work)
 {
-    struct named named;
-    find_named(&named, &work);
+    struct references refs;
+    find_references(&refs, &work);
     CUcontext current = driver_current();
     int device = device_current();
     uint64_t timed_id = 0;
     shim_lock();
     const struct context *own = context_owning(current, device);
     for (struct context *context = contexts; context; context = context->next) {
-        if (!pool_to_tell(context) ||
-            (context != own && !named.opaque && !names_any(&named, context->arena)))
+        if (!pool_to_notify(context) ||
+            (context != own && !refs.opaque && !references_any(&refs, context->arena)))
             continue;
-        context->swap->used_by_strangers |= context != own && names_any(&named, context->arena);
-        if (tell_pool(context, &named, work.signature) && context == own)
+        context->swap->used_by_non_peers |= context != own && references_any(&refs, context->arena);
+        if (notify_pool(context, &refs, work.signature) && context == own)
             timed_id = context->id;
     }
     submitting_threads++;
@@ -195,25 +196,25 @@ uint64_t swap_before_work(struct work work)
     return timed_id;
 }
 
-/* The shortest wait so far stands for what waiting itself costs. */
+/* The shortest drain so far estimates the overhead of synchronising, which is subtracted. */
 static void time_work(struct context *context, uint64_t submitted_ns)
 {
     struct swap_memory *memory = context->swap;
-    uint64_t start_ns = clock_now_ns(), own_ns = memory->own_ns;
-    if (!swap_drain(context))
+    uint64_t start_ns = clock_now_ns(), overhead_ns = memory->overhead_ns;
+    if (!drain_device(context))
         return;
     uint64_t end_ns = clock_now_ns();
-    memory->least_drain_ns = min_u64(memory->least_drain_ns, end_ns - submitted_ns);
+    memory->min_drain_ns = min_u64(memory->min_drain_ns, end_ns - submitted_ns);
     struct event event = {
         .kind = EVENT_TIMED,
         .t_ns = end_ns,
         .device = context->device,
-        .dur_ns = end_ns - submitted_ns - memory->least_drain_ns,
+        .dur_ns = end_ns - submitted_ns - memory->min_drain_ns,
     };
-    if (swap_status(swap_pool_of(context)).recording_begins)
+    if (swap_status(swap_pool_of(context)).profiling_begins)
         swap_measure_link(context);
-    memory->own_ns = own_ns + clock_now_ns() - start_ns;
-    swap_timed(swap_pool_of(context), event.dur_ns);
+    memory->overhead_ns = overhead_ns + clock_now_ns() - start_ns;
+    swap_note_duration(swap_pool_of(context), event.dur_ns);
     recorder_put(&event);
 }
 

@@ -1,4 +1,6 @@
-/* MEMPOOL_SWAP in the shim: what the rest of interpose/ calls. */
+/* Connects pool/swap/ to the CUDA driver and to the program's launches and copies. Each context
+ * that swaps owns one pool and one struct swap_memory. Any thread may call, with the lock as
+ * noted. */
 #pragma once
 
 #include "interpose/core/context.h"
@@ -7,25 +9,24 @@
 
 /* Under the shim's lock. */
 
-/* The device pool of a context whose arena is open. NULL if the host is out of memory. */
+/* Creates the device pool of a context whose arena is open. NULL if the host is out of memory. */
 struct pool *swap_open(struct source *source, int (*barrier)(void *user));
-/* After its pool is destroyed. */
+/* Call after the context's pool is destroyed. */
 void swap_teardown(struct context *context);
-/* Opens the owner's pages to a device that has just been given peer access. */
+/* cuMemSetAccess on the owner's pages, for a device that has just been given peer access. */
 CUresult swap_share(const struct context *owner, int device);
-/* Before a request that goes to the driver: moves pages out until there is room for it. */
+/* Evicts pages until a request that goes to the driver fits. */
 void swap_make_way(int device, uint64_t bytes, enum owner owner);
 
 /* With no lock held. */
 
-/* Says, once, how swapping can have caused `status`, if it can. */
+/* If swapping may have caused `status`, prints how, once per process. */
 void swap_explain_fault(CUresult status);
-/* The same for a process that fails without our having seen the driver's error. Makes no CUDA call.
- */
+/* The same for a process that fails with no error that we saw. Makes no CUDA call. */
 void swap_explain_failure(void);
 void swap_atfork_child(void);
 
-/* What a call is about to put on a stream. */
+/* The arguments of a launch, memcpy or memset, as far as they can hold device addresses. */
 struct work {
     uint64_t signature;
     uint64_t addrs[2];
@@ -33,7 +34,7 @@ struct work {
     void **parameters, **extra;
     const void *upload; /* host memory that is copied to the device */
     size_t upload_bytes;
-    bool opaque; /* may touch anything */
+    bool opaque; /* may access any memory */
 };
 
 #define OPAQUE_WORK ((struct work){.opaque = true})
@@ -48,8 +49,8 @@ static inline struct work work_of_launch(CUfunction kernel, void **parameters, v
     return (struct work){(uintptr_t)kernel, .kernel = kernel, parameters, extra};
 }
 
-/* Between these two, no page begins or ends a move. The first returns the id of the context that
- * wants the work timed, or 0. */
+/* No move begins or ends between these two. The first makes the referenced pages writable, and
+ * returns the id of the context that wants the work timed, or 0. */
 uint64_t swap_before_work(struct work work);
 void swap_after_work(uint64_t timed_id, CUresult status);
 

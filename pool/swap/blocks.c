@@ -1,10 +1,11 @@
-/* The large blocks: which one an address is in, its role in the step, and what that means for its
- * pages. */
+/* Tracks the large blocks: finds the block at an address, identifies it from step to step, and
+ * derives from the pattern when each page is next used. */
 #include <stdlib.h>
 
 #include "pool/swap/state.h"
 
-/* A kernel often makes a table of addresses for the next ones, so a block stays this long. */
+/* A kernel often builds a table of pointers for the next few, whose accesses we then can't see. So
+ * a block stays writable for this many ops after a use. */
 enum { GRACE_OPS = 8 };
 
 enum { SIGNATURE_ALLOC = 1, SIGNATURE_FREE };
@@ -19,7 +20,8 @@ static bool contains(const struct large_block *block, uint64_t addr)
     return block && addr - block->range.addr < block->range.bytes;
 }
 
-/* Each block covers the granule before or the one after any of its addresses. */
+/* A block is at least a granule long, so it covers the boundary before or after any address in
+ * it. */
 struct large_block *large_block_at(const struct swap *swap, uint64_t addr)
 {
     if (addr - swap->addresses.addr >= swap->addresses.bytes)
@@ -35,14 +37,14 @@ static void set_granules(struct swap *swap, struct range range, struct large_blo
         *granule = block;
 }
 
-static void cast_roles(struct swap *swap)
+static void assign_logical_ids(struct swap *swap)
 {
     const struct pattern *pattern = &swap->pattern;
-    uint32_t next_lasting = pattern->length;
+    uint32_t next_long_lived = pattern->length;
     FOR_EACH_LINK (link, &swap->large_blocks) {
         struct large_block *block = HOLDER_OF(link, struct large_block, in_swap);
-        uint64_t age = pattern->op_count - block->born_op;
-        block->role = age <= pattern->length ? pattern->length - age : next_lasting++;
+        uint64_t age = pattern->op_count - block->alloc_op;
+        block->logical_id = age <= pattern->length ? pattern->length - age : next_long_lived++;
     }
 }
 
@@ -51,14 +53,14 @@ void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns)
     struct pattern *pattern = &swap->pattern;
     if (swap->pool.options.swap != SWAP_AUTO)
         return;
-    bool was_recording = pattern->phase == PHASE_RECORDING;
+    bool was_profiling = pattern->phase == PHASE_PROFILING;
     if (pattern_advance(pattern,
                         (struct past_op){signature, swap->live_bytes[ZONE_LARGE], host_ns})) {
-        cast_roles(swap);
-        swap->waste_bytes = 0;
-        in_place_give_up(swap);
-    } else if (was_recording && pattern->phase == PHASE_FOLLOWING) {
-        in_place_choose(swap);
+        assign_logical_ids(swap);
+        swap->fragmented_bytes = 0;
+        zero_copy_stop(swap);
+    } else if (was_profiling && pattern->phase == PHASE_PREDICTING) {
+        zero_copy_choose(swap);
     }
 }
 
@@ -68,9 +70,9 @@ void large_block_add(struct swap *swap, struct large_block *block, struct range 
     const struct pattern *pattern = &swap->pattern;
     *block = (struct large_block){
         .range = range,
-        .born_op = pattern->op_count,
+        .alloc_op = pattern->op_count,
         .used_op = pattern->op_count,
-        .role = pattern->phase == PHASE_SEARCHING ? NO_ROLE : pattern->position,
+        .logical_id = pattern->phase == PHASE_SEARCHING ? NO_LOGICAL_ID : pattern->position,
     };
     list_insert(&swap->large_blocks, &block->in_swap);
     set_granules(swap, range, block);
@@ -81,55 +83,56 @@ void large_block_remove(struct swap *swap, uint64_t addr)
     struct large_block *block = large_block_at(swap, addr);
     set_granules(swap, block->range, NULL);
     list_remove(&block->in_swap);
-    uint32_t role = block->role;
+    uint32_t logical_id = block->logical_id;
     free(block);
     swap_advance(swap, SIGNATURE_FREE, 0);
-    /* Or the block would seem idle from its last seen use until the next step. */
-    if (swap->pattern.phase == PHASE_RECORDING && swap->pattern.position > 0)
-        pattern_note_use(&swap->pattern, role);
+    /* A free counts as a use, or the block would seem idle from its last seen use to the next
+     * step. */
+    if (swap->pattern.phase == PHASE_PROFILING && swap->pattern.position > 0)
+        pattern_note_use(&swap->pattern, logical_id);
 }
 
-static void add_to_outlooks(struct swap *swap, const struct large_block *block, uint64_t ended_op)
+static void add_to_usage(struct swap *swap, const struct large_block *block, uint64_t completed_op)
 {
     const struct pattern *pattern = &swap->pattern;
-    uint32_t distance =
-        pattern->phase == PHASE_FOLLOWING ? pattern_distance(pattern, block->role) : NEVER;
-    uint64_t idle_ops = distance != NEVER ? distance : pattern->op_count - block->used_op;
+    uint32_t next_use =
+        pattern->phase == PHASE_PREDICTING ? pattern_next_use(pattern, block->logical_id) : NEVER;
+    uint64_t idle_ops = next_use != NEVER ? next_use : pattern->op_count - block->used_op;
     FOR_PAGES_IN (page, swap, block->range) {
-        struct outlook *outlook = &page->outlook;
+        struct page_usage *usage = &page->usage;
         struct range part = page_part(swap, page, block->range);
-        if (!page->in_place) {
-            outlook->idle_ops = min_u64(outlook->idle_ops, idle_ops);
-            outlook->distance = min_u64(outlook->distance, distance);
+        if (!page->zero_copy) {
+            usage->idle_ops = min_u64(usage->idle_ops, idle_ops);
+            usage->next_use = min_u64(usage->next_use, next_use);
         }
-        outlook->start = min_u64(outlook->start, part.addr);
-        outlook->end = max_u64(outlook->end, range_end(part));
-        outlook->lately_used |= block->used_op + GRACE_OPS >= ended_op;
-        outlook->pinned |= (block->exposures & EXPOSED_IN_GRAPH) != 0;
-        outlook->foreseen &=
-            distance != NEVER && block->used_op != block->born_op && !block->exposures;
+        usage->start = min_u64(usage->start, part.addr);
+        usage->end = max_u64(usage->end, range_end(part));
+        usage->recently_used |= block->used_op + GRACE_OPS >= completed_op;
+        usage->keep_resident |= (block->escapes & ESCAPED_TO_GRAPH) != 0;
+        usage->predicted &=
+            next_use != NEVER && block->used_op != block->alloc_op && !block->escapes;
     }
 }
 
-void swap_survey(struct swap *swap, struct mark ended)
+void swap_update_usage(struct swap *swap, struct work_point completed)
 {
     FOR_EACH_PAGE (page, swap) {
         uint64_t addr = page_addr(swap, page);
-        page->outlook =
+        page->usage =
             zone_at(swap, addr) == ZONE_SMALL
-                ? (struct outlook){0, 0, addr, addr + swap->shape.page_bytes, true, false, true}
-                : (struct outlook){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true, false};
-        page->outlook.lately_used |= page->epoch > ended.epoch;
+                ? (struct page_usage){0, 0, addr, addr + swap->config.page_bytes, true, false, true}
+                : (struct page_usage){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true, false};
+        page->usage.recently_used |= page->epoch > completed.epoch;
     }
     FOR_EACH_LINK (link, &swap->large_blocks)
-        add_to_outlooks(swap, HOLDER_OF(link, struct large_block, in_swap), ended.op_count);
+        add_to_usage(swap, HOLDER_OF(link, struct large_block, in_swap), completed.op_count);
 }
 
-void swap_expose(struct pool *pool, uint64_t addr, enum exposure exposure)
+void swap_note_escape(struct pool *pool, uint64_t addr, enum escape escape)
 {
     struct large_block *block = large_block_at((struct swap *)pool, addr);
     if (block)
-        block->exposures |= exposure;
+        block->escapes |= escape;
 }
 
 uint64_t swap_block_at(const struct pool *pool, uint64_t addr)

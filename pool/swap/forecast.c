@@ -2,24 +2,24 @@
 
 enum {
     BATCHES_PER_STEP = 24, /* more would mean more drains; fewer, more frames tied up in copies */
-    LEAST_BATCH_PAGES = 3,
-    BEARABLE_SLICES = PATTERN_SLICES / 8, /* of waiting for the link: hurrying it costs as much */
+    MIN_BATCH_PAGES = 3,
+    TOLERATED_SLICES = PATTERN_SLICES / 8, /* a shorter stall costs no more than avoiding it */
 };
 
 /* Where the page is once its move has ended. */
-static bool will_be_on(const struct page *page, enum side side)
+static bool will_be_on(const struct page *page, enum location location)
 {
-    return page->live_bytes > 0 && page_is_on(page, side) != (page->target && !page->cancelled);
+    return page->live_bytes > 0 && page_is_on(page, location) != (page->target && !page->cancelled);
 }
 
 /* The slice by which the page needs a device frame again. */
-static unsigned return_slice(const struct swap *swap, const struct forecast *forecast,
-                             const struct page *page)
+static unsigned prefetch_slice(const struct swap *swap, const struct forecast *forecast,
+                               const struct page *page)
 {
-    if (page->outlook.distance == NEVER)
+    if (page->usage.next_use == NEVER)
         return PATTERN_SLICES;
-    return minus_or_zero(pattern_slices_ahead(&swap->pattern, page->outlook.distance),
-                         forecast->lead);
+    return minus_or_zero(pattern_slices_ahead(&swap->pattern, page->usage.next_use),
+                         forecast->lead_slices);
 }
 
 static void add_excess(struct forecast *forecast, unsigned from, unsigned to, int64_t bytes)
@@ -28,29 +28,30 @@ static void add_excess(struct forecast *forecast, unsigned from, unsigned to, in
         forecast->excess_bytes[slice] += bytes;
 }
 
-void forecast_begin(struct swap *swap, struct forecast *forecast, struct mark ended)
+void forecast_begin(struct swap *swap, struct forecast *forecast, struct work_point completed)
 {
-    swap_survey(swap, ended);
+    swap_update_usage(swap, completed);
     const struct pattern *pattern = &swap->pattern;
     const struct step_op *now = &pattern->ops[pattern->position];
     uint64_t copy_ns = swap_link(swap).copy_ns;
-    uint64_t pages = min_u64(pattern->step_ns / BATCHES_PER_STEP / copy_ns, MOST_BATCH_PAGES);
-    *forecast = (struct forecast){.batch_pages = max_u64(pages, LEAST_BATCH_PAGES)};
-    forecast->lead =
+    uint64_t pages = min_u64(pattern->step_ns / BATCHES_PER_STEP / copy_ns, MAX_BATCH_PAGES);
+    *forecast = (struct forecast){.batch_pages = max_u64(pages, MIN_BATCH_PAGES)};
+    forecast->lead_slices =
         min_u64(forecast->batch_pages * copy_ns * PATTERN_SLICES / pattern->step_ns + 1,
                 PATTERN_SLICES / BATCHES_PER_STEP);
 
-    uint64_t unlike_step = swap->live_bytes[ZONE_LARGE] - now->live_bytes; /* wraps if less */
-    uint64_t base = unlike_step + swap->waste_bytes - swap_room_bytes(swap);
+    uint64_t extra_bytes = swap->live_bytes[ZONE_LARGE] - now->live_bytes; /* wraps if less */
+    uint64_t base = extra_bytes + swap->fragmented_bytes - swap_capacity_bytes(swap);
     for (unsigned slice = 0; slice < PATTERN_SLICES; slice++)
         forecast->excess_bytes[slice] =
             (int64_t)(base + pattern->slice_peak_bytes[(now->slice + slice) % PATTERN_SLICES]);
     FOR_EACH_PAGE (page, swap)
         if (will_be_on(page, ON_HOST))
-            add_excess(forecast, 0, return_slice(swap, forecast, page), -(int64_t)page->live_bytes);
+            add_excess(forecast, 0, prefetch_slice(swap, forecast, page),
+                       -(int64_t)page->live_bytes);
 }
 
-/* The highest slice of the first stretch over the room, or PATTERN_SLICES. */
+/* The highest slice of the first stretch that exceeds the capacity, or PATTERN_SLICES. */
 static unsigned next_peak(const struct forecast *forecast)
 {
     const int64_t *excess = forecast->excess_bytes;
@@ -70,35 +71,35 @@ static bool has(const struct batch *batch, const struct page *page)
     return false;
 }
 
-/* On the device, the page whose next use is the latest; on the host, the soonest. One that was
- * lately used stays writable, even if this call has it unmapped for a move on demand. */
-static struct page *next_to_leave(const struct swap *swap, enum side side,
-                                  const struct batch *batch)
+/* The next page to evict (latest next use) or prefetch (earliest). A recently used page must stay
+ * writable, even if this call has it unmapped for a move on demand. */
+static struct page *next_to_move(const struct swap *swap, enum location location,
+                                 const struct batch *batch)
 {
     struct page *best = NULL;
     FOR_EACH_PAGE (page, swap) {
-        if (!will_be_on(page, side) || !page->outlook.foreseen || page->target ||
-            (page->wanted == READ_WRITE && page->outlook.lately_used) ||
-            (side == ON_DEVICE ? page_is_held(swap, page) : page->in_place))
+        if (!will_be_on(page, location) || !page->usage.predicted || page->target ||
+            (page->wanted == READ_WRITE && page->usage.recently_used) ||
+            (location == ON_DEVICE ? page_is_locked(swap, page) : page->zero_copy))
             continue;
         bool better =
-            !best || (side == ON_DEVICE ? page->outlook.distance > best->outlook.distance
-                                        : page->outlook.distance < best->outlook.distance);
+            !best || (location == ON_DEVICE ? page->usage.next_use > best->usage.next_use
+                                            : page->usage.next_use < best->usage.next_use);
         if (better && !has(batch, page))
             best = page;
     }
     return best;
 }
 
-void forecast_choose_outgoing(const struct swap *swap, struct forecast *forecast)
+void forecast_choose_evictions(const struct swap *swap, struct forecast *forecast)
 {
     struct batch *batch = &forecast->to[ON_HOST];
     for (unsigned peak;
          batch->count < forecast->batch_pages && (peak = next_peak(forecast)) < PATTERN_SLICES;) {
-        struct page *page = next_to_leave(swap, ON_DEVICE, batch);
-        if (!page || return_slice(swap, forecast, page) <= peak)
+        struct page *page = next_to_move(swap, ON_DEVICE, batch);
+        if (!page || prefetch_slice(swap, forecast, page) <= peak)
             return;
-        add_excess(forecast, 0, return_slice(swap, forecast, page), -(int64_t)page->live_bytes);
+        add_excess(forecast, 0, prefetch_slice(swap, forecast, page), -(int64_t)page->live_bytes);
         batch->pages[batch->count++] = page;
     }
 }
@@ -111,28 +112,28 @@ static bool has_room(const struct forecast *forecast, unsigned to, uint64_t byte
     return true;
 }
 
-void forecast_choose_incoming(const struct swap *swap, struct forecast *forecast)
+void forecast_choose_prefetches(const struct swap *swap, struct forecast *forecast)
 {
     struct batch *batch = &forecast->to[ON_DEVICE];
     for (struct page *page;
-         batch->count < forecast->batch_pages && (page = next_to_leave(swap, ON_HOST, batch));) {
-        unsigned slice = return_slice(swap, forecast, page);
-        if (!has_room(forecast, slice, swap->shape.page_bytes))
+         batch->count < forecast->batch_pages && (page = next_to_move(swap, ON_HOST, batch));) {
+        unsigned slice = prefetch_slice(swap, forecast, page);
+        if (!has_room(forecast, slice, swap->config.page_bytes))
             return;
         add_excess(forecast, 0, slice, (int64_t)page->live_bytes);
         batch->pages[batch->count++] = page;
     }
 }
 
-bool forecast_returns_are_late(const struct swap *swap, const struct forecast *forecast)
+bool forecast_prefetches_are_late(const struct swap *swap, const struct forecast *forecast)
 {
     uint64_t due_pages[PATTERN_SLICES + 1] = {0}, pages = 0, copy_ns = swap_link(swap).copy_ns;
     FOR_EACH_PAGE (page, swap)
-        if (page_is_on(page, ON_HOST) && page->outlook.foreseen)
-            due_pages[return_slice(swap, forecast, page)]++;
+        if (page_is_on(page, ON_HOST) && page->usage.predicted)
+            due_pages[prefetch_slice(swap, forecast, page)]++;
     for (unsigned slice = 0; slice < PATTERN_SLICES; slice++) {
         pages += due_pages[slice];
-        if (pages * copy_ns > swap->pattern.step_ns * (slice + BEARABLE_SLICES) / PATTERN_SLICES)
+        if (pages * copy_ns > swap->pattern.step_ns * (slice + TOLERATED_SLICES) / PATTERN_SLICES)
             return true;
     }
     return false;

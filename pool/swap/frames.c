@@ -1,14 +1,15 @@
-/* The frames behind the pages, and the spare ones. */
+/* Creates frames, maps them to pages and keeps the spare ones. Spare device frames, and those of
+ * empty pages, count as the pool's cache. */
 #include <stdlib.h>
 
 #include "pool/swap/state.h"
 
 static void add_cached(struct swap *swap, int64_t pages)
 {
-    swap->pool.budget->cached_bytes += (uint64_t)pages * swap->shape.page_bytes;
+    swap->pool.budget->cached_bytes += (uint64_t)pages * swap->config.page_bytes;
 }
 
-/* Goes around each change to a page: first with -1, then with 1. */
+/* Call with -1 before a change to the page, and with 1 after it. */
 static void count_if_empty(struct swap *swap, const struct page *page, int sign)
 {
     if (page->live_bytes == 0 && page_is_on(page, ON_DEVICE)) {
@@ -21,125 +22,126 @@ void page_add_live(struct swap *swap, struct page *page, int64_t bytes)
 {
     count_if_empty(swap, page, -1);
     page->live_bytes += bytes;
-    page->in_place = false;
+    page->zero_copy = false;
     count_if_empty(swap, page, 1);
 }
 
-void page_set_frame(struct swap *swap, struct page *page, struct owned_frame *frame)
+void page_set_frame(struct swap *swap, struct page *page, struct frame *frame)
 {
     count_if_empty(swap, page, -1);
     page->frame = frame;
     count_if_empty(swap, page, 1);
 }
 
-void frame_put_spare(struct swap *swap, struct owned_frame *frame)
+void frame_put_spare(struct swap *swap, struct frame *frame)
 {
-    enum side side = frame->frame.side;
-    frame->next_spare = swap->spares[side];
-    swap->spares[side] = frame;
-    swap->spare_count[side]++;
-    add_cached(swap, side == ON_DEVICE);
+    enum location location = frame->location;
+    frame->next_spare = swap->spares[location];
+    swap->spares[location] = frame;
+    swap->spare_count[location]++;
+    add_cached(swap, location == ON_DEVICE);
 }
 
-struct owned_frame *frame_take(struct swap *swap, enum side side)
+struct frame *frame_take(struct swap *swap, enum location location)
 {
-    struct owned_frame *frame = swap->spares[side];
+    struct frame *frame = swap->spares[location];
     if (frame) {
-        swap->spares[side] = frame->next_spare;
-        swap->spare_count[side]--;
-        add_cached(swap, -(side == ON_DEVICE));
+        swap->spares[location] = frame->next_spare;
+        swap->spare_count[location]--;
+        add_cached(swap, -(location == ON_DEVICE));
         return frame;
     }
-    if ((side == ON_DEVICE && frames_at_hand(swap, 1) == 0) || !(frame = malloc(sizeof *frame)))
+    if ((location == ON_DEVICE && frames_available(swap, 1) == 0) ||
+        !(frame = malloc(sizeof *frame)))
         return NULL;
-    frame->frame.side = side;
-    if (!swap->backend.create(swap->pool.user, &frame->frame)) {
+    frame->location = location;
+    if (!swap->backend.create(swap->pool.user, frame)) {
         free(frame);
         return NULL;
     }
-    swap->frame_count[side]++;
+    swap->frame_count[location]++;
     return frame;
 }
 
-uint64_t swap_room_bytes(const struct swap *swap)
+uint64_t swap_capacity_bytes(const struct swap *swap)
 {
-    uint64_t page_bytes = swap->shape.page_bytes;
+    uint64_t page_bytes = swap->config.page_bytes;
     return (swap->frame_count[ON_DEVICE] +
-            swap->backend.device_room(swap->pool.user) / page_bytes) *
+            swap->backend.available_bytes(swap->pool.user) / page_bytes) *
            page_bytes;
 }
 
-uint64_t frames_at_hand(const struct swap *swap, uint64_t wanted)
+uint64_t frames_available(const struct swap *swap, uint64_t wanted)
 {
     uint64_t spare = swap->spare_count[ON_DEVICE];
     if (spare >= wanted)
         return spare;
-    return spare + swap->backend.device_room(swap->pool.user) / swap->shape.page_bytes;
+    return spare + swap->backend.available_bytes(swap->pool.user) / swap->config.page_bytes;
 }
 
-bool frames_back(struct swap *swap, struct page *page)
+bool page_populate(struct swap *swap, struct page *page)
 {
-    struct owned_frame *frame = frame_take(swap, ON_DEVICE);
+    struct frame *frame = frame_take(swap, ON_DEVICE);
     if (!frame && !(frame = frame_take(swap, ON_HOST)))
         return false;
     uint64_t addr = page_addr(swap, page), *top = &swap->zone_tops[zone_at(swap, addr)];
-    if (!swap->backend.bind(swap->pool.user, addr, &frame->frame, true)) {
+    if (!swap->backend.map(swap->pool.user, addr, frame, true)) {
         frame_put_spare(swap, frame);
         return false;
     }
     page_set_frame(swap, page, frame);
     page->access = page->wanted = READ_WRITE;
-    if (!page->listed)
-        swap->listed[swap->listed_count++] = page;
-    page->listed = true;
-    *top = max_u64(*top, addr + swap->shape.page_bytes);
+    if (!page->touched)
+        swap->touched[swap->touched_count++] = page;
+    page->touched = true;
+    *top = max_u64(*top, addr + swap->config.page_bytes);
     return true;
 }
 
-void frames_back_ahead(struct swap *swap)
+void frames_populate_ahead(struct swap *swap)
 {
-    const struct page *end = swap->pages + swap->addresses.bytes / swap->shape.page_bytes;
+    const struct page *end = swap->pages + swap->addresses.bytes / swap->config.page_bytes;
     struct page *page = page_at(swap, swap->addresses.addr + swap->addresses.bytes / ZONES);
     for (; page < end && swap->spare_count[ON_DEVICE] > 0; page++)
-        if (!page->frame && !frames_back(swap, page))
+        if (!page->frame && !page_populate(swap, page))
             return;
 }
 
-bool page_unbind(struct swap *swap, struct page *page)
+bool page_unmap(struct swap *swap, struct page *page)
 {
     if (page->access != NO_ACCESS &&
-        !swap->backend.unbind(swap->pool.user, page_addr(swap, page), &page->frame->frame))
+        !swap->backend.unmap(swap->pool.user, page_addr(swap, page), page->frame))
         return false;
     page->access = NO_ACCESS;
     return true;
 }
 
-bool page_release_if_empty(struct swap *swap, struct page *page, enum side side)
+bool page_release_if_empty(struct swap *swap, struct page *page, enum location location)
 {
-    if (page->live_bytes > 0 || !page_is_on(page, side) || page->target ||
-        page->epoch > swap->passed_mark.epoch || page_is_held(swap, page) ||
-        !page_unbind(swap, page))
+    if (page->live_bytes > 0 || !page_is_on(page, location) || page->target ||
+        page->epoch > swap->completed.epoch || page_is_locked(swap, page) ||
+        !page_unmap(swap, page))
         return false;
     frame_put_spare(swap, page->frame);
     page_set_frame(swap, page, NULL);
     return true;
 }
 
-uint64_t frames_gather(struct swap *swap, uint64_t wanted)
+uint64_t frames_reclaim(struct swap *swap, uint64_t wanted)
 {
-    uint64_t at_hand = frames_at_hand(swap, wanted);
+    uint64_t available = frames_available(swap, wanted);
     FOR_EACH_PAGE (page, swap)
-        at_hand += at_hand < wanted && page_release_if_empty(swap, page, ON_DEVICE);
-    return at_hand;
+        available += available < wanted && page_release_if_empty(swap, page, ON_DEVICE);
+    return available;
 }
 
-uint64_t frames_destroy_spares(struct swap *swap, enum side side)
+uint64_t frames_destroy_spares(struct swap *swap, enum location location)
 {
-    uint64_t bytes = swap->spare_count[side] * swap->shape.page_bytes;
-    while (swap->spares[side]) {
-        struct owned_frame *frame = frame_take(swap, side);
-        swap->backend.destroy(swap->pool.user, &frame->frame);
-        swap->frame_count[side]--;
+    uint64_t bytes = swap->spare_count[location] * swap->config.page_bytes;
+    while (swap->spares[location]) {
+        struct frame *frame = frame_take(swap, location);
+        swap->backend.destroy(swap->pool.user, frame);
+        swap->frame_count[location]--;
         free(frame);
     }
     return bytes;
@@ -151,7 +153,7 @@ void frames_destroy_all(struct swap *swap)
         if (page->target)
             frame_put_spare(swap, page->target);
         if (page->frame) {
-            page_unbind(swap, page);
+            page_unmap(swap, page);
             frame_put_spare(swap, page->frame);
             page_set_frame(swap, page, NULL);
         }

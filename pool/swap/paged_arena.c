@@ -1,44 +1,44 @@
-/* The swapping arena as a pool: allocations, frees and trimming. */
+/* pool.h's operations for the swapping arena: allocate, free and trim. */
 #include <stdlib.h>
 
 #include "pool/swap/state.h"
 
 enum {
     ADDRESSES_PER_BYTE = 2,
-    /* A move costs several mapping calls whatever its size, but a page leaves only as a whole. */
-    PAGES_PER_ROOM = 64,
+    /* A move costs several driver calls whatever its size, but only whole pages can be evicted. */
+    PAGES_PER_DEVICE = 64,
 };
 #define LARGEST_PAGE_BYTES (128 * MIB) /* mapping it costs a twentieth of copying it */
 
-uint64_t swap_page_bytes(uint64_t room_bytes)
+uint64_t swap_page_bytes(uint64_t capacity_bytes)
 {
-    uint64_t bytes = min_u64(room_bytes / PAGES_PER_ROOM, LARGEST_PAGE_BYTES);
+    uint64_t bytes = min_u64(capacity_bytes / PAGES_PER_DEVICE, LARGEST_PAGE_BYTES);
     return UINT64_C(1) << floor_log2(max_u64(bytes, DRIVER_PAGE_BYTES));
 }
 
-static uint64_t most_live_bytes(const struct swap *swap)
+static uint64_t max_live_bytes(const struct swap *swap)
 {
-    return pool_room_bytes(&swap->pool) + swap->shape.host_bytes;
+    return pool_room_bytes(&swap->pool) + swap->config.host_bytes;
 }
 
 static void free_tables(struct swap *swap)
 {
     free(swap->pages);
-    free(swap->listed);
+    free(swap->touched);
     free(swap->granules);
 }
 
-/* The tables are sparse: only what the blocks reach is ever touched. */
+/* Reserves the address range. The tables are large, but only the parts in use are ever touched. */
 static int reserve(struct swap *swap)
 {
-    uint64_t page_bytes = swap->shape.page_bytes, addr;
-    uint64_t zone_bytes = round_up(ADDRESSES_PER_BYTE * most_live_bytes(swap), page_bytes);
+    uint64_t page_bytes = swap->config.page_bytes, addr;
+    uint64_t zone_bytes = round_up(ADDRESSES_PER_BYTE * max_live_bytes(swap), page_bytes);
     uint64_t bytes = ZONES * zone_bytes;
     free_tables(swap);
     swap->pages = calloc(bytes / page_bytes, sizeof(struct page));
-    swap->listed = calloc(bytes / page_bytes, sizeof(struct page *));
+    swap->touched = calloc(bytes / page_bytes, sizeof(struct page *));
     swap->granules = calloc(bytes / SWAP_MIN_BYTES + 1, sizeof(struct large_block *));
-    if (!swap->pages || !swap->listed || !swap->granules ||
+    if (!swap->pages || !swap->touched || !swap->granules ||
         !spans_stock(&swap->zones[ZONE_SMALL]) || !spans_stock(&swap->zones[ZONE_LARGE]))
         return POOL_NO_MEMORY;
     int status = swap->backend.reserve(swap->pool.user, bytes + page_bytes, &addr);
@@ -63,12 +63,12 @@ static uint64_t frames_missing(const struct swap *swap, struct spot spot)
     return missing;
 }
 
-static bool back(struct swap *swap, struct spot spot)
+static bool populate(struct swap *swap, struct spot spot)
 {
     if (!spot.span)
         return false;
     FOR_PAGES_IN (page, swap, spot.range)
-        if (!page->frame && !frames_back(swap, page))
+        if (!page->frame && !page_populate(swap, page))
             return false;
     return true;
 }
@@ -76,35 +76,36 @@ static bool back(struct swap *swap, struct spot spot)
 static bool is_ready(const struct swap *swap, struct spot spot)
 {
     uint64_t missing = frames_missing(swap, spot);
-    return spot.span && frames_at_hand(swap, missing) >= missing;
+    return spot.span && frames_available(swap, missing) >= missing;
 }
 
-/* Drained, but may leave `*drained` false. The spot is empty if the device offers no frame. */
-static struct spot place_by_moving(struct swap *swap, enum zone zone, uint64_t bytes, bool *drained)
+/* Drained, but may set `*drained` to false. The result is empty if no device frame was freed. */
+static struct spot place_by_evicting(struct swap *swap, enum zone zone, uint64_t bytes,
+                                     bool *drained)
 {
     struct spot spot = swap_place(swap, zone, bytes, false);
     if (!spot.span)
         return spot;
     FOR_PAGES_IN (page, swap, spot.range)
-        page->held_at = swap->call;
+        page->locked_in_call = swap->call;
     uint64_t missing = frames_missing(swap, spot);
     *drained = schedule_make_room(swap, missing);
-    bool offered = missing == 0 || (*drained && demand_frames(swap, missing) > 0);
-    return offered ? spot : (struct spot){0};
+    bool has_frames = missing == 0 || (*drained && demand_frames(swap, missing) > 0);
+    return has_frames ? spot : (struct spot){0};
 }
 
-/* For a block that the device has no room for as things are. Sets `*drained`. */
+/* Evicts to make room, or else places the block on the host. Sets `*drained`. */
 static struct spot place_when_full(struct swap *swap, enum zone zone, uint64_t bytes, bool *drained)
 {
     struct spot spot;
-    *drained = (swap->pool.options.swap == SWAP_AUTO || swap->empty_pages > 0) && swap_settle(swap);
-    if (*drained && back(swap, spot = place_by_moving(swap, zone, bytes, drained)))
+    *drained = (swap->pool.options.swap == SWAP_AUTO || swap->empty_pages > 0) && swap_drain(swap);
+    if (*drained && populate(swap, spot = place_by_evicting(swap, zone, bytes, drained)))
         return spot;
-    if (back(swap, spot = swap_place(swap, zone, bytes, true)))
+    if (populate(swap, spot = swap_place(swap, zone, bytes, true)))
         return spot;
-    /* The host is full too, unless empty pages have its frames. */
+    /* The host is full too, unless empty pages hold its frames. A new `call` unlocks them. */
     swap->call++;
-    if (swap_settle(swap) && back(swap, spot = swap_place(swap, zone, bytes, true)))
+    if (swap_drain(swap) && populate(swap, spot = swap_place(swap, zone, bytes, true)))
         return spot;
     return (struct spot){0};
 }
@@ -130,7 +131,7 @@ static int take(struct swap *swap, enum zone zone, struct spot spot, uint64_t si
     (*out)->size = size;
     add_live(swap, zone, spot.range, 1);
     FOR_PAGES_IN (page, swap, spot.range)
-        page_open(swap, page);
+        page_make_writable(swap, page);
     swap->asked_bytes += size;
     budget_add_live(swap->pool.budget, size);
     if (large)
@@ -144,7 +145,7 @@ static int swap_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct 
     struct swap *swap = (struct swap *)pool;
     uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
     enum zone zone = bytes < SWAP_MIN_BYTES ? ZONE_SMALL : ZONE_LARGE;
-    if (swap->live_bytes[ZONE_SMALL] + swap->live_bytes[ZONE_LARGE] + bytes > most_live_bytes(swap))
+    if (swap->live_bytes[ZONE_SMALL] + swap->live_bytes[ZONE_LARGE] + bytes > max_live_bytes(swap))
         return POOL_NO_MEMORY;
     int status = swap->addresses.bytes > 0 ? POOL_OK : reserve(swap);
     if (status != POOL_OK)
@@ -153,14 +154,14 @@ static int swap_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct 
     swap->call++;
     struct spot spot = swap_place(swap, zone, bytes, false);
     bool hit = spot.span && frames_missing(swap, spot) == 0, drained = false;
-    if (!hit && !(is_ready(swap, spot) && back(swap, spot)))
+    if (!hit && !(is_ready(swap, spot) && populate(swap, spot)))
         spot = place_when_full(swap, zone, bytes, &drained);
     status = spot.span ? take(swap, zone, spot, size, out) : POOL_NO_MEMORY;
     if (status == POOL_OK)
         (*out)->hit = hit && !drained;
     if (status == POOL_OK && drained)
         schedule_begin_batch(swap);
-    swap_resume(swap);
+    swap_commit(swap);
     return status;
 }
 
@@ -181,7 +182,7 @@ static void swap_free(struct pool *pool, struct block *block, bool idle, uint64_
     spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, epoch);
 }
 
-/* Frames are taken only while the reserve is free, and kept until a trim. */
+/* Nothing decays: frames are created only while MEMPOOL_RESERVE is free, and kept until a trim. */
 static void swap_decay(struct pool *pool, uint64_t now_ns)
 {
     (void)pool, (void)now_ns;
@@ -191,10 +192,10 @@ static uint64_t swap_trim(struct pool *pool)
 {
     struct swap *swap = (struct swap *)pool;
     swap->call++;
-    if (swap->listed_count > 0)
-        swap_settle(swap); /* during a capture it can't, and fewer pages go */
-    frames_gather(swap, UINT64_MAX);
-    swap_resume(swap);
+    if (swap->touched_count > 0)
+        swap_drain(swap); /* fails during a capture, and fewer frames are released */
+    frames_reclaim(swap, UINT64_MAX);
+    swap_commit(swap);
     frames_destroy_spares(swap, ON_HOST);
     return frames_destroy_spares(swap, ON_DEVICE);
 }
@@ -219,7 +220,7 @@ static const char *swap_check(const struct pool *pool)
     return fault ? fault : spans_check(&swap->zones[ZONE_LARGE]);
 }
 
-/* Unlike other pools' memory, frames outlive their context, so they go back through the backend. */
+/* cuMemCreate's memory outlives its context, so unlike other pools this one releases it. */
 static void swap_destroy(struct pool *pool)
 {
     struct swap *swap = (struct swap *)pool;
@@ -238,7 +239,7 @@ static void swap_destroy(struct pool *pool)
 }
 
 struct pool *swap_create(const struct options *options, struct pool_budget *budget,
-                         const struct swap_shape *shape, const struct swap_backend *backend,
+                         const struct swap_config *config, const struct swap_backend *backend,
                          void *user)
 {
     static const struct policy policy = {
@@ -260,7 +261,7 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
                                .user = user,
                                .options = *options};
     swap->backend = *backend;
-    swap->shape = *shape;
+    swap->config = *config;
     list_init(&swap->large_blocks);
     for (enum zone zone = 0; zone < ZONES; zone++)
         spans_init(&swap->zones[zone]);
@@ -271,13 +272,13 @@ struct swap_status swap_status(const struct pool *pool)
 {
     const struct swap *swap = (const struct swap *)pool;
     const struct pattern *pattern = &swap->pattern;
-    struct swap_status status = {.streamed_bytes = swap->streamed_bytes,
-                                 .recording_begins =
-                                     pattern->phase == PHASE_RECORDING && !pattern->timed,
+    struct swap_status status = {.zero_copy_bytes = swap->zero_copy_bytes,
+                                 .profiling_begins =
+                                     pattern->phase == PHASE_PROFILING && !pattern->timed,
                                  .steady = pattern_is_steady(pattern)};
     FOR_EACH_PAGE (page, swap)
         status.host_bytes += page_is_on(page, ON_HOST) ? page->live_bytes : 0;
-    if (pattern->phase == PHASE_FOLLOWING) {
+    if (pattern->phase == PHASE_PREDICTING) {
         status.position = pattern->position;
         status.host_ns = pattern->ops[pattern->position].host_ns;
         status.device_ns = pattern->ops[pattern->position].device_ns;

@@ -8,14 +8,13 @@
 enum {
     MATCH_OPS = 8, /* that must match to resynchronise; also the shortest step */
     MIN_REPEATS = 2,
-    /* The repeats must cover this share of the ops searched, so an inner loop can't win for long.
-     */
+    /* The repeats must cover this share of the ops searched, so an inner loop soon loses. */
     COVER_SHARE = 4,
-    /* Layers repeat too, but memory grows or shrinks through them by more than this share. */
+    /* Layers repeat too, but live bytes drift through them by more than this share of the peak. */
     DRIFT_SHARE = 32,
-    STRAY_SHARE = 8, /* of the peak: live bytes further from the recorded ones mean another phase */
-    DEBT_PER_LOST_OP = 4, /* against 1 paid for each op in the step */
-    LOST_STEPS_BEFORE_SEARCH = 2,
+    TOLERANCE_SHARE = 8, /* of the peak; live bytes further from the profile's don't match */
+    SCORE_PER_MISS = 4,  /* a matched op takes 1 off */
+    MISSED_STEPS_BEFORE_SEARCH = 2,
     SEARCH_SPACING_SHARE = 16, /* keeps the search's cost linear in the ops */
 };
 
@@ -59,17 +58,17 @@ static struct period_item item_at(const void *ops, size_t position)
     return (struct period_item){op->signature, op->live_bytes};
 }
 
-static uint64_t apart(uint64_t a, uint64_t b)
+static uint64_t difference(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : b - a;
 }
 
-static bool keeps_its_level(const struct pattern *pattern, uint32_t period, uint32_t covered)
+static bool is_stationary(const struct pattern *pattern, uint32_t period, uint32_t covered)
 {
     uint64_t peak_bytes = 0, oldest = (uint64_t)(covered - 1) / period * period;
     for (uint32_t age = 0; age < period; age++)
         peak_bytes = max_u64(peak_bytes, past(pattern, age)->live_bytes);
-    return apart(past(pattern, 0)->live_bytes, past(pattern, oldest)->live_bytes) <=
+    return difference(past(pattern, 0)->live_bytes, past(pattern, oldest)->live_bytes) <=
            peak_bytes / DRIFT_SHARE;
 }
 
@@ -81,11 +80,11 @@ static uint32_t find_period(const struct pattern *pattern, uint32_t count)
     while (period > 0 && period < MATCH_OPS)
         period *= 2;
     bool found = period > 0 && covered >= MIN_REPEATS * period && covered >= count / COVER_SHARE;
-    return found && keeps_its_level(pattern, period, covered) ? period : 0;
+    return found && is_stationary(pattern, period, covered) ? period : 0;
 }
 
 /* The latest op becomes the step's first. */
-static bool begin_recording(struct pattern *pattern, uint32_t period)
+static bool begin_profiling(struct pattern *pattern, uint32_t period)
 {
     struct step_op *ops = calloc(period, sizeof *ops);
     if (!ops)
@@ -108,25 +107,25 @@ static bool begin_recording(struct pattern *pattern, uint32_t period)
     pattern->length = period;
     pattern->position = 0;
     pattern->streak = 0;
-    pattern->phase = PHASE_RECORDING;
+    pattern->phase = PHASE_PROFILING;
     return true;
 }
 
-static uint64_t patience(const struct pattern *pattern)
+static uint64_t search_threshold(const struct pattern *pattern)
 {
-    return (uint64_t)LOST_STEPS_BEFORE_SEARCH * DEBT_PER_LOST_OP * pattern->length;
+    return (uint64_t)MISSED_STEPS_BEFORE_SEARCH * SCORE_PER_MISS * pattern->length;
 }
 
 static bool search(struct pattern *pattern)
 {
-    if (pattern->debt < patience(pattern) || pattern->op_count < pattern->next_search)
+    if (pattern->miss_score < search_threshold(pattern) || pattern->op_count < pattern->next_search)
         return false;
     uint32_t count = min_u64(pattern->op_count - pattern->search_start, PATTERN_HISTORY);
     pattern->next_search = pattern->op_count + count / SEARCH_SPACING_SHARE;
     uint32_t period = find_period(pattern, count);
-    if (period == 0 || !begin_recording(pattern, period))
+    if (period == 0 || !begin_profiling(pattern, period))
         return false;
-    pattern->debt = period; /* so that a step which doesn't last leaves `search_start` alone */
+    pattern->miss_score = period; /* so a step that doesn't last keeps `search_start` */
     return true;
 }
 
@@ -136,8 +135,8 @@ static int compare_uses(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The host runs ahead, and the device starts an op once it has it and is free. */
-static void lay_out_time(struct pattern *pattern)
+/* Sets each op's `span_ns`: it starts once the host has submitted it and the device is free. */
+static void compute_spans(struct pattern *pattern)
 {
     uint64_t host_ns = 0, device_ns = 0;
     for (struct step_op *op = pattern->ops; op < pattern->ops + pattern->length; op++) {
@@ -160,55 +159,56 @@ static void cut_into_slices(struct pattern *pattern)
     }
 }
 
-static void finish_recording(struct pattern *pattern)
+static void finish_profiling(struct pattern *pattern)
 {
     if (pattern->use_count > 0)
         qsort(pattern->uses, pattern->use_count, sizeof *pattern->uses, compare_uses);
-    lay_out_time(pattern);
+    compute_spans(pattern);
     cut_into_slices(pattern);
-    pattern->phase = PHASE_FOLLOWING;
+    pattern->phase = PHASE_PREDICTING;
 }
 
 /* False if the latest op isn't the step's next. */
-static bool follow(struct pattern *pattern)
+static bool matches_next(struct pattern *pattern)
 {
     pattern->position = (pattern->position + 1) % pattern->length;
-    if (pattern->position == 0 && pattern->phase == PHASE_RECORDING)
-        finish_recording(pattern);
+    if (pattern->position == 0 && pattern->phase == PHASE_PROFILING)
+        finish_profiling(pattern);
     const struct step_op *op = &pattern->ops[pattern->position];
     return op->signature == past(pattern, 0)->signature &&
-           apart(op->live_bytes, past(pattern, 0)->live_bytes) <= pattern->peak_bytes / STRAY_SHARE;
+           difference(op->live_bytes, past(pattern, 0)->live_bytes) <=
+               pattern->peak_bytes / TOLERANCE_SHARE;
 }
 
 static void resynchronise(struct pattern *pattern)
 {
-    uint32_t position =
-        period_index_find(&pattern->index, pattern, item_ago, pattern->peak_bytes / STRAY_SHARE);
+    uint32_t position = period_index_find(&pattern->index, pattern, item_ago,
+                                          pattern->peak_bytes / TOLERANCE_SHARE);
     if (position != NO_POSITION) {
         pattern->position = position;
-        pattern->phase = PHASE_FOLLOWING;
+        pattern->phase = PHASE_PREDICTING;
     }
 }
 
 bool pattern_advance(struct pattern *pattern, struct past_op op)
 {
     pattern->history[pattern->op_count++ % PATTERN_HISTORY] = op;
-    if (pattern->phase != PHASE_SEARCHING && follow(pattern)) {
+    if (pattern->phase != PHASE_SEARCHING && matches_next(pattern)) {
         uint64_t *host_ns = &pattern->ops[pattern->position].host_ns;
-        if (pattern->phase == PHASE_RECORDING)
+        if (pattern->phase == PHASE_PROFILING)
             *host_ns = min_u64(*host_ns, op.host_ns);
         pattern->streak++;
-        pattern->debt -= pattern->debt > 0 && pattern->phase == PHASE_FOLLOWING;
-        if (pattern->debt == 0)
+        pattern->miss_score -= pattern->miss_score > 0 && pattern->phase == PHASE_PREDICTING;
+        if (pattern->miss_score == 0)
             pattern->search_start = pattern->op_count;
         return false;
     }
-    if (pattern->phase == PHASE_RECORDING)
+    if (pattern->phase == PHASE_PROFILING)
         forget_step(pattern);
-    /* Leaving costs a step's worth, or a new step could be followed for ever in pieces of the old.
-     */
-    pattern->debt += pattern->phase == PHASE_FOLLOWING ? pattern->length : DEBT_PER_LOST_OP;
-    pattern->debt = min_u64(pattern->debt, patience(pattern));
+    /* Losing the position costs a whole step, or a new step that is made of pieces of the old one
+     * would never be learned. */
+    pattern->miss_score += pattern->phase == PHASE_PREDICTING ? pattern->length : SCORE_PER_MISS;
+    pattern->miss_score = min_u64(pattern->miss_score, search_threshold(pattern));
     pattern->phase = PHASE_SEARCHING;
     pattern->streak = 0;
     if (search(pattern))
@@ -217,12 +217,12 @@ bool pattern_advance(struct pattern *pattern, struct past_op op)
     return false;
 }
 
-static uint64_t use_of(uint32_t role, uint32_t position)
+static uint64_t use_of(uint32_t logical_id, uint32_t position)
 {
-    return (uint64_t)role << 32 | position;
+    return (uint64_t)logical_id << 32 | position;
 }
 
-void pattern_note_use(struct pattern *pattern, uint32_t role)
+void pattern_note_use(struct pattern *pattern, uint32_t logical_id)
 {
     if (pattern->use_count == pattern->use_capacity) {
         size_t capacity = 2 * pattern->use_capacity + pattern->length;
@@ -232,47 +232,47 @@ void pattern_note_use(struct pattern *pattern, uint32_t role)
         pattern->uses = uses;
         pattern->use_capacity = capacity;
     }
-    pattern->uses[pattern->use_count++] = use_of(role, pattern->position);
+    pattern->uses[pattern->use_count++] = use_of(logical_id, pattern->position);
 }
 
-/* The role's first position from `from` on, or NEVER. */
-static uint32_t first_use(const struct pattern *pattern, uint32_t role, uint32_t from)
+/* The position of the block's first use from `from` on, or NEVER. */
+static uint32_t first_use(const struct pattern *pattern, uint32_t logical_id, uint32_t from)
 {
     size_t low = 0, high = pattern->use_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (pattern->uses[middle] < use_of(role, from))
+        if (pattern->uses[middle] < use_of(logical_id, from))
             low = middle + 1;
         else
             high = middle;
     }
-    bool found = low < pattern->use_count && pattern->uses[low] >> 32 == role;
+    bool found = low < pattern->use_count && pattern->uses[low] >> 32 == logical_id;
     return found ? (uint32_t)pattern->uses[low] : NEVER;
 }
 
-uint32_t pattern_distance(const struct pattern *pattern, uint32_t role)
+uint32_t pattern_next_use(const struct pattern *pattern, uint32_t logical_id)
 {
-    uint32_t position = first_use(pattern, role, pattern->position);
+    uint32_t position = first_use(pattern, logical_id, pattern->position);
     if (position != NEVER)
         return position - pattern->position;
-    position = first_use(pattern, role, 0);
+    position = first_use(pattern, logical_id, 0);
     return position == NEVER ? NEVER : position + pattern->length - pattern->position;
 }
 
-bool pattern_has_one_user(const struct pattern *pattern, uint32_t role)
+bool pattern_has_one_user(const struct pattern *pattern, uint32_t logical_id)
 {
-    uint32_t first = first_use(pattern, role, 0);
-    for (uint32_t use = first; use != NEVER; use = first_use(pattern, role, use + 1))
+    uint32_t first = first_use(pattern, logical_id, 0);
+    for (uint32_t use = first; use != NEVER; use = first_use(pattern, logical_id, use + 1))
         if (pattern->ops[use].signature != pattern->ops[first].signature)
             return false;
     return first != NEVER;
 }
 
-unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t distance)
+unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t ops_ahead)
 {
-    if (distance >= pattern->length)
+    if (ops_ahead >= pattern->length)
         return PATTERN_SLICES;
-    uint32_t position = pattern->position + distance;
+    uint32_t position = pattern->position + ops_ahead;
     unsigned lap = position >= pattern->length ? PATTERN_SLICES : 0;
     return lap + pattern->ops[position % pattern->length].slice -
            pattern->ops[pattern->position].slice;

@@ -1,20 +1,22 @@
-/* The step that a program repeats, as a sequence of *ops*: submissions, and allocations and frees
- * of large blocks. It is found in the recent ops, recorded once with its times and its uses of
- * blocks, and then followed. A wrong pattern costs time and nothing else. For pool/swap/ alone. */
+/* Predicts when each block is next used, from the step that the program repeats. A step is a
+ * sequence of *ops*: submissions, and allocations and frees of large blocks. The pattern searches
+ * the recent ops for one, profiles it once (durations, and which blocks each op uses), and then
+ * tracks the program's position in it. A wrong prediction costs only time. Private to pool/swap/,
+ * under the pool's lock. */
 #pragma once
 
 #include "pool/steps/period.h"
 
 enum {
     PATTERN_HISTORY = 1 << 17, /* ops; a step may be half as long */
-    PATTERN_SLICES = 128,      /* equal stretches of the step's time */
+    PATTERN_SLICES = 128,      /* equal parts of the step's duration */
 };
 
-enum phase { PHASE_SEARCHING, PHASE_RECORDING, PHASE_FOLLOWING };
+enum phase { PHASE_SEARCHING, PHASE_PROFILING, PHASE_PREDICTING };
 
-/* Blocks that play the same part in each step share a role: the position at which they are
- * allocated, or a number past the step's length for a block that outlives steps. */
-#define NO_ROLE UINT32_MAX
+/* A logical id is the same for the corresponding block of every step. It is the position of the op
+ * that allocates the block, or a number past the step's length if the block outlives steps. */
+#define NO_LOGICAL_ID UINT32_MAX
 
 struct step_op {
     uint64_t signature;
@@ -36,41 +38,41 @@ struct pattern {
 
     uint32_t length;   /* 0 if no step is known */
     uint32_t position; /* of the latest op, unless searching */
-    uint64_t streak;   /* ops since the program was last outside the step */
+    uint64_t streak;   /* ops since the last mismatch */
     struct step_op *ops;
     struct period_index index;
-    bool timed; /* any of them */
+    bool timed; /* some op has its `device_ns` */
     uint64_t step_ns, peak_bytes;
     uint64_t slice_peak_bytes[PATTERN_SLICES];
-    uint64_t *uses; /* a role above a position; sorted once recorded */
+    uint64_t *uses; /* logical id << 32 | position; sorted after profiling */
     size_t use_count, use_capacity;
 
-    uint64_t debt;         /* grows outside the step, and shrinks in it */
-    uint64_t search_start; /* the op at which the debt was last 0 */
+    uint64_t miss_score;   /* rises with mismatches, and falls with matches */
+    uint64_t search_start; /* the op at which that score was last 0 */
     uint64_t next_search;
 };
 
-bool pattern_init(struct pattern *pattern); /* which is zeroed; false if out of memory */
+bool pattern_init(struct pattern *pattern); /* from all zero; false if out of memory */
 void pattern_clear(struct pattern *pattern);
 
-/* Takes the next op. True if a recording begins with it, which ends all earlier roles. */
+/* Takes the next op. True if profiling begins with it, which voids all earlier logical ids. */
 bool pattern_advance(struct pattern *pattern, struct past_op op);
 
-/* While recording: the latest op uses a block of this role. */
-void pattern_note_use(struct pattern *pattern, uint32_t role);
+/* While profiling: the latest op uses this block. */
+void pattern_note_use(struct pattern *pattern, uint32_t logical_id);
 
-/* How many ops from the latest until the role is used: 0 if that op does, NEVER if none does. */
+/* Ops from the latest one to the block's next use: 0 if that op uses it, NEVER if none does. */
 #define NEVER UINT32_MAX
-uint32_t pattern_distance(const struct pattern *pattern, uint32_t role);
+uint32_t pattern_next_use(const struct pattern *pattern, uint32_t logical_id);
 
-/* Whether the role is used, and only by ops of one signature. */
-bool pattern_has_one_user(const struct pattern *pattern, uint32_t role);
+/* Whether the block is used, and only by ops of one signature. */
+bool pattern_has_one_user(const struct pattern *pattern, uint32_t logical_id);
 
-/* How many slices from the latest op's to the one `distance` ops later; PATTERN_SLICES at most. */
-unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t distance);
+/* How many slices from the latest op's to the one `ops_ahead` later; PATTERN_SLICES at most. */
+unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t ops_ahead);
 
-/* Whether the program has kept to the step for so long that surprises are likely to be noise. */
+/* Whether a whole step has matched, so that an unpredicted reference is probably noise. */
 static inline bool pattern_is_steady(const struct pattern *pattern)
 {
-    return pattern->phase == PHASE_FOLLOWING && pattern->streak >= pattern->length;
+    return pattern->phase == PHASE_PREDICTING && pattern->streak >= pattern->length;
 }

@@ -1,10 +1,10 @@
-/* Best fit, where only memory on the device is free: a page that needs a frame costs a mapping, and
- * one on the host costs far more. */
+/* Chooses a block's address: best fit, preferring pages that are resident. A page without a frame
+ * costs a cuMemMap, and one on the host far more. */
 #include "pool/swap/state.h"
 
 enum { SPANS_SEARCHED_PER_CLASS = 16 };
 
-#define BARRED UINT64_MAX
+#define UNUSABLE UINT64_MAX
 
 struct search {
     const struct swap *swap;
@@ -18,9 +18,9 @@ static uint64_t page_cost(const struct search *search, const struct page *page)
 {
     enum { HOST_PAGE = 1, NEW_FRAME = 2 };
     if (page->target)
-        return BARRED;
+        return UNUSABLE;
     if (page_is_on(page, ON_HOST))
-        return search->on_host ? HOST_PAGE : BARRED;
+        return search->on_host ? HOST_PAGE : UNUSABLE;
     return page->frame ? 0 : NEW_FRAME;
 }
 
@@ -28,18 +28,18 @@ static uint64_t range_cost(const struct search *search, struct range range)
 {
     uint64_t cost = 0;
     FOR_PAGES_IN (page, search->swap, range) {
-        if (page_cost(search, page) == BARRED || (cost += page_cost(search, page)) > search->cost)
-            return BARRED;
+        if (page_cost(search, page) == UNUSABLE || (cost += page_cost(search, page)) > search->cost)
+            return UNUSABLE;
     }
     return cost;
 }
 
-/* The device memory that follows `addr` in the span, without a break. */
+/* The contiguous resident bytes of the span from `addr` on. */
 static uint64_t run_bytes(const struct search *search, const struct span *span, uint64_t addr)
 {
     uint64_t at = addr, end = range_end(span_range(span));
     while (at < end && page_cost(search, page_at(search->swap, at)) == 0)
-        at = round_up(at + 1, search->swap->shape.page_bytes);
+        at = round_up(at + 1, search->swap->config.page_bytes);
     return min_u64(at, end) - addr;
 }
 
@@ -47,7 +47,7 @@ static void consider(struct search *search, struct span *span, uint64_t addr)
 {
     struct range range = {addr, search->bytes};
     uint64_t cost = range_cost(search, range);
-    if (cost == BARRED)
+    if (cost == UNUSABLE)
         return;
     uint64_t leftover = cost == 0 ? run_bytes(search, span, range_end(range)) : 0;
     bool tie = cost == search->cost && leftover == search->leftover_bytes;
@@ -65,8 +65,8 @@ static void search_span(struct search *search, struct span *span, uint64_t top)
     const struct swap *swap = search->swap;
     uint64_t last = min_u64(range_end(span_range(span)) - search->bytes, top);
     consider(search, span, span->block.addr);
-    for (uint64_t addr = round_up(span->block.addr + 1, swap->shape.page_bytes); addr <= last;
-         addr += swap->shape.page_bytes) {
+    for (uint64_t addr = round_up(span->block.addr + 1, swap->config.page_bytes); addr <= last;
+         addr += swap->config.page_bytes) {
         const struct page *page = page_at(swap, addr);
         if (page_cost(search, page) < page_cost(search, page - 1))
             consider(search, span, addr);
@@ -76,7 +76,7 @@ static void search_span(struct search *search, struct span *span, uint64_t top)
 struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, bool on_host)
 {
     const struct spans *spans = &swap->zones[zone];
-    struct search search = {swap, bytes, on_host, .cost = BARRED};
+    struct search search = {swap, bytes, on_host, .cost = UNUSABLE};
     for (unsigned i = span_class_of(bytes); (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
         unsigned searched = 0;
         FOR_EACH_LINK (link, &spans->classes[i]) {
@@ -86,7 +86,8 @@ struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, 
             if (++searched == SPANS_SEARCHED_PER_CLASS)
                 break;
         }
-        /* Later spans are larger, and only pages away from the device can make their runs short. */
+        /* Later spans are larger, so they can fit better only if some of their pages are
+         * evicted. */
         if (search.cost == 0 && (zone == ZONE_SMALL || swap->frame_count[ON_HOST] == 0))
             break;
     }

@@ -1,4 +1,4 @@
-/* What the parts of the swapping arena share. For pool/swap/ alone. */
+/* The state and the internal functions of swap.h's pool, under its lock. Private to pool/swap/. */
 #pragma once
 
 #include "pool/arena/spans.h"
@@ -10,56 +10,51 @@
 struct large_block {
     struct link in_swap;
     struct range range;
-    uint64_t born_op, used_op;
-    uint32_t role;
-    unsigned exposures; /* of enum exposure */
+    uint64_t alloc_op, used_op;
+    uint32_t logical_id;
+    unsigned escapes; /* of enum escape */
 };
 
-struct owned_frame {
-    struct frame frame;
-    struct owned_frame *next_spare;
-};
-
-/* What the blocks in a page have in common; see swap_survey. */
-struct outlook {
-    uint64_t idle_ops;   /* until the next use if that is known, or else since the last */
-    uint32_t distance;   /* to the next use that is known */
+/* How the blocks in a page are used; swap_update_usage computes it. Times count ops (pattern.h). */
+struct page_usage {
+    uint64_t idle_ops;   /* until the next use if that is predicted, or else since the last */
+    uint32_t next_use;   /* until the earliest predicted use */
     uint64_t start, end; /* of the live bytes */
-    bool pinned;         /* belongs on the device */
-    bool foreseen;       /* every use of every block is expected to be seen, at a known time */
-    bool lately_used;
+    bool keep_resident;  /* never evicted */
+    bool predicted;      /* we expect to see every use, and know when */
+    bool recently_used;
 };
 
 enum access { NO_ACCESS, READ_ONLY, READ_WRITE };
 
 struct page {
-    struct owned_frame *frame;  /* NULL only if no block is in it */
-    struct owned_frame *target; /* during a move; unless that is cancelled, nothing can write */
+    struct frame *frame;  /* NULL only if no block is in it */
+    struct frame *target; /* during a move; unless it is cancelled, the page isn't writable */
     struct move move;
-    enum access access;    /* through the page's address */
-    enum access wanted;    /* from the next swap_resume on */
-    uint64_t unsent_bytes; /* of the move, whose copy has yet to start */
-    bool marked;           /* all of the copy is before the latest mark */
-    bool cancelled;        /* it may be written, so the copy is worthless */
-    bool listed;
-    bool in_place;           /* is to stay on the host while the step lasts */
-    uint64_t next_stream_op; /* until then, its bytes have been counted for this step */
+    enum access access;         /* how the page is mapped now */
+    enum access wanted;         /* how the next swap_commit maps it */
+    uint64_t unsubmitted_bytes; /* of the move, not yet submitted as a copy */
+    bool copy_recorded;         /* the latest event was recorded after all of the copy */
+    bool cancelled;             /* the page may have been written, so the copy is stale */
+    bool touched;               /* is in the pool's list of that name */
+    bool zero_copy;             /* stays on the host for as long as the step repeats */
+    uint64_t counted_until_op;  /* until this op, its bytes are counted for the step */
     uint64_t live_bytes;
-    uint64_t epoch;   /* the latest of the frees in it; see struct pool */
-    uint64_t held_at; /* stays where it is while this equals the pool's `call` */
-    struct outlook outlook;
+    uint64_t epoch;          /* the latest of the frees in it; see struct pool */
+    uint64_t locked_in_call; /* isn't evicted or released while this equals the pool's `call` */
+    struct page_usage usage;
 };
 
-/* A point in the program's work. */
-struct mark {
+/* A point in the program's work, such as the one at which an event was recorded. */
+struct work_point {
     uint64_t epoch; /* of the latest free before it */
     uint64_t op_count;
 };
 
-/* The first step in which pages are used in place. */
-struct trial {
-    uint64_t end_op;    /* 0 before it */
-    uint64_t latest_op; /* that used such a page */
+/* Measures what zero-copy access costs, in the first step that uses it. */
+struct zero_copy_probe {
+    uint64_t end_op;    /* 0 until that step begins */
+    uint64_t latest_op; /* that used a zero-copy page */
     uint64_t bytes, added_ns;
 };
 
@@ -69,44 +64,44 @@ enum zone { ZONE_SMALL, ZONE_LARGE, ZONES };
 struct swap {
     struct pool pool;
     struct swap_backend backend;
-    struct swap_shape shape;
+    struct swap_config config;
     uint64_t call; /* counts the calls into the pool */
 
     struct range addresses; /* empty until the first block */
     struct spans zones[ZONES];
-    uint64_t zone_tops[ZONES]; /* no page from here on has ever had a frame */
+    uint64_t zone_tops[ZONES]; /* no page from this address on has ever had a frame */
     uint64_t live_bytes[ZONES];
     uint64_t asked_bytes;
 
     struct page *pages;
-    struct page **listed; /* those that have ever had a frame, in any order */
-    size_t listed_count;
-    struct owned_frame *spares[SIDES];
-    uint64_t spare_count[SIDES], frame_count[SIDES];
+    struct page **touched; /* the pages that have ever had a frame, in any order */
+    size_t touched_count;
+    struct frame *spares[LOCATIONS];
+    uint64_t spare_count[LOCATIONS], frame_count[LOCATIONS];
     uint64_t empty_pages; /* with a device frame and no block */
-    struct mark latest_mark, passed_mark;
-    uint64_t moving_pages[SIDES]; /* by the side that they go to */
-    uint64_t restricted_pages;    /* with a frame, and not writable */
-    bool unresumed;               /* swap_resume has something to do */
+    struct work_point recorded, completed;
+    uint64_t moving_pages[LOCATIONS]; /* by destination */
+    uint64_t restricted_pages;        /* with a frame, and not writable */
+    bool needs_commit;                /* swap_commit has something to do */
 
     struct link large_blocks;
     struct large_block **granules; /* the block at each multiple of SWAP_MIN_BYTES */
 
     struct pattern pattern;
     uint64_t timed_op;
-    struct trial trial;
-    uint64_t streamed_bytes;
-    bool foreground_only;
-    uint64_t awaited_ns;    /* when the passed mark was seen to pass */
-    uint64_t busy_until_ns; /* the device, with the program's work */
-    uint64_t due_ns;        /* for the next exchange, when the above gets there */
-    bool exchange_marked;   /* what is due is the rest of the exchange */
-    uint64_t waste_bytes;   /* of device memory, as seen when it ran out */
+    struct zero_copy_probe probe;
+    uint64_t zero_copy_bytes;
+    bool on_demand_only;
+    uint64_t wait_ended_ns;    /* when the latest wait for an event returned */
+    uint64_t busy_until_ns;    /* when the device should finish the program's work so far */
+    uint64_t due_ns;           /* the batch ends when `busy_until_ns` reaches this */
+    bool batch_end_recorded;   /* and only the wait for it is left to do */
+    uint64_t fragmented_bytes; /* in device frames; an estimate, raised when they run out */
 };
 
-#define FOR_EACH_PAGE(name, swap)                     \
-    for (struct page **at_ = (swap)->listed, *(name); \
-         at_ < (swap)->listed + (swap)->listed_count && ((name) = *at_); at_++)
+#define FOR_EACH_PAGE(name, swap)                      \
+    for (struct page **at_ = (swap)->touched, *(name); \
+         at_ < (swap)->touched + (swap)->touched_count && ((name) = *at_); at_++)
 
 #define FOR_PAGES_IN(name, swap, range)                              \
     for (struct page * (name) = page_at(swap, (range).addr),         \
@@ -115,12 +110,12 @@ struct swap {
 
 static inline struct page *page_at(const struct swap *swap, uint64_t addr)
 {
-    return &swap->pages[(addr - swap->addresses.addr) >> floor_log2(swap->shape.page_bytes)];
+    return &swap->pages[(addr - swap->addresses.addr) >> floor_log2(swap->config.page_bytes)];
 }
 
 static inline uint64_t page_addr(const struct swap *swap, const struct page *page)
 {
-    return swap->addresses.addr + (uint64_t)(page - swap->pages) * swap->shape.page_bytes;
+    return swap->addresses.addr + (uint64_t)(page - swap->pages) * swap->config.page_bytes;
 }
 
 /* The part of `range` that lies in the page. */
@@ -128,17 +123,17 @@ static inline struct range page_part(const struct swap *swap, const struct page 
                                      struct range range)
 {
     uint64_t addr = page_addr(swap, page), start = max_u64(addr, range.addr);
-    return (struct range){start, min_u64(addr + swap->shape.page_bytes, range_end(range)) - start};
+    return (struct range){start, min_u64(addr + swap->config.page_bytes, range_end(range)) - start};
 }
 
-static inline bool page_is_on(const struct page *page, enum side side)
+static inline bool page_is_on(const struct page *page, enum location location)
 {
-    return page->frame && page->frame->frame.side == side;
+    return page->frame && page->frame->location == location;
 }
 
-static inline bool page_is_held(const struct swap *swap, const struct page *page)
+static inline bool page_is_locked(const struct swap *swap, const struct page *page)
 {
-    return page->held_at == swap->call;
+    return page->locked_in_call == swap->call;
 }
 
 static inline struct swap_link swap_link(const struct swap *swap)
@@ -152,9 +147,9 @@ static inline uint64_t swap_now_ns(const struct swap *swap)
 }
 
 /* The end of the program's work so far. */
-static inline struct mark swap_here(const struct swap *swap)
+static inline struct work_point swap_current_point(const struct swap *swap)
 {
-    return (struct mark){swap->pool.last_epoch, swap->pattern.op_count};
+    return (struct work_point){swap->pool.last_epoch, swap->pattern.op_count};
 }
 
 static inline bool pages_are_moving(const struct swap *swap)
@@ -167,48 +162,48 @@ static inline enum zone zone_at(const struct swap *swap, uint64_t addr)
     return addr - swap->addresses.addr < swap->addresses.bytes / ZONES ? ZONE_SMALL : ZONE_LARGE;
 }
 
-/* frames.c. "Drained" means that swap_settle has succeeded in this call into the pool. */
+/* frames.c. "Drained" means that swap_drain has succeeded in this call into the pool. */
 
-/* Of all the device frames that there are or could be. */
-uint64_t swap_room_bytes(const struct swap *swap);
-/* Device frames that are spare or could be made. */
-uint64_t frames_at_hand(const struct swap *swap, uint64_t wanted);
-/* Gives a page that has none a frame, on the device if it can. */
-bool frames_back(struct swap *swap, struct page *page);
-/* Takes the frames of empty pages that no work can touch until `wanted` are at hand, and returns
- * how many are. */
-uint64_t frames_gather(struct swap *swap, uint64_t wanted);
-/* Returns their bytes. */
-uint64_t frames_destroy_spares(struct swap *swap, enum side side);
+/* Of the device frames that exist or could be created. */
+uint64_t swap_capacity_bytes(const struct swap *swap);
+/* Device frames that are spare or could be created; exact only if below `wanted`. */
+uint64_t frames_available(const struct swap *swap, uint64_t wanted);
+/* Maps a frame to a page that has none: a device frame if there is one, else a host frame. */
+bool page_populate(struct swap *swap, struct page *page);
+/* Unmaps empty pages that no queued work can access, until `wanted` device frames are available.
+ * Returns how many are. */
+uint64_t frames_reclaim(struct swap *swap, uint64_t wanted);
+/* Returns the bytes released. */
+uint64_t frames_destroy_spares(struct swap *swap, enum location location);
 void frames_destroy_all(struct swap *swap);
 void page_add_live(struct swap *swap, struct page *page, int64_t bytes);
 
-/* Gives the spare device frames to the pages that the next blocks are likely to take. */
-void frames_back_ahead(struct swap *swap);
-/* NULL if the side has none to give. */
-struct owned_frame *frame_take(struct swap *swap, enum side side);
-void frame_put_spare(struct swap *swap, struct owned_frame *frame);
-void page_set_frame(struct swap *swap, struct page *page, struct owned_frame *frame);
-bool page_unbind(struct swap *swap, struct page *page);
-bool page_release_if_empty(struct swap *swap, struct page *page, enum side side);
+/* Maps the spare device frames to the pages that the next blocks are likely to get. */
+void frames_populate_ahead(struct swap *swap);
+/* A spare or a new frame; NULL if that location is full. */
+struct frame *frame_take(struct swap *swap, enum location location);
+void frame_put_spare(struct swap *swap, struct frame *frame);
+void page_set_frame(struct swap *swap, struct page *page, struct frame *frame);
+bool page_unmap(struct swap *swap, struct page *page);
+bool page_release_if_empty(struct swap *swap, struct page *page, enum location location);
 
-/* moves.c. A call into the pool that has used any of these ends with swap_resume. */
+/* moves.c. A call into the pool that has used any of these ends with swap_commit. */
 
-/* After a survey: begins to move the page to the other side. A writable page is unmapped, so the
- * work that may use it must have ended. */
+/* Begins to evict or fetch the page; its `usage` must be up to date. A writable page is unmapped,
+ * so all work that may use it must have finished. */
 bool move_begin(struct swap *swap, struct page *page, bool background);
-/* Has the page made writable where it is, and cancels its move. */
-void page_open(struct swap *swap, struct page *page);
-/* Starts the copies to the side, up to `bytes` of them. */
-void moves_send(struct swap *swap, enum side to, uint64_t bytes);
-/* These three are false if the device can't be waited for. */
-bool swap_mark(struct swap *swap);
-/* Waits for the latest mark, and ends the moves before it. */
-bool swap_await(struct swap *swap);
-/* Both: drains, and ends every move. */
-bool swap_settle(struct swap *swap);
-/* Starts the copies, and maps the pages, that the program's next work is to run with. */
-void swap_resume(struct swap *swap);
+/* Cancels the page's move, and has swap_commit make it writable where it is. */
+void page_make_writable(struct swap *swap, struct page *page);
+/* Submits up to `bytes` of the pending copies to `to`. */
+void moves_submit(struct swap *swap, enum location to, uint64_t bytes);
+/* These three return false if the device can't be synchronised. */
+bool swap_record_event(struct swap *swap);
+/* Waits for the latest event, and completes the moves that it covers. */
+bool swap_wait_event(struct swap *swap);
+/* Both: the device is then idle, and every move complete. */
+bool swap_drain(struct swap *swap);
+/* Submits the pending copies and applies the pending mappings, before the program's next work. */
+void swap_commit(struct swap *swap);
 
 /* placement.c */
 
@@ -225,38 +220,38 @@ struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, 
 struct large_block *large_block_at(const struct swap *swap, uint64_t addr);
 void large_block_add(struct swap *swap, struct large_block *block, struct range range);
 void large_block_remove(struct swap *swap, uint64_t addr);
-/* Tells the pattern of an op. */
+/* Passes an op to the pattern, and acts on a change of its phase. */
 void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns);
-/* Brings every page's outlook up to date, given that the work before `ended` has ended. */
-void swap_survey(struct swap *swap, struct mark ended);
+/* Recomputes every page's `usage`, given that the work before `completed` has finished. */
+void swap_update_usage(struct swap *swap, struct work_point completed);
 
-/* demand.c: moves that the program waits for. Drained. */
+/* demand.c: moves that the program waits for */
 
-/* Tries to have `wanted` device frames at hand, and returns how many are. */
+/* Drained. Evicts pages until `wanted` device frames are available, and returns how many are. */
 uint64_t demand_frames(struct swap *swap, uint64_t wanted);
 
-/* in_place.c: pages that are used on the host */
+/* zero_copy.c: pages that stay on the host */
 
-/* When a step has just been recorded. */
-void in_place_choose(struct swap *swap);
-void in_place_give_up(struct swap *swap);
-/* The latest op names the page. True if it is to be left on the host. */
-bool in_place_use(struct swap *swap, struct page *page);
-/* Whether to time the latest op, and pass on how much longer it took than on the device. */
-bool in_place_is_on_trial(const struct swap *swap);
-void in_place_judge(struct swap *swap, uint64_t added_ns);
+/* Call when a step has just been profiled. Starts a new probe. */
+void zero_copy_choose(struct swap *swap);
+void zero_copy_stop(struct swap *swap);
+/* Notes that the latest op references the page. True if the page is to stay on the host. */
+bool zero_copy_note_use(struct swap *swap, struct page *page);
+/* Whether to time the latest op, and report how much slower it was than with resident pages. */
+bool zero_copy_is_probing(const struct swap *swap);
+void zero_copy_note_slowdown(struct swap *swap, uint64_t added_ns);
 
-/* schedule.c: moves behind the program's work */
+/* schedule.c: evictions and prefetches in the background */
 
 bool schedule_is_active(const struct swap *swap);
-/* Drains, and ends the batch under way; false if it can't. Moves to the device may have begun. */
+/* Drains and completes the current batch; false if it can't. May begin prefetches. */
 bool schedule_end_batch(struct swap *swap);
-/* After that: begins the moves that the pattern calls for. */
+/* After that: begins the moves that the forecast calls for. */
 void schedule_begin_batch(struct swap *swap);
-/* Before a submission that needs no move: does both if it is time. */
-void schedule_keep_pace(struct swap *swap);
-/* After each submission. */
+/* Before a submission that needs no move: does both if the batch is due. */
+void schedule_poll(struct swap *swap);
+/* Adds the latest submission's predicted time to `busy_until_ns`. */
 void schedule_count_work(struct swap *swap);
-/* Drained: waits for pages to go out until `frames` are at hand or the schedule has no more to
- * send. False if the device is then no longer drained. */
+/* Drained. Runs batches of evictions until `frames` are available or the forecast has no more.
+ * False if the device is then no longer drained. */
 bool schedule_make_room(struct swap *swap, uint64_t frames);

@@ -83,17 +83,17 @@ def test_with_room_nothing_moves(trace):
 def test_little_more_moves_than_must(trace, share):
     replayed = replay(trace, share * PEAK)
     assert replayed["peak_held_bytes"] <= share * PEAK
-    away = replayed["step_out_bytes"] + replayed["step_in_place_bytes"]
-    assert (1 - share) * PEAK <= away <= (1 - share) * PEAK + 1.25 * GIB
+    offloaded = replayed["step_out_bytes"] + replayed["step_in_place_bytes"]
+    assert (1 - share) * PEAK <= offloaded <= (1 - share) * PEAK + 1.25 * GIB
 
 
-def test_state_is_used_in_place_only_where_the_link_cannot_hide_it(trace):
+def test_state_is_zero_copy_only_where_the_link_cannot_hide_it(trace):
     assert replay(trace, 0.9 * PEAK)["step_in_place_bytes"] == 0
     assert GIB < replay(trace, 0.5 * PEAK)["step_in_place_bytes"] <= LAYERS * 6 * UNIT
-    assert "is used there" in mempool("replay", trace, "--swap", "auto", "--limit", "7G").stdout
+    assert "zero-copy" in mempool("replay", trace, "--swap", "auto", "--limit", "7G").stdout
 
 
-def test_state_that_is_slow_in_place_is_moved_again(tmp_path):
+def test_state_that_is_slow_zero_copy_is_moved_again(tmp_path):
     job = Job(steps=4)
     job.optimizer_microseconds = 100_000
     for _ in range(8):

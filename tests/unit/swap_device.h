@@ -49,7 +49,7 @@ static struct device {
     bool drain_failed; /* in this call */
 
     struct addr_map bindings;
-    uint64_t held_bytes[SIDES];
+    uint64_t held_bytes[LOCATIONS];
     struct progress begun, marked, ended;
     struct copy copies[MOST_COPIES]; /* a ring */
     uint64_t background_moves;
@@ -84,7 +84,7 @@ static int barrier(void *user)
     return POOL_OK;
 }
 
-static uint64_t device_room(void *user)
+static uint64_t available_bytes(void *user)
 {
     (void)user;
     return LIMIT_BYTES - device.held_bytes[ON_DEVICE];
@@ -108,7 +108,7 @@ static bool create(void *user, struct frame *frame)
     if (refuses())
         return false;
     frame->handle = (uintptr_t)test_calloc(1, sizeof(struct contents));
-    device.held_bytes[frame->side] += PAGE_BYTES;
+    device.held_bytes[frame->location] += PAGE_BYTES;
     assert_true(device.held_bytes[ON_DEVICE] <= LIMIT_BYTES);
     return true;
 }
@@ -119,10 +119,10 @@ static void destroy(void *user, const struct frame *frame)
     struct contents *contents = contents_of(frame);
     assert_true(max_u64(contents->written_by, contents->read_by) <= device.ended.copies);
     test_free(contents);
-    device.held_bytes[frame->side] -= PAGE_BYTES;
+    device.held_bytes[frame->location] -= PAGE_BYTES;
 }
 
-static bool bind(void *user, uint64_t addr, const struct frame *frame, bool writable)
+static bool map(void *user, uint64_t addr, const struct frame *frame, bool writable)
 {
     (void)user;
     assert_null(addr_map_get(&device.bindings, addr));
@@ -134,7 +134,7 @@ static bool bind(void *user, uint64_t addr, const struct frame *frame, bool writ
     return true;
 }
 
-static bool unbind(void *user, uint64_t addr, const struct frame *frame)
+static bool unmap(void *user, uint64_t addr, const struct frame *frame)
 {
     (void)user;
     struct binding *binding = addr_map_get(&device.bindings, addr);
@@ -176,7 +176,7 @@ static bool can_drain(void)
     return !refused;
 }
 
-static bool mark(void *user)
+static bool record_event(void *user)
 {
     (void)user;
     if (!can_drain())
@@ -185,19 +185,19 @@ static bool mark(void *user)
     return true;
 }
 
-static void run_to_mark(void)
+static void run_to_event(void)
 {
     for (uint64_t i = device.ended.copies; device.copies_late && i < device.marked.copies; i++)
         run_copy(&device.copies[i % MOST_COPIES]);
     device.ended = device.marked;
 }
 
-static bool await(void *user)
+static bool wait_event(void *user)
 {
     (void)user;
     if (!can_drain())
         return false;
-    run_to_mark();
+    run_to_event();
     return true;
 }
 
@@ -209,8 +209,8 @@ static void moved(void *user, const struct move *move)
 }
 
 static const struct swap_backend backend = {
-    reserve, barrier, device_room, page_link, now_ns, create, destroy,
-    bind,    unbind,  start_copy,  mark,      await,  moved,
+    reserve, barrier, available_bytes, page_link,    now_ns,     create, destroy,
+    map,     unmap,   start_copy,      record_event, wait_event, moved,
 };
 
 static struct binding *binding_at(uint64_t addr)

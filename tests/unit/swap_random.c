@@ -16,7 +16,7 @@ enum oddity { TRIM, SHED, OPAQUE, UPLOAD, CAPTURE, EXTRA_USE, ANY_ODDITY };
 struct slot {
     struct block *block;
     uint32_t expected;
-    unsigned exposures;
+    unsigned escapes;
     uint64_t grace_end_op; /* until which it stays writable after a seen use */
 };
 
@@ -72,7 +72,7 @@ static void run_work(struct slot *named, bool opaque)
     assert_null(pool_check(program.pool));
     FOR_EACH_LIVE (slot) {
         read_unseen(slot);
-        if (slot == named || opaque || program.options.swap == SWAP_SPILL || slot->exposures ||
+        if (slot == named || opaque || program.options.swap == SWAP_SPILL || slot->escapes ||
             program.ops < slot->grace_end_op)
             write_safely(slot);
         else if (below(8) == 0)
@@ -86,8 +86,8 @@ static void check_move(const struct move *move)
 {
     FOR_EACH_LIVE (slot) {
         uint64_t start = slot->block->addr, end = start + slot->block->size;
-        if (start < move->addr + PAGE_BYTES && move->addr < end && move->to->side == ON_HOST)
-            assert_false(slot->exposures & EXPOSED_IN_GRAPH);
+        if (start < move->addr + PAGE_BYTES && move->addr < end && move->to->location == ON_HOST)
+            assert_false(slot->escapes & ESCAPED_TO_GRAPH);
     }
 }
 
@@ -96,7 +96,7 @@ static void submit(struct slot *slot, bool opaque)
     uint64_t addr = slot->block->addr + below(slot->block->size);
     struct submission submission = {100 + (slot - program.slots), NS_PER_US, &addr, 1, opaque};
     if (program.options.swap == SWAP_AUTO && swap_submit(program.pool, &submission))
-        swap_timed(program.pool, program.kernel_ns);
+        swap_note_duration(program.pool, program.kernel_ns);
     slot->grace_end_op = program.ops + GRACE_OPS;
     run_work(slot, opaque);
 }
@@ -130,15 +130,15 @@ static void drop(struct slot *slot)
     slot->block = NULL;
 }
 
-static void expose(struct slot *slot, enum exposure exposure)
+static void expose(struct slot *slot, enum escape escape)
 {
     if (!slot->block || program.options.swap != SWAP_AUTO)
         return;
-    swap_expose(program.pool, slot->block->addr, exposure);
-    slot->exposures |= exposure;
+    swap_note_escape(program.pool, slot->block->addr, escape);
+    slot->escapes |= escape;
 }
 
-/* Does what the recorded step didn't, with or without leaving it. */
+/* Does what the profiled step didn't, with or without leaving it. */
 static void use_oddly(struct slot *slot)
 {
     enum oddity what = program.oddity == ANY_ODDITY ? below(ANY_ODDITY) : program.oddity;
@@ -150,7 +150,7 @@ static void use_oddly(struct slot *slot)
         use(&program.slots[below(SLOTS)], below(2));
     run_work(NULL, false);
     if (what == UPLOAD || what == CAPTURE)
-        expose(slot, what == UPLOAD ? EXPOSED_IN_MEMORY : EXPOSED_IN_GRAPH);
+        expose(slot, what == UPLOAD ? ESCAPED_TO_MEMORY : ESCAPED_TO_GRAPH);
     use(slot, what == OPAQUE);
 }
 
@@ -181,7 +181,7 @@ static void set_up(int seed)
     program.options.swap = below(10) == 0 ? SWAP_SPILL : SWAP_AUTO;
     program.options.swap_unseen = below(2) ? UNSEEN_FAULT : UNSEEN_READ;
     program.oddity = below(2) ? ANY_ODDITY : below(2) ? OPAQUE : below(ANY_ODDITY);
-    /* Short kernels make for a long lag, and a slow link for use in place. */
+    /* Short kernels let the host run far ahead, and a slow link brings zero-copy access. */
     program.kernel_ns = below(2) ? NS_PER_MS : NS_PER_MS / 8;
     device.copy_ns = below(2) ? program.kernel_ns : 20 * program.kernel_ns;
 }
@@ -189,23 +189,23 @@ static void set_up(int seed)
 static void no_word_is_lost_and_no_safe_access_faults(void **state)
 {
     (void)state;
-    uint64_t streamed_bytes = 0, seeds_in_background = 0;
+    uint64_t zero_copy_bytes = 0, seeds_in_background = 0;
     for (int seed = 0; seed < SEEDS; seed++) {
         set_up(seed);
         struct pool_budget budget = {.capacity_bytes = LIMIT_BYTES};
-        program.pool = swap_create(&program.options, &budget, &(struct swap_shape){PAGE_BYTES, GIB},
-                                   &backend, NULL);
+        program.pool = swap_create(&program.options, &budget,
+                                   &(struct swap_config){PAGE_BYTES, GIB}, &backend, NULL);
         run_steps();
         seeds_in_background += device.background_moves > 0;
-        streamed_bytes += swap_status(program.pool).streamed_bytes;
+        zero_copy_bytes += swap_status(program.pool).zero_copy_bytes;
         device.flaky = false;
         device.marked = device.begun;
-        run_to_mark();
+        run_to_event();
         pool_destroy(program.pool);
         assert_int_equal(device.bindings.count + budget.live_bytes + budget.cached_bytes, 0);
         addr_map_clear(&device.bindings);
     }
-    assert_true(streamed_bytes > 0);
+    assert_true(zero_copy_bytes > 0);
     assert_true(seeds_in_background > SEEDS / 2);
 }
 

@@ -14,15 +14,16 @@ enum { CURVE_ROWS = 24, BAR_COLUMNS = 50 };
 struct answer {
     const struct options *options;
     struct swap_prediction limited;
-    uint64_t plain_step_ns; /* with room for everything */
+    uint64_t plain_step_ns; /* with no limit */
     uint64_t link_bytes_per_s;
 };
 
-static uint64_t plain_step_ns(struct swap_tape tape, struct options options, uint64_t peak_bytes)
+static uint64_t plain_step_ns(struct swap_workload workload, struct options options,
+                              uint64_t peak_bytes)
 {
     options.limit_bytes = OPTION_UNLIMITED;
-    tape.capacity_bytes = max_u64(tape.capacity_bytes, 2 * peak_bytes);
-    struct swap_prediction prediction = swap_predict(&tape, &options);
+    workload.capacity_bytes = max_u64(workload.capacity_bytes, 2 * peak_bytes);
+    struct swap_prediction prediction = swap_predict(&workload, &options);
     free(prediction.step.curve.items);
     return prediction.step.ns;
 }
@@ -30,20 +31,21 @@ static uint64_t plain_step_ns(struct swap_tape tape, struct options options, uin
 static void predict(struct reading *reading, void *context)
 {
     struct answer *answer = context;
-    struct swap_tape tape = swap_tape_read(reading);
+    struct swap_workload workload = swap_workload_read(reading);
     struct swap_prediction prediction = {0};
-    if (tape.link.size > 0 && !answer->limited.refused_bytes)
-        prediction = swap_predict(&tape, answer->options);
+    if (workload.link.size > 0 && !answer->limited.refused_bytes)
+        prediction = swap_predict(&workload, answer->options);
     if (prediction.refused_bytes || prediction.step.ns > answer->limited.step.ns) {
         free(answer->limited.step.curve.items);
         answer->limited = prediction;
-        answer->plain_step_ns = plain_step_ns(tape, *answer->options, prediction.peak_live_bytes);
-        answer->link_bytes_per_s =
-            (uint64_t)((double)tape.link.size * NS_PER_S / (double)max_u64(tape.link.dur_ns, 1));
+        answer->plain_step_ns =
+            plain_step_ns(workload, *answer->options, prediction.peak_live_bytes);
+        answer->link_bytes_per_s = (uint64_t)((double)workload.link.size * NS_PER_S /
+                                              (double)max_u64(workload.link.dur_ns, 1));
     } else {
         free(prediction.step.curve.items);
     }
-    free(tape.ops.items);
+    free(workload.ops.items);
 }
 
 /* The highest sample in the row's stretch of time, or else the last one before it. */
@@ -81,7 +83,7 @@ static void print_text(const struct answer *answer, bool curve)
 {
     const struct swap_prediction *limited = &answer->limited;
     const struct swap_step *step = &limited->step;
-    text_print("A step would take %s, against %s with room for everything: %.0f%% more.",
+    text_print("A step would take %s, against %s with no limit: %.0f%% more.",
                format_duration(step->ns).text, format_duration(answer->plain_step_ns).text,
                100.0 * (double)minus_or_zero(step->ns, answer->plain_step_ns) /
                    (double)max_u64(answer->plain_step_ns, 1));
@@ -89,13 +91,13 @@ static void print_text(const struct answer *answer, bool curve)
                format_size(limited->peak_live_bytes).text,
                format_size(limited->peak_held_bytes).text,
                format_size(limited->peak_host_bytes).text);
-    text_print("Each step moves %s out and %s back, at %s/s, and waits for the device %s time%s.",
+    text_print("Each step evicts %s and prefetches %s, at %s/s, and synchronises %s time%s.",
                format_size(step->out_bytes).text, format_size(step->in_bytes).text,
                format_size(answer->link_bytes_per_s).text, format_count(step->waits).text,
                plural(step->waits));
-    if (step->in_place_bytes > 0)
-        text_print("Another %s stays on the host and is used there.",
-                   format_size(step->in_place_bytes).text);
+    if (step->zero_copy_bytes > 0)
+        text_print("Another %s stays on the host and is accessed zero-copy.",
+                   format_size(step->zero_copy_bytes).text);
     if (curve)
         print_curve(limited);
 }
@@ -124,7 +126,7 @@ static void print_json(const struct answer *answer, bool curve)
     json_put_u64(json, "plain_step_ns", answer->plain_step_ns);
     json_put_u64(json, "step_out_bytes", limited->step.out_bytes);
     json_put_u64(json, "step_in_bytes", limited->step.in_bytes);
-    json_put_u64(json, "step_in_place_bytes", limited->step.in_place_bytes);
+    json_put_u64(json, "step_in_place_bytes", limited->step.zero_copy_bytes);
     json_put_u64(json, "step_waits", limited->step.waits);
     json_put_u64(json, "link_bytes_per_s", answer->link_bytes_per_s);
     if (curve)

@@ -3,17 +3,17 @@
 #include "base/macros.h"
 #include "base/units.h"
 
-/* What a trace doesn't say of the driver, from an H200 with driver 580. */
-#define EXCHANGE_NS (250 * NS_PER_US) /* all but its mappings */
-#define TURN_NS (1050 * NS_PER_US)    /* a mapping takes turns with the copies to the host */
+/* The driver's costs that a trace doesn't record, measured on an H200 with driver 580. */
+#define BATCH_END_NS (250 * NS_PER_US)  /* ending a batch, without its mappings */
+#define MAP_STALL_NS (1050 * NS_PER_US) /* cuMemMap waits for copies to the host */
 struct call_cost {
     uint64_t device_ns;
-    unsigned host_percent;   /* of the best time to bind host memory, which the trace has */
+    unsigned host_percent;   /* of the trace's best time to map host memory */
     unsigned slowed_percent; /* of either, while copies to the device fill the link */
 };
-static const struct call_cost bind_cost = {45 * NS_PER_US, 125, 150};
-static const struct call_cost unbind_cost = {25 * NS_PER_US, 27, 265};
-enum { STREAMING_PERCENT = 133 }; /* of the time to copy the same bytes one way */
+static const struct call_cost map_cost = {45 * NS_PER_US, 125, 150};
+static const struct call_cost unmap_cost = {25 * NS_PER_US, 27, 265};
+enum { ZERO_COPY_PERCENT = 133 }; /* of the time to copy the same bytes one way */
 
 static int reserve(void *user, uint64_t size, uint64_t *addr)
 {
@@ -22,18 +22,18 @@ static int reserve(void *user, uint64_t size, uint64_t *addr)
     return POOL_OK;
 }
 
-/* As for tensors, whose one stream orders them. */
+/* No barrier is needed, as for tensors, whose reuse is stream-ordered. */
 static int barrier(void *user)
 {
     (void)user;
     return POOL_OK;
 }
 
-static uint64_t device_room(void *user)
+static uint64_t available_bytes(void *user)
 {
     const struct swap_machine *machine = user;
-    return minus_or_zero(machine->room_bytes,
-                         machine->held_bytes[ON_DEVICE] + machine->outside_bytes);
+    return minus_or_zero(machine->capacity_bytes,
+                         machine->held_bytes[ON_DEVICE] + machine->driver_bytes);
 }
 
 static struct swap_link page_link(void *user)
@@ -49,39 +49,39 @@ static uint64_t now_ns(void *user)
 static bool create(void *user, struct frame *frame)
 {
     struct swap_machine *machine = user;
-    machine->held_bytes[frame->side] += machine->page_bytes;
+    machine->held_bytes[frame->location] += machine->page_bytes;
     return true;
 }
 
 static void destroy(void *user, const struct frame *frame)
 {
     struct swap_machine *machine = user;
-    machine->held_bytes[frame->side] -= machine->page_bytes;
+    machine->held_bytes[frame->location] -= machine->page_bytes;
 }
 
 static uint64_t call_ns(const struct swap_machine *machine, const struct call_cost *cost,
                         const struct frame *frame)
 {
-    uint64_t ns = frame->side == ON_HOST ? machine->link.host_bind_ns * cost->host_percent / 100
-                                         : cost->device_ns;
+    uint64_t ns = frame->location == ON_HOST ? machine->link.host_map_ns * cost->host_percent / 100
+                                             : cost->device_ns;
     return machine->link_ns[ON_DEVICE] > machine->host_ns ? ns * cost->slowed_percent / 100 : ns;
 }
 
-static bool bind(void *user, uint64_t addr, const struct frame *frame, bool writable)
+static bool map(void *user, uint64_t addr, const struct frame *frame, bool writable)
 {
     (void)addr, (void)writable;
     struct swap_machine *machine = user;
-    uint64_t ready_ns = machine->host_ns + call_ns(machine, &bind_cost, frame);
-    uint64_t turn_ns = max_u64(ready_ns + TURN_NS / 2, machine->host_ns + TURN_NS);
-    machine->host_ns = max_u64(ready_ns, min_u64(turn_ns, machine->link_ns[ON_HOST]));
+    uint64_t ready_ns = machine->host_ns + call_ns(machine, &map_cost, frame);
+    uint64_t stalled_ns = max_u64(ready_ns + MAP_STALL_NS / 2, machine->host_ns + MAP_STALL_NS);
+    machine->host_ns = max_u64(ready_ns, min_u64(stalled_ns, machine->link_ns[ON_HOST]));
     return true;
 }
 
-static bool unbind(void *user, uint64_t addr, const struct frame *frame)
+static bool unmap(void *user, uint64_t addr, const struct frame *frame)
 {
     (void)addr;
     struct swap_machine *machine = user;
-    machine->host_ns += call_ns(machine, &unbind_cost, frame);
+    machine->host_ns += call_ns(machine, &unmap_cost, frame);
     return true;
 }
 
@@ -93,24 +93,24 @@ static uint64_t copying_ns(const struct swap_machine *machine, uint64_t bytes)
 static bool copy(void *user, const struct move *move)
 {
     struct swap_machine *machine = user;
-    uint64_t *link_ns = &machine->link_ns[move->to->side];
+    uint64_t *link_ns = &machine->link_ns[move->to->location];
     *link_ns = max_u64(*link_ns, machine->host_ns) + copying_ns(machine, move->bytes);
-    machine->copied_bytes[move->to->side] += move->bytes;
+    machine->copied_bytes[move->to->location] += move->bytes;
     return true;
 }
 
-static bool mark(void *user)
+static bool record_event(void *user)
 {
     struct swap_machine *machine = user;
-    machine->mark_ns = max_u64(machine->device_ns,
-                               max_u64(machine->link_ns[ON_DEVICE], machine->link_ns[ON_HOST]));
+    machine->event_ns = max_u64(machine->device_ns,
+                                max_u64(machine->link_ns[ON_DEVICE], machine->link_ns[ON_HOST]));
     return true;
 }
 
-static bool await(void *user)
+static bool wait_event(void *user)
 {
     struct swap_machine *machine = user;
-    machine->host_ns = max_u64(machine->host_ns, machine->mark_ns) + EXCHANGE_NS;
+    machine->host_ns = max_u64(machine->host_ns, machine->event_ns) + BATCH_END_NS;
     machine->waits++;
     return true;
 }
@@ -121,18 +121,18 @@ static void moved(void *user, const struct move *move)
 }
 
 const struct swap_backend swap_machine_backend = {
-    reserve, barrier, device_room, page_link, now_ns, create, destroy,
-    bind,    unbind,  copy,        mark,      await,  moved,
+    reserve, barrier, available_bytes, page_link,  now_ns, create, destroy, map,
+    unmap,   copy,    record_event,    wait_event, moved,
 };
 
 void swap_machine_run(struct swap_machine *machine, uint64_t host_ns, uint64_t device_ns,
-                      uint64_t streamed_bytes)
+                      uint64_t zero_copy_bytes)
 {
     machine->host_ns += host_ns;
     uint64_t start_ns = max_u64(machine->device_ns, machine->host_ns);
-    uint64_t streaming_ns = copying_ns(machine, streamed_bytes) * STREAMING_PERCENT / 100;
-    machine->device_ns = start_ns + device_ns + streaming_ns;
-    for (enum side side = 0; side < SIDES; side++)
-        if (machine->link_ns[side] > start_ns)
-            machine->link_ns[side] += streaming_ns;
+    uint64_t zero_copy_ns = copying_ns(machine, zero_copy_bytes) * ZERO_COPY_PERCENT / 100;
+    machine->device_ns = start_ns + device_ns + zero_copy_ns;
+    for (enum location location = 0; location < LOCATIONS; location++)
+        if (machine->link_ns[location] > start_ns)
+            machine->link_ns[location] += zero_copy_ns;
 }

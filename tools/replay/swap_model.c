@@ -5,7 +5,7 @@
 #include "pool/size_class.h"
 #include "tools/replay/swap_machine.h"
 
-/* A replay tells how much a job needs, and has no cap of its own. */
+/* In effect no cap: a replay reports how much host memory the job needs. */
 #define HOST_BYTES (1024 * GIB)
 
 struct player {
@@ -13,11 +13,11 @@ struct player {
     struct pool *pool;
     struct pool_budget budget;
     struct addr_map blocks; /* of struct block *, by key */
-    ARRAY_OF(uint64_t) named;
-    uint64_t streamed_bytes;
+    ARRAY_OF(uint64_t) referenced;
+    uint64_t zero_copy_bytes;
 
     uint64_t position;
-    bool in_step; /* the program has kept to the pattern since `step` began */
+    bool in_step; /* every op since `step` began has matched the pattern */
     uint64_t step_start_ns;
     struct swap_step step;
     ARRAY_OF(struct swap_step) steps;
@@ -55,11 +55,11 @@ static struct swap_status observe(struct player *player)
     player->in_step &= status.steady;
 
     struct swap_prediction *prediction = &player->prediction;
-    uint64_t live_bytes = player->budget.live_bytes + player->machine.outside_bytes;
+    uint64_t live_bytes = player->budget.live_bytes + player->machine.driver_bytes;
     prediction->peak_live_bytes = max_u64(prediction->peak_live_bytes, live_bytes);
     prediction->peak_held_bytes =
         max_u64(prediction->peak_held_bytes,
-                player->machine.held_bytes[ON_DEVICE] + player->machine.outside_bytes);
+                player->machine.held_bytes[ON_DEVICE] + player->machine.driver_bytes);
     prediction->peak_host_bytes =
         max_u64(prediction->peak_host_bytes, player->machine.held_bytes[ON_HOST]);
     if (player->in_step)
@@ -70,14 +70,14 @@ static struct swap_status observe(struct player *player)
 
 static void play_work(struct player *player, const struct swap_op *op)
 {
-    swap_submit(player->pool, &(struct submission){op->key, op->ns, player->named.items,
-                                                   player->named.count, false});
-    player->named.count = 0;
+    swap_submit(player->pool, &(struct submission){op->key, op->ns, player->referenced.items,
+                                                   player->referenced.count, false});
+    player->referenced.count = 0;
     struct swap_status status = observe(player);
-    uint64_t streamed_bytes = status.streamed_bytes - player->streamed_bytes;
-    player->streamed_bytes = status.streamed_bytes;
-    player->step.in_place_bytes += streamed_bytes;
-    swap_machine_run(&player->machine, status.host_ns, status.device_ns, streamed_bytes);
+    uint64_t zero_copy_bytes = status.zero_copy_bytes - player->zero_copy_bytes;
+    player->zero_copy_bytes = status.zero_copy_bytes;
+    player->step.zero_copy_bytes += zero_copy_bytes;
+    swap_machine_run(&player->machine, status.host_ns, status.device_ns, zero_copy_bytes);
 }
 
 static void play_free(struct player *player, uint64_t key)
@@ -100,14 +100,14 @@ static bool play_alloc(struct player *player, const struct swap_op *op)
     return true;
 }
 
-static bool play_outside_alloc(struct player *player, uint64_t bytes)
+static bool play_driver_alloc(struct player *player, uint64_t bytes)
 {
     uint64_t missing_bytes =
-        minus_or_zero(bytes, swap_machine_backend.device_room(&player->machine));
+        minus_or_zero(bytes, swap_machine_backend.available_bytes(&player->machine));
     if (missing_bytes > 0)
         swap_shed(player->pool, missing_bytes);
-    bool fits = bytes <= swap_machine_backend.device_room(&player->machine);
-    player->machine.outside_bytes += bytes;
+    bool fits = bytes <= swap_machine_backend.available_bytes(&player->machine);
+    player->machine.driver_bytes += bytes;
     return fits;
 }
 
@@ -118,23 +118,23 @@ static bool play(struct player *player, const struct swap_op *op)
     switch (op->kind) {
     case SWAP_OP_ALLOC:
         return play_alloc(player, op);
-    case SWAP_OP_OUTSIDE_ALLOC:
-        return play_outside_alloc(player, op->bytes);
+    case SWAP_OP_DRIVER_ALLOC:
+        return play_driver_alloc(player, op->bytes);
     case SWAP_OP_FREE:
         play_free(player, op->key);
         break;
-    case SWAP_OP_OUTSIDE_FREE:
-        player->machine.outside_bytes -= op->bytes;
+    case SWAP_OP_DRIVER_FREE:
+        player->machine.driver_bytes -= op->bytes;
         break;
     case SWAP_OP_ACCESS:
         if ((block = addr_map_get(&player->blocks, op->key)))
-            *ARRAY_PUSH(&player->named) = (*block)->addr;
+            *ARRAY_PUSH(&player->referenced) = (*block)->addr;
         break;
     case SWAP_OP_WORK:
         play_work(player, op);
         break;
     case SWAP_OP_TIMED:
-        swap_timed(player->pool, op->ns);
+        swap_note_duration(player->pool, op->ns);
         break;
     }
     return true;
@@ -146,7 +146,7 @@ static int by_time(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The median by time, which neither a new schedule's first steps nor a loop at the start sways. */
+/* Keeps the time-weighted median, which warm-up steps and a short loop at the start can't sway. */
 static void keep_typical_step(struct player *player)
 {
     ARRAY_SORT(&player->steps, by_time);
@@ -164,36 +164,39 @@ static void keep_typical_step(struct player *player)
     free(player->step.curve.items);
 }
 
-/* A time of the link's, for a page of another size. */
-static uint64_t scaled_ns(const struct swap_tape *tape, uint64_t ns, uint64_t page_bytes)
+/* Scales a measured time of the link to another page size. */
+static uint64_t scaled_ns(const struct swap_workload *workload, uint64_t ns, uint64_t page_bytes)
 {
-    return min_u64(min_u64(ns, LONGEST_NS) * page_bytes / tape->link.size, LONGEST_NS);
+    return min_u64(min_u64(ns, MAX_DURATION_NS) * page_bytes / workload->link.size,
+                   MAX_DURATION_NS);
 }
 
-static struct swap_machine machine_for(const struct swap_tape *tape, const struct options *options)
+static struct swap_machine machine_for(const struct swap_workload *workload,
+                                       const struct options *options)
 {
-    uint64_t capacity_bytes = tape->capacity_bytes;
+    uint64_t capacity_bytes = workload->capacity_bytes;
     uint64_t page_bytes = swap_page_bytes(min_u64(capacity_bytes, options->limit_bytes));
     return (struct swap_machine){
         .page_bytes = page_bytes,
-        .link = {max_u64(scaled_ns(tape, tape->link.dur_ns, page_bytes), 1),
-                 scaled_ns(tape, tape->link.wait_ns, page_bytes)},
-        .room_bytes = min_u64(capacity_bytes - capacity_bytes / 100 * options->reserve_percent,
-                              options->limit_bytes),
+        .link = {max_u64(scaled_ns(workload, workload->link.dur_ns, page_bytes), 1),
+                 scaled_ns(workload, workload->link.wait_ns, page_bytes)},
+        .capacity_bytes = min_u64(capacity_bytes - capacity_bytes / 100 * options->reserve_percent,
+                                  options->limit_bytes),
     };
 }
 
-struct swap_prediction swap_predict(const struct swap_tape *tape, const struct options *options)
+struct swap_prediction swap_predict(const struct swap_workload *workload,
+                                    const struct options *options)
 {
     struct player player = {
-        .machine = machine_for(tape, options),
-        .budget = {tape->capacity_bytes, .max_cached_bytes = OPTION_UNLIMITED},
+        .machine = machine_for(workload, options),
+        .budget = {workload->capacity_bytes, .max_cached_bytes = OPTION_UNLIMITED},
         .blocks = ADDR_MAP_OF(struct block *),
     };
-    const struct swap_shape shape = {player.machine.page_bytes, HOST_BYTES};
+    const struct swap_config config = {player.machine.page_bytes, HOST_BYTES};
     player.pool =
-        must(swap_create(options, &player.budget, &shape, &swap_machine_backend, &player.machine));
-    FOR_EACH (op, &tape->ops) {
+        must(swap_create(options, &player.budget, &config, &swap_machine_backend, &player.machine));
+    FOR_EACH (op, &workload->ops) {
         if (!play(&player, op)) {
             player.prediction.refused_bytes = op->bytes;
             break;
@@ -202,6 +205,6 @@ struct swap_prediction swap_predict(const struct swap_tape *tape, const struct o
     keep_typical_step(&player);
     pool_destroy(player.pool);
     addr_map_clear(&player.blocks);
-    free(player.named.items);
+    free(player.referenced.items);
     return player.prediction;
 }

@@ -1,5 +1,5 @@
-/* What a device did under MEMPOOL_SWAP=auto, in order and in memory: its blocks, the work that
- * named them, and how long that took. */
+/* One device's allocations, frees and submissions, with their references and durations, read from a
+ * trace of MEMPOOL_SWAP=auto into memory so that they can be replayed many times. */
 #pragma once
 
 #include "base/units.h"
@@ -7,14 +7,14 @@
 #include "tools/runs/reading.h"
 
 /* Far above any real time, and low enough that a step's sum can't overflow. */
-#define LONGEST_NS (100 * NS_PER_S)
+#define MAX_DURATION_NS (100 * NS_PER_S)
 
 enum swap_op_kind {
     SWAP_OP_ALLOC, /* `bytes` for the block `key` */
     SWAP_OP_FREE,
-    SWAP_OP_OUTSIDE_ALLOC, /* the same for memory that comes from the driver */
-    SWAP_OP_OUTSIDE_FREE,
-    SWAP_OP_ACCESS, /* the next work names the block `key` */
+    SWAP_OP_DRIVER_ALLOC, /* the same for memory that comes from the driver */
+    SWAP_OP_DRIVER_FREE,
+    SWAP_OP_ACCESS, /* the next work references the block `key` */
     SWAP_OP_WORK,   /* `key` is its signature, and `ns` the host's time before it */
     SWAP_OP_TIMED,  /* `ns` of the last work on the device */
 };
@@ -27,11 +27,11 @@ struct swap_op {
     };
 };
 
-struct swap_tape {
+struct swap_workload {
     ARRAY_OF(struct swap_op) ops;
     uint64_t capacity_bytes;
     struct event link; /* of size 0 if the trace has none */
 };
 
 /* Reads up to the first summary, for the first device that is used. Free `ops.items`. */
-struct swap_tape swap_tape_read(struct reading *reading);
+struct swap_workload swap_workload_read(struct reading *reading);
