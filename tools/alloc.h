@@ -1,5 +1,5 @@
-/* Host memory for the command, which can do nothing useful without it: these print one line and
- * exit rather than fail. What they return is freed with free(). Any thread may call. */
+/* Allocation helpers and dynamic arrays for the command. They print one line and exit if malloc
+ * fails. What they return is freed with free(). Any thread may call. */
 #pragma once
 
 #include <stdarg.h>

@@ -38,8 +38,7 @@ static bool parse_whole(const char *text, char decimal_mark, uint64_t *out)
     return leading > 0 && !text[strspn(text, " ")];
 }
 
-/* NumPy writes 6.400000000000000000e+05. A spreadsheet's 1.2E+11 has lost digits, so it is refused.
- */
+/* NumPy writes 6.400000000000000000e+05. A spreadsheet's 1.2E+11 has lost digits: refuse it. */
 static bool parse_scientific(const char *text, uint64_t *out)
 {
     char *end;

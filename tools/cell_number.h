@@ -1,5 +1,4 @@
-/* A whole number as programs and spreadsheets write it in a cell: 1024, 1,024, 1024.0, 1.024e+03.
- */
+/* Parses a whole number in a CSV cell, in forms such as 1024, 1,024, 1024.0 and 1.024e+03. */
 #pragma once
 
 #include <stdbool.h>

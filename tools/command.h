@@ -1,6 +1,6 @@
-/* What a subcommand is. Each declares its flags as data, from which the parser, --help, the man
- * page and bash completion are all made. To add one: define `const struct command NAME_command` in
- * tools/commands/NAME.c and add NAME to the list in tools/command_table.c. */
+/* The interface of a subcommand. Each declares its flags as data, from which the parser, --help,
+ * the man page and bash completion are generated. To add one: define `const struct command
+ * NAME_command` in tools/commands/NAME.c and add NAME to the list in tools/command_table.c. */
 #pragma once
 
 #include <stdbool.h>

@@ -242,17 +242,12 @@ bool csv_number(struct csv *csv, size_t column, uint64_t *out)
                     csv->columns[column], text);
 }
 
-static struct csv_row view_of(const struct row *row)
-{
-    return (struct csv_row){(const char **)row->fields.items, row->fields.count};
-}
-
 struct csv_row csv_header(const struct csv *csv)
 {
-    return view_of(&csv->header);
+    return (struct csv_row){(const char **)csv->header.fields.items, csv->header.fields.count};
 }
 
 struct csv_row csv_fields(const struct csv *csv)
 {
-    return view_of(&csv->row);
+    return (struct csv_row){(const char **)csv->row.fields.items, csv->row.fields.count};
 }

@@ -34,5 +34,5 @@ bool csv_number(struct csv *csv, size_t column, uint64_t *out); /* whole, and no
 struct csv_row csv_header(const struct csv *csv);
 struct csv_row csv_fields(const struct csv *csv);
 
-/* Reports a fault in the current row, which ends the reading. Returns false. */
+/* Reports an error in the current row, which ends the reading. Returns false. */
 __attribute__((format(printf, 2, 3))) bool csv_fail(struct csv *csv, const char *format, ...);

@@ -1,5 +1,6 @@
-/* libdw's own searches by address are linear, or need sections that clang leaves out, and PyTorch
- * has half a million symbols. So each level gets a sorted index when it is first needed. */
+/* libdw's look-ups by address are linear, or need .debug_aranges, which clang omits; and PyTorch
+ * has half a million symbols. So symbols, compilation units and their functions get sorted
+ * indexes. */
 #include "tools/symbols.h"
 
 #include <dwarf.h>
@@ -35,7 +36,7 @@ struct library {
     spans functions;                /* from the symbol table */
     spans units;                    /* from the debug information, if there is any */
     struct addr_map unit_functions; /* of spans, by the unit's offset */
-    struct addr_map answers;        /* of symbols, by return address */
+    struct addr_map cache;          /* of symbols, by return address */
     Dwfl *session;                  /* owns the names and entries */
 };
 
@@ -142,7 +143,7 @@ static struct library *library_of(const struct module_info *module)
     *library = (struct library){.path = must_strdup(module->path),
                                 .build_id = must_strdup(module->build_id),
                                 .unit_functions = ADDR_MAP_OF(spans),
-                                .answers = ADDR_MAP_OF(symbols)};
+                                .cache = ADDR_MAP_OF(symbols)};
     load_library(library);
     return library;
 }
@@ -184,7 +185,7 @@ static const char *file_text(Dwarf_Die *unit, const char *file)
     return text;
 }
 
-static void place_at_call(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Die *inlined)
+static void set_call_site(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Die *inlined)
 {
     Dwarf_Files *files = NULL;
     dwarf_getsrcfiles(unit, &files, NULL);
@@ -193,7 +194,7 @@ static void place_at_call(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Die *inl
     symbol->line = number_of(inlined, DW_AT_call_line);
 }
 
-static void place_at_address(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Addr address)
+static void set_source_line(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Addr address)
 {
     Dwarf_Line *row = dwarf_getsrc_die(unit, address);
     int line = 0;
@@ -221,7 +222,7 @@ static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
     return false;
 }
 
-/* `found` starts with the function that has the address, and gets each inlined one in front. */
+/* `found` starts with the function that contains the address; inlined ones are put before it. */
 static void add_debug_information(symbols *found, struct library *library, Dwarf_Die *unit,
                                   Dwarf_Addr address)
 {
@@ -230,13 +231,13 @@ static void add_debug_information(symbols *found, struct library *library, Dwarf
     while (function && descend(&scope, address)) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
             continue;
-        place_at_call(found->items, unit, &scope);
+        set_call_site(found->items, unit, &scope);
         ARRAY_PUSH(found);
         memmove(found->items + 1, found->items, (found->count - 1) * sizeof *found->items);
         const char *name = text_of(&scope, DW_AT_linkage_name);
         found->items->function = function_text(name ? name : text_of(&scope, DW_AT_name));
     }
-    place_at_address(found->items, unit, address);
+    set_source_line(found->items, unit, address);
 }
 
 static symbols resolve(struct library *library, uint64_t address)
@@ -256,10 +257,10 @@ symbols symbols_of_call(const struct module_info *module, uint64_t offset)
     uint64_t call = minus_or_zero(offset, 1);
     pthread_mutex_lock(&lock);
     struct library *library = library_of(module);
-    symbols *answer = must(addr_map_put(&library->answers, call));
-    if (answer->count == 0)
-        *answer = resolve(library, call);
-    symbols found = *answer;
+    symbols *cached = must(addr_map_put(&library->cache, call));
+    if (cached->count == 0)
+        *cached = resolve(library, call);
+    symbols found = *cached;
     pthread_mutex_unlock(&lock);
     return found;
 }

@@ -1,5 +1,5 @@
-/* Names for native code, from the files on this machine, by libdw. Nothing is fetched over the
- * network. Any thread may call; answers are kept, and live until the command ends. */
+/* Symbolises native stack frames with libdw, from the ELF files on this machine; nothing is fetched
+ * over the network. Any thread may call. Results are cached until the command exits. */
 #pragma once
 
 #include <stdint.h>
@@ -17,6 +17,7 @@ struct symbol {
 
 typedef ARRAY_OF(struct symbol) symbols;
 
-/* Where the call that returns to `offset` is: one symbol for each function inlined there, innermost
- * first. Never empty. A file that is missing, or is another build, gives one without names. */
+/* The source of the call whose return address is `offset`: one symbol for each function inlined
+ * there, innermost first. Never empty; it has no names if the file is missing or is another
+ * build. */
 symbols symbols_of_call(const struct module_info *module, uint64_t offset);

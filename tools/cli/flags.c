@@ -16,7 +16,7 @@ enum {
 };
 
 static const struct {
-    const char *name, *complaint;
+    const char *name, *error;
 } arguments[] = {
     [ARGUMENT_TEXT] = {"TEXT", NULL},
     [ARGUMENT_PATH] = {"FILE", NULL},
@@ -152,7 +152,7 @@ static bool store_argument(const struct flag *flag, const char *text)
         break;
     }
     if (!parsed)
-        log_error("--%s=%s %s", flag->name, text, arguments[flag->kind].complaint);
+        log_error("--%s=%s %s", flag->name, text, arguments[flag->kind].error);
     return parsed;
 }
 
@@ -206,7 +206,7 @@ static const struct listed_flag *flag_with_code(const flag_list *list, int code)
     return NULL;
 }
 
-static void explain_refusal(const struct command *command, const flag_list *list, int code,
+static void report_bad_flag(const struct command *command, const flag_list *list, int code,
                             const char *word)
 {
     const struct listed_flag *listed = flag_with_code(list, optopt);
@@ -227,7 +227,7 @@ static enum parse_result read_flags(const struct command *command, const flag_li
             return PARSE_WANTS_HELP;
         const struct listed_flag *listed = flag_with_code(list, code);
         if (!listed) {
-            explain_refusal(command, list, code, argv[optind - 1]);
+            report_bad_flag(command, list, code, argv[optind - 1]);
             return PARSE_FAILED;
         }
         const char *text = optarg ? optarg : "on";

@@ -1,4 +1,4 @@
-/* A command's flags, its own and the shared ones, as one list, and the parser that reads them. */
+/* Lists a command's flags, both its own and the shared ones, and parses them with getopt_long. */
 #pragma once
 
 #include "tools/alloc.h"
@@ -24,7 +24,7 @@ char *flag_term(const struct listed_flag *listed);
 /* The help text, with an option's default, for the caller to free. */
 char *flag_help(const struct listed_flag *listed);
 
-enum parse_result { PARSE_DONE, PARSE_WANTS_HELP, PARSE_FAILED /* and said why */ };
+enum parse_result { PARSE_DONE, PARSE_WANTS_HELP, PARSE_FAILED /* after one line on stderr */ };
 
 /* `argv[0]` is the command's name. May reorder `argv`, and `invocation` points into it. */
 enum parse_result flags_parse(const struct command *command, int argc, char **argv,

@@ -1,5 +1,6 @@
 #include "tools/cli/manual.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,32 +10,17 @@
 /* One line of text; a newline within it starts a paragraph. */
 static void print_roff(const char *text)
 {
-    fputs("\\&", stdout); /* so that a leading dot is no request */
+    static const char *const escapes[UCHAR_MAX + 1] = {
+        ['\n'] = "\n.PP\n\\&", ['-'] = "\\-", ['\\'] = "\\e", ['`'] = "\\(ga", ['^'] = "\\(ha"};
+    fputs("\\&", stdout); /* so that a leading dot is not read as a roff request */
     for (; *text; text++) {
-        switch (*text) {
-        case '\n':
-            fputs("\n.PP\n\\&", stdout);
-            break;
-        case '-':
-            fputs("\\-", stdout);
-            break;
-        case '\\':
-            fputs("\\e", stdout);
-            break;
-        case '`':
-            fputs("\\(ga", stdout);
-            break;
-        case '^':
-            fputs("\\(ha", stdout);
-            break;
-        default:
-            putchar(*text);
-        }
+        const char *escape = escapes[(unsigned char)*text];
+        fputs(escape ? escape : (char[]){*text, '\0'}, stdout);
     }
     putchar('\n');
 }
 
-/* Takes over both strings. */
+/* Frees both strings. */
 static void print_item(char *term, char *explanation)
 {
     fputs(".TP\n.B\n", stdout);

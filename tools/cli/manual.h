@@ -1,4 +1,4 @@
-/* Documentation on stdout, made from the command and option tables. */
+/* Prints the man page and other documentation on stdout, from the command and option tables. */
 #pragma once
 
 void manual_print_man_page(void);

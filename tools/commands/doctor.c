@@ -11,34 +11,33 @@
 static const char *python = "python3";
 static bool only_probes;
 
-static const char *const verdict_words[] = {[VERDICT_OK] = "ok",
-                                            [VERDICT_ABSENT] = "absent",
-                                            [VERDICT_SKIPPED] = "skipped",
-                                            [VERDICT_PROBLEM] = "problem"};
+static const char *const status_words[] = {[DOCTOR_OK] = "ok",
+                                           [DOCTOR_ABSENT] = "absent",
+                                           [DOCTOR_SKIPPED] = "skipped",
+                                           [DOCTOR_PROBLEM] = "problem"};
 
-static void print_text(const findings *all)
+static void print_text(const doctor_results *all)
 {
-    FOR_EACH (finding, all) {
-        size_t indent =
-            (size_t)printf("%-9s%-10s", verdict_words[finding->verdict], finding->check);
-        char *detail = text_safe(finding->detail);
+    FOR_EACH (result, all) {
+        size_t indent = (size_t)printf("%-9s%-10s", status_words[result->status], result->check);
+        char *detail = text_safe(result->detail);
         text_print_hanging(detail, indent);
         free(detail);
-        if (finding->remedy)
-            text_print_hanging(finding->remedy, (size_t)printf("%*s-> ", (int)indent, ""));
+        if (result->remedy)
+            text_print_hanging(result->remedy, (size_t)printf("%*s-> ", (int)indent, ""));
     }
     text_print("A process leaves no trace until it uses CUDA. If one used a GPU and left none, see "
                "that its launcher passes LD_PRELOAD on: sudo, ssh and containers don't.");
 }
 
-static void print_json(const findings *all, bool healthy)
+static void print_json(const doctor_results *all, bool healthy)
 {
     json_t *checks = json_array();
-    FOR_EACH (finding, all)
+    FOR_EACH (result, all)
         json_push(checks,
-                  json_pack("{s:s, s:s, s:o, s:o}", "check", finding->check, "verdict",
-                            verdict_words[finding->verdict], "detail", json_text(finding->detail),
-                            "remedy", json_text(finding->remedy)));
+                  json_pack("{s:s, s:s, s:o, s:o}", "check", result->check, "verdict",
+                            status_words[result->status], "detail", json_text(result->detail),
+                            "remedy", json_text(result->remedy)));
     json_print(json_pack("{s:b, s:o}", "ok", healthy, "checks", checks));
 }
 
@@ -47,16 +46,16 @@ static int run(const struct invocation *invocation)
     if (only_probes)
         return driver_probe() ? STATUS_OK : STATUS_FAILED_CHECK;
 
-    findings all = run_checks(python);
+    doctor_results all = doctor_run_checks(python);
     bool healthy = true;
-    FOR_EACH (finding, &all)
-        healthy &= finding->verdict != VERDICT_PROBLEM;
+    FOR_EACH (result, &all)
+        healthy &= result->status != DOCTOR_PROBLEM;
     if (invocation->json)
         print_json(&all, healthy);
     else
         print_text(&all);
-    FOR_EACH (finding, &all)
-        free(finding->detail);
+    FOR_EACH (result, &all)
+        free(result->detail);
     free(all.items);
     return healthy ? STATUS_OK : STATUS_FAILED_CHECK;
 }

@@ -1,8 +1,8 @@
 /* mempool export: a run in the formats of other tools. */
-#include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/macros.h"
 #include "tools/export/export.h"
 #include "tools/output/file.h"
 #include "tools/output/text.h"
@@ -49,7 +49,7 @@ static bool flags_suit_format(void)
         {"native", native, IN(FOLDED) | IN(TORCH)},
         {"device", device != ANY_DEVICE, IN(LIFETIMES)},
     };
-    for (size_t i = 0; i < sizeof uses / sizeof *uses; i++) {
+    for (size_t i = 0; i < COUNT_OF(uses); i++) {
         if (uses[i].given && !(uses[i].formats & IN(format))) {
             log_error("--%s doesn't apply to --format %s; leave it out", uses[i].name,
                       format_words[format]);
@@ -59,18 +59,13 @@ static bool flags_suit_format(void)
     return true;
 }
 
-static bool writes_stdout(void)
-{
-    return output_path && strcmp(output_path, "-") == 0;
-}
-
 static bool flags_agree(void)
 {
     if (format == NO_FORMAT)
         log_error("export needs --format; use perfetto, folded, torch, events or lifetimes");
     else if (from_ns > to_ns)
         log_error("--from is later than --to; both count from the start of the run");
-    else if (format == TORCH && writes_stdout() && isatty(STDOUT_FILENO))
+    else if (format == TORCH && output_is_stdout(output_path) && isatty(STDOUT_FILENO))
         log_error("a snapshot is binary, and standard output is a terminal; give -o a file");
     else
         return flags_suit_format();
@@ -94,7 +89,7 @@ static int run_export(const struct invocation *invocation)
     const char *path = output_path ? output_path : formats[format].default_path;
     bool written = output_is_safe_to_write(path, invocation) &&
                    output_write(path, formats[format].print, &export);
-    if (written && !writes_stdout())
+    if (written && !output_is_stdout(output_path))
         text_print("Wrote %s; %s.", path, formats[format].next_step);
     run_clear(&run);
     return written ? STATUS_OK : STATUS_BAD_INPUT;

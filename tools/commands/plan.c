@@ -1,6 +1,5 @@
-/* mempool plan: offsets for blocks of known lifetimes. */
+/* mempool plan: static memory planning, which gives offsets to blocks of known lifetimes. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "tools/command.h"
@@ -76,11 +75,6 @@ static void print_text(const struct result *result)
                    origin->device, format_size(result->settings.alignment).text);
 }
 
-static bool prints_rows(void)
-{
-    return output_path && strcmp(output_path, "-") == 0;
-}
-
 static bool flags_agree(const struct invocation *invocation)
 {
     if (alignment != NOT_GIVEN && __builtin_popcountll(alignment) != 1)
@@ -88,7 +82,7 @@ static bool flags_agree(const struct invocation *invocation)
                   alignment);
     else if (effort > MAX_EFFORT)
         log_error("--effort %" PRIu64 " is too much; use 0 to %d", effort, MAX_EFFORT);
-    else if (invocation->json && prints_rows())
+    else if (invocation->json && output_is_stdout(output_path))
         log_error("--json and -o - both need standard output; give -o a file");
     else
         return true;
@@ -135,7 +129,7 @@ static int plan(const struct invocation *invocation)
     bool done = (!output_path || output_is_safe_to_write(output_path, invocation)) &&
                 read_blocks(&result, &source) && place(&result) &&
                 (!output_path || output_write(output_path, sheet_print, &result.sheet));
-    if (done && prints_rows())
+    if (done && output_is_stdout(output_path))
         log_info("total %" PRIu64 " bytes, lower bound %" PRIu64, result.totals.total_bytes,
                  result.totals.lower_bound_bytes);
     else if (done)

@@ -1,6 +1,4 @@
 /* mempool report: one HTML page about a run, which needs no network. */
-#include <string.h>
-
 #include "tools/command.h"
 #include "tools/output/file.h"
 #include "tools/output/text.h"
@@ -16,7 +14,7 @@ static bool write_report(const struct run *run)
 {
     struct survey survey;
     bool written = survey_run(&survey, run) && output_write(output_path, page_print, &survey);
-    if (written && strcmp(output_path, "-") != 0)
+    if (written && !output_is_stdout(output_path))
         text_print("Wrote %s; open it in a browser.", output_path);
     survey_clear(&survey);
     return written;

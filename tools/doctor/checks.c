@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/options.h"
+#include "tools/doctor/child.h"
 #include "tools/doctor/driver_probe.h"
-#include "tools/doctor/trial.h"
 
 static const char *const probe_argv[] = {"/proc/self/exe", "doctor", "--probe", NULL};
 
@@ -26,123 +26,125 @@ static const char torch_probe[] =
     "torch.__version__)\n"
     "else: print('" NO_TORCH "')";
 
-static bool add(findings *all, const char *check, enum verdict verdict, char *detail,
-                const char *remedy)
+/* Returns whether the check passed. `format` gives the detail. */
+__attribute__((format(printf, 5, 6))) static bool add(doctor_results *all, const char *check,
+                                                      enum doctor_status status, const char *remedy,
+                                                      const char *format, ...)
 {
-    *ARRAY_PUSH(all) = (struct finding){check, verdict, detail, remedy};
-    return verdict == VERDICT_OK;
+    va_list arguments;
+    va_start(arguments, format);
+    *ARRAY_PUSH(all) =
+        (struct doctor_result){check, status, must_vformat(format, arguments), remedy};
+    va_end(arguments);
+    return status == DOCTOR_OK;
 }
 
-static bool add_problem(findings *all, const char *check, const char *detail, const char *remedy)
-{
-    return add(all, check, VERDICT_PROBLEM, must_strdup(detail), remedy);
-}
-
-static bool skip(findings *all, const char *check, const char *needed)
-{
-    return add(all, check, VERDICT_SKIPPED, must_format("needs %s", needed), NULL);
-}
-
-static bool check_settings(findings *all)
+static bool check_settings(doctor_results *all)
 {
     struct options options;
     struct option_error error;
     options_warn_of_unknown();
     if (!options_from_environment(&options, &error))
-        return add_problem(all, "settings", error.text, "correct or unset it");
-    return add(all, "settings", VERDICT_OK, must_strdup("the MEMPOOL_* values are valid"), NULL);
+        return add(all, "settings", DOCTOR_PROBLEM, "correct or unset it", "%s", error.text);
+    return add(all, "settings", DOCTOR_OK, NULL, "the MEMPOOL_* values are valid");
 }
 
-static bool check_driver(findings *all)
+static bool check_driver(doctor_results *all)
 {
-    struct trial trial = trial_run(TRIAL_PLAIN, probe_argv);
-    if (!trial.succeeded)
-        return add_problem(all, "driver", trial.said,
-                           "see that nvidia-smi works and shows CUDA 12.0 or later, that "
-                           "CUDA_VISIBLE_DEVICES leaves a device, and that a container has --gpus");
-    return add(all, "driver", VERDICT_OK, must_strdup(trial.said), NULL);
+    struct child_result child = child_run(WITHOUT_SHIM, probe_argv);
+    if (!child.succeeded)
+        return add(all, "driver", DOCTOR_PROBLEM,
+                   "see that nvidia-smi works and shows CUDA 12.0 or later, that "
+                   "CUDA_VISIBLE_DEVICES leaves a device, and that a container has --gpus",
+                   "%s", child.last_line);
+    return add(all, "driver", DOCTOR_OK, NULL, "%s", child.last_line);
 }
 
-static bool check_hook(findings *all)
+static bool check_hook(doctor_results *all)
 {
-    struct trial trial = trial_run(TRIAL_SHIM, probe_argv);
-    if (!trial.succeeded || !trial.saw_probe)
-        return add_problem(all, "hook",
-                           trial.succeeded ? "an allocation didn't reach the trace" : trial.said,
-                           "try with nothing else in LD_PRELOAD and with room in TMPDIR; if that "
-                           "doesn't help, install mempool again");
-    return add(all, "hook", VERDICT_OK, must_strdup("a real allocation reached the trace"), NULL);
+    struct child_result child = child_run(WITH_SHIM, probe_argv);
+    if (!child.succeeded || !child.saw_probe)
+        return add(all, "hook", DOCTOR_PROBLEM,
+                   "try with nothing else in LD_PRELOAD and with room in TMPDIR; if that "
+                   "doesn't help, install mempool again",
+                   "%s",
+                   child.succeeded ? "an allocation didn't reach the trace" : child.last_line);
+    return add(all, "hook", DOCTOR_OK, NULL, "a real allocation reached the trace");
 }
 
-static bool check_python(findings *all, const char *python)
+static bool check_python(doctor_results *all, const char *python)
 {
     char *size = must_format("%d", PROBE_BYTES);
-    struct trial trial =
-        trial_run(TRIAL_SHIM, (const char *[]){python, "-c", python_probe, size, NULL});
+    struct child_result child =
+        child_run(WITH_SHIM, (const char *[]){python, "-c", python_probe, size, NULL});
     free(size);
-    if (!trial.found)
-        return add(all, "python", VERDICT_ABSENT, must_strdup(trial.said),
-                   "if you use Python, name it with --python");
-    if (!trial.succeeded)
-        return add_problem(all, "python", trial.said, "name your Python with --python");
-    if (!trial.saw_python_frames)
-        return add(all, "python", VERDICT_PROBLEM,
-                   must_format("%s: its lines don't reach the trace", trial.said),
-                   "use CPython 3.10 to 3.15");
-    return add(all, "python", VERDICT_OK, must_format("%s: its lines reach the trace", trial.said),
-               NULL);
+    if (!child.found)
+        return add(all, "python", DOCTOR_ABSENT, "if you use Python, name it with --python", "%s",
+                   child.last_line);
+    if (!child.succeeded)
+        return add(all, "python", DOCTOR_PROBLEM, "name your Python with --python", "%s",
+                   child.last_line);
+    if (!child.saw_python_frames)
+        return add(all, "python", DOCTOR_PROBLEM, "use CPython 3.10 to 3.15",
+                   "%s: its lines don't reach the trace", child.last_line);
+    return add(all, "python", DOCTOR_OK, NULL, "%s: its lines reach the trace", child.last_line);
 }
 
-static bool check_torch(findings *all, const char *python)
+static bool check_torch(doctor_results *all, const char *python)
 {
-    struct trial trial = trial_run(TRIAL_SHIM, (const char *[]){python, "-c", torch_probe, NULL});
-    if (!trial.succeeded)
-        return add_problem(all, "pytorch", trial.said,
-                           "see whether PyTorch can make a CUDA tensor without mempool");
-    if (strcmp(trial.said, NO_TORCH) == 0)
-        return add(all, "pytorch", VERDICT_ABSENT,
-                   must_format("%s has no PyTorch for CUDA", python),
-                   "if another Python has, name it with --python");
-    if (!trial.saw_tensor)
-        return add(all, "pytorch", VERDICT_PROBLEM,
-                   must_format("%s: only blocks reach the trace, not tensors", trial.said),
-                   "use an official build with its native allocator; see PYTORCH_CUDA_ALLOC_CONF");
-    return add(all, "pytorch", VERDICT_OK,
-               must_format("%s: its tensors reach the trace", trial.said), NULL);
+    struct child_result child =
+        child_run(WITH_SHIM, (const char *[]){python, "-c", torch_probe, NULL});
+    if (!child.succeeded)
+        return add(all, "pytorch", DOCTOR_PROBLEM,
+                   "see whether PyTorch can make a CUDA tensor without mempool", "%s",
+                   child.last_line);
+    if (strcmp(child.last_line, NO_TORCH) == 0)
+        return add(all, "pytorch", DOCTOR_ABSENT, "if another Python has, name it with --python",
+                   "%s has no PyTorch for CUDA", python);
+    if (!child.saw_tensor)
+        return add(all, "pytorch", DOCTOR_PROBLEM,
+                   "use an official build with its native allocator; see PYTORCH_CUDA_ALLOC_CONF",
+                   "%s: only blocks reach the trace, not tensors", child.last_line);
+    return add(all, "pytorch", DOCTOR_OK, NULL, "%s: its tensors reach the trace", child.last_line);
 }
 
-static bool check_cupti(findings *all)
+static bool check_cupti(doctor_results *all)
 {
-    if (!trial_run(TRIAL_AUDIT, probe_argv).audit_agreed)
-        return add(all, "cupti", VERDICT_ABSENT, must_strdup("it didn't confirm an allocation"),
+    if (!child_run(WITH_AUDIT, probe_argv).audit_agreed)
+        return add(all, "cupti", DOCTOR_ABSENT,
                    "only MEMPOOL_AUDIT needs it: put the folder of libcupti.so in LD_LIBRARY_PATH, "
-                   "and run no other profiler");
-    return add(all, "cupti", VERDICT_OK, must_strdup("it agrees with the trace"), NULL);
+                   "and run no other profiler",
+                   "it didn't confirm an allocation");
+    return add(all, "cupti", DOCTOR_OK, NULL, "it agrees with the trace");
 }
 
-static bool check_nsys(findings *all)
+static bool check_nsys(doctor_results *all)
 {
-    struct trial trial = trial_run(TRIAL_PLAIN, (const char *[]){"nsys", "--version", NULL});
-    if (!trial.succeeded)
-        return add(all, "nsys", VERDICT_ABSENT, must_strdup(trial.said),
-                   "only the NVTX ranges need it: install Nsight Systems, and put nsys in PATH");
-    return add(all, "nsys", VERDICT_OK, must_strdup(trial.said), NULL);
+    struct child_result child =
+        child_run(WITHOUT_SHIM, (const char *[]){"nsys", "--version", NULL});
+    if (!child.succeeded)
+        return add(all, "nsys", DOCTOR_ABSENT,
+                   "only the NVTX ranges need it: install Nsight Systems, and put nsys in PATH",
+                   "%s", child.last_line);
+    return add(all, "nsys", DOCTOR_OK, NULL, "%s", child.last_line);
 }
 
-findings run_checks(const char *python)
+doctor_results doctor_run_checks(const char *python)
 {
-    findings all = {0};
+    doctor_results all = {0};
     check_settings(&all);
-    bool hooked = check_driver(&all) ? check_hook(&all) : skip(&all, "hook", "the driver");
-    bool has_python = hooked ? check_python(&all, python) : skip(&all, "python", "the hook");
+    bool hooked = check_driver(&all) ? check_hook(&all)
+                                     : add(&all, "hook", DOCTOR_SKIPPED, NULL, "needs the driver");
+    bool has_python = hooked ? check_python(&all, python)
+                             : add(&all, "python", DOCTOR_SKIPPED, NULL, "needs the hook");
     if (has_python)
         check_torch(&all, python);
     else
-        skip(&all, "pytorch", "Python");
+        add(&all, "pytorch", DOCTOR_SKIPPED, NULL, "needs Python");
     if (hooked)
         check_cupti(&all);
     else
-        skip(&all, "cupti", "the hook");
+        add(&all, "cupti", DOCTOR_SKIPPED, NULL, "needs the hook");
     check_nsys(&all);
     return all;
 }

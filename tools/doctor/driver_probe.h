@@ -1,4 +1,4 @@
-/* The smallest CUDA program: `mempool doctor` runs it as a child, without the shim and with it. */
+/* A minimal CUDA program, which `mempool doctor` runs as a child, with and without the shim. */
 #pragma once
 
 #include <stdbool.h>

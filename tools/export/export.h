@@ -1,5 +1,6 @@
-/* A run in the formats of other tools. Each function suits output_write, with a struct export as
- * its context. All but the lifetimes stream: memory follows live blocks and stacks, not events. */
+/* Exports a run in the formats of other tools. Each function is a callback for output_write, with a
+ * struct export as its context. All but export_lifetimes stream their output, so their memory use
+ * depends on live blocks and stacks, not on the number of events. */
 #pragma once
 
 #include <stdio.h>
@@ -41,5 +42,5 @@ static inline enum item_kind export_next(const struct export *export, struct rea
 /* One line on stderr if part of what was read has summaries instead of events. */
 void export_note_gaps(const struct reading *reading);
 
-/* Clears a map whose values are strings of its own. */
+/* Frees a map whose values are malloc'ed strings. */
 void export_free_names(struct addr_map *names);

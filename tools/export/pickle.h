@@ -19,7 +19,7 @@ void pickle_end(struct pickle *pickle); /* after exactly one value */
 
 void pickle_number(struct pickle *pickle, uint64_t number); /* up to INT64_MAX, as in a trace */
 void pickle_text(struct pickle *pickle, const char *utf8);
-void pickle_word(struct pickle *pickle, const char *literal); /* written once, then cited */
+void pickle_word(struct pickle *pickle, const char *literal); /* memoised after its first use */
 void pickle_field(struct pickle *pickle, const char *literal, uint64_t number);
 
 /* Between these go keys and values in turn. */
@@ -30,6 +30,6 @@ void pickle_end_dict(struct pickle *pickle);
 void pickle_list(struct pickle *pickle);
 void pickle_append(struct pickle *pickle);
 
-/* If a value was remembered under `key`, cites it and returns true. */
+/* If a value was memoised under `key`, writes a reference to it and returns true. */
 bool pickle_recall(struct pickle *pickle, uint64_t key);
 void pickle_remember(struct pickle *pickle, uint64_t key); /* the value just written */

@@ -1,11 +1,11 @@
-/* The export for PyTorch's memory_viz: chooses a process and a kind of memory, and records the
- * window for snapshot_pickle.h. */
+/* The export for PyTorch's memory_viz: chooses a process and a kind of memory, and collects the
+ * allocations and frees in the time window for snapshot_pickle.h. */
 #include "base/log.h"
 #include "tools/analysis/ranks.h"
 #include "tools/export/export.h"
 #include "tools/export/snapshot_pickle.h"
 
-struct recorder {
+struct exporter {
     const struct export *export;
     FILE *file;
     struct reading *reading;
@@ -13,24 +13,24 @@ struct recorder {
     bool has_written;
 };
 
-static void record(struct recorder *recorder, enum action action, const struct account *account,
+static void record(struct exporter *exporter, enum action action, const struct account *account,
                    const struct life *life, uint64_t t_ns)
 {
-    if (export_now(recorder->reading) >= recorder->export->from_ns)
-        *(struct entry *)tape_append(&recorder->recording.entries) =
+    if (export_now(exporter->reading) >= exporter->export->from_ns)
+        *(struct entry *)tape_append(&exporter->recording.entries) =
             (struct entry){*life, t_ns, account->index, action};
 }
 
-static void record_beginning(void *recorder, const struct account *account, const struct life *life,
+static void record_beginning(void *exporter, const struct account *account, const struct life *life,
                              uint64_t t_ns)
 {
-    record(recorder, BEGAN, account, life, t_ns);
+    record(exporter, ALLOCATED, account, life, t_ns);
 }
 
-static void record_ending(void *recorder, const struct account *account, const struct life *life,
+static void record_ending(void *exporter, const struct account *account, const struct life *life,
                           uint64_t t_ns)
 {
-    record(recorder, ENDED, account, life, t_ns);
+    record(exporter, FREED, account, life, t_ns);
 }
 
 /* A device if any is used, or else the memory that is used most. NULL if none is. */
@@ -49,25 +49,25 @@ static const struct account *choose_memory(const struct ledger *ledger)
 
 static void export_process(struct reading *reading, void *context)
 {
-    struct recorder *recorder = context;
-    struct recording *recording = &recorder->recording;
-    recorder->reading = reading;
+    struct exporter *exporter = context;
+    struct recording *recording = &exporter->recording;
+    exporter->reading = reading;
     *recording = (struct recording){
         TAPE_OF(struct entry),
-        {.began = record_beginning, .ended = record_ending, .context = recorder}};
+        {.began = record_beginning, .ended = record_ending, .context = exporter}};
     struct item item;
-    for (enum item_kind kind; (kind = export_next(recorder->export, reading, &item)) > ITEM_END;) {
-        lifetimes_observe(&recording->lives, &reading->trace, kind, &item);
+    for (enum item_kind kind; (kind = export_next(exporter->export, reading, &item)) > ITEM_END;) {
+        lifetimes_observe(&recording->lifetimes, &reading->trace, kind, &item);
         const struct event *event = &item.event;
         if (kind == ITEM_EVENT && event->kind == EVENT_OOM)
-            record(recorder, REFUSED, item.change.account,
+            record(exporter, OUT_OF_MEMORY, item.change.account,
                    &(struct life){event->block, event->size, .stack = event->stack}, event->t_ns);
     }
     const struct account *main = choose_memory(reading->trace.ledger);
     if (main)
-        snapshot_write(recorder->file, reading, recording, main, recorder->export->native);
-    recorder->has_written = main;
-    lifetimes_clear(&recording->lives);
+        snapshot_write(exporter->file, reading, recording, main, exporter->export->native);
+    exporter->has_written = main;
+    lifetimes_clear(&recording->lifetimes);
     tape_clear(&recording->entries);
     export_note_gaps(reading);
 }
@@ -88,15 +88,15 @@ static bool choose_process(const struct run *run, size_t *index)
 bool export_snapshot(FILE *file, void *context)
 {
     const struct export *export = context;
-    struct recorder recorder = {export, .file = file};
+    struct exporter exporter = {export, .file = file};
     size_t index = 0;
     if ((export->run->processes.count > 1 && !choose_process(export->run, &index)) ||
-        !run_analyse_one(export->run, index, export_process, &recorder))
+        !run_analyse_one(export->run, index, export_process, &exporter))
         return false;
-    if (!recorder.has_written)
+    if (!exporter.has_written)
         log_error("%s allocated nothing%s, so it has no snapshot; `mempool stats` lists the run's "
                   "processes",
                   export->run->processes.items[index].label,
                   export->to_ns == UINT64_MAX ? "" : " before --to");
-    return recorder.has_written;
+    return exporter.has_written;
 }

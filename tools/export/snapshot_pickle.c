@@ -6,11 +6,11 @@
 #include "tools/analysis/stack_amounts.h"
 #include "tools/export/pickle.h"
 
-#define STACK_KEY(stack) (UINT64_C(1) << 63 | (stack)) /* in the pickle's memo; no pointer's */
+#define STACK_KEY(stack) (UINT64_C(1) << 63 | (stack)) /* a memo key that no pointer can equal */
 #define SMALL_SEGMENT_BYTES (2 * MIB)                  /* of PyTorch's pool for small tensors */
 
-/* What is there at the end of the window. */
-struct piece {
+/* A block or segment that is live at the end of the window. */
+struct range {
     uint64_t device, addr, size;
     uint32_t stack;
     bool in_use;
@@ -22,7 +22,7 @@ struct snapshot {
     bool native;
     struct tape *entries;
     const struct account *account; /* being written */
-    ARRAY_OF(struct piece) pieces;
+    ARRAY_OF(struct range) ranges;
 };
 
 static void put_frame(struct pickle *pickle, const struct line *frame)
@@ -63,7 +63,7 @@ static void put_entry(struct snapshot *snapshot, const char *action, const struc
     pickle_begin_dict(pickle);
     pickle_word(pickle, "action");
     pickle_word(pickle, action);
-    pickle_field(pickle, entry->action == REFUSED ? "device_free" : "addr", life->addr);
+    pickle_field(pickle, entry->action == OUT_OF_MEMORY ? "device_free" : "addr", life->addr);
     pickle_field(pickle, "size", life->size);
     pickle_field(pickle, "stream", life->stream);
     pickle_field(pickle, "time_us",
@@ -89,13 +89,14 @@ static void put_history(struct snapshot *snapshot)
         if (entry->account != snapshot->account->index)
             continue;
         enum part part = part_of(snapshot->account, &entry->life);
-        if (entry->action == REFUSED) {
+        if (entry->action == OUT_OF_MEMORY) {
             put_entry(snapshot, "oom", entry);
         } else if (part == PART_SEGMENT) {
-            put_entry(snapshot, entry->action == BEGAN ? "segment_alloc" : "segment_free", entry);
+            put_entry(snapshot, entry->action == ALLOCATED ? "segment_alloc" : "segment_free",
+                      entry);
         } else if (part == PART_BLOCK) {
-            put_entry(snapshot, entry->action == BEGAN ? "alloc" : "free_requested", entry);
-            if (entry->action == ENDED)
+            put_entry(snapshot, entry->action == ALLOCATED ? "alloc" : "free_requested", entry);
+            if (entry->action == FREED)
                 put_entry(snapshot, "free_completed", entry);
         }
     }
@@ -107,18 +108,18 @@ static uint64_t device_of(const struct account *account)
     return account->device == NO_DEVICE ? 0 : (uint64_t)account->device;
 }
 
-static void keep_piece(void *context, const struct account *account, const struct life *life,
-                       uint64_t t_ns)
+static void collect_range(void *context, const struct account *account, const struct life *life,
+                          uint64_t t_ns)
 {
     (void)t_ns;
     struct snapshot *snapshot = context;
     enum part part = part_of(account, life);
     if (account->memory == snapshot->account->memory && part != PART_NONE && life->size)
-        *ARRAY_PUSH(&snapshot->pieces) = (struct piece){device_of(account), life->addr, life->size,
+        *ARRAY_PUSH(&snapshot->ranges) = (struct range){device_of(account), life->addr, life->size,
                                                         life->stack, part == PART_BLOCK};
 }
 
-static void put_block(struct snapshot *snapshot, const struct piece *block)
+static void put_block(struct snapshot *snapshot, const struct range *block)
 {
     struct pickle *pickle = &snapshot->pickle;
     if (block->size == 0)
@@ -134,27 +135,27 @@ static void put_block(struct snapshot *snapshot, const struct piece *block)
     pickle_append(pickle);
 }
 
-/* A segment is a run of pieces that overlap, with no room between its blocks left out. Returns the
- * piece after it. */
-static const struct piece *put_segment(struct snapshot *snapshot, const struct piece *first)
+/* Merges overlapping ranges into one segment, and fills the holes between its blocks with inactive
+ * ones. Returns the range after it. */
+static const struct range *put_segment(struct snapshot *snapshot, const struct range *first)
 {
     struct pickle *pickle = &snapshot->pickle;
-    const struct piece *piece = first, *last = snapshot->pieces.items + snapshot->pieces.count;
+    const struct range *range = first, *last = snapshot->ranges.items + snapshot->ranges.count;
     uint64_t end = first->addr + first->size, filled_to = first->addr, used_bytes = 0;
     pickle_begin_dict(pickle);
     pickle_word(pickle, "blocks");
     pickle_list(pickle);
-    for (; piece == first || (piece < last && piece->device == first->device && piece->addr < end);
-         piece++) {
-        end = max_u64(end, piece->addr + piece->size);
-        if (!piece->in_use || piece->addr < filled_to)
+    for (; range == first || (range < last && range->device == first->device && range->addr < end);
+         range++) {
+        end = max_u64(end, range->addr + range->size);
+        if (!range->in_use || range->addr < filled_to)
             continue;
-        put_block(snapshot, &(struct piece){.addr = filled_to, .size = piece->addr - filled_to});
-        put_block(snapshot, piece);
-        filled_to = piece->addr + piece->size;
-        used_bytes += piece->size;
+        put_block(snapshot, &(struct range){.addr = filled_to, .size = range->addr - filled_to});
+        put_block(snapshot, range);
+        filled_to = range->addr + range->size;
+        used_bytes += range->size;
     }
-    put_block(snapshot, &(struct piece){.addr = filled_to, .size = end - filled_to});
+    put_block(snapshot, &(struct range){.addr = filled_to, .size = end - filled_to});
     pickle_field(pickle, "device", first->device);
     pickle_field(pickle, "address", first->addr);
     pickle_field(pickle, "total_size", end - first->addr);
@@ -167,12 +168,12 @@ static const struct piece *put_segment(struct snapshot *snapshot, const struct p
     put_frames(snapshot, 0);
     pickle_end_dict(pickle);
     pickle_append(pickle);
-    return piece;
+    return range;
 }
 
 static int by_device_then_address(const void *a, const void *b)
 {
-    const struct piece *x = a, *y = b;
+    const struct range *x = a, *y = b;
     return x->device != y->device ? LARGER_FIRST(y->device, x->device)
                                   : LARGER_FIRST(y->addr, x->addr);
 }
@@ -207,12 +208,12 @@ void snapshot_write(FILE *file, struct reading *reading, struct recording *recor
     pickle_word(pickle, "segments");
     pickle_list(pickle);
     snapshot->account = main;
-    recording->lives.context = snapshot;
-    lifetimes_visit(&recording->lives, &reading->trace, keep_piece);
-    ARRAY_SORT(&snapshot->pieces, by_device_then_address);
-    for (size_t i = 0; i < snapshot->pieces.count;)
-        i = put_segment(snapshot, &snapshot->pieces.items[i]) - snapshot->pieces.items;
+    recording->lifetimes.context = snapshot;
+    lifetimes_visit(&recording->lifetimes, &reading->trace, collect_range);
+    ARRAY_SORT(&snapshot->ranges, by_device_then_address);
+    for (size_t i = 0; i < snapshot->ranges.count;)
+        i = put_segment(snapshot, &snapshot->ranges.items[i]) - snapshot->ranges.items;
     pickle_end_dict(pickle);
     pickle_end(pickle);
-    free(snapshot->pieces.items);
+    free(snapshot->ranges.items);
 }

@@ -48,7 +48,7 @@ static void begin_row(const struct events *events, const struct reading *reading
         fputs(",,,,,", events->file);
 }
 
-/* A free is told with its block's size, owner and line, so that the rows of a line add up. */
+/* A free's row gets its block's size, owner and line, so that the rows of a line add up. */
 static void put_event(struct events *events, struct reading *reading, const struct item *item)
 {
     struct event event = item->event;

@@ -81,7 +81,7 @@ static bool preload(const char *library, enum position position)
 
 bool preload_add(bool with_host)
 {
-    /* The host library must see malloc before jemalloc or tcmalloc does. The shim goes last, as a
-     * sanitizer's runtime refuses to be anything but first. */
+    /* The host library goes first, to intercept malloc before jemalloc or tcmalloc. The shim goes
+     * last, because a sanitizer's runtime insists on being first. */
     return (!with_host || preload(HOST_LIBRARY, FIRST)) && preload(SHIM_LIBRARY, LAST);
 }

@@ -1,4 +1,5 @@
-/* Finds the libraries that were built or installed with this command, and preloads them. */
+/* Finds the libraries that were built or installed with this command, and adds them to LD_PRELOAD.
+ * It changes the environment, so call it while there is only one thread. */
 #pragma once
 
 #include <stdbool.h>

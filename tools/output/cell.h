@@ -1,4 +1,4 @@
-/* Text in a CSV file that we write. */
+/* Writes text into a CSV file, safely for spreadsheets and terminals. */
 #pragma once
 
 #include <stdio.h>

@@ -10,11 +10,6 @@
 #include "base/log.h"
 #include "tools/alloc.h"
 
-static bool same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 static bool fail(const char *path)
 {
     log_error("can't write %s: %s", path, strerror(errno));
@@ -42,25 +37,30 @@ static mode_t new_file_mode(void)
 
 static bool replace(const char *path, mode_t mode, bool (*print)(FILE *, void *), void *context)
 {
-    char *draft = must_format("%s.XXXXXX", path);
-    int fd = mkostemp(draft, O_CLOEXEC);
+    char *temporary = must_format("%s.XXXXXX", path);
+    int fd = mkostemp(temporary, O_CLOEXEC);
     if (fd >= 0)
         fchmod(fd, mode); /* some file systems have no modes */
-    bool done = fill(fd, path, print, context) && (rename(draft, path) == 0 || fail(path));
+    bool done = fill(fd, path, print, context) && (rename(temporary, path) == 0 || fail(path));
     if (!done && fd >= 0)
-        unlink(draft);
-    free(draft);
+        unlink(temporary);
+    free(temporary);
     return done;
+}
+
+bool output_is_stdout(const char *path)
+{
+    return path && strcmp(path, "-") == 0;
 }
 
 bool output_write(const char *path, bool (*print)(FILE *file, void *context), void *context)
 {
     struct stat old, out;
-    if (strcmp(path, "-") == 0)
+    if (output_is_stdout(path))
         return print(stdout, context);
     if (stat(path, &old) != 0)
         return replace(path, new_file_mode(), print, context);
-    if (fstat(STDOUT_FILENO, &out) == 0 && same_file(&old, &out))
+    if (fstat(STDOUT_FILENO, &out) == 0 && old.st_dev == out.st_dev && old.st_ino == out.st_ino)
         return print(stdout, context);
     if (!S_ISREG(old.st_mode))
         return fill(open(path, O_WRONLY | O_CLOEXEC), path, print, context);

@@ -1,10 +1,13 @@
-/* The file that -o names. It is written beside its place and renamed when it is whole, so a failure
- * leaves what was there before. "-" is standard output; pipes and devices are written directly. */
+/* Writes the file that -o names, atomically: a temporary file beside it is renamed when complete,
+ * so a failure leaves the old one. "-" is standard output; pipes and devices are written
+ * directly. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Calls `print` to fill the file. False after one line on stderr, which `print` gives if it is the
- * one that fails; it need not check its writes. Call from one thread at a time. */
+bool output_is_stdout(const char *path); /* false for NULL */
+
+/* Calls `print` to fill the file; it need not check its writes, but reports its own failures. False
+ * after one line on stderr. Call output_is_safe_to_write first, and from one thread. */
 bool output_write(const char *path, bool (*print)(FILE *file, void *context), void *context);

@@ -8,7 +8,7 @@
 
 enum {
     INDENT = 2,
-    SIGNIFICANT_DIGITS = 15 /* the most that never shows a binary fraction's tail */
+    SIGNIFICANT_DIGITS = 15 /* more would show rounding errors, as in 0.30000000000000004 */
 };
 
 json_t *json_u64(uint64_t value)

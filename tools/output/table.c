@@ -9,17 +9,17 @@
 #include "tools/output/text.h"
 
 enum {
-    GAP = 2,        /* before each column */
-    NARROWEST = 12, /* a text column shorter than this says nothing */
+    GAP = 2,             /* before each column */
+    MIN_TEXT_WIDTH = 12, /* a narrower text column would be useless */
 };
 
 struct column {
-    bool to_the_right;
+    bool right_aligned;
     size_t width;
 };
 
 struct title {
-    size_t cell; /* that it comes before */
+    size_t cell; /* the index of the cell that it precedes */
     char *text;
 };
 
@@ -43,22 +43,17 @@ static void add_next_cell(struct table *table, const char *text)
     add_cell(table, table->cells.count % table->columns.count, text);
 }
 
-static void add_column(struct table *table, const char *heading)
-{
-    bool to_the_right = heading[0] == '>';
-    heading += to_the_right;
-    ARRAY_PUSH(&table->columns)->to_the_right = to_the_right;
-    table->has_headings |= heading[0] != '\0';
-    add_cell(table, table->columns.count - 1, heading);
-}
-
 struct table *table_new(const char *heading, ...)
 {
     struct table *table = must_calloc(1, sizeof *table);
     va_list headings;
     va_start(headings, heading);
-    for (; heading; heading = va_arg(headings, const char *))
-        add_column(table, heading);
+    for (; heading; heading = va_arg(headings, const char *)) {
+        bool right_aligned = heading[0] == '>';
+        ARRAY_PUSH(&table->columns)->right_aligned = right_aligned;
+        table->has_headings |= heading[right_aligned] != '\0';
+        add_cell(table, table->columns.count - 1, heading + right_aligned);
+    }
     va_end(headings);
     return table;
 }
@@ -109,7 +104,7 @@ static struct column *widest_text_column(const struct table *table)
 {
     struct column *widest = NULL;
     FOR_EACH (column, &table->columns)
-        if (!column->to_the_right && column->width > (widest ? widest->width : NARROWEST))
+        if (!column->right_aligned && column->width > (widest ? widest->width : MIN_TEXT_WIDTH))
             widest = column;
     return widest;
 }
@@ -127,17 +122,17 @@ static void fit_columns(struct table *table)
 
 static void print_row(const struct table *table, size_t first_cell)
 {
-    size_t owed = 0; /* spaces are printed only before text, so no line ends in one */
+    size_t pending_spaces = 0; /* printed only before text, so that no line ends in a space */
     for (size_t i = 0; i < table->columns.count && first_cell + i < table->cells.count; i++) {
         const struct column *column = &table->columns.items[i];
         char *text = text_shorten(table->cells.items[first_cell + i], column->width);
         size_t padding = minus_or_zero(column->width, text_width(text));
-        owed += GAP + (column->to_the_right ? padding : 0);
+        pending_spaces += GAP + (column->right_aligned ? padding : 0);
         if (*text) {
-            printf("%*s%s", (int)owed, "", text);
-            owed = 0;
+            printf("%*s%s", (int)pending_spaces, "", text);
+            pending_spaces = 0;
         }
-        owed += column->to_the_right ? 0 : padding;
+        pending_spaces += column->right_aligned ? 0 : padding;
         free(text);
     }
     putchar('\n');

@@ -1,5 +1,5 @@
-/* Aligned columns on stdout, within TEXT_COLUMNS. Cells are made safe for the terminal, and where
- * the table is too wide its widest text column gives way.
+/* Prints aligned columns on stdout, within TEXT_COLUMNS. Cells are made safe for the terminal. If
+ * the table is too wide, its widest text column is shortened. One thread at a time.
  *
  *     struct table *table = table_new(">live", ">blocks", "line", NULL);
  *     table_size(table, bytes);

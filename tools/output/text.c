@@ -85,7 +85,7 @@ static char *cut_out(const char *safe, size_t columns, size_t head)
     return must_format("%.*s" ELLIPSIS "%s", (int)bytes_within(safe, head), safe, tail);
 }
 
-/* Of "folder/file:line in function", the folders go first, and then the function's end. */
+/* Shortens "folder/file:line in function": the folders are cut first, then the function. */
 static char *shorten_line(const char *safe, const char *function, size_t columns)
 {
     char *place = must_format("%.*s", (int)(function - safe), safe);

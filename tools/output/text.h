@@ -1,5 +1,5 @@
-/* Text for a terminal. Names come from the traced program, so whatever is printed through here has
- * its control characters and invalid bytes replaced by '?'. Call from one thread at a time. */
+/* Prints text for a terminal. Names come from the traced program, so text is made safe first:
+ * control characters and invalid bytes become '?'. Call from one thread at a time. */
 #pragma once
 
 #include <stddef.h>
@@ -25,8 +25,8 @@ char *text_shorten(const char *safe, size_t columns);
 /* Both: a safe copy in at most `columns`. */
 char *text_fit(const char *text, size_t columns);
 
-/* A safe paragraph on stdout, wrapped at spaces, with a newline added. Spaces that start `format`
- * indent every line of it. */
+/* Prints a paragraph on stdout, made safe and wrapped at spaces, with a newline added. Spaces that
+ * start `format` indent every line of it. */
 __attribute__((format(printf, 1, 2))) void text_print(const char *format, ...);
 
 /* Wraps safe text as if the cursor were at column `indent`, where the later lines start too. */

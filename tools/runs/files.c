@@ -60,19 +60,14 @@ FILE *temporary_file(void)
     return file;
 }
 
-static bool copy_stream(FILE *from, FILE *to)
-{
-    char bytes[COPY_BYTES];
-    while (!feof(from) && !ferror(from) && !ferror(to))
-        fwrite(bytes, 1, fread(bytes, 1, sizeof bytes, from), to);
-    return !ferror(from) && !ferror(to) && fflush(to) == 0;
-}
-
-/* A pipe can be read only once, so it goes to a nameless file, which stays open until we exit. */
+/* A pipe can be read only once, so it is copied to an unlinked file that stays open until exit. */
 static char *spool(FILE *stream, const char *name)
 {
     FILE *copy = temporary_file();
-    if (copy && copy_stream(stream, copy))
+    char bytes[COPY_BYTES];
+    while (copy && !feof(stream) && !ferror(stream) && !ferror(copy))
+        fwrite(bytes, 1, fread(bytes, 1, sizeof bytes, stream), copy);
+    if (copy && !ferror(stream) && !ferror(copy) && fflush(copy) == 0)
         return must_format("/proc/self/fd/%d", fileno(copy));
     log_error("can't copy %s to a temporary file: %s; name a file, or set TMPDIR", name,
               strerror(errno));
@@ -174,9 +169,9 @@ static void try_start(size_t index, void *files)
     read_start((struct process *)files + index, &ignored);
 }
 
-/* A trace may have any name, and a folder may hold other files. But one that is named like a trace
- * and can't be read may be a rank of the run, so it is not passed over. */
-static bool may_pass_over(const struct process *file)
+/* A folder may hold other files, which are skipped. But an unreadable one that is named like a
+ * trace may be a rank of the run, so that is an error. */
+static bool may_skip(const struct process *file)
 {
     struct read_error error;
     if (!is_named_like_a_trace(file->path))
@@ -201,7 +196,7 @@ bool files_add_folder(process_list *processes, const char *folder, struct untrac
             *ARRAY_PUSH(processes) = *file;
             continue;
         }
-        readable = readable && may_pass_over(file);
+        readable = readable && may_skip(file);
         process_clear(file);
     }
     free(files.items);

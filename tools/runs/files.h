@@ -1,4 +1,5 @@
-/* Finds the trace files that an operand stands for, and reads their start lines. */
+/* Finds the trace files that an operand names, and reads their start lines. Call from the main
+ * thread. */
 #pragma once
 
 #include <stdio.h>
@@ -11,8 +12,8 @@ typedef ARRAY_OF(struct process) process_list;
 bool is_folder(const char *operand);
 bool is_named_like_a_trace(const char *path);
 
-/* The operand, or a copy of it if it is a pipe; for the caller to free. NULL after one line on
- * stderr. */
+/* A path that can be read repeatedly: the operand, or a temporary copy if it is a pipe. The caller
+ * frees it. NULL after one line on stderr. */
 char *files_rereadable_path(const char *operand, const char *name);
 
 /* The newest signs, in the folders searched, of processes that left no trace. Starts zeroed. */
@@ -32,7 +33,7 @@ bool files_add_folder(process_list *processes, const char *folder, struct untrac
 /* A name in the temporary folder, for mkstemp or mkdtemp. The caller frees it. */
 char *temporary_pattern(void);
 
-/* A file there that has no name, open for writing and reading. NULL, with errno set, on failure. */
+/* An unlinked file there, open for writing and reading. NULL, with errno set, on failure. */
 FILE *temporary_file(void);
 
 void process_clear(struct process *process);

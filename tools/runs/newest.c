@@ -14,7 +14,7 @@ enum { TAIL_BYTES = 4 * KIB /* dozens of events */, STREAM_BYTES = 64 * KIB };
 struct member {
     const struct process *process;
     uint64_t end_unix_ns;
-    struct member *leader; /* towards the one that stands for its run, whose own is NULL */
+    struct member *parent; /* union-find: each run is a tree, whose root has NULL */
 };
 
 static uint64_t latest_time(const char *text, size_t size)
@@ -63,7 +63,7 @@ static uint64_t length_from_stream(const struct process *process)
     return latest_time(text, size);
 }
 
-/* Damage is no error here: it will be reported if the trace turns out to be of the newest run. */
+/* Read errors are ignored: they are reported later if the trace is of the newest run. */
 static uint64_t length_from_reading(const struct process *process)
 {
     struct trace trace;
@@ -90,20 +90,20 @@ static void find_end(size_t index, void *members)
     member->end_unix_ns = member->process->info->unix_ns + length_ns;
 }
 
-static struct member *leader_of(struct member *member)
+static struct member *root_of(struct member *member)
 {
-    for (; member->leader; member = member->leader)
-        if (member->leader->leader)
-            member->leader = member->leader->leader;
+    for (; member->parent; member = member->parent)
+        if (member->parent->parent)
+            member->parent = member->parent->parent;
     return member;
 }
 
 static void join(struct member *a, struct member *b)
 {
-    a = leader_of(a);
-    b = leader_of(b);
+    a = root_of(a);
+    b = root_of(b);
     if (a != b)
-        b->leader = a;
+        b->parent = a;
 }
 
 /* `members` are in order of their start. */
@@ -127,8 +127,8 @@ static int by_job_and_rank(const void *left, const void *right)
     return order ? order : LARGER_FIRST(a->rank, b->rank);
 }
 
-/* An id under which a rank comes twice may be that of many runs, as a fixed `--rdzv-id` is. Only
- * the clocks can then tell them apart. */
+/* If a rank appears twice under one job id, the id was reused, as a fixed `--rdzv-id` is. Only the
+ * clocks can then tell the runs apart. */
 static void join_job(struct member **members, size_t count)
 {
     for (size_t i = 1; i < count; i++)
@@ -139,46 +139,38 @@ static void join_job(struct member **members, size_t count)
         join(members[0], members[i]);
 }
 
-static void join_jobs(struct member *members, size_t count)
-{
-    ARRAY_OF(struct member *) sorted = {0};
-    for (size_t i = 0; i < count; i++)
-        if (*members[i].process->info->job)
-            *ARRAY_PUSH(&sorted) = &members[i];
-    ARRAY_SORT(&sorted, by_job_and_rank);
-    for (size_t first = 0, end = 0; first < sorted.count; first = end) {
-        const char *job = sorted.items[first]->process->info->job;
-        while (end < sorted.count && strcmp(sorted.items[end]->process->info->job, job) == 0)
-            end++;
-        join_job(sorted.items + first, end - first);
-    }
-    free(sorted.items);
-}
-
 static int by_run_id(const void *left, const void *right)
 {
     return strcmp((*(struct member *const *)left)->process->info->run,
                   (*(struct member *const *)right)->process->info->run);
 }
 
-static void join_run_ids(struct member *members, size_t count)
+static void join_by_ids(struct member *members, size_t count)
 {
-    ARRAY_OF(struct member *) sorted = {0};
+    struct member **sorted = must_calloc(count, sizeof *sorted);
     for (size_t i = 0; i < count; i++)
-        if (*members[i].process->info->run)
-            *ARRAY_PUSH(&sorted) = &members[i];
-    ARRAY_SORT(&sorted, by_run_id);
-    for (size_t i = 1; i < sorted.count; i++)
-        if (by_run_id(&sorted.items[i - 1], &sorted.items[i]) == 0)
-            join(sorted.items[i - 1], sorted.items[i]);
-    free(sorted.items);
+        sorted[i] = &members[i];
+    qsort(sorted, count, sizeof *sorted, by_run_id);
+    for (size_t i = 1; i < count; i++)
+        if (*sorted[i]->process->info->run && by_run_id(&sorted[i - 1], &sorted[i]) == 0)
+            join(sorted[i - 1], sorted[i]);
+
+    qsort(sorted, count, sizeof *sorted, by_job_and_rank);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        const char *job = sorted[first]->process->info->job;
+        while (end < count && strcmp(sorted[end]->process->info->job, job) == 0)
+            end++;
+        if (*job)
+            join_job(sorted + first, end - first);
+    }
+    free(sorted);
 }
 
 static size_t count_runs(const struct member *members, size_t count)
 {
     size_t runs = 0;
     for (size_t i = 0; i < count; i++)
-        runs += !members[i].leader;
+        runs += !members[i].parent;
     return runs;
 }
 
@@ -196,15 +188,14 @@ size_t keep_newest_run(process_list *processes)
     for (size_t i = 0; i < count; i++)
         members[i].process = &processes->items[i];
 
-    join_run_ids(members, count);
-    join_jobs(members, count);
+    join_by_ids(members, count);
     if (count_runs(members, count) > 1)
         join_overlapping(members, count);
 
-    const struct member *newest = leader_of(&members[count - 1]);
+    const struct member *newest = root_of(&members[count - 1]);
     processes->count = 0;
     for (size_t i = 0; i < count; i++) {
-        if (leader_of(&members[i]) == newest)
+        if (root_of(&members[i]) == newest)
             processes->items[processes->count++] = processes->items[i];
         else
             process_clear(&processes->items[i]);

@@ -1,4 +1,4 @@
-/* Tells runs apart: processes are one run if one `mempool run` started them, if they share a
+/* Groups processes into runs. They are one run if one `mempool run` started them, if they share a
  * launcher's job id, or if they overlap in time. */
 #pragma once
 

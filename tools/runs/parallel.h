@@ -1,4 +1,4 @@
-/* A loop spread over the cores that this process may use. */
+/* A parallel for loop, over the cores in this process's affinity mask. */
 #pragma once
 
 #include <stddef.h>

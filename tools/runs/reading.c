@@ -12,7 +12,8 @@
 
 #define NONE SIZE_MAX
 
-/* Of several bad traces the first is reported, so that the message is the same every time. */
+/* One pass over a run. Of several bad traces the first is reported, so the message is
+ * repeatable. */
 struct pass {
     const struct run *run;
     analysis_fn *analyse;
@@ -26,21 +27,9 @@ struct pass {
     uint64_t unmatched;
 };
 
-static void open_trace(struct reading *reading)
-{
-    reading->reader =
-        reader_open(reading->process->path, &reading->trace, reading->threads, &reading->error);
-    if (reading->reader)
-        return;
-    reading->failed = true;
-    reading->trace = (struct trace){.ledger = must(ledger_create())};
-    must(catalog_set_process(&reading->trace.catalog, reading->process->info) ? reading : NULL);
-}
-
 static void close_reader(struct reading *reading)
 {
-    if (reading->reader)
-        reader_close(reading->reader);
+    reader_close(reading->reader);
     reading->reader = NULL;
 }
 
@@ -67,7 +56,13 @@ void reading_finish(struct reading *reading)
 static void begin_reading(struct reading *reading)
 {
     reading->stack_lines = reading->frame_lines = reading->line_roles = ADDR_MAP_OF(void *);
-    open_trace(reading);
+    reading->reader =
+        reader_open(reading->process->path, &reading->trace, reading->threads, &reading->error);
+    reading->failed = !reading->reader;
+    if (reading->failed) { /* an analysis still gets a valid, empty trace */
+        reading->trace = (struct trace){.ledger = must(ledger_create())};
+        must(catalog_set_process(&reading->trace.catalog, reading->process->info) ? reading : NULL);
+    }
 }
 
 static void end_reading(struct reading *reading)
@@ -110,7 +105,7 @@ static void collect_notices(const struct catalog *catalog)
     }
 }
 
-static void note_trouble(struct pass *pass, const struct reading *reading)
+static void record_errors(struct pass *pass, const struct reading *reading)
 {
     pthread_mutex_lock(&pass->lock);
     if (reading->failed && reading->index < pass->first_failed) {
@@ -137,11 +132,11 @@ static void analyse_process(size_t index, void *context)
     begin_reading(&reading);
     if (!reading.failed)
         pass->analyse(&reading, pass->context);
-    note_trouble(pass, &reading);
+    record_errors(pass, &reading);
     end_reading(&reading);
 }
 
-static bool report_trouble(const struct pass *pass)
+static bool report_errors(const struct pass *pass)
 {
     const struct process *processes = pass->run->processes.items;
     if (pass->first_failed != NONE) {
@@ -183,7 +178,7 @@ static bool analyse_range(const struct run *run, size_t first, size_t count, boo
         for (size_t i = first; i < first + count; i++)
             analyse_process(i, &pass);
     progress_end();
-    return report_trouble(&pass);
+    return report_errors(&pass);
 }
 
 bool run_analyse(const struct run *run, analysis_fn *analyse, void *context)

@@ -19,7 +19,7 @@ struct reading {
     size_t index;       /* of the process in the run */
     struct trace trace; /* up to the last item */
 
-    /* If set, is shown each item before reading_next returns it. */
+    /* If set, is called with each item before reading_next returns it. */
     void (*observe)(void *observer, const struct reading *reading, enum item_kind kind,
                     const struct item *item);
     void *observer;
@@ -43,8 +43,8 @@ void reading_finish(struct reading *reading);
 
 typedef void analysis_fn(struct reading *reading, void *context);
 
-/* Makes a second pass, which leaves the first one's `trace` as it is, and hands it any error. A
- * growing file may be longer by then. */
+/* Reads the trace again, leaving `first->trace` as it is; an error is recorded in `first`. A file
+ * that is still being written may be longer by then. */
 void reading_repeat(struct reading *first, analysis_fn *analyse, void *context);
 
 /* Calls `analyse` once for each process, from several threads at once, and shows progress. False,

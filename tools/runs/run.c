@@ -34,7 +34,8 @@ static void announce_choice(const process_list *newest, size_t runs)
                  newest->count);
 }
 
-static bool gather(process_list *chosen, const char *const *operands, struct untraced *untraced)
+static bool find_processes(process_list *chosen, const char *const *operands,
+                           struct untraced *untraced)
 {
     process_list in_folders = {0};
     bool found = true;
@@ -83,7 +84,7 @@ static bool is_wanted(const struct process_info *info, const struct invocation *
 }
 
 /* A trace may be there twice, as when it lies beside its compressed copy. */
-static void take_wanted(struct run *run, process_list *sorted, const struct invocation *invocation)
+static void keep_wanted(struct run *run, process_list *sorted, const struct invocation *invocation)
 {
     const struct process_info *last = NULL;
     FOR_EACH (process, sorted) {
@@ -96,9 +97,9 @@ static void take_wanted(struct run *run, process_list *sorted, const struct invo
     }
 }
 
-/* Whether a neighbour compares equal: in a sorted run, whether any process does. */
-static bool has_twin(const struct run *run, const struct process *process,
-                     int (*compare)(const struct process_info *, const struct process_info *))
+/* Whether another process compares equal. The run is sorted, so only neighbours can. */
+static bool has_duplicate(const struct run *run, const struct process *process,
+                          int (*compare)(const struct process_info *, const struct process_info *))
 {
     const struct process *first = run->processes.items, *last = first + run->processes.count - 1;
     return (process > first && compare(process[-1].info, process->info) == 0) ||
@@ -108,13 +109,14 @@ static bool has_twin(const struct run *run, const struct process *process,
 static char *label_of(const struct run *run, const struct process *process)
 {
     const struct process_info *info = process->info;
-    if (has_twin(run, process, by_host_and_pid)) /* exec keeps the pid, and containers reuse it */
+    if (has_duplicate(run, process,
+                      by_host_and_pid)) /* exec keeps the pid, and containers reuse it */
         return must_strdup(process->name);
     if (info->rank == NO_RANK)
         return must_format("%s%s%s%spid %d", info->role, *info->role ? " " : "", info->host,
                            *info->host ? " " : "", info->pid);
     const char *role = *info->role ? info->role : "rank";
-    if (has_twin(run, process, by_role_and_rank)) /* children inherit their parent's rank */
+    if (has_duplicate(run, process, by_role_and_rank)) /* children inherit their parent's rank */
         return must_format("%s %d (pid %d)", role, info->rank, info->pid);
     return must_format("%s %d", role, info->rank);
 }
@@ -147,10 +149,10 @@ static bool choose(struct run *run, const char *const *operands,
     *run = (struct run){.library_lines = invocation->library_lines};
     process_list found = {0};
     struct untraced untraced = {0};
-    bool gathered = gather(&found, operands, &untraced);
-    if (gathered) {
+    bool readable = find_processes(&found, operands, &untraced);
+    if (readable) {
         ARRAY_SORT(&found, in_run_order);
-        take_wanted(run, &found, invocation);
+        keep_wanted(run, &found, invocation);
         label_and_align(run);
         note_untraced(run, &untraced, invocation);
     } else {
@@ -159,7 +161,7 @@ static bool choose(struct run *run, const char *const *operands,
     }
     free(found.items);
     free(untraced.empty_trace);
-    if (gathered && run->processes.count == 0)
+    if (readable && run->processes.count == 0)
         log_error("no process of the run has that %s; `mempool stats` lists them",
                   invocation->pid == ANY_PROCESS ? "--rank" : "--pid");
     return run->processes.count > 0;

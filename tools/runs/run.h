@@ -1,5 +1,6 @@
-/* Which traces a command reads: the processes of one run, on one clock. Choosing reads little more
- * than each file's first and last lines; tools/runs/reading.h reads the rest. */
+/* Chooses the traces that a command reads: the processes of one run, on a common clock. This reads
+ * little more than each file's first and last lines; reading.h reads the rest. Call from the main
+ * thread; a run is read-only afterwards. */
 #pragma once
 
 #include "tools/alloc.h"
@@ -25,13 +26,13 @@ struct run {
     uint64_t unix_ns;   /* when its first process began */
     bool library_lines; /* --library-lines: for tools/runs/lines.c */
 
-    /* What the folders show of processes that began later than `unix_ns` and left no trace. */
-    bool is_outdated;  /* a whole `mempool run` did */
-    char *empty_trace; /* the file of one that wrote nothing; or NULL */
+    /* Signs that something which began after `unix_ns` left no trace. */
+    bool is_outdated;  /* a later `mempool run` left none */
+    char *empty_trace; /* the path of a later trace that is empty; or NULL */
 };
 
-/* From the operands, --rank and --pid. Named files are all taken; of the traces under the named
- * folders, the newest run. False after one line on stderr, with nothing to clear. */
+/* Chooses by the operands, --rank and --pid: all named files, and the newest run under the named
+ * folders. False after one line on stderr, with nothing to clear. */
 bool run_choose(struct run *run, const struct invocation *invocation);
 
 /* The same from one operand, for a command that reads two runs. */

@@ -1,4 +1,4 @@
-#include "tools/doctor/trial.h"
+#include "tools/doctor/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,17 +15,17 @@
 
 enum { TIME_LIMIT_S = 120 }; /* importing PyTorch from a cold network disk takes about a minute */
 
-static _Noreturn void become_child(enum trial_mode mode, const char *const *argv, int output_fd,
-                                   const char *trace_path)
+static _Noreturn void exec_child(enum child_mode mode, const char *const *argv, int output_fd,
+                                 const char *trace_path)
 {
     dup2(output_fd, STDOUT_FILENO);
     dup2(output_fd, STDERR_FILENO);
     for (size_t i = 0; i < option_row_count; i++)
         unsetenv(option_rows[i].variable);
-    setenv("MEMPOOL_TRACE", mode == TRIAL_PLAIN ? "off" : trace_path, true);
-    setenv("MEMPOOL_AUDIT", mode == TRIAL_AUDIT ? "on" : "off", true);
+    setenv("MEMPOOL_TRACE", mode == WITHOUT_SHIM ? "off" : trace_path, true);
+    setenv("MEMPOOL_AUDIT", mode == WITH_AUDIT ? "on" : "off", true);
     setenv("MEMPOOL_LOG", "quiet", true);
-    if (mode != TRIAL_PLAIN && !preload_add(false))
+    if (mode != WITHOUT_SHIM && !preload_add(false))
         _exit(EXIT_FAILURE);
     alarm(TIME_LIMIT_S);
     execvp(argv[0], (char *const *)argv);
@@ -34,40 +34,42 @@ static _Noreturn void become_child(enum trial_mode mode, const char *const *argv
     _exit(cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_EXECUTE);
 }
 
-static void keep_last_line(struct trial *trial, int fd)
+static void keep_last_line(struct child_result *child, int fd)
 {
     FILE *output = must(fdopen(fd, "r"));
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, output) > 0;)
         if (*line != '\n')
-            snprintf(trial->said, sizeof trial->said, "%.*s", (int)strcspn(line, "\n"), line);
+            snprintf(child->last_line, sizeof child->last_line, "%.*s", (int)strcspn(line, "\n"),
+                     line);
     free(line);
     fclose(output);
 }
 
-static void run_child(struct trial *trial, enum trial_mode mode, const char *const *argv,
-                      const char *trace_path)
+static void fork_and_wait(struct child_result *child, enum child_mode mode, const char *const *argv,
+                          const char *trace_path)
 {
     int pipe_fds[2];
-    pid_t child = pipe2(pipe_fds, O_CLOEXEC) == 0 ? fork() : -1;
-    if (child < 0) {
-        snprintf(trial->said, sizeof trial->said, "can't start a process: %s", strerror(errno));
+    pid_t pid = pipe2(pipe_fds, O_CLOEXEC) == 0 ? fork() : -1;
+    if (pid < 0) {
+        snprintf(child->last_line, sizeof child->last_line, "can't start a process: %s",
+                 strerror(errno));
         return;
     }
-    if (child == 0)
-        become_child(mode, argv, pipe_fds[1], trace_path);
+    if (pid == 0)
+        exec_child(mode, argv, pipe_fds[1], trace_path);
     close(pipe_fds[1]);
-    keep_last_line(trial, pipe_fds[0]);
+    keep_last_line(child, pipe_fds[0]);
 
     int status = 0;
-    trial->succeeded = waitpid(child, &status, 0) == child && status == 0;
-    trial->found = !WIFEXITED(status) || WEXITSTATUS(status) != STATUS_NOT_FOUND;
+    child->succeeded = waitpid(pid, &status, 0) == pid && status == 0;
+    child->found = !WIFEXITED(status) || WEXITSTATUS(status) != STATUS_NOT_FOUND;
     if (WIFSIGNALED(status))
-        snprintf(trial->said, sizeof trial->said, "%s ended by a signal: %s", argv[0],
+        snprintf(child->last_line, sizeof child->last_line, "%s ended by a signal: %s", argv[0],
                  strsignal(WTERMSIG(status)));
 }
 
-static void read_trace(struct trial *trial, const char *path)
+static void read_trace(struct child_result *child, const char *path)
 {
     struct trace trace;
     struct read_error ignored; /* a missing or bad trace is one that shows nothing */
@@ -81,31 +83,32 @@ static void read_trace(struct trial *trial, const char *path)
             continue;
         const struct event *event = &item.event;
         missed |= event->kind == EVENT_MISSED;
-        trial->saw_tensor |= event->kind == EVENT_TENSOR_ALLOC;
+        child->saw_tensor |= event->kind == EVENT_TENSOR_ALLOC;
         if (event->kind == EVENT_ALLOC && event->size == PROBE_BYTES) {
-            trial->saw_probe = true;
-            trial->saw_python_frames = catalog_user_line(&trace.catalog, event->stack).file;
+            child->saw_probe = true;
+            child->saw_python_frames = catalog_user_line(&trace.catalog, event->stack).file;
         }
     }
-    trial->audit_agreed = trace.end.audited && !missed;
+    child->audit_agreed = trace.end.audited && !missed;
     reader_close(reader);
     trace_clear(&trace);
 }
 
-struct trial trial_run(enum trial_mode mode, const char *const *argv)
+struct child_result child_run(enum child_mode mode, const char *const *argv)
 {
-    struct trial trial = {.found = true};
+    struct child_result child = {.found = true};
     char *folder = temporary_pattern();
     if (mkdtemp(folder)) {
-        char *path = must_format("%s/trial.jsonl", folder);
-        run_child(&trial, mode, argv, path);
-        read_trace(&trial, path);
+        char *path = must_format("%s/trace.jsonl", folder);
+        fork_and_wait(&child, mode, argv, path);
+        read_trace(&child, path);
         unlink(path);
         rmdir(folder);
         free(path);
     } else {
-        snprintf(trial.said, sizeof trial.said, "can't make %s: %s", folder, strerror(errno));
+        snprintf(child.last_line, sizeof child.last_line, "can't make %s: %s", folder,
+                 strerror(errno));
     }
     free(folder);
-    return trial;
+    return child;
 }
