@@ -8,7 +8,7 @@
 #include "interpose/process/process.h"
 #include "pool/swap/swap.h"
 
-enum { SHEDDINGS = 16 }; /* each of this share of the room */
+enum { EVICTIONS = 16 }; /* at most; each is of this fraction of the device or the limit */
 
 atomic_uint releases_done, launches_seen;
 
@@ -20,7 +20,7 @@ static void trim_context(struct context *context, int device)
             pool_trim(source->pool);
 }
 
-bool reclaim(int device, unsigned mark)
+bool reclaim(int device, unsigned releases_before)
 {
     if (device == CURRENT_DEVICE)
         device = device_current();
@@ -28,15 +28,15 @@ bool reclaim(int device, unsigned mark)
     shim_lock();
     for (struct context *context = contexts; context; context = context_after(context->id))
         trim_context(context, device);
-    /* What another thread has taken out of the cache is of no use until the driver has it. */
+    /* Wait for blocks that another thread has taken from the cache and is still freeing. */
     while (device != EVERY_DEVICE && device_at(device)->releasing > 0 && shim_pause())
         continue;
     shim_unlock();
-    return releases_done != mark;
+    return releases_done != releases_before;
 }
 
-/* A block that comes back may serve a pool's request as it is, so the call is worth repeating. */
-static bool reclaim_from_streams(int device)
+/* A block that a stream-ordered free returns can serve the request even if nothing is released. */
+static bool await_stream_free(int device)
 {
     device = device == CURRENT_DEVICE ? device_current() : device;
     if (!stream_frees_await(device))
@@ -45,8 +45,9 @@ static bool reclaim_from_streams(int device)
     return true;
 }
 
-/* A swapping arena fills the device, and the driver doesn't say how much the call needs. */
-static bool reclaim_by_swapping(unsigned mark)
+/* A swapping arena fills the device. The driver doesn't say how much the call needs, so pages are
+ * evicted to the host in steps. */
+static bool evict_pages(unsigned releases_before)
 {
     int device = device_current();
     shim_lock();
@@ -54,25 +55,26 @@ static bool reclaim_by_swapping(unsigned mark)
     for (const struct context *context = contexts; context; context = context->next)
         if (context->swap && !context->closing && context->device == device &&
             context->sources[DEVICE_SOURCE].pool)
-            swap_shed(context->sources[DEVICE_SOURCE].pool, room_bytes / SHEDDINGS);
+            swap_shed(context->sources[DEVICE_SOURCE].pool, room_bytes / EVICTIONS);
     shim_unlock();
-    return releases_done != mark;
+    return releases_done != releases_before;
 }
 
-bool reclaim_for_retry(int device, unsigned *stage, unsigned *mark)
+/* Other devices are trimmed, and so waited for, only if the current one's cache wasn't enough. */
+bool reclaim_for_retry(int device, struct retry *retry)
 {
-    const int stages[] = {device == SOME_DEVICE ? CURRENT_DEVICE : device, EVERY_DEVICE};
-    unsigned count = device == SOME_DEVICE ? COUNT_OF(stages) : 1;
+    const int order[] = {device == SOME_DEVICE ? CURRENT_DEVICE : device, EVERY_DEVICE};
+    unsigned count = device == SOME_DEVICE ? COUNT_OF(order) : 1;
     size_t pending = stream_frees_pending;
     bool released = false;
-    while (!released && *stage < count)
-        released = reclaim(stages[(*stage)++], *mark);
-    released = released || stream_frees_pending < pending || reclaim_from_streams(stages[0]);
-    if (!released && device == SOME_DEVICE && (*stage)++ < count + SHEDDINGS)
-        released = reclaim_by_swapping(*mark);
-    *mark = releases_done;
+    while (!released && retry->trims < count)
+        released = reclaim(order[retry->trims++], retry->releases_before);
+    released = released || stream_frees_pending < pending || await_stream_free(order[0]);
+    if (!released && device == SOME_DEVICE && retry->evictions++ < EVICTIONS)
+        released = evict_pages(retry->releases_before);
+    retry->releases_before = releases_done;
     if (released)
-        log_debug("a call ran out of memory; the cache is released, and the call is made again");
+        log_debug("a call ran out of memory; cached memory was released, and the call is retried");
     return released;
 }
 
@@ -81,7 +83,8 @@ void reclaim_everything(void)
     reclaim(EVERY_DEVICE, 0);
 }
 
-/* A release waits for more contexts than the program did, unless this is the only one in reach. */
+/* cuMemFree also waits for the context's peers, and cuMemFreeHost for every context. The program
+ * didn't, so pools that have such other contexts are left alone. */
 void reclaim_idle(CUcontext handle)
 {
     stream_frees_collect();

@@ -1,5 +1,7 @@
-/* Giving the cache back: when the driver runs out of memory (rule 2), and where the program has
- * just waited for the device (rules 4 and 5). Call with no lock held. */
+/* Releases cached memory from the program's own threads: when a call runs out of memory (rule 2,
+ * what fitted still fits), and after the program has synchronised. Both may wait for the device,
+ * which the program would otherwise fail or wait for anyway. Any thread may call, with no lock held
+ * unless noted. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,38 +12,41 @@
 enum {
     CURRENT_DEVICE = -2,
     EVERY_DEVICE = -3,
-    /* For a retry. Most likely the current one, but a stream, pool or library can name another. */
+    /* For a retry: probably the current device, but a stream, pool or library can name another. */
     SOME_DEVICE = -4,
 };
 
+/* Counts the cuMemFree and cuMemUnmap calls with which any thread has released cached memory. */
 extern atomic_uint releases_done;
 
-/* Releases the device's cache. True if any memory has gone back since `releases_done` read `mark`,
- * whichever thread gave it. */
-bool reclaim(int device, unsigned mark);
+/* Releases the device's cache. True if `releases_done` is then no longer `releases_before`. */
+bool reclaim(int device, unsigned releases_before);
 
-/* Gives every cached block back to the driver. Waits for the device. */
 void reclaim_everything(void);
 
-/* Whether a call that ran out of memory is worth repeating. `*stage` starts at 0. SOME_DEVICE gets
- * two stages, so that other devices are waited for only if the current one's cache wasn't enough,
- * and then more, in which MEMPOOL_SWAP=auto makes way.
- */
-bool reclaim_for_retry(int device, unsigned *stage, unsigned *mark);
+/* The program has just synchronised this context: releases what has been cached for too long. */
+void reclaim_idle(CUcontext handle);
 
-/* Evaluates `call`, and again if it ran out of memory that our cache was holding. */
+/* How far the retries of one call have got. */
+struct retry {
+    unsigned releases_before;
+    unsigned trims, evictions;
+};
+
+/* Makes more room, in the least disruptive way that is left. False if there is none. */
+bool reclaim_for_retry(int device, struct retry *retry);
+
+/* Evaluates `call`, and repeats it while it runs out of memory and room can be made. */
 #define RETRYING(device, call) RETRYING_ON(CUDA_ERROR_OUT_OF_MEMORY, device, call)
 
-/* The same, for a call that may report it as `error` too. */
-#define RETRYING_ON(error, device, call)                                             \
-    ({                                                                               \
-        unsigned mark_ = atomic_load_explicit(&releases_done, memory_order_relaxed); \
-        unsigned stage_ = 0;                                                         \
-        CUresult status_ = call;                                                     \
-        while (UNLIKELY(lacks_memory(status_, error)) &&                             \
-               reclaim_for_retry(device, &stage_, &mark_))                           \
-            status_ = call;                                                          \
-        status_;                                                                     \
+/* The same, for a call that can also report a lack of memory as `error`. */
+#define RETRYING_ON(error, device, call)                                                     \
+    ({                                                                                       \
+        struct retry retry_ = {.releases_before = releases_done};                            \
+        CUresult status_ = call;                                                             \
+        while (UNLIKELY(lacks_memory(status_, error)) && reclaim_for_retry(device, &retry_)) \
+            status_ = call;                                                                  \
+        status_;                                                                             \
     })
 
 static inline bool lacks_memory(CUresult status, CUresult other_error)
@@ -49,7 +54,7 @@ static inline bool lacks_memory(CUresult status, CUresult other_error)
     return status == CUDA_ERROR_OUT_OF_MEMORY || status == other_error;
 }
 
-/* Changes with launches. It only has to change, so threads may lose each other's increments. */
+/* Only compared with an earlier value, so a lost increment does no harm. */
 extern atomic_uint launches_seen;
 
 static inline CUresult reclaim_note_launch(CUresult status)
@@ -58,6 +63,3 @@ static inline CUresult reclaim_note_launch(CUresult status)
     atomic_store_explicit(&launches_seen, seen + 1, memory_order_relaxed);
     return status;
 }
-
-/* The program has just waited for this context: releases what has sat in its cache too long. */
-void reclaim_idle(CUcontext handle);
