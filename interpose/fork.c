@@ -2,12 +2,16 @@
 #include <pthread.h>
 
 #include "base/thread.h"
+#include "interpose/control/imports.h"
+#include "interpose/control/service.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/context.h"
+#include "interpose/core/quiesce.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/memory/driver_pools.h"
 #include "interpose/process/lock.h"
+#include "interpose/process/neighbours.h"
 #include "interpose/process/origin.h"
 #include "interpose/process/process.h"
 #include "interpose/process/submissions.h"
@@ -29,6 +33,10 @@ static void atfork_child(void)
     stream_frees_atfork_child();
     submissions_atfork_child();
     swap_atfork_child();
+    quiesce_atfork_child();
+    neighbours_atfork_child();
+    service_atfork_child();
+    imports_atfork_child();
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -14,6 +14,7 @@
     X(export) \
     X(replay) \
     X(plan) \
+    X(trim) \
     X(doctor) \
     X(manual) \
     X(path)

@@ -5,12 +5,23 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/process/lock.h"
+#include "interpose/process/neighbours.h"
 #include "interpose/process/process.h"
 #include "pool/swap/swap.h"
 
 enum { EVICTIONS = 16 }; /* at most; each is of this fraction of the device or the limit */
 
 atomic_uint releases_done, launches_seen;
+bool (*_Atomic reclaim_from_importers)(void);
+
+uint64_t reclaimable_bytes(int device)
+{
+    uint64_t bytes = device_at(device)->budget.cached_bytes;
+    for (const struct context *context = contexts; context; context = context->next)
+        if (context->device == device && context->sources[DEVICE_SOURCE].pool)
+            bytes -= pool_stranded_bytes(context->sources[DEVICE_SOURCE].pool);
+    return bytes;
+}
 
 static void trim_context(struct context *context, int device)
 {
@@ -35,11 +46,11 @@ bool reclaim(int device, unsigned releases_before)
     return releases_done != releases_before;
 }
 
-/* A block that a stream-ordered free returns can serve the request even if nothing is released. */
-static bool await_stream_free(int device)
+/* A block that an importer or a stream-ordered free returns can serve the request even if nothing
+ * is released. */
+static bool collect_freed_blocks(int device)
 {
-    device = device == CURRENT_DEVICE ? device_current() : device;
-    if (!stream_frees_await(device))
+    if (!(reclaim_from_importers && reclaim_from_importers()) && !stream_frees_await(device))
         return false;
     reclaim(device, 0);
     return true;
@@ -60,18 +71,33 @@ static bool evict_pages(unsigned releases_before)
     return releases_done != releases_before;
 }
 
+/* Neighbours can't help if MEMPOOL_LIMIT allows less than the device has free. */
+static bool ask_neighbours(int device, unsigned round)
+{
+    if (settings.control == SWITCH_OFF || !process_is_active() || !device_introduce(device))
+        return false;
+    shim_lock();
+    uint64_t headroom_bytes = device_headroom(device);
+    shim_unlock();
+    bool limited = headroom_bytes != OPTION_UNLIMITED && device == device_current() &&
+                   headroom_bytes <= device_free_bytes();
+    return !limited && neighbours_trim(device, devices[device].uuid, round);
+}
+
 /* Other devices are trimmed, and so waited for, only if the current one's cache wasn't enough. */
 bool reclaim_for_retry(int device, struct retry *retry)
 {
-    const int order[] = {device == SOME_DEVICE ? CURRENT_DEVICE : device, EVERY_DEVICE};
+    int likeliest = device == SOME_DEVICE || device == CURRENT_DEVICE ? device_current() : device;
+    const int order[] = {likeliest, EVERY_DEVICE};
     unsigned count = device == SOME_DEVICE ? COUNT_OF(order) : 1;
     size_t pending = stream_frees_pending;
     bool released = false;
     while (!released && retry->trims < count)
         released = reclaim(order[retry->trims++], retry->releases_before);
-    released = released || stream_frees_pending < pending || await_stream_free(order[0]);
+    released = released || stream_frees_pending < pending || collect_freed_blocks(likeliest);
     if (!released && device == SOME_DEVICE && retry->evictions++ < EVICTIONS)
         released = evict_pages(retry->releases_before);
+    released = released || ask_neighbours(likeliest, retry->neighbour_rounds++);
     retry->releases_before = releases_done;
     if (released)
         log_debug("a call ran out of memory; cached memory was released, and the call is retried");

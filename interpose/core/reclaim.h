@@ -27,10 +27,17 @@ void reclaim_everything(void);
 /* The program has just synchronised this context: releases what has been cached for too long. */
 void reclaim_idle(CUcontext handle);
 
+/* Under the lock: the device's cache, less what shares an arena's chunk with a live block. */
+uint64_t reclaimable_bytes(int device);
+
+/* Set once another process maps an arena block: frees what only dead importers kept, if anything.
+ */
+extern bool (*_Atomic reclaim_from_importers)(void);
+
 /* How far the retries of one call have got. */
 struct retry {
     unsigned releases_before;
-    unsigned trims, evictions;
+    unsigned trims, evictions, neighbour_rounds;
 };
 
 /* Makes more room, in the least disruptive way that is left. False if there is none. */

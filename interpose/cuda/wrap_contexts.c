@@ -1,4 +1,6 @@
 /* The lives of contexts, which decide the lives of their blocks (rule 6). */
+#include "interpose/control/imports.h"
+#include "interpose/control/service.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/order.h"
@@ -13,6 +15,7 @@ static void teardown_contents(struct context *context)
 {
     allocations_teardown(context);
     captures_teardown(context);
+    imports_teardown(context);
     for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
         if (source->pool)
             pool_destroy(source->pool);
@@ -31,6 +34,8 @@ static struct creation creation_begin(CUdevice device)
     process_activate();
     struct creation creation = {
         call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
+    if (creation.device != NO_DEVICE)
+        service_start(device);
     creation.before = usage_read(creation.device);
     return creation;
 }
@@ -43,6 +48,7 @@ static CUresult creation_finish(const struct creation *creation, CUresult status
     if (status != CUDA_SUCCESS || creation->device == NO_DEVICE)
         return status;
 
+    service_stop_at_exit();
     CUevent fence = order_make_fence(*handle);
     struct event event = call_event(&creation->call, EVENT_CONTEXT, call_clock_ns(&creation->call));
     struct usage after = usage_read(creation->device);

@@ -1,5 +1,7 @@
 /* Questions about memory get the answers that they would have had without a pool, and blocks that
  * become known outside the process are marked (rules 1, 2 and 7). */
+#include "interpose/control/exports.h"
+#include "interpose/control/imports.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/order.h"
@@ -12,22 +14,13 @@
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
 
-/* The cache, less what an arena can't give back. */
-static uint64_t trimmable_bytes(int device)
-{
-    uint64_t bytes = devices[device].budget.cached_bytes;
-    for (const struct context *context = contexts; context; context = context->next)
-        if (context->device == device && context->sources[DEVICE_SOURCE].pool)
-            bytes -= pool_stranded_bytes(context->sources[DEVICE_SOURCE].pool);
-    return bytes;
-}
-
 /* Other threads may have cached more since the driver answered, so the sum is capped. */
 static uint64_t with_cache_as_free(int ordinal, uint64_t free_bytes)
 {
     const struct device *device = &devices[ordinal];
     shim_lock();
-    uint64_t cached = trimmable_bytes(ordinal), in_use = minus_or_zero(device->held_bytes, cached);
+    uint64_t cached = reclaimable_bytes(ordinal),
+             in_use = minus_or_zero(device->held_bytes, cached);
     uint64_t allowed = minus_or_zero(settings.limit_bytes, in_use);
     allowed -= allowed % DRIVER_PAGE_BYTES;
     if (device->budget.capacity_bytes)
@@ -73,7 +66,7 @@ CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdevicept
     CUresult status = real(&base, &size, addr);
     if (status != CUDA_SUCCESS)
         return status;
-    if (!cut_to_request(base, &size, addr))
+    if (!cut_to_request(base, &size, addr) || !imports_correct_range(&base, &size, addr))
         return CUDA_ERROR_NOT_FOUND;
     if (base_out)
         *base_out = base;
@@ -108,6 +101,7 @@ static void correct_attribute(void *value, CUpointer_attribute attribute, CUdevi
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
         mark_exported(CUDA_SUCCESS, addr);
     arena_correct_attribute(value, attribute, addr);
+    imports_correct_attribute(value, attribute, addr);
 }
 
 CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
@@ -165,9 +159,8 @@ CUresult hooked_get_access(REAL(cuMemGetAccess) real, unsigned long long *flags,
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)
 {
     addr = address_unless_freed(addr);
-    CUresult status = RETRYING(SOME_DEVICE, real(handle, addr));
-    if (status != CUDA_SUCCESS)
-        arena_explain_export(addr);
+    CUresult status = arena_has(addr) ? exports_get_handle(handle, addr)
+                                      : RETRYING(SOME_DEVICE, real(handle, addr));
     return mark_exported(status, addr);
 }
 

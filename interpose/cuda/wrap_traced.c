@@ -1,4 +1,5 @@
 /* Managed memory, host registration and IPC imports: passed on, and traced. */
+#include "interpose/control/imports.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/lock.h"
@@ -39,14 +40,18 @@ CUresult hooked_ipc_open(REAL(cuIpcOpenMemHandle_v2) real, CUdeviceptr *out, CUi
                          unsigned flags)
 {
     struct alloc_request request = request_new(MEMORY_DEVICE, VIA_IPC, CURRENT_DEVICE, 0, 0);
-    CUresult status = RETRYING(SOME_DEVICE, real(out, handle, flags));
+    CUresult status =
+        RETRYING(SOME_DEVICE, imports_is_arena_handle(&handle) ? imports_open(out, &handle, flags)
+                                                               : real(out, handle, flags));
     if (status != CUDA_SUCCESS || count_reopening(*out))
         return status;
-    driver.cuMemGetAddressRange_v2(NULL, &request.what.size, *out);
+    CUdeviceptr base;
+    driver.cuMemGetAddressRange_v2(&base, &request.what.size, *out);
+    imports_correct_range(&base, &request.what.size, *out);
     return request_finish(&request, status, *out);
 }
 
 CUresult hooked_ipc_close(REAL(cuIpcCloseMemHandle) real, CUdeviceptr addr)
 {
-    return FORWARD_FREE(BY_ADDRESS, addr, real(addr));
+    return FORWARD_FREE(BY_ADDRESS, addr, imports_have(addr) ? imports_close(addr) : real(addr));
 }

@@ -1,0 +1,120 @@
+#include "interpose/control/service.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "interpose/control/exports.h"
+#include "interpose/control/release.h"
+#include "interpose/control/sockets.h"
+#include "interpose/core/context.h"
+#include "interpose/process/process.h"
+
+#define SHORTEST_TICK_NS (10 * NS_PER_MS)
+#define LONGEST_TICK_NS (250 * NS_PER_MS)
+#define STOP_PATIENCE_NS (2 * NS_PER_S)
+
+static _Atomic pid_t started_in; /* a child of vfork shares it, and may call exit */
+static atomic_bool stopping, working;
+static struct eventcount work_ended;
+
+static void trim(int device, const struct control_request *request, struct control_reply *reply,
+                 struct control_fds *fds)
+{
+    (void)fds;
+    exports_end_dead_leases();
+    reply->trimmed = release_all(device, request->trim.pinned_too);
+}
+
+static request_handler *const handlers[CONTROL_KINDS] = {
+    [CONTROL_TRIM] = trim,
+    [CONTROL_IPC_OPEN] = exports_answer_open,
+    [CONTROL_IPC_CLOSE] = exports_answer_close,
+};
+
+/* These bracket all that may call the driver. The second must follow even if the first refuses. */
+static bool work_begin(void)
+{
+    working = true;
+    return !stopping && !shim_is_abandoned;
+}
+
+static void work_end(void)
+{
+    working = false;
+    if (stopping)
+        eventcount_signal(&work_ended);
+}
+
+static void dispatch(int device, const struct control_request *request, struct control_reply *reply,
+                     struct control_fds *fds)
+{
+    if (!work_begin())
+        reply->error = ESHUTDOWN;
+    else if (request->kind < CONTROL_KINDS)
+        handlers[request->kind](device, request, reply, fds);
+    else
+        reply->error = EOPNOTSUPP;
+    work_end();
+}
+
+static void run_service(void *unused)
+{
+    (void)unused;
+    uint64_t tick_ns =
+        max_u64(SHORTEST_TICK_NS, min_u64(settings.idle_ns / POOL_PERIODS, LONGEST_TICK_NS));
+    for (;;) {
+        uint64_t due_ns = clock_now_ns() + tick_ns;
+        for (uint64_t left_ns; (left_ns = minus_or_zero(due_ns, clock_now_ns()));)
+            sockets_serve(left_ns, dispatch);
+        if (work_begin()) {
+            exports_end_dead_leases();
+            release_idle();
+        }
+        work_end();
+        thread_exit_if_abandoned();
+    }
+}
+
+void service_start(int device)
+{
+    HOLD_CANCELLATION();
+    if (settings.control == SWITCH_ON)
+        sockets_listen(device);
+    else if (settings.pool == POOL_OFF || settings.idle_ns == OPTION_UNLIMITED)
+        return;
+    if (atomic_exchange(&started_in, getpid()) == 0 &&
+        thread_start(run_service, NULL, "mempool-service") != 0)
+        log_error("the host has no thread to spare, so an idle cache won't be released");
+}
+
+/* The wait has an end because the thread may need a lock that the exiting one holds. */
+static void stop(void)
+{
+    if (started_in != getpid())
+        return;
+    stopping = true;
+    uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS;
+    for (uint32_t seen;
+         seen = eventcount_read(&work_ended), working && clock_now_ns() < deadline_ns;)
+        eventcount_wait(&work_ended, seen, minus_or_zero(deadline_ns, clock_now_ns()));
+}
+
+void service_stop_at_exit(void)
+{
+    static atomic_flag registered = ATOMIC_FLAG_INIT;
+    if (!atomic_flag_test_and_set(&registered))
+        atexit(stop);
+}
+
+void service_atfork_child(void)
+{
+    started_in = 0;
+    stopping = working = false;
+    sockets_atfork_child();
+    exports_atfork_child();
+}

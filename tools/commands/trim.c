@@ -1,0 +1,131 @@
+/* mempool trim: asks a running process to give its cache back to the driver. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/control/protocol.h"
+#include "base/log.h"
+#include "tools/alloc.h"
+#include "tools/command.h"
+#include "tools/output/json.h"
+
+#define PATIENCE_NS (10 * NS_PER_S)
+
+typedef ARRAY_OF(struct control_trimmed) answers;
+
+/* ESRCH if the socket is another process's. Only the kernel can translate a pid from a container's
+ * namespace, which it does for a connection. */
+static int trim_at(const struct control_address *address, uint32_t pid, struct control_reply *reply)
+{
+    if (address->pid_namespace != control_pid_namespace(pid) ||
+        (address->pid_namespace == control_pid_namespace(0) && address->pid != pid))
+        return ESRCH;
+    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    struct control_connection connection;
+    int error = control_connect(address, deadline_ns, &connection);
+    if (error)
+        return error == EAGAIN ? ETIMEDOUT : ESRCH;
+    if (connection.pid != pid) {
+        close(connection.fd);
+        return ESRCH;
+    }
+    error = control_request(
+        connection, (struct control_request){.kind = CONTROL_TRIM, .trim.pinned_too = true});
+    return error ? error : control_await(connection, deadline_ns, reply, NULL);
+}
+
+static bool trim_process(uint32_t pid, answers *all)
+{
+    struct control_address *addresses;
+    size_t count = control_list(&addresses);
+    int error = 0;
+    for (size_t i = 0; i < count && (!error || error == ESRCH); i++) {
+        struct control_reply reply;
+        if (!(error = trim_at(&addresses[i], pid, &reply)))
+            *ARRAY_PUSH(all) = reply.trimmed;
+    }
+    free(addresses);
+    if (error == ETIMEDOUT)
+        log_error("process %u doesn't answer; if it is stopped, it will trim once it continues",
+                  pid);
+    else if (error && error != ESRCH)
+        log_error("process %u didn't trim: %s", pid, strerror(error));
+    else if (all->count == 0)
+        log_error("process %u has no control socket; it must be yours, run under the shim with "
+                  "MEMPOOL_CONTROL=on, have a CUDA context and be in this network namespace",
+                  pid);
+    else
+        return true;
+    return false;
+}
+
+static int by_device(const void *a, const void *b)
+{
+    const struct control_trimmed *left = a, *right = b;
+    return LARGER_FIRST(right->device, left->device);
+}
+
+static void print_text(const answers *all, uint64_t pinned_bytes)
+{
+    FOR_EACH (gpu, all) {
+        printf("GPU %d: released %s; the process still holds %s\n", gpu->device,
+               format_size(gpu->released_bytes).text, format_size(gpu->held_bytes).text);
+        if (gpu->cached_bytes > 0)
+            printf("  %s of that is cache, which can go only once its kernels or its graph capture "
+                   "end\n",
+                   format_size(gpu->cached_bytes).text);
+    }
+    if (pinned_bytes > 0)
+        printf("Pinned memory: released %s\n", format_size(pinned_bytes).text);
+}
+
+static void print_json(uint64_t pid, const answers *all, uint64_t pinned_bytes)
+{
+    json_t *gpus = json_array();
+    FOR_EACH (gpu, all)
+        json_push(gpus,
+                  json_pack("{s:i, s:o, s:o, s:o}", "device", gpu->device, "released_bytes",
+                            json_u64(gpu->released_bytes), "held_bytes", json_u64(gpu->held_bytes),
+                            "cached_bytes", json_u64(gpu->cached_bytes)));
+    json_print(json_pack("{s:o, s:o, s:o}", "pid", json_u64(pid), "devices", gpus,
+                         "released_pinned_bytes", json_u64(pinned_bytes)));
+}
+
+static int run(const struct invocation *invocation)
+{
+    const char *text = invocation->operand_count == 1 ? invocation->operands[0] : "";
+    uint64_t pid, pinned_bytes = 0, cached_bytes = 0;
+    if (strchr(text, '%') || !parse_count(text, &pid) || pid == 0 || pid > INT32_MAX) {
+        log_error("trim takes one process id, as nvidia-smi or ps shows it");
+        return STATUS_BAD_INPUT;
+    }
+    answers all = {0};
+    bool answered = trim_process(pid, &all);
+    FOR_EACH (gpu, &all) {
+        pinned_bytes += gpu->released_pinned_bytes;
+        cached_bytes += gpu->cached_bytes;
+    }
+    if (answered) {
+        ARRAY_SORT(&all, by_device);
+        if (invocation->json)
+            print_json(pid, &all, pinned_bytes);
+        else
+            print_text(&all, pinned_bytes);
+    }
+    free(all.items);
+    return !answered ? STATUS_BAD_INPUT : cached_bytes > 0 ? STATUS_FAILED_CHECK : STATUS_OK;
+}
+
+const struct command trim_command = {
+    .name = "trim",
+    .operands = "PID",
+    .summary = "make a running process give its cache back",
+    .description = "Asks a process under the shim to give the memory that the pool has cached back "
+                   "to the driver, on every GPU that it uses. A framework's own cache, such as "
+                   "PyTorch's, stays. Exits 1 if running work kept some from being released.",
+    .takes = TAKES_JSON,
+    .run = run,
+};
