@@ -23,7 +23,6 @@ CHANGED_ON_PURPOSE = {
     "naive": ONLY_FINE_PROMISES,
     "arena": ONLY_FINE_PROMISES
     | {
-        "another_process_shares_the_right_bytes",
         "a_small_block_is_not_cleared",  # it expects the very block that it has just freed
         "an_exported_block_is_not_recycled",
         "a_block_whose_rdma_tokens_were_read_is_not_recycled",
@@ -32,6 +31,7 @@ CHANGED_ON_PURPOSE = {
     "swap": {
         "the_limit_caps_device_memory_and_shows_in_the_info",
         "a_driver_error_reaches_the_program",
+        "kernels_that_wait_for_each_other_run_while_the_cache_is_released",
     },
     "barrier": {
         "free_waits_for_running_kernel",
@@ -88,6 +88,8 @@ class Case:
 
     def applies_to(self, setup):
         if "arena" in self.needs and setup.pool != "arena":
+            return False
+        if "ipc" in self.needs and setup.swap != "off":
             return False
         if "plan" in self.needs and setup.plan == "off":
             return False

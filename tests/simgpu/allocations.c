@@ -78,6 +78,15 @@ struct allocation *allocation_starting(uint64_t addr)
     return allocation && allocation->range.addr == addr ? allocation : NULL;
 }
 
+struct allocation *allocation_imported(CUcontext ctx, uint64_t inode, uint64_t id)
+{
+    struct allocation *found = newest;
+    while (found && !(found->opens > 0 && found->ctx == ctx && found->exported_inode == inode &&
+                      found->exported_id == id))
+        found = found->next;
+    return found;
+}
+
 void allocation_destroy(struct allocation *allocation)
 {
     if (!allocation)

@@ -27,6 +27,8 @@ struct allocation {
     struct slab *slab;         /* NULL for REGISTERED and MAPPED */
     CUmemoryPool pool;         /* POOLED */
     struct physical *physical; /* MAPPED */
+    unsigned opens; /* IMPORTED, like the next */
+    uint64_t exported_inode, exported_id;
     struct allocation *previous, *next;
 };
 
@@ -64,6 +66,7 @@ CUresult allocation_create(struct allocation model, CUdevice account, uint64_t c
 struct allocation *allocation_overlapping(uint64_t addr, uint64_t size);
 struct allocation *allocation_at(uint64_t addr);
 struct allocation *allocation_starting(uint64_t addr);
+struct allocation *allocation_imported(CUcontext ctx, uint64_t inode, uint64_t id);
 void allocation_destroy(struct allocation *allocation); /* NULL is fine */
 void allocations_destroy_all(CUcontext ctx);
 

@@ -17,6 +17,7 @@
  *   shim, pool    says nothing without the shim, or without a pool
  *   arena         is for MEMPOOL_POOL=arena alone
  *   plan          is for MEMPOOL_PLAN=auto alone
+ *   ipc           exports a block, which swapping refuses
  *   whole-device  fills the device, or counts its free bytes
  *   own-process   ruins the process, or has settings that other cases can't share
  *   NAME=value    an environment variable */
@@ -28,7 +29,7 @@
     }                                                         \
     static void name(void)
 
-/* Not a case, but what a case runs in a second process with `run_helper`. */
+/* Not a case, but what a second process runs; see peer.h. */
 #define HELPER(name) CASE(name, "helper")
 
 void case_add(const char *name, const char *needs, void (*run)(void));
@@ -42,9 +43,6 @@ void case_add(const char *name, const char *needs, void (*run)(void));
 
 void expect_equal(uint64_t actual, uint64_t expected, const char *text, const char *file, int line);
 void expect_at_most(uint64_t actual, uint64_t most, const char *text, const char *file, int line);
-
-/* Runs a HELPER, which finds `data` on its standard input, and expects it to pass. */
-void run_helper(const char *name, const void *data, size_t size);
 
 /* ---- What every case starts with ---- */
 

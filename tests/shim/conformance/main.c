@@ -1,10 +1,8 @@
 /* `conformance` lists the cases with their needs; `conformance NAME...` runs them. */
-#include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/shim/conformance/case.h"
@@ -41,25 +39,6 @@ void expect_at_most(uint64_t actual, uint64_t most, const char *text, const char
 {
     if (actual > most)
         fail(file, line, text, actual, "over", most);
-}
-
-void run_helper(const char *name, const void *data, size_t size)
-{
-    int ends[2], status = -1;
-    EXPECT_EQ(pipe(ends), 0);
-    EXPECT_EQ(write(ends[1], data, size), size);
-    close(ends[1]);
-
-    pid_t child;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
-    char *arguments[] = {"conformance", (char *)name, NULL};
-    if (posix_spawn(&child, "/proc/self/exe", &actions, NULL, arguments, environ) == 0)
-        waitpid(child, &status, 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[0]);
-    EXPECT_EQ(status, 0);
 }
 
 static void run_case(const struct test_case *test)

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/peer.h"
 
 #define CACHED_BLOCK (128 * MIB)
 #define CACHED_BLOCKS 24 /* more than a context or a hungry kernel takes on any device */
@@ -230,17 +230,11 @@ CASE(what_fits_with_one_percent_to_spare_still_fits, "whole-device")
         OK(cuMemFree(blocks[i]));
 }
 
-HELPER(neighbour_allocates)
-{
-    uint64_t size = 0;
-    EXPECT_EQ(read(STDIN_FILENO, &size, sizeof size), sizeof size);
-    device_block(size);
-}
-
 /* Rule 4. What isn't asked for leaves room for the neighbour's context. */
 UNDER_PRESSURE(after_a_trim_a_neighbour_can_take_the_memory, "SIMGPU_SHARED=devices")
 {
     mempool_trim();
-    uint64_t size = CACHED_BLOCKS * CACHED_BLOCK / 2;
-    run_helper("neighbour_allocates", &size, sizeof size);
+    struct peer peer = peer_start(false);
+    PEER(peer, PEER_ALLOC, .size = CACHED_BLOCKS * CACHED_BLOCK / 2);
+    peer_stop(peer);
 }
