@@ -21,6 +21,7 @@ import planned
 import programs
 import pytorch
 import recorded
+import release
 import swap
 from session import ROOT, Session, print_table
 
@@ -31,6 +32,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "arena": recorded.measure_arena,
+    "release": release.measure,
     "planned": planned.measure,
     "pytorch-arena": pytorch.measure_replaced_allocator,
     "interfaces": interfaces.measure,

@@ -106,7 +106,7 @@ def test_beside_a_persistent_kernel_trim_unmaps_or_says_what_stays(start):
     for job in arena, fine:
         job("fill_cache(256), bool(flag := start_kernel())")
     assert trim(arena)["released_bytes"] == 256 * MIB
-    assert "256 MiB of that is cache" in mempool("trim", fine.pid, status=1).stdout
+    assert "256.00 MiB of that is cache" in mempool("trim", fine.pid, status=1).stdout
     fine("setattr(flag, 'value', 1), cuda.cuCtxSynchronize()")
     assert trim(fine)["released_bytes"] == 256 * MIB
 
@@ -151,7 +151,7 @@ def test_a_failure_records_what_each_neighbour_holds(start, tmp_path):
     assert not job("try_alloc(600)")
     *neighbours, failure = read_events(tmp_path / "trace.jsonl", "neighbour", "oom")
     assert failure["ev"] == "oom"
-    assert sorted((int(e["addr"], 16), e["size"], e.get("block", 0)) for e in neighbours) == sorted(
+    assert sorted((e["addr"], e["size"], e.get("block", 0)) for e in neighbours) == sorted(
         [(holder.pid, 300 * MIB, 0), (busy.pid, busy("used_mib()") * MIB - 2 * MIB, 256 * MIB)]
     )
 
