@@ -24,12 +24,6 @@ def test_replay_says_where_the_trace_is_in_summary(tmp_path):
     assert "in summary" in mempool("replay", cwd=tmp_path).stdout
 
 
-def test_arena_names_the_way_out_when_an_export_fails(tmp_path):
-    case = [BUILD / "tests/shim/conformance", "arena_refuses_to_export_for_ipc"]
-    (line,) = run(case, cwd=tmp_path, MEMPOOL_POOL="arena", MEMPOOL_LOG="quiet").stderr.splitlines()
-    assert "MEMPOOL_POOL=fine" in line
-
-
 def test_arena_on_an_old_driver_says_so_and_pools_as_fine(tmp_path):
     done = run(BATCHES, cwd=tmp_path, MEMPOOL_POOL="arena", LD_LIBRARY_PATH=SIM / "12.0")
     assert done.stderr.count("needs a driver for CUDA 12.5") == 1

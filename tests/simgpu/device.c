@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/simgpu/sim.h"
 
 #define UUID_BYTE(physical) (0x11 * ((physical) + 1) & 0xff) /* GPU-11111111-..., GPU-2222... */
@@ -126,8 +126,8 @@ API(cuInit, 2000, unsigned flags)
     REQUIRE(flags == 0);
     if (!initialised)
         find_visible_devices();
-    if (!machine && getrandom(&machine, sizeof machine, 0) < 0)
-        die("cuInit", "no random numbers");
+    if (!machine) /* getrandom would be a cancellation point */
+        machine = clock_now_ns() ^ (uint64_t)getpid() << 40;
     initialised = visible_count > 0;
     return initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }

@@ -50,7 +50,7 @@ API(cuIpcGetMemHandle, 4010, CUipcMemHandle *out, CUdeviceptr addr)
                                 allocation->range.addr - slab->range.addr,
                                 allocation->range.size,
                                 allocation->id,
- inode_of(slab->fd)};
+                                inode_of(slab->fd)};
     memset(out, 0, sizeof *out);
     memcpy(out, &handle, sizeof handle);
     return CUDA_SUCCESS;

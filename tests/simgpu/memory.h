@@ -27,7 +27,7 @@ struct allocation {
     struct slab *slab;         /* NULL for REGISTERED and MAPPED */
     CUmemoryPool pool;         /* POOLED */
     struct physical *physical; /* MAPPED */
-    unsigned opens; /* IMPORTED, like the next */
+    unsigned opens;            /* IMPORTED, like the next */
     uint64_t exported_inode, exported_id;
     struct allocation *previous, *next;
 };

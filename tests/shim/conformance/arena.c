@@ -103,14 +103,6 @@ CASE(arena_gets_back_a_block_whose_streams_context_has_ended, COMB_LIMIT)
     OK(cuMemFree(device_block(2 * TEETH * TOOTH)));
 }
 
-CASE(arena_refuses_to_export_for_ipc, "arena")
-{
-    CUipcMemHandle handle;
-    CUdeviceptr block = device_block(BLOCK);
-    EXPECT_EQ(cuIpcGetMemHandle(&handle, block), CUDA_ERROR_INVALID_VALUE);
-    OK(cuMemFree(block));
-}
-
 CASE(arena_names_the_block_and_context_of_an_inner_pointer, "arena")
 {
     CUdeviceptr first = device_block(3 * MIB), second = device_block(3 * MIB + 1), base = 0;

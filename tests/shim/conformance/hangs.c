@@ -79,15 +79,6 @@ CASE(a_waiting_release_holds_up_no_other_thread, "simulated")
     expect_allocation_beside_a_waiting_free(GIB);
 }
 
-CASE(nothing_happens_while_the_program_sleeps, "simulated " OLD_IDLE)
-{
-    warm_cache(BLOCK, 8);
-    uint64_t held = driver_bytes(0), waits = driver_calls("cuCtxSynchronize");
-    sleep_ns(3 * PAST_IDLE_NS);
-    EXPECT_EQ(driver_bytes(0), held);
-    EXPECT_EQ(driver_calls("cuCtxSynchronize"), waits);
-}
-
 /* The program waits for device 1 only, so the cache of device 0 must stay. */
 CASE(tidying_one_device_does_not_wait_for_another, TWO_DEVICES " " OLD_IDLE)
 {

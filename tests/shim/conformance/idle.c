@@ -144,7 +144,8 @@ CASE(an_exit_may_meet_the_release, "pool " HASTY)
     sleep_ns(TICK_NS);
 }
 
-CASE(a_neighbour_gets_the_cache_at_once, "pool whole-device own-process MEMPOOL_IDLE=never SIMGPU_SHARED=gpu SIMGPU_MEMORY=1G")
+CASE(a_neighbour_gets_the_cache_at_once,
+     "pool whole-device own-process MEMPOOL_IDLE=never SIMGPU_SHARED=gpu SIMGPU_MEMORY=1G")
 {
     struct peer peer = peer_start(true);
     PEER(peer, PEER_FREE, .addr = PEER(peer, PEER_ALLOC, .size = KIB).addr);

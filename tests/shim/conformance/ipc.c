@@ -49,7 +49,8 @@ CASE(another_process_shares_the_right_bytes, "ipc")
     }
     OK(cuCtxSynchronize());
     for (unsigned i = 0; i < COUNT_OF(sizes); i++) {
-        CUdeviceptr theirs = PEER(peer, PEER_OPEN, .handle = handle_of(blocks[i] + offsets[i])).addr;
+        CUdeviceptr theirs =
+            PEER(peer, PEER_OPEN, .handle = handle_of(blocks[i] + offsets[i])).addr;
         EXPECT_EQ(PEER(peer, PEER_READ, .addr = theirs).word, OLD_WORD + i);
         EXPECT_EQ(PEER(peer, PEER_READ, .addr = theirs + sizes[i] - 4).word, OLD_WORD - i);
         PEER(peer, PEER_FILL, .addr = theirs + sizes[i] - KIB, .size = KIB, .word = NEW_WORD);

@@ -39,11 +39,11 @@ void peer_kill(struct peer peer);
 #define PEER_TRY(peer, ...) peer_exchange(peer, (struct peer_message){.call = __VA_ARGS__})
 
 /* The same, expecting success. */
-#define PEER(peer, ...)                                             \
-    ({                                                              \
+#define PEER(peer, ...)                                            \
+    ({                                                             \
         struct peer_message answer_ = PEER_TRY(peer, __VA_ARGS__); \
-        OK(answer_.status);                                         \
-        answer_;                                                    \
+        OK(answer_.status);                                        \
+        answer_;                                                   \
     })
 
 /* A block from a call stack that has freed many before. */

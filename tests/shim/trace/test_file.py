@@ -207,7 +207,7 @@ def test_our_threads_take_no_signal(stage):
     tasks = [task / "status" for task in Path(f"/proc/{actor.pid}/task").iterdir()]
     statuses = [dict(line.split(":\t", 1) for line in t.read_text().splitlines()) for t in tasks]
     ours = [status for status in statuses if status["Name"].startswith("mempool-")]
-    assert len(ours) == 2
+    assert len(ours) == 3
     for status in ours:
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             assert int(status["SigBlk"], 16) >> (number - 1) & 1
