@@ -132,13 +132,22 @@ def test_a_run_that_was_not_seen_whole_passes_only_with_partial(fault, before, t
         lines.remove([line for line in lines if '"ev":"alloc"' in line][-1])
     else:
         (tmp_path / "other.jsonl").touch()
-        os.utime(tmp_path / "other.jsonl", (2**31, 2**31))
     before.write_text("".join(lines))
+    for path in tmp_path.iterdir():
+        os.utime(path, (2**31, 2**31))
     for budget in (["--peak", "1G"], ["--held", "1G"], ["--baseline", before]):
         done = mempool("check", *budget, tmp_path, status=2)
         assert done.stdout == "" and "--partial" in done.stderr
     assert len(mempool_json("check", "--peak", "1G", "--partial", tmp_path)["doubts"]) == 1
     assert "only part of" in mempool("check", "--peak", "1M", tmp_path, status=1).stdout
+
+
+def test_an_older_run_is_not_judged_for_one_whose_trace_is_empty(before, tmp_path):
+    (tmp_path / "killed.jsonl").touch()
+    os.utime(tmp_path / "killed.jsonl", (2**32, 2**32))
+    for budget in ("1M", "1G"):
+        said = mempool("check", "--peak", budget, "--partial", tmp_path, status=2).stderr
+        assert "killed.jsonl" in said
 
 
 def test_a_process_too_short_to_judge_does_not_hide_behind_a_clean_one(before, tmp_path):
@@ -170,9 +179,10 @@ def test_every_kind_of_memory_is_judged_or_named(memory, before, tmp_path):
 def test_check_says_which_run_it_judged_and_its_age(tmp_path):
     trace = Trace(unix_ns=time.time_ns() - 50 * 3600 * 10**9)
     trace.alloc(MIB, "train.py:1")
-    trace.save(tmp_path / "old.jsonl")
+    trace.save(tmp_path / "old.jsonl", status=3)
     text = " ".join(mempool("check", "--peak", "1G", tmp_path).stdout.split())
     assert re.search(r"50\.\d\d h ago: python train.py, in .*old.jsonl", text)
+    assert "exited with status 3" in text
 
 
 def test_a_broken_budget_is_told_though_another_cannot_be_judged(tmp_path):

@@ -46,6 +46,8 @@ static bool settle_budgets(void)
 
 static enum exit_status status_of(const struct check *found)
 {
+    if (found->profile.compared.stats.run->is_outdated)
+        return STATUS_BAD_INPUT;
     FOR_EACH (result, &found->results)
         if (is_broken(result))
             return STATUS_FAILED_CHECK;

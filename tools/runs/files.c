@@ -125,15 +125,18 @@ bool is_named_like_a_trace(const char *path)
     return strstr(basename(path), ".jsonl");
 }
 
-static void note_empty_file(struct untraced *untraced, const FTSENT *entry)
+static void note_file(struct untraced *untraced, const FTSENT *entry)
 {
     /* File times come from the coarse clock, which lags the one in start lines by up to a tick. */
     const struct timespec *time = &entry->fts_statp->st_mtim;
     uint64_t unix_ns = time->tv_sec * NS_PER_S + time->tv_nsec + CLOCK_TICK_NS;
-    if (strcmp(entry->fts_name, PENDING_RUN_NAME) == 0) {
+    if (strcmp(entry->fts_name, PENDING_RUN_NAME) == 0)
         untraced->pending_run_unix_ns = max_u64(untraced->pending_run_unix_ns, unix_ns);
-    } else if (entry->fts_name[0] != '.' && is_named_like_a_trace(entry->fts_name) &&
-               unix_ns > untraced->empty_trace_unix_ns) {
+    if (entry->fts_name[0] == '.' || !is_named_like_a_trace(entry->fts_name))
+        return;
+    if (entry->fts_statp->st_size > 0) {
+        untraced->last_write_unix_ns = max_u64(untraced->last_write_unix_ns, unix_ns);
+    } else if (unix_ns > untraced->empty_trace_unix_ns) {
         untraced->empty_trace_unix_ns = unix_ns;
         free(untraced->empty_trace);
         untraced->empty_trace = must_strdup(entry->fts_path);
@@ -146,14 +149,14 @@ static bool list_files(process_list *files, const char *folder, struct untraced 
     FTS *walk = must(fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, by_name));
     bool readable = true;
     for (FTSENT *entry; readable && (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_F && entry->fts_statp->st_size == 0) {
-            note_empty_file(untraced, entry);
-        } else if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
+        if (entry->fts_info == FTS_F)
+            note_file(untraced, entry);
+        if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
             fts_set(walk, entry, FTS_SKIP);
         } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR) {
             log_error("%s: %s", entry->fts_path, strerror(entry->fts_errno));
             readable = false;
-        } else if (entry->fts_info == FTS_F) {
+        } else if (entry->fts_info == FTS_F && entry->fts_statp->st_size > 0) {
             *ARRAY_PUSH(files) = (struct process){.path = must_strdup(entry->fts_path),
                                                   .name = must_strdup(entry->fts_path),
                                                   .file_bytes = entry->fts_statp->st_size};

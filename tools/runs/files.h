@@ -19,6 +19,7 @@ char *files_rereadable_path(const char *operand, const char *name);
 /* The newest signs, in the folders searched, of processes that left no trace. Starts zeroed. */
 struct untraced {
     uint64_t pending_run_unix_ns; /* see PENDING_RUN_NAME */
+    uint64_t last_write_unix_ns;  /* to any trace that isn't empty */
     uint64_t empty_trace_unix_ns;
     char *empty_trace; /* its path, for the caller to free */
 };

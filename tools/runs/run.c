@@ -138,9 +138,13 @@ static void note_untraced(struct run *run, const struct untraced *untraced,
     bool wants_all = invocation->rank == ANY_PROCESS && invocation->pid == ANY_PROCESS;
     if (wants_all && untraced->empty_trace_unix_ns > run->unix_ns)
         run->empty_trace = must_strdup(untraced->empty_trace);
-    run->is_outdated = untraced->pending_run_unix_ns > run->unix_ns;
-    if (run->is_outdated)
+    bool is_pending = untraced->pending_run_unix_ns > run->unix_ns;
+    run->is_outdated = is_pending || (run->empty_trace &&
+                                      untraced->empty_trace_unix_ns > untraced->last_write_unix_ns);
+    if (is_pending)
         log_error("reading an earlier run, as the last `mempool run` has no trace: " NO_TRACE_HINT);
+    else if (run->is_outdated)
+        log_error("reading an earlier run, as the newest trace, %s, is empty", run->empty_trace);
 }
 
 static bool choose(struct run *run, const char *const *operands,

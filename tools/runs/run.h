@@ -27,7 +27,7 @@ struct run {
     bool library_lines; /* --library-lines: for tools/runs/lines.c */
 
     /* Signs that something which began after `unix_ns` left no trace. */
-    bool is_outdated;  /* a later `mempool run` left none */
+    bool is_outdated;  /* a later run left none */
     char *empty_trace; /* the path of a later trace that is empty; or NULL */
 };
 

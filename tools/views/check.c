@@ -73,6 +73,13 @@ void print_check(const struct check *check, uint64_t top)
     char *run = run_describe(check->profile.compared.stats.run);
     text_print("Judged %s%s.", check->doubts.count ? "only part of " : "", run);
     free(run);
+    FOR_EACH (process, &check->profile.compared.stats.processes) {
+        if (process->ended && process->end.status != 0) {
+            text_print("%s exited with status %d, so it may not have done all its work.",
+                       process->process->label, process->end.status);
+            break;
+        }
+    }
     print_roles(&check->profile.compared, "Peaks by role:", top);
     log_each_doubt(&check->doubts, "not judged");
 }

@@ -48,7 +48,7 @@ void doubts_about_run(doubt_list *doubts, const struct run_stats *stats)
 {
     if (stats->run->is_outdated)
         doubt_add(doubts, DOUBT_UNANSWERABLE,
-                  "the last `mempool run` wrote no trace, and an older run can't pass in its "
+                  "the last run wrote no trace, and an older run can't be judged in its "
                   "place; to check the older one, name its files");
     if (stats->run->empty_trace)
         doubt_add(doubts, DOUBT_INCOMPLETE,
