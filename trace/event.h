@@ -84,7 +84,7 @@ enum owner {
 enum event_flag {
     FLAG_HIT = 1 << 0,       /* alloc: served without the driver */
     FLAG_FRAMEWORK = 1 << 1, /* alloc, oom: asked for by a framework's caching allocator */
-    FLAG_CAPTURE = 1 << 2,   /* made while a stream captured: it belongs to a graph's pool */
+    FLAG_CAPTURE = 1 << 2,   /* in a private pool: a CUDA graph's, or a torch.cuda.MemPool */
     FLAG_TENSOR = 1 << 3,    /* oom: the framework gave up on a tensor */
     FLAG_LIMIT = 1 << 4,     /* oom: MEMPOOL_LIMIT refused it, not the driver */
     FLAG_BACKWARD = 1 << 5,  /* made by the backward pass */

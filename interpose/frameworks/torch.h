@@ -1,37 +1,34 @@
-/* What the hooks into PyTorch share. A mangled name spells out the parameters, so a PyTorch that
- * changes them never calls us. Any thread of the program's may call, with no lock of ours held. */
+/* Finds PyTorch's own definitions of the functions that the shim interposes or calls. Any thread of
+ * the program may call, with no lock of ours held: these use the dynamic loader. */
 #pragma once
 
 #include <stddef.h>
-#include <stdint.h>
 
 #include "base/macros.h"
+#include "interpose/frameworks/abi/torch.h"
 
-/* c10::Device, in the register that carries it. */
-union torch_device {
-    struct {
-        int8_t type, index;
-    };
-    uint64_t word;
-};
-enum { DEVICE_TYPE_CUDA = 1 };
+/* The next definition after ours, also in a library that Python loaded with RTLD_LOCAL; or NULL. */
+void *torch_find(const char *name);
 
-/* The definition that ours hides, or one that Python has loaded outside the global scope. Ends the
- * process if there is none. */
-void *torch_find_definition(const char *name);
+/* The same for a hook that must pass its call on. Ends the process if there is none. */
+void *torch_find_or_abort(const char *name);
 
-/* What the library that has `code` gets for `name`, or NULL. */
+/* The definition in the library that contains `code`, or in one that it links to; or NULL. */
 void *torch_find_beside(const void *code, const char *name);
 
+/* As TORCH_VERSION_OF gives it, without the patch level. 0 before 2.7, or without libtorch_cpu. */
+uint64_t torch_version(void);
+
 /* PyTorch's own definition of `hook`. */
-#define THEIRS(hook, name)                                          \
-    ({                                                              \
-        static __typeof__(hook) *_Atomic kept;                      \
-        if (UNLIKELY(!kept))                                        \
-            kept = (__typeof__(hook) *)torch_find_definition(name); \
-        (__typeof__(hook) *)kept;                                   \
+#define THEIRS(hook, name)                                        \
+    ({                                                            \
+        static __typeof__(hook) *_Atomic kept;                    \
+        if (UNLIKELY(!kept))                                      \
+            kept = (__typeof__(hook) *)torch_find_or_abort(name); \
+        (__typeof__(hook) *)kept;                                 \
     })
 
-/* Tells PyTorch's profiler of a tensor, and not our trace. */
-void torch_tell_profiler(void *address, int64_t change, size_t allocated, size_t reserved,
-                         union torch_device device);
+/* Tells PyTorch's profiler of a tensor, without a trace event. */
+#define torch_tell_profiler(...) THEIRS(torch_usage_function, TORCH_REPORT_USAGE)(__VA_ARGS__)
+typedef void torch_usage_function(void *address, int64_t change, size_t allocated, size_t reserved,
+                                  union torch_device device);

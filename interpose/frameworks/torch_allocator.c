@@ -1,9 +1,5 @@
-/* MEMPOOL_REPLACE_TORCH_ALLOCATOR: some methods of PyTorch's CUDA allocator become ours.
- *
- * Tensors of the default stream go to the arena. All others go on to PyTorch's own method: those of
- * other streams, of graphs and of memory pools, and any that don't fit. So graphs work, and a
- * failure is PyTorch's own exception. Exceptions pass through, so no lock is held across a call. */
-#include <pthread.h>
+#include "interpose/frameworks/torch_allocator.h"
+
 #include <unistd.h>
 
 #include "base/log.h"
@@ -11,43 +7,20 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/frameworks/torch.h"
+#include "interpose/frameworks/torch_pools.h"
 #include "interpose/frameworks/torch_stats.h"
 #include "interpose/frameworks/torch_tensors.h"
 #include "interpose/frameworks/vtable.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
-
-#define COUNT_DEVICES "_ZN3c104cuda28device_count_ensure_non_zeroEv"
-#define CURRENT_STREAM "_ZN3c104cuda20getCurrentCUDAStreamEa"
-#define STREAM_HANDLE "_ZNK3c104cuda10CUDAStream6streamEv"
-#define ALLOCATOR "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
-#define METHOD(name) "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator" name
-
-/* c10::DataPtr, with libstdc++'s unique_ptr in the middle. */
-struct data_ptr {
-    void *data;
-    void (*deleter)(void *context);
-    void *context;
-    union torch_device device;
-};
-
-/* c10::cuda::CUDAStream. */
-struct torch_stream {
-    union torch_device device;
-    int64_t id;
-};
-enum { DEFAULT_STREAM_ID = 0, THREADS_DEVICE = -1 };
-
-struct pool_id {
-    uint64_t first, second;
-};
+#include "trace/record/notice.h"
 
 static struct {
-    struct data_ptr (*allocate)(void *self, size_t size);
-    void (*record_stream)(void *self, const struct data_ptr *tensor, struct torch_stream stream);
-    void (*begin_pool)(void *self, int8_t device, struct pool_id id, void *filter);
-    void (*end_pool)(void *self, int8_t device, struct pool_id id);
-    void (*empty_cache)(void *self, struct pool_id id);
+    struct torch_data_ptr (*allocate)(void *self, size_t size);
+    void (*record_stream)(void *self, const struct torch_data_ptr *tensor,
+                          struct torch_stream stream);
+    void (*empty_pool)(void *self, struct torch_pool_id id);
+    void (*empty_cache)(void *self);
     void *get_stats;
     void (*reset_peaks)(void *self, int8_t device);
     void (*reset_sums)(void *self, int8_t device);
@@ -63,7 +36,17 @@ static struct {
                         CUstream stream);
 } theirs;
 
-static atomic_int open_pools; /* of graphs and torch.cuda.MemPool */
+static const struct release {
+    unsigned first_minor, last_minor;
+    uint64_t signature;
+    size_t stats_gap_bytes;
+} releases[] =
+    {
+#define RELEASE(...) {__VA_ARGS__},
+        TORCH_RELEASES(RELEASE)
+#undef RELEASE
+},
+  *release;
 
 /* The runtime gives a thread its context with its first call, which this may have to be. */
 static bool enter_context(int device)
@@ -72,55 +55,59 @@ static bool enter_context(int device)
            (theirs.runtime_free(NULL) == 0 && process_is_active() && tensors_have_context(device));
 }
 
-static struct data_ptr allocate(void *self, size_t size)
+static struct torch_data_ptr allocate(void *self, size_t size)
 {
-    if (size > 0 && open_pools == 0 && !captures_are_open()) {
-        struct torch_stream stream = theirs.current_stream(THREADS_DEVICE);
+    if (size > 0 && torch_open_pools == 0 && !captures_are_open()) {
+        struct torch_stream stream = theirs.current_stream(TORCH_CURRENT_DEVICE);
         int device = (uint8_t)stream.device.index;
-        void *tensor = stream.id == DEFAULT_STREAM_ID && enter_context(device)
+        void *tensor = stream.id == TORCH_DEFAULT_STREAM_ID && enter_context(device)
                            ? tensors_take(device, size)
                            : NULL;
         if (LIKELY(tensor))
-            return (struct data_ptr){tensor, tensors_give, tensor, stream.device};
+            return (struct torch_data_ptr){tensor, tensors_give, tensor, stream.device};
     }
     return theirs.allocate(self, size);
 }
 
-static void record_stream(void *self, const struct data_ptr *tensor, struct torch_stream stream)
+static void record_stream(void *self, const struct torch_data_ptr *tensor,
+                          struct torch_stream stream)
 {
     if (tensor->deleter != tensors_give)
         theirs.record_stream(self, tensor, stream);
-    else if (stream.id != DEFAULT_STREAM_ID || stream.device.index != tensor->device.index)
+    else if (stream.id != TORCH_DEFAULT_STREAM_ID || stream.device.index != tensor->device.index)
         tensors_note_use(tensor->context, theirs.stream_handle(&stream), stream.device.index);
 }
 
-static void begin_pool(void *self, int8_t device, struct pool_id id, void *filter)
+static void empty_arena(void)
 {
-    theirs.begin_pool(self, device, id, filter);
-    open_pools++;
-}
-
-static void end_pool(void *self, int8_t device, struct pool_id id)
-{
-    theirs.end_pool(self, device, id);
-    open_pools--;
-}
-
-static void empty_cache(void *self, struct pool_id id)
-{
-    theirs.empty_cache(self, id);
-    if (id.first == 0 && id.second == 0 && process_is_active() && !captures_are_open()) {
+    if (process_is_active() && !captures_are_open()) {
         tensors_wait_for_uses();
         reclaim_everything();
     }
 }
 
-VTABLE_LARGE_RESULT(get_stats, struct torch_stats *stats, void *self, int8_t device)
+static void empty_cache(void *self)
+{
+    theirs.empty_cache(self);
+    empty_arena();
+}
+
+static void empty_pool(void *self, struct torch_pool_id id)
+{
+    theirs.empty_pool(self, id);
+    if (id.first == 0 && id.second == 0)
+        empty_arena();
+}
+
+VTABLE_LARGE_RESULT(get_stats, void *stats, void *self, int8_t device)
 {
     vtable_call_for_large_result(stats, self, device, theirs.get_stats);
     shim_lock();
-    torch_stats_add_to(device, stats);
+    bool added = torch_stats_add_to(device, stats, release->stats_gap_bytes);
     shim_unlock();
+    if (!added)
+        notice("torch_stats", "torch.cuda.memory_stats() leaves out the tensors on the arena: this "
+                              "build of PyTorch lays its statistics out in an unknown way");
     return stats;
 }
 
@@ -165,50 +152,45 @@ static int copy(void *self, void *to, int to_device, const void *from, int from_
     return theirs.copy(self, to, to_device, from, from_device, size, stream, are_peers);
 }
 
-static void replace_methods(void)
+static _Noreturn void refuse(const char *reason, uint64_t signature)
 {
-#define ROW(name, method)                                       \
-    {                                                           \
-        METHOD(name), (void *)(method), (void **)&theirs.method \
-    }
-    static const struct vtable_row rows[] = {
-        ROW("8allocateEm", allocate),
-        ROW("12recordStreamERKNS_7DataPtrENS0_10CUDAStreamE", record_stream),
-        ROW("19beginAllocateToPoolEaSt4pairIyyESt8functionIFbP11CUstream_stEE", begin_pool),
-        ROW("17endAllocateToPoolEaSt4pairIyyE", end_pool),
-        ROW("10emptyCacheESt4pairIyyE", empty_cache),
-        ROW("14getDeviceStatsEa", get_stats),
-        ROW("14resetPeakStatsEa", reset_peaks),
-        ROW("21resetAccumulatedStatsEa", reset_sums),
-        ROW("17setMemoryFractionEda", set_fraction),
-        ROW("14shareIpcHandleEPv", share),
-        ROW("11memcpyAsyncEPviPKvimP11CUstream_stb", copy),
-    };
-#undef ROW
-    theirs.current_stream = torch_find_definition(CURRENT_STREAM);
-    theirs.stream_handle = torch_find_definition(STREAM_HANDLE);
-    theirs.runtime_free = torch_find_beside(theirs.current_stream, "cudaFree");
-    theirs.runtime_copy = torch_find_beside(theirs.current_stream, "cudaMemcpyPeerAsync");
-    void **allocator = torch_find_beside(theirs.current_stream, ALLOCATOR);
-    if (allocator && theirs.runtime_free && theirs.runtime_copy &&
-        vtable_replace(*allocator, theirs.current_stream, rows, COUNT_OF(rows)))
-        return;
-    log_error(
-        "can't replace this PyTorch's allocator: it isn't the native one, or its methods have "
-        "other names; use MEMPOOL_POOL=arena MEMPOOL_FREE=barrier "
-        "PYTORCH_NO_CUDA_MEMORY_CACHING=1 instead");
+    log_error("can't replace this PyTorch's allocator: %s (signature %#llx); leave out "
+              "--replace-torch-allocator, or use MEMPOOL_POOL=arena MEMPOOL_FREE=barrier "
+              "PYTORCH_NO_CUDA_MEMORY_CACHING=1 instead",
+              reason, (unsigned long long)signature);
     _exit(STATUS_BAD_OPTION);
 }
 
-/* PyTorch calls this as it starts CUDA, just before it starts its allocator. */
-EXPORT int8_t count_devices(void) __asm__(COUNT_DEVICES);
-
-int8_t count_devices(void)
+/* A newer release may have kept its methods and changed a layout, so its version counts too. */
+static const struct release *checked_release(uint64_t signature)
 {
-    static pthread_once_t replaced = PTHREAD_ONCE_INIT;
-    int8_t count = THEIRS(count_devices, COUNT_DEVICES)();
-    process_configure();
-    if (settings.replace_torch && settings.pool == POOL_ARENA)
-        pthread_once(&replaced, replace_methods);
-    return count;
+    for (const struct release *row = releases; row < releases + COUNT_OF(releases); row++)
+        if (row->signature == signature &&
+            torch_version() <= TORCH_VERSION_OF(2, TORCH_NEWEST_MINOR))
+            return row;
+    return NULL;
+}
+
+void torch_allocator_replace(const struct torch_methods *methods)
+{
+    if (!methods->signature)
+        refuse("it isn't the native one, or libc10_cuda.so is stripped", 0);
+    release = checked_release(methods->signature);
+    if (!release)
+        refuse("only the releases from " TORCH_CHECKED_RELEASES " are checked", methods->signature);
+
+    theirs.current_stream = torch_find(TORCH_CURRENT_STREAM);
+    theirs.stream_handle = torch_find(TORCH_STREAM_HANDLE);
+    theirs.runtime_free = torch_find_beside(theirs.current_stream, "cudaFree");
+    theirs.runtime_copy = torch_find_beside(theirs.current_stream, "cudaMemcpyPeerAsync");
+#define OVERRIDE(NAME, name) torch_override(methods, METHOD_##NAME, name, &theirs.name)
+    if (!(theirs.stream_handle && theirs.runtime_free && theirs.runtime_copy &&
+          OVERRIDE(ALLOCATE, allocate) && OVERRIDE(RECORD_STREAM, record_stream) &&
+          (OVERRIDE(EMPTY_POOL, empty_pool) || OVERRIDE(EMPTY_CACHE, empty_cache)) &&
+          OVERRIDE(GET_STATS, get_stats) && OVERRIDE(RESET_PEAKS, reset_peaks) &&
+          OVERRIDE(RESET_SUMS, reset_sums) && OVERRIDE(SET_FRACTION, set_fraction) &&
+          OVERRIDE(SHARE, share) && OVERRIDE(COPY, copy) && methods->slots[METHOD_BEGIN_POOL] &&
+          methods->slots[METHOD_END_POOL]))
+        refuse("this build lacks a function that the releases have", methods->signature);
+#undef OVERRIDE
 }

@@ -4,8 +4,6 @@
 #include "interpose/core/device.h"
 #include "pool/size_class.h"
 
-#define SMALL_TENSOR_BYTES MIB /* the largest that PyTorch counts in its small pool */
-
 static struct torch_stats stats_of[MAX_DEVICES];
 
 static void change(struct torch_stat *stat, int64_t by)
@@ -15,7 +13,7 @@ static void change(struct torch_stat *stat, int64_t by)
     *(by > 0 ? &stat->added : &stat->removed) += by > 0 ? by : -by;
 }
 
-static void change_both(struct torch_stat groups[], enum size_group group, int64_t by)
+static void change_both(struct torch_stat groups[], enum torch_size_group group, int64_t by)
 {
     change(&groups[ALL_SIZES], by);
     change(&groups[group], by);
@@ -35,7 +33,7 @@ static struct torch_stats *with_reserved(int device)
 const struct torch_stats *torch_stats_count(int device, uint64_t size, int sign)
 {
     struct torch_stats *stats = &stats_of[device];
-    enum size_group group = size <= SMALL_TENSOR_BYTES ? SMALL_SIZES : LARGE_SIZES;
+    enum torch_size_group group = size <= TORCH_SMALL_TENSOR_BYTES ? SMALL_SIZES : LARGE_SIZES;
     int64_t bytes = sign * (int64_t)round_up(size, DRIVER_ALIGNMENT);
     change_both(stats->of[ALLOCATED_COUNT], group, sign);
     change_both(stats->of[ACTIVE_COUNT], group, sign);
@@ -45,15 +43,38 @@ const struct torch_stats *torch_stats_count(int device, uint64_t size, int sign)
     return sign > 0 ? with_reserved(device) : stats;
 }
 
-void torch_stats_add_to(int device, struct torch_stats *theirs)
+static struct torch_stat *figure_in(void *device_stats, enum torch_figure figure, size_t gap_bytes)
 {
-    const struct torch_stats *ours = with_reserved(device);
-    for (size_t i = 0; i < COUNT_OF(ours->all); i++) {
-        theirs->all[i].current += ours->all[i].current;
-        theirs->all[i].peak += ours->all[i].peak;
-        theirs->all[i].added += ours->all[i].added;
-        theirs->all[i].removed += ours->all[i].removed;
+    return (struct torch_stat *)((char *)device_stats + TORCH_FIGURE_OFFSET(figure, gap_bytes));
+}
+
+/* True of every figure, and not of a pointer or container that has taken its place. */
+static bool adds_up(const struct torch_stat groups[])
+{
+    return (uint64_t)groups[ALL_SIZES].current ==
+               (uint64_t)groups[SMALL_SIZES].current + groups[LARGE_SIZES].current &&
+           (uint64_t)groups[ALL_SIZES].added ==
+               (uint64_t)groups[SMALL_SIZES].added + groups[LARGE_SIZES].added &&
+           groups[ALL_SIZES].current <= groups[ALL_SIZES].peak;
+}
+
+bool torch_stats_add_to(int device, void *device_stats, size_t gap_bytes)
+{
+    for (enum torch_figure figure = 0; figure < TORCH_FIGURES; figure++)
+        if (!adds_up(figure_in(device_stats, figure, gap_bytes)))
+            return false;
+    const struct torch_stats *stats = with_reserved(device);
+    for (enum torch_figure figure = 0; figure < TORCH_FIGURES; figure++) {
+        struct torch_stat *theirs = figure_in(device_stats, figure, gap_bytes);
+        const struct torch_stat *ours = stats->of[figure];
+        for (enum torch_size_group group = 0; group < SIZE_GROUPS; group++) {
+            theirs[group].current += ours[group].current;
+            theirs[group].peak += ours[group].peak;
+            theirs[group].added += ours[group].added;
+            theirs[group].removed += ours[group].removed;
+        }
     }
+    return true;
 }
 
 void torch_stats_reset_peaks(int device)

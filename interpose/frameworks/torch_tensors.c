@@ -54,7 +54,7 @@ static void count_and_unlock(int device, uint64_t addr, uint64_t size, int sign)
     int64_t reserved = stats->of[RESERVED_BYTES][ALL_SIZES].current;
     shim_unlock();
     torch_tell_profiler((void *)addr, sign * (int64_t)size, allocated, reserved,
-                        (union torch_device){{DEVICE_TYPE_CUDA, (int8_t)device}});
+                        (union torch_device){{TORCH_DEVICE_CUDA, (int8_t)device}});
 }
 
 static void release(uint64_t addr)

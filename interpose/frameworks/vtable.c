@@ -1,7 +1,6 @@
 #include "interpose/frameworks/vtable.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/units.h"
 #include "interpose/stacks/image.h"
@@ -12,74 +11,46 @@ enum {
 };
 
 struct search {
-    const struct vtable_row *rows;
+    void **methods;
     size_t count;
+    vtable_visitor *visit;
+    void *context;
 };
 
-static void note_if_wanted(const struct function_symbol *symbol, void *context)
+static void visit_if_virtual(const struct function_symbol *symbol, void *context)
 {
     const struct search *search = context;
-    for (size_t i = 0; i < search->count; i++)
-        if (strcmp(symbol->name, search->rows[i].name) == 0)
-            *search->rows[i].theirs = (void *)symbol->start;
+    /* No method is null, and the next class's vtable begins with a zero. */
+    for (size_t i = 0; i < search->count && search->methods[i]; i++) {
+        if ((uintptr_t)search->methods[i] == symbol->start) {
+            search->visit(symbol->name, &search->methods[i], search->context);
+            return;
+        }
+    }
 }
 
-/* Finds the methods, and returns how many slots from `table` can be read. */
-static size_t survey(void **table, const void *code, struct search search)
+/* AddressSanitizer would report the slots that are read past the vtable's end. */
+__attribute__((no_sanitize_address)) void **vtable_copy(void *object, const void *code,
+                                                        vtable_visitor *visit, void *context)
 {
+    void *volatile *table = *(void ***)object - HEADER_SLOTS;
     struct maps maps;
-    struct image image;
     const struct mapping *home = maps_read(&maps) ? maps_at(&maps, (uintptr_t)table) : NULL;
     size_t slots = home ? min_u64((void **)home->end - table, MOST_SLOTS) : 0;
-    if (home && image_load(&maps, (uintptr_t)code, &image)) {
-        image_visit_functions(&image, true, note_if_wanted, &search);
+    void **copy = slots > HEADER_SLOTS ? malloc(slots * sizeof *copy) : NULL;
+    for (size_t i = 0; copy && i < slots; i++)
+        copy[i] = table[i];
+    struct image image;
+    if (copy && image_load(&maps, (uintptr_t)code, &image)) {
+        struct search search = {copy + HEADER_SLOTS, slots - HEADER_SLOTS, visit, context};
+        image_visit_functions(&image, true, visit_if_virtual, &search);
         free(image.path);
     }
     maps_free(&maps);
-    return slots;
+    return copy;
 }
 
-static bool replace_slot(void **table, size_t slots, const struct vtable_row *row)
+void vtable_install(void *object, void **copy)
 {
-    /* No method is null, and the next class's table begins with a zero. */
-    for (size_t i = HEADER_SLOTS; i < slots && table[i]; i++) {
-        if (table[i] == *row->theirs) {
-            table[i] = row->ours;
-            return true;
-        }
-    }
-    return false;
+    __atomic_store_n((void ***)object, copy + HEADER_SLOTS, __ATOMIC_RELEASE);
 }
-
-/* The table is read-only, so the object gets a copy. AddressSanitizer would mind the extra slots.
- */
-__attribute__((no_sanitize_address)) bool
-vtable_replace(void *object, const void *code, const struct vtable_row *rows, size_t count)
-{
-    void **table = *(void ***)object - HEADER_SLOTS;
-    size_t slots = survey(table, code, (struct search){rows, count});
-    void **copy = slots > HEADER_SLOTS ? malloc(slots * sizeof *copy) : NULL;
-    if (!copy)
-        return false;
-    for (size_t i = 0; i < slots; i++)
-        copy[i] = table[i];
-    for (size_t i = 0; i < count; i++) {
-        if (!replace_slot(copy, slots, &rows[i])) {
-            free(copy);
-            return false;
-        }
-    }
-    *(void ***)object = copy + HEADER_SLOTS;
-    return true;
-}
-
-#if defined(__aarch64__)
-__asm__(".pushsection .text\n .balign 4\n .globl vtable_call_for_large_result\n"
-        ".hidden vtable_call_for_large_result\n vtable_call_for_large_result:\n"
-        "mov x8, x0\n mov x0, x1\n mov x1, x2\n mov x16, x3\n br x16\n .popsection\n");
-#else
-void *vtable_call_for_large_result(void *result, void *self, intptr_t word, void *method)
-{
-    return ((void *(*)(void *, void *, intptr_t))method)(result, self, word);
-}
-#endif

@@ -4,10 +4,24 @@
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
+#include "trace/record/notice.h"
+
+atomic_bool torch_allocator_is_replaced;
+
+/* MEMPOOL_REPLACE_TORCH_ALLOCATOR keeps the arena for tensors, since PyTorch may yet be loaded. */
+static void explain_if_torch_is_missing(void)
+{
+    if (!torch_allocator_is_replaced)
+        notice("no_torch",
+               "nothing is pooled: --replace-torch-allocator pools only PyTorch's tensors, "
+               "and this process allocates without having started PyTorch's allocator");
+}
 
 struct alloc_request request_begin(const struct call *call, enum memory_kind memory, enum via via,
                                    int device, uint64_t size, uint64_t held_bytes)
 {
+    if (UNLIKELY(settings.replace_torch) && memory == MEMORY_DEVICE && via == VIA_MALLOC)
+        explain_if_torch_is_missing();
     if (device == CURRENT_DEVICE)
         device = device_current();
     if (!device_introduce(device))

@@ -5,6 +5,8 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/reclaim.h"
 
+extern atomic_bool torch_allocator_is_replaced;
+
 /* A request for memory on its way to the driver. */
 struct alloc_request {
     struct call call;

@@ -37,6 +37,7 @@ struct backward_caller {
 };
 
 THREAD_LOCAL bool origin_expects_bytes;
+THREAD_LOCAL unsigned origin_private_pools;
 
 static THREAD_LOCAL struct thread_cache *this_cache;
 static THREAD_LOCAL volatile bool is_busy; /* against malloc, or a signal, leading back here */
@@ -166,6 +167,9 @@ static struct origin origin_of(enum request_kind request, bool is_large)
 
     struct origin origin = {.owner = owner_of(walk.attribution, request),
                             .flags = walk.attribution.flags};
+    if (UNLIKELY(origin_private_pools) &&
+        (request == REQUEST_TENSOR || (origin.flags & FLAG_FRAMEWORK)))
+        origin.flags |= FLAG_CAPTURE;
     if (wants.trace) {
         struct backward_caller caller = {0};
         if (walk.attribution.is_worker)

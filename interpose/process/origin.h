@@ -25,6 +25,10 @@ struct origin origin_of_tensor(uint64_t size);
 /* Set when this thread's next tensor is a plain run of bytes, as a workspace is. */
 extern THREAD_LOCAL bool origin_expects_bytes;
 
+/* How many of PyTorch's private pools this thread has open. Its tensors and segments then get
+ * FLAG_CAPTURE. */
+extern THREAD_LOCAL unsigned origin_private_pools;
+
 /* This thread is starting a backward pass: what autograd's threads allocate from now on is put down
  * to its Python frames and its scope. */
 void origin_note_backward(void);

@@ -35,7 +35,8 @@ static uint8_t owner_of(struct roles roles, struct role library, enum request_ki
 {
     if (library.kind == ROLE_LIBRARY)
         return library.owner;
-    struct role user = first_of(roles, ~(KIND(CONDUIT) | KIND(CACHE) | KIND(UNCACHED)));
+    struct role user =
+        first_of(roles, ~(KIND(CONDUIT) | KIND(CACHE) | KIND(SEGMENT) | KIND(UNCACHED)));
     if (user.kind == ROLE_WORKSPACE)
         return user.owner;
     return request == REQUEST_TENSOR ? OWNER_TORCH
@@ -51,6 +52,8 @@ struct attribution attribution_of(const struct role *items, size_t depth, uint32
         bool is_uncached = first_of(roles, KIND(FRAMEWORK) | KIND(UNCACHED)).kind == ROLE_UNCACHED;
         asker.kind = is_uncached ? ROLE_UNCACHED : ROLE_CACHE;
     }
+    if ((kinds & KIND(SEGMENT)) && first_inside_python(roles, KIND(SEGMENT)).kind == ROLE_SEGMENT)
+        asker = (struct role){ROLE_CACHE, OWNER_TORCH, 0};
     struct role library = {0};
     if (kinds & KIND(LIBRARY))
         library = first_inside_python(roles, KIND(LIBRARY));

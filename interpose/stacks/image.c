@@ -188,10 +188,11 @@ void image_visit_functions(const struct image *image, bool private_too,
         table = find_symbols(file, SHT_DYNSYM);
     for (uint64_t i = 0; i < table.count; i++) {
         const Elf64_Sym *symbol = &table.symbols[i];
-        if (ELF64_ST_TYPE(symbol->st_info) != STT_FUNC || symbol->st_shndx == SHN_UNDEF ||
+        bool is_import = symbol->st_shndx == SHN_UNDEF;
+        if ((ELF64_ST_TYPE(symbol->st_info) != STT_FUNC && !is_import) ||
             symbol->st_name >= table.names_size)
             continue;
-        uintptr_t start = image->bias + symbol->st_value;
+        uintptr_t start = is_import ? 0 : image->bias + symbol->st_value;
         visit(&(struct function_symbol){table.names + symbol->st_name, start,
                                         start + symbol->st_size},
               context);

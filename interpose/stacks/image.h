@@ -27,12 +27,12 @@ bool image_load(const struct maps *maps, uintptr_t pc, struct image *image);
 bool image_is_intact(const struct image *image);
 
 struct function_symbol {
-    const char *name; /* good only during the visit */
-    uintptr_t start, end;
+    const char *name;     /* good only during the visit */
+    uintptr_t start, end; /* `start` is 0 for an import */
 };
 
-/* Visits the functions that the image exports and, with `private_too`, all others that its file
- * still names. Visits none if the file can't be read. */
+/* Visits the functions that the image imports or exports and, with `private_too`, all others that
+ * its file still names. Visits none if the file can't be read. */
 void image_visit_functions(const struct image *image, bool private_too,
                            void (*visit)(const struct function_symbol *symbol, void *context),
                            void *context);

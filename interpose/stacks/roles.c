@@ -5,6 +5,9 @@
 #include <sys/auxv.h>
 
 #include "base/macros.h"
+#include "interpose/frameworks/abi/cupy.h"
+#include "interpose/frameworks/abi/torch.h"
+#include "interpose/stacks/expected.h"
 #include "interpose/stacks/python.h"
 #include "trace/event.h"
 #include "trace/text.h"
@@ -47,6 +50,8 @@ static const struct library_row {
     {"libtorch_cuda.", ROLE_FRAMEWORK, OWNER_TORCH, ALL_SYMBOLS},
     {"libtorch_cpu", ROLE_FRAMEWORK, OWNER_TORCH, HOST_SYMBOLS},
     {"libtorch_", ROLE_FRAMEWORK, OWNER_TORCH, NO_SYMBOLS},
+    /* vLLM's pluggable allocator, which also maps PyTorch's segments again after a sleep. */
+    {"cumem_allocator.", ROLE_CACHE, OWNER_TORCH, NO_SYMBOLS},
     {"/cupy/cuda/memory.", ROLE_CACHE, OWNER_CUPY, ALL_SYMBOLS},
     {"/cupy/cuda/pinned_memory.", ROLE_CACHE, OWNER_CUPY, NO_SYMBOLS},
     {"/site-packages/cupy/", ROLE_UNCACHED, OWNER_CUPY, NO_SYMBOLS},
@@ -56,62 +61,27 @@ static const struct library_row {
     {"libpython", ROLE_PROGRAM, OWNER_PROGRAM, ALL_SYMBOLS},
 };
 
-/* How symbols start: those of libraries that were linked statically, and the frameworks', mangled.
- */
-#define TORCH_ALLOCATORS "_ZN3c104cuda20CUDACachingAllocator"
-#define TORCH_NATIVE_ALLOCATOR TORCH_ALLOCATORS "6Native22NativeCachingAllocator"
-#define CUPY_POOL "__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool_"
-#define SYMBOL(prefix, kind, owner)             \
-    {                                           \
-        prefix, sizeof(prefix) - 1, kind, owner \
-    }
+/* By the start of the symbol: libraries that were linked statically, and then the frameworks. */
+#define SYMBOL(prefix, kind, owner) {prefix, sizeof(prefix) - 1, kind, owner},
 static const struct symbol_row {
     const char *prefix;
     size_t length;
     enum role_kind kind;
     enum owner owner;
 } symbol_rows[] = {
-    SYMBOL("cudnn", ROLE_LIBRARY, OWNER_DNN),
-    SYMBOL("cublas", ROLE_LIBRARY, OWNER_BLAS),
-    SYMBOL("cufft", ROLE_LIBRARY, OWNER_FFT),
-    SYMBOL("nccl", ROLE_LIBRARY, OWNER_NCCL),
-    SYMBOL("pnccl", ROLE_LIBRARY, OWNER_NCCL),
-    SYMBOL("_Z16ncclAsyncJobMain", ROLE_LIBRARY, OWNER_NCCL),
-    SYMBOL("_Z16ncclProxyService", ROLE_LIBRARY, OWNER_NCCL),
-    SYMBOL("dnnl_", ROLE_LIBRARY, OWNER_ONEDNN),
-    SYMBOL("_ZN4dnnl4impl", ROLE_LIBRARY, OWNER_ONEDNN),
-    SYMBOL("_ZN5ideep", ROLE_LIBRARY, OWNER_ONEDNN), /* makes oneDNN's buffers for PyTorch */
-    SYMBOL(TORCH_ALLOCATORS "15CudaMallocAsync", ROLE_UNCACHED, OWNER_TORCH),
-    /* These call the driver themselves only when the cache is off. */
-    SYMBOL(TORCH_NATIVE_ALLOCATOR "8allocateE", ROLE_UNCACHED, OWNER_TORCH),
-    SYMBOL(TORCH_NATIVE_ALLOCATOR "9raw_allocE", ROLE_UNCACHED, OWNER_TORCH),
-    SYMBOL(TORCH_NATIVE_ALLOCATOR "21raw_alloc_with_streamE", ROLE_UNCACHED, OWNER_TORCH),
-    SYMBOL("_ZL46__pyx_pw_4cupy_4cuda_6memory_6Memory_1__init__", ROLE_EITHER, OWNER_CUPY),
-    SYMBOL("_ZL59" CUPY_POOL "malloc", ROLE_FRAMEWORK, OWNER_CUPY),
-    SYMBOL("_ZL64" CUPY_POOL "_try_malloc", ROLE_FRAMEWORK, OWNER_CUPY),
-    SYMBOL("_ZN2at4cuda15getNewWorkspace", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at4cuda21setWorkspaceForHandle", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at4cuda22getCUDABlasLtWorkspace", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at4cuda24getCurrentCUDABlasHandle", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at4cuda25getNewCUDABlasLtWorkspace", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at4cuda4blas", ROLE_WORKSPACE, OWNER_BLAS),
-    SYMBOL("_ZN2at6native13run_conv_plan", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native19run_conv_plan_fused", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native25generate_and_filter_plans", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native16algorithm_search", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native19run_cudnn_SDP_", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native32run_cudnn_SDP_", ROLE_WORKSPACE, OWNER_DNN),
-    SYMBOL("_ZN2at6native12_GLOBAL__N_19_exec_fftE", ROLE_OPERATOR, OWNER_FFT),
-    SYMBOL("_ZN2at6native10_cudnn_rnnE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native19_cudnn_rnn_backwardE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native25_cudnn_init_dropout_stateE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native16cudnn_batch_normE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native20cudnn_batch_norm_outE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native25cudnn_batch_norm_backwardE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native15_cudnn_ctc_lossE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN2at6native22_cudnn_ctc_loss_tensorE", ROLE_OPERATOR, OWNER_DNN),
-    SYMBOL("_ZN5torch8autograd6Engine17evaluate_function", ROLE_BACKWARD, OWNER_TORCH),
-    SYMBOL("_ZN5torch8autograd6Engine11thread_init", ROLE_WORKER, OWNER_TORCH),
+    /* clang-format off */
+    SYMBOL("cudnn", ROLE_LIBRARY, OWNER_DNN)
+    SYMBOL("cublas", ROLE_LIBRARY, OWNER_BLAS)
+    SYMBOL("cufft", ROLE_LIBRARY, OWNER_FFT)
+    SYMBOL("nccl", ROLE_LIBRARY, OWNER_NCCL)
+    SYMBOL("pnccl", ROLE_LIBRARY, OWNER_NCCL)
+    SYMBOL("_Z16ncclAsyncJobMain", ROLE_LIBRARY, OWNER_NCCL)
+    SYMBOL("_Z16ncclProxyService", ROLE_LIBRARY, OWNER_NCCL)
+    SYMBOL("dnnl_", ROLE_LIBRARY, OWNER_ONEDNN)
+    SYMBOL("_ZN4dnnl4impl", ROLE_LIBRARY, OWNER_ONEDNN)
+    TORCH_ROLES(SYMBOL)
+    CUPY_ROLES(SYMBOL)
+    /* clang-format on */
 };
 
 struct role_range {
@@ -144,13 +114,13 @@ static const char *after(const char *text, const char *prefix)
 /* Numbers the node whose method this is, if it is torch::autograd::[generated::]NAME::apply. */
 static uint16_t node_of(const char *symbol)
 {
-    const char *inner = after(symbol, "_ZN5torch8autograd");
+    const char *inner = after(symbol, TORCH_NODE_NAMESPACE);
     if (!inner || last_node + 1 == MAX_NODES)
         return 0;
-    const char *generated = after(inner, "9generated");
+    const char *generated = after(inner, TORCH_NODE_GENERATED);
     char *name;
     size_t length = strtoul(generated ? generated : inner, &name, 10);
-    if (length == 0 || length > strlen(name) || !after(name + length, "5applyEO"))
+    if (length == 0 || length > strlen(name) || !after(name + length, TORCH_NODE_METHOD))
         return 0;
     node_names[last_node + 1] = strndup(name, length);
     return node_names[last_node + 1] ? ++last_node : 0;
@@ -169,11 +139,15 @@ static struct role role_of_symbol(const char *symbol)
 struct survey {
     struct text_buffer ranges;
     struct python_functions python;
+    struct expected expected;
 };
 
 static void survey_symbol(const struct function_symbol *symbol, void *context)
 {
     struct survey *survey = context;
+    expected_note(&survey->expected, symbol->name);
+    if (!symbol->start)
+        return;
     python_note_function(&survey->python, symbol->name, symbol->start);
     struct role_range range = {symbol->start, symbol->end, role_of_symbol(symbol->name)};
     if (range.role.kind != ROLE_PROGRAM)
@@ -190,7 +164,9 @@ static bool is_cache_off(const char *file)
 {
     if (after(file, "libc10_cuda"))
         return is_set_to("PYTORCH_NO_CUDA_MEMORY_CACHING", "1");
-    return after(file, "xla_cuda_plugin") && is_set_to("XLA_PYTHON_CLIENT_ALLOCATOR", "platform");
+    static const char jax_variable[] = "XLA_PYTHON_CLIENT_ALLOCATOR";
+    return after(file, "xla_cuda_plugin") &&
+           (is_set_to(jax_variable, "platform") || is_set_to(jax_variable, "address"));
 }
 
 static bool contains(const struct image *image, uintptr_t address)
@@ -225,10 +201,11 @@ static int by_start(const void *left, const void *right)
 struct role_map role_map_of(const struct image *image)
 {
     struct library_row library = library_of(image);
-    struct survey survey = {0};
+    struct survey survey = {.expected = expected_of(library.name)};
     if (library.symbols != NO_SYMBOLS)
         image_visit_functions(image, library.symbols == ALL_SYMBOLS || expects_host_calls,
                               survey_symbol, &survey);
+    expected_report(&survey.expected, basename(image->path));
     struct role_map map = {.usual = {library.kind, library.owner, 0},
                            .ranges = (struct role_range *)survey.ranges.data,
                            .count = survey.ranges.size / sizeof(struct role_range)};

@@ -15,6 +15,7 @@ enum role_kind {
     ROLE_LIBRARY,   /* owns what is asked for beneath it */
     ROLE_FRAMEWORK, /* the body of a framework, which asks the driver only to fill a cache */
     ROLE_CACHE,     /* a framework's caching allocator */
+    ROLE_SEGMENT,   /* the part of it that adds segments, perhaps through a pluggable allocator */
     ROLE_UNCACHED,  /* a framework's allocator that keeps nothing */
     ROLE_EITHER,    /* one of those two, as its callers tell, through Python's frames too */
     ROLE_OPERATOR,  /* the tensors of plain bytes made beneath it are for a library */

@@ -10,7 +10,7 @@ PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14
 test-programs: origin-programs
 gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
-                   inlined library.so wide_library.so libc10.so libc10_cuda.so libtorch_cuda.so)
+                   inlined library.so wide_library.so trampolines)
 
 test-pythons: ## get each supported CPython from conda-forge, and test its stacks
 	@$(SETUP) build test pythons
@@ -47,18 +47,7 @@ $(ORIGIN_TESTS)/library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
 $(ORIGIN_TESTS)/wide_library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
 	$(BUILD_ORIGIN) -shared -DFRAME_BYTES=2000 $(LINK_DRIVER)
 
-$(ORIGIN_TESTS)/libc10.so: $(call origin_source,fake_c10.c) $(call origin_source,fake_torch.h)
-	$(BUILD_ORIGIN) -shared
-
-$(ORIGIN_TESTS)/libc10_cuda.so: $(call origin_source,fake_c10_cuda.c) $(ORIGIN_TESTS)/libc10.so \
-                                $(ORIGIN_NEEDS)
-	$(BUILD_ORIGIN) -shared -lc10 $(LINK_DRIVER)
-
-$(ORIGIN_TESTS)/libtorch_cuda.so: $(call origin_source,fake_torch.c) $(ORIGIN_TESTS)/libc10_cuda.so
-	$(BUILD_ORIGIN) -shared -fsemantic-interposition -lc10_cuda $(LINK_DRIVER)
-
-origin-programs: $(ORIGIN_TESTS)/libtorch_allocator.so
-$(ORIGIN_TESTS)/libtorch_allocator.so: $(call origin_source,fake_torch_allocator.cpp) $(ORIGIN_NEEDS)
+$(ORIGIN_TESTS)/trampolines: $(call origin_source,trampolines.cpp) \
+                             $(call objects,$(call origin_source,trampolines_in_c.c))
 	@mkdir -p $(@D)
-	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -std=c++17 -Wall -Wextra -g -fPIC -shared \
-	    -fvisibility=hidden -o $@ $< $(LINK_DRIVER)
+	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -Wall -Wextra -O2 -g -o $@ $^

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "trace/format/format.h"
 #include "trace/read/chunk_queue.h"
+#include "trace/read/graph_warm_up.h"
 #include "trace/read/restore.h"
 
 struct reader {
@@ -18,6 +19,7 @@ struct reader {
     uint64_t lines_before;     /* in earlier chunks */
     uint64_t position;         /* as last reported to progress_add */
     bool failed;
+    uint32_t warm_up_function; /* see graph_warm_up.h */
     struct restoring restoring;
     struct fault fault;
 };
@@ -141,12 +143,14 @@ static bool apply_event(struct reader *reader, const struct event *event, struct
         return fault_set(&reader->fault, "the summary before this line has no closing line");
     if (UNLIKELY(!reader->trace->blocks_known) && event->kind <= EVENT_TENSOR_FREE)
         return fault_set(&reader->fault, "events resume here, but the snapshot before is missing");
-    enum ledger_status status = ledger_apply(ledger, event, &item->change);
+    item->event = *event;
+    if (UNLIKELY(reader->warm_up_function))
+        graph_warm_up_mark(&reader->trace->catalog, reader->warm_up_function, &item->event);
+    enum ledger_status status = ledger_apply(ledger, &item->event, &item->change);
     if (UNLIKELY(status == LEDGER_INVALID))
         return fault_set(&reader->fault, "the sizes so far add up to more than any machine has");
     if (UNLIKELY(status == LEDGER_NO_MEMORY))
         return fault_set(&reader->fault, NO_HOST_MEMORY);
-    item->event = *event;
     item->event.t_ns = ledger->t_ns;
     return true;
 }
@@ -205,8 +209,12 @@ static bool apply_other(struct reader *reader, const struct parsed_line *line)
         if (strcmp(line->kind, summary_layouts[kind].kind) == 0)
             return restore_stage(&reader->restoring, kind, line->json, fault);
     int table = find_word(line->kind, table_words, CATALOG_TABLES);
-    if (table >= 0)
-        return parse_entry(line->json, table, &reader->trace->catalog, fault);
+    if (table >= 0) {
+        bool parsed = parse_entry(line->json, table, &reader->trace->catalog, fault);
+        if (table == TABLE_FUNCTION && !reader->warm_up_function)
+            reader->warm_up_function = graph_warm_up_function(&reader->trace->catalog);
+        return parsed;
+    }
     if (strcmp(line->kind, summary_layouts[LINE_GAP].kind) == 0)
         return apply_gap(reader->trace, line->json, fault);
     if (strcmp(line->kind, "end") == 0)

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from harness import mempool, read_events
 from origins import PROGRAMS, PYTHON, TRACE, by_size, run_traced
 
 # Allocates twice through a chain of libraries, outermost first, and prints the driver's count.
@@ -72,10 +73,29 @@ def test_the_callers_tell_the_owner(chain, owner, is_cache, tmp_path):
         (TORCH_CACHE, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, 1),
         ([XLA], {}, 2),
         ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}, 1),
+        ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "address"}, 1),
     ],
 )
 def test_a_framework_is_pooled_only_with_its_cache_off(chain, settings, driver_allocs, tmp_path):
     assert allocate_through(chain, tmp_path, MEMPOOL_TRACE="off", **settings) == driver_allocs
+
+
+@pytest.mark.parametrize(
+    ("library", "lost"),
+    [
+        ("libc10_cuda.so", "PyTorch's tensors"),
+        ("libtorch_cuda.so", "cuBLAS's workspaces"),
+        ("libtorch_cpu.so", "the line that calls backward()"),
+    ],
+)
+def test_a_framework_without_the_expected_symbols_says_what_is_lost(library, lost, tmp_path):
+    command = [PYTHON, "-c", THROUGH_CHAIN, *make_libraries([library], tmp_path)]
+    (line,) = run_traced(command, tmp_path, MEMPOOL_LOG="quiet").stderr.splitlines()
+    (notice,) = read_events(tmp_path / TRACE, "notice")
+    assert line == f"mempool: {notice['text']}"
+    assert lost in line
+    assert lost in mempool("stats", tmp_path / TRACE).stderr
+    assert run_traced(command, tmp_path, MEMPOOL_TRACE="off").stderr == ""
 
 
 CUPY_ARRAYS = """

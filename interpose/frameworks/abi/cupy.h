@@ -1,0 +1,15 @@
+/* Every symbol of CuPy that the shim relies on, in the form of the tables in torch.h. */
+#pragma once
+
+/* cupy.cuda.Memory calls cudaMalloc, with or without CuPy's pool above it. */
+#define CUPY_MEMORY "_ZL46__pyx_pw_4cupy_4cuda_6memory_6Memory_1__init__"
+#define CUPY_POOL "__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool_"
+#define CUPY_ROLES(X)                                         \
+    X(CUPY_MEMORY, ROLE_EITHER, OWNER_CUPY)                   \
+    X("_ZL59" CUPY_POOL "malloc", ROLE_FRAMEWORK, OWNER_CUPY) \
+    X("_ZL64" CUPY_POOL "_try_malloc", ROLE_FRAMEWORK, OWNER_CUPY)
+
+#define CUPY_EXPECTED(X)                                                                 \
+    X("/cupy/cuda/memory.", "whether CuPy's pool is off", CUPY_MEMORY)                   \
+    X("/cupy/cuda/memory.", "which blocks fill CuPy's pool", "_ZL59" CUPY_POOL "malloc", \
+      "_ZL64" CUPY_POOL "_try_malloc")

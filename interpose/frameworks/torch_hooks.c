@@ -1,0 +1,107 @@
+/* Traces PyTorch's CUDA tensors. Its allocator reports each one to its profiler through a function
+ * in another library, so a preloaded definition gets the call first. That happens under the
+ * allocator's lock, so the events are in the true order. CPU tensors need no hook: each is one call
+ * to malloc. C++ exceptions pass through the hooks, so none has work left after PyTorch's call. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/jump.h"
+#include "interpose/core/capture.h"
+#include "interpose/core/device.h"
+#include "interpose/frameworks/torch.h"
+#include "interpose/frameworks/torch_pools.h"
+#include "interpose/memory/forward.h"
+#include "interpose/process/origin.h"
+#include "interpose/process/process.h"
+#include "trace/record/recorder.h"
+
+EXPORT torch_usage_function report_usage __asm__(TORCH_REPORT_USAGE);
+EXPORT void report_failure(int64_t size, size_t allocated, size_t reserved,
+                           union torch_device device) __asm__(TORCH_REPORT_FAILURE);
+
+static bool is_wanted(union torch_device device)
+{
+    return device.type == TORCH_DEVICE_CUDA && device_in_range(device.index) &&
+           process_is_active() && recorder_is_on();
+}
+
+static struct origin origin_of_request(uint64_t size)
+{
+    torch_pools_settle();
+    struct origin origin = origin_of_tensor(size);
+    origin.flags |= captures_are_open() ? FLAG_CAPTURE : 0;
+    return origin;
+}
+
+void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
+                  union torch_device device)
+{
+    if (is_wanted(device)) {
+        struct origin origin = change < 0 ? (struct origin){0} : origin_of_request(change);
+        recorder_put(&(struct event){.kind = change < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
+                                     .t_ns = clock_now_ns(),
+                                     .addr = (uintptr_t)address,
+                                     .size = llabs(change),
+                                     .block = reserved,
+                                     .stack = origin.stack,
+                                     .scope = origin.scope,
+                                     .device = device.index,
+                                     .memory = MEMORY_DEVICE,
+                                     .owner = origin.owner,
+                                     .flags = origin.flags});
+    }
+    torch_tell_profiler(address, change, allocated, reserved, device);
+}
+
+void report_failure(int64_t size, size_t allocated, size_t reserved, union torch_device device)
+{
+    if (is_wanted(device)) {
+        struct call call = call_begin();
+        call.origin = origin_of_request(size);
+        call.origin.flags |= FLAG_TENSOR;
+        request_record_failure(&call, MEMORY_DEVICE, VIA_MALLOC, device.index, size);
+    }
+    THEIRS(report_failure, TORCH_REPORT_FAILURE)(size, allocated, reserved, device);
+}
+
+/* Engine::execute, which starts a backward pass. */
+#define EXECUTE_PARAMETERS                                                                   \
+    void *engine, const void *roots, const void *inputs, bool keep_graph, bool create_graph, \
+        bool accumulate, const void *outputs
+#define EXECUTE_ARGUMENTS engine, roots, inputs, keep_graph, create_graph, accumulate, outputs
+
+EXPORT struct torch_tensor_list execute(EXECUTE_PARAMETERS, bool option) __asm__(TORCH_EXECUTE);
+EXPORT struct torch_tensor_list old_execute(EXECUTE_PARAMETERS) __asm__(TORCH_EXECUTE_UNTIL_2_15);
+
+struct torch_tensor_list execute(EXECUTE_PARAMETERS, bool option)
+{
+    if (process_is_active())
+        origin_note_backward();
+    return THEIRS(execute, TORCH_EXECUTE)(EXECUTE_ARGUMENTS, option);
+}
+
+struct torch_tensor_list old_execute(EXECUTE_PARAMETERS)
+{
+    if (process_is_active())
+        origin_note_backward();
+    return THEIRS(old_execute, TORCH_EXECUTE_UNTIL_2_15)(EXECUTE_ARGUMENTS);
+}
+
+typedef void any_function(void);
+
+/* at::empty. The operators for cuFFT and cuDNN's RNNs make both workspaces and results with it, and
+ * only the scalar type tells them apart. It returns a C++ object, so the hook is a trampoline. */
+/* clang-format off */
+#define HOOK_EMPTY(name, chooser)                                                                 \
+    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n .type " name ", %function\n"     \
+            name ":\n" JUMP_VIA(chooser) ".size " name ", . - " name "\n .popsection\n");         \
+    __attribute__((used)) any_function *chooser(RESULT_ADDRESS const int64_t *sizes,              \
+                                                size_t dimensions, uint64_t type)                 \
+    {                                                                                             \
+        origin_expects_bytes = (int8_t)type == TORCH_SCALAR_BYTE && dimensions == 1 && *sizes > 0; \
+        return THEIRS(any_function, name);                                                        \
+    }
+/* clang-format on */
+
+HOOK_EMPTY(TORCH_EMPTY, torch_note_empty)
+HOOK_EMPTY(TORCH_EMPTY_2_1, torch_note_old_empty)

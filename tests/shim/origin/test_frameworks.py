@@ -1,0 +1,27 @@
+"""What concerns PyTorch and needs none. tests/versions has the tests on its real libraries."""
+
+from harness import mempool, read_events, run
+from origins import PROGRAMS, PYTHON, TRACE, run_traced
+
+ALLOCATE = """
+import ctypes, driver
+driver.use_device()
+for _ in range(2):
+    assert driver.cuda.cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(1)) == 0
+"""
+
+
+def test_trampolines_pass_on_arguments_and_results():
+    assert run([PROGRAMS / "trampolines"], shim=False).stdout == "1234 1000 self7\n"
+
+
+def test_replacing_the_allocator_of_a_program_without_pytorch_says_so(tmp_path):
+    settings = {"MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on", "MEMPOOL_LOG": "quiet"}
+    (line,) = run_traced([PYTHON, "-c", ALLOCATE], tmp_path, **settings).stderr.splitlines()
+    assert "nothing is pooled" in line
+    assert len(read_events(tmp_path / TRACE, "notice")) == 1
+
+
+def test_replacing_the_allocator_with_another_pool_is_refused():
+    done = mempool("run", "--replace-torch-allocator", "--pool", "fine", "true", status=2)
+    assert "needs the arena, not MEMPOOL_POOL=fine" in done.stderr
