@@ -21,9 +21,10 @@ enum event_kind {
     /* `addr` is the context's handle and `size` what making it took from the device. */
     EVENT_CONTEXT,
     EVENT_CONTEXT_END,
-    /* Loading code, or a launch that grew the driver's own memory, took `size` bytes in the
-     * context `addr`. They go with the context. */
+    /* The driver took `size` bytes in the context `addr` for its own use, which `via` names, or gave
+     * them back. A release cites the stack, scope and owner that took them. */
     EVENT_CODE,
+    EVENT_CODE_FREE,
     /* The driver's own figures: this process uses `size` bytes (0 if the driver won't say), and
      * the device has `block` bytes free. */
     EVENT_USAGE,
@@ -65,6 +66,14 @@ enum via {
     VIA_REGISTER, /* cuMemHostRegister */
     VIA_IPC,
     VIA_GRAPH,
+    /* The driver's own memory. There VIA_GRAPH is instantiated graphs, VIA_POOL is what it keeps of
+     * destroyed objects for reuse, and VIA_MALLOC is of unknown use. */
+    VIA_CONTEXT,
+    VIA_MODULE,
+    VIA_LOCAL, /* kernels' local memory: the per-thread stacks */
+    VIA_STREAM,
+    VIA_EVENT,
+    VIA_REMAINDER, /* NVML's figure for the process, less all that the trace knows of */
     VIAS
 };
 

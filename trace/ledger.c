@@ -1,38 +1,12 @@
-/* How events change the ledger. Its tables are in ledger_tables.c.
- *
- * What was live at a peak is kept without copying: before a site changes, it saves what it has if
- * the peak has risen since it last did. A site that hasn't changed since the peak still has it. */
+/* How events change the ledger's blocks. Its tables are in ledger_tables.c, and the driver's own
+ * memory in ledger_driver.c. */
 #include "trace/ledger.h"
 
 #include "base/macros.h"
 #include "base/units.h"
+#include "trace/ledger_driver.h"
+#include "trace/ledger_moves.h"
 #include "trace/ledger_tables.h"
-
-/* Far below where sums could wrap, and far above any machine. */
-#define MAX_TOTAL_BYTES (UINT64_C(1) << 60)
-
-/* `bytes` and `count` wrap around to subtract. */
-static void move_bytes(struct ledger *ledger, struct account *account, struct site *site,
-                       uint64_t bytes, uint64_t count)
-{
-    for (int level = 0; level < LEVELS; level++) {
-        if (UNLIKELY(site->saved[level].peak_bytes != account_peak(account, level))) {
-            site->saved[level].peak_bytes = account_peak(account, level);
-            site->saved[level].amount = site->live;
-        }
-    }
-    site->live.bytes += bytes;
-    site->live.count += count;
-    site->changed = true;
-    account->bytes[site->level] += bytes;
-    if (site_counts_in(site, LEVEL_USED))
-        account->bytes[LEVEL_USED] += bytes;
-
-    if (account->bytes[site->level] > account_peak(account, site->level))
-        account->peaks[site->level] = account_now(ledger, account);
-    if (account->bytes[LEVEL_USED] > account_peak(account, LEVEL_USED))
-        account->peaks[LEVEL_USED] = account_now(ledger, account);
-}
 
 static void count_alloc(struct tally *tally, const struct event *event)
 {
@@ -179,41 +153,6 @@ static enum ledger_status shrink_reservation(struct ledger *ledger, const struct
     return LEDGER_OK;
 }
 
-static void end_context(struct ledger *ledger, uint64_t handle)
-{
-    struct live_context *context = addr_map_get(&ledger->contexts, handle);
-    if (!context)
-        return;
-    struct account *account = ledger_account(ledger, context->made.device, context->made.memory);
-    account->context_bytes -= context->made.size;
-    account->code_bytes -= context->code_bytes;
-    addr_map_remove(&ledger->contexts, context);
-}
-
-static enum ledger_status begin_context(struct ledger *ledger, struct account *account,
-                                        const struct event *event)
-{
-    end_context(ledger, event->addr);
-    struct live_context *context = addr_map_put(&ledger->contexts, event->addr);
-    if (!context)
-        return LEDGER_NO_MEMORY;
-    context->made = *event;
-    account->context_bytes += event->size;
-    if (account->contexts_made++ == 0)
-        account->first_context = *event;
-    return LEDGER_OK;
-}
-
-static void add_code(struct ledger *ledger, struct account *account, const struct event *event)
-{
-    struct live_context *context = addr_map_get(&ledger->contexts, event->addr);
-    if (context) {
-        context->code_bytes += event->size;
-        account = ledger_account(ledger, context->made.device, context->made.memory);
-    }
-    account->code_bytes += event->size;
-}
-
 static enum ledger_status apply_to_account(struct ledger *ledger, const struct event *event,
                                            struct change *change)
 {
@@ -229,18 +168,11 @@ static enum ledger_status apply_to_account(struct ledger *ledger, const struct e
         account->reserved_bytes = event->block;
         return begin_block(ledger, event, LEVEL_TENSOR, change);
     case EVENT_CONTEXT:
-        return begin_context(ledger, account, event);
     case EVENT_CONTEXT_END:
-        end_context(ledger, event->addr);
-        break;
     case EVENT_CODE:
-        add_code(ledger, account, event);
-        break;
+    case EVENT_CODE_FREE:
     case EVENT_USAGE:
-        account->usage = *event;
-        account->at_usage = account_now(ledger, account);
-        account->usages++;
-        break;
+        return ledger_apply_driver(ledger, event, change);
     case EVENT_OOM:
         account->failure = *event;
         account->failures++;
@@ -271,6 +203,7 @@ enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event
         change = &unwanted;
     change->account = NULL;
     change->sign = 0;
+    change->driver_bytes = 0;
     if (UNLIKELY(!is_in_range(event)))
         return LEDGER_INVALID;
     ledger->t_ns = max_u64(ledger->t_ns, event->t_ns);

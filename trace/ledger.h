@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "base/addr_map.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "trace/event.h"
 
@@ -17,10 +18,12 @@ enum level {
     LEVEL_HELD,
     LEVEL_LIVE,
     LEVEL_TENSOR,
+    LEVEL_DRIVER, /* the driver's own memory; it has sites, whose `via` says what for, but no blocks */
     BLOCK_LEVELS,
     /* What the program really uses: tensors, and the live blocks that they aren't carved from. It
      * has totals and a peak, but no blocks or sites of its own. */
     LEVEL_USED = BLOCK_LEVELS,
+    LEVEL_PROCESS, /* held and the driver's, as nvidia-smi shows; no blocks or sites either */
     LEVELS
 };
 
@@ -59,7 +62,7 @@ struct account {
     uint64_t reserved_bytes; /* the framework's own figure, from the last tensor event */
 
     uint64_t context_bytes;
-    uint64_t code_bytes;
+    uint64_t code_bytes; /* the rest of LEVEL_DRIVER, but for the remainder */
     uint64_t contexts_made;
     struct event first_context; /* valid if contexts_made */
     struct event usage;         /* the last EVENT_USAGE, valid if usages */
@@ -99,7 +102,7 @@ struct site {
 
     /* Private; see site_at_peak. */
     struct {
-        uint64_t peak_bytes;
+        uint64_t peak_id;
         struct amount amount;
     } saved[LEVELS];
     bool changed; /* since the last summary */
@@ -148,6 +151,9 @@ struct change {
     int sign; /* +1: `block` began; -1: it ended; 0: neither, and no block or level */
     enum level level;
     struct live_block block; /* as it was allocated, whatever the free said */
+    /* What the LEVEL_DRIVER site `block.site` gained, with a `sign` of 0. A context's end may empty
+     * several sites, and reports none. */
+    int64_t driver_bytes;
 };
 
 /* NULL if the host is out of memory. */
@@ -173,6 +179,15 @@ static inline uint64_t account_peak(const struct account *account, enum level le
     return account->peaks[level].bytes[level];
 }
 
+/* Changes whenever the peak moves to another moment. */
+static inline uint64_t account_peak_id(const struct account *account, enum level level)
+{
+    const uint64_t *bytes = account->peaks[level].bytes;
+    return level == LEVEL_PROCESS
+               ? bytes[level] * HASH_FACTOR + bytes[LEVEL_LIVE] + bytes[LEVEL_TENSOR]
+               : bytes[level];
+}
+
 /* The level that answers "who uses the memory": LEVEL_USED where tensors are known, else
  * LEVEL_LIVE. */
 enum level account_main_level(const struct account *account);
@@ -186,6 +201,8 @@ static inline uint64_t account_main_peak(const struct account *account)
  * carved from (FLAG_FRAMEWORK, on the host too), are not part of LEVEL_USED. */
 static inline bool site_counts_in(const struct site *site, enum level level)
 {
+    if (level == LEVEL_PROCESS)
+        return site->level == LEVEL_HELD || site->level == LEVEL_DRIVER;
     if (level != LEVEL_USED)
         return site->level == level;
     bool carved =

@@ -1,4 +1,4 @@
-/* What can be asked of a ledger. ledger.c says how it keeps what was live at a peak. */
+/* What can be asked of a ledger. ledger_moves.h says how it keeps what was live at a peak. */
 #include "trace/ledger.h"
 
 enum level account_main_level(const struct account *account)
@@ -8,8 +8,8 @@ enum level account_main_level(const struct account *account)
 
 struct amount site_at_peak(const struct ledger *ledger, const struct site *site, enum level level)
 {
-    uint64_t peak_bytes = account_peak(ledger->accounts[site->account], level);
-    return site->saved[level].peak_bytes == peak_bytes ? site->saved[level].amount : site->live;
+    uint64_t peak_id = account_peak_id(ledger->accounts[site->account], level);
+    return site->saved[level].peak_id == peak_id ? site->saved[level].amount : site->live;
 }
 
 void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,

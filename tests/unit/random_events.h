@@ -66,13 +66,15 @@ static inline struct event next_event(struct program *program)
 {
     static const uint8_t others[] = {EVENT_OOM,     EVENT_CONTEXT, EVENT_CONTEXT_END, EVENT_CODE,
                                      EVENT_USAGE,   EVENT_MAP,     EVENT_STEP,        EVENT_MISSED,
-                                     EVENT_ACQUIRE, EVENT_RELEASE};
+                                     EVENT_ACQUIRE, EVENT_RELEASE, EVENT_CODE_FREE};
     struct event event = random_details(program);
     if (below(program, 8)) {
         event = block_event(program, event);
     } else {
         event.kind = others[below(program, COUNT_OF(others))];
         event.via = event.kind <= EVENT_RELEASE ? VIA_POOL : VIA_MALLOC;
+        if (event.kind == EVENT_CODE || event.kind == EVENT_CODE_FREE)
+            event.via = VIA_MODULE + below(program, VIA_REMAINDER - VIA_MODULE);
         event.addr = event.kind <= EVENT_RELEASE ? 0 : below(program, 3);
     }
     event.t_ns = program->t_ns += below(program, 1000) << below(program, 24);

@@ -19,7 +19,7 @@ json_t *breakdown_json(const struct breakdown *breakdown)
         json_put_u64(shares, share_key(share), breakdown->bytes[share]);
     return must(json_pack("{s:o, s:o, s:o}", "total_bytes", json_u64(breakdown->total_bytes),
                           "shares", shares, "remainder_bytes",
-                          breakdown->has_driver_figure ? json_integer(breakdown->remainder_bytes)
+                          breakdown->has_driver_figure ? json_u64(breakdown->remainder_bytes)
                                                        : json_null()));
 }
 

@@ -74,16 +74,15 @@ void print_labelled(const char *label, const char *text)
 
 static void add_remainder(struct table *table, const struct breakdown *breakdown)
 {
-    int64_t bytes = breakdown->remainder_bytes;
     if (!breakdown->has_driver_figure) {
         table_text(table, "?");
         table_text(table, "%s", "");
         table_text(table, "remainder: the driver gave no figure for this process");
         return;
     }
-    table_text(table, "%s", bytes < 0 ? format_size_change(bytes).text : format_size(bytes).text);
-    table_percent(table, llabs(bytes), breakdown->total_bytes);
-    table_text(table, "remainder, against the driver's last figure");
+    table_size(table, breakdown->remainder_bytes);
+    table_percent(table, breakdown->remainder_bytes, breakdown->total_bytes);
+    table_text(table, "remainder: in nvidia-smi's figure, and unexplained");
 }
 
 static void add_share(struct table *table, uint64_t bytes, uint64_t total_bytes, const char *title)

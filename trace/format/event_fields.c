@@ -15,6 +15,7 @@ const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_CONTEXT] = "context",
     [EVENT_CONTEXT_END] = "context_end",
     [EVENT_CODE] = "code",
+    [EVENT_CODE_FREE] = "code_free",
     [EVENT_USAGE] = "usage",
     [EVENT_MAP] = "map",
     [EVENT_UNMAP] = "unmap",
@@ -30,10 +31,10 @@ const char *const event_kind_words[EVENT_KINDS] = {
 };
 
 const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "host"};
-const char *const via_words[VIAS] = {"malloc", "pool", "vmm", "array", "register", "ipc", "graph"};
+const char *const via_words[VIAS] = {"malloc", "pool", "vmm", "array", "register", "ipc", "graph", "context", "module", "local", "stream", "event", "remainder"};
 const char *const owner_words[OWNERS] = {"program", "torch", "cupy", "jax",   "dnn",
                                          "blas",    "nccl",  "fft",  "onednn"};
-const char *const level_words[LEVELS] = {"held", "live", "tensor", "used"};
+const char *const level_words[LEVELS] = {"held", "live", "tensor", "driver", "used", "process"};
 
 #define KIND(name) (UINT32_C(1) << EVENT_##name)
 #define BEGINS (KIND(ACQUIRE) | KIND(ALLOC) | KIND(TENSOR_ALLOC))

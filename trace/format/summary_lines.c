@@ -5,8 +5,7 @@
 const char *const gap_words[GAP_REASONS] = {"limit", "stall", "pause"};
 
 static const char *const summary_words[SUMMARY_KINDS] = {"totals", "snapshot", "resume"};
-static const char *const moment_words[MOMENT_KINDS] = {"held_peak", "live_peak", "tensor_peak",
-                                                       "used_peak", "usage"};
+static const char *const moment_words[MOMENT_KINDS] = {"held_peak", "live_peak", "tensor_peak", "driver_peak", "used_peak", "process_peak", "usage"};
 static const char *const kept_words[KEPT_KINDS] = {"first_context", "context", "usage", "oom"};
 
 #define ROW(label, member, ...) FIELD(label, RECORD, member, __VA_ARGS__)
@@ -23,7 +22,7 @@ static const char *const kept_words[KEPT_KINDS] = {"first_context", "context", "
         NEEDED("live", of.bytes[LEVEL_LIVE], ANY_NUMBER),                                      \
         NEEDED("tensor", of.bytes[LEVEL_TENSOR], ANY_NUMBER),                                  \
         NEEDED("used", of.bytes[LEVEL_USED], ANY_NUMBER), NUMBER("context", of.context_bytes), \
-        NUMBER("code", of.code_bytes)
+        NUMBER("code", of.code_bytes), NUMBER("driver", of.bytes[LEVEL_DRIVER])
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define RECORD struct gap_line
@@ -91,7 +90,7 @@ static const struct field site_rows[] = {
     NUMBER("hits", tally.hits),         NUMBER("dur", tally.dur_ns),
     NUMBER("wait", tally.wait_ns),      PEAK_ROWS("held_peak", LEVEL_HELD),
     PEAK_ROWS("live_peak", LEVEL_LIVE), PEAK_ROWS("tensor_peak", LEVEL_TENSOR),
-    PEAK_ROWS("used_peak", LEVEL_USED),
+    PEAK_ROWS("used_peak", LEVEL_USED), PEAK_ROWS("driver_peak", LEVEL_DRIVER), PEAK_ROWS("process_peak", LEVEL_PROCESS),
 };
 #undef RECORD
 

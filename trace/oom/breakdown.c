@@ -11,12 +11,25 @@ struct sums {
     uint64_t tensors, graph_tensors;
 };
 
+static enum share driver_share(enum via via)
+{
+    static const uint8_t shares[VIAS] = {
+        [VIA_CONTEXT] = SHARE_CONTEXT, [VIA_LOCAL] = SHARE_LOCAL,  [VIA_STREAM] = SHARE_STREAMS,
+        [VIA_EVENT] = SHARE_EVENTS,    [VIA_GRAPH] = SHARE_GRAPHS, [VIA_POOL] = SHARE_DRIVER_REUSE,
+    };
+    return shares[via] ? shares[via] : SHARE_CODE;
+}
+
 static void add_site(struct breakdown *breakdown, struct sums *sums, const struct site *site,
                      uint64_t bytes, bool tensors_known)
 {
     uint64_t graph_bytes = site->flags & FLAG_CAPTURE ? bytes : 0;
     if (site->level == LEVEL_HELD) {
         sums->held[site->via] += bytes;
+    } else if (site->level == LEVEL_DRIVER && site->via == VIA_REMAINDER) {
+        breakdown->remainder_bytes += bytes;
+    } else if (site->level == LEVEL_DRIVER) {
+        breakdown->bytes[driver_share(site->via)] += bytes;
     } else if (site->level == LEVEL_TENSOR) {
         bool is_workspace = site->owner != OWNER_TORCH && site->owner != OWNER_PROGRAM;
         breakdown->bytes[is_workspace ? SHARE_OWNER + site->owner : SHARE_TENSORS] += bytes;
@@ -51,18 +64,19 @@ static void add_unused(struct breakdown *breakdown, const struct sums *sums)
 
 static void add_total(struct breakdown *breakdown, const struct account *account)
 {
+    breakdown->total_bytes = breakdown->remainder_bytes;
     for (enum share share = 0; share < SHARES; share++)
         breakdown->total_bytes += breakdown->bytes[share];
+    breakdown->has_driver_figure =
+        breakdown->remainder_bytes || (account->usages && account->usage.size);
+}
 
-    breakdown->has_driver_figure = account->usages && account->usage.size;
-    if (!breakdown->has_driver_figure)
-        return;
-    const struct moment *then = &account->at_usage;
-    uint64_t known = then->bytes[LEVEL_HELD] + then->context_bytes + then->code_bytes;
-    /* A figure from another moment can't take away more than there is at this one. */
-    uint64_t total = minus_or_zero(breakdown->total_bytes + account->usage.size, known);
-    breakdown->remainder_bytes = (int64_t)(total - breakdown->total_bytes);
-    breakdown->total_bytes = total;
+uint64_t breakdown_driver_bytes(const struct breakdown *breakdown)
+{
+    uint64_t bytes = breakdown->remainder_bytes;
+    for (enum share share = SHARE_CONTEXT; share < SHARES; share++)
+        bytes += breakdown->bytes[share];
+    return bytes;
 }
 
 /* `peak` is a level, or LEVELS for now. */
@@ -71,10 +85,6 @@ static struct breakdown add_up(const struct ledger *ledger, const struct account
 {
     bool now = peak == LEVELS;
     struct breakdown breakdown = {0};
-    breakdown.bytes[SHARE_CONTEXT] =
-        now ? account->context_bytes : account->peaks[peak].context_bytes;
-    breakdown.bytes[SHARE_CODE] = now ? account->code_bytes : account->peaks[peak].code_bytes;
-
     struct sums sums = {0};
     bool tensors_known = account_main_level(account) == LEVEL_USED;
     for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++)
@@ -117,6 +127,11 @@ static const struct {
     [SHARE_POOL] = {"mempool_cache", "mempool's cache and rounding"},
     [SHARE_CONTEXT] = {"context", "context"},
     [SHARE_CODE] = {"modules", "modules"},
+    [SHARE_LOCAL] = {"local_memory", "kernels' local memory"},
+    [SHARE_STREAMS] = {"streams", "streams"},
+    [SHARE_EVENTS] = {"events", "events"},
+    [SHARE_GRAPHS] = {"graphs", "instantiated graphs"},
+    [SHARE_DRIVER_REUSE] = {"driver_reuse", "kept by the driver for new streams and graphs"},
 };
 
 const char *share_key(enum share share)
@@ -127,4 +142,11 @@ const char *share_key(enum share share)
 const char *share_title(enum share share)
 {
     return share_names[share].title ? share_names[share].title : share_key(share);
+}
+
+const char *driver_memory_title(enum via via)
+{
+    return via == VIA_REMAINDER ? "remainder"
+           : via == VIA_MALLOC  ? "the driver's own memory"
+                                : share_title(driver_share(via));
 }

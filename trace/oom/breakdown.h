@@ -12,15 +12,19 @@ enum share {
     SHARE_DRIVER_POOLS = SHARE_OWNER + OWNERS, /* reserved for stream-ordered blocks, and in none */
     SHARE_POOL,                                /* cached by our pool, or lost to rounding */
     SHARE_CONTEXT,
-    SHARE_CODE,
+    SHARE_CODE, /* modules, and what the driver took for an unknown use */
+    SHARE_LOCAL,
+    SHARE_STREAMS,
+    SHARE_EVENTS,
+    SHARE_GRAPHS,
+    SHARE_DRIVER_REUSE, /* of destroyed streams and graphs */
     SHARES
 };
 
 struct breakdown {
     uint64_t bytes[SHARES];
-    /* What the driver's last figure for the process had beyond all that the trace knew of then;
-     * negative if the trace knew of more. 0 unless `has_driver_figure`. */
-    int64_t remainder_bytes;
+    /* What NVML's latest figure for the process had beyond all that the trace knew of then. */
+    uint64_t remainder_bytes;
     bool has_driver_figure;
     uint64_t total_bytes; /* the shares and the remainder */
     /* Of the owners' shares, what frameworks carve tensors from that the trace can't see. */
@@ -30,6 +34,12 @@ struct breakdown {
 struct breakdown breakdown_now(const struct ledger *ledger, const struct account *account);
 struct breakdown breakdown_at_peak(const struct ledger *ledger, const struct account *account,
                                    enum level level);
+
+/* The shares from SHARE_CONTEXT on, and the remainder. */
+uint64_t breakdown_driver_bytes(const struct breakdown *breakdown);
+
+/* What a site of LEVEL_DRIVER with this `via` is, for people: "streams", "local memory". */
+const char *driver_memory_title(enum via via);
 
 const char *share_key(enum share share);   /* for JSON: "framework_cache", "nccl" */
 const char *share_title(enum share share); /* for people: "PyTorch's cache", "NCCL" */

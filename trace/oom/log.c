@@ -124,9 +124,6 @@ static void log_breakdown(const struct oom_report *report)
             log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
     if (breakdown->remainder_bytes > 0)
         log_error("%12s  remainder", format_size(breakdown->remainder_bytes).text);
-    else if (breakdown->remainder_bytes < 0)
-        log_error("these add up to %s more than the driver's own figure",
-                  format_size(-breakdown->remainder_bytes).text);
 }
 
 void oom_report_log(const struct oom_report *report, const struct catalog *catalog,

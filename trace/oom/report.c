@@ -115,8 +115,7 @@ static void weigh_causes(struct oom_report *report, struct segment_survey survey
     bytes[CAUSE_GRAPH_POOLS] = breakdown->bytes[SHARE_GRAPH_POOLS];
     bytes[CAUSE_WAITING_FREES] = breakdown->bytes[SHARE_DRIVER_POOLS];
     bytes[CAUSE_ROUNDING] = breakdown->bytes[SHARE_POOL];
-    bytes[CAUSE_DRIVER] = breakdown->bytes[SHARE_CONTEXT] + breakdown->bytes[SHARE_CODE] +
-                          (breakdown->remainder_bytes > 0 ? breakdown->remainder_bytes : 0);
+    bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
     weigh_framework_cache(report, survey);
     if (!is_capped)
         bytes[CAUSE_OTHER_PROCESS] =

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "trace/ledger_driver.h"
+#include "trace/ledger_moves.h"
 
 /* A snapshot is mostly small lines, so each takes only its own size, after a byte for its kind. */
 static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
@@ -28,6 +30,7 @@ bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, jso
 struct cross_check {
     uint64_t claimed[LEVELS];
     uint64_t in_blocks[BLOCK_LEVELS];
+    bool has_process_peak; /* the summaries of release 0.1 don't */
 };
 
 struct applying {
@@ -56,13 +59,19 @@ static bool apply_account(struct applying *applying, const struct account_line *
     return true;
 }
 
-static bool apply_moment(struct ledger *ledger, const struct moment_line *line)
+static bool apply_moment(struct applying *applying, const struct moment_line *line)
 {
-    struct account *account = ledger_open_account(ledger, line->device, line->memory);
-    if (account)
-        *(line->of == MOMENT_OF_USAGE ? &account->at_usage : &account->peaks[line->of]) =
-            line->moment;
-    return account;
+    struct account *account = ledger_open_account(applying->ledger, line->device, line->memory);
+    if (!account)
+        return false;
+    struct moment *moment =
+        line->of == MOMENT_OF_USAGE ? &account->at_usage : &account->peaks[line->of];
+    *moment = line->moment;
+    uint64_t *bytes = moment->bytes;
+    bytes[LEVEL_DRIVER] = max_u64(bytes[LEVEL_DRIVER], moment->context_bytes + moment->code_bytes);
+    bytes[LEVEL_PROCESS] = bytes[LEVEL_HELD] + bytes[LEVEL_DRIVER];
+    applying->checks[account->index].has_process_peak |= line->of == LEVEL_PROCESS;
+    return true;
 }
 
 static bool apply_kept(struct ledger *ledger, const struct kept_line *line)
@@ -104,8 +113,9 @@ static struct tally tally_since(const struct tally *now, const struct tally *bef
     return more;
 }
 
-static bool apply_site(struct ledger *ledger, const struct site_line *line)
+static bool apply_site(struct applying *applying, const struct site_line *line)
 {
+    struct ledger *ledger = applying->ledger;
     struct site *site = open_site(ledger, &line->name);
     if (!site)
         return false;
@@ -115,8 +125,11 @@ static bool apply_site(struct ledger *ledger, const struct site_line *line)
     for (int level = 0; level < LEVELS; level++) {
         if (site_counts_in(site, level))
             account->bytes[level] += line->live.bytes - site->live.bytes;
-        site->saved[level].peak_bytes = account_peak(account, level);
-        site->saved[level].amount = line->at_peak[level];
+        bool in_line = applying->checks[site->account].has_process_peak ||
+                       (level != LEVEL_DRIVER && level != LEVEL_PROCESS);
+        site->saved[level].amount =
+            in_line ? line->at_peak[level] : site_at_peak(ledger, site, level);
+        site->saved[level].peak_id = account_peak_id(account, level);
     }
     site->live = line->live;
     site->tally = line->tally;
@@ -145,20 +158,48 @@ static bool apply_line(struct applying *applying, enum summary_line_kind kind,
     case LINE_ACCOUNT:
         return apply_account(applying, &line->account);
     case LINE_MOMENT:
-        return apply_moment(applying->ledger, &line->moment);
+        return apply_moment(applying, &line->moment);
     case LINE_KEPT:
         return apply_kept(applying->ledger, &line->kept);
     case LINE_SITE:
-        return apply_site(applying->ledger, &line->site);
+        return apply_site(applying, &line->site);
     default:
         return apply_block(applying, &line->block);
     }
 }
 
+static void take_as_process_peak(struct ledger *ledger, struct account *account, enum level level)
+{
+    if (!is_process_peak(account->peaks[level].bytes, &account->peaks[LEVEL_PROCESS]))
+        return;
+    account->peaks[LEVEL_PROCESS] = account->peaks[level];
+    for (struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++) {
+        if (site->account == account->index) {
+            site->saved[LEVEL_PROCESS].amount = site_at_peak(ledger, site, level);
+            site->saved[LEVEL_PROCESS].peak_id = account_peak_id(account, LEVEL_PROCESS);
+        }
+    }
+}
+
+/* Release 0.1 has totals for the driver's memory, but no sites or peaks. The process's peak is then
+ * the highest of the moments that it does have. */
+static bool derive_process(struct ledger *ledger, struct account *account,
+                           struct cross_check *check)
+{
+    take_as_process_peak(ledger, account, LEVEL_HELD);
+    take_as_process_peak(ledger, account, LEVEL_USED);
+    if (!ledger_match_driver_sites(ledger, account))
+        return false;
+    if (is_process_peak(account->bytes, &account->peaks[LEVEL_PROCESS]))
+        account->peaks[LEVEL_PROCESS] = account_now(ledger, account);
+    check->claimed[LEVEL_DRIVER] = account->bytes[LEVEL_DRIVER];
+    return true;
+}
+
 static bool adds_up(const struct account *account, const struct cross_check *check, bool snapshot)
 {
     for (int level = 0; level < LEVELS; level++)
-        if (account->bytes[level] != check->claimed[level] ||
+        if ((level != LEVEL_PROCESS && account->bytes[level] != check->claimed[level]) ||
             account->bytes[level] > account_peak(account, level))
             return false;
     /* Held bytes include reservations, which are not blocks. */
@@ -185,12 +226,16 @@ bool restore_finish(struct restoring *restoring, const struct closing_line *clos
         if (!apply_line(&applying, kind, &line))
             return fault_set(fault, NO_HOST_MEMORY);
     }
+    ledger->t_ns = max_u64(ledger->t_ns, closing->t_ns);
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        if (!applying.checks[i].has_process_peak &&
+            !derive_process(ledger, ledger->accounts[i], &applying.checks[i]))
+            return fault_set(fault, NO_HOST_MEMORY);
     for (uint32_t i = 0; i < ledger->account_count; i++)
         if (!adds_up(ledger->accounts[i], &applying.checks[i], closing->kind != SUMMARY_TOTALS))
             return fault_set(fault, "this summary doesn't add up: lines before it were changed or "
                                     "removed");
 
-    ledger->t_ns = max_u64(ledger->t_ns, closing->t_ns);
     ledger->events = closing->events;
     ledger->steps = closing->steps;
     ledger->unmatched = closing->unmatched;

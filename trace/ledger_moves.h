@@ -1,0 +1,49 @@
+/* The one way in which a site's bytes change, with the totals and peaks that follow. For the ledger's
+ * own files.
+ *
+ * What was live at a peak is kept without copying: before a site changes, it saves what it has if
+ * the peak has moved since it last did. A site that hasn't changed since the peak still has it. */
+#pragma once
+
+#include "base/macros.h"
+#include "trace/ledger.h"
+
+/* Far below where sums could wrap, and far above any machine. */
+#define MAX_TOTAL_BYTES (UINT64_C(1) << 60)
+
+/* Of the moments at which the process is largest, its peak is the fullest. The first would miss the
+ * very block that it grew for, since an acquire precedes its alloc. */
+static inline bool is_process_peak(const uint64_t bytes[LEVELS], const struct moment *peak)
+{
+    if (bytes[LEVEL_PROCESS] != peak->bytes[LEVEL_PROCESS])
+        return bytes[LEVEL_PROCESS] > peak->bytes[LEVEL_PROCESS];
+    return bytes[LEVEL_PROCESS] > 0 && bytes[LEVEL_LIVE] + bytes[LEVEL_TENSOR] >
+                                           peak->bytes[LEVEL_LIVE] + peak->bytes[LEVEL_TENSOR];
+}
+
+/* `bytes` and `count` wrap around to subtract. */
+static inline void move_bytes(struct ledger *ledger, struct account *account, struct site *site,
+                              uint64_t bytes, uint64_t count)
+{
+    for (int level = 0; level < LEVELS; level++) {
+        if (UNLIKELY(site->saved[level].peak_id != account_peak_id(account, level))) {
+            site->saved[level].peak_id = account_peak_id(account, level);
+            site->saved[level].amount = site->live;
+        }
+    }
+    site->live.bytes += bytes;
+    site->live.count += count;
+    site->changed = true;
+    account->bytes[site->level] += bytes;
+    if (site_counts_in(site, LEVEL_USED))
+        account->bytes[LEVEL_USED] += bytes;
+    if (site_counts_in(site, LEVEL_PROCESS))
+        account->bytes[LEVEL_PROCESS] += bytes;
+
+    if (account->bytes[site->level] > account_peak(account, site->level))
+        account->peaks[site->level] = account_now(ledger, account);
+    if (account->bytes[LEVEL_USED] > account_peak(account, LEVEL_USED))
+        account->peaks[LEVEL_USED] = account_now(ledger, account);
+    if (is_process_peak(account->bytes, &account->peaks[LEVEL_PROCESS]))
+        account->peaks[LEVEL_PROCESS] = account_now(ledger, account);
+}
