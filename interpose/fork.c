@@ -9,6 +9,7 @@
 #include "interpose/core/context.h"
 #include "interpose/core/quiesce.h"
 #include "interpose/core/stream_frees.h"
+#include "interpose/memory/driver_objects.h"
 #include "interpose/memory/driver_pools.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/neighbours.h"
@@ -29,6 +30,7 @@ static void atfork_child(void)
     contexts_atfork_child();
     allocations_atfork_child();
     captures_atfork_child();
+    driver_objects_atfork_child();
     driver_pools_atfork_child();
     stream_frees_atfork_child();
     submissions_atfork_child();

@@ -2,6 +2,7 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/order.h"
 #include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_memory.h"
 
 /* No fence can be recorded once it has begun, so the frees so far get theirs now. */
 static void count_ahead(void)
@@ -68,7 +69,7 @@ CUresult hooked_end_capture(REAL(cuStreamEndCapture) real, CUstream stream, CUgr
 CUresult hooked_stream_destroy(REAL(cuStreamDestroy_v2) real, CUstream stream)
 {
     bool was_capturing = capture_is_noted(stream);
-    CUresult status = real(stream);
+    CUresult status = MEASURING(DESTROYS(VIA_STREAM, stream), real(stream));
     if (status == CUDA_SUCCESS && was_capturing)
         capture_note_ended(stream);
     return status;

@@ -5,6 +5,7 @@
 #include "interpose/core/capture.h"
 #include "interpose/core/order.h"
 #include "interpose/cuda/handlers.h"
+#include "interpose/memory/driver_objects.h"
 #include "interpose/memory/forward.h"
 #include "interpose/memory/nvml.h"
 #include "interpose/process/lock.h"
@@ -16,6 +17,7 @@ static void teardown_contents(struct context *context)
     allocations_teardown(context);
     captures_teardown(context);
     imports_teardown(context);
+    driver_objects_teardown(context);
     for (struct source *source = context->sources; source < context->sources + SOURCES; source++)
         if (source->pool)
             pool_destroy(source->pool);
@@ -60,7 +62,13 @@ static CUresult creation_finish(const struct creation *creation, CUresult status
         event.size = after.process_bytes
                          ? minus_or_zero(after.process_bytes, creation->before.process_bytes)
                          : minus_or_zero(creation->before.free_bytes, after.free_bytes);
-        usage_charge(context, &event, &after);
+        event.size = usage_cap(context->device, event.size, &after);
+        event.addr = (uintptr_t)context->handle;
+        event.device = context->device;
+        context->driver_bytes += event.size;
+        devices[context->device].driver_bytes += event.size;
+        recorder_put(&event);
+        usage_put(context->device, &after);
     }
     shim_unlock();
     return status;

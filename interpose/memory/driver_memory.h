@@ -1,28 +1,45 @@
-/* What loading code takes from the device. The driver doesn't say, so we compare its free memory
- * before and after the first use of each module and kernel. Call with no lock held. */
+/* Measures the memory that the driver takes for itself: modules, kernels' local memory, streams,
+ * events and instantiated graphs. It reports none of that, so we compare cuMemGetInfo before and
+ * after each call that can change it. Any thread may call, with no lock held. */
 #pragma once
 
 #include "interpose/core/reclaim.h"
+#include "trace/event.h"
 
-struct driver_memory_probe {
-    int device; /* NO_DEVICE: not measured */
-    uint64_t free_bytes;
-    uint64_t accounted_bytes;
+/* What a driver call may do to that memory. */
+struct driver_use {
+    enum { USE_LOADS, USE_CREATES, USE_DESTROYS, USE_RESIZES } action;
+    enum via via;
+    uintptr_t subject;
 };
 
-/* `what` names the code, or is 0 for code that is new each time. */
-struct driver_memory_probe driver_memory_probe_begin(uintptr_t what);
-void driver_memory_probe_end(const struct driver_memory_probe *probe);
+/* clang-format off */
+/* Loading is lazy, so the first use of a kernel or module in a context may load it. */
+#define FIRST_USE(key)       ((struct driver_use){USE_LOADS, VIA_MODULE, (uintptr_t)(key)})
+#define CREATES(via, out)    ((struct driver_use){USE_CREATES, via, (uintptr_t)(out)})
+#define DESTROYS(via, which) ((struct driver_use){USE_DESTROYS, via, (uintptr_t)(which)})
+#define RESIZES              ((struct driver_use){USE_RESIZES, VIA_MALLOC, 0})
+/* clang-format on */
 
-/* A name for a module's function. */
+struct driver_memory_probe {
+    int device;             /* NO_DEVICE: not measured */
+    uint64_t unnamed_bytes; /* free, or in our accounts: what only the driver's own use lowers */
+    size_t stack_bytes;     /* CU_LIMIT_STACK_SIZE, which a launch raises with its local memory */
+};
+
+struct driver_memory_probe driver_memory_probe_begin(struct driver_use use);
+void driver_memory_probe_end(const struct driver_memory_probe *before, struct driver_use use);
+
+/* A key for a module's function. */
 uintptr_t driver_memory_key(const void *module, const char *name);
 
-/* Evaluates `call` with rule 2's retry, and records what it took. */
-#define MEASURING(what, call)                                                \
+/* Evaluates `call`, again if releasing our cache can cure its failure, and records what it took. */
+#define MEASURING(use, call)                                                 \
     ({                                                                       \
-        struct driver_memory_probe probe_ = driver_memory_probe_begin(what); \
+        struct driver_use use_ = use;                                        \
+        struct driver_memory_probe probe_ = driver_memory_probe_begin(use_); \
         CUresult measured_ = RETRYING(SOME_DEVICE, call);                    \
-        if (UNLIKELY(probe_.device != NO_DEVICE))                            \
-            driver_memory_probe_end(&probe_);                                \
+        if (UNLIKELY(probe_.device != NO_DEVICE) && measured_ == CUDA_SUCCESS) \
+            driver_memory_probe_end(&probe_, use_);                          \
         measured_;                                                           \
     })

@@ -113,7 +113,7 @@ struct usage usage_read(int device)
     return usage;
 }
 
-static void put_usage(int device, const struct usage *usage)
+void usage_put(int device, const struct usage *usage)
 {
     if (usage->process_bytes > 0 || usage->free_bytes > 0)
         recorder_put(&(struct event){
@@ -141,7 +141,7 @@ void usage_record(int device)
     const struct device *state = &devices[device];
     if (usage_accounted_bytes(device) == accounted_bytes && !state->admitted_bytes &&
         !state->releasing)
-        put_usage(device, &usage);
+        usage_put(device, &usage);
     shim_unlock();
 }
 
@@ -160,16 +160,8 @@ void usage_record_if_due(int device)
     due_ns[device] = start_ns + max_u64(SAMPLE_INTERVAL_NS, cost_ns * SAMPLE_COST_RATIO);
 }
 
-void usage_charge(struct context *context, struct event *event, const struct usage *usage)
+uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage)
 {
-    if (usage->process_bytes > 0)
-        event->size = min_u64(event->size, minus_or_zero(usage->process_bytes,
-                                                         usage_accounted_bytes(context->device)));
-    event->addr = (uintptr_t)context->handle;
-    event->device = context->device;
-    context->driver_bytes += event->size;
-    devices[context->device].driver_bytes += event->size;
-    if (event->size > 0 || event->kind == EVENT_CONTEXT)
-        recorder_put(event);
-    put_usage(context->device, usage);
+    uint64_t unnamed_bytes = minus_or_zero(usage->process_bytes, usage_accounted_bytes(device));
+    return usage->process_bytes ? min_u64(bytes, unnamed_bytes) : bytes;
 }

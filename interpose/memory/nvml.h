@@ -20,7 +20,9 @@ void usage_record_if_due(int device);
 /* Under the lock: the bytes of the device that we can name. */
 uint64_t usage_accounted_bytes(int device);
 
-/* Under the lock: charges a context with the `size` of an EVENT_CONTEXT or EVENT_CODE, and records
- * it. That size may be a fall in the device's free memory, to which other processes may have added,
- * so it is first cut to what this process has that is still unnamed. */
-void usage_charge(struct context *context, struct event *event, const struct usage *usage);
+/* Under the lock: cuts a fall in the device's free memory, to which other processes may have added,
+ * to what this process has beyond the accounted bytes. */
+uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage);
+
+/* Under the lock: records a reading as an EVENT_USAGE, unless it is empty. */
+void usage_put(int device, const struct usage *usage);

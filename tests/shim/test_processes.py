@@ -285,7 +285,7 @@ def test_the_library_needs_only_the_c_library():
 def test_the_library_exports_only_its_list():
     table = run(["nm", "-D", "--defined-only", SHIM], shim=False).stdout
     calls = (ROOT / "interpose/cuda/driver/calls.h").read_text()
-    hooked = re.findall(r"(?:HOOKED|RETRIED|LOADING)\((cu\w+)", calls)
+    hooked = re.findall(r"(?:HOOKED|RETRIED|MEASURED)\((cu\w+)", calls)
     exported = re.findall(r" [^A] (\w+)", table)  # A is a version's name
     copies = r"cuMem(cpy|set|BatchDecompress)|cuStream(WaitValue|WriteValue|BatchMemOp)"
     hooked += [name for name in exported if re.match(copies, name)]  # copy_calls.h has those

@@ -248,7 +248,7 @@ API(cuCtxGetLimit, 3010, size_t *out, CUlimit limit)
     return CUDA_SUCCESS;
 }
 
-/* Raising the heap's size takes that much from the device. */
+/* Raising the heap's size takes that much from the device. A lower stack size gives local memory back. */
 API(cuCtxSetLimit, 3010, CUlimit limit, size_t value)
 {
     ENTER();
@@ -258,6 +258,11 @@ API(cuCtxSetLimit, 3010, CUlimit limit, size_t value)
         uint64_t growth = minus_or_zero(value, ctx->limits[limit]);
         TRY(device_charge(ctx->device, growth));
         ctx->charged_bytes += growth;
+    }
+    if (limit == CU_LIMIT_STACK_SIZE && value < ctx->limits[limit] && ctx->has_local_memory) {
+        device_refund(ctx->device, config.launch_bytes);
+        ctx->charged_bytes -= config.launch_bytes;
+        ctx->has_local_memory = false;
     }
     ctx->limits[limit] = value;
     return CUDA_SUCCESS;

@@ -72,6 +72,7 @@ __attribute__((constructor)) static void configure(void)
         .pinned_bytes = setting("SIMGPU_PINNED", parse_size, 64 * GIB),
         .context_bytes = setting("SIMGPU_CONTEXT_BYTES", parse_size, 0),
         .module_bytes = setting("SIMGPU_MODULE_BYTES", parse_size, DEVICE_PAGE),
+        .slab_objects = setting("SIMGPU_SLAB_OBJECTS", parse_count, 0),
         .launch_bytes = setting("SIMGPU_LAUNCH_BYTES", parse_size, 256 * MIB),
         .delay_ns = setting("SIMGPU_DELAY", parse_duration, 0),
     };

@@ -178,6 +178,7 @@ static CUresult grow_local_memory(CUcontext ctx)
         TRY(device_charge(ctx->device, config.launch_bytes));
         ctx->charged_bytes += config.launch_bytes;
         ctx->has_local_memory = true;
+        ctx->limits[CU_LIMIT_STACK_SIZE] += 4 * KIB;
     }
     return CUDA_SUCCESS;
 }

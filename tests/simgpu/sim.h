@@ -92,6 +92,7 @@ struct config {
     uint64_t context_bytes;
     uint64_t module_bytes;
     uint64_t launch_bytes;
+    uint64_t slab_objects;
     uint64_t delay_ns;
 };
 
@@ -117,6 +118,7 @@ void device_refund(CUdevice device, uint64_t bytes);
 struct CUctx_st {
     atomic_bool active;
     bool has_local_memory;
+    uint64_t slab_slots[2], slab_used[2]; /* for streams, and for events */
     atomic_int fault;      /* sticky */
     atomic_int unfinished; /* queued operations */
     atomic_int captures;

@@ -70,11 +70,23 @@ CUresult stream_wait(CUstream stream)
     return ctx->fault;
 }
 
+static CUresult take_slot(CUcontext ctx, bool for_event)
+{
+    if (config.slab_objects && ctx->slab_used[for_event] == ctx->slab_slots[for_event]) {
+        TRY(device_charge(ctx->device, DEVICE_PAGE));
+        ctx->charged_bytes += DEVICE_PAGE;
+        ctx->slab_slots[for_event] += config.slab_objects;
+    }
+    ctx->slab_used[for_event]++;
+    return CUDA_SUCCESS;
+}
+
 API(cuStreamCreate, 2000, CUstream *out, unsigned flags)
 {
     ENTER();
     USE_CURRENT_CONTEXT();
     REQUIRE(out && flags <= CU_STREAM_NON_BLOCKING);
+    TRY(take_slot(ctx, false));
     *out = stream_create(ctx, flags);
     return CUDA_SUCCESS;
 }
@@ -86,6 +98,7 @@ API(cuStreamDestroy_v2, 4000, CUstream stream)
     ENTER();
     TRY(object_check(stream, STREAM));
     capture_leave(stream);
+    stream->object.ctx->slab_used[false]--;
     object_destroy(stream);
     return CUDA_SUCCESS;
 }
@@ -140,6 +153,7 @@ API(cuEventCreate, 2000, CUevent *out, unsigned flags)
     ENTER();
     USE_CURRENT_CONTEXT();
     REQUIRE(out);
+    TRY(take_slot(ctx, true));
     *out = object_create(EVENT, sizeof **out, ctx, NULL);
     return CUDA_SUCCESS;
 }
@@ -151,6 +165,7 @@ API(cuEventCreate, 2000, CUevent *out, unsigned flags)
 API(cuEventDestroy_v2, 4000, CUevent event)
 {
     ENTER_EVENT();
+    event->object.ctx->slab_used[true]--;
     object_destroy(event);
     return CUDA_SUCCESS;
 }

@@ -12,11 +12,6 @@ struct user {
 
 typedef ARRAY_OF(struct user) user_list;
 
-static inline uint64_t distance(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : b - a;
-}
-
 struct line_difference {
     const struct line *line;
     uint64_t outlier_bytes, typical_bytes; /* each at its own peak */

@@ -2,8 +2,8 @@
  *
  *   HOOKED(symbol, handler, ...)  goes to `handler(real, ...)`; versions of a call share a handler
  *   RETRIED(symbol, ...)          takes device memory of its own, so it gets rule 2's retry
- *   LOADING(symbol, what, ...)    the same, and what it takes (code, streams) is measured: once for
- *                                 each `what`, a value of the arguments a1, a2..., or always if 0
+ *   MEASURED(symbol, use, ...)    the same, and what it takes or gives back is measured; `use` is a
+ *                                 struct driver_use, made from the arguments a1, a2...
  *   USED(symbol, ...)             not hooked: the shim only calls it */
 #pragma once
 
@@ -37,7 +37,7 @@
 #define ADD_NODE_TYPES CUgraphNode *, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, \
     size_t, CUgraphNodeParams *
 
-#define DRIVER_CALLS(HOOKED, RETRIED, LOADING, USED) \
+#define DRIVER_CALLS(HOOKED, RETRIED, MEASURED, USED) \
     HOOKED(cuInit, hooked_init, unsigned) \
     HOOKED(cuGetProcAddress, hooked_get_proc_address, const char *, void **, int, cuuint64_t) \
     HOOKED(cuGetProcAddress_v2, hooked_get_proc_address_v2, const char *, void **, int, \
@@ -166,9 +166,13 @@
     COPY_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     WAIT_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     /* Calls that take memory for the driver's own use */ \
-    RETRIED(cuEventCreate, CUevent *, unsigned) \
-    LOADING(cuStreamCreate, 0, CUstream *, unsigned) \
-    LOADING(cuStreamCreateWithPriority, 0, CUstream *, unsigned, int) \
+    MEASURED(cuEventCreate, CREATES(VIA_EVENT, a1), CUevent *, unsigned) \
+    MEASURED(cuEventDestroy_v2, DESTROYS(VIA_EVENT, a1), CUevent) \
+    MEASURED(cuGraphExecDestroy, DESTROYS(VIA_GRAPH, a1), CUgraphExec) \
+    MEASURED(cuModuleUnload, DESTROYS(VIA_MODULE, a1), CUmodule) \
+    MEASURED(cuLibraryUnload, DESTROYS(VIA_MODULE, a1), CUlibrary) \
+    MEASURED(cuStreamCreate, CREATES(VIA_STREAM, a1), CUstream *, unsigned) \
+    MEASURED(cuStreamCreateWithPriority, CREATES(VIA_STREAM, a1), CUstream *, unsigned, int) \
     RETRIED(cuMemPoolCreate, CUmemoryPool *, const CUmemPoolProps *) \
     RETRIED(cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t) \
     RETRIED(cuMemPoolSetAccess, CUmemoryPool, const CUmemAccessDesc *, size_t) \
@@ -209,10 +213,13 @@
     RETRIED(cuSurfObjectCreate, CUsurfObject *, const CUDA_RESOURCE_DESC *) \
     RETRIED(cuIpcOpenEventHandle, CUevent *, CUipcEventHandle) \
     RETRIED(cuIpcGetEventHandle, CUipcEventHandle *, CUevent) \
-    LOADING(cuGreenCtxStreamCreate, 0, CUstream *, CUgreenCtx, unsigned, int) \
-    LOADING(cuGreenCtxCreate, 0, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
-    RETRIED(cuGraphInstantiate, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
-    RETRIED(cuGraphInstantiate_v2, CUgraphExec *, CUgraph, CUgraphNode *, char *, size_t) \
+    MEASURED(cuGreenCtxStreamCreate, CREATES(VIA_STREAM, a1), CUstream *, CUgreenCtx, unsigned, \
+             int) \
+    MEASURED(cuGreenCtxCreate, RESIZES, CUgreenCtx *, CUdevResourceDesc, CUdevice, unsigned) \
+    MEASURED(cuGraphInstantiate_v2, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, \
+             CUgraphNode *, char *, size_t) \
+    MEASURED(cuGraphInstantiate, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, CUgraphNode *, \
+             char *, size_t) \
     RETRIED(cuGraphAddKernelNode_v2, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
             const CUDA_KERNEL_NODE_PARAMS *) \
     RETRIED(cuGraphKernelNodeSetParams_v2, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS *) \
@@ -220,43 +227,52 @@
             const CUDA_KERNEL_NODE_PARAMS *) \
     RETRIED(cuGraphExecUpdate, CUgraphExec, CUgraph, CUgraphNode *, CUgraphExecUpdateResult *) \
     RETRIED(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
-    LOADING(cuGraphInstantiateWithFlags, 0, CUgraphExec *, CUgraph, unsigned long long) \
-    LOADING(cuGraphInstantiateWithParams, 0, CUgraphExec *, CUgraph, \
-            CUDA_GRAPH_INSTANTIATE_PARAMS *) \
-    LOADING(cuGraphInstantiateWithParams_ptsz, 0, CUgraphExec *, CUgraph, \
-            CUDA_GRAPH_INSTANTIATE_PARAMS *) \
-    LOADING(cuCtxSetLimit, 0, CUlimit, size_t) \
-    LOADING(cuModuleLoad, 0, CUmodule *, const char *) \
-    LOADING(cuModuleLoadData, 0, CUmodule *, const void *) \
-    LOADING(cuModuleLoadDataEx, 0, CUmodule *, const void *, unsigned, CUjit_option *, void **) \
-    LOADING(cuModuleLoadFatBinary, 0, CUmodule *, const void *) \
-    LOADING(cuModuleGetFunction, driver_memory_key(a2, a3), CUfunction *, CUmodule, const char *) \
-    LOADING(cuModuleGetGlobal_v2, a3, CUdeviceptr *, size_t *, CUmodule, const char *) \
-    LOADING(cuLibraryLoadData, 0, CUlibrary *, const void *, LIBRARY_TYPES) \
-    LOADING(cuLibraryLoadFromFile, 0, CUlibrary *, const char *, LIBRARY_TYPES) \
-    LOADING(cuLibraryGetModule, a2, CUmodule *, CUlibrary) \
-    LOADING(cuLibraryGetGlobal, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
-    LOADING(cuLibraryGetManaged, a3, CUdeviceptr *, size_t *, CUlibrary, const char *) \
-    LOADING(cuKernelSetCacheConfig, a1, CUkernel, CUfunc_cache, CUdevice) \
-    LOADING(cuKernelGetFunction, a2, CUfunction *, CUkernel) \
-    LOADING(cuKernelGetAttribute, a3, int *, CUfunction_attribute, CUkernel, CUdevice) \
-    LOADING(cuKernelSetAttribute, a3, CUfunction_attribute, int, CUkernel, CUdevice) \
-    LOADING(cuFuncLoad, a1, CUfunction) \
-    LOADING(cuFuncGetAttribute, a3, int *, CUfunction_attribute, CUfunction) \
-    LOADING(cuFuncSetAttribute, a1, CUfunction, CUfunction_attribute, int) \
-    LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessor, a2, int *, CUfunction, int, size_t) \
-    LOADING(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, a2, int *, CUfunction, int, \
-            size_t, unsigned) \
-    LOADING(cuOccupancyMaxPotentialBlockSize, a3, BLOCK_SIZE_TYPES) \
-    LOADING(cuOccupancyMaxPotentialBlockSizeWithFlags, a3, BLOCK_SIZE_TYPES, unsigned) \
-    LOADING(cuOccupancyAvailableDynamicSMemPerBlock, a2, size_t *, CUfunction, int, int) \
-    LOADING(cuOccupancyMaxPotentialClusterSize, a2, int *, CUfunction, const CUlaunchConfig *) \
-    LOADING(cuOccupancyMaxActiveClusters, a2, int *, CUfunction, const CUlaunchConfig *) \
-    LOADING(cuFuncSetCacheConfig, a1, CUfunction, CUfunc_cache) \
+    MEASURED(cuGraphInstantiateWithFlags, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, \
+             unsigned long long) \
+    MEASURED(cuGraphInstantiateWithParams, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, \
+             CUDA_GRAPH_INSTANTIATE_PARAMS *) \
+    MEASURED(cuGraphInstantiateWithParams_ptsz, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, \
+             CUDA_GRAPH_INSTANTIATE_PARAMS *) \
+    MEASURED(cuCtxSetLimit, RESIZES, CUlimit, size_t) \
+    MEASURED(cuModuleLoad, CREATES(VIA_MODULE, a1), CUmodule *, const char *) \
+    MEASURED(cuModuleLoadData, CREATES(VIA_MODULE, a1), CUmodule *, const void *) \
+    MEASURED(cuModuleLoadDataEx, CREATES(VIA_MODULE, a1), CUmodule *, const void *, unsigned, \
+             CUjit_option *, void **) \
+    MEASURED(cuModuleLoadFatBinary, CREATES(VIA_MODULE, a1), CUmodule *, const void *) \
+    MEASURED(cuModuleGetFunction, FIRST_USE(driver_memory_key(a2, a3)), CUfunction *, CUmodule, \
+             const char *) \
+    MEASURED(cuModuleGetGlobal_v2, FIRST_USE(a3), CUdeviceptr *, size_t *, CUmodule, const char *) \
+    MEASURED(cuLibraryLoadData, CREATES(VIA_MODULE, a1), CUlibrary *, const void *, LIBRARY_TYPES) \
+    MEASURED(cuLibraryLoadFromFile, CREATES(VIA_MODULE, a1), CUlibrary *, const char *, \
+             LIBRARY_TYPES) \
+    MEASURED(cuLibraryGetModule, FIRST_USE(a2), CUmodule *, CUlibrary) \
+    MEASURED(cuLibraryGetGlobal, FIRST_USE(a3), CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    MEASURED(cuLibraryGetManaged, FIRST_USE(a3), CUdeviceptr *, size_t *, CUlibrary, const char *) \
+    MEASURED(cuKernelSetCacheConfig, FIRST_USE(a1), CUkernel, CUfunc_cache, CUdevice) \
+    MEASURED(cuKernelGetFunction, FIRST_USE(a2), CUfunction *, CUkernel) \
+    MEASURED(cuKernelGetAttribute, FIRST_USE(a3), int *, CUfunction_attribute, CUkernel, CUdevice) \
+    MEASURED(cuKernelSetAttribute, FIRST_USE(a3), CUfunction_attribute, int, CUkernel, CUdevice) \
+    MEASURED(cuFuncLoad, FIRST_USE(a1), CUfunction) \
+    MEASURED(cuFuncGetAttribute, FIRST_USE(a3), int *, CUfunction_attribute, CUfunction) \
+    MEASURED(cuFuncSetAttribute, FIRST_USE(a1), CUfunction, CUfunction_attribute, int) \
+    MEASURED(cuOccupancyMaxActiveBlocksPerMultiprocessor, FIRST_USE(a2), int *, CUfunction, int, \
+             size_t) \
+    MEASURED(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, FIRST_USE(a2), int *, \
+             CUfunction, int, size_t, unsigned) \
+    MEASURED(cuOccupancyMaxPotentialBlockSize, FIRST_USE(a3), BLOCK_SIZE_TYPES) \
+    MEASURED(cuOccupancyMaxPotentialBlockSizeWithFlags, FIRST_USE(a3), BLOCK_SIZE_TYPES, unsigned) \
+    MEASURED(cuOccupancyAvailableDynamicSMemPerBlock, FIRST_USE(a2), size_t *, CUfunction, int, \
+             int) \
+    MEASURED(cuOccupancyMaxPotentialClusterSize, FIRST_USE(a2), int *, CUfunction, \
+             const CUlaunchConfig *) \
+    MEASURED(cuOccupancyMaxActiveClusters, FIRST_USE(a2), int *, CUfunction, \
+             const CUlaunchConfig *) \
+    MEASURED(cuFuncSetCacheConfig, FIRST_USE(a1), CUfunction, CUfunc_cache) \
     /* Not hooked */ \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \
     USED(cuCtxGetId, CUcontext, unsigned long long *) \
+    USED(cuCtxGetLimit, size_t *, CUlimit) \
     USED(cuCtxPushCurrent_v2, CUcontext) \
     USED(cuCtxPopCurrent_v2, CUcontext *) \
     USED(cuCtxRecordEvent, CUcontext, CUevent) \
@@ -266,7 +282,6 @@
     USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
     USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \
     USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
-    USED(cuEventDestroy_v2, CUevent) \
     USED(cuEventQuery, CUevent) \
     USED(cuEventRecord, CUevent, CUstream) \
     USED(cuEventSynchronize, CUevent) \
