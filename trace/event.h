@@ -21,8 +21,8 @@ enum event_kind {
     /* `addr` is the context's handle and `size` what making it took from the device. */
     EVENT_CONTEXT,
     EVENT_CONTEXT_END,
-    /* The driver took `size` bytes in the context `addr` for its own use, which `via` names, or gave
-     * them back. A release cites the stack, scope and owner that took them. */
+    /* The driver took `size` bytes in the context `addr` for its own use, which `via` names, or
+     * gave them back. A release cites the stack, scope and owner that took them. */
     EVENT_CODE,
     EVENT_CODE_FREE,
     /* The driver's own figures: this process uses `size` bytes (0 if the driver won't say), and

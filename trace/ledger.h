@@ -18,7 +18,8 @@ enum level {
     LEVEL_HELD,
     LEVEL_LIVE,
     LEVEL_TENSOR,
-    LEVEL_DRIVER, /* the driver's own memory; it has sites, whose `via` says what for, but no blocks */
+    LEVEL_DRIVER, /* the driver's own memory; it has sites, whose `via` says what for, but no blocks
+                   */
     BLOCK_LEVELS,
     /* What the program really uses: tensors, and the live blocks that they aren't carved from. It
      * has totals and a peak, but no blocks or sites of its own. */

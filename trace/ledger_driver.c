@@ -24,6 +24,7 @@ static int64_t resize(struct ledger *ledger, struct site *site, int64_t bytes)
     struct account *account = ledger->accounts[site->account];
     if (bytes < 0)
         bytes = -(int64_t)min_u64(-bytes, site->live.bytes);
+    site->changed = true; /* it may be new */
     if (bytes == 0)
         return 0;
     struct tally tally = {.frees = 1};
@@ -36,9 +37,9 @@ static int64_t resize(struct ledger *ledger, struct site *site, int64_t bytes)
     if (total)
         *total += bytes;
     /* The count is of charges less releases, and a release may take any part of the bytes. */
-    uint64_t count = bytes > 0                        ? site->live.count + 1
+    uint64_t count = bytes > 0                       ? site->live.count + 1
                      : site->live.bytes + bytes == 0 ? 0
-                                                      : max_u64(site->live.count - 1, 1);
+                                                     : max_u64(site->live.count - 1, 1);
     move_bytes(ledger, account, site, bytes, count - site->live.count);
     return bytes;
 }

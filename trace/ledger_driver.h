@@ -8,6 +8,6 @@
 enum ledger_status ledger_apply_driver(struct ledger *ledger, const struct event *event,
                                        struct change *change);
 
-/* Release 0.1's summaries have an account's `context_bytes` and `code_bytes`, but no sites for them.
- * This makes the sites agree. False if the host is out of memory. */
+/* Release 0.1's summaries have an account's `context_bytes` and `code_bytes`, but no sites for
+ * them. This makes the sites agree. False if the host is out of memory. */
 bool ledger_match_driver_sites(struct ledger *ledger, struct account *account);

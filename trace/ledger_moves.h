@@ -1,5 +1,5 @@
-/* The one way in which a site's bytes change, with the totals and peaks that follow. For the ledger's
- * own files.
+/* The one way in which a site's bytes change, with the totals and peaks that follow. For the
+ * ledger's own files.
  *
  * What was live at a peak is kept without copying: before a site changes, it saves what it has if
  * the peak has moved since it last did. A site that hasn't changed since the peak still has it. */

@@ -32,9 +32,8 @@
     WRAPPER(symbol, handler(LIST(driver.symbol, ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
 #define WRAP_RETRIED(symbol, ...) \
     WRAPPER(symbol, RETRYING(SOME_DEVICE, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
-#define WRAP_MEASURED(symbol, use, ...)                                                  \
-    WRAPPER(symbol, MEASURING(use, driver.symbol(ARGUMENTS(__VA_ARGS__))), \
-            __VA_ARGS__)
+#define WRAP_MEASURED(symbol, use, ...) \
+    WRAPPER(symbol, MEASURING(use, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
 
 /* NOLINTNEXTLINE(readability-redundant-declaration): checks each row against cuda.h */
 DRIVER_CALLS(WRAP_HOOKED, WRAP_RETRIED, WRAP_MEASURED, SKIP_ROW)

@@ -10,7 +10,7 @@
 /* A launch can need memory that loading the same kernel didn't, so it is measured apart. */
 #define LAUNCHING(kernel, parameters, extra, call) \
     (order_before_launch(),                        \
-     MEASURING(FIRST_USE(~(uintptr_t)(kernel)),               \
+     MEASURING(FIRST_USE(~(uintptr_t)(kernel)),    \
                reclaim_note_launch(SUBMITTING(work_of_launch(kernel, parameters, extra), call))))
 
 CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,

@@ -41,8 +41,8 @@ uintptr_t driver_memory_key(const void *module, const char *name)
     return name ? hash_text((uintptr_t)module, name) : (uintptr_t)module;
 }
 
-/* A probe takes 40 times as long as cuEventCreate, and programs make events all the time. The driver
- * reuses the memory of destroyed ones, so only a new high in their number can take more. */
+/* A probe takes 40 times as long as cuEventCreate, and programs make events all the time. The
+ * driver reuses the memory of destroyed ones, so only a new high in their number can take more. */
 static _Atomic int64_t live_events, most_events;
 static atomic_bool events_take_memory;
 

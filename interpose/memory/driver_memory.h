@@ -34,12 +34,12 @@ void driver_memory_probe_end(const struct driver_memory_probe *before, struct dr
 uintptr_t driver_memory_key(const void *module, const char *name);
 
 /* Evaluates `call`, again if releasing our cache can cure its failure, and records what it took. */
-#define MEASURING(use, call)                                                 \
-    ({                                                                       \
-        struct driver_use use_ = use;                                        \
-        struct driver_memory_probe probe_ = driver_memory_probe_begin(use_); \
-        CUresult measured_ = RETRYING(SOME_DEVICE, call);                    \
+#define MEASURING(use, call)                                                   \
+    ({                                                                         \
+        struct driver_use use_ = use;                                          \
+        struct driver_memory_probe probe_ = driver_memory_probe_begin(use_);   \
+        CUresult measured_ = RETRYING(SOME_DEVICE, call);                      \
         if (UNLIKELY(probe_.device != NO_DEVICE) && measured_ == CUDA_SUCCESS) \
-            driver_memory_probe_end(&probe_, use_);                          \
-        measured_;                                                           \
+            driver_memory_probe_end(&probe_, use_);                            \
+        measured_;                                                             \
     })

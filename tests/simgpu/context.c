@@ -248,7 +248,8 @@ API(cuCtxGetLimit, 3010, size_t *out, CUlimit limit)
     return CUDA_SUCCESS;
 }
 
-/* Raising the heap's size takes that much from the device. A lower stack size gives local memory back. */
+/* Raising the heap's size takes that much from the device. A lower stack size gives local memory
+ * back. */
 API(cuCtxSetLimit, 3010, CUlimit limit, size_t value)
 {
     ENTER();

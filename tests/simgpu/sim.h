@@ -119,8 +119,8 @@ struct CUctx_st {
     atomic_bool active;
     bool has_local_memory;
     uint64_t slab_slots[2], slab_used[2]; /* for streams, and for events */
-    atomic_int fault;      /* sticky */
-    atomic_int unfinished; /* queued operations */
+    atomic_int fault;                     /* sticky */
+    atomic_int unfinished;                /* queued operations */
     atomic_int captures;
     CUdevice device;
     unsigned flags;

@@ -65,7 +65,7 @@ def test_counts_add_up_peaks_are_the_largest_and_only_device_memory_counts(tmp_p
 def test_the_ledger_adds_up_to_the_drivers_figure_and_shows_the_remainder(tmp_path):
     trace = Trace()
     trace.begin("context", 500 * MIB, addr=1)
-    trace.begin("code", 70 * MIB, addr=1)
+    trace.begin("code", 70 * MIB, addr=1, via="module")
     trace.alloc(300 * MIB, owner="nccl")
     trace.begin("acquire", 16 * MIB)
     trace.begin("acquire", 64 * MIB, addr=0, via="pool")
@@ -74,8 +74,8 @@ def test_the_ledger_adds_up_to_the_drivers_figure_and_shows_the_remainder(tmp_pa
     trace.alloc(200 * MIB, capture=True, **SEGMENT)
     trace.tensor(50 * MIB, capture=True)
     trace.tensor(600 * MIB)
-    trace.tensor(32 * MIB, owner="blas")
     trace.begin("usage", 2157 * MIB)
+    trace.tensor(32 * MIB, owner="blas")
     path = trace.save(tmp_path / "a.jsonl")
 
     ledger = device_stats(path)["ledger"]
@@ -157,6 +157,10 @@ def test_a_trace_in_summary_gives_the_same_answers_and_says_so(tmp_path):
     whole, summary = (
         mempool_json("stats", tmp_path / name)["processes"][0] for name in ("whole", "summary")
     )
+    for memory in summary["memory"] + whole["memory"]:
+        del memory["uuid"]  # these are two runs, each on a simulated GPU of its own
+        if memory["process_peak"]:
+            del memory["process_peak"]["t_ns"]
     assert summary["memory"] == whole["memory"]
     assert [stretch["reason"] for stretch in summary["summary_stretches"]] == ["limit"]
     for command in ("stats", "peak"):

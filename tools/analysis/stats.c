@@ -95,6 +95,7 @@ static void clear_process(struct process_stats *process)
         free(account->gpu_name);
         free(account->lines.items);
         free(account->parts.items);
+        free(account->process_peak.lines.items);
         free(account->library_lines.items);
         free(account->scopes.items);
         free(account->nodes.items);

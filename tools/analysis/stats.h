@@ -6,6 +6,7 @@
 #include "tools/analysis/footprint.h"
 #include "tools/analysis/last_failure.h"
 #include "tools/analysis/line_times.h"
+#include "tools/analysis/process_peak.h"
 
 typedef ARRAY_OF(line_list) stack_list;
 
@@ -32,8 +33,9 @@ struct account_stats {
     line_amounts parts; /* by split_line_of */
     stack_list stacks;  /* of the first `stack_count` lines */
 
+    struct process_peak process_peak;
     const struct line *context_line; /* that made the first context; NULL if none was made */
-    struct footprint footprint;      /* held, context and modules */
+    struct footprint footprint;      /* of the whole process */
 
     /* Private: to tell a flush's second refusal from a new flush. */
     uint64_t repeated_refusals;

@@ -17,7 +17,7 @@ static void note_footprint(struct process_stats *process, const struct account *
                            uint64_t t_ns)
 {
     footprint_note(&stats_of(process, account)->footprint, process->process->offset_ns + t_ns,
-                   account->bytes[LEVEL_HELD] + account->context_bytes + account->code_bytes);
+                   account->bytes[LEVEL_PROCESS]);
 }
 
 /* A framework that is refused flushes its cache and asks again, and may be refused again. */
@@ -109,12 +109,13 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     } else { /* a context in which nothing was allocated */
         stats->breakdown = stats->end_breakdown;
     }
+    stats->process_peak = process_peak_find(reading, account);
     if (account->contexts_made)
         stats->context_line = line_of(reading, account->first_context.stack);
 
-    const struct moment *top = &account->peaks[LEVEL_HELD]; /* it may lie between two summaries */
+    const struct moment *top = &account->peaks[LEVEL_PROCESS]; /* may lie between two summaries */
     footprint_raise(&stats->footprint, reading->process->offset_ns + top->t_ns,
-                    top->bytes[LEVEL_HELD] + top->context_bytes + top->code_bytes);
+                    top->bytes[LEVEL_PROCESS]);
 }
 
 static void count_under(line_amounts *amounts, const struct line *line, struct line_amount amount)
@@ -132,7 +133,7 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
         struct line_amount amount = {line_of(reading, holder->stack), holder->live.bytes,
-                                     holder->live.count, holder->stack, holder->owner};
+                                     holder->live.count, holder->stack, .owner = holder->owner};
         *ARRAY_PUSH(&failure->lines) = amount;
         count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
         count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);

@@ -7,7 +7,7 @@
 #include "tools/command.h"
 #include "tools/views/check.h"
 
-static struct budgets budgets = {{NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET},
+static struct budgets budgets = {{NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET},
                                  .memory = MEMORY_AUTO};
 static const char *baseline_path, *rise_text;
 static bool partial;
@@ -40,7 +40,7 @@ static bool settle_budgets(void)
     for (int kind = 0; kind < BUDGET_KINDS; kind++)
         if (budgets.bytes[kind] != NO_BUDGET)
             return true;
-    log_error("there is no budget to check; give --peak, --held, --growth or --baseline");
+    log_error("there is no budget to check; give --peak, --held, --process, --growth or --baseline");
     return false;
 }
 
@@ -101,6 +101,8 @@ static const struct flag flags[] = {
      .help = "most that may be in use: tensors where they are known, and other live blocks"},
     {"held", 0, ARGUMENT_SIZE, &budgets.bytes[BUDGET_HELD],
      .help = "most that may be held from the driver, caches included"},
+    {"process", 0, ARGUMENT_SIZE, &budgets.bytes[BUDGET_PROCESS],
+     .help = "most that a process may take of a device, as nvidia-smi counts it"},
     {"growth", 0, ARGUMENT_SIZE, &budgets.bytes[BUDGET_GROWTH],
      .help = "most that leaks may add in a step"},
     {"baseline", 0, ARGUMENT_PATH, &baseline_path,

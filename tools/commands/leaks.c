@@ -58,7 +58,7 @@ static int run(const struct invocation *invocation)
 {
     return present_each_process(
         invocation,
-        &(struct process_analysis){sizeof(struct leaks), find, clear, print, json, weight, brief});
+        &(struct process_analysis){sizeof(struct leaks), find, clear, print, json, weight, .brief = brief});
 }
 
 const struct command leaks_command = {

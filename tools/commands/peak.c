@@ -7,6 +7,7 @@
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/present.h"
+#include "tools/views/process_peak.h"
 #include "tools/views/source_text.h"
 #include "tools/views/text.h"
 
@@ -97,9 +98,16 @@ static void print_peaks(const struct process_stats *process, uint64_t top)
 {
     if (!main_account(process))
         puts("Nothing was allocated.");
-    FOR_EACH (account, &process->accounts)
+    FOR_EACH (account, &process->accounts) {
+        /* The larger of the two leads: what is in use, or what the driver took for itself. */
+        bool driver_leads = account->process_peak.moment.code_bytes > account->used_bytes;
+        if (driver_leads)
+            print_process_peak(account, top);
         if (account->used_bytes && is_worth_detail(process, account))
             print_peak(account, top);
+        if (!driver_leads)
+            print_process_peak(account, top);
+    }
     if (process->failure.report.cause != CAUSE_NONE)
         puts("\nA request failed in this process; `mempool peak --at failure` shows the last one.");
 }

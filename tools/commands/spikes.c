@@ -50,7 +50,7 @@ static int run(const struct invocation *invocation)
 {
     return present_each_process(
         invocation,
-        &(struct process_analysis){sizeof(struct spikes), find, clear, print, json, weight, brief});
+        &(struct process_analysis){sizeof(struct spikes), find, clear, print, json, weight, brief, .shows_process_peak = true});
 }
 
 const struct command spikes_command = {

@@ -5,6 +5,7 @@
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/present.h"
+#include "tools/views/process_peak.h"
 #include "tools/views/text.h"
 
 static void print_peaks(const struct process_stats *process)
@@ -15,6 +16,8 @@ static void print_peaks(const struct process_stats *process)
         printf("Peak of %s: %s in use", account->title.text, format_size(account->used_bytes).text);
         if (has_held_level(account))
             printf(", %s held", format_size(account->peak_bytes[LEVEL_HELD]).text);
+        if (account->peak_bytes[LEVEL_DRIVER])
+            printf(", %s in all", format_size(account->peak_bytes[LEVEL_PROCESS]).text);
         if (account->limit_bytes)
             printf(", of a limit of %s", format_size(account->limit_bytes).text);
         else if (account->capacity_bytes)
@@ -68,6 +71,7 @@ static void print_process(const struct process_stats *process)
                    phrase_when(account->peak.t_ns, account->peak.step).text);
         print_breakdown(&account->breakdown, account->memory);
     }
+    print_process_peaks(process, 0);
 }
 
 static void print_times(const struct run_stats *stats, uint64_t top)

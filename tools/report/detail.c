@@ -48,7 +48,7 @@ static struct state state_of(const struct moment *moment)
     return (struct state){
         .t_ns = moment->t_ns,
         .totals = {moment->bytes[LEVEL_USED], moment->bytes[LEVEL_LIVE], moment->bytes[LEVEL_HELD]},
-        .driver_bytes = moment->context_bytes + moment->code_bytes,
+        .driver_bytes = moment->bytes[LEVEL_DRIVER],
     };
 }
 

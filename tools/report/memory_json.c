@@ -2,6 +2,7 @@
 #include <stddef.h>
 
 #include "base/macros.h"
+#include "tools/views/process_peak.h"
 #include "tools/report/data.h"
 #include "trace/format/format.h"
 
@@ -167,6 +168,8 @@ static json_t *refusals_json(struct encoding *encoding, const struct memory_deta
     return array;
 }
 
+enum { PROCESS_LINES = 8 }; /* more than a finding shows, since some have no line */
+
 static void put_totals(json_t *object, const struct account_stats *account)
 {
     json_put(object, "title", json_text(account->title.text));
@@ -184,6 +187,7 @@ static void put_totals(json_t *object, const struct account_stats *account)
     json_put_u64(object, "driver_allocs", account->tallies[LEVEL_HELD].allocs);
     json_put_u64(object, "flushes", account->flushes);
     json_put_u64(object, "opaque_bytes", account->breakdown.opaque_bytes);
+    json_put(object, "process_peak", process_peak_json(account, PROCESS_LINES));
     json_put(object, "ledger", breakdown_json(&account->breakdown));
 }
 

@@ -18,7 +18,7 @@ enum total { TOTAL_USED, TOTAL_LIVE, TOTAL_HELD, TOTALS };
 struct state {
     uint64_t t_ns;
     uint64_t totals[TOTALS];
-    uint64_t driver_bytes;          /* contexts and modules */
+    uint64_t driver_bytes;          /* LEVEL_DRIVER */
     uint64_t parts[TIMELINE_PARTS]; /* of TOTAL_USED: by owner, or by line */
 };
 

@@ -9,6 +9,8 @@ static int by_line_then_bytes(const void *a, const void *b)
     const struct line_amount *x = a, *y = b;
     if (x->line != y->line)
         return LARGER_FIRST((uintptr_t)x->line, (uintptr_t)y->line);
+    if (x->what != y->what)
+        return LARGER_FIRST((uintptr_t)x->what, (uintptr_t)y->what);
     return x->bytes != y->bytes ? LARGER_FIRST(x->bytes, y->bytes)
                                 : LARGER_FIRST(y->stack, x->stack);
 }
@@ -25,7 +27,8 @@ void line_amounts_rank(line_amounts *amounts)
     ARRAY_SORT(amounts, by_line_then_bytes);
     size_t kept = 0;
     FOR_EACH (amount, amounts) {
-        if (kept && amounts->items[kept - 1].line == amount->line) {
+        if (kept && amounts->items[kept - 1].line == amount->line &&
+            amounts->items[kept - 1].what == amount->what) {
             amounts->items[kept - 1].bytes += amount->bytes;
             amounts->items[kept - 1].count += amount->count;
         } else {
@@ -71,8 +74,8 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
             continue;
         const struct line *line = group_of(reading, site, grouping);
         if (line)
-            *ARRAY_PUSH(&amounts) =
-                (struct line_amount){line, amount.bytes, amount.count, site->stack, site->owner};
+            *ARRAY_PUSH(&amounts) = (struct line_amount){line, amount.bytes, amount.count,
+                                                         site->stack, .owner = site->owner};
     }
     line_amounts_rank(&amounts);
     return amounts;

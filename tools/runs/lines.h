@@ -61,6 +61,7 @@ struct line_amount {
     uint64_t count;
     uint32_t stack; /* this and the owner are those of the largest entry that went into it */
     uint8_t owner;
+    const char *what; /* a static title that keeps a line's kinds of memory apart; or NULL */
 };
 
 typedef ARRAY_OF(struct line_amount) line_amounts;

@@ -15,6 +15,7 @@ static const struct {
 } names[BUDGET_KINDS] = {
     [BUDGET_PEAK] = {"peak", "the peak in use", ">at the peak"},
     [BUDGET_HELD] = {"held", "the peak held", ">in use then"},
+    [BUDGET_PROCESS] = {"process", "the whole process's peak", ">at the peak"},
     [BUDGET_GROWTH] = {"growth", "the growth per step", ">per step"},
     [BUDGET_RISE] = {"rise", "the peak's rise over the baseline", ">more at the peak"},
 };
@@ -31,8 +32,9 @@ static void print_result(const struct budget_result *result, uint64_t top)
         return;
     struct table *table = table_new(names[result->kind].column, "line", NULL);
     for (size_t i = 0; i < min_u64(top, result->blamed.count); i++) {
-        table_size(table, result->blamed.items[i].bytes);
-        table_text(table, "%s", result->blamed.items[i].line->name);
+        const struct line_amount *amount = &result->blamed.items[i];
+        table_size(table, amount->bytes);
+        table_text(table, amount->what ? "%s (%s)" : "%s", amount->line->name, amount->what);
     }
     table_print(table);
 }
@@ -50,6 +52,18 @@ static void print_unjudged_memory(const struct check *check)
         text_print("Not held to every budget: %s memory, with a peak of %s; see --memory.",
                    memory_words[memory], format_size(place->peak_bytes[LEVEL_USED]).text);
     }
+}
+
+static void print_unjudged_process(const struct check *check)
+{
+    FOR_EACH (result, &check->results)
+        if (result->kind == BUDGET_PROCESS)
+            return;
+    const struct place_profile *place =
+        profile_highest(&check->profile, MEMORY_BIT(MEMORY_DEVICE), LEVEL_PROCESS);
+    if (place && place->process_peak.is_notable)
+        text_print("The whole process peaked at %s on %s; --process sets a budget for that.",
+                   format_size(place->peak_bytes[LEVEL_PROCESS]).text, place->place.title.text);
 }
 
 static void log_each_doubt(const doubt_list *doubts, const char *prefix)
@@ -70,6 +84,7 @@ void print_check(const struct check *check, uint64_t top)
             if (is_broken(result) == broken)
                 print_result(result, top);
     print_unjudged_memory(check);
+    print_unjudged_process(check);
     char *run = run_describe(check->profile.compared.stats.run);
     text_print("Judged %s%s.", check->doubts.count ? "only part of " : "", run);
     free(run);
@@ -110,6 +125,7 @@ static json_t *result_json(const struct budget_result *result, memory_set used, 
     for (size_t i = 0; is_broken(result) && i < min_u64(top, result->blamed.count); i++) {
         json_t *line = line_json(result->blamed.items[i].line);
         json_put_u64(line, "bytes", result->blamed.items[i].bytes);
+        json_put(line, "what", json_text(result->blamed.items[i].what));
         json_push(lines, line);
     }
     json_t *object = place_json(&result->place);

@@ -5,6 +5,7 @@
 
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
+#include "tools/views/process_peak.h"
 #include "tools/views/text.h"
 #include "trace/format/format.h"
 
@@ -46,7 +47,7 @@ static void print_levels(const struct place_change *change)
 {
     const struct place_profile *before = change->before, *after = change->after;
     struct table *table = table_new("", ">count", ">min", ">max", ">mean", ">peak", "level", NULL);
-    for (int level = BLOCK_LEVELS - 1; level >= 0; level--) {
+    for (int level = LEVEL_TENSOR; level >= 0; level--) {
         if (!before->tallies[level].allocs && !after->tallies[level].allocs)
             continue;
         table_side(table, "before", &before->tallies[level], before->peak_bytes[level]);
@@ -91,6 +92,8 @@ void print_diff(const place_changes *changes, uint64_t top)
             continue;
         if (change != changes->items)
             putchar('\n');
+        print_process_change(change->place.title.text, &change->before->process_peak,
+                             &change->after->process_peak);
         print_headline(change);
         print_levels(change);
         puts(change->lines.count ? "\nThe lines that changed:" : "No line changed.");
@@ -112,6 +115,8 @@ static json_t *side_json(const struct place_profile *side)
 {
     json_t *object = json_object();
     json_put_u64(object, "peak_bytes", side->peak_bytes[LEVEL_USED]);
+    json_put_u64(object, "process_bytes", side->peak_bytes[LEVEL_PROCESS]);
+    json_put(object, "process_ledger", breakdown_json(&side->process_peak.breakdown));
     for (int level = 0; level < BLOCK_LEVELS; level++) {
         json_t *figures = tally_json(json_object(), &side->tallies[level]);
         json_put_u64(figures, "peak_bytes", side->peak_bytes[level]);

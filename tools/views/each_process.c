@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tools/views/json.h"
+#include "tools/views/process_peak.h"
 #include "tools/views/text.h"
 
 struct outcome {
@@ -61,11 +62,20 @@ static void print_others(const struct survey *survey, uint64_t top)
     table_print(table);
 }
 
+static const struct process_stats *stats_of(const struct survey *survey,
+                                            const struct process *process)
+{
+    const struct run_stats *stats = &survey->compared.stats;
+    return &stats->processes.items[process - stats->run->processes.items];
+}
+
 static void show(const struct survey *survey, const struct invocation *invocation)
 {
     qsort(survey->outcomes, survey->count, sizeof *survey->outcomes, worst_first);
     if (!invocation->json) {
         survey->analysis->print(survey->outcomes[0].result, invocation->top);
+        if (survey->analysis->shows_process_peak)
+            print_process_peaks(stats_of(survey, survey->outcomes[0].process), invocation->top);
         if (survey->count > 1)
             print_others(survey, invocation->top);
         print_roles(&survey->compared, "Peaks by role:", invocation->top);

@@ -14,6 +14,7 @@ struct process_analysis {
     /* How bad the finding is, for ranking processes; 0 if there is none. */
     double (*weight)(const void *result);
     char *(*brief)(const void *result); /* a few words on one that has weight, to be freed */
+    bool shows_process_peak;            /* after the text, where that peak is notable */
 };
 
 /* Returns an exit_status. */

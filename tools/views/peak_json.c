@@ -1,6 +1,7 @@
 /* Lines, ledgers, peaks and failures as JSON. */
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
+#include "tools/views/process_peak.h"
 #include "trace/format/format.h"
 
 json_t *line_json(const struct line *line)
@@ -74,6 +75,7 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
     json_put(object, "library_lines", lines_json(&account->library_lines, NULL, top));
     json_put(object, "parts", lines_json(&account->parts, NULL, top));
+    json_put(object, "process_peak", process_peak_json(account, top));
     json_put(object, "scopes", named_json(&account->scopes, "scope", top));
     json_put(object, "backward", named_json(&account->nodes, "node", top));
     return object;

@@ -1,5 +1,6 @@
 /* Processes and their totals as JSON. */
 #include "tools/views/json.h"
+#include "tools/views/process_peak.h"
 
 json_t *process_json(const struct process *process)
 {
@@ -53,6 +54,7 @@ static json_t *account_stats_json(const struct account_stats *account)
     json_put_u64(object, "flushes", account->flushes);
     json_put(object, "only_blocks_known", json_boolean(account->breakdown.opaque_bytes));
     json_put(object, "ledger", breakdown_json(&account->breakdown));
+    json_put(object, "process_peak", process_peak_json(account, 0));
     json_put(object, "ledger_at_end", breakdown_json(&account->end_breakdown));
     return object;
 }
@@ -118,6 +120,7 @@ json_t *stats_json(const struct run_stats *stats, const struct ranks *ranks, uin
     json_put_u64(object, "allocs", totals->allocs);
     json_put_u64(object, "peak_live_bytes", totals->peak_bytes[LEVEL_LIVE]);
     json_put_u64(object, "peak_held_bytes", totals->peak_bytes[LEVEL_HELD]);
+    json_put_u64(object, "peak_process_bytes", totals->peak_bytes[LEVEL_PROCESS]);
     json_put_u64(object, "driver_allocs", totals->driver_allocs);
     json_put_u64(object, "driver_bytes", totals->driver_bytes);
     json_put(object, "hit_rate", json_ratio(totals->hits, totals->allocs));

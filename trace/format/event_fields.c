@@ -31,7 +31,9 @@ const char *const event_kind_words[EVENT_KINDS] = {
 };
 
 const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "host"};
-const char *const via_words[VIAS] = {"malloc", "pool", "vmm", "array", "register", "ipc", "graph", "context", "module", "local", "stream", "event", "remainder"};
+const char *const via_words[VIAS] = {"malloc", "pool",  "vmm",      "array",  "register",
+                                     "ipc",    "graph", "context",  "module", "local",
+                                     "stream", "event", "remainder"};
 const char *const owner_words[OWNERS] = {"program", "torch", "cupy", "jax",   "dnn",
                                          "blas",    "nccl",  "fft",  "onednn"};
 const char *const level_words[LEVELS] = {"held", "live", "tensor", "driver", "used", "process"};

@@ -5,7 +5,8 @@
 const char *const gap_words[GAP_REASONS] = {"limit", "stall", "pause"};
 
 static const char *const summary_words[SUMMARY_KINDS] = {"totals", "snapshot", "resume"};
-static const char *const moment_words[MOMENT_KINDS] = {"held_peak", "live_peak", "tensor_peak", "driver_peak", "used_peak", "process_peak", "usage"};
+static const char *const moment_words[MOMENT_KINDS] = {
+    "held_peak", "live_peak", "tensor_peak", "driver_peak", "used_peak", "process_peak", "usage"};
 static const char *const kept_words[KEPT_KINDS] = {"first_context", "context", "usage", "oom"};
 
 #define ROW(label, member, ...) FIELD(label, RECORD, member, __VA_ARGS__)
@@ -83,14 +84,23 @@ static const struct field name_rows[] = {
 #define PEAK_ROWS(label, level) \
     NUMBER(label "_bytes", at_peak[level].bytes), NUMBER(label "_count", at_peak[level].count)
 static const struct field site_rows[] = {
-    NEEDED("t", t_ns, ANY_NUMBER),      NEEDED("bytes", live.bytes, ANY_NUMBER),
-    NUMBER("count", live.count),        NUMBER("allocs", tally.allocs),
-    NUMBER("frees", tally.frees),       NUMBER("sum", tally.sum_bytes),
-    NUMBER("min", tally.min_bytes),     NUMBER("max", tally.max_bytes),
-    NUMBER("hits", tally.hits),         NUMBER("dur", tally.dur_ns),
-    NUMBER("wait", tally.wait_ns),      PEAK_ROWS("held_peak", LEVEL_HELD),
-    PEAK_ROWS("live_peak", LEVEL_LIVE), PEAK_ROWS("tensor_peak", LEVEL_TENSOR),
-    PEAK_ROWS("used_peak", LEVEL_USED), PEAK_ROWS("driver_peak", LEVEL_DRIVER), PEAK_ROWS("process_peak", LEVEL_PROCESS),
+    NEEDED("t", t_ns, ANY_NUMBER),
+    NEEDED("bytes", live.bytes, ANY_NUMBER),
+    NUMBER("count", live.count),
+    NUMBER("allocs", tally.allocs),
+    NUMBER("frees", tally.frees),
+    NUMBER("sum", tally.sum_bytes),
+    NUMBER("min", tally.min_bytes),
+    NUMBER("max", tally.max_bytes),
+    NUMBER("hits", tally.hits),
+    NUMBER("dur", tally.dur_ns),
+    NUMBER("wait", tally.wait_ns),
+    PEAK_ROWS("held_peak", LEVEL_HELD),
+    PEAK_ROWS("live_peak", LEVEL_LIVE),
+    PEAK_ROWS("tensor_peak", LEVEL_TENSOR),
+    PEAK_ROWS("used_peak", LEVEL_USED),
+    PEAK_ROWS("driver_peak", LEVEL_DRIVER),
+    PEAK_ROWS("process_peak", LEVEL_PROCESS),
 };
 #undef RECORD
 

@@ -16,8 +16,9 @@ static enum share driver_share(enum via via)
     static const uint8_t shares[VIAS] = {
         [VIA_CONTEXT] = SHARE_CONTEXT, [VIA_LOCAL] = SHARE_LOCAL,  [VIA_STREAM] = SHARE_STREAMS,
         [VIA_EVENT] = SHARE_EVENTS,    [VIA_GRAPH] = SHARE_GRAPHS, [VIA_POOL] = SHARE_DRIVER_REUSE,
+        [VIA_MODULE] = SHARE_CODE,
     };
-    return shares[via] ? shares[via] : SHARE_CODE;
+    return shares[via] ? shares[via] : SHARE_DRIVER_OTHER;
 }
 
 static void add_site(struct breakdown *breakdown, struct sums *sums, const struct site *site,
@@ -127,11 +128,12 @@ static const struct {
     [SHARE_POOL] = {"mempool_cache", "mempool's cache and rounding"},
     [SHARE_CONTEXT] = {"context", "context"},
     [SHARE_CODE] = {"modules", "modules"},
-    [SHARE_LOCAL] = {"local_memory", "kernels' local memory"},
+    [SHARE_LOCAL] = {"local_memory", "local memory"},
     [SHARE_STREAMS] = {"streams", "streams"},
     [SHARE_EVENTS] = {"events", "events"},
-    [SHARE_GRAPHS] = {"graphs", "instantiated graphs"},
-    [SHARE_DRIVER_REUSE] = {"driver_reuse", "kept by the driver for new streams and graphs"},
+    [SHARE_GRAPHS] = {"graphs", "graphs"},
+    [SHARE_DRIVER_OTHER] = {"driver_other", "driver memory"},
+    [SHARE_DRIVER_REUSE] = {"driver_reuse", "destroyed streams and graphs"},
 };
 
 const char *share_key(enum share share)
@@ -146,7 +148,5 @@ const char *share_title(enum share share)
 
 const char *driver_memory_title(enum via via)
 {
-    return via == VIA_REMAINDER ? "remainder"
-           : via == VIA_MALLOC  ? "the driver's own memory"
-                                : share_title(driver_share(via));
+    return via == VIA_REMAINDER ? "remainder" : share_title(driver_share(via));
 }

@@ -12,12 +12,14 @@ enum share {
     SHARE_DRIVER_POOLS = SHARE_OWNER + OWNERS, /* reserved for stream-ordered blocks, and in none */
     SHARE_POOL,                                /* cached by our pool, or lost to rounding */
     SHARE_CONTEXT,
-    SHARE_CODE, /* modules, and what the driver took for an unknown use */
+    SHARE_CODE,
     SHARE_LOCAL,
     SHARE_STREAMS,
     SHARE_EVENTS,
     SHARE_GRAPHS,
-    SHARE_DRIVER_REUSE, /* of destroyed streams and graphs */
+    SHARE_DRIVER_REUSE, /* kept after streams and graphs were destroyed */
+    SHARE_DRIVER_OTHER, /* a raised limit, a green context; all of these in a trace of release 0.1
+                         */
     SHARES
 };
 

@@ -15,7 +15,7 @@ static const struct account *leading_account(const struct ledger *ledger)
     for (uint32_t i = 0; i < ledger->account_count; i++) {
         const struct account *each = ledger->accounts[i];
         uint64_t peak = account_peak(each, LEVEL_LIVE);
-        if (peak && (!best || each->memory < best->memory ||
+        if ((peak || each->peaks[LEVEL_PROCESS].code_bytes) && (!best || each->memory < best->memory ||
                      (each->memory == best->memory && peak > account_peak(best, LEVEL_LIVE))))
             best = each;
     }
@@ -25,7 +25,11 @@ static const struct account *leading_account(const struct ledger *ledger)
 static void say_path(const struct ledger *ledger, const char *path)
 {
     const struct account *account = leading_account(ledger);
-    if (account)
+    if (account && account_peak(account, LEVEL_DRIVER))
+        log_info("%s of device memory in use at the peak, %s for the whole process; the trace is %s",
+                 format_size(account_main_peak(account)).text,
+                 format_size(account_peak(account, LEVEL_PROCESS)).text, path);
+    else if (account)
         log_info("%s of %s memory in use at the peak; the trace is %s",
                  format_size(account_peak(account, account_main_level(account))).text,
                  memory_words[account->memory], path);

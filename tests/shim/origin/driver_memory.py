@@ -20,7 +20,9 @@ def launch(kernel):
 
 
 def leaks_one():
-    return make(cuda.cuStreamCreate, 0)
+    stream = c_void_p()
+    assert cuda.cuStreamCreate(byref(stream), 0) == 0
+    return stream
 
 
 def streams():
@@ -53,7 +55,9 @@ def modules():
 
 def libraries():
     for _ in range(10):  # each gets the handles of the last
-        library = make(cuda.cuLibraryLoadData, b".global .b8 t[8388608]", None, None, 0, None, None, 0)
+        library = make(
+            cuda.cuLibraryLoadData, b".global .b8 t[8388608]", None, None, 0, None, None, 0
+        )
         launch(make(cuda.cuLibraryGetKernel, library, b"any"))
         assert cuda.cuLibraryUnload(library) == 0
     library = make(cuda.cuLibraryLoadData, b".global .b8 t[8388608]", None, None, 0, None, None, 0)

@@ -50,6 +50,28 @@ static void judge_peak(struct budget_result *result, const struct profile *profi
         *ARRAY_PUSH(&result->blamed) = *amount;
 }
 
+/* Without NVML's figure, the trace can miss any amount that the process takes. */
+static void judge_process(struct check *check, uint64_t budget_bytes)
+{
+    const struct place_profile *place =
+        profile_highest(&check->profile, MEMORY_BIT(MEMORY_DEVICE), LEVEL_PROCESS);
+    if (!place) {
+        doubt_add(&check->doubts, DOUBT_UNANSWERABLE, "the run uses no device, which --process is for");
+        return;
+    }
+    struct budget_result *result = ARRAY_PUSH(&check->results);
+    *result = (struct budget_result){BUDGET_PROCESS, MEMORY_BIT(MEMORY_DEVICE), budget_bytes,
+                                     place->peak_bytes[LEVEL_PROCESS], place->place, .process = place->largest};
+    FOR_EACH (amount, &place->process_peak.lines)
+        *ARRAY_PUSH(&result->blamed) = *amount;
+    FOR_EACH (process, &check->profile.compared.stats.processes)
+        FOR_EACH (account, &process->accounts)
+            if (account->memory == MEMORY_DEVICE && !account->end_breakdown.has_driver_figure)
+                doubt_add(&check->doubts, DOUBT_INCOMPLETE,
+                          "the driver gave no figure for %s on %s, so only what was traced counts",
+                          process->process->label, account->title.text);
+}
+
 static void blame_rise(struct budget_result *result, const struct place_profile *before,
                        const struct place_profile *after)
 {
@@ -101,6 +123,10 @@ static bool judge_rise(struct budget_result *result, const struct budgets *budge
 static void judge(struct check *check, enum budget_kind kind, const struct budgets *budgets,
                   const struct evidence *evidence)
 {
+    if (kind == BUDGET_PROCESS) {
+        judge_process(check, budgets->bytes[kind]);
+        return;
+    }
     memory_set judged = memories_to_judge(budgets->memory, kind, check->used);
     if (kind == BUDGET_HELD) /* memory from malloc is not held from the driver */
         judged &= ~MEMORY_BIT(MEMORY_HOST);

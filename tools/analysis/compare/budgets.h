@@ -5,7 +5,7 @@
 #include "tools/analysis/compare/doubts.h"
 #include "tools/analysis/compare/profile.h"
 
-enum budget_kind { BUDGET_PEAK, BUDGET_HELD, BUDGET_GROWTH, BUDGET_RISE, BUDGET_KINDS };
+enum budget_kind { BUDGET_PEAK, BUDGET_HELD, BUDGET_PROCESS, BUDGET_GROWTH, BUDGET_RISE, BUDGET_KINDS };
 
 #define NO_BUDGET UINT64_MAX
 

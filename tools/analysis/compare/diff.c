@@ -107,7 +107,7 @@ place_changes diff_places(const struct profile *before, const struct profile *af
         change.place = order <= 0 ? change.before->place : change.after->place;
         change.lines = diff_lines(change.before, change.after);
         if (change.lines.count || change.before->peak_bytes[LEVEL_USED] ||
-            change.after->peak_bytes[LEVEL_USED])
+            change.after->peak_bytes[LEVEL_USED] || change.before->peak_bytes[LEVEL_DRIVER] || change.after->peak_bytes[LEVEL_DRIVER])
             *ARRAY_PUSH(&changes) = change;
     }
     return changes;

@@ -48,6 +48,13 @@ static void add_peaks(struct place_profile *place, struct reading *reading,
         place->at_held_peak = lines_at_peak(reading, account, LEVEL_HELD);
         place->holds_most = reading->process;
     }
+    if (overtakes(account_peak(account, LEVEL_PROCESS), reading->process, peaks[LEVEL_PROCESS],
+                  place->largest)) {
+        free(place->process_peak.lines.items);
+        place->process_peak = process_peak_find(reading, account);
+        place->largest = reading->process;
+        peaks[LEVEL_PROCESS] = account_peak(account, LEVEL_PROCESS);
+    }
     for (int level = 0; level < BLOCK_LEVELS; level++) {
         peaks[level] = max_u64(peaks[level], account_peak(account, level));
         tally_add(&place->tallies[level], &account->tallies[level]);
@@ -109,6 +116,7 @@ void profile_clear(struct profile *profile)
     FOR_EACH (place, &profile->places) {
         free(place->at_peak.items);
         free(place->at_held_peak.items);
+        free(place->process_peak.lines.items);
         free(place->lines.items);
         addr_map_clear(&place->line_index);
     }

@@ -6,8 +6,10 @@
 
 #include "trace/format/format.h"
 
-const char *const level_titles[BLOCK_LEVELS] = {
-    [LEVEL_HELD] = "held", [LEVEL_LIVE] = "live", [LEVEL_TENSOR] = "tensors"};
+const char *const level_titles[BLOCK_LEVELS] = {[LEVEL_HELD] = "held",
+                                                [LEVEL_LIVE] = "live",
+                                                [LEVEL_TENSOR] = "tensors",
+                                                [LEVEL_DRIVER] = "driver"};
 
 struct place place_of(const struct account *account)
 {

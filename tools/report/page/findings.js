@@ -63,6 +63,15 @@ function peakFinding(memory) {
   return { tone: "info", title: "Peak", text, advice, lines: lines.map(sizedLine) };
 }
 
+function processFinding({ process_peak: peak, used_bytes: used }) {
+  if (!peak?.finding) return null;
+  const lines = peak.lines
+    .filter(({ what }) => what !== "context" && what !== "remainder")
+    .map(({ line, what, bytes }) => ({ line, figure: `${formatSize(bytes)} of ${what}` }));
+  const tone = used < MOSTLY * (peak.bytes - peak.ledger.shares.context) ? "warn" : "info";
+  return { tone, title: "Whole process", text: peak.finding, lines };
+}
+
 function cacheFindings(memory) {
   const spare = memory.held_bytes - memory.used_bytes;
   const held =
@@ -198,6 +207,7 @@ function showFindings() {
   const findings = [
     failureFinding(process),
     memory ? peakFinding(memory) : { tone: "info", title: "Peak", text: "Nothing was allocated." },
+    memory && processFinding(memory),
     ...commandFindings(detail),
     ...rankFindings(run.ranks),
     ...(memory ? cacheFindings(memory) : []),

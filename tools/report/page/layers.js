@@ -25,7 +25,7 @@ export const shareColour = (key) => SHARE_COLOURS[key] ?? "others";
 export const CACHE_LAYERS = {
   framework: { key: "framework", title: "cached by PyTorch", colour: "framework-cache" },
   pool: { key: "pool", title: "cached by the pool", colour: "pool-cache" },
-  driver: { key: "driver", title: "contexts and modules", colour: "driver" },
+  driver: { key: "driver", title: "the driver's own memory", colour: "driver" },
 };
 
 function ownerLayer(memory, index) {
