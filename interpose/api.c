@@ -1,5 +1,5 @@
-/* What mempool.h and the Python module call. None of it wakes the shim in a process that hasn't
- * used CUDA. */
+/* Implements the API of mempool.h and the Python module. None of it starts the shim in a process
+ * that hasn't used CUDA. */
 #include "interpose/mempool.h"
 
 #include <dlfcn.h>
@@ -57,8 +57,8 @@ EXPORT const struct mempool_api mempool_api_v1 = {
     .totals = get_totals,
 };
 
-/* Set if the library came after libc, as it does by dlopen. Programs then get libc's dlsym and not
- * ours, and the driver's calls pass us by, whether or not CUDA has started yet. */
+/* Set if the library follows libc in the search order, as after dlopen. The program then gets
+ * libc's dlsym and not ours, so no driver call is intercepted. */
 EXPORT int mempool_loaded_late;
 
 static const struct link_map *library_at(const void *address)

@@ -1,5 +1,5 @@
-/* Each way out of the process that runs any of our code: the trace is finished, and nothing is left
- * waiting for a call that the exit has interrupted. */
+/* Wraps exit, _exit, quick_exit, abort and assert, to finish the trace, and so that no thread waits
+ * for a CUDA call that an exit from a signal handler has interrupted. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,11 +15,8 @@
 
 enum { STATUS_MASK = 0xff, SIGNAL_STATUS_BASE = 128 };
 
-/* Looked up ahead, because these are called from signal handlers and after vfork. */
-static void (*next_exit)(int);
-static void (*next_bare_exit)(int);
-static void (*next_quick_exit)(int);
-static void (*next_abort)(void);
+/* Resolved at start-up, because dlsym is unsafe in a signal handler and after vfork. */
+static void (*next_exit)(int), (*next_bare_exit)(int), (*next_quick_exit)(int), (*next_abort)(void);
 static void (*next_assert_fail)(const char *, const char *, unsigned, const char *);
 
 static void finish(int status, void *unused)
@@ -31,10 +28,10 @@ static void finish(int status, void *unused)
         recorder_finish(status & STATUS_MASK);
 }
 
-/* A signal handler may exit while its thread holds what other threads wait for, and an exit handler
- * may then join those. The tables can be half changed, so they are forgotten as after a fork: calls
- * that are under way find nothing of theirs and go to the driver, as all new ones do. The trace
- * ends now, since an event may be half put. */
+/* A signal handler may call exit while its thread holds the shim's lock, and an atexit handler may
+ * then join threads that wait for that lock. The tables may be half updated, so they are dropped as
+ * after fork, and all calls, pending or new, go straight to the driver. The trace ends now, since
+ * an event may be half written. */
 static void abandon_interrupted_call(int status)
 {
     origin_abandon_walk();
@@ -48,30 +45,31 @@ static void abandon_interrupted_call(int status)
     finish(status, NULL);
 }
 
-/* By version: the older quick_exit, which dlsym may pick, runs thread-local destructors. */
-static void *find_quick_exit(void)
+/* Also called late, if another library's constructor exits before ours has run. */
+static void resolve_next(void)
 {
-    return dlvsym(RTLD_NEXT, "quick_exit", "GLIBC_2.24");
+    next_exit = lookup_next(RTLD_NEXT, "exit");
+    next_bare_exit = lookup_next(RTLD_NEXT, "_exit");
+    /* dlsym may pick the older quick_exit, which runs thread-local destructors. */
+    next_quick_exit = dlvsym(RTLD_NEXT, "quick_exit", "GLIBC_2.24");
+    next_abort = lookup_next(RTLD_NEXT, "abort");
+    next_assert_fail = lookup_next(RTLD_NEXT, "__assert_fail");
 }
+
+#define NEXT(name) (next_##name ? next_##name : (resolve_next(), next_##name))
 
 /* A preload's constructor runs before libc registers the libraries' destructors, so this handler
  * runs after them, and their frees are in the trace. */
 __attribute__((constructor)) static void watch_exit(void)
 {
-    next_exit = lookup_next(RTLD_NEXT, "exit");
-    next_bare_exit = lookup_next(RTLD_NEXT, "_exit");
-    next_quick_exit = find_quick_exit();
-    next_abort = lookup_next(RTLD_NEXT, "abort");
-    next_assert_fail = lookup_next(RTLD_NEXT, "__assert_fail");
+    resolve_next();
     on_exit(finish, NULL);
 }
 
 EXPORT void exit(int status)
 {
     abandon_interrupted_call(status);
-    if (!next_exit)
-        next_exit = lookup_next(RTLD_NEXT, "exit");
-    next_exit(status);
+    NEXT(exit)(status);
     __builtin_unreachable();
 }
 
@@ -93,29 +91,23 @@ EXPORT void quick_exit(int status)
 {
     abandon_interrupted_call(status);
     finish(status, NULL);
-    if (!next_quick_exit)
-        next_quick_exit = find_quick_exit();
-    next_quick_exit(status);
+    NEXT(quick_exit)(status);
     __builtin_unreachable();
 }
 
-/* An uncaught C++ exception ends here, which is how a C++ program runs out of memory. */
+/* An uncaught std::bad_alloc ends here, which is how a C++ program runs out of memory. */
 EXPORT void abort(void)
 {
     finish(SIGNAL_STATUS_BASE + SIGABRT, NULL);
-    if (!next_abort)
-        next_abort = lookup_next(RTLD_NEXT, "abort");
-    next_abort();
+    NEXT(abort)();
     __builtin_unreachable();
 }
 
-/* What a failed assert calls. libc's goes on to its own abort, not to ours. */
+/* A failed assert calls this, and libc's then calls its internal abort, not ours. */
 EXPORT void __assert_fail(const char *condition, const char *file, unsigned line,
                           const char *function)
 {
     finish(SIGNAL_STATUS_BASE + SIGABRT, NULL);
-    if (!next_assert_fail)
-        next_assert_fail = lookup_next(RTLD_NEXT, "__assert_fail");
-    next_assert_fail(condition, file, line, function);
+    NEXT(assert_fail)(condition, file, line, function);
     __builtin_unreachable();
 }

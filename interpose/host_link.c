@@ -9,41 +9,41 @@
 #include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
-/* Below a page, libc's own work for us (strdup, stdio) would come back to us as the program's. */
+/* Up to a page, what libc allocates for the shim (strdup, stdio) would count as the program's. */
 #define SMALLEST_MIN_BYTES (4 * KIB + 1)
 
-struct span {
+struct range {
     uintptr_t start, size;
 };
 
-/* The shim may allocate with its locks held, and the loader while it is in no state to load a
- * profiler for us. Neither's memory is the program's. */
-static struct span shim, loader;
+/* Allocations by these two aren't traced: the shim may hold its own locks, and the dynamic loader
+ * can't be re-entered to load NVTX or CUPTI. */
+static struct range shim, loader;
 
 /* The linker defines this at our own ELF header. */
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 
 /* For a shared object, whose addresses count from its header. */
-static struct span span_of(const ElfW(Ehdr) * header)
+static struct range range_of(const ElfW(Ehdr) * header)
 {
-    struct span span = {(uintptr_t)header, 0};
+    struct range range = {(uintptr_t)header, 0};
     for (int i = 0; header && i < header->e_phnum; i++) {
-        const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(span.start + header->e_phoff) + i;
+        const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(range.start + header->e_phoff) + i;
         if (segment->p_type == PT_LOAD)
-            span.size = max_u64(span.size, segment->p_vaddr + segment->p_memsz);
+            range.size = max_u64(range.size, segment->p_vaddr + segment->p_memsz);
     }
-    return span;
+    return range;
 }
 
-static bool holds(struct span span, const void *address)
+static bool contains(struct range range, const void *address)
 {
-    return (uintptr_t)address - span.start < span.size;
+    return (uintptr_t)address - range.start < range.size;
 }
 
 uint64_t mempool_host_min_bytes(void)
 {
-    shim = span_of(&__ehdr_start);
-    loader = span_of((const ElfW(Ehdr) *)getauxval(AT_BASE));
+    shim = range_of(&__ehdr_start);
+    loader = range_of((const ElfW(Ehdr) *)getauxval(AT_BASE));
 
     struct options options;
     struct option_error error;
@@ -54,7 +54,7 @@ uint64_t mempool_host_min_bytes(void)
 
 bool mempool_host_wants(const void *caller)
 {
-    if (thread_is_ours() || holds(shim, caller) || holds(loader, caller))
+    if (thread_is_ours() || contains(shim, caller) || contains(loader, caller))
         return false;
     process_activate();
     return process_is_active() && recorder_is_on();

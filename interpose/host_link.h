@@ -1,5 +1,5 @@
-/* What libmempool-host.so calls in libmempool.so, so that a process has one trace. Not for
- * programs. Any thread may call, from inside malloc or free; errno may change. */
+/* The private interface through which libmempool-host.so adds host allocations to the trace of
+ * libmempool.so. Any thread may call, from inside malloc or free; errno may change. */
 #pragma once
 
 #include <stdbool.h>

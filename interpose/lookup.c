@@ -1,5 +1,5 @@
-/* Our dlsym, which hands out wrappers for the driver's functions. Any thread may call, before
- * constructors have run too. */
+/* Wraps dlsym, so that a look-up of a driver function returns our wrapper. Any thread may call,
+ * even before constructors have run. */
 #include <dlfcn.h>
 
 #include "base/jump.h"
@@ -8,11 +8,11 @@
 #include "interpose/cuda/hooks.h"
 #include "interpose/nvtx_scopes.h"
 
-/* dlsym finds its caller by its return address, which decides what RTLD_NEXT and RTLD_DEFAULT mean.
- * So ours only chooses a function, and jumps to it with the stack as it found it.
+/* RTLD_NEXT and RTLD_DEFAULT depend on dlsym's return address. So our dlsym only chooses a
+ * function, and tail-jumps to it with the stack unchanged.
  *
- * It has libc's versions: an earlier preload that wraps dlsym finds the next one by version, and
- * would otherwise pass over ours. */
+ * It carries libc's symbol versions: an earlier preload that wraps dlsym finds the next one with
+ * dlvsym, and would otherwise skip ours. */
 /* clang-format off */
 __asm__(".pushsection .text\n .balign 16\n .globl new_dlsym, first_dlsym\n"
         ".type new_dlsym, %function\n .type first_dlsym, %function\n"
@@ -34,7 +34,7 @@ static void *lookup_past_us(void *handle, const char *name)
     return lookup_next(RTLD_NEXT, name);
 }
 
-/* The program's own handle leads to our exports too. */
+/* A handle from dlopen(NULL) finds our exports too. */
 static void *lookup_any_but_ours(void *handle, const char *name)
 {
     void *found = lookup_next(handle, name);

@@ -1,6 +1,5 @@
-/* NVTX shows its calls to one library, the one that NVTX_INJECTION64_PATH names. Nsight sets that
- * variable again as it starts, so we can't take its place there. We step in where NVTX looks up the
- * library's entry point, and pass every call on. */
+/* NVTX reports to one library, named by NVTX_INJECTION64_PATH. Nsight overwrites that variable, so
+ * we intercept the dlsym of the library's entry point instead, and forward every call to it. */
 #include "interpose/nvtx_scopes.h"
 
 #include <dlfcn.h>
@@ -42,7 +41,7 @@ static struct registered_name {
 } names[NAME_SLOTS];
 static _Atomic uint32_t name_count;
 
-static THREAD_LOCAL uint64_t open_ranges; /* so that a stray pop can't end a scope of mempool.h */
+static THREAD_LOCAL uint64_t open_ranges; /* so an unmatched pop can't end a scope of mempool.h */
 
 /* The handle's entry, or the empty one where it would go. */
 static struct registered_name *entry_of(nvtxStringHandle_t handle)
@@ -54,7 +53,7 @@ static struct registered_name *entry_of(nvtxStringHandle_t handle)
     }
 }
 
-static void keep_name(nvtxStringHandle_t handle, const char *text)
+static void remember_name(nvtxStringHandle_t handle, const char *text)
 {
     for (struct registered_name *entry;
          name_count < MAX_NAMES && (entry = entry_of(handle))->handle != handle;) {
@@ -72,7 +71,7 @@ static nvtxStringHandle_t on_register_ascii(nvtxDomainHandle_t domain, const cha
                                 : text ? (nvtxStringHandle_t)hash_text(HASH_SEED, text)
                                        : NULL;
     if (handle && text)
-        keep_name(handle, text);
+        remember_name(handle, text);
     return handle;
 }
 
@@ -108,43 +107,43 @@ static void end_range(void)
     }
 }
 
-#define PASS_ON(handler, ...) \
+#define FORWARD(handler, ...) \
     (profiler.handler ? profiler.handler(__VA_ARGS__) : NVTX_NO_PUSH_POP_TRACKING)
 
 static int on_push_ascii(const char *name)
 {
     open_range(name);
-    return PASS_ON(push_ascii, name);
+    return FORWARD(push_ascii, name);
 }
 
 static int on_push_wide(const wchar_t *name)
 {
     open_wide_range(name);
-    return PASS_ON(push_wide, name);
+    return FORWARD(push_wide, name);
 }
 
 static int on_push(const nvtxEventAttributes_t *range)
 {
     open_described_range(range);
-    return PASS_ON(push, range);
+    return FORWARD(push, range);
 }
 
 static int on_pop(void)
 {
     end_range();
-    return PASS_ON(pop);
+    return FORWARD(pop);
 }
 
 static int on_domain_push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *range)
 {
     open_described_range(range);
-    return PASS_ON(domain_push, domain, range);
+    return FORWARD(domain_push, domain, range);
 }
 
 static int on_domain_pop(nvtxDomainHandle_t domain)
 {
     end_range();
-    return PASS_ON(domain_pop, domain);
+    return FORWARD(domain_pop, domain);
 }
 
 #define HANDLER(module, call, name)                                                           \
@@ -179,9 +178,9 @@ static NvtxFunctionPointer *slot_of(NvtxGetExportTableFunc_t get_table,
     return handler->call < size ? table[handler->call] : NULL;
 }
 
-/* Each library that uses NVTX has a copy of it, which calls this once. The shim's own copy goes
+/* Each library links its own copy of NVTX, and each copy calls this once. The shim's own copy goes
  * straight to the profiler. */
-static int start_in_front(NvtxGetExportTableFunc_t get_table)
+static int start_and_wrap_profiler(NvtxGetExportTableFunc_t get_table)
 {
     NvtxFunctionPointer *slots[COUNT_OF(handlers)], stubs[COUNT_OF(handlers)];
     for (size_t i = 0; i < COUNT_OF(handlers); i++) {
@@ -215,30 +214,24 @@ void *nvtx_scopes_lookup(void *handle, const char *name)
     if (!found)
         return NULL;
     start_profiler = (NvtxInitializeInjectionNvtxFunc_t)found;
-    return (void *)start_in_front;
+    return (void *)start_and_wrap_profiler;
 }
 
-/* NVTX looks nothing up unless some library is named, so we also serve as a profiler that declines.
- */
+/* NVTX calls dlsym only if a library is named, so the shim is also a profiler that does nothing. */
 int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table)
 {
     (void)get_table;
     return 0;
 }
 
-static bool is_asked_for(void)
-{
-    struct options options;
-    struct option_error error;
-    return getenv("MEMPOOL_NVTX_SCOPES") && options_from_environment(&options, &error) &&
-           options.nvtx_scopes == SWITCH_ON;
-}
-
 /* Before main, so that no other thread reads the environment. */
-__attribute__((constructor)) static void start_if_asked(void)
+__attribute__((constructor)) static void start_if_enabled(void)
 {
     Dl_info shim;
-    is_on = is_asked_for() && dladdr((void *)start_if_asked, &shim);
+    struct options options;
+    struct option_error error;
+    is_on = getenv("MEMPOOL_NVTX_SCOPES") && options_from_environment(&options, &error) &&
+            options.nvtx_scopes == SWITCH_ON && dladdr((void *)start_if_enabled, &shim);
     if (is_on)
         setenv("NVTX_INJECTION64_PATH", shim.dli_fname, false);
 }

@@ -1,5 +1,5 @@
-/* MEMPOOL_NVTX_SCOPES: the program's own NVTX ranges as scopes. These two are for our dlsym,
- * through which NVTX looks for a profiler. Any thread may call. */
+/* MEMPOOL_NVTX_SCOPES: turns the program's own NVTX ranges into scopes. Our dlsym calls these when
+ * NVTX looks for a profiler's entry point. Any thread may call. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,6 +7,5 @@
 /* Whether the look-up of this name should go to `nvtx_scopes_lookup`. */
 bool nvtx_scopes_wants(const char *name);
 
-/* Stands in for dlsym: gives an entry point that starts the profiler, then puts us in front of it.
- */
+/* Replaces dlsym: returns an entry point that starts the profiler, then wraps its handlers. */
 void *nvtx_scopes_lookup(void *handle, const char *name);

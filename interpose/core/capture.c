@@ -3,9 +3,10 @@
 #include "base/clock.h"
 #include "interpose/process/lock.h"
 
-/* A wait harms a capture only as it enters the driver, and may then last for ever (a persistent
- * kernel). So a capture holds back just long enough for a descheduled thread to get there. */
-#define WAIT_ENTRY_NS (100 * NS_PER_MS)
+/* cuCtxSynchronize invalidates a capture only as it enters the driver, and may then block for ever
+ * on a persistent kernel. So a new capture waits only long enough for a descheduled thread to get
+ * into that call. */
+#define SYNC_ENTRY_NS (100 * NS_PER_MS)
 
 struct capture {
     const struct context *context;
@@ -14,29 +15,29 @@ struct capture {
 
 atomic_uint open_captures;
 static struct addr_map captures = ADDR_MAP_OF(struct capture);
-static unsigned waits;
-static uint64_t waits_begun, waits_given_time;
+static unsigned syncs_in_progress;
+static uint64_t syncs_begun, syncs_waited_for;
 
 void captures_hold_off(void)
 {
-    waits++;
-    waits_begun++;
+    syncs_in_progress++;
+    syncs_begun++;
 }
 
 void captures_allow(void)
 {
-    waits--;
+    syncs_in_progress--;
 }
 
 /* The legacy stream can't capture, so in a call that works NULL is the thread's own stream. */
-static CUstream named(CUstream stream)
+static CUstream resolve_stream(CUstream stream)
 {
     return stream ? stream : CU_STREAM_PER_THREAD;
 }
 
 static uint64_t key_of(CUstream stream)
 {
-    if (named(stream) != CU_STREAM_PER_THREAD)
+    if (resolve_stream(stream) != CU_STREAM_PER_THREAD)
         return (uintptr_t)stream;
     return (uintptr_t)pthread_self() ^ (uintptr_t)driver_current() << 1;
 }
@@ -45,10 +46,10 @@ void capture_count_ahead(void)
 {
     shim_lock();
     open_captures++;
-    uint64_t deadline_ns = clock_now_ns() + WAIT_ENTRY_NS;
-    while (waits > 0 && waits_given_time != waits_begun && clock_now_ns() < deadline_ns)
+    uint64_t deadline_ns = clock_now_ns() + SYNC_ENTRY_NS;
+    while (syncs_in_progress > 0 && syncs_waited_for != syncs_begun && clock_now_ns() < deadline_ns)
         shim_pause();
-    waits_given_time = waits_begun;
+    syncs_waited_for = syncs_begun;
     shim_unlock();
 }
 
@@ -92,7 +93,7 @@ bool capture_is_noted(CUstream stream)
 bool capture_has_stopped(CUstream stream)
 {
     CUstreamCaptureStatus state;
-    return driver.cuStreamIsCapturing(named(stream), &state) == CUDA_SUCCESS &&
+    return driver.cuStreamIsCapturing(resolve_stream(stream), &state) == CUDA_SUCCESS &&
            state == CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
@@ -110,6 +111,6 @@ void captures_teardown(const struct context *context)
 
 void captures_atfork_child(void)
 {
-    open_captures = waits = 0;
+    open_captures = syncs_in_progress = 0;
     captures = ADDR_MAP_OF(struct capture);
 }

@@ -1,5 +1,6 @@
-/* Which streams are capturing a graph (rule 8). Waiting for a context invalidates its captures in
- * every mode, so we never start a wait while one is open. Under the shim's lock unless noted. */
+/* Tracks which streams are capturing a graph. cuCtxSynchronize and cuCtxRecordEvent invalidate a
+ * capture in every mode, so while one is open, allocations and frees bypass the pool (rule 8).
+ * Under the shim's lock unless noted. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,13 +10,13 @@
 
 extern atomic_uint open_captures; /* changes under the lock */
 
-/* Needs no lock, but only under it does "no" stay true. */
+/* Needs no lock, but a false result stays valid only under it. */
 static inline bool captures_are_open(void)
 {
     return atomic_load_explicit(&open_captures, memory_order_relaxed) > 0;
 }
 
-/* These bracket a wait of ours. A capture that begins meanwhile lets it reach the driver first. */
+/* Call around our own cuCtxSynchronize: a new capture first lets it enter the driver. */
 void captures_hold_off(void);
 void captures_allow(void);
 
@@ -24,11 +25,11 @@ void captures_atfork_child(void);
 
 /* With no lock held. */
 
-/* These bracket the call that begins a capture. The second returns that call's `status`. */
+/* Call before and after cuStreamBeginCapture. The second returns that call's `status`. */
 void capture_count_ahead(void);
 CUresult capture_note_begun(CUstream stream, CUresult status);
 void capture_note_ended(CUstream stream);
 
-/* What we have counted, and what the driver says. */
+/* Whether we count the stream as capturing, and whether cuStreamIsCapturing says that it isn't. */
 bool capture_is_noted(CUstream stream);
 bool capture_has_stopped(CUstream stream);

@@ -1,5 +1,6 @@
-/* Keeps work on a freed block apart from its next owner's: by waiting, as the driver's free does,
- * or by a barrier on the device. Under the shim's lock unless noted. */
+/* Orders device work on a freed block before its reuse. A free either calls cuCtxSynchronize or is
+ * deferred: a fence (cuCtxRecordEvent) marks the work so far, and before reuse a barrier
+ * (cuCtxWaitEvent) makes later work wait for it. Under the shim's lock unless noted. */
 #pragma once
 
 #include "interpose/core/context.h"
@@ -26,13 +27,13 @@ bool order_defer_always(struct context *owner);
  * wait that earlier frees left out, and later ones wait as under `sync`. May drop the lock. */
 void order_share(struct context *owner);
 
-/* Makes the context's `fence` cover those frees. Not during a capture. */
+/* Records the context's fence if a deferred free isn't covered yet. Not during a capture. */
 CUresult order_record_fence(struct context *context);
 
-/* The same, if it can be done now. Returns whether `fence` covers every free so far. */
+/* The same, unless a capture is open. Returns whether the fence covers every deferred free. */
 bool order_is_fenced(struct context *context);
 
-/* Waits for the context's work that came before those frees. Drops the lock. */
+/* Blocks the host until the context's fence has passed. Drops the lock. */
 bool order_wait_for_fence(struct context *context);
 
 /* cuCtxWaitEvent: makes later work in the contexts that can reach the memory of `owner`, and in no
@@ -43,8 +44,8 @@ extern atomic_bool frees_were_deferred; /* ever, in any context */
 extern atomic_bool frees_need_fence;
 void order_fence_frees(void);
 
-/* Call before a launch, with no lock held. The barrier must not cover a kernel launched after the
- * free: that kernel may be waiting for the work that the barrier would hold back. */
+/* Call before putting work on a stream, with no lock held. The fence must not cover work queued
+ * after the free: it may be waiting for work that the barrier would hold back. */
 static inline void order_before_launch(void)
 {
     if (UNLIKELY(atomic_load_explicit(&frees_need_fence, memory_order_relaxed)))

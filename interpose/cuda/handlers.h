@@ -1,4 +1,4 @@
-/* The handlers that the table of calls names, which the wrap_*.c files define. */
+/* Declares the handler of each HOOKED row of driver/calls.h. The wrap_*.c files define them. */
 #pragma once
 
 #include "interpose/cuda/arguments.h"

@@ -1,4 +1,4 @@
-/* The wrappers that the program gets in place of the driver's functions. */
+/* Finds our wrapper for a driver function, for dlsym and cuGetProcAddress. Any thread may call. */
 #pragma once
 
 struct hook {

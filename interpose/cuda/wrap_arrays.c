@@ -1,5 +1,5 @@
-/* CUDA arrays: passed on, and traced. The driver doesn't say what an array takes, so its size is
- * that of its elements, without the padding of the driver's layout. */
+/* CUDA arrays are traced but not pooled. The driver doesn't report an array's size, so we record
+ * that of its elements, without padding. */
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/forward.h"
 

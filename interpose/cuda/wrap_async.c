@@ -1,5 +1,5 @@
-/* Stream-ordered allocations: passed on, and traced. Their memory is the driver's pool's, or the
- * graph's if the stream is capturing. */
+/* Stream-ordered allocations (cuMemAllocAsync) are traced but not pooled. Their memory belongs to
+ * the driver's memory pool, or to the graph if the stream is capturing. */
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/stream_frees.h"
@@ -10,7 +10,7 @@
 #include "interpose/process/process.h"
 
 /* In the per-thread versions of these calls, NULL is the thread's own stream. */
-static CUstream stream_meant(const void *real, CUstream stream)
+static CUstream resolve_stream(const void *real, CUstream stream)
 {
     bool per_thread = real == driver.cuMemAllocAsync_ptsz || real == driver.cuMemFreeAsync_ptsz ||
                       real == driver.cuMemAllocFromPoolAsync_ptsz;
@@ -33,8 +33,8 @@ static struct alloc_request stream_request(size_t size, CUstream stream)
     return request;
 }
 
-/* The pool may be another device's, or the host's. */
-static CUmemoryPool locate(CUdeviceptr addr, struct allocation *what)
+/* Also corrects `what`, since the pool may be another device's or the host's. */
+static CUmemoryPool find_pool(CUdeviceptr addr, struct allocation *what)
 {
     CUmemoryPool pool = NULL;
     int device = what->device;
@@ -62,12 +62,13 @@ static bool is_over_limit(int device)
     return over;
 }
 
-/* Only afterwards is it known whether the pool grew, so a request past the limit is undone. */
-static CUresult account(struct alloc_request *request, CUresult status, CUdeviceptr *addr)
+/* Enforces MEMPOOL_LIMIT. Whether the pool grew is known only after the allocation, so one that
+ * goes past the limit is freed again. */
+static CUresult check_limit(struct alloc_request *request, CUresult status, CUdeviceptr *addr)
 {
     if (status != CUDA_SUCCESS || request->what.via == VIA_GRAPH || *addr == 0)
         return status;
-    CUmemoryPool pool = locate(*addr, &request->what);
+    CUmemoryPool pool = find_pool(*addr, &request->what);
     if (pool)
         driver_pools_watch(pool, &request->what);
     if (!pool || !is_over_limit(request->what.device))
@@ -89,25 +90,26 @@ static CUresult account(struct alloc_request *request, CUresult status, CUdevice
 CUresult hooked_alloc_async(REAL(cuMemAllocAsync) real, CUdeviceptr *out, size_t size,
                             CUstream stream)
 {
-    struct alloc_request request = stream_request(size, stream_meant(real, stream));
-    return FORWARD_REQUEST(&request, account(&request, real(out, size, stream), out), *out);
+    struct alloc_request request = stream_request(size, resolve_stream(real, stream));
+    return FORWARD_REQUEST(&request, check_limit(&request, real(out, size, stream), out), *out);
 }
 
 CUresult hooked_alloc_from_pool(REAL(cuMemAllocFromPoolAsync) real, CUdeviceptr *out, size_t size,
                                 CUmemoryPool pool, CUstream stream)
 {
-    struct alloc_request request = stream_request(size, stream_meant(real, stream));
-    return FORWARD_REQUEST(&request, account(&request, real(out, size, pool, stream), out), *out);
+    struct alloc_request request = stream_request(size, resolve_stream(real, stream));
+    return FORWARD_REQUEST(&request, check_limit(&request, real(out, size, pool, stream), out),
+                           *out);
 }
 
 CUresult hooked_free_async(REAL(cuMemFreeAsync) real, CUdeviceptr addr, CUstream stream)
 {
     struct forwarded_free forwarded_free = {.call = call_begin()};
-    forwarded_free.call.stream = (uintptr_t)stream_meant(real, stream);
+    forwarded_free.call.stream = (uintptr_t)resolve_stream(real, stream);
     /* A graph can free only its own allocations. */
     if (arena_has(addr))
-        return is_capturing(stream_meant(real, stream)) ? CUDA_ERROR_INVALID_VALUE
-                                                        : stream_free(&forwarded_free.call, addr);
+        return is_capturing(resolve_stream(real, stream)) ? CUDA_ERROR_INVALID_VALUE
+                                                          : stream_free(&forwarded_free.call, addr);
     if (!forwarded_free_begin(&forwarded_free, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
     return forwarded_free_finish(&forwarded_free, real(addr, stream));

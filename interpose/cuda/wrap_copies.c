@@ -14,7 +14,7 @@ static struct work work_of_upload(CUdeviceptr to, const void *from, size_t bytes
 
 #define WORK_OF_BOX(box) ((box) ? work_on((box)->dstDevice, (box)->srcDevice) : work_on(0, 0))
 
-static struct work signed_by(struct work work, void *function)
+static struct work with_signature(struct work work, void *function)
 {
     work.signature = (uintptr_t)function;
     return work;
@@ -71,7 +71,7 @@ static void order_copy(struct work work, CUstream stream)
         if (UNLIKELY(atomic_load_explicit(&frees_were_deferred, memory_order_relaxed))) \
             order_copy(work, STREAM_AMONG(__VA_ARGS__));                                \
         return reclaim_note_launch(                                                     \
-            SUBMITTING(signed_by(work, real), real(ARGUMENTS(__VA_ARGS__))));           \
+            SUBMITTING(with_signature(work, real), real(ARGUMENTS(__VA_ARGS__))));      \
     }
 COPY_CALLS(DEFINE_COPY, )
 

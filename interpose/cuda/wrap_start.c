@@ -1,9 +1,9 @@
-/* The calls that start CUDA, and those that start and stop a profile. */
+/* cuInit, and the profiler calls that resume and pause the trace under MEMPOOL_START=paused. */
 #include "interpose/cuda/handlers.h"
 #include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
-/* Only the options: a program that merely asks whether there is a GPU leaves no trace behind. */
+/* Only reads the options: a program that merely checks for a GPU writes no trace. */
 CUresult hooked_init(REAL(cuInit) real, unsigned flags)
 {
     process_configure();

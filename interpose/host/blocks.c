@@ -7,8 +7,8 @@
 
 _Atomic uint32_t block_buckets[1 << BLOCK_BUCKET_BITS];
 
-/* Only the real allocator is called with this held: the trace's writer frees too, so a thread that
- * waited for the writer with it held would wait for ever. */
+/* Never record an event with this held: recording may wait for the trace's writer thread, which
+ * calls free, and so takes this lock. */
 static pthread_mutex_t lock;
 static struct addr_map sizes;
 

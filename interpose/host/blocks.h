@@ -1,5 +1,5 @@
-/* The host blocks that are in the trace. Any thread may call, but not while it is in here already:
- * the table is itself allocated with malloc. */
+/* The set of malloc blocks whose allocation was traced, with their sizes, so that their frees can
+ * be traced too. Any thread may call, but not recursively: the table itself uses malloc. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,8 +10,8 @@
 
 enum { BLOCK_BUCKET_BITS = 14 };
 
-/* How many of the blocks hash to each bucket. Nearly every free is of a small block, and can tell
- * so from one of these, with no lock and whichever allocator the block came from. */
+/* A counting filter: the number of traced blocks per hash bucket. It lets free skip an untraced
+ * block without a lock, and without asking the allocator for its size. */
 extern _Atomic uint32_t block_buckets[1 << BLOCK_BUCKET_BITS];
 
 static inline _Atomic uint32_t *bucket_of(const void *block)
@@ -19,7 +19,7 @@ static inline _Atomic uint32_t *bucket_of(const void *block)
     return &block_buckets[(uintptr_t)block * HASH_FACTOR >> (64 - BLOCK_BUCKET_BITS)];
 }
 
-static inline bool blocks_may_hold(const void *block)
+static inline bool blocks_may_contain(const void *block)
 {
     return atomic_load_explicit(bucket_of(block), memory_order_relaxed) != 0;
 }
@@ -30,5 +30,5 @@ bool blocks_add(const void *block, uint64_t size);
 /* The block's size, or 0 if it wasn't there. */
 uint64_t blocks_remove(const void *block);
 
-/* Starts with no blocks: at first, and in a forked child, where the lock may be held. */
+/* Empties the set and resets its lock: at start-up, and in a forked child. */
 void blocks_reset(void);

@@ -1,5 +1,5 @@
-/* libmempool-host.so: stands in front of malloc and its kin, and reports the large blocks to
- * libmempool.so. It changes no request. A small one costs a comparison and a jump. */
+/* libmempool-host.so: wraps malloc, free and their variants, and reports large blocks to
+ * libmempool.so. Requests are passed on unchanged. A small one costs a comparison and a jump. */
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -15,14 +15,14 @@
 
 static size_t min_bytes = SIZE_MAX; /* nothing is traced until libmempool.so is ready */
 
-/* Set while this thread is tracing or forking: what it allocates and frees then is passed on. */
-static THREAD_LOCAL bool inside;
+/* Set while this thread records an event or forks: its allocations then go untraced. */
+static THREAD_LOCAL bool in_tracer;
 static THREAD_LOCAL bool was_reached;
 
 /* Returns the block's size if it was in the trace, else 0. */
-static uint64_t forget(void *block)
+static uint64_t untrack(void *block)
 {
-    uint64_t size = blocks_may_hold(block) ? blocks_remove(block) : 0;
+    uint64_t size = blocks_may_contain(block) ? blocks_remove(block) : 0;
     if (size)
         mempool_host_free((uintptr_t)block, size);
     return size;
@@ -30,12 +30,12 @@ static uint64_t forget(void *block)
 
 static NOINLINE uint64_t trace_free(void *block)
 {
-    if (inside)
+    if (in_tracer)
         return 0;
     int saved = errno;
-    inside = true;
-    uint64_t size = forget(block);
-    inside = false;
+    in_tracer = true;
+    uint64_t size = untrack(block);
+    in_tracer = false;
     errno = saved;
     return size;
 }
@@ -44,28 +44,27 @@ static NOINLINE uint64_t trace_free(void *block)
 static NOINLINE void *trace_alloc(void *block, size_t size, uint64_t start_ns, const void *caller)
 {
     was_reached = true;
-    if (inside)
+    if (in_tracer)
         return block;
     int saved = errno;
-    inside = true;
+    in_tracer = true;
     if (mempool_host_wants(caller)) {
-        forget(block); /* in case it was freed past us, as by jemalloc's sdallocx */
+        untrack(block); /* an unwrapped call, like jemalloc's sdallocx, may have freed it */
         if (!block || blocks_add(block, size))
             mempool_host_alloc((uintptr_t)block, size, start_ns);
     }
-    inside = false;
+    in_tracer = false;
     errno = saved;
     return block;
 }
 
-/* A wrapper's whole body. NULL is also the answer to a bad alignment, which is not worth an event.
- */
+/* A wrapper's body. NULL without ENOMEM means a bad alignment, which isn't recorded. */
 #define RETURN_TRACED(call, size)       \
     if (LIKELY((size) < min_bytes))     \
         return call;                    \
     uint64_t start_ns = clock_now_ns(); \
-    void *made = call;                  \
-    return made || errno == ENOMEM ? trace_alloc(made, size, start_ns, CALLER) : NULL
+    void *block_ = call;                \
+    return block_ || errno == ENOMEM ? trace_alloc(block_, size, start_ns, CALLER) : NULL
 
 static size_t product_or_max(size_t count, size_t size)
 {
@@ -111,13 +110,13 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
 
 EXPORT void free(void *block)
 {
-    if (UNLIKELY(blocks_may_hold(block)) && block)
+    if (UNLIKELY(blocks_may_contain(block)) && block)
         trace_free(block);
     next.free(block);
 }
 
-/* The old address is up for reuse before realloc returns, so its free is recorded first; if the
- * call then fails, the old block is recorded again. */
+/* Another thread may get the old address before realloc returns, so its free is recorded first. If
+ * realloc then fails, the old block is recorded again. */
 static NOINLINE void *traced_realloc(void *block, size_t size, const void *caller)
 {
     uint64_t old_size = block ? trace_free(block) : 0;
@@ -130,7 +129,7 @@ static NOINLINE void *traced_realloc(void *block, size_t size, const void *calle
 
 static inline void *resize(void *block, size_t size, const void *caller)
 {
-    if (LIKELY(size < min_bytes && !blocks_may_hold(block)))
+    if (LIKELY(size < min_bytes && !blocks_may_contain(block)))
         return next.realloc(block, size);
     return traced_realloc(block, size, caller);
 }
@@ -140,8 +139,8 @@ EXPORT void *realloc(void *block, size_t size)
     return resize(block, size, CALLER);
 }
 
-/* glibc's would call realloc, and so hide its caller. But an allocator that comes before us may
- * lack this call, and then the block is one for its realloc. */
+/* glibc's reallocarray calls realloc, which would hide the real caller. But if another allocator
+ * precedes us and lacks reallocarray, the block is its own and must go to its realloc. */
 EXPORT void *reallocarray(void *block, size_t count, size_t size)
 {
     size = product_or_max(count, size);
@@ -151,12 +150,12 @@ EXPORT void *reallocarray(void *block, size_t count, size_t size)
 /* In the child, other libraries' fork handlers run before ours have dropped the parent's trace. */
 static void before_fork(void)
 {
-    inside = true;
+    in_tracer = true;
 }
 
 static void after_fork(void)
 {
-    inside = false;
+    in_tracer = false;
 }
 
 static void after_fork_in_child(void)
@@ -168,12 +167,12 @@ static void after_fork_in_child(void)
 /* An allocator that is linked into the program, or preloaded before us, gets the calls instead. */
 static bool calls_reach_us(void)
 {
-    void *(*volatile winner)(size_t) = malloc;
-    void (*volatile its_free)(void *) = free;
+    void *(*volatile global_malloc)(size_t) = malloc;
+    void (*volatile global_free)(void *) = free;
     min_bytes = 0;
-    inside = true;
-    its_free(winner(1));
-    inside = false;
+    in_tracer = true;
+    global_free(global_malloc(1));
+    in_tracer = false;
     min_bytes = SIZE_MAX;
     return was_reached;
 }

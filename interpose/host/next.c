@@ -1,5 +1,5 @@
-/* `next` starts as stand-ins that look the real calls up on first use, so that later calls test
- * nothing. Before glibc 2.34 the look-up itself calls calloc, and copes if that fails. */
+/* `next` starts as stubs that resolve the real functions on first use, so later calls need no
+ * check. Before glibc 2.34 dlsym itself calls calloc, and copes with its failure. */
 #include "interpose/host/next.h"
 
 #include <dlfcn.h>
@@ -23,21 +23,21 @@ void next_find(void)
     errno = saved;
 }
 
-#define STAND_IN(type, name, parameters, arguments, failure) \
-    static type first_##name parameters                      \
-    {                                                        \
-        next_find();                                         \
-        return found ? next.name arguments : (failure);      \
+#define STUB(type, name, parameters, arguments, failure) \
+    static type first_##name parameters                  \
+    {                                                    \
+        next_find();                                     \
+        return found ? next.name arguments : (failure);  \
     }
 
 /* clang-format off */
-STAND_IN(void *, malloc, (size_t size), (size), NULL)
-STAND_IN(void *, calloc, (size_t count, size_t size), (count, size), NULL)
-STAND_IN(void *, realloc, (void *block, size_t size), (block, size), NULL)
-STAND_IN(int, posix_memalign, (void **block, size_t to, size_t size), (block, to, size), ENOMEM)
-STAND_IN(void *, aligned_alloc, (size_t to, size_t size), (to, size), NULL)
-STAND_IN(void *, memalign, (size_t to, size_t size), (to, size), NULL)
-STAND_IN(void *, valloc, (size_t size), (size), NULL)
+STUB(void *, malloc, (size_t size), (size), NULL)
+STUB(void *, calloc, (size_t count, size_t size), (count, size), NULL)
+STUB(void *, realloc, (void *block, size_t size), (block, size), NULL)
+STUB(int, posix_memalign, (void **block, size_t to, size_t size), (block, to, size), ENOMEM)
+STUB(void *, aligned_alloc, (size_t to, size_t size), (to, size), NULL)
+STUB(void *, memalign, (size_t to, size_t size), (to, size), NULL)
+STUB(void *, valloc, (size_t size), (size), NULL)
 /* clang-format on */
 
 static void first_free(void *block)

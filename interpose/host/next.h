@@ -1,5 +1,5 @@
-/* The allocator that the program would have had without us: glibc's, jemalloc, tcmalloc. Its calls
- * can be made at any time, even before any constructor has run. */
+/* The allocator behind our wrappers (RTLD_NEXT): glibc's, jemalloc or tcmalloc. Any thread may call
+ * it at any time, even before constructors have run. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,5 +18,5 @@ struct allocator {
 
 extern struct allocator next;
 
-/* Looks the calls up, if that is still to do. Call before the process has a second thread. */
+/* Resolves `next`, once. Call before the process has a second thread. */
 void next_find(void);

@@ -1,5 +1,6 @@
-/* What the driver's own pools and graphs hold. It doesn't say when that changes, so we ask after
- * the calls that can change it, and record the difference as held. Call with no lock held. */
+/* Tracks the memory reserved by the driver's stream-ordered pools and by graphs. The driver doesn't
+ * report changes, so we poll after calls that can cause one, and record the difference as held
+ * memory. Call with no lock held. */
 #pragma once
 
 #include "interpose/core/allocations.h"
@@ -8,7 +9,7 @@
 void driver_pools_watch(CUmemoryPool pool, const struct allocation *what);
 void driver_pools_poll(void);
 
-/* Around cuMemPoolDestroy: stops asking, and records the pool's memory as released. */
+/* Before cuMemPoolDestroy: stops polling, and records the pool's memory as released. */
 void driver_pools_forget(CUmemoryPool pool);
 
 void driver_pools_poll_graphs(int device);

@@ -1,4 +1,5 @@
-/* One call of the program's, as the trace will tell it. */
+/* The timing, stream and call stack of one intercepted call, from which its trace events are made.
+ * It lives on the calling thread's stack. */
 #pragma once
 
 #include "base/clock.h"
@@ -35,7 +36,7 @@ static inline struct call call_begin_request(void)
     return call;
 }
 
-/* An event for a call that ended at `end_ns`; the caller adds what it was about. */
+/* An event for a call that ended at `end_ns`. The caller adds the address, size and device. */
 static inline struct event call_event(const struct call *call, enum event_kind kind,
                                       uint64_t end_ns)
 {

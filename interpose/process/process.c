@@ -17,8 +17,8 @@ struct options settings;
 static pthread_once_t configured = PTHREAD_ONCE_INIT, started = PTHREAD_ONCE_INIT;
 static atomic_bool active;
 
-/* compute-sanitizer finds overflows and uses after free by the driver's own allocations, so a pool
- * would hide them. */
+/* compute-sanitizer checks accesses against the driver's allocations, so a pool would hide overruns
+ * and uses after free. */
 static bool under_compute_sanitizer(void)
 {
     return getenv("NV_SANITIZER_INJECTION_PORT_BASE") != NULL;

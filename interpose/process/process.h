@@ -1,4 +1,4 @@
-/* The shim's life in a process: it does nothing until the first CUDA call. Any thread may call. */
+/* Starts the shim lazily, at the process's first CUDA call. Any thread may call. */
 #pragma once
 
 #include <stdbool.h>

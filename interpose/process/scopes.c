@@ -29,7 +29,7 @@ static struct scope *_Atomic slots[SLOTS];
 static _Atomic uint32_t scope_count;
 
 static THREAD_LOCAL struct scope *current;
-static THREAD_LOCAL uint64_t pushes_left_out;
+static THREAD_LOCAL uint64_t ignored_pushes;
 
 static struct scope *new_scope(const char *name, uint64_t hash)
 {
@@ -70,18 +70,18 @@ static struct scope *inner_scope(const char *name)
 
 void scope_push(const char *name)
 {
-    bool has_room = pushes_left_out == 0 && (!current || current->depth < MAX_DEPTH);
+    bool has_room = ignored_pushes == 0 && (!current || current->depth < MAX_DEPTH);
     struct scope *inner = has_room && name ? inner_scope(name) : NULL;
     if (inner)
         current = inner;
     else
-        pushes_left_out++;
+        ignored_pushes++;
 }
 
 void scope_pop(void)
 {
-    if (pushes_left_out > 0)
-        pushes_left_out--;
+    if (ignored_pushes > 0)
+        ignored_pushes--;
     else if (current)
         current = current->parent;
 }

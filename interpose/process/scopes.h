@@ -1,10 +1,10 @@
-/* Each thread's nest of named scopes. Takes no lock and starts nothing, so any thread may call at
- * any time, before the first CUDA call too. */
+/* Each thread's stack of named scopes, which label its allocations in the trace. Lock-free and
+ * starts nothing, so any thread may call at any time, even before the first CUDA call. */
 #pragma once
 
 #include <stdint.h>
 
-/* Copies the name. Past the limits of depth and number, the scope around it stays current. */
+/* Copies the name. Past the limits on depth and count, the enclosing scope stays current. */
 void scope_push(const char *name);
 
 /* Does nothing outside any scope. */

@@ -43,7 +43,7 @@ struct eh_header {
 };
 enum { PCREL_SDATA4 = 0x1b, UDATA4 = 0x03, DATAREL_SDATA4 = 0x3b };
 
-/* The start of a function's entry, given 32-bit pointers; the table tells only where it begins. */
+/* A Frame Description Entry with 32-bit pointers. Unlike the table, it has the function's size. */
 struct fde {
     uint32_t length, cie;
     int32_t function;
@@ -81,7 +81,7 @@ static struct found_fde find_fde(const struct eh_header *header, uintptr_t pc)
     return pc - function < *size ? (struct found_fde){fde, function} : (struct found_fde){0};
 }
 
-/* Stands in for libgcc's own search, which takes the loader's lock before glibc 2.35. It is hidden,
+/* Replaces libgcc's search, which takes the dynamic loader's lock before glibc 2.35. It is hidden,
  * so only our copy of libgcc calls it. */
 const void *_Unwind_Find_FDE(void *pc, struct eh_bases *bases)
 {
@@ -96,7 +96,7 @@ static bool is_inside_frame(const struct frame_state *state, int column)
            state->offset[column] >= -state->cfa_offset;
 }
 
-static bool is_plain(const struct frame_state *state)
+static bool is_simple_frame(const struct frame_state *state)
 {
     return (state->cfa_register == DWARF_SP || state->cfa_register == DWARF_FP) &&
            state->cfa_offset <= INT32_MAX && state->return_column == DWARF_RETURN &&
@@ -109,7 +109,7 @@ struct frame_rule frame_rule_at(const struct image *image, uintptr_t return_addr
     uintptr_t call = return_address - 1;
     struct frame_state state;
     found = find_fde((const struct eh_header *)image->eh_frame_header, call);
-    if (!found.fde || !__frame_state_for((void *)call, &state) || !is_plain(&state))
+    if (!found.fde || !__frame_state_for((void *)call, &state) || !is_simple_frame(&state))
         return (struct frame_rule){.base = BASE_NONE};
     return (struct frame_rule){
         .size = (int32_t)state.cfa_offset,

@@ -1,5 +1,5 @@
-/* How to get from a frame to its caller's, from the unwind tables that compilers emit. libgcc,
- * linked statically and hidden, decodes them. Call with the sites lock held. */
+/* Reduces a return address's DWARF unwind information (.eh_frame) to a rule for finding the
+ * caller's frame. A hidden, static copy of libgcc decodes it. Call with the sites lock held. */
 #pragma once
 
 #include <stdint.h>

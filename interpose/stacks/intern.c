@@ -8,7 +8,7 @@
 #include "interpose/stacks/sites.h"
 #include "trace/catalog.h"
 
-/* Programs have some 10^4 stacks. One that makes new ones for ever must not take all memory. */
+/* Programs have about 10^4 stacks. These bound the memory of one that keeps making new ones. */
 enum { MAX_STACKS = 1 << 18, MAX_FRAME_BYTES = 64 * MIB /* for each kind of frame */ };
 
 static struct interned {
@@ -17,23 +17,23 @@ static struct interned {
     uint32_t keys_epoch;
     size_t python_bytes, native_bytes;
     bool is_full;
-    bool lacks_room; /* for frames of either kind */
+    bool frames_are_full; /* for frames of either kind */
 } interned;
 
-/* Kept off the stack, which may be a coroutine's small one. */
+/* Static, since the caller may be on a coroutine's small stack. */
 static struct python_place place;
 static struct python_frame python_frames[CATALOG_MAX_FRAMES];
 static struct native_frame native_frames[CATALOG_MAX_FRAMES];
 
-/* Where the id for `hash` is kept; it holds 0 if there is none yet. Good until the next call. */
+/* Where the id for `hash` is stored; it holds 0 if there is none yet. Good until the next call. */
 static uint32_t *id_slot(struct addr_map *map, uint64_t hash)
 {
-    static uint32_t unkept;
+    static uint32_t scratch;
     if (map->capacity == 0)
         *map = ADDR_MAP_OF(uint32_t);
-    unkept = 0;
+    scratch = 0;
     uint32_t *slot = interned.is_full ? addr_map_get(map, hash) : addr_map_put(map, hash);
-    return slot ? slot : &unkept;
+    return slot ? slot : &scratch;
 }
 
 static uint32_t *content_slot(enum catalog_table table, uint64_t hash)
@@ -41,21 +41,21 @@ static uint32_t *content_slot(enum catalog_table table, uint64_t hash)
     return id_slot(&interned.by_content, hash_word(hash, table));
 }
 
-static bool is_wanted(const uint32_t *id)
+static bool should_add(const uint32_t *id)
 {
-    return *id == 0 && !interned.is_full;
+    return id && *id == 0 && !interned.is_full;
 }
 
-/* As content_slot, for `bytes` of frames; NULL if they are new and there is no room for them. Each
- * kind has room of its own, so Python's lines go on when the larger native frames can't. */
+/* As content_slot, for `bytes` of frames; NULL if they are new and over the limit. Python and
+ * native frames have separate limits, so Python lines go on when native frames are full. */
 static uint32_t *part_slot(enum catalog_table table, uint64_t hash, size_t *used_bytes,
                            size_t bytes)
 {
-    uint32_t *kept = addr_map_get(&interned.by_content, hash_word(hash, table));
-    if (kept || interned.is_full)
-        return kept;
+    uint32_t *found = addr_map_get(&interned.by_content, hash_word(hash, table));
+    if (found || interned.is_full)
+        return found;
     if (*used_bytes + bytes > MAX_FRAME_BYTES) {
-        interned.lacks_room = true;
+        interned.frames_are_full = true;
         return NULL;
     }
     *used_bytes += bytes;
@@ -65,7 +65,7 @@ static uint32_t *part_slot(enum catalog_table table, uint64_t hash, size_t *used
 static uint32_t function_id(const char *file, const char *name)
 {
     uint32_t *id = content_slot(TABLE_FUNCTION, hash_text(hash_text(HASH_SEED, file), name));
-    if (is_wanted(id))
+    if (should_add(id))
         *id = catalog_add_function(&process_catalog, file, name);
     return *id;
 }
@@ -74,7 +74,7 @@ static uint32_t module_id(const struct image *image)
 {
     uint32_t *id =
         content_slot(TABLE_MODULE, hash_text(hash_text(HASH_SEED, image->path), image->build_id));
-    if (is_wanted(id))
+    if (should_add(id))
         *id = catalog_add_module(&process_catalog, image->path, image->build_id);
     return *id;
 }
@@ -108,11 +108,9 @@ static uint32_t python_id(const struct stack_parts *parts)
         hash = hash_word(hash, (uint64_t)python_frames[i].function << 32 | python_frames[i].line);
     uint32_t *id =
         part_slot(TABLE_PYTHON, hash, &interned.python_bytes, depth * sizeof *python_frames);
-    if (!id)
-        return 0;
-    if (is_wanted(id))
+    if (should_add(id))
         *id = catalog_add_python(&process_catalog, python_frames, depth);
-    return *id;
+    return id ? *id : 0;
 }
 
 static uint32_t native_id(const struct stack_parts *parts)
@@ -133,11 +131,9 @@ static uint32_t native_id(const struct stack_parts *parts)
     }
     uint32_t *id = part_slot(TABLE_NATIVE, hash, &interned.native_bytes,
                              parts->native_depth * sizeof *native_frames);
-    if (!id)
-        return 0;
-    if (is_wanted(id))
+    if (should_add(id))
         *id = catalog_add_native(&process_catalog, native_frames, parts->native_depth);
-    return *id;
+    return id ? *id : 0;
 }
 
 static uint32_t stack_id(const struct stack_parts *parts)
@@ -146,7 +142,7 @@ static uint32_t stack_id(const struct stack_parts *parts)
     if (python == 0 && native == 0)
         return 0;
     uint32_t *id = content_slot(TABLE_STACK, hash_word(HASH_SEED, (uint64_t)python << 32 | native));
-    if (is_wanted(id))
+    if (should_add(id))
         *id = catalog_add_stack(&process_catalog, python, native);
     return *id;
 }
@@ -159,19 +155,19 @@ uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
         addr_map_clear(&interned.by_key);
         interned.keys_epoch = sites_epoch;
     }
-    bool lacked_room = interned.lacks_room;
-    const uint32_t *kept = addr_map_get(&interned.by_key, key);
-    uint32_t id = kept ? *kept : stack_id(parts);
+    bool frames_were_full = interned.frames_are_full;
+    const uint32_t *found = addr_map_get(&interned.by_key, key);
+    uint32_t id = found ? *found : stack_id(parts);
     *id_slot(&interned.by_key, key) = id;
-    bool has_filled = id == MAX_STACKS && !interned.is_full;
-    interned.is_full |= has_filled;
-    bool has_run_out = interned.lacks_room && !lacked_room;
+    bool just_filled = id == MAX_STACKS && !interned.is_full;
+    interned.is_full |= just_filled;
+    bool frames_just_filled = interned.frames_are_full && !frames_were_full;
     sites_unlock();
 
-    if (has_run_out)
+    if (frames_just_filled)
         log_error("the trace has %s of different stacks, which is the limit; new ones lack frames",
                   format_size(MAX_FRAME_BYTES).text);
-    if (has_filled)
+    if (just_filled)
         log_error("the trace has %d different stacks, which is the limit; new ones are left out",
                   id);
     return id;

@@ -1,5 +1,5 @@
-/* Puts the calling thread's stack in the catalog, once for each distinct stack. Any thread may
- * call; this takes the sites lock. */
+/* Interns the calling thread's stack: each distinct stack is added to the trace's catalog once, and
+ * then named by its id. Any thread may call; this takes the sites lock. */
 #pragma once
 
 #include <stdbool.h>

@@ -24,8 +24,9 @@ static bool parse_line(const char *line, struct mapping *mapping)
     return true;
 }
 
-/* Not with stdio: fopen waits for a lock that a thread stuck in fflush(NULL) holds. The process's
- * own list is empty once its main thread has ended, and some sandboxes lack the thread's. */
+/* Not with stdio: fopen waits for a lock that a thread blocked in fflush(NULL) holds.
+ * /proc/self/maps is empty once the main thread has ended, and some sandboxes lack
+ * /proc/thread-self. */
 static bool read_list(struct text_buffer *text)
 {
     enum { READ_BYTES = 16384 };
@@ -81,8 +82,8 @@ static const void *bytes_in(const struct mapping *mapping, uint64_t offset, size
     return (const void *)(mapping->start + offset - mapping->offset);
 }
 
-/* Takes the nearest copy: a farther one may be the program's own mmap of the file, which it can
- * undo at any time. */
+/* Uses the nearest mapping: a farther one may be the program's own mmap of the file, which it can
+ * unmap at any time. */
 const void *maps_file_bytes(const struct maps *maps, const struct mapping *mapping, uint64_t offset,
                             size_t size)
 {

@@ -1,5 +1,5 @@
-/* The files mapped into this process, as the kernel lists them. Unlike the dynamic loader's list,
- * this one can be read whatever locks this or another thread holds. */
+/* The files mapped into this process, from /proc/self/maps. Unlike dl_iterate_phdr, this takes no
+ * lock of the dynamic loader's, so any thread may call at any time. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,7 +20,7 @@ struct maps {
     char *text; /* holds the paths */
 };
 
-/* False if the list can't be had just now. The caller frees it either way. */
+/* False if the file can't be read. Call maps_free either way. */
 bool maps_read(struct maps *maps);
 void maps_free(struct maps *maps);
 

@@ -25,34 +25,33 @@ static struct python_functions interpreter;
 static const struct python_layout *_Atomic layout_in_use;
 static const char *_Atomic unreadable_version; /* until the user has been told */
 
-/* A code object's address is reused once it is freed, so the address alone doesn't name it. We
- * watch the type's destructor, and count deaths by address; a shared counter only costs a reread.
- */
-enum { DEATH_COUNTERS = 1 << 14 };
-static _Atomic uint32_t deaths[DEATH_COUNTERS];
+/* A freed code object's address is reused, so it alone doesn't identify the code. We wrap
+ * tp_dealloc and keep a generation count per address hash. A collision only costs a cache miss. */
+enum { GENERATION_COUNTERS = 1 << 14 };
+static _Atomic uint32_t generations[GENERATION_COUNTERS];
 static void (*_Atomic code_dealloc)(void *code);
 static const void *code_type;
 
-static _Atomic uint32_t *deaths_at(const void *code)
+static _Atomic uint32_t *generation_of(const void *code)
 {
-    return &deaths[((uintptr_t)code >> 4) % DEATH_COUNTERS];
+    return &generations[((uintptr_t)code >> 4) % GENERATION_COUNTERS];
 }
 
-static void count_death(void *code)
+static void wrap_code_dealloc(void *code)
 {
-    atomic_fetch_add_explicit(deaths_at(code), 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(generation_of(code), 1, memory_order_relaxed);
     code_dealloc(code);
 }
 
-/* Starts watching with the first code object that it is shown. */
+/* Wraps tp_dealloc on the first code object that it sees. */
 static bool is_code(const struct python_layout *layout, const void *object)
 {
     char *type = FIELD(char *, object, layout->object_type);
     if (!code_type && strcmp(FIELD(char *, type, layout->type_name), "code") == 0) {
         void (*_Atomic *dealloc)(void *) = (void *)(type + layout->type_name + NAME_TO_DEALLOC);
-        if (*dealloc != count_death) {
+        if (*dealloc != wrap_code_dealloc) {
             code_dealloc = *dealloc;
-            *dealloc = count_death;
+            *dealloc = wrap_code_dealloc;
         }
         code_type = type;
     }
@@ -101,9 +100,9 @@ void python_detach(void)
     code_type = NULL;
 }
 
-/* Finalisation frees the states of daemon threads, though not their frames. It says so first, so
- * what was read from the state before a second look at the flag is sound. The sanitizers can't
- * know that the other case's value is thrown away. */
+/* Py_Finalize frees the PyThreadState of daemon threads, but not their frames. It sets its flag
+ * first, so a read of the state is valid if the flag is still clear afterwards. Otherwise the value
+ * is discarded, which the sanitizers can't know. */
 __attribute__((no_sanitize("address", "thread"))) static const void *
 first_frame(const struct python_layout *layout)
 {
@@ -183,8 +182,8 @@ uint64_t python_stack_hash(void)
         uint64_t position = FIELD(uint32_t, frame, layout->frame.position);
         if (UNLIKELY(layout->frame.bytecode_index != ABSENT))
             position = (uint32_t)(position - (uintptr_t)bytecode_of(layout, frame, code));
-        uint64_t life = atomic_load_explicit(deaths_at(code), memory_order_relaxed);
-        hash = hash_word(hash, hash_word((uintptr_t)code, 0) + (life << 32 | position));
+        uint64_t generation = atomic_load_explicit(generation_of(code), memory_order_relaxed);
+        hash = hash_word(hash, hash_word((uintptr_t)code, 0) + (generation << 32 | position));
         depth++;
     }
     return hash;
@@ -221,8 +220,8 @@ static void copy_text(const struct python_layout *layout, const void *text,
     *out = '\0';
 }
 
-/* From 3.11 on, PyCode_Addr2Line prefers a table that another thread may be making for a tracer.
- * PyCode_Addr2Location reads only what the compiler wrote. */
+/* PyCode_Addr2Line may read a tracer's line table while another thread is still building it.
+ * PyCode_Addr2Location, from 3.11, reads only the immutable co_linetable. */
 static int line_at(const void *code, int offset)
 {
     if (!interpreter.location_at)

@@ -11,7 +11,7 @@
 #include "base/macros.h"
 #include "interpose/stacks/python.h"
 
-/* Programs have some 10^4 sites; only generated code gets near this, and then all start afresh. */
+/* Programs have about 10^4 sites. Only JIT code gets near this, and then the cache is cleared. */
 enum { MAX_SITES = 1 << 18 };
 
 struct known_image {
@@ -86,7 +86,7 @@ static void add_image(const struct maps *maps, uintptr_t pc)
     images = known;
 }
 
-/* The program itself comes first: it may be Python, which a walk through generated code misses. */
+/* Adds the executable too: it may be Python, which a walk that stops at JIT code would miss. */
 static bool look_for_image(uintptr_t pc)
 {
     struct maps maps;
@@ -113,7 +113,7 @@ static void drop_image(struct known_image *known)
 static void drop_unloaded_images(void)
 {
     struct maps maps;
-    maps_read(&maps); /* an image that a short list lacks is found again when it is needed */
+    maps_read(&maps); /* if this fails, dropped images are found again on demand */
     for (struct known_image *_Atomic *link = &images; *link;) {
         struct known_image *known = *link;
         const struct mapping *code = maps_at(&maps, known->image.start);
@@ -127,9 +127,9 @@ static void drop_unloaded_images(void)
     maps_free(&maps);
 }
 
-/* Our dlclose may not have seen an unload yet, and RTLD_DEEPBIND goes past it. So an image is
- * checked before its tables are read. */
-static bool learn(uintptr_t return_address, struct code_site *site)
+/* Our dlclose may not have run yet, and RTLD_DEEPBIND bypasses it. So check that an image is still
+ * mapped before reading its unwind tables. */
+static bool add_site(uintptr_t return_address, struct code_site *site)
 {
     uintptr_t call = return_address - 1;
     const struct known_image *known = known_image_at(call);
@@ -147,9 +147,9 @@ static bool learn(uintptr_t return_address, struct code_site *site)
         addr_map_clear(&sites);
         sites = ADDR_MAP_OF(struct code_site);
     }
-    struct code_site *kept = addr_map_put(&sites, return_address);
-    if (kept)
-        *kept = *site;
+    struct code_site *cached = addr_map_put(&sites, return_address);
+    if (cached)
+        *cached = *site;
     return true;
 }
 
@@ -157,10 +157,10 @@ bool sites_find(uintptr_t return_address, struct code_site *site)
 {
     if (!sites_lock())
         return false;
-    const struct code_site *kept = addr_map_get(&sites, return_address);
-    if (kept)
-        *site = *kept;
-    bool found = kept || learn(return_address, site);
+    const struct code_site *cached = addr_map_get(&sites, return_address);
+    if (cached)
+        *site = *cached;
+    bool found = cached || add_site(return_address, site);
     sites_unlock();
     return found;
 }

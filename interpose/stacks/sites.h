@@ -1,7 +1,8 @@
-/* What the process knows of each return address that a walk has met. Any thread may call.
+/* A process-wide cache from a return address to its unwind rule and the role of its code. Any
+ * thread may call.
  *
- * The sites lock guards this and the rest of the stack code's shared state. Its holder waits for
- * nothing but malloc and the file system: not for the loader, the GIL or the device. */
+ * The sites lock guards this and all other shared state in stacks/. Its holder may wait for malloc
+ * and the file system, but never for the dynamic loader, the GIL or the device. */
 #pragma once
 
 #include <stdatomic.h>
@@ -16,18 +17,18 @@ struct code_site {
     struct role role;
 };
 
-/* Changes whenever what a thread remembers of addresses or catalog ids may no longer hold. */
+/* Incremented when a library is unloaded and after fork. Per-thread caches are then stale. */
 extern _Atomic uint32_t sites_epoch;
 
-/* Between them the thread can't be cancelled, and errno ends as it was. False, with nothing
- * locked, if what the lock guards may be half changed. */
+/* While locked, the thread can't be cancelled; unlocking restores errno. False, with nothing
+ * locked, if a signal handler interrupted the holder and the state may be half updated. */
 bool sites_lock(void);
 void sites_unlock(void);
 
-/* For a thread that ends the process from within a walk: lets the others go on, without stacks. */
+/* For an exit from a signal handler during a walk: other threads go on, without stacks. */
 void sites_abandon(void);
 
-/* False if the host lacks the memory or a descriptor to find out just now. Takes the lock. */
+/* False if the host is out of memory or file descriptors. Takes the lock. */
 bool sites_find(uintptr_t return_address, struct code_site *site);
 
 /* The image that `sites_find` placed the address in, or NULL. Call with the lock held. */

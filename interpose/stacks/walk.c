@@ -1,11 +1,11 @@
-/* A step is one table look-up and one load from the stack. Only a return address that the thread
- * hasn't met costs more.
+/* Unwinding a frame costs one table look-up and one load from the stack, unless the return address
+ * is new to the thread.
  *
- * Why recalling a walk can neither misread nor fault: a walk is a function of where it starts and
- * of the words it reads, as each word decides where the next one lies. That takes in the saved
- * frame pointers which size the frames of alloca. A memo lists those reads in order, and its check
- * stops at the first that differs. So it reads only what a new walk would have read, on a
- * coroutine's stack too, and if all are equal a new walk would have given the same answer. */
+ * Why a cached walk can neither be wrong nor fault: a walk depends only on its start and on the
+ * stack words that it reads (return addresses, and the frame pointers of alloca frames), and each
+ * word decides where the next one is. The cache lists those reads in order, and validation stops at
+ * the first that differs. So it reads only what a new walk would read, on a coroutine's stack too,
+ * and if all match, a new walk would give the same result. */
 #include "interpose/stacks/walk.h"
 
 #include <pthread.h>
@@ -15,8 +15,8 @@
 #include "base/macros.h"
 
 enum {
-    MEMO_MAX_READS = 2 * WALK_MAX_FRAMES, /* a return address and a frame pointer each */
-    MEMO_MAX_TRIES = 16,                  /* calls from one function share a chain */
+    MAX_READS = 2 * WALK_MAX_FRAMES, /* a return address and a frame pointer each */
+    MAX_CHAIN_TRIES = 16,            /* calls from one function share a chain */
 };
 
 struct stack_read {
@@ -25,18 +25,19 @@ struct stack_read {
 };
 
 /* A past walk, with every word of the stack that it depended on. */
-struct memo {
+struct cached_walk {
     uintptr_t key;
-    const struct memo *next;
+    const struct cached_walk *next;
     struct walk walk;
-    size_t count; /* above MEMO_MAX_READS if the walk is not to be recalled */
+    size_t count; /* above MAX_READS if the walk can't be cached */
     struct stack_read reads[];
 };
 
 extern void *__libc_stack_end;
 
-/* A bound against wrong unwind tables. glibc puts a thread's descriptor on top of its stack. On a
- * coroutine's stack the bound is loose, and the tables are trusted as exceptions trust them. */
+/* An upper bound on the stack, in case the unwind tables are wrong. glibc puts a thread's
+ * descriptor on top of its stack. On a coroutine's stack the bound is loose, and we trust the
+ * tables as C++ exceptions do. */
 static uintptr_t stack_top(uintptr_t sp)
 {
     uintptr_t descriptor = (uintptr_t)pthread_self(), first_stack = (uintptr_t)__libc_stack_end;
@@ -45,7 +46,7 @@ static uintptr_t stack_top(uintptr_t sp)
     return sp < first_stack ? first_stack : UINTPTR_MAX;
 }
 
-static inline uintptr_t without_signature(uintptr_t return_address)
+static inline uintptr_t strip_pointer_authentication(uintptr_t return_address)
 {
 #if defined(__aarch64__)
     register uintptr_t link __asm__("x30") = return_address;
@@ -65,7 +66,7 @@ static inline struct walker_site *probe(struct walker *walker, uintptr_t pc)
     }
 }
 
-static NOINLINE const struct walker_site *meet(struct walker *walker, uintptr_t pc)
+static NOINLINE const struct walker_site *add_site(struct walker *walker, uintptr_t pc)
 {
     struct code_site site;
     if (!sites_find(pc, &site))
@@ -79,45 +80,45 @@ static NOINLINE const struct walker_site *meet(struct walker *walker, uintptr_t 
     return entry;
 }
 
-static inline uintptr_t read_slot(const uintptr_t *slot, struct memo *memo)
+static inline uintptr_t read_slot(const uintptr_t *slot, struct cached_walk *cached)
 {
-    if (memo->count++ < MEMO_MAX_READS)
-        memo->reads[memo->count - 1] = (struct stack_read){slot, *slot};
+    if (cached->count++ < MAX_READS)
+        cached->reads[cached->count - 1] = (struct stack_read){slot, *slot};
     return *slot;
 }
 
-static size_t memo_words(size_t reads)
+static size_t words_for(size_t reads)
 {
-    return (sizeof(struct memo) + reads * sizeof(struct stack_read)) / sizeof(uintptr_t);
+    return (sizeof(struct cached_walk) + reads * sizeof(struct stack_read)) / sizeof(uintptr_t);
 }
 
-static struct memo *blank_memo(struct walker *walker)
+static struct cached_walk *new_cache_entry(struct walker *walker)
 {
-    if (walker->memo_words_used + memo_words(MEMO_MAX_READS) > MEMO_SPACE_WORDS) {
+    if (walker->cache_words_used + words_for(MAX_READS) > CACHE_WORDS) {
         memset(walker->chains, 0, sizeof walker->chains);
-        walker->memo_words_used = 0;
+        walker->cache_words_used = 0;
     }
-    struct memo *memo = (struct memo *)(walker->memo_space + walker->memo_words_used);
-    memo->count = 0;
-    return memo;
+    struct cached_walk *cached = (struct cached_walk *)(walker->cache + walker->cache_words_used);
+    cached->count = 0;
+    return cached;
 }
 
-/* The memo lies in the walker's free space, and is in no chain yet. */
-static struct memo *walk(struct walker *walker, const struct walk_start *start,
-                         enum walk_reach reach, enum request_kind request)
+/* The result is in the cache's free space, and not yet in a chain. */
+static struct cached_walk *walk(struct walker *walker, const struct walk_start *start,
+                                enum walk_reach reach, enum request_kind request)
 {
-    struct memo *memo = blank_memo(walker);
+    struct cached_walk *cached = new_cache_entry(walker);
     uint32_t last_kinds = reach == WALK_TO_PYTHON ? UINT32_C(1) << ROLE_PYTHON : 0;
     const uintptr_t top = stack_top(start->sp);
     const uintptr_t *fp_slot = &start->fp;
-    uintptr_t sp = read_slot(&start->sp, memo), pc = read_slot(&start->pc, memo);
+    uintptr_t sp = read_slot(&start->sp, cached), pc = read_slot(&start->pc, cached);
     uint64_t hash = HASH_SEED;
     uint32_t depth = 0, kinds = 0;
 
     while (pc != 0 && depth < WALK_MAX_FRAMES) {
         const struct walker_site *entry = probe(walker, pc);
-        if (UNLIKELY(entry->return_address != pc) && !(entry = meet(walker, pc))) {
-            memo->count = MEMO_MAX_READS + 1; /* next time may go better */
+        if (UNLIKELY(entry->return_address != pc) && !(entry = add_site(walker, pc))) {
+            cached->count = MAX_READS + 1; /* don't cache a failure */
             break;
         }
         const struct code_site *site = &entry->site;
@@ -132,18 +133,19 @@ static struct memo *walk(struct walker *walker, const struct walk_start *start,
         if (site->rule.base == BASE_NONE || (kinds & last_kinds))
             break;
 
-        uintptr_t base = site->rule.base == BASE_SP ? sp : read_slot(fp_slot, memo);
+        uintptr_t base = site->rule.base == BASE_SP ? sp : read_slot(fp_slot, cached);
         uintptr_t caller_sp = base + site->rule.size;
         if (base < sp || base > top || caller_sp > top || caller_sp % sizeof(uintptr_t) != 0)
             break;
         sp = caller_sp;
         if (site->rule.fp_slot)
             fp_slot = (const uintptr_t *)(sp + site->rule.fp_slot);
-        pc = without_signature(read_slot((const uintptr_t *)(sp + site->rule.return_slot), memo));
+        pc = strip_pointer_authentication(
+            read_slot((const uintptr_t *)(sp + site->rule.return_slot), cached));
     }
     walker->depth = depth;
-    memo->walk = (struct walk){hash, attribution_of(walker->roles, depth, kinds, request)};
-    return memo;
+    cached->walk = (struct walk){hash, attribution_of(walker->roles, depth, kinds, request)};
+    return cached;
 }
 
 void walk_list_frames(struct walker *walker, const struct walk_start *start)
@@ -151,11 +153,11 @@ void walk_list_frames(struct walker *walker, const struct walk_start *start)
     walk(walker, start, WALK_WHOLE, REQUEST_DRIVER);
 }
 
-static inline bool still_holds(const struct memo *memo)
+static inline bool matches_stack(const struct cached_walk *cached)
 {
-    const struct stack_read *end = memo->reads + memo->count;
+    const struct stack_read *end = cached->reads + cached->count;
 #pragma GCC unroll 4
-    for (const struct stack_read *read = memo->reads; read < end; read++)
+    for (const struct stack_read *read = cached->reads; read < end; read++)
         if (*read->slot != read->value)
             return false;
     return true;
@@ -165,19 +167,19 @@ struct walk walk_or_recall(struct walker *walker, const struct walk_start *start
                            enum walk_reach reach, enum request_kind request)
 {
     uintptr_t key = (uintptr_t)start | request << 1 | reach; /* alignment leaves three bits free */
-    const struct memo **chain = &walker->chains[hash_word(HASH_SEED, key) % MEMO_CHAINS];
+    const struct cached_walk **chain = &walker->chains[hash_word(HASH_SEED, key) % CACHE_CHAINS];
     int tries = 0;
-    for (const struct memo *memo = *chain; memo && tries < MEMO_MAX_TRIES;
-         memo = memo->next, tries++)
-        if (memo->key == key && still_holds(memo))
-            return memo->walk;
+    for (const struct cached_walk *cached = *chain; cached && tries < MAX_CHAIN_TRIES;
+         cached = cached->next, tries++)
+        if (cached->key == key && matches_stack(cached))
+            return cached->walk;
 
-    struct memo *memo = walk(walker, start, reach, request);
-    if (memo->count <= MEMO_MAX_READS) {
-        memo->key = key;
-        memo->next = *chain;
-        *chain = memo;
-        walker->memo_words_used += memo_words(memo->count);
+    struct cached_walk *cached = walk(walker, start, reach, request);
+    if (cached->count <= MAX_READS) {
+        cached->key = key;
+        cached->next = *chain;
+        *chain = cached;
+        walker->cache_words_used += words_for(cached->count);
     }
-    return memo->walk;
+    return cached->walk;
 }

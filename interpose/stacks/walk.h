@@ -1,5 +1,5 @@
-/* Walks the calling thread's native stack. Each thread has a walker of its own, which owns no
- * other memory and starts zeroed. */
+/* Unwinds the calling thread's native stack, and caches the results. Each thread has its own
+ * walker, which starts zeroed and owns no other memory. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,9 +11,8 @@
 enum {
     WALK_MAX_FRAMES = 256, /* the innermost are kept; a PyTorch model is some 100 deep */
     WALKER_SITES = 8192,   /* twice what a training step passes through */
-    MEMO_CHAINS = 512,
-    MEMO_SPACE_WORDS =
-        1 << 16, /* 512 KiB, for 300 stacks that are 100 deep; then all start afresh */
+    CACHE_CHAINS = 512,
+    CACHE_WORDS = 1 << 16, /* 512 KiB: 300 stacks of 100 frames; cleared when full */
 };
 
 struct walk_start {
@@ -39,7 +38,7 @@ struct walk {
     struct attribution attribution;
 };
 
-struct memo;
+struct cached_walk;
 
 struct walker {
     /* The frames of the last walk, without ours. */
@@ -47,10 +46,10 @@ struct walker {
     uintptr_t frames[WALK_MAX_FRAMES];
     struct role roles[WALK_MAX_FRAMES];
 
-    /* Past walks, newest first in each chain. */
-    const struct memo *chains[MEMO_CHAINS];
-    size_t memo_words_used;
-    uintptr_t memo_space[MEMO_SPACE_WORDS];
+    /* Cached walks, in hash chains with the newest first. */
+    const struct cached_walk *chains[CACHE_CHAINS];
+    size_t cache_words_used;
+    uintptr_t cache[CACHE_WORDS];
 
     uint32_t site_count;
     struct walker_site {
@@ -59,9 +58,9 @@ struct walker {
     } sites[WALKER_SITES];
 };
 
-/* Several times sooner for a stack that the thread has had before. Leaves `frames` undefined. */
+/* Unwinds the caller's stack, or returns the cached result. Leaves `frames` undefined. */
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
                            enum walk_reach reach, enum request_kind request);
 
-/* Fills `frames`. */
+/* Unwinds the whole stack into `frames`, without the cache. */
 void walk_list_frames(struct walker *walker, const struct walk_start *start);

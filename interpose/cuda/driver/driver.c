@@ -13,9 +13,8 @@ atomic_bool driver_is_known;
     found.symbol = lookup_next(library, #symbol); \
     unwrapped.symbol = lookup_unwrapped(library, #symbol);
 
-/* No lock is held around the loader: another thread may be in a constructor, holding the loader's
- * lock, and on its way here. Threads that race look up the same functions, and one publishes them.
- */
+/* No lock is held around dlsym: another thread may be on its way here from a constructor, holding
+ * the dynamic loader's lock. Racing threads find the same functions, and one publishes them. */
 static void look_up_calls(void *library)
 {
     static atomic_flag publishing = ATOMIC_FLAG_INIT;

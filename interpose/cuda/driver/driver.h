@@ -1,5 +1,5 @@
-/* The real driver's functions. The library doesn't link to it: they are looked up once, when the
- * program first reaches for one. A call that this driver lacks is NULL. Any thread may call. */
+/* The real driver's functions. The shim doesn't link to libcuda, but resolves them when the program
+ * first uses one. Those that this driver lacks are NULL. Any thread may call. */
 #pragma once
 
 #include <stdatomic.h>
@@ -35,9 +35,9 @@ static inline CUcontext driver_current(void)
     return driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? handle : NULL;
 }
 
-/* Our own calls go between these two, so that they can't invalidate a capture. */
+/* Enter and leave CU_STREAM_CAPTURE_MODE_RELAXED, so that our calls can't invalidate a capture. */
 CUstreamCaptureMode driver_relax(void);
 void driver_unrelax(CUstreamCaptureMode mode);
 
-/* Undoes our own push. It insists, or the program would go on in another context. */
+/* Undoes our cuCtxPushCurrent. Retries, or the program would go on in the wrong context. */
 void driver_pop_context(void);

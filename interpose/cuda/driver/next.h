@@ -1,4 +1,4 @@
-/* Finding symbols past our own dlsym. Any thread may call, before constructors have run too. */
+/* Symbol look-up that bypasses our own dlsym. Any thread may call, even before constructors run. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,11 +18,11 @@
 
 typedef void *dlsym_function(void *handle, const char *name);
 
-/* Set while a later preload's dlsym runs for us. If that finds "the real dlsym" in a way that leads
- * to ours, its call must go on to libc, or the two would call each other for ever. */
+/* Set while we call a later preload's dlsym. If that calls ours in turn, we must go straight to
+ * libc's, or the two would recurse for ever. */
 extern THREAD_LOCAL bool in_later_dlsym;
 
-/* The function that answers for `handle`, for a caller that jumps to it. */
+/* The dlsym to tail-jump to for `handle`. */
 dlsym_function *next_dlsym(const void *handle);
 
 /* The dlsym that the program would have had without us. RTLD_NEXT means after this library. */
