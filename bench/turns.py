@@ -40,6 +40,8 @@ class Process:
         self.trace = trace
         self.log = trace.with_suffix(".log")
         env = session.environment(variant.shim, trace)
+        if variant.shim is not None:  # waiting for its turn is no pause in the job
+            env["MEMPOOL_IDLE"] = "never"
         env["PYTHONPATH"] = f"{ROOT / 'examples'}:{ROOT / 'tools/python'}"
         env |= {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
         env["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # read once, and needed for determinism later

@@ -2,7 +2,7 @@
  * request and at most one reply, each a single SOCK_SEQPACKET message of a fixed size. Anything
  * larger travels as a descriptor. Any thread may call; no call blocks past its deadline.
  *
- * To add a request: a kind here, and a row in interpose/control/requests.c. */
+ * To add a request: a kind here, and a row in interpose/control/service.c. */
 #pragma once
 
 #include "base/control/address.h"

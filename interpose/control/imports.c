@@ -88,19 +88,20 @@ static CUresult map_chunk(struct import *import, int fd, uint64_t bytes)
     return status;
 }
 
+/* The first two statuses are the driver's for a freed block and for a dead exporter. */
 static CUresult explain(int error, const struct import *import)
 {
-    bool gone =
-        error == ENOENT || error == ECONNREFUSED || error == ECONNRESET || error == ESHUTDOWN;
-    if (!gone)
-        log_error(
-            "can't open an IPC handle from the arena of process %u: %s; run that process with "
-            "MEMPOOL_POOL=fine",
-            import->handle.exporter.pid,
-            error == EPERM       ? "it is another user's"
-            : error == ETIMEDOUT ? "it doesn't answer"
-                                 : "its descriptors didn't arrive");
-    return gone ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_MAP_FAILED;
+    if (error == ENOENT)
+        return CUDA_ERROR_INVALID_VALUE;
+    bool gone = error == ECONNREFUSED || error == ECONNRESET || error == ESHUTDOWN;
+    log_error("can't open an IPC handle from the arena of process %u, which %s; if it is running, "
+              "start it with MEMPOOL_POOL=fine",
+              import->handle.exporter.pid,
+              gone                 ? "has ended or is in another network namespace"
+              : error == EPERM     ? "is another user's"
+              : error == ETIMEDOUT ? "doesn't answer"
+                                   : "couldn't send its descriptors");
+    return gone ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_MAP_FAILED;
 }
 
 static CUresult map_next_chunks(struct import *import)

@@ -15,7 +15,7 @@
 #include "interpose/process/process.h"
 
 #define SHORTEST_TICK_NS (10 * NS_PER_MS)
-#define LONGEST_TICK_NS (250 * NS_PER_MS)
+#define LONGEST_TICK_NS (300 * NS_PER_MS)
 #define STOP_PATIENCE_NS (2 * NS_PER_S)
 
 static _Atomic pid_t started_in; /* a child of vfork shares it, and may call exit */
@@ -65,8 +65,8 @@ static void dispatch(int device, const struct control_request *request, struct c
 static void run_service(void *unused)
 {
     (void)unused;
-    uint64_t tick_ns =
-        max_u64(SHORTEST_TICK_NS, min_u64(settings.idle_ns / POOL_PERIODS, LONGEST_TICK_NS));
+    uint64_t period_ns = settings.idle_ns / POOL_PERIODS; /* a whole number of ticks */
+    uint64_t tick_ns = max_u64(SHORTEST_TICK_NS, period_ns / (period_ns / LONGEST_TICK_NS + 1));
     for (;;) {
         uint64_t due_ns = clock_now_ns() + tick_ns;
         for (uint64_t left_ns; (left_ns = minus_or_zero(due_ns, clock_now_ns()));)

@@ -73,7 +73,11 @@ API(cuIpcOpenMemHandle_v2, 11000, CUdeviceptr *out, CUipcMemHandle opaque, unsig
         return CUDA_SUCCESS;
     }
 
+    REQUIRE(handle.slab_size <= MAX_REQUEST && handle.size <= handle.slab_size);
     char path[64];
+    snprintf(path, sizeof path, "/proc/%d", handle.pid);
+    if (access(path, F_OK) != 0)
+        return CUDA_ERROR_INVALID_HANDLE;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.pid, handle.fd);
     struct stat status;
     REQUIRE(stat(path, &status) == 0 && status.st_ino == handle.inode);

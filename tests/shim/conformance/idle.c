@@ -20,7 +20,7 @@ static uint64_t cached_bytes(void)
 /* Makes no driver call. The suite's alarm ends a wait in vain. */
 static void await_release(void)
 {
-    while (cached_bytes() > 0)
+    while (mempool_is_loaded() && cached_bytes() > 0)
         sleep_ns(TICK_NS);
 }
 
@@ -35,7 +35,7 @@ CASE(an_idle_cache_goes_back_with_no_further_call, "pool own-process " OLD_IDLE)
 CASE(every_stream_goes_on_beside_a_persistent_kernel_and_an_idle_cache,
      "pool own-process " OLD_IDLE)
 {
-    enum { STREAMS = 6 }; /* with the suite's own, no more than the device has queues */
+    enum { STREAMS = 64 }; /* more than the device has queues, so some share the kernel's */
     CUstream streams[STREAMS];
     CUdeviceptr block = device_block(BLOCK);
     for (int i = 0; i < STREAMS; i++) {

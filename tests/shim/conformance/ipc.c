@@ -86,6 +86,7 @@ static void expect_range(CUdeviceptr block, size_t size)
     EXPECT_EQ(base, block);
     EXPECT_EQ(bytes, size);
     EXPECT_EQ(context, gpu.ctx);
+    EXPECT_EQ(cuIpcGetMemHandle(&(CUipcMemHandle){0}, block), CUDA_ERROR_INVALID_VALUE);
 }
 
 CASE(each_open_gives_the_same_range_and_takes_a_close, "ipc")
@@ -130,7 +131,7 @@ CASE(an_import_outlasts_its_free_and_its_exporter, "ipc")
     expect_filled(block, BLOCK, OLD_WORD);
     expect_usable(block, BLOCK);
     OK(cuIpcCloseMemHandle(block));
-    EXPECT_EQ(cuIpcOpenMemHandle(&late, unopened.handle, LAZY_PEERS), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(cuIpcOpenMemHandle(&late, unopened.handle, LAZY_PEERS), CUDA_ERROR_INVALID_HANDLE);
 }
 
 CASE(an_importer_without_the_shim_gets_the_right_bytes_or_an_error, "ipc")

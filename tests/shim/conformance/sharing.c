@@ -1,19 +1,20 @@
 /* Rule 7: a block that others may know is never recycled. */
-#include "tests/shim/conformance/case.h"
+#include <string.h>
 
-CASE(an_exported_block_is_not_recycled, "")
+#include "tests/shim/conformance/peer.h"
+
+/* Importers keep their mappings by handle. */
+CASE(an_exported_block_is_not_recycled, "ipc")
 {
     const size_t offsets[] = {0, KIB};
     for (size_t i = 0; i < COUNT_OF(offsets); i++) {
-        CUipcMemHandle handle;
-        warm_cache(BLOCK, 1);
-        CUdeviceptr block = device_block(BLOCK);
-        uint64_t id = buffer_id(block);
-        OK(cuIpcGetMemHandle(&handle, block + offsets[i]));
-        OK(cuMemFree(block));
-        block = device_block(BLOCK);
-        EXPECT(buffer_id(block) != id);
-        OK(cuMemFree(block));
+        CUipcMemHandle handles[2];
+        for (size_t turn = 0; turn < COUNT_OF(handles); turn++) {
+            CUdeviceptr block = churned_block(BLOCK);
+            OK(cuIpcGetMemHandle(&handles[turn], block + offsets[i]));
+            OK(cuMemFree(block));
+        }
+        EXPECT(memcmp(&handles[0], &handles[1], sizeof handles[0]) != 0);
     }
 }
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,16 @@ def test_beside_a_persistent_kernel_trim_unmaps_or_says_what_stays(start):
     assert trim(fine)["released_bytes"] == 256 * MIB
 
 
+def test_a_kernel_can_not_start_between_the_test_for_idleness_and_the_free(start):
+    job = start(MEMPOOL_POOL="fine")
+    job("fill_cache(256), bool(first := start_kernel())")
+    with ThreadPoolExecutor() as threads:
+        trimmed = threads.submit(trim, job, status=1)
+        await_true(lambda: job("cuda.simgpu_calls(b'cuCtxRecordEvent')"))
+        job("bool(start_kernel()), setattr(first, 'value', 1)")
+        assert trimmed.result()["cached_bytes"] == 256 * MIB
+
+
 @pytest.mark.parametrize("words", [[], ["0"], ["-1"], ["x"], ["1", "2"], ["7%"], [1 << 32]])
 def test_trim_needs_one_pid(words):
     assert len(mempool("trim", *words, status=2).stderr.splitlines()) == 1
@@ -194,6 +205,23 @@ client = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 client.connect({name!r})
 assert client.recv(4) == b''"""
     subprocess.run([sys.executable, "-c", ask], check=True, timeout=5)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_socket_that_another_user_has_named_like_ours_gets_no_request(start):
+    job = start()
+    (name,) = socket_names(job.pid)
+    *head, _token, gpu = name.split("/")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as impostor:
+        impostor.bind("/".join([*head, "1", gpu]))
+        os.seteuid(NOBODY)  # a client sees who called listen
+        try:
+            impostor.listen()
+        finally:
+            os.seteuid(0)
+        assert not job("try_alloc(2048)")
+        with impostor.accept()[0] as connection:
+            assert connection.recv(1) == b""
 
 
 def test_a_forked_child_has_no_socket_and_a_kill_leaves_none(start):
