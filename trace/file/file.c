@@ -73,7 +73,7 @@ static int make_folders(const char *path)
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
         int error = mkdir(folder, ACCESSPERMS) == 0 ? 0 : errno;
-        if (error && access(folder, F_OK) != 0)
+        if (error && error != EEXIST && access(folder, F_OK) != 0)
             return error;
     }
     return 0;

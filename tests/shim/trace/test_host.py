@@ -67,8 +67,9 @@ def test_our_own_memory_is_not_traced(stage, play):
 
 def test_children_forked_under_load_start_with_an_empty_ledger(stage, play):
     assert len(play("fork-under-load").stderr.splitlines()) == 1
-    assert len(changes(stage.trace)) > 40_000
-    children = [changes(path) for path in stage.folder.glob("t.*.jsonl")]
+    # On a busy machine, a child may claim t.jsonl before its parent does.
+    *children, parent = sorted(map(changes, stage.folder.glob("t*.jsonl")), key=len)
+    assert len(parent) > 40_000
     assert children == [[2 * LARGE, -2 * LARGE]] * 40
 
 
