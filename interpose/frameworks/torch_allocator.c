@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "interpose/control/exports.h"
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/reclaim.h"
@@ -31,6 +32,7 @@ static struct {
 
     struct torch_stream (*current_stream)(int8_t device);
     CUstream (*stream_handle)(const struct torch_stream *stream);
+    void (*make_string)(void *string, const char *bytes, size_t size, const void *allocator);
     int (*runtime_free)(void *address);
     int (*runtime_copy)(void *to, int to_device, const void *from, int from_device, size_t size,
                         CUstream stream);
@@ -134,13 +136,23 @@ static void set_fraction(void *self, double fraction, int8_t device)
     theirs.set_fraction(self, fraction, device);
 }
 
-/* PyTorch goes on to throw "invalid device pointer". */
-VTABLE_LARGE_RESULT(share, void *handle, void *self, void *address)
+/* The importing PyTorch takes a string of just a CUipcMemHandle for cudaIpcOpenMemHandle. */
+VTABLE_LARGE_RESULT(share, struct torch_shareable_handle *out, void *self, void *address)
 {
-    if (arena_has((uintptr_t)address))
-        log_error("a tensor on the arena can't be shared with another process; clone it under "
+    CUdeviceptr addr = (uintptr_t)address, base;
+    CUipcMemHandle handle;
+    if (!arena_has(addr) || arena_block_range(&base, NULL, addr) != CUDA_SUCCESS)
+        return vtable_call_for_large_result(out, self, (intptr_t)address, theirs.share);
+    if (exports_get_handle(&handle, base) != CUDA_SUCCESS) {
+        log_error("this tensor on the arena can't be shared with another process; clone it under "
                   "torch.cuda.stream(torch.cuda.Stream()), or leave out --replace-torch-allocator");
-    return vtable_call_for_large_result(handle, self, (intptr_t)address, theirs.share);
+        /* It throws "invalid device pointer". */
+        return vtable_call_for_large_result(out, self, (intptr_t)address, theirs.share);
+    }
+    char std_allocator = 0; /* an empty class */
+    out->offset = (int64_t)(addr - base);
+    theirs.make_string(&out->string, handle.reserved, sizeof handle, &std_allocator);
+    return out;
 }
 
 /* A plain copy can't reach mapped memory on a device that is no peer. */
@@ -183,9 +195,14 @@ void torch_allocator_replace(const struct torch_methods *methods)
     theirs.stream_handle = torch_find(TORCH_STREAM_HANDLE);
     theirs.runtime_free = torch_find_beside(theirs.current_stream, "cudaFree");
     theirs.runtime_copy = torch_find_beside(theirs.current_stream, "cudaMemcpyPeerAsync");
+    theirs.make_string =
+        torch_find_beside(theirs.current_stream, methods->slots[METHOD_NAME_AS_CXX11_STRING]
+                                                     ? CXX11_STRING_CONSTRUCTOR
+                                                     : CXX98_STRING_CONSTRUCTOR);
 #define OVERRIDE(NAME, name) torch_override(methods, METHOD_##NAME, name, &theirs.name)
-    if (!(theirs.stream_handle && theirs.runtime_free && theirs.runtime_copy &&
-          OVERRIDE(ALLOCATE, allocate) && OVERRIDE(RECORD_STREAM, record_stream) &&
+    if (!(theirs.stream_handle && theirs.make_string && theirs.runtime_free &&
+          theirs.runtime_copy && OVERRIDE(ALLOCATE, allocate) &&
+          OVERRIDE(RECORD_STREAM, record_stream) &&
           (OVERRIDE(EMPTY_POOL, empty_pool) || OVERRIDE(EMPTY_CACHE, empty_cache)) &&
           OVERRIDE(GET_STATS, get_stats) && OVERRIDE(RESET_PEAKS, reset_peaks) &&
           OVERRIDE(RESET_SUMS, reset_sums) && OVERRIDE(SET_FRACTION, set_fraction) &&

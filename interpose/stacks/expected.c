@@ -59,3 +59,10 @@ void expected_report(const struct expected *expected, const char *file)
            "%s is stripped, or a version that mempool doesn't know, so the trace can't show: %s",
            file, lost);
 }
+
+void expected_report_static_torch(void)
+{
+    if (recorder_is_on())
+        notice("static_torch", "PyTorch is linked statically, so the trace shows its segments but "
+                               "not its tensors");
+}

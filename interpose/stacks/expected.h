@@ -15,3 +15,6 @@ struct expected expected_of(const char *library);
 /* Call for each symbol of the library, and then report. */
 void expected_note(struct expected *expected, const char *symbol);
 void expected_report(const struct expected *expected, const char *file);
+
+/* For a program that has PyTorch's allocator linked into it, where no hook is called. */
+void expected_report_static_torch(void);

@@ -140,6 +140,7 @@ struct survey {
     struct text_buffer ranges;
     struct python_functions python;
     struct expected expected;
+    bool has_torch_allocator;
 };
 
 static void survey_symbol(const struct function_symbol *symbol, void *context)
@@ -150,6 +151,7 @@ static void survey_symbol(const struct function_symbol *symbol, void *context)
         return;
     python_note_function(&survey->python, symbol->name, symbol->start);
     struct role_range range = {symbol->start, symbol->end, role_of_symbol(symbol->name)};
+    survey->has_torch_allocator |= range.role.kind == ROLE_SEGMENT;
     if (range.role.kind != ROLE_PROGRAM)
         text_append(&survey->ranges, (const char *)&range, sizeof range);
 }
@@ -163,7 +165,7 @@ static bool is_set_to(const char *variable, const char *value)
 static bool is_cache_off(const char *file)
 {
     if (after(file, "libc10_cuda"))
-        return is_set_to("PYTORCH_NO_CUDA_MEMORY_CACHING", "1");
+        return is_set_to(TORCH_NO_CACHING, "1");
     static const char jax_variable[] = "XLA_PYTHON_CLIENT_ALLOCATOR";
     return after(file, "xla_cuda_plugin") &&
            (is_set_to(jax_variable, "platform") || is_set_to(jax_variable, "address"));
@@ -206,6 +208,8 @@ struct role_map role_map_of(const struct image *image)
         image_visit_functions(image, library.symbols == ALL_SYMBOLS || expects_host_calls,
                               survey_symbol, &survey);
     expected_report(&survey.expected, basename(image->path));
+    if (survey.has_torch_allocator && library.kind == ROLE_PROGRAM)
+        expected_report_static_torch();
     struct role_map map = {.usual = {library.kind, library.owner, 0},
                            .ranges = (struct role_range *)survey.ranges.data,
                            .count = survey.ranges.size / sizeof(struct role_range)};

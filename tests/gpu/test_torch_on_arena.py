@@ -19,10 +19,9 @@ def test_results_are_identical(launch, program, tmp_path):
     assert any(block.get("owner") == "torch" and block.get("hit") for block in blocks)
 
 
-def test_statistics_errors_streams_graphs_and_sharing(tmp_path):
+def test_statistics_errors_streams_and_graphs(tmp_path):
     done = run_on_gpu(python("torch_replaced.py"), tmp_path, MEMPOOL_LIMIT="2G", **REPLACED)
     assert done.stdout == ""  # it names the checks that failed
-    assert "can't be shared with another process" in done.stderr
 
 
 def test_losses_are_identical_under_a_plan(tmp_path):

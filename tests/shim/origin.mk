@@ -10,7 +10,7 @@ PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14
 test-programs: origin-programs
 gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
-                   inlined library.so wide_library.so trampolines)
+                   inlined library.so wide_library.so trampolines static_torch)
 
 test-pythons: ## get each supported CPython from conda-forge, and test its stacks
 	@$(SETUP) build test pythons
@@ -29,8 +29,8 @@ $(ORIGIN_TESTS)/callers: $(call origin_source,callers.c) $(ORIGIN_NEEDS)
 $(ORIGIN_TESTS)/callers-with-frame-pointers: $(call origin_source,callers.c) $(ORIGIN_NEEDS)
 	$(BUILD_ORIGIN) -O0 -no-pie -fno-omit-frame-pointer $(LINK_DRIVER) -ldl
 
-$(ORIGIN_TESTS)/ranges $(ORIGIN_TESTS)/forks: $(ORIGIN_TESTS)/%: $(call origin_source,%.c) \
-                                              $(ORIGIN_NEEDS)
+$(addprefix $(ORIGIN_TESTS)/,ranges forks static_torch): $(ORIGIN_TESTS)/%: \
+        $(call origin_source,%.c) $(ORIGIN_NEEDS)
 	$(BUILD_ORIGIN) $(LINK_DRIVER) -ldl
 
 $(ORIGIN_TESTS)/api: $(call origin_source,api.c) interpose/mempool.h $(ORIGIN_NEEDS)

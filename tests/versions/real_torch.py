@@ -36,6 +36,7 @@ class RealTorch:
             "PYTHONPATH": ":".join(map(str, python_path)),
             "PYTHONWARNINGS": "ignore",
             "PYTHONDONTWRITEBYTECODE": "",
+            "SIMGPU_SHARED": folder / "gpu",
             "SIMGPU_DEVICES": 2,
             "SIMGPU_DELAY": "200ms",
             "MEMPOOL_TRACE": TRACE,

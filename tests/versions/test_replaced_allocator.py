@@ -33,6 +33,7 @@ in_table = pytest.mark.column("`--replace-torch-allocator`")
         "what_does_not_fit_is_pytorchs_to_refuse",
         "devices_that_are_no_peers_get_a_peer_copy",
         "a_forked_child_can_drop_a_tensor",
+        "another_process_reads_a_shared_tensor",
     ],
 )
 def test_promise(torch, scenario, tmp_path):

@@ -76,6 +76,7 @@ enum { TORCH_HASH_MAP_BYTES = 32 }; /* reserved_bytes_by_private_pools */
 #define TORCH_CUDA_ALLOC_CONF "PYTORCH_CUDA_ALLOC_CONF"
 #define TORCH_ALLOC_CONF "PYTORCH_ALLOC_CONF"
 #define TORCH_ALLOC_CONF_SINCE TORCH_VERSION_OF(2, 10)
+#define TORCH_NO_CACHING "PYTORCH_NO_CUDA_MEMORY_CACHING"
 
 /* c10::Device, in the register that carries it. */
 union torch_device {
@@ -110,6 +111,14 @@ struct torch_pool_id {
 struct torch_tensor_list {
     void *begin, *end, *capacity_end;
 };
+
+/* ShareableHandle. Its std::string is built by libstdc++, in the ABI that the wheel uses. */
+struct torch_shareable_handle {
+    int64_t offset;
+    void *string; /* where it begins */
+};
+#define CXX11_STRING_CONSTRUCTOR "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEC1EPKcmRKS3_"
+#define CXX98_STRING_CONSTRUCTOR "_ZNSsC1EPKcmRKSaIcE"
 
 /* c10::CachingAllocator::Stat. */
 struct torch_stat {

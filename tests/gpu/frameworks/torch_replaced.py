@@ -74,24 +74,12 @@ def cudnn_searches_within_the_limit():
     del ballast
 
 
-def only_a_tensor_from_another_stream_can_be_shared():
-    tensor = mib(1)
-    with cuda.stream(cuda.Stream()):
-        tensor.clone().untyped_storage()._share_cuda_()
-    try:
-        tensor.untyped_storage()._share_cuda_()
-    except RuntimeError:
-        return
-    raise AssertionError("the arena's memory was shared")
-
-
 for check in (
     statistics_count_the_tensors,
     running_out_is_pytorchs_own_error,
     streams_overlap_and_a_recorded_tensor_outlasts_its_reader,
     a_graph_keeps_its_memory,
     cudnn_searches_within_the_limit,
-    only_a_tensor_from_another_stream_can_be_shared,
 ):
     try:
         check()

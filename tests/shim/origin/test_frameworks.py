@@ -15,6 +15,13 @@ def test_trampolines_pass_on_arguments_and_results():
     assert run([PROGRAMS / "trampolines"], shim=False).stdout == "1234 1000 self7\n"
 
 
+def test_a_program_with_pytorch_linked_in_says_that_tensors_are_not_seen(tmp_path):
+    (line,) = run_traced(
+        [PROGRAMS / "static_torch"], tmp_path, MEMPOOL_LOG="quiet"
+    ).stderr.splitlines()
+    assert "PyTorch is linked statically" in line
+
+
 def test_replacing_the_allocator_of_a_program_without_pytorch_says_so(tmp_path):
     settings = {"MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on", "MEMPOOL_LOG": "quiet"}
     (line,) = run_traced([PYTHON, "-c", ALLOCATE], tmp_path, **settings).stderr.splitlines()

@@ -36,6 +36,10 @@ static_assert(sizeof(c10::DataPtr) == sizeof(torch_data_ptr));
 static_assert(sizeof(c10::cuda::CUDAStream) == sizeof(torch_stream) &&
               std::is_trivially_copyable_v<c10::cuda::CUDAStream>);
 static_assert(sizeof(c10::Device) == 2 && int(c10::DeviceType::CUDA) == TORCH_DEVICE_CUDA);
+static_assert(offsetof(caching::ShareableHandle, offset) ==
+                  offsetof(torch_shareable_handle, offset) &&
+              offsetof(caching::ShareableHandle, handle) ==
+                  offsetof(torch_shareable_handle, string));
 static_assert(int(c10::ScalarType::Byte) == TORCH_SCALAR_BYTE);
 
 #define RETURNS(type, call) static_assert(std::is_same_v<decltype(caching::get()->call), type>)

@@ -2,6 +2,7 @@
 under a limit of 256 MiB, and with a delay on each copy and fill."""
 
 import ctypes
+import multiprocessing
 import os
 from ctypes import c_size_t, c_uint64, c_void_p
 
@@ -158,6 +159,28 @@ def a_forked_child_can_drop_a_tensor():
     if os.fork() == 0:
         del tensor
         os._exit(0)
+    assert os.wait()[1] == 0
+
+
+def read_shared(shared):
+    torch.cuda.init()
+    storage = torch.UntypedStorage._new_shared_cuda(*shared)
+    return torch.tensor([], dtype=torch.uint8, device="cuda").set_(storage).cpu().tolist()
+
+
+def another_process_reads_a_shared_tensor():
+    ours, theirs = multiprocessing.Pipe()
+    if os.fork() == 0:  # before CUDA starts
+        ours.close()
+        os.environ["MEMPOOL_TRACE"] = "off"
+        theirs.send(read_shared(theirs.recv()))
+        os._exit(0)
+    theirs.close()
+    neighbour, tensor = empty(1), torch.tensor([3, 1, 4], dtype=torch.uint8).cuda()
+    assert is_on_arena(tensor) and is_on_arena(neighbour)
+    *shared, _, _ = tensor.untyped_storage()._share_cuda_()
+    ours.send((*shared, b"", False))  # the simulated driver has no events between processes
+    assert ours.recv() == [3, 1, 4]
     assert os.wait()[1] == 0
 
 
