@@ -31,3 +31,21 @@ CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext han
     unsigned launches = launches_seen;
     return after_synchronize(real(handle), handle, launches);
 }
+
+/* Every kind of synchronise trims the driver's pools down to their release threshold. */
+static CUresult poll_pools_after(CUresult status)
+{
+    if (status == CUDA_SUCCESS && process_is_active())
+        driver_pools_poll();
+    return status;
+}
+
+CUresult hooked_stream_synchronize(REAL(cuStreamSynchronize) real, CUstream stream)
+{
+    return poll_pools_after(real(stream));
+}
+
+CUresult hooked_event_synchronize(REAL(cuEventSynchronize) real, CUevent event)
+{
+    return poll_pools_after(real(event));
+}

@@ -9,6 +9,7 @@
  * questions without waiting, so they are asked under the lock, and answers can't cross. */
 static struct addr_map pools = ADDR_MAP_OF(struct allocation);
 static struct allocation graphs[MAX_DEVICES];
+static atomic_bool has_pools; /* so that other programs synchronise without taking the lock */
 
 /* A strict capture forbids these questions, and is invalidated by them. */
 #define ANSWERS(question)                                            \
@@ -44,6 +45,7 @@ void driver_pools_watch(CUmemoryPool pool, const struct allocation *what)
         reserve->device = what->device;
         reserve->memory = what->memory;
         reserve->via = VIA_POOL;
+        atomic_store_explicit(&has_pools, true, memory_order_relaxed);
         poll_pool(reserve);
     }
     shim_unlock();
@@ -51,6 +53,8 @@ void driver_pools_watch(CUmemoryPool pool, const struct allocation *what)
 
 void driver_pools_poll(void)
 {
+    if (!atomic_load_explicit(&has_pools, memory_order_relaxed))
+        return;
     shim_lock();
     size_t cursor = 0;
     for (struct allocation *reserve; (reserve = addr_map_next(&pools, &cursor));)

@@ -128,6 +128,9 @@
     HOOKED(cuCtxDisablePeerAccess, hooked_disable_peer, CUcontext) \
     HOOKED(cuCtxSynchronize, hooked_ctx_synchronize) \
     HOOKED(cuCtxSynchronize_v2, hooked_ctx_synchronize_v2, CUcontext) \
+    HOOKED(cuStreamSynchronize, hooked_stream_synchronize, CUstream) \
+    HOOKED(cuStreamSynchronize_ptsz, hooked_stream_synchronize, CUstream) \
+    HOOKED(cuEventSynchronize, hooked_event_synchronize, CUevent) \
     /* Capture */ \
     HOOKED(cuStreamBeginCapture, hooked_begin_capture, CUstream) \
     HOOKED(cuStreamBeginCapture_ptsz, hooked_begin_capture, CUstream) \
@@ -284,7 +287,6 @@
     USED(cuDeviceTotalMem_v2, size_t *, CUdevice) \
     USED(cuEventQuery, CUevent) \
     USED(cuEventRecord, CUevent, CUstream) \
-    USED(cuEventSynchronize, CUevent) \
     USED(cuFuncGetParamInfo, CUfunction, size_t, size_t *, size_t *) \
     USED(cuKernelGetParamInfo, CUkernel, size_t, size_t *, size_t *) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
@@ -296,7 +298,6 @@
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \
     USED(cuStreamGetCtx, CUstream, CUcontext *) \
     USED(cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *) \
-    USED(cuStreamSynchronize, CUstream) \
     USED(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)
 /* clang-format on */
 
