@@ -4,18 +4,19 @@ import { view } from "./state.js";
 
 const STEP_SPACING = { line: 14, label: 80 }; // the fewest pixels between two
 
-// PyTorch, or else the program, usually has the most, and gets the first colour.
+// Source lines have the bright "series" colours in every chart, so owners have others: darker on
+// a light page, and paler on a dark one.
 const SHARE_COLOURS = {
-  tensors: "series-0",
-  torch: "series-0",
-  program: "series-2",
-  cupy: "series-6",
-  jax: "series-8",
-  dnn: "series-3",
-  blas: "series-1",
-  nccl: "series-4",
-  fft: "series-5",
-  onednn: "series-7",
+  tensors: "owner-0",
+  torch: "owner-0",
+  program: "owner-1",
+  cupy: "owner-2",
+  jax: "owner-2",
+  dnn: "owner-3",
+  blas: "owner-4",
+  nccl: "owner-5",
+  fft: "owner-6",
+  onednn: "owner-3",
   framework_cache: "framework-cache",
   mempool_cache: "pool-cache",
   context: "driver",

@@ -7,6 +7,7 @@ import { view, watchMemory } from "./state.js";
 
 const WIDEST_BAR = 44;
 const LABEL_WIDTH = 58;
+const [HIT_COLOUR, MISS_COLOUR] = ["good", "warn"];
 const SIZE_LEVELS = {
   tensor_classes: { title: "Tensors", hit: "from PyTorch's cache", miss: "needed a new segment" },
   block_classes: { title: "Blocks", hit: "from the pool", miss: "went to the driver" },
@@ -24,8 +25,8 @@ function drawClass(sizeClass, index, labelEvery) {
   const width = Math.min((chart.x(1) - chart.x(0)) * 0.75, WIDEST_BAR);
   const heightOf = (count) => (count ? Math.max(chart.bottom - chart.y(count), 1.5) : 0);
   const [hits, misses] = [sizeClass.hits, sizeClass.allocs - sizeClass.hits].map(heightOf);
-  chart.ink("series-2").fillRect(x - width / 2, chart.bottom - hits, width, hits);
-  chart.ink("series-1").fillRect(x - width / 2, chart.bottom - hits - misses, width, misses);
+  chart.ink(HIT_COLOUR).fillRect(x - width / 2, chart.bottom - hits, width, hits);
+  chart.ink(MISS_COLOUR).fillRect(x - width / 2, chart.bottom - hits - misses, width, misses);
   if (index % labelEvery) return;
   chart.label(formatRoundSize(sizeClass.top_bytes), x, chart.bottom + 14);
   if (labelEvery > 1 || !view.memory.has_held) return;
@@ -46,8 +47,8 @@ function drawSizes(memory) {
 
   byId("sizes-note").textContent = note;
   const legend = [
-    { title: `hit: ${SIZE_LEVELS[level].hit}`, colour: "series-2" },
-    { title: `miss: ${SIZE_LEVELS[level].miss}`, colour: "series-1" },
+    { title: `hit: ${SIZE_LEVELS[level].hit}`, colour: HIT_COLOUR },
+    { title: `miss: ${SIZE_LEVELS[level].miss}`, colour: MISS_COLOUR },
   ];
   showLegend("sizes-legend", memory.has_held ? legend : []);
   const choices = levelsIn(memory).map((key) => [key, SIZE_LEVELS[key].title]);
@@ -65,9 +66,9 @@ function describeClass(event, place) {
     view.memory.has_held && [
       "hit rate",
       formatPercent(sizeClass.hits, sizeClass.allocs),
-      "series-2",
+      HIT_COLOUR,
     ],
-    view.memory.has_held && ["misses", formatCount(sizeClass.allocs - sizeClass.hits), "series-1"],
+    view.memory.has_held && ["misses", formatCount(sizeClass.allocs - sizeClass.hits), MISS_COLOUR],
     ["allocated in all", formatSize(sizeClass.bytes)],
   ]);
 }
