@@ -248,3 +248,12 @@ struct source_line catalog_user_caller(const struct catalog *catalog, uint32_t s
  * transformers, or in code from torch.compile: the innermost such frame. Its file is NULL if there
  * is none. */
 struct source_line catalog_library_line(const struct catalog *catalog, uint32_t stack);
+
+/* Whether two stacks have the same Python frames, or without any, are the same. Inside a framework,
+ * one call has other native frames when it fails or needs a new segment. */
+static inline bool catalog_is_same_call(const struct catalog *catalog, uint32_t stack,
+                                        uint32_t other)
+{
+    uint32_t python = catalog_stack(catalog, stack)->python;
+    return python ? python == catalog_stack(catalog, other)->python : stack == other;
+}

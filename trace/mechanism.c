@@ -17,14 +17,16 @@ const struct mechanism mechanisms[MECHANISMS] = {
          .way_out = "pass cache_enabled=False to torch.autocast, or cast the model once",
          .pattern = {NATIVE_FILE, AUTOCAST_FUNCTION, .levels = BLOCKS | TENSORS,
                      .only_inference = true},
-         .fewest_blocks = 4},
+         .fewest_blocks = 4,
+         .is_transient = true},
     [MECHANISM_CUDNN_SEARCH] =
         {.key = "cudnn_search",
          .name = "cuDNN's algorithm search",
          .how = "it takes the largest workspace that any algorithm needs, for each new input shape",
          .way_out = "set torch.backends.cudnn.benchmark = False, or cap the workspace with "
                     "CUDNN_CONV_WSCAP_DBG (in MiB)",
-         .pattern = {NATIVE_FILE, CUDNN_SEARCH_FUNCTION, .levels = BLOCKS | TENSORS}},
+         .pattern = {NATIVE_FILE, CUDNN_SEARCH_FUNCTION, .levels = BLOCKS | TENSORS},
+         .is_transient = true},
     [MECHANISM_CUPY_PLAN_CACHE] =
         {.key = "cupy_plan_cache",
          .name = "CuPy's FFT plan cache",

@@ -38,6 +38,7 @@ struct mechanism {
         bool only_inference; /* the process has run no backward pass */
     } pattern;
     uint64_t fewest_blocks; /* any program may have fewer live, so they are no finding */
+    bool is_transient;      /* its memory comes and goes, and so makes a spike */
 };
 
 extern const struct mechanism mechanisms[MECHANISMS];

@@ -11,8 +11,9 @@ line_times times_by_line(struct reading *reading)
         const struct tally *tally = &site->tally;
         /* The driver's time is inside that of the program's calls. */
         if (site->level == LEVEL_LIVE && tally->dur_ns)
-            *ARRAY_PUSH(&times) = (struct line_time){line_of(reading, site->stack), tally->dur_ns,
-                                                     tally->wait_ns, tally->allocs + tally->frees};
+            *ARRAY_PUSH(&times) =
+                (struct line_time){split_line_of(reading, site->stack), tally->dur_ns,
+                                   tally->wait_ns, tally->allocs + tally->frees};
     }
     line_times_rank(&times);
     return times;

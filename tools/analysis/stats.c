@@ -112,6 +112,7 @@ static void clear_process(struct process_stats *process)
     free(process->accounts.items);
     free(process->gaps.items);
     free(process->times.items);
+    free(process->mechanisms.items);
 }
 
 void stats_clear(struct run_stats *stats)

@@ -6,6 +6,7 @@
 #include "tools/analysis/footprint.h"
 #include "tools/analysis/last_failure.h"
 #include "tools/analysis/line_times.h"
+#include "tools/analysis/mechanisms.h"
 #include "tools/analysis/process_peak.h"
 
 typedef ARRAY_OF(line_list) stack_list;
@@ -65,8 +66,11 @@ struct process_stats {
     ARRAY_OF(struct account_stats) accounts; /* devices first, in order */
     struct failure_stats failure;
     line_times times;
+    mechanism_findings mechanisms;
 
-    struct last_failure last_failure; /* private */
+    /* Private. */
+    struct last_failure last_failure;
+    struct mechanism_watch mechanism_watch;
 };
 
 /* Over the device memory of all processes: counts add up, and peaks are the largest. */

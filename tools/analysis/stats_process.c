@@ -45,6 +45,7 @@ void stats_observe(struct run_stats *stats, const struct reading *reading, enum 
             note_footprint(process, ledger->accounts[i], ledger->t_ns);
         return;
     }
+    mechanisms_observe(&process->mechanism_watch, &reading->trace, item);
     const struct account *account = item->change.account;
     if (!account || (item->change.sign && item->change.level != LEVEL_HELD))
         return;
@@ -194,4 +195,5 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     conclude_failure(&process->failure, reading);
     process->failure.stacks = stacks_of(reading, &process->failure.lines, stats->stack_count);
     process->times = times_by_line(reading);
+    process->mechanisms = mechanisms_conclude(&process->mechanism_watch, reading);
 }

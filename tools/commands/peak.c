@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "tools/command.h"
 #include "tools/views/json.h"
+#include "tools/views/mechanisms.h"
 #include "tools/views/present.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/source_text.h"
@@ -25,18 +26,8 @@ static bool shows_stacks;
 
 static void print_stacks(const line_amounts *lines, const stack_list *stacks)
 {
-    for (size_t i = 0; i < stacks->count; i++) {
-        if (stacks->items[i].count == 0)
-            continue;
-        putchar('\n');
-        char *name = text_fit(lines->items[i].line->name, TEXT_COLUMNS - sizeof ":");
-        text_print("The largest stack of %s:", name);
-        free(name);
-        struct table *table = table_new("", NULL);
-        FOR_EACH (frame, &stacks->items[i])
-            table_text(table, "%s", (*frame)->name);
-        table_print(table);
-    }
+    for (size_t i = 0; i < stacks->count; i++)
+        print_stack(lines->items[i].line, &stacks->items[i]);
 }
 
 static void print_ranking(const char *title, const line_amounts *amounts, const char *heading,
@@ -108,6 +99,7 @@ static void print_peaks(const struct process_stats *process, uint64_t top)
         if (!driver_leads)
             print_process_peak(account, top);
     }
+    print_mechanisms(&process->mechanisms, true);
     if (process->failure.report.cause != CAUSE_NONE)
         puts("\nA request failed in this process; `mempool peak --at failure` shows the last one.");
 }
@@ -189,6 +181,7 @@ static json_t *focus_json(const struct process_stats *process, const struct rank
     json_put(object, "process", process_json(process->process));
     json_put(object, "peaks", peaks);
     json_put(object, "failure", failure_json(&process->failure, top));
+    json_put(object, "mechanisms", mechanisms_json(&process->mechanisms));
     json_put(object, "summary_stretches", gaps_json(process->gaps.items, process->gaps.count));
     json_put(object, "ranks", ranks_json(ranks, top));
     return object;

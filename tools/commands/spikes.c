@@ -3,9 +3,13 @@
 #include "tools/views/each_process.h"
 #include "tools/views/findings.h"
 
+static bool shows_stacks;
+
 static void find(struct reading *reading, struct history *history, void *result)
 {
     *(struct spikes *)result = spikes_find(reading, history);
+    if (shows_stacks)
+        spikes_name_stacks(result, reading);
 }
 
 static void clear(void *result)
@@ -63,5 +67,8 @@ const struct command spikes_command = {
         "cutting one high down may only uncover the next.\n"
         "Steps come from the program's marks, or else from the repeat in the trace.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
+    .flags = (const struct flag[]){{"stacks", 0, ARGUMENT_NONE, &shows_stacks,
+                                    .help = "show each line's largest stack in full"},
+                                   {0}},
     .run = run,
 };

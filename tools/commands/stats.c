@@ -4,8 +4,10 @@
 #include "tools/analysis/history/by_line.h"
 #include "tools/command.h"
 #include "tools/views/json.h"
+#include "tools/views/mechanisms.h"
 #include "tools/views/present.h"
 #include "tools/views/process_peak.h"
+#include "tools/views/source_text.h"
 #include "tools/views/text.h"
 
 static void print_peaks(const struct process_stats *process)
@@ -89,6 +91,8 @@ static void print_times(const struct run_stats *stats, uint64_t top)
         table_duration(table, time->wait_ns);
         table_count(table, time->calls);
         table_text(table, "%s", time->line->name);
+        if (i < SOURCES_SHOWN)
+            table_source(table, time->line);
     }
     table_print(table);
 }
@@ -161,6 +165,7 @@ static int show_stats(const struct run_stats *stats, const struct ranks *ranks,
         print_focus(focus, focus == ranks->first_to_fail);
     }
     print_process(focus);
+    print_mechanisms(&focus->mechanisms, false);
     if (stats->times.count)
         print_times(stats, invocation->top);
     print_all_notes(stats, invocation->top);

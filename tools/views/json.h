@@ -7,6 +7,9 @@
 /* {"line", "file", "number", "function"}, for the caller to add figures to; null for NULL. */
 json_t *line_json(const struct line *line);
 
+/* The frames' names, innermost first. */
+json_t *stack_json(const line_list *frames);
+
 /* {"label", "trace", "host", "pid", "rank", "role", "job", "argv", "pool", "offset_ns"}. */
 json_t *process_json(const struct process *process);
 

@@ -24,7 +24,7 @@ json_t *breakdown_json(const struct breakdown *breakdown)
                                                        : json_null()));
 }
 
-static json_t *stack_json(const line_list *frames)
+json_t *stack_json(const line_list *frames)
 {
     json_t *array = json_array();
     FOR_EACH (frame, frames)

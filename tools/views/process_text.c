@@ -136,3 +136,17 @@ void print_line_amounts(const line_amounts *amounts, const char *heading, uint64
     }
     table_print(table);
 }
+
+void print_stack(const struct line *line, const line_list *frames)
+{
+    if (frames->count == 0)
+        return;
+    putchar('\n');
+    char *name = text_fit(line->name, TEXT_COLUMNS - sizeof ":");
+    text_print("The largest stack of %s:", name);
+    free(name);
+    struct table *table = table_new("", NULL);
+    FOR_EACH (frame, frames)
+        table_text(table, "%s", (*frame)->name);
+    table_print(table);
+}

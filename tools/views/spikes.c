@@ -3,6 +3,8 @@
 
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
+#include "tools/views/mechanisms.h"
+#include "tools/views/source_text.h"
 #include "tools/views/text.h"
 
 enum { FUNCTIONS_SHOWN = 3, WORTH_SAYING_DIVISOR = 100 /* of the peak */ };
@@ -52,6 +54,8 @@ static void print_lines(const struct account_spikes *account, uint64_t top)
         table_size(table, step_fall(account, spike->without_above));
         table_size(table, spike->at_high_bytes);
         table_text(table, "%s", spike->line->name);
+        if (i < SOURCES_SHOWN)
+            table_source(table, spike->line);
     }
     table_print(table);
 }
@@ -89,6 +93,10 @@ void print_spikes(const struct spikes *spikes, uint64_t top)
 {
     if (!spikes->accounts.count)
         puts("Nothing was allocated.\n");
+    FOR_EACH (finding, &spikes->mechanisms) {
+        print_mechanism(finding);
+        putchar('\n');
+    }
     FOR_EACH (account, &spikes->accounts) {
         if (account != spikes->accounts.items &&
             place_is_trifling(&account->place, account->peak_bytes))
@@ -99,6 +107,8 @@ void print_spikes(const struct spikes *spikes, uint64_t top)
             print_functions(account);
         }
         print_peak_elsewhere(account, top);
+        for (size_t i = 0; i < min_u64(top, account->lines.count); i++)
+            print_stack(account->lines.items[i].line, &account->lines.items[i].frames);
         putchar('\n');
     }
     print_outline(&spikes->outline);
@@ -124,6 +134,8 @@ static json_t *account_spikes_json(const struct account_spikes *account, uint64_
         json_put_u64(line, "at_high_bytes", spike->at_high_bytes);
         json_put(line, "fall", fall_json(account, spike->without));
         json_put(line, "fall_with_above", fall_json(account, spike->without_above));
+        if (spike->frames.count)
+            json_put(line, "stack", stack_json(&spike->frames));
         json_push(lines, line);
     }
     for (size_t i = 0; i < min_u64(top, account->functions.count); i++) {
@@ -152,5 +164,6 @@ json_t *spikes_json(const struct spikes *spikes, uint64_t top)
     json_t *object = outline_json(&spikes->outline);
     json_put_u64(object, "short_lived_allocs", spikes->short_age);
     json_put(object, "memory", accounts);
+    json_put(object, "mechanisms", mechanisms_json(&spikes->mechanisms));
     return object;
 }

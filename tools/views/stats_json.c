@@ -1,5 +1,6 @@
 /* Processes and their totals as JSON. */
 #include "tools/views/json.h"
+#include "tools/views/mechanisms.h"
 #include "tools/views/process_peak.h"
 
 json_t *process_json(const struct process *process)
@@ -93,6 +94,7 @@ static json_t *process_stats_json(const struct process_stats *process)
     json_put(object, "summary_stretches", gaps_json(process->gaps.items, process->gaps.count));
     json_put(object, "audit", audit_json(process));
     json_put(object, "memory", accounts);
+    json_put(object, "mechanisms", mechanisms_json(&process->mechanisms));
     return object;
 }
 

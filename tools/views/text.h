@@ -29,6 +29,9 @@ void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory)
 /* `heading` names the last column; the rows past `top` are added up in one. */
 void print_line_amounts(const line_amounts *amounts, const char *heading, uint64_t top);
 
+/* `frames` under a heading that names their line; nothing if there are none. */
+void print_stack(const struct line *line, const line_list *frames);
+
 /* The roles, the highest peaks, each outlier, shared GPUs and stray contexts. */
 void print_ranks(const struct run_stats *stats, const struct ranks *ranks, uint64_t top);
 

@@ -1,17 +1,11 @@
-/* The causes that lie in the past: tensors left over from an earlier failure, growth, and a step
- * that is larger than those before it. */
+/* The causes that lie in the program's own use of memory: tensors left over from an earlier
+ * failure, a known mechanism, growth, and a step that is larger than those before it. */
 #include <stdlib.h>
 
 #include "trace/oom/watch.h"
 
 /* Batches vary by this part of their size without being abnormal. */
 enum { ABNORMAL_DIVISOR = 4 };
-
-bool oom_is_same_call(const struct catalog *catalog, uint32_t stack, uint32_t other)
-{
-    uint32_t python = catalog_stack(catalog, stack)->python;
-    return python ? python == catalog_stack(catalog, other)->python : stack == other;
-}
 
 static const struct python_part *python_of(const struct catalog *catalog, uint32_t stack)
 {
@@ -104,7 +98,7 @@ static void weigh_request(struct oom_watch *watch, const struct ledger *ledger,
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
         if (site->account != account->index || !site_counts_in(site, account_main_level(account)) ||
-            !oom_is_same_call(catalog, request->stack, site->stack))
+            !catalog_is_same_call(catalog, request->stack, site->stack))
             continue;
         largest_bytes = max_u64(largest_bytes, trend_usual_block_bytes(&watch->trends, ledger, i));
         is_usual |= trend_usual_bytes(&watch->trends, i) > 0;
@@ -116,11 +110,53 @@ static void weigh_request(struct oom_watch *watch, const struct ledger *ledger,
     }
 }
 
-void oom_weigh_history(struct oom_watch *watch, const struct ledger *ledger,
-                       const struct catalog *catalog)
+/* Under autograd, each layer's output stays live, and so do its casts, cached or not. */
+static bool keeps_activations(const struct oom_report *report)
+{
+    for (size_t i = 0; i < report->holder_count; i++) {
+        const struct oom_holder *holder = &report->holders[i];
+        if (holder->phase == PHASE_FORWARD && holder->owner == OWNER_TORCH && !holder->mechanism &&
+            holder->live.count >= mechanisms[MECHANISM_AUTOCAST_CACHE].fewest_blocks)
+            return true;
+    }
+    return false;
+}
+
+/* A checkpoint on the GPU is waste only beside a model, which is a third of its size or more. */
+static bool can_be_given_up(const struct oom_report *report, enum mechanism_id id, uint64_t bytes)
+{
+    if (id == MECHANISM_TORCH_LOAD)
+        return minus_or_zero(report->phase_bytes[PHASE_BUILDING], bytes) >= bytes / 4;
+    return id != MECHANISM_AUTOCAST_CACHE || !keeps_activations(report);
+}
+
+static void weigh_mechanisms(struct oom_report *report, const struct ledger *ledger,
+                             const struct catalog *catalog)
+{
+    const struct account *account =
+        ledger_account(ledger, report->request.device, report->request.memory);
+    struct mechanism_use uses[MECHANISMS];
+    mechanisms_in_use(ledger, catalog, account, LEVELS, uses);
+    for (enum mechanism_id id = 0; id < MECHANISMS; id++) {
+        uint64_t bytes = uses[id].live.bytes;
+        if (bytes > report->cause_bytes[CAUSE_MECHANISM] && can_be_given_up(report, id, bytes)) {
+            report->cause_bytes[CAUSE_MECHANISM] = bytes;
+            report->mechanism = &mechanisms[id];
+        }
+    }
+    for (size_t i = 0; report->mechanism && i < report->holder_count; i++) {
+        struct oom_holder *holder = &report->holders[i];
+        if (holder->mechanism == report->mechanism)
+            holder->blamed_bytes[CAUSE_MECHANISM] = holder->live.bytes;
+    }
+}
+
+void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
+                     const struct catalog *catalog)
 {
     struct oom_report *report = &watch->report;
     weigh_leftovers(watch, ledger, catalog);
+    weigh_mechanisms(report, ledger, catalog);
     uint64_t usual_sum = 0;
     for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
          at++) {

@@ -50,42 +50,15 @@ static void note_holders(struct oom_report *report, const struct ledger *ledger,
         if (!report->holders || !site_counts_in(site, level))
             continue;
         struct oom_holder *holder = &report->holders[report->holder_count++];
-        *holder = (struct oom_holder){i, site->stack, site->owner, site_phase(catalog, site),
+        *holder = (struct oom_holder){i,
+                                      site->stack,
+                                      site->owner,
+                                      site_phase(catalog, site),
+                                      mechanism_of(ledger, catalog, site),
                                       .live = site->live};
         holder->blamed_bytes[CAUSE_FRAGMENTATION] = fragmented_by_site ? fragmented_by_site[i] : 0;
         if (site->owner == OWNER_TORCH) /* a library's workspace doesn't follow the batch */
             report->phase_bytes[holder->phase] += site->live.bytes;
-    }
-}
-
-/* Autograd keeps autocast's casts, cached or not, and then it keeps activations too. A checkpoint
- * that is loaded onto the GPU is waste only beside a model; with Adam's state it is three times the
- * size. */
-static bool can_be_given_up(const struct oom_report *report, enum mechanism_id id, uint64_t bytes)
-{
-    if (id == MECHANISM_AUTOCAST_CACHE)
-        return minus_or_zero(report->phase_bytes[PHASE_FORWARD], bytes) < bytes / 2;
-    if (id == MECHANISM_TORCH_LOAD)
-        return minus_or_zero(report->phase_bytes[PHASE_BUILDING], bytes) >= bytes / 4;
-    return true;
-}
-
-static void weigh_mechanisms(struct oom_report *report, const struct ledger *ledger,
-                             const struct catalog *catalog, const struct account *account)
-{
-    struct mechanism_use uses[MECHANISMS];
-    mechanisms_in_use(ledger, catalog, account, LEVELS, uses);
-    for (enum mechanism_id id = 0; id < MECHANISMS; id++) {
-        uint64_t bytes = uses[id].live.bytes;
-        if (bytes > report->cause_bytes[CAUSE_MECHANISM] && can_be_given_up(report, id, bytes)) {
-            report->cause_bytes[CAUSE_MECHANISM] = bytes;
-            report->mechanism = &mechanisms[id];
-        }
-    }
-    for (size_t i = 0; report->mechanism && i < report->holder_count; i++) {
-        struct oom_holder *holder = &report->holders[i];
-        if (mechanism_of(ledger, catalog, &ledger->sites[holder->site]) == report->mechanism)
-            holder->blamed_bytes[CAUSE_MECHANISM] = holder->live.bytes;
     }
 }
 
@@ -154,7 +127,9 @@ static enum oom_cause cause_in_program(const struct oom_report *report, uint64_t
         uint64_t freed = bytes[cause];
         if (cause == CAUSE_GROWTH && report->request_grows)
             freed += report->request.size;
-        bool may_need_more = report->in_first_step && cause != CAUSE_GROWTH;
+        bool may_need_more =
+            report->in_first_step && cause != CAUSE_GROWTH &&
+            !(cause == CAUSE_MECHANISM && report->mechanism && report->mechanism->is_transient);
         if (freed >= report->lacking_bytes && bytes[cause] > 2 * bytes[found] &&
             bytes[cause] > (may_need_more ? room / 100 * FIRST_STEP_PERCENT : fewest))
             found = cause;
@@ -288,8 +263,7 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
         survey = survey_segments(ledger, account, fragmented_by_site);
     note_holders(report, ledger, catalog, account, fragmented_by_site);
     free(fragmented_by_site);
-    weigh_mechanisms(report, ledger, catalog, account);
-    oom_weigh_history(watch, ledger, catalog);
+    oom_weigh_lines(watch, ledger, catalog);
     choose(watch, account, survey);
 }
 

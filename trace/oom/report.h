@@ -35,7 +35,8 @@ enum oom_cause {
 struct oom_holder {
     uint32_t site, stack;
     uint8_t owner;
-    uint8_t phase; /* enum phase */
+    uint8_t phase;                     /* enum phase */
+    const struct mechanism *mechanism; /* or NULL */
     struct amount live;
     /* Its part in each cause. For fragmentation, the free bytes that its tensors keep in use. */
     uint64_t blamed_bytes[LINE_CAUSES];

@@ -62,7 +62,7 @@ static void note_alloc_after(struct oom_watch *watch, const struct catalog *cata
     const struct event *request = &report->request;
     bool is_retry = alloc->tid == request->tid && alloc->device == request->device &&
                     alloc->memory == request->memory && alloc->owner == request->owner &&
-                    oom_is_same_call(catalog, request->stack, alloc->stack);
+                    catalog_is_same_call(catalog, request->stack, alloc->stack);
     /* A framework's cache frees what it can, or asks for less, and the program never knows. */
     if (is_retry && event_fills_cache(request) && event_fills_cache(alloc)) {
         oom_report_clear(report);

@@ -43,11 +43,7 @@ bool oom_reaches_program(const struct ledger *ledger, const struct event *failur
 void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
                   const struct catalog *catalog);
 
-/* The part of that which rests on the past: fills in the causes from CAUSE_LEFTOVER to
+/* Part of that: fills in the causes from CAUSE_LEFTOVER to
  * CAUSE_ABNORMAL_STEP, and each holder's share of them. */
-void oom_weigh_history(struct oom_watch *watch, const struct ledger *ledger,
-                       const struct catalog *catalog);
-
-/* Whether two events come from one Python stack, or without Python, from one native stack. A
- * request that fails has other native frames inside a framework than one that succeeds. */
-bool oom_is_same_call(const struct catalog *catalog, uint32_t stack, uint32_t other);
+void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
+                     const struct catalog *catalog);

@@ -210,6 +210,37 @@ static bool rank_by_fall(struct account_spikes *account)
     return sort_lines(account) || moved;
 }
 
+static void find_stacks(const struct by_line *by_line, struct account_spikes *accounts)
+{
+    const struct ledger *ledger = by_line->ledger;
+    uint64_t *most_bytes = must_calloc(by_line->rows.count, sizeof *most_bytes);
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        const struct site *site = &ledger->sites[i];
+        uint32_t row = by_line->row_of_site[i];
+        uint64_t bytes = minus_or_zero(site->tally.sum_bytes, site->live.bytes);
+        if (row == NO_ROW || bytes <= most_bytes[row])
+            continue;
+        most_bytes[row] = bytes;
+        size_t rank = line_rank(&accounts[site->account], by_line->rows.items[row].line);
+        if (rank != UNRANKED)
+            accounts[site->account].lines.items[rank].stack = site->stack;
+    }
+    free(most_bytes);
+}
+
+/* Cached casts last for a whole forward pass, and cuDNN searches only in the warm-up, so neither
+ * ranks by its short-lived blocks. */
+static void find_mechanisms(struct spikes *spikes, struct reading *reading)
+{
+    mechanism_findings all = {0};
+    for (uint32_t i = 0; i < reading->trace.ledger->account_count; i++)
+        mechanisms_at_peak(&all, reading, reading->trace.ledger->accounts[i]);
+    FOR_EACH (finding, &all)
+        if (finding->mechanism->is_transient)
+            *ARRAY_PUSH(&spikes->mechanisms) = *finding;
+    free(all.items);
+}
+
 struct spikes spikes_find(struct reading *reading, struct history *history)
 {
     const struct ledger *ledger = reading->trace.ledger;
@@ -225,6 +256,8 @@ struct spikes spikes_find(struct reading *reading, struct history *history)
         moved |= rank_by_fall(&accounts[i]);
     if (moved) /* other lines are now above each */
         try_without(&by_line, history, spikes.short_age, accounts);
+    find_stacks(&by_line, accounts);
+    find_mechanisms(&spikes, reading);
     by_line_clear(&by_line);
 
     for (uint32_t i = 0; i < ledger->account_count; i++) {
@@ -239,12 +272,22 @@ struct spikes spikes_find(struct reading *reading, struct history *history)
     return spikes;
 }
 
+void spikes_name_stacks(struct spikes *spikes, struct reading *reading)
+{
+    FOR_EACH (account, &spikes->accounts)
+        FOR_EACH (spike, &account->lines)
+            spike->frames = frames_of(reading, spike->stack, true);
+}
+
 void spikes_clear(struct spikes *spikes)
 {
     FOR_EACH (account, &spikes->accounts) {
+        FOR_EACH (spike, &account->lines)
+            free(spike->frames.items);
         free(account->lines.items);
         free(account->functions.items);
     }
     free(spikes->accounts.items);
+    free(spikes->mechanisms.items);
     free(spikes->outline.gaps.items);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "tools/analysis/history/by_line.h"
+#include "tools/analysis/mechanisms.h"
 
 /* The most memory in use, at the account's main level. */
 struct high {
@@ -16,6 +17,8 @@ struct spike {
     uint64_t at_high_bytes;    /* short-lived, at a step's high: the mean over whole steps */
     struct high without;       /* this line's short-lived blocks */
     struct high without_above; /* those, and those of the lines ranked above it */
+    uint32_t stack;            /* the one that has freed most bytes */
+    line_list frames;          /* of that; empty unless spikes_name_stacks was called */
 };
 
 /* A function is what gets rewritten, and its lines' highs hide each other. */
@@ -58,8 +61,10 @@ struct spikes {
     struct outline outline;
     uint64_t short_age; /* a block is short-lived if freed within this many allocations */
     ARRAY_OF(struct account_spikes) accounts; /* devices first; those that were ever in use */
+    mechanism_findings mechanisms;            /* that are in a peak only for a while */
 };
 
 /* For a trace that has been read to its end. The result outlives the reading. */
 struct spikes spikes_find(struct reading *reading, struct history *history);
+void spikes_name_stacks(struct spikes *spikes, struct reading *reading);
 void spikes_clear(struct spikes *spikes);
