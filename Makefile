@@ -16,12 +16,13 @@ PROJECT_CFLAGS  := -std=gnu11 -Wall -Wextra -fPIC -fvisibility=hidden -pthread $
 COMPILE = $(CC) $(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS) $(CFLAGS) -MMD -MP
 LINK    = $(CC) $(PROJECT_CFLAGS) $(CFLAGS) $(LDFLAGS)
 
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+as_cxx  = $(filter-out -std=% -Werror=implicit-%,$(1)) -std=c++17 -fno-exceptions -fno-rtti
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
 
 # Archives, so that each program takes only the objects that it uses.
 CORE  := $(BUILD)/obj/libcore.a
 TOOLS := $(BUILD)/obj/libtools.a
-sources_in    = $(sort $(shell find $(1) -name '*.c'))
+sources_in    = $(sort $(shell find $(1) -name '*.c' -o -name '*.cpp'))
 CORE_SOURCES := $(filter-out trace/read/%,$(call sources_in,base pool trace))
 TOOL_SOURCES := $(filter-out tools/main.c,$(call sources_in,tools trace/read))
 SHIM_SOURCES := $(filter-out interpose/host/%,$(call sources_in,interpose))
@@ -50,6 +51,11 @@ $(CORE) $(TOOLS):
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
+
+# By the C compiler's driver, so that one CC sets the target and the sysroot for both languages.
+$(BUILD)/obj/trace/%.o: trace/%.cpp
+	@mkdir -p $(@D)
+	$(call as_cxx,$(COMPILE)) -ftree-vectorize -c -o $@ $<
 
 clean: ## remove what was built
 	rm -rf $(BUILD)

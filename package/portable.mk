@@ -7,7 +7,7 @@ PORTABLE   := $(BUILD)/glibc-2.28
 
 # conda-forge has no static jansson and no libcsv. The system's use nothing new of glibc, up to
 # Debian 12 and Ubuntu 22.04.
-SYSTEM_HEADERS  := jansson.h jansson_config.h csv.h
+SYSTEM_HEADERS  := jansson.h jansson_config.h csv.h rapidjson
 SYSTEM_ARCHIVES := jansson csv stdc++
 OLD_ARCHIVES    := archive dw elf zstd lzma z bz2 iconv
 

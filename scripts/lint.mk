@@ -3,7 +3,7 @@
 
 SOURCE_FOLDERS := base bench examples interpose package pool tests tools trace
 sources_named   = $(sort $(shell find $(wildcard $(SOURCE_FOLDERS)) -name '$(1)'))
-C_FILES         = $(call sources_named,*.c)
+C_FILES         = $(call sources_named,*.c) $(wildcard trace/*/*.cpp)
 FORMATTED_FILES = $(foreach suffix,c h cu cpp hpp,$(call sources_named,*.$(suffix)))
 TYPED_FILES     = $(filter-out tests/%,$(call sources_named,*.py))
 SHELL_FILES     = $(shell grep -rlE '^.!/.*\b(ba)?sh$$' .ci scripts $(wildcard $(SOURCE_FOLDERS)))
@@ -25,12 +25,16 @@ lint-python:
 lint-shell:
 	shellcheck $(SHELL_FILES)
 
-lint-c: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(C_FILES))
+lint-c: $(patsubst %,$(BUILD)/obj/%.tidy,$(basename $(C_FILES)))
 
 # The object brings the compiler's own warnings, and is remade when one of its headers changes.
 $(BUILD)/obj/%.tidy: $(BUILD)/obj/%.o .clang-tidy
 	@echo clang-tidy $*.c
 	@clang-tidy --quiet $*.c -- $(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS) -fno-caret-diagnostics
+	@touch $@
+
+$(BUILD)/obj/trace/read/json_line.tidy: $(BUILD)/obj/%.tidy: $(BUILD)/obj/%.o .clang-tidy
+	clang-tidy --quiet $*.cpp -- $(call as_cxx,$(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS))
 	@touch $@
 
 format: ## format all C and Python

@@ -19,12 +19,13 @@ enum { THREADS = 4, STACKS_EACH = 2000 };
 /* Reads lines into `copy`, and checks that each stack comes after what it cites. */
 static void read_lines(const struct text_buffer *text, struct catalog *copy)
 {
-    struct json_arena arena = {0};
-    for (const char *at = text->data, *end; at < text->data + text->size; at = end + 1) {
+    struct text_buffer values = {0};
+    for (char *at = text->data, *end; at < text->data + text->size; at = end + 1) {
         end = memchr(at, '\n', text->data + text->size - at);
-        struct fault fault;
+        struct parse_error fault;
         const char *kind;
-        json_t *line = parse_line(&arena, at, end - at, &kind, &fault);
+        *end = '\0';
+        const struct value *line = parse_line(&values, at, end - at, &kind, &fault);
         assert_non_null(line);
         int table = find_word(kind, table_words, CATALOG_TABLES);
         assert_true(table < 0 ? parse_start(line, copy, &fault)
@@ -32,7 +33,7 @@ static void read_lines(const struct text_buffer *text, struct catalog *copy)
         if (table == TABLE_STACK)
             assert_true(*catalog_user_line(copy, catalog_last_id(copy, TABLE_STACK)).file);
     }
-    json_arena_rewind(&arena, (struct json_arena){0});
+    free(values.data);
 }
 
 static void *add_stacks(void *catalog)

@@ -54,37 +54,40 @@ static bool is_blank(const char *text, const char *end)
     return text == end;
 }
 
-static bool parse_event(json_t *json, enum event_kind kind, struct event *event,
-                        struct fault *fault)
+static bool parse_event(const struct value *json, enum event_kind kind, struct event *event,
+                        struct parse_error *fault)
 {
     struct line_layout layout = {event_kind_words[kind], UINT32_C(1) << kind, {&event_fields}};
     *event = (struct event){.kind = kind};
     return parse_fields(json, &layout, event, fault);
 }
 
-/* An event is decoded here and its JSON freed. Other lines keep their JSON for reader.c. */
-static bool parse_one(struct chunk *chunk, const char *text, size_t size, bool finished)
+/* An event is decoded here. Other lines keep their JSON for reader.c. */
+static bool parse_one(struct chunk *chunk, char *text, size_t size, bool finished)
 {
     if (size > MAX_LINE_BYTES)
-        return fault_set(&chunk->fault, "the line is longer than the limit of %d bytes",
-                         MAX_LINE_BYTES);
+        return parse_error_set(&chunk->fault, "the line is longer than the limit of %d bytes",
+                               MAX_LINE_BYTES);
     struct parsed_line *line = (void *)text_reserve(&chunk->parsed, sizeof *line);
     if (!line || chunk->text.failed)
-        return fault_set(&chunk->fault, NO_HOST_MEMORY);
-    struct json_arena mark = json_arena_mark(&chunk->arena);
+        return parse_error_set(&chunk->fault, NO_HOST_MEMORY);
     line->number = chunk->line_count;
-    line->json = parse_line(&chunk->arena, text, size, &line->kind, &chunk->fault);
-    if (!line->json) {
+    char after = text[size];
+    text[size] = '\0';
+    const struct value *json = parse_line(&chunk->values, text, size, &line->kind, &chunk->fault);
+    text[size] = after;
+    if (!json) {
         /* After a crash of the machine, a file may end in zeros. */
         chunk->torn = !finished && (text[0] == '{' || text[0] == '\0');
         return false;
     }
     int kind = find_word(line->kind, event_kind_words, EVENT_KINDS);
-    if (kind >= 0) {
-        if (!parse_event(line->json, kind, &line->event, &chunk->fault))
-            return false;
-        line->json = NULL;
-        json_arena_rewind(&chunk->arena, mark);
+    line->is_event = kind >= 0;
+    if (line->is_event && !parse_event(json, kind, &line->event, &chunk->fault))
+        return false;
+    if (!line->is_event) {
+        line->values_at = chunk->values.size;
+        chunk->values.size += json->span * sizeof *json;
     }
     chunk->parsed.size += sizeof *line;
     return true;
@@ -95,20 +98,22 @@ static bool starts_with(const struct text_buffer *text, const char *prefix)
     return text->size >= strlen(prefix) && memcmp(text->data, prefix, strlen(prefix)) == 0;
 }
 
-/* Recognises a file that an editor or `jq .` has reformatted, where jansson's error would
+/* Recognises a file that an editor or `jq .` has reformatted, where the parser's error would
  * confuse. */
 static void explain_first_line(struct chunk *chunk)
 {
     const struct text_buffer *text = &chunk->text;
     if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
-        fault_set(&chunk->fault, "the file is UTF-16; save it as UTF-8");
+        parse_error_set(&chunk->fault, "the file is UTF-16; save it as UTF-8");
     else if (starts_with(text, "{\n") || starts_with(text, "{\r\n"))
-        fault_set(&chunk->fault, "a trace has one JSON object a line; pass it through `jq -c .`");
+        parse_error_set(&chunk->fault,
+                        "a trace has one JSON object a line; pass it through `jq -c .`");
     else if (starts_with(text, "["))
-        fault_set(&chunk->fault, "a trace has one JSON object a line; pass it through `jq -c .[]`");
+        parse_error_set(&chunk->fault,
+                        "a trace has one JSON object a line; pass it through `jq -c .[]`");
     else if (text->size && !memchr(text->data, '\n', text->size) &&
              memchr(text->data, '\r', text->size))
-        fault_set(&chunk->fault, "its lines end in a bare CR; save it with LF or CRLF");
+        parse_error_set(&chunk->fault, "its lines end in a bare CR; save it with LF or CRLF");
     else
         return;
     chunk->torn = false;
@@ -116,13 +121,13 @@ static void explain_first_line(struct chunk *chunk)
 
 void chunk_parse(struct chunk *chunk)
 {
-    json_arena_rewind(&chunk->arena, (struct json_arena){0});
-    chunk->parsed.size = chunk->line_count = 0;
+    text_reserve(&chunk->text, 1); /* for the NUL after a last line that has no newline */
+    chunk->values.size = chunk->parsed.size = chunk->line_count = 0;
     chunk->faulty = chunk->torn = false;
 
     size_t at = chunk->is_first && starts_with(&chunk->text, UTF8_MARK) ? strlen(UTF8_MARK) : 0;
     while (at < chunk->text.size && !chunk->faulty) {
-        const char *text = chunk->text.data + at;
+        char *text = chunk->text.data + at;
         const char *newline = memchr(text, '\n', chunk->text.size - at);
         size_t size = newline ? (size_t)(newline - text) : chunk->text.size - at;
         chunk->line_count++;
@@ -136,7 +141,7 @@ void chunk_parse(struct chunk *chunk)
 
 void chunk_clear(struct chunk *chunk)
 {
-    json_arena_rewind(&chunk->arena, (struct json_arena){0});
+    free(chunk->values.data);
     free(chunk->text.data);
     free(chunk->parsed.data);
 }

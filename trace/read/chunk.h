@@ -7,10 +7,13 @@
 
 struct parsed_line {
     uint32_t number; /* in the chunk, from 1 */
-    json_t *json;    /* for a line that is no event, else NULL */
+    bool is_event;
     union {
         struct event event;
-        const char *kind; /* with `json` */
+        struct {
+            const char *kind;
+            size_t values_at; /* in bytes; see chunk_json */
+        };
     };
 };
 
@@ -26,9 +29,15 @@ struct chunk {
     uint32_t line_count;       /* with blank lines, and the faulty one */
     bool faulty;               /* parsing stopped at line `line_count`, for `fault` */
     bool torn;                 /* that line is only the start of one, and ends the file */
-    struct fault fault;
-    struct json_arena arena;
+    struct parse_error fault;
+    struct text_buffer values; /* of struct value, for the lines that are no events */
 };
+
+static inline const struct value *chunk_json(const struct chunk *chunk,
+                                             const struct parsed_line *line)
+{
+    return (const void *)(chunk->values.data + line->values_at);
+}
 
 /* The unread part of an input. Starts zeroed, apart from `input`; the owner frees `rest.data`. */
 struct chunk_source {

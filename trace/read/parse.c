@@ -1,80 +1,12 @@
 #include "trace/read/parse.h"
 
-#include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
-#include "base/units.h"
 
-enum { ARENA_BLOCK_BYTES = 64 * 1024 };
-
-struct arena_block {
-    struct arena_block *older;
-    size_t size;
-    char bytes[];
-};
-
-/* Set while this thread is inside jansson's parser. At other times jansson gets malloc and free. */
-static THREAD_LOCAL struct json_arena *parsing_into;
-
-static bool add_block(struct json_arena *arena, size_t size)
-{
-    size = max_u64(size, ARENA_BLOCK_BYTES);
-    struct arena_block *block = malloc(sizeof *block + size);
-    if (!block)
-        return false;
-    *block = (struct arena_block){arena->block, size};
-    *arena = (struct json_arena){block, 0};
-    return true;
-}
-
-static void *allocate_json(size_t size)
-{
-    struct json_arena *arena = parsing_into;
-    if (UNLIKELY(!arena))
-        return malloc(size);
-    size = round_up(size, alignof(json_int_t));
-    if (UNLIKELY(!arena->block || arena->block->size - arena->used < size) &&
-        !add_block(arena, size))
-        return NULL;
-    arena->used += size;
-    return arena->block->bytes + arena->used - size;
-}
-
-static void free_json(void *pointer)
-{
-    if (UNLIKELY(!parsing_into))
-        free(pointer);
-}
-
-/* Before main, since jansson's hooks are global. The shim doesn't link this file. */
-__attribute__((constructor)) static void hook_jansson(void)
-{
-    json_set_alloc_funcs(allocate_json, free_json);
-}
-
-void json_arena_rewind(struct json_arena *arena, struct json_arena mark)
-{
-    while (arena->block != mark.block) {
-        struct arena_block *older = arena->block->older;
-        free(arena->block);
-        arena->block = older;
-    }
-    arena->used = mark.used;
-}
-
-struct json_arena json_arena_mark(struct json_arena *arena)
-{
-    /* With room for an ordinary line, so that rewinding after each doesn't free a block. */
-    if (!arena->block || arena->used > arena->block->size - ARENA_BLOCK_BYTES / 8)
-        add_block(arena, 0);
-    return *arena;
-}
-
-bool fault_set(struct fault *fault, const char *format, ...)
+bool parse_error_set(struct parse_error *fault, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -83,50 +15,60 @@ bool fault_set(struct fault *fault, const char *format, ...)
     return false;
 }
 
-static void explain_bad_json(const json_error_t *error, struct fault *fault)
+const struct value *member_of(const struct value *object, const char *key)
 {
-    if (json_error_code(error) == json_error_stack_overflow)
-        fault_set(fault, "the line nests deeper than the limit of %d", JSON_PARSER_MAX_DEPTH);
-    else
-        fault_set(fault, "not one whole JSON object: %s, at column %d", error->text, error->column);
+    const struct value *end = value_after(object);
+    for (const struct value *name = object + 1; name < end; name = value_after(name + 1))
+        if (strcmp(name->text, key) == 0)
+            return name[1].type == VALUE_NULL ? NULL : name + 1;
+    return NULL;
 }
 
-json_t *parse_line(struct json_arena *arena, const char *text, size_t size, const char **kind,
-                   struct fault *fault)
+static const struct value *refuse_json(const struct json_failure *failure,
+                                       struct parse_error *fault)
 {
-    json_error_t error;
-    parsing_into = arena;
-    json_t *line = json_loadb(text, size, 0, &error);
-    /* A number too big for jansson may be in a field that we skip. */
-    if (!line && json_error_code(&error) == json_error_numeric_overflow)
-        line = json_loadb(text, size, JSON_DECODE_INT_AS_REAL, &error);
-    parsing_into = NULL;
+    if (failure->cause)
+        parse_error_set(fault, "not one whole JSON object, at column %zu: %s", failure->column,
+                        failure->cause);
+    else
+        parse_error_set(fault, "the line nests deeper than the limit of %d", MAX_JSON_DEPTH);
+    return NULL;
+}
 
+const struct value *parse_line(struct text_buffer *values, char *text, size_t size,
+                               const char **kind, struct parse_error *fault)
+{
+    struct value *line = (void *)text_reserve(values, json_most_values(size) * sizeof *line);
     if (!line) {
-        explain_bad_json(&error, fault);
+        parse_error_set(fault, NO_HOST_MEMORY);
         return NULL;
     }
-    *kind = json_string_value(json_object_get(line, "ev"));
-    if (!*kind)
-        fault_set(fault, "not a line of a trace: it has no \"ev\" that names its kind");
-    return *kind ? line : NULL;
+    struct json_failure failure;
+    if (!json_parse_line(text, size, line, &failure))
+        return refuse_json(&failure, fault);
+    const struct value *name = line->type == VALUE_OBJECT ? member_of(line, "ev") : NULL;
+    if (!name || name->type != VALUE_TEXT) {
+        parse_error_set(fault, "not a line of a trace: it has no \"ev\" that names its kind");
+        return NULL;
+    }
+    *kind = name->text;
+    return line;
 }
 
-bool parse_number(const json_t *value, const char *name, int64_t min, int64_t max, int64_t *number,
-                  struct fault *fault)
+bool parse_number(const struct value *value, const char *name, int64_t min, int64_t max,
+                  int64_t *number, struct parse_error *fault)
 {
-    if (!value || json_is_null(value))
+    if (!value)
         return true;
-    bool whole = json_is_integer(value);
-    int64_t found = json_integer_value(value);
-    if (json_is_real(value) && json_real_value(value) >= -0x1p63 &&
-        json_real_value(value) < 0x1p63) {
-        found = (int64_t)json_real_value(value);
-        whole = (double)found == json_real_value(value);
+    bool whole = value->type == VALUE_INTEGER;
+    int64_t found = whole ? value->integer : 0;
+    if (value->type == VALUE_REAL && value->real >= -0x1p63 && value->real < 0x1p63) {
+        found = (int64_t)value->real;
+        whole = (double)found == value->real;
     }
     if (!whole || found < min || found > max)
-        return fault_set(fault, "\"%s\" must be a whole number from %lld to %lld", name,
-                         (long long)min, (long long)max);
+        return parse_error_set(fault, "\"%s\" must be a whole number from %lld to %lld", name,
+                               (long long)min, (long long)max);
     *number = found;
     return true;
 }
@@ -139,30 +81,31 @@ int find_word(const char *word, const char *const *words, size_t count)
     return -1;
 }
 
-static bool parse_word(const json_t *value, const struct field *field, int64_t *number,
-                       struct fault *fault)
+static bool parse_word(const struct value *value, const struct field *field, int64_t *number,
+                       struct parse_error *fault)
 {
-    if (!json_is_string(value))
-        return fault_set(fault, "\"%s\" must be a word, such as \"%s\"", field->name,
-                         field->words[0]);
-    int index = find_word(json_string_value(value), field->words, field->max + 1);
+    if (value->type != VALUE_TEXT)
+        return parse_error_set(fault, "\"%s\" must be a word, such as \"%s\"", field->name,
+                               field->words[0]);
+    int index = find_word(value->text, field->words, field->max + 1);
     if (index < 0 && !field->open)
-        return fault_set(fault, "\"%s\" is \"%.40s\", which this version doesn't know", field->name,
-                         json_string_value(value));
+        return parse_error_set(fault, "\"%s\" is \"%.40s\", which this version doesn't know",
+                               field->name, value->text);
     *number = index < 0 ? 0 : index;
     return true;
 }
 
-static bool parse_value(const json_t *value, const struct field *field, int64_t *number,
-                        struct fault *fault)
+static bool parse_value(const struct value *value, const struct field *field, int64_t *number,
+                        struct parse_error *fault)
 {
     switch (field->type) {
     case FIELD_WORD:
         return parse_word(value, field, number, fault);
     case FIELD_FLAG:
-        if (!json_is_boolean(value)) /* pandas turns a column of true and null into 1.0 and null */
+        if (value->type !=
+            VALUE_BOOLEAN) /* pandas turns a column of true and null into 1.0 and null */
             return parse_number(value, field->name, 0, 1, number, fault);
-        *number = json_is_true(value);
+        *number = value->integer;
         return true;
     case FIELD_DEVICE:
         return parse_number(value, field->name, NO_DEVICE, MAX_DEVICES - 1, number, fault);
@@ -187,16 +130,16 @@ static const struct field *find_field(const struct field_table *table, size_t *n
     return NULL;
 }
 
-static bool parse_table(json_t *line, const struct line_layout *layout,
-                        const struct field_table *table, void *record, struct fault *fault)
+static bool parse_table(const struct value *line, const struct line_layout *layout,
+                        const struct field_table *table, void *record, struct parse_error *fault)
 {
     uint64_t seen = 0;
     size_t next = 0;
-    for (void *at = json_object_iter(line); at; at = json_object_iter_next(line, at)) {
-        const struct field *field =
-            find_field(table, &next, json_object_iter_key(at), json_object_iter_key_len(at));
-        const json_t *value = json_object_iter_value(at);
-        if (!field || json_is_null(value))
+    const struct value *end = value_after(line);
+    for (const struct value *key = line + 1; key < end; key = value_after(key + 1)) {
+        const struct field *field = find_field(table, &next, key->text, key->size);
+        const struct value *value = key + 1;
+        if (!field || value->type == VALUE_NULL)
             continue;
         int64_t number = 0;
         if (!parse_value(value, field, &number, fault))
@@ -206,12 +149,13 @@ static bool parse_table(json_t *line, const struct line_layout *layout,
     }
     for (size_t i = 0; i < table->count; i++)
         if ((table->fields[i].needed & layout->kind_bit) && !(seen >> i & 1))
-            return fault_set(fault, "this \"%s\" line has no \"%s\"", layout->kind,
-                             table->fields[i].name);
+            return parse_error_set(fault, "this \"%s\" line has no \"%s\"", layout->kind,
+                                   table->fields[i].name);
     return true;
 }
 
-bool parse_fields(json_t *line, const struct line_layout *layout, void *record, struct fault *fault)
+bool parse_fields(const struct value *line, const struct line_layout *layout, void *record,
+                  struct parse_error *fault)
 {
     for (size_t i = 0; i < COUNT_OF(layout->tables) && layout->tables[i]; i++)
         if (!parse_table(line, layout, layout->tables[i], record, fault))

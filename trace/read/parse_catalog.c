@@ -6,16 +6,16 @@
 
 /* The line being parsed. After the first error `ok` is false, and the values mean nothing. */
 struct parser {
-    const json_t *line;
-    struct fault *fault;
+    const struct value *line;
+    struct parse_error *fault;
     bool ok;
 };
 
 static int64_t optional_number(struct parser *parser, const char *name, int64_t min, int64_t max,
                                int64_t absent)
 {
-    parser->ok = parser->ok && parse_number(json_object_get(parser->line, name), name, min, max,
-                                            &absent, parser->fault);
+    parser->ok = parser->ok && parse_number(member_of(parser->line, name), name, min, max, &absent,
+                                            parser->fault);
     return absent;
 }
 
@@ -28,47 +28,49 @@ static int64_t required_number(struct parser *parser, const char *name, int64_t 
 {
     int64_t number = optional_number(parser, name, min, max, -1);
     if (parser->ok && number < 0)
-        parser->ok = fault_set(parser->fault, "the line has no \"%s\"", name);
+        parser->ok = parse_error_set(parser->fault, "the line has no \"%s\"", name);
     return number;
 }
 
-static const char *as_text(struct parser *parser, const char *name, const json_t *value)
+static const char *as_text(struct parser *parser, const char *name, const struct value *value)
 {
-    if (parser->ok && value && !json_is_null(value) && !json_is_string(value))
-        parser->ok = fault_set(parser->fault, "\"%s\" must be text", name);
-    return json_string_value(value);
+    if (parser->ok && value && value->type != VALUE_TEXT && value->type != VALUE_NULL)
+        parser->ok = parse_error_set(parser->fault, "\"%s\" must be text", name);
+    return value && value->type == VALUE_TEXT ? value->text : NULL;
 }
 
 static const char *take_text(struct parser *parser, const char *name)
 {
-    return as_text(parser, name, json_object_get(parser->line, name));
+    return as_text(parser, name, member_of(parser->line, name));
 }
 
-/* NULL reads as an empty list. */
-static const json_t *take_list(struct parser *parser, const char *name)
+/* An empty one if it is absent or no list. */
+static const struct value *take_list(struct parser *parser, const char *name)
 {
-    const json_t *list = json_object_get(parser->line, name);
-    if (parser->ok && list && !json_is_null(list) && !json_is_array(list))
-        parser->ok = fault_set(parser->fault, "\"%s\" must be a list", name);
-    return list;
+    static const struct value empty = {VALUE_LIST, .span = 1};
+    const struct value *list = member_of(parser->line, name);
+    if (parser->ok && list && list->type != VALUE_LIST)
+        parser->ok = parse_error_set(parser->fault, "\"%s\" must be a list", name);
+    return list && list->type == VALUE_LIST ? list : &empty;
 }
 
-bool parse_start(const json_t *line, struct catalog *catalog, struct fault *fault)
+bool parse_start(const struct value *line, struct catalog *catalog, struct parse_error *fault)
 {
     struct parser parser = {line, fault, true};
     int64_t format = required_number(&parser, "format", 1, INT64_MAX);
     if (format > TRACE_FORMAT)
-        return fault_set(fault,
-                         "the trace has format %lld, and this mempool reads up to %d; "
-                         "use a newer mempool",
-                         (long long)format, TRACE_FORMAT);
+        return parse_error_set(fault,
+                               "the trace has format %lld, and this mempool reads up to %d; "
+                               "use a newer mempool",
+                               (long long)format, TRACE_FORMAT);
 
     const char *argv[CATALOG_MAX_ARGUMENTS];
     struct process_info process = {.argv = argv};
-    const json_t *arguments = take_list(&parser, "argv");
-    for (; process.argc < json_array_size(arguments) && process.argc < CATALOG_MAX_ARGUMENTS;
-         process.argc++)
-        argv[process.argc] = as_text(&parser, "argv", json_array_get(arguments, process.argc));
+    const struct value *arguments = take_list(&parser, "argv");
+    for (const struct value *word = arguments + 1;
+         word < value_after(arguments) && process.argc < CATALOG_MAX_ARGUMENTS;
+         word = value_after(word))
+        argv[process.argc++] = as_text(&parser, "argv", word);
     process.host = take_text(&parser, "host");
     process.role = take_text(&parser, "role");
     process.job = take_text(&parser, "job");
@@ -81,10 +83,10 @@ bool parse_start(const json_t *line, struct catalog *catalog, struct fault *faul
     process.limit_bytes = take_number(&parser, "limit", INT64_MAX);
     process.unix_ns = take_number(&parser, "unix_ns", INT64_MAX);
     return parser.ok &&
-           (catalog_set_process(catalog, &process) || fault_set(fault, NO_HOST_MEMORY));
+           (catalog_set_process(catalog, &process) || parse_error_set(fault, NO_HOST_MEMORY));
 }
 
-bool parse_end(const json_t *line, struct process_end *end, struct fault *fault)
+bool parse_end(const struct value *line, struct process_end *end, struct parse_error *fault)
 {
     struct parser parser = {line, fault, true};
     end->t_ns = take_number(&parser, "t", INT64_MAX);
@@ -101,19 +103,18 @@ union frames {
 /* Each frame is a pair: a function and a line, or a module and an offset. */
 static uint32_t take_frames(struct parser *parser, enum catalog_table table, union frames *frames)
 {
-    const json_t *list = take_list(parser, "frames");
-    if (json_array_size(list) > CATALOG_MAX_FRAMES)
-        parser->ok = fault_set(parser->fault, "the stack has %zu frames, and the limit is %d",
-                               json_array_size(list), CATALOG_MAX_FRAMES);
+    const struct value *list = take_list(parser, "frames");
+    if (list->size > CATALOG_MAX_FRAMES)
+        parser->ok = parse_error_set(parser->fault, "the stack has %u frames, and the limit is %d",
+                                     (unsigned)list->size, CATALOG_MAX_FRAMES);
     uint32_t depth = 0;
-    for (; parser->ok && depth < json_array_size(list); depth++) {
-        const json_t *pair = json_array_get(list, depth);
+    for (const struct value *pair = list + 1; parser->ok && depth < list->size;
+         pair = value_after(pair), depth++) {
         int64_t id = 0, place = 0, max_place = table == TABLE_PYTHON ? UINT32_MAX : INT64_MAX;
-        parser->ok =
-            (json_array_size(pair) >= 2 || fault_set(parser->fault, "a frame must be a pair")) &&
-            parse_number(json_array_get(pair, 0), "frames", 0, CATALOG_MAX_ID, &id,
-                         parser->fault) &&
-            parse_number(json_array_get(pair, 1), "frames", 0, max_place, &place, parser->fault);
+        parser->ok = ((pair->type == VALUE_LIST && pair->size >= 2) ||
+                      parse_error_set(parser->fault, "a frame must be a pair")) &&
+                     parse_number(pair + 1, "frames", 0, CATALOG_MAX_ID, &id, parser->fault) &&
+                     parse_number(pair + 2, "frames", 0, max_place, &place, parser->fault);
         if (table == TABLE_PYTHON)
             frames->python[depth] = (struct python_frame){.function = id, .line = place};
         else
@@ -127,15 +128,16 @@ static struct scope_info take_scope(struct parser *parser, const struct catalog 
 {
     struct scope_info scope = {take_text(parser, "name"), take_number(parser, "parent", id - 1)};
     if (parser->ok && scope.parent && !catalog_has(catalog, TABLE_SCOPE, scope.parent))
-        parser->ok = fault_set(parser->fault, "the parent, scope %u, is not defined", scope.parent);
+        parser->ok =
+            parse_error_set(parser->fault, "the parent, scope %u, is not defined", scope.parent);
     if (parser->ok && catalog_scope_depth(catalog, scope.parent) >= CATALOG_MAX_NESTING)
-        parser->ok = fault_set(parser->fault, "scopes nest deeper than the limit of %d",
-                               CATALOG_MAX_NESTING);
+        parser->ok = parse_error_set(parser->fault, "scopes nest deeper than the limit of %d",
+                                     CATALOG_MAX_NESTING);
     return scope;
 }
 
-bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *catalog,
-                 struct fault *fault)
+bool parse_entry(const struct value *line, enum catalog_table table, struct catalog *catalog,
+                 struct parse_error *fault)
 {
     struct parser parser = {line, fault, true}, *from = &parser;
     int64_t id = table == TABLE_DEVICE ? required_number(from, "dev", 0, MAX_DEVICES - 1) + 1
@@ -173,7 +175,7 @@ bool parse_entry(const json_t *line, enum catalog_table table, struct catalog *c
     if (!parser.ok)
         return false;
     if (catalog_has(catalog, table, id))
-        return table == TABLE_DEVICE ||
-               fault_set(fault, "%s %lld is defined twice", table_words[table], (long long)id);
-    return catalog_put(catalog, table, id, &entry) || fault_set(fault, NO_HOST_MEMORY);
+        return table == TABLE_DEVICE || parse_error_set(fault, "%s %lld is defined twice",
+                                                        table_words[table], (long long)id);
+    return catalog_put(catalog, table, id, &entry) || parse_error_set(fault, NO_HOST_MEMORY);
 }

@@ -21,7 +21,7 @@ struct reader {
     bool failed;
     uint32_t warm_up_function; /* see graph_warm_up.h */
     struct restoring restoring;
-    struct fault fault;
+    struct parse_error fault;
 };
 
 void trace_clear(struct trace *trace)
@@ -32,7 +32,7 @@ void trace_clear(struct trace *trace)
     memset(trace, 0, sizeof *trace);
 }
 
-static bool fail_at(struct reader *reader, uint32_t number, const struct fault *fault,
+static bool fail_at(struct reader *reader, uint32_t number, const struct parse_error *fault,
                     struct read_error *error)
 {
     reader->failed = true;
@@ -81,9 +81,10 @@ static bool read_start(struct reader *reader, struct read_error *error)
                read_failed(error, input_name(reader->input), reader->trace->torn, "%s",
                            reader->trace->torn ? "the trace is cut short within its start line"
                                                : "the file is empty");
-    if (!line->json || strcmp(line->kind, "start") != 0)
-        fault_set(&reader->fault, "a trace begins with a \"start\" line, and this is not one");
-    else if (parse_start(line->json, &reader->trace->catalog, &reader->fault))
+    if (line->is_event || strcmp(line->kind, "start") != 0)
+        parse_error_set(&reader->fault,
+                        "a trace begins with a \"start\" line, and this is not one");
+    else if (parse_start(chunk_json(reader->chunk, line), &reader->trace->catalog, &reader->fault))
         return true;
     return fail_at(reader, line->number, &reader->fault, error);
 }
@@ -140,17 +141,19 @@ static bool apply_event(struct reader *reader, const struct event *event, struct
 {
     struct ledger *ledger = reader->trace->ledger;
     if (UNLIKELY(reader->restoring.lines))
-        return fault_set(&reader->fault, "the summary before this line has no closing line");
+        return parse_error_set(&reader->fault, "the summary before this line has no closing line");
     if (UNLIKELY(!reader->trace->blocks_known) && event->kind <= EVENT_TENSOR_FREE)
-        return fault_set(&reader->fault, "events resume here, but the snapshot before is missing");
+        return parse_error_set(&reader->fault,
+                               "events resume here, but the snapshot before is missing");
     item->event = *event;
     if (UNLIKELY(reader->warm_up_function))
         graph_warm_up_mark(&reader->trace->catalog, reader->warm_up_function, &item->event);
     enum ledger_status status = ledger_apply(ledger, &item->event, &item->change);
     if (UNLIKELY(status == LEDGER_INVALID))
-        return fault_set(&reader->fault, "the sizes so far add up to more than any machine has");
+        return parse_error_set(&reader->fault,
+                               "the sizes so far add up to more than any machine has");
     if (UNLIKELY(status == LEDGER_NO_MEMORY))
-        return fault_set(&reader->fault, NO_HOST_MEMORY);
+        return parse_error_set(&reader->fault, NO_HOST_MEMORY);
     item->event.t_ns = ledger->t_ns;
     return true;
 }
@@ -163,7 +166,7 @@ static void advance_time(struct trace *trace, uint64_t t_ns)
         trace->gaps[trace->gap_count - 1].to_ns = trace->ledger->t_ns;
 }
 
-static bool apply_gap(struct trace *trace, json_t *json, struct fault *fault)
+static bool apply_gap(struct trace *trace, const struct value *json, struct parse_error *fault)
 {
     struct gap_line line;
     if (!parse_fields(json, &summary_layouts[LINE_GAP], &line, fault))
@@ -172,7 +175,7 @@ static bool apply_gap(struct trace *trace, json_t *json, struct fault *fault)
     if ((trace->gap_count & (trace->gap_count + 1)) == 0) { /* full at 0, 1, 3, 7, ... */
         struct gap *gaps = reallocarray(trace->gaps, 2 * trace->gap_count + 1, sizeof *gaps);
         if (!gaps)
-            return fault_set(fault, NO_HOST_MEMORY);
+            return parse_error_set(fault, NO_HOST_MEMORY);
         trace->gaps = gaps;
     }
     uint64_t now_ns = trace->ledger->t_ns;
@@ -181,7 +184,7 @@ static bool apply_gap(struct trace *trace, json_t *json, struct fault *fault)
     return true;
 }
 
-static bool apply_summary(struct reader *reader, json_t *json)
+static bool apply_summary(struct reader *reader, const struct value *json)
 {
     struct trace *trace = reader->trace;
     struct closing_line line = {0};
@@ -194,7 +197,7 @@ static bool apply_summary(struct reader *reader, json_t *json)
     return true;
 }
 
-static bool apply_end(struct trace *trace, const json_t *json, struct fault *fault)
+static bool apply_end(struct trace *trace, const struct value *json, struct parse_error *fault)
 {
     trace->ended = parse_end(json, &trace->end, fault);
     advance_time(trace, trace->end.t_ns);
@@ -204,34 +207,36 @@ static bool apply_end(struct trace *trace, const json_t *json, struct fault *fau
 /* A line that gives the caller no item. Kinds that we don't know are skipped. */
 static bool apply_other(struct reader *reader, const struct parsed_line *line)
 {
-    struct fault *fault = &reader->fault;
+    struct parse_error *fault = &reader->fault;
+    const struct value *json = chunk_json(reader->chunk, line);
     for (int kind = LINE_GAP + 1; kind < LINE_SUMMARY; kind++)
         if (strcmp(line->kind, summary_layouts[kind].kind) == 0)
-            return restore_stage(&reader->restoring, kind, line->json, fault);
+            return restore_stage(&reader->restoring, kind, json, fault);
     int table = find_word(line->kind, table_words, CATALOG_TABLES);
     if (table >= 0) {
-        bool parsed = parse_entry(line->json, table, &reader->trace->catalog, fault);
+        bool parsed = parse_entry(json, table, &reader->trace->catalog, fault);
         if (table == TABLE_FUNCTION && !reader->warm_up_function)
             reader->warm_up_function = graph_warm_up_function(&reader->trace->catalog);
         return parsed;
     }
     if (strcmp(line->kind, summary_layouts[LINE_GAP].kind) == 0)
-        return apply_gap(reader->trace, line->json, fault);
+        return apply_gap(reader->trace, json, fault);
     if (strcmp(line->kind, "end") == 0)
-        return apply_end(reader->trace, line->json, fault);
+        return apply_end(reader->trace, json, fault);
     return strcmp(line->kind, "start") != 0 ||
-           fault_set(fault, "a second trace starts here; keep each process in a file of its own");
+           parse_error_set(fault,
+                           "a second trace starts here; keep each process in a file of its own");
 }
 
 enum item_kind reader_next(struct reader *reader, struct item *item, struct read_error *error)
 {
     const struct parsed_line *line;
     while (!reader->failed && (line = next_line(reader, error))) {
-        if (LIKELY(!line->json)) {
+        if (LIKELY(line->is_event)) {
             if (apply_event(reader, &line->event, item))
                 return ITEM_EVENT;
         } else if (strcmp(line->kind, summary_layouts[LINE_SUMMARY].kind) == 0) {
-            if (apply_summary(reader, line->json))
+            if (apply_summary(reader, chunk_json(reader->chunk, line)))
                 return ITEM_SUMMARY;
         } else if (apply_other(reader, line)) {
             continue;

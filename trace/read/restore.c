@@ -13,8 +13,8 @@ static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
     [LINE_BLOCK] = sizeof(struct block_line),
 };
 
-bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, json_t *line,
-                   struct fault *fault)
+bool restore_stage(struct restoring *restoring, enum summary_line_kind kind,
+                   const struct value *line, struct parse_error *fault)
 {
     union summary_line record;
     memset(&record, 0, record_bytes[kind]);
@@ -23,7 +23,7 @@ bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, jso
     text_append(&restoring->staged, &(char){kind}, 1);
     text_append(&restoring->staged, (const char *)&record, record_bytes[kind]);
     restoring->lines++;
-    return !restoring->staged.failed || fault_set(fault, NO_HOST_MEMORY);
+    return !restoring->staged.failed || parse_error_set(fault, NO_HOST_MEMORY);
 }
 
 /* What an account's line claims, and what its blocks come to, to be checked against its sites. */
@@ -209,11 +209,12 @@ static bool adds_up(const struct account *account, const struct cross_check *che
 }
 
 bool restore_finish(struct restoring *restoring, const struct closing_line *closing,
-                    struct ledger *ledger, struct fault *fault)
+                    struct ledger *ledger, struct parse_error *fault)
 {
     if (closing->lines != restoring->lines)
-        return fault_set(fault, "this summary should have %llu lines before it, but has %llu",
-                         (unsigned long long)closing->lines, (unsigned long long)restoring->lines);
+        return parse_error_set(fault, "this summary should have %llu lines before it, but has %llu",
+                               (unsigned long long)closing->lines,
+                               (unsigned long long)restoring->lines);
     ledger_forget_blocks(ledger);
     addr_map_clear(&ledger->contexts);
 
@@ -224,17 +225,18 @@ bool restore_finish(struct restoring *restoring, const struct closing_line *clos
         memcpy(&line, restoring->staged.data + at, record_bytes[kind]);
         at += record_bytes[kind];
         if (!apply_line(&applying, kind, &line))
-            return fault_set(fault, NO_HOST_MEMORY);
+            return parse_error_set(fault, NO_HOST_MEMORY);
     }
     ledger->t_ns = max_u64(ledger->t_ns, closing->t_ns);
     for (uint32_t i = 0; i < ledger->account_count; i++)
         if (!applying.checks[i].has_process_peak &&
             !derive_process(ledger, ledger->accounts[i], &applying.checks[i]))
-            return fault_set(fault, NO_HOST_MEMORY);
+            return parse_error_set(fault, NO_HOST_MEMORY);
     for (uint32_t i = 0; i < ledger->account_count; i++)
         if (!adds_up(ledger->accounts[i], &applying.checks[i], closing->kind != SUMMARY_TOTALS))
-            return fault_set(fault, "this summary doesn't add up: lines before it were changed or "
-                                    "removed");
+            return parse_error_set(fault,
+                                   "this summary doesn't add up: lines before it were changed or "
+                                   "removed");
 
     ledger->events = closing->events;
     ledger->steps = closing->steps;

@@ -12,9 +12,9 @@ struct restoring {
 };
 
 /* For the kinds between LINE_GAP and LINE_SUMMARY. */
-bool restore_stage(struct restoring *restoring, enum summary_line_kind kind, json_t *line,
-                   struct fault *fault);
+bool restore_stage(struct restoring *restoring, enum summary_line_kind kind,
+                   const struct value *line, struct parse_error *fault);
 
 /* Applies the staged lines. After an error the ledger may only be destroyed. */
 bool restore_finish(struct restoring *restoring, const struct closing_line *closing,
-                    struct ledger *ledger, struct fault *fault);
+                    struct ledger *ledger, struct parse_error *fault);
