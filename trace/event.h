@@ -1,19 +1,19 @@
-/* What happened: the fixed-size record that the shim fills, the writer formats, the reader returns
- * and the ledger applies. Lines with text in them are not events; see trace/catalog.h. */
+/* An event: the fixed-size record that the shim fills, the writer formats, the reader returns and
+ * the ledger applies. Lines with strings are not events; see trace/catalog.h. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 enum event_kind {
-    /* Held: what the driver gave. `size` is what it takes from the device. For VIA_POOL and
-     * VIA_GRAPH, `addr` is 0 and `size` is the change in the bytes that the driver reserves. */
+    /* Held memory, from or back to the driver. `size` is what it takes on the device. For VIA_POOL
+     * and VIA_GRAPH, `addr` is 0 and `size` is the change in the reserved bytes. */
     EVENT_ACQUIRE,
     EVENT_RELEASE,
-    /* Live: what the program asked for. */
+    /* Live memory: the program's own allocations and frees. */
     EVENT_ALLOC,
     EVENT_FREE,
-    /* Tensors, which a framework carves out of its blocks. `block` is its reserved bytes. */
+    /* Tensors, which a framework suballocates from its blocks. `block` is its reserved bytes. */
     EVENT_TENSOR_ALLOC,
     EVENT_TENSOR_FREE,
     /* A request of `size` bytes failed, with `block` bytes free on the device. */
@@ -25,23 +25,22 @@ enum event_kind {
      * gave them back. A release cites the stack, scope and owner that took them. */
     EVENT_CODE,
     EVENT_CODE_FREE,
-    /* The driver's own figures: this process uses `size` bytes (0 if the driver won't say), and
-     * the device has `block` bytes free. */
+    /* NVML says that this process uses `size` bytes (0 if unknown); the device has `block` free. */
     EVENT_USAGE,
-    /* Memory that is counted elsewhere appeared at `addr` (VIA_VMM, VIA_IPC, or a captured
-     * allocation as VIA_GRAPH), and went again. In no total. */
+    /* Memory that is counted elsewhere was mapped at `addr`, or unmapped: by cuMemMap (VIA_VMM),
+     * cuIpcOpenMemHandle (VIA_IPC) or a graph's allocation node (VIA_GRAPH). In no total. */
     EVENT_MAP,
     EVENT_UNMAP,
     /* The program marked the end of a step. */
     EVENT_STEP,
     /* CUPTI saw an allocation that we didn't. */
     EVENT_MISSED,
-    /* Swapping moved the `size` bytes at `addr` to the host, or back. In no total. */
+    /* Swapping evicted the `size` bytes at `addr` to the host, or fetched them. In no total. */
     EVENT_SWAP_OUT,
     EVENT_SWAP_IN,
-    /* What `replay --swap` needs. A launch, copy or fill is one access for each large block that it
-     * names (`addr`), then the work itself (`addr` is its kernel or call), which came after
-     * `wait_ns` on the host. If it was timed, it took `dur_ns` on the device. */
+    /* For `replay --swap`. A launch, copy or memset is one EVENT_ACCESS for each large block that
+     * it uses (`addr`), then an EVENT_WORK (`addr` is its kernel or call), after `wait_ns` on the
+     * host. An EVENT_TIMED says that it took `dur_ns` on the device. */
     EVENT_ACCESS,
     EVENT_WORK,
     EVENT_TIMED,
@@ -56,8 +55,8 @@ enum event_kind {
 
 enum memory_kind { MEMORY_DEVICE, MEMORY_PINNED, MEMORY_MANAGED, MEMORY_HOST, MEMORY_KINDS };
 
-/* Which family of calls. A live or held block is known by its memory kind and `addr`; for VIA_VMM
- * and VIA_ARRAY, `addr` is the driver's handle, so there `via` is part of the key. */
+/* The family of CUDA calls. A live or held block is identified by its memory kind and `addr`; for
+ * VIA_VMM and VIA_ARRAY, `addr` is a handle, so there `via` is part of the key. */
 enum via {
     VIA_MALLOC, /* cuMemAlloc, cuMemHostAlloc, cuMemAllocManaged, malloc */
     VIA_POOL,   /* cuMemAllocAsync, cuMemAllocFromPoolAsync */
@@ -97,7 +96,7 @@ enum event_flag {
     FLAG_TENSOR = 1 << 3,    /* oom: the framework gave up on a tensor */
     FLAG_LIMIT = 1 << 4,     /* oom: MEMPOOL_LIMIT refused it, not the driver */
     FLAG_BACKWARD = 1 << 5,  /* made by the backward pass */
-    FLAG_DEMAND = 1 << 6,    /* swap: the program waited for all of it */
+    FLAG_DEMAND = 1 << 6,    /* swap: the program was blocked for the whole copy */
 };
 
 #define NO_DEVICE (-1) /* pinned and host memory */
@@ -111,7 +110,7 @@ struct event {
     uint64_t t_ns; /* when the call ended: clock_now_ns() in the shim, since the start in a trace */
     uint64_t addr;
     uint64_t size;
-    uint64_t block;   /* alloc: the bytes set aside for it; other kinds as above */
+    uint64_t block;   /* alloc: its size after rounding; other kinds as above */
     uint64_t stream;  /* 0 if unknown */
     uint64_t dur_ns;  /* the whole call */
     uint64_t wait_ns; /* the part of it spent waiting for the device */
@@ -126,8 +125,7 @@ struct event {
     uint8_t flags;  /* enum event_flag */
 };
 
-/* Whether a framework's cache asked, and not for a tensor: if that fails, it flushes and retries.
- */
+/* Whether a caching allocator asked for a segment: on failure it empties its cache and retries. */
 static inline bool event_fills_cache(const struct event *event)
 {
     return (event->flags & (FLAG_FRAMEWORK | FLAG_TENSOR)) == FLAG_FRAMEWORK;

@@ -25,7 +25,7 @@ static void count_time(struct tally *tally, const struct event *event)
     tally->wait_ns += event->wait_ns;
 }
 
-/* The driver's pools and graphs report only how much they reserve. */
+/* For cuMemAllocAsync's pools and for graphs, only the reserved total is known, not its blocks. */
 static bool is_reservation(const struct event *event, enum level level)
 {
     return level == LEVEL_HELD && (event->via == VIA_POOL || event->via == VIA_GRAPH);
@@ -51,9 +51,9 @@ static void drop_block(struct ledger *ledger, struct account *account,
     account->tallies[site->level].frees++;
 }
 
-/* Enters the block in the account's table, ending any that was there. */
-static bool enter_block(struct ledger *ledger, struct account *account, enum level level,
-                        enum via via, const struct live_block *block)
+/* Adds the block to the account's table, and frees any that had its address. */
+static bool insert_block(struct ledger *ledger, struct account *account, enum level level,
+                         enum via via, const struct live_block *block)
 {
     struct live_block old;
     enum store_result result = account_store_block(account, level, via, block, &old);
@@ -83,7 +83,7 @@ static enum ledger_status begin_block(struct ledger *ledger, const struct event 
         .serial = account->tallies[level].allocs,
     };
     bool reservation = is_reservation(event, level);
-    if (!reservation && !enter_block(ledger, account, level, event->via, &change->block))
+    if (!reservation && !insert_block(ledger, account, level, event->via, &change->block))
         return LEDGER_NO_MEMORY;
 
     count_alloc(&site->tally, event);
@@ -122,11 +122,11 @@ static enum ledger_status end_block(struct ledger *ledger, const struct event *e
     }
     drop_block(ledger, account, &change->block);
     if (event->dur_ns | event->wait_ns) {
-        struct site *payer = event->stack ? site_of(ledger, account, event, level) : NULL;
-        if (!payer)
-            payer = &ledger->sites[change->block.site];
-        payer->changed = true;
-        count_time(&payer->tally, event);
+        struct site *charged = event->stack ? site_of(ledger, account, event, level) : NULL;
+        if (!charged)
+            charged = &ledger->sites[change->block.site];
+        charged->changed = true;
+        count_time(&charged->tally, event);
         count_time(&account->tallies[level], event);
     }
     change->account = account;
@@ -198,9 +198,9 @@ static bool is_in_range(const struct event *event)
 enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event,
                                 struct change *change)
 {
-    struct change unwanted;
+    struct change ignored;
     if (!change)
-        change = &unwanted;
+        change = &ignored;
     change->account = NULL;
     change->sign = 0;
     change->driver_bytes = 0;

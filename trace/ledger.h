@@ -1,8 +1,8 @@
-/* What a process holds, kept up to date event by event: totals and peaks for each device and kind
- * of memory, the same for each place that allocates, and the live blocks. Its size follows live
- * blocks and stacks, not events.
+/* The ledger: a process's memory, updated event by event. It has an account for each device and
+ * kind of memory, a site for each call stack that allocates in an account, and the live blocks. Its
+ * size depends on live blocks and stacks, not on events. docs/terms.md defines the levels.
  *
- * One thread at a time. The structs are open for reading; only code in trace/ writes. */
+ * One thread at a time. Anyone may read the structs; only code in trace/ writes them. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,11 +18,10 @@ enum level {
     LEVEL_HELD,
     LEVEL_LIVE,
     LEVEL_TENSOR,
-    LEVEL_DRIVER, /* the driver's own memory; it has sites, whose `via` says what for, but no blocks
-                   */
+    LEVEL_DRIVER, /* the driver's own memory: sites by `via`, but no blocks */
     BLOCK_LEVELS,
-    /* What the program really uses: tensors, and the live blocks that they aren't carved from. It
-     * has totals and a peak, but no blocks or sites of its own. */
+    /* In use: tensors, plus the live blocks that aren't a framework's segments. It has totals and a
+     * peak, but no blocks or sites of its own. */
     LEVEL_USED = BLOCK_LEVELS,
     LEVEL_PROCESS, /* held and the driver's, as nvidia-smi shows; no blocks or sites either */
     LEVELS
@@ -31,13 +30,13 @@ enum level {
 /* An account's bytes at one time. */
 struct moment {
     uint64_t t_ns;
-    uint64_t step; /* marks passed */
+    uint64_t step; /* step marks so far */
     uint64_t bytes[LEVELS];
     uint64_t context_bytes;
     uint64_t code_bytes;
 };
 
-/* Every allocation so far. At LEVEL_HELD these are the driver's. The mean is sum_bytes / allocs. */
+/* Statistics of all allocations so far; at LEVEL_HELD, of those from the driver. */
 struct tally {
     uint64_t allocs;
     uint64_t frees;
@@ -59,7 +58,7 @@ struct account {
     uint64_t bytes[LEVELS];      /* now */
     struct moment peaks[LEVELS]; /* when each level was first at its highest; see account_peak */
     struct tally tallies[BLOCK_LEVELS];
-    uint64_t slack_bytes;    /* set aside for live blocks beyond what was asked for */
+    uint64_t slack_bytes;    /* what rounding added to the live blocks */
     uint64_t reserved_bytes; /* the framework's own figure, from the last tensor event */
 
     uint64_t context_bytes;
@@ -71,7 +70,7 @@ struct account {
     uint64_t usages;
     struct event failure; /* the last EVENT_OOM, valid if failures */
     uint64_t failures;
-    uint64_t retries; /* failures of a framework's cache, which it answers by flushing itself */
+    uint64_t retries; /* failures after which a caching allocator empties its cache */
     uint64_t missed;  /* allocations that only CUPTI saw */
     uint64_t missed_bytes;
 
@@ -87,9 +86,8 @@ struct amount {
 
 #define SITE_FLAGS (FLAG_FRAMEWORK | FLAG_CAPTURE | FLAG_BACKWARD)
 
-/* The blocks of one account and level that share a stack, scope, owner, via and SITE_FLAGS. Sum
- * sites to get any of those alone. A free's time goes to its own stack if it has one, else to the
- * block's. */
+/* The blocks of one account and level that share a stack, scope, owner, via and SITE_FLAGS. A
+ * free's time is charged to the free's own stack if it has one, else to the block's. */
 struct site {
     uint32_t account; /* index in ledger->accounts */
     uint32_t stack;
@@ -112,7 +110,7 @@ struct site {
 struct live_block {
     uint64_t addr;
     uint64_t size;
-    uint64_t block;  /* set aside for it; `size` at other levels than LEVEL_LIVE */
+    uint64_t block;  /* its size after rounding at LEVEL_LIVE; else `size` */
     uint64_t t_ns;   /* when it was allocated; 0 at LEVEL_HELD */
     uint32_t site;   /* index in ledger->sites */
     uint32_t serial; /* its number among the account's allocations at its level, modulo 2^32 */
@@ -149,7 +147,7 @@ enum ledger_status {
 /* What an event did. */
 struct change {
     struct account *account; /* NULL for a step, and for a free of no live block */
-    int sign; /* +1: `block` began; -1: it ended; 0: neither, and no block or level */
+    int sign;                /* +1: `block` was allocated; -1: freed; 0: no block or level */
     enum level level;
     struct live_block block; /* as it was allocated, whatever the free said */
     /* What the LEVEL_DRIVER site `block.site` gained, with a `sign` of 0. A context's end may empty
@@ -161,9 +159,9 @@ struct change {
 struct ledger *ledger_create(void);
 void ledger_destroy(struct ledger *ledger);
 
-/* A free needs only its memory kind, via and address. An allocation on top of a live block ends
- * that block first. A context's end takes its own bytes and its code; its blocks need their own
- * events. `change` may be NULL. */
+/* A free needs only its memory kind, via and address. An allocation at a live block's address frees
+ * that block first. EVENT_CONTEXT_END removes the driver's own memory for the context, but its
+ * blocks need their own events. `change` may be NULL. */
 enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event,
                                 struct change *change);
 
@@ -198,17 +196,17 @@ static inline uint64_t account_main_peak(const struct account *account)
     return account_peak(account, account_main_level(account));
 }
 
-/* Whether the site's bytes are part of `level`'s total. PyTorch's segments, which tensors are
- * carved from (FLAG_FRAMEWORK, on the host too), are not part of LEVEL_USED. */
+/* Whether the site's bytes are part of `level`'s total. PyTorch's segments (FLAG_FRAMEWORK, on the
+ * host too) are not part of LEVEL_USED, since their tensors are. */
 static inline bool site_counts_in(const struct site *site, enum level level)
 {
     if (level == LEVEL_PROCESS)
         return site->level == LEVEL_HELD || site->level == LEVEL_DRIVER;
     if (level != LEVEL_USED)
         return site->level == level;
-    bool carved =
+    bool is_segment =
         (site->flags & FLAG_FRAMEWORK) && site->owner != OWNER_CUPY && site->owner != OWNER_JAX;
-    return site->level == LEVEL_TENSOR || (site->level == LEVEL_LIVE && !carved);
+    return site->level == LEVEL_TENSOR || (site->level == LEVEL_LIVE && !is_segment);
 }
 
 /* What the site, of any level, had live when its account's `level` was at its peak. */

@@ -1,4 +1,4 @@
-/* What can be asked of a ledger. ledger_moves.h says how it keeps what was live at a peak. */
+/* Read-only queries of a ledger. ledger_moves.h explains how it keeps what was live at a peak. */
 #include "trace/ledger.h"
 
 enum level account_main_level(const struct account *account)

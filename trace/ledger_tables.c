@@ -6,7 +6,7 @@
 
 enum { FIRST_SITES = 16 };
 
-/* A pooled block is in two tables, so the one for held blocks stores only this much. */
+/* A pooled block is both held and live, so the entry for a held block is kept small. */
 struct held_entry {
     uint64_t size;
     uint32_t site;

@@ -1,11 +1,11 @@
-/* The ledger's storage, for the code that applies events and the code that restores a summary.
- * Nothing here changes a total. Arguments are in range; NULL means the host is out of memory. */
+/* The ledger's hash tables, for ledger.c and trace/read/restore.c, on the ledger's thread. Nothing
+ * here changes a total. Arguments must be in range; NULL means the host is out of memory. */
 #pragma once
 
 #include "trace/catalog.h"
 #include "trace/ledger.h"
 
-/* What tells one site of an account from another. */
+/* Identifies a site within its account. */
 struct site_key {
     uint32_t stack;
     uint32_t scope;
@@ -15,7 +15,7 @@ struct site_key {
     uint8_t flags;
 };
 
-/* Each finds or makes. */
+/* Each returns the existing one, or adds it. */
 struct account *ledger_open_account(struct ledger *ledger, int device, enum memory_kind memory);
 struct site *account_open_site(struct ledger *ledger, struct account *account,
                                const struct site_key *key);

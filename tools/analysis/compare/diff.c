@@ -8,7 +8,7 @@ struct sided_line {
     bool is_after;
 };
 
-/* Lines with no function, such as offsets in a library, each stand alone. */
+/* Lines with no function name, such as offsets in a library, are each a group of their own. */
 static int by_function(const struct line *a, const struct line *b)
 {
     int order = strcmp(a->file, b->file);
@@ -37,7 +37,7 @@ static bool differs(const struct line_change *change)
            before->max_bytes != after->max_bytes;
 }
 
-/* One function's lines: those before, then from `after` to `end` those after. */
+/* Pairs one function's lines: the old run's start at `before`, the new run's at `after`. */
 static void pair_lines(line_changes *changes, const struct sided_line *before,
                        const struct sided_line *after, const struct sided_line *end)
 {
@@ -107,7 +107,8 @@ place_changes diff_places(const struct profile *before, const struct profile *af
         change.place = order <= 0 ? change.before->place : change.after->place;
         change.lines = diff_lines(change.before, change.after);
         if (change.lines.count || change.before->peak_bytes[LEVEL_USED] ||
-            change.after->peak_bytes[LEVEL_USED] || change.before->peak_bytes[LEVEL_DRIVER] || change.after->peak_bytes[LEVEL_DRIVER])
+            change.after->peak_bytes[LEVEL_USED] || change.before->peak_bytes[LEVEL_DRIVER] ||
+            change.after->peak_bytes[LEVEL_DRIVER])
             *ARRAY_PUSH(&changes) = change;
     }
     return changes;

@@ -23,7 +23,7 @@ static struct line_profile *open_line(struct place_profile *place, const struct 
     return &place->lines.items[*number - 1];
 }
 
-/* A tie goes to the earlier process, so that the order of reading doesn't show. */
+/* A tie goes to the earlier process, so that the result doesn't depend on thread timing. */
 static bool overtakes(uint64_t bytes, const struct process *process, uint64_t best_bytes,
                       const struct process *best)
 {

@@ -1,5 +1,5 @@
-/* A run boiled down for comparing: its allocations and peaks for each device and kind of memory,
- * and for each line. Over several processes, counts add up and peaks are the largest. */
+/* A run's summary for `diff` and `check`: its allocations and peaks for each device and kind of
+ * memory, and for each line. Over several processes, counts add up and peaks are the largest. */
 #pragma once
 
 #include <pthread.h>
@@ -21,7 +21,7 @@ struct place_profile {
     line_amounts at_peak, at_held_peak;         /* what was in use then, ranked */
     const struct process *largest;              /* that reached the process peak */
     struct process_peak process_peak;
-    ARRAY_OF(struct line_profile) lines;        /* those of the main level, in no order */
+    ARRAY_OF(struct line_profile) lines; /* those of the main level, in no order */
 
     struct addr_map line_index; /* private */
 };
