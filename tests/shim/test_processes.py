@@ -7,7 +7,7 @@ from ctypes.util import find_library
 
 import pytest
 from conformance import check_trace
-from harness import BUILD, ROOT, SANITIZED, SHIM, SIM, UNDER_TSAN, read_events, run
+from harness import BUILD, SANITIZED, SHIM, SIM, UNDER_TSAN, read_events, run
 
 PROGRAMS = BUILD / "tests/shim/processes"
 RIVAL = PROGRAMS / "rival.so"
@@ -284,9 +284,6 @@ def test_the_library_needs_only_the_c_library():
 @needs_plain_build
 def test_the_library_exports_only_its_list():
     table = run(["nm", "-D", "--defined-only", SHIM], shim=False).stdout
-    calls = (ROOT / "interpose/cuda/driver/calls.h").read_text()
-    hooked = re.findall(r"(?:HOOKED|RETRIED|MEASURED)\((cu\w+)", calls)
+    hooked = re.findall(r" t wrap_(cu\w+)$", run(["nm", SHIM], shim=False).stdout, re.MULTILINE)
     exported = re.findall(r" [^A] (\w+)", table)  # A is a version's name
-    copies = r"cuMem(cpy|set|BatchDecompress)|cuStream(WaitValue|WriteValue|BatchMemOp)"
-    hooked += [name for name in exported if re.match(copies, name)]  # copy_calls.h has those
     assert set(exported) == {*hooked, *OTHER_EXPORTS}
