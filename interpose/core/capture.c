@@ -42,7 +42,7 @@ static uint64_t key_of(CUstream stream)
     return (uintptr_t)pthread_self() ^ (uintptr_t)driver_current() << 1;
 }
 
-void capture_count_ahead(void)
+void capture_before_begin(void)
 {
     shim_lock();
     open_captures++;
@@ -53,7 +53,7 @@ void capture_count_ahead(void)
     shim_unlock();
 }
 
-CUresult capture_note_begun(CUstream stream, CUresult status)
+CUresult capture_after_begin(CUstream stream, CUresult status)
 {
     CUcontext current = driver_current();
     uint64_t key = key_of(stream);
@@ -69,7 +69,7 @@ CUresult capture_note_begun(CUstream stream, CUresult status)
     return status;
 }
 
-void capture_note_ended(CUstream stream)
+void capture_after_end(CUstream stream)
 {
     uint64_t key = key_of(stream);
     shim_lock();
@@ -82,7 +82,7 @@ void capture_note_ended(CUstream stream)
     shim_unlock();
 }
 
-bool capture_is_noted(CUstream stream)
+bool capture_is_tracked(CUstream stream)
 {
     shim_lock();
     bool noted = addr_map_get(&captures, (uintptr_t)stream);

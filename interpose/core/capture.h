@@ -26,10 +26,10 @@ void captures_atfork_child(void);
 /* With no lock held. */
 
 /* Call before and after cuStreamBeginCapture. The second returns that call's `status`. */
-void capture_count_ahead(void);
-CUresult capture_note_begun(CUstream stream, CUresult status);
-void capture_note_ended(CUstream stream);
+void capture_before_begin(void);
+CUresult capture_after_begin(CUstream stream, CUresult status);
+void capture_after_end(CUstream stream);
 
 /* Whether we count the stream as capturing, and whether cuStreamIsCapturing says that it isn't. */
-bool capture_is_noted(CUstream stream);
+bool capture_is_tracked(CUstream stream);
 bool capture_has_stopped(CUstream stream);

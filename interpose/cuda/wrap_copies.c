@@ -65,7 +65,7 @@ static void order_copy(struct work work, CUstream stream)
     })
 
 #define DEFINE_COPY(unused, symbol, work, ...)                                          \
-    CUresult submit_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__))                \
+    CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__))                \
     {                                                                                   \
         order_before_launch();                                                          \
         if (UNLIKELY(atomic_load_explicit(&frees_were_deferred, memory_order_relaxed))) \
@@ -76,7 +76,7 @@ static void order_copy(struct work work, CUstream stream)
 COPY_CALLS(DEFINE_COPY, )
 
 #define DEFINE_WAIT(unused, symbol, no_work, ...)                        \
-    CUresult submit_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
+    CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
     {                                                                    \
         order_before_launch();                                           \
         return reclaim_note_launch(GATED(real(ARGUMENTS(__VA_ARGS__)))); \

@@ -1,5 +1,5 @@
-/* Launches. A kernel's first may load its code or grow the threads' local memory, so it can run out
- * of memory; one that failed so has not run, and is safe to repeat. */
+/* Kernel and graph launches. A kernel's first launch may load its module or grow local memory, so
+ * it can run out of memory. It then hasn't run, and is safe to retry. */
 #include "interpose/core/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
@@ -44,27 +44,12 @@ CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunct
     (order_before_launch(),    \
      RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, call))))
 
-CUresult hooked_launch_preset(REAL(cuLaunch) real, CUfunction kernel)
-{
-    return LAUNCHING_OPAQUE(real(kernel));
-}
-
-CUresult hooked_launch_grid(REAL(cuLaunchGrid) real, CUfunction kernel, int width, int height)
-{
-    return LAUNCHING_OPAQUE(real(kernel, width, height));
-}
-
-CUresult hooked_launch_grid_async(REAL(cuLaunchGridAsync) real, CUfunction kernel, int width,
-                                  int height, CUstream stream)
-{
-    return LAUNCHING_OPAQUE(real(kernel, width, height, stream));
-}
-
-CUresult hooked_launch_multi_device(REAL(cuLaunchCooperativeKernelMultiDevice) real,
-                                    CUDA_LAUNCH_PARAMS *launches, unsigned count, unsigned flags)
-{
-    return LAUNCHING_OPAQUE(real(launches, count, flags));
-}
+#define DEFINE_OLD_LAUNCH(unused, symbol, no_work, ...)                  \
+    CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
+    {                                                                    \
+        return LAUNCHING_OPAQUE(real(ARGUMENTS(__VA_ARGS__)));           \
+    }
+OLD_LAUNCH_CALLS(DEFINE_OLD_LAUNCH, )
 
 CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
 {

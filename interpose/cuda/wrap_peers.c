@@ -1,4 +1,5 @@
-/* Which contexts can reach each other's memory, and so whom a free waits for (rule 1). */
+/* Tracks peer access, since a free must wait for every context that can reach the block (rule
+ * 1). */
 #include "interpose/control/imports.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/order.h"
@@ -32,8 +33,8 @@ CUresult hooked_enable_peer(REAL(cuCtxEnablePeerAccess) real, CUcontext peer, un
     return note_peer_access(RETRYING(SOME_DEVICE, real(peer, flags)), peer, true);
 }
 
-/* From here on no barrier covers this context's work on the peer's freed blocks, so the wait that
- * their frees left out is made up for. */
+/* Afterwards no barrier covers this context's work on the peer's blocks, so first wait for the work
+ * that deferred frees didn't. */
 CUresult hooked_disable_peer(REAL(cuCtxDisablePeerAccess) real, CUcontext peer)
 {
     CUcontext current = driver_current();

@@ -1,4 +1,4 @@
-/* Managed memory, host registration and IPC imports: passed on, and traced. */
+/* Managed memory, host registration and IPC imports are traced but not pooled. */
 #include "interpose/control/imports.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/forward.h"
@@ -24,7 +24,7 @@ CUresult hooked_host_unregister(REAL(cuMemHostUnregister) real, void *addr)
     return FORWARD_FREE(BY_ADDRESS, addr, real(addr));
 }
 
-/* Opening a handle again gives the same address, which then takes one more close. */
+/* cuIpcOpenMemHandle on an open handle gives the same address, and takes one more close. */
 static bool count_reopening(CUdeviceptr addr)
 {
     shim_lock();

@@ -62,7 +62,7 @@ static bool nvml_load(struct nvml *nvml)
     return nvml->device_by_uuid && nvml->memory && nvml->processes;
 }
 
-/* The driver knows a MIG instance by the same bytes under another prefix. */
+/* NVML names a MIG instance by the same UUID bytes, with the prefix MIG. */
 static void *nvml_device(const struct nvml *nvml, const uint8_t uuid[16])
 {
     static const char *const prefixes[] = {"GPU", "MIG"};
@@ -74,7 +74,7 @@ static void *nvml_device(const struct nvml *nvml, const uint8_t uuid[16])
     return NULL;
 }
 
-static uint64_t process_bytes(const struct nvml *nvml, void *device, bool we_use_it)
+static uint64_t process_bytes(const struct nvml *nvml, void *device, bool has_context)
 {
     /* Twice the room: some drivers of the 535 series wrote larger records. */
     struct nvml_process *processes = calloc(2 * MAX_PROCESSES, sizeof *processes);
@@ -84,7 +84,7 @@ static uint64_t process_bytes(const struct nvml *nvml, void *device, bool we_use
         count = 0;
     /* In a container the list may hold the host's pids, but if it has only one, that is ours. */
     for (unsigned i = 0; i < count; i++)
-        if (processes[i].pid == (unsigned)getpid() || (count == 1 && we_use_it))
+        if (processes[i].pid == (unsigned)getpid() || (count == 1 && has_context))
             bytes = processes[i].used_bytes;
     free(processes);
     return bytes == NVML_NOT_AVAILABLE ? 0 : bytes;
@@ -100,16 +100,15 @@ struct usage usage_read(int device)
     void *handle = nvml_device(&nvml, devices[device].uuid);
     if (!handle)
         return usage;
-    /* A device that shares the host's memory, as in a DGX Spark, has no totals but lists processes.
-     */
+    /* A device that shares host memory (DGX Spark) has no totals, but lists processes. */
     struct nvml_memory memory;
     if (nvml.memory(handle, &memory) == NVML_SUCCESS)
         usage.free_bytes = memory.free_bytes;
 
     shim_lock();
-    bool we_use_it = devices[device].driver_bytes > 0;
+    bool has_context = devices[device].driver_bytes > 0;
     shim_unlock();
-    usage.process_bytes = process_bytes(&nvml, handle, we_use_it);
+    usage.process_bytes = process_bytes(&nvml, handle, has_context);
     return usage;
 }
 
@@ -130,7 +129,7 @@ uint64_t usage_accounted_bytes(int device)
     return devices[device].held_bytes + devices[device].driver_bytes;
 }
 
-/* A sample is set beside our accounts, so one during which they moved is of no use. */
+/* A sample is compared with our own totals, so it is dropped if those changed meanwhile. */
 void usage_record(int device)
 {
     shim_lock();
@@ -162,6 +161,6 @@ void usage_record_if_due(int device)
 
 uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage)
 {
-    uint64_t unnamed_bytes = minus_or_zero(usage->process_bytes, usage_accounted_bytes(device));
-    return usage->process_bytes ? min_u64(bytes, unnamed_bytes) : bytes;
+    uint64_t unaccounted_bytes = minus_or_zero(usage->process_bytes, usage_accounted_bytes(device));
+    return usage->process_bytes ? min_u64(bytes, unaccounted_bytes) : bytes;
 }

@@ -1,6 +1,5 @@
-/* The driver's own figures, as nvidia-smi shows them, to set beside our accounts. They come from
- * NVML, which ships with the driver, and are read only while tracing. Call with no lock held unless
- * noted. */
+/* Reads a device's memory usage from NVML, as nvidia-smi does, to compare with what we traced. Only
+ * while tracing. Any thread may call, with no lock held unless noted. */
 #pragma once
 
 #include "interpose/core/context.h"
@@ -11,17 +10,16 @@ struct usage {
 };
 
 struct usage usage_read(int device);
-
 void usage_record(int device);
 
 /* The same, but rarely enough to cost nothing. `device` may be CURRENT_DEVICE or NO_DEVICE. */
 void usage_record_if_due(int device);
 
-/* Under the lock: the bytes of the device that we can name. */
+/* Under the lock: held memory plus the driver's own that we have measured. */
 uint64_t usage_accounted_bytes(int device);
 
-/* Under the lock: cuts a fall in the device's free memory, to which other processes may have added,
- * to what this process has beyond the accounted bytes. */
+/* Under the lock: caps a drop in the device's free memory, which other processes may have caused,
+ * at this process's unaccounted bytes. */
 uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage);
 
 /* Under the lock: records a reading as an EVENT_USAGE, unless it is empty. */

@@ -1,15 +1,15 @@
 /* The one table of driver calls. A row is the symbol, how it is treated, and its parameter types.
  *
  *   HOOKED(symbol, handler, ...)  goes to `handler(real, ...)`; versions of a call share a handler
- *   RETRIED(symbol, ...)          takes device memory of its own, so it gets rule 2's retry
- *   MEASURED(symbol, use, ...)    the same, and what it takes or gives back is measured; `use` is a
- *                                 struct driver_use, made from the arguments a1, a2...
- *   USED(symbol, ...)             not hooked: the shim only calls it */
+ *   RETRIED(symbol, ...)          may need device memory: if out of it, our cache is freed for a
+ * retry MEASURED(symbol, use, ...)    the same, and what it takes or gives back is measured; `use`
+ * is a struct driver_use, made from the arguments a1, a2... USED(symbol, ...)             not
+ * hooked: the shim only calls it */
 #pragma once
 
 #include "interpose/cuda/driver/newer_types.h"
 
-#include "interpose/cuda/driver/copy_calls.h"
+#include "interpose/cuda/driver/stream_calls.h"
 
 /* cuda.h renames these to their newest versions, but programs still reach the older ones. */
 #undef cuCtxCreate
@@ -22,7 +22,6 @@
 #undef cuGraphInstantiate
 #undef cuIpcOpenMemHandle
 #undef cuMemHostRegister
-#undef cuStreamBeginCapture
 #undef cuStreamDestroy
 
 /* clang-format off */
@@ -30,10 +29,6 @@
     unsigned, CUstream, void **
 #define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
 #define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
-#define TO_GRAPH_TYPES CUstream, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, size_t, \
-    CUstreamCaptureMode
-#define RECAPTURE_TYPES CUstream, CUstreamCaptureMode, CUgraph, CUgraphRecaptureCallback, void *
-#define CIG_TYPES CUstream, CUstreamCigCaptureParams *
 #define ADD_NODE_TYPES CUgraphNode *, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, \
     size_t, CUgraphNodeParams *
 
@@ -52,7 +47,7 @@
     HOOKED(cuMemAllocHost_v2, hooked_mem_alloc_host, void **, size_t) \
     HOOKED(cuMemHostAlloc, hooked_mem_host_alloc, void **, size_t, unsigned) \
     HOOKED(cuMemFreeHost, hooked_mem_free_host, void *) \
-    /* Passed on and traced */ \
+    /* Traced but not pooled */ \
     HOOKED(cuMemAllocManaged, hooked_mem_alloc_managed, CUdeviceptr *, size_t, unsigned) \
     HOOKED(cuMemHostRegister, hooked_host_register, void *, size_t, unsigned) \
     HOOKED(cuMemHostRegister_v2, hooked_host_register, void *, size_t, unsigned) \
@@ -90,7 +85,7 @@
     HOOKED(cuLogicalEndpointBindAddr, hooked_endpoint_bind, CUlogicalEndpointId, CUdevice, \
            cuuint64_t, void *, cuuint64_t, unsigned long long) \
     HOOKED(cuMemUnmap, hooked_mem_unmap, CUdeviceptr, size_t) \
-    /* Questions about memory, and exports */ \
+    /* Queries and exports */ \
     HOOKED(cuMemGetInfo_v2, hooked_mem_get_info, size_t *, size_t *) \
     HOOKED(cuMemGetAddressRange_v2, hooked_get_address_range, CUdeviceptr *, size_t *, CUdeviceptr) \
     HOOKED(cuPointerGetAttribute, hooked_pointer_attribute, void *, CUpointer_attribute, \
@@ -132,16 +127,7 @@
     HOOKED(cuStreamSynchronize_ptsz, hooked_stream_synchronize, CUstream) \
     HOOKED(cuEventSynchronize, hooked_event_synchronize, CUevent) \
     /* Capture */ \
-    HOOKED(cuStreamBeginCapture, hooked_begin_capture, CUstream) \
-    HOOKED(cuStreamBeginCapture_ptsz, hooked_begin_capture, CUstream) \
-    HOOKED(cuStreamBeginCapture_v2, hooked_begin_capture_v2, CUstream, CUstreamCaptureMode) \
-    HOOKED(cuStreamBeginCapture_v2_ptsz, hooked_begin_capture_v2, CUstream, CUstreamCaptureMode) \
-    HOOKED(cuStreamBeginCaptureToGraph, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
-    HOOKED(cuStreamBeginCaptureToGraph_ptsz, hooked_begin_capture_to_graph, TO_GRAPH_TYPES) \
-    HOOKED(cuStreamBeginRecaptureToGraph, hooked_begin_recapture, RECAPTURE_TYPES) \
-    HOOKED(cuStreamBeginRecaptureToGraph_ptsz, hooked_begin_recapture, RECAPTURE_TYPES) \
-    HOOKED(cuStreamBeginCaptureToCig, hooked_begin_cig_capture, CIG_TYPES) \
-    HOOKED(cuStreamBeginCaptureToCig_ptsz, hooked_begin_cig_capture, CIG_TYPES) \
+    BEGIN_CAPTURE_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     HOOKED(cuStreamEndCaptureToCig, hooked_end_cig_capture, CUstream) \
     HOOKED(cuStreamEndCaptureToCig_ptsz, hooked_end_cig_capture, CUstream) \
     HOOKED(cuStreamEndCapture, hooked_end_capture, CUstream, CUgraph *) \
@@ -156,11 +142,7 @@
            void **) \
     HOOKED(cuLaunchCooperativeKernel, hooked_launch_cooperative, LAUNCH_TYPES) \
     HOOKED(cuLaunchCooperativeKernel_ptsz, hooked_launch_cooperative, LAUNCH_TYPES) \
-    HOOKED(cuLaunchCooperativeKernelMultiDevice, hooked_launch_multi_device, CUDA_LAUNCH_PARAMS *, \
-           unsigned, unsigned) \
-    HOOKED(cuLaunch, hooked_launch_preset, CUfunction) \
-    HOOKED(cuLaunchGrid, hooked_launch_grid, CUfunction, int, int) \
-    HOOKED(cuLaunchGridAsync, hooked_launch_grid_async, CUfunction, int, int, CUstream) \
+    OLD_LAUNCH_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     HOOKED(cuGraphLaunch, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphLaunch_ptsz, hooked_graph_launch, CUgraphExec, CUstream) \
     HOOKED(cuGraphUpload, hooked_graph_launch, CUgraphExec, CUstream) \

@@ -1,6 +1,5 @@
-/* cuda.h, and what calls.h needs of its releases after 13.0, the oldest that we build with. The
- * shim only passes these types on, and C allows a typedef to be repeated. `make test-versions`
- * compiles the table against the newest cuda.h, which checks them. */
+/* cuda.h, plus the types that calls.h needs from releases after 13.0, the oldest that we build
+ * with. C allows a typedef to be repeated. `make test-versions` checks them against the newest. */
 #pragma once
 
 #include <cuda.h>

@@ -35,7 +35,7 @@ BEFORE_SANITIZERS static void *through_later_dlsym(void *library, const char *na
     return found;
 }
 
-/* RTLD_DEFAULT and RTLD_NEXT depend on the caller, and only a jump to libc keeps that. */
+/* RTLD_DEFAULT and RTLD_NEXT depend on the return address, which only a jump to libc preserves. */
 BEFORE_SANITIZERS dlsym_function *next_dlsym(const void *handle)
 {
     bool direct = handle == RTLD_DEFAULT || handle == RTLD_NEXT || in_later_dlsym ||

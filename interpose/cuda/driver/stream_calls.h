@@ -1,13 +1,13 @@
-/* The rows of calls.h for the calls, other than kernel launches, that put work on a stream.
+/* The families of stream calls in calls.h whose handlers are generated, one macro to a family.
  *
- * A row of COPY_CALLS is the symbol, the `struct work` that gives its device addresses in terms of
- * the arguments a1, a2..., and the parameter types. WAIT_CALLS name no device memory, but can block
- * their stream for any time, as a kernel can. */
+ * A row is the symbol, its work, and the parameter types. The work, which only COPY_CALLS give, is
+ * a `struct work` with the device addresses, made from the arguments a1, a2... */
 #pragma once
 
 #undef cuMemcpy3DBatchAsync
 #undef cuMemcpyBatchAsync
 #undef cuStreamBatchMemOp
+#undef cuStreamBeginCapture
 #undef cuStreamWaitValue32
 #undef cuStreamWaitValue64
 #undef cuStreamWriteValue32
@@ -82,6 +82,7 @@
     ON_STREAM(ROW, X, cuFabricCpyBatchAsync, OPAQUE_WORK, size_t, CUDA_FABRIC_COPY_BATCH_OP *, \
               unsigned long long, CUstream)
 
+/* These name no device memory, but can block a stream for any time, as a kernel can. */
 #define WAIT_CALLS(ROW, X) \
     ROW(X, cuCtxWaitEvent, , CUcontext, CUevent) \
     ROW(X, cuGreenCtxWaitEvent, , CUgreenCtx, CUevent) \
@@ -91,7 +92,22 @@
     ON_STREAM(ROW, X, cuLaunchHostFunc_v2, , CUstream, CUhostFn, void *, unsigned) \
     ON_STREAM(ROW, X, cuWaitExternalSemaphoresAsync, , const CUexternalSemaphore *, \
               const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *, unsigned, CUstream)
+
+#define OLD_LAUNCH_CALLS(ROW, X) \
+    ROW(X, cuLaunch, , CUfunction) \
+    ROW(X, cuLaunchGrid, , CUfunction, int, int) \
+    ROW(X, cuLaunchGridAsync, , CUfunction, int, int, CUstream) \
+    ROW(X, cuLaunchCooperativeKernelMultiDevice, , CUDA_LAUNCH_PARAMS *, unsigned, unsigned)
+
+#define BEGIN_CAPTURE_CALLS(ROW, X) \
+    ON_STREAM(ROW, X, cuStreamBeginCapture, , CUstream) \
+    ON_STREAM(ROW, X, cuStreamBeginCapture_v2, , CUstream, CUstreamCaptureMode) \
+    ON_STREAM(ROW, X, cuStreamBeginCaptureToCig, , CUstream, CUstreamCigCaptureParams *) \
+    ON_STREAM(ROW, X, cuStreamBeginCaptureToGraph, , CUstream, CUgraph, const CUgraphNode *, \
+              const CUgraphEdgeData *, size_t, CUstreamCaptureMode) \
+    ON_STREAM(ROW, X, cuStreamBeginRecaptureToGraph, , CUstream, CUstreamCaptureMode, CUgraph, \
+              CUgraphRecaptureCallback, void *)
 /* clang-format on */
 
 #define STREAM_CALL_AS_HOOKED(HOOKED, symbol, work, ...) \
-    HOOKED(symbol, submit_##symbol, __VA_ARGS__)
+    HOOKED(symbol, hooked_##symbol, __VA_ARGS__)
