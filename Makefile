@@ -53,9 +53,10 @@ $(BUILD)/obj/%.o: %.c
 	$(COMPILE) -c -o $@ $<
 
 # By the C compiler's driver, so that one CC sets the target and the sysroot for both languages.
+# RapidJSON's assertions would double its time.
 $(BUILD)/obj/trace/%.o: trace/%.cpp
 	@mkdir -p $(@D)
-	$(call as_cxx,$(COMPILE)) -ftree-vectorize -c -o $@ $<
+	$(call as_cxx,$(COMPILE)) -DNDEBUG -ftree-vectorize -c -o $@ $<
 
 clean: ## remove what was built
 	rm -rf $(BUILD)
