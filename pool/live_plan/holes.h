@@ -1,5 +1,6 @@
-/* Memory that is held anyway and idle for a time, and a quick way to put blocks in it. A hole is a
- * plan_block whose offset is its address, which is never 0. For pool/ alone. */
+/* Packs blocks greedily into holes: the free parts of chunks that long-lived blocks keep mapped
+ * anyway. A hole is a plan_block whose offset is its address, which is never 0. Private to
+ * pool/live_plan/; one thread at a time. */
 #pragma once
 
 #include <stdbool.h>

@@ -11,26 +11,26 @@ enum {
     REPEATED_SHARE = 3,    /* a loop over layers ends before it is a third of the history */
 };
 
-/* The thread that plans and the learner each let go once, and the second frees it. */
+/* Shared by the learner and the planning thread. Each releases it once, and the second frees it. */
 struct job {
     struct step_input input;
     struct step_plan *plan;
-    atomic_bool let_go; /* for the planner, this is the call to stop */
+    atomic_bool released; /* by one of the two; it also cancels the planner */
 };
 
 struct learner {
     struct repeat *repeat;
     struct past_alloc *history;
     size_t count, capacity;
-    uint64_t least_allocs, next_try;
+    uint64_t min_allocs, next_try;
     struct job *job;
 };
 
-struct learner *learner_create(uint64_t least_allocs)
+struct learner *learner_create(uint64_t min_allocs)
 {
     struct learner *learner = calloc(1, sizeof *learner);
     if (learner)
-        learner->least_allocs = min_u64(least_allocs, MAX_HISTORY / 2);
+        learner->min_allocs = min_u64(min_allocs, MAX_HISTORY / 2);
     return learner;
 }
 
@@ -38,13 +38,13 @@ static void free_job(struct job *job)
 {
     step_plan_destroy(job->plan);
     free(job->input.history);
-    free(job->input.residents);
+    free(job->input.existing_blocks);
     free(job);
 }
 
-static void let_go(struct job *job)
+static void release_job(struct job *job)
 {
-    if (atomic_exchange(&job->let_go, true))
+    if (atomic_exchange(&job->released, true))
         free_job(job);
 }
 
@@ -53,18 +53,18 @@ void learner_destroy(struct learner *learner)
     if (!learner)
         return;
     if (learner->job)
-        let_go(learner->job);
+        release_job(learner->job);
     repeat_destroy(learner->repeat);
     free(learner->history);
     free(learner);
 }
 
-static void start_afresh(struct learner *learner)
+static void restart(struct learner *learner)
 {
     repeat_destroy(learner->repeat);
     learner->repeat = repeat_create();
     learner->count = 0;
-    learner->next_try = learner->least_allocs;
+    learner->next_try = learner->min_allocs;
 }
 
 static bool has_room(struct learner *learner)
@@ -84,7 +84,7 @@ static bool has_room(struct learner *learner)
 void learner_note_alloc(struct learner *learner, uint64_t bytes, uint64_t live_bytes)
 {
     if (!has_room(learner) || !learner->repeat)
-        start_afresh(learner);
+        restart(learner);
     if (!learner->repeat || !learner->history)
         return;
     learner->history[learner->count++] =
@@ -92,38 +92,39 @@ void learner_note_alloc(struct learner *learner, uint64_t bytes, uint64_t live_b
     repeat_alloc(learner->repeat, &(struct repeat_alloc){.size = bytes, .live_bytes = live_bytes});
 }
 
-void learner_note_free(struct learner *learner, uint64_t life)
+void learner_note_free(struct learner *learner, uint64_t lifetime)
 {
-    if (life <= learner->count)
-        learner->history[learner->count - life].life = life;
+    if (lifetime <= learner->count)
+        learner->history[learner->count - lifetime].lifetime = lifetime;
     if (learner->repeat)
-        repeat_free(learner->repeat, life - 1);
+        repeat_free(learner->repeat, lifetime - 1);
 }
 
-struct step_plan *learner_take_plan(struct learner *learner, uint64_t *watched)
+struct step_plan *learner_take_plan(struct learner *learner, uint64_t *observed)
 {
     struct job *job = learner->job;
-    if (LIKELY(!job || !job->let_go))
+    if (LIKELY(!job || !job->released))
         return NULL;
     struct step_plan *plan = job->plan;
-    *watched = job->input.history_count;
+    *observed = job->input.history_count;
     job->plan = NULL;
     free_job(job);
     learner->job = NULL;
     return plan;
 }
 
-/* Counts them, and lists them too unless `out` is NULL. */
-static size_t list_residents(const struct arena *arena, uint64_t serial, struct resident *out)
+/* Counts the live large blocks, and lists them too unless `out` is NULL. */
+static size_t list_existing_blocks(const struct arena *arena, uint64_t serial,
+                                   struct existing_block *out)
 {
     size_t count = 0;
     for (const struct spans *zone = &arena->zones[ZONE_LARGE]; zone < arena->zones + ZONES;
          zone++) {
         for (const struct span *span = &zone->edge; (span = span_after(span)) != &zone->edge;) {
             if (span->kind == SPAN_LIVE && out)
-                out[count] = (struct resident){span_range(span),
-                                               chunks_under(&arena->chunks, span_range(span)),
-                                               serial - span->serial};
+                out[count] = (struct existing_block){span_range(span),
+                                                     chunks_under(&arena->chunks, span_range(span)),
+                                                     serial - span->serial};
             count += span->kind == SPAN_LIVE;
         }
     }
@@ -140,24 +141,25 @@ static struct job *make_job(const struct learner *learner, const struct arena *a
     *input = (struct step_input){
         .history = malloc(learner->count * sizeof *input->history),
         .history_count = learner->count,
-        .least_repeated = max_u64(2 * allocs_per_step, learner->count / REPEATED_SHARE),
-        .residents = calloc(list_residents(arena, serial, NULL) + 1, sizeof *input->residents),
+        .min_repeated = max_u64(2 * allocs_per_step, learner->count / REPEATED_SHARE),
+        .existing_blocks =
+            calloc(list_existing_blocks(arena, serial, NULL) + 1, sizeof *input->existing_blocks),
         .zone = {arena->addr + ZONE_PLANNED * arena->zone_bytes, arena->zone_bytes},
     };
-    if (!input->history || !input->residents) {
+    if (!input->history || !input->existing_blocks) {
         free_job(job);
         return NULL;
     }
     memcpy(input->history, learner->history, learner->count * sizeof *input->history);
-    input->resident_count = list_residents(arena, serial, input->residents);
+    input->existing_count = list_existing_blocks(arena, serial, input->existing_blocks);
     return job;
 }
 
 static void run_job(void *argument)
 {
     struct job *job = argument;
-    job->plan = step_plan_make(&job->input, &job->let_go);
-    let_go(job);
+    job->plan = step_plan_make(&job->input, &job->released);
+    release_job(job);
 }
 
 void learner_try(struct learner *learner, const struct arena *arena, uint64_t serial)
@@ -174,5 +176,5 @@ void learner_try(struct learner *learner, const struct arena *arena, uint64_t se
     if (job && !pool->backend.run_apart)
         run_job(job);
     else if (job && !pool->backend.run_apart(pool->user, run_job, job))
-        let_go(job); /* in the thread's place, with no plan */
+        release_job(job); /* no thread started, so release it on its behalf */
 }

@@ -1,7 +1,7 @@
 #include "pool/live_plan/slot.h"
 
-/* Spans are recycled but never freed, and only those in use are live, so any live one in the zone
- * is a sound place to start from. */
+/* The cached pointer may be stale, but spans are recycled and never freed. So if it points to a
+ * live span of this zone, the search can start there. */
 struct span *slot_find_span(struct arena *arena, const struct slot *slot)
 {
     struct spans *zone = arena_zone_at(arena, slot->addr);

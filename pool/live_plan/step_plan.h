@@ -1,5 +1,5 @@
-/* From the latest allocations of a job to an address for each one in its step. A function of its
- * input alone, so any thread may call. For pool/ alone. */
+/* Plans a step: from a job's latest allocations, computes an address for each one in its repeating
+ * step. Private to pool/live_plan/. It reads only its input, so any thread may call. */
 #pragma once
 
 #include <stdatomic.h>
@@ -7,17 +7,17 @@
 #include "pool/arena/spans.h"
 #include "pool/steps/period.h"
 
-/* Requests that must match to resynchronise. Until then blocks go elsewhere, so few. */
+/* Requests that must match to resynchronise: few, since until then blocks miss their slots. */
 enum { PLAN_MATCH_LENGTH = 4 };
 
 struct past_alloc {
     uint64_t bytes;
-    uint32_t life;     /* allocations up to its free, its own included; 0 while it is live */
+    uint32_t lifetime; /* allocations up to its free, its own included; 0 while it is live */
     uint32_t live_kib; /* just before it */
 };
 
-/* A large block that was live when the history ended. */
-struct resident {
+/* A large block that is live at the end of the history. */
+struct existing_block {
     struct range block;
     struct range chunks; /* those that it keeps mapped */
     uint64_t age;        /* allocations since, its own included */
@@ -26,10 +26,10 @@ struct resident {
 struct step_input {
     struct past_alloc *history;
     size_t history_count;
-    uint64_t least_repeated;    /* how much of the history's end must repeat */
-    struct resident *residents; /* by address */
-    size_t resident_count;
-    struct range zone; /* where the plan may have new memory */
+    uint64_t min_repeated;                  /* how much of the history's end must repeat */
+    struct existing_block *existing_blocks; /* by address */
+    size_t existing_count;
+    struct range zone; /* where the plan may map new memory */
 };
 
 struct slot {
@@ -37,18 +37,18 @@ struct slot {
     uint64_t addr; /* 0 for a block that is small, or lives for more than two steps */
     bool wraps;    /* live across the point where the fewest bytes are */
 
-    /* The arena's notes, to find the span at `addr` without a search. */
+    /* slot.h's cache, to find the span at `addr` without a search. */
     struct span *taken, *fixed_below, **below;
 };
 
 struct step_plan {
     size_t period; /* allocations in a step */
-    size_t count; /* slots: for one step, or for two if some block outlives its successor's birth */
-    size_t start; /* the slot before which the fewest bytes are live */
+    size_t count;  /* of slots: two steps' if some block outlives a step, else one's */
+    size_t start;  /* the slot before which the fewest bytes are live */
     struct slot *slots;
     struct period_index index; /* of the first step's slots */
-    struct range region;       /* in the zone; the other slots lie between residents */
-    uint64_t held_bytes;       /* the region, and the chunks of the residents that stay */
+    struct range region;       /* in the zone; the other slots lie in holes (holes.h) */
+    uint64_t held_bytes;       /* the region, and the chunks under long-lived blocks */
 };
 
 /* NULL if the history doesn't end in three equal steps with something to place, if `cancel` was

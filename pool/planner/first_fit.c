@@ -28,8 +28,8 @@ struct extents {
 
 /* Node n has children 2n and 2n + 1. An item's sections split into a few whole nodes. */
 struct node {
-    struct extents whole; /* of the items that have this node among those */
-    struct extents any;   /* of the items that have it or a node below it */
+    struct extents whole; /* of the items that split into this node */
+    struct extents any;   /* of those, and of the items that split into a node below it */
 };
 
 /* The nodes that an item splits into, and their ancestors. */
@@ -68,7 +68,7 @@ static void find_related(struct node *nodes, uint32_t leaves, const struct plan_
     }
 }
 
-/* Leapfrogs over the lists until none of them objects. */
+/* Raises the offset past each extent that overlaps, in any of the lists, until none does. */
 static uint64_t lowest_gap(struct plan_problem *problem, const struct related *related,
                            uint64_t size)
 {
@@ -170,8 +170,8 @@ bool plan_first_fit(struct plan_problem *problem, const struct plan_key *order)
     if (!nodes)
         return false;
     for (uint32_t s = 0; s < problem->sections; s++)
-        if (problem->ground[s] > 0)
-            place(problem, nodes, leaves, &(struct plan_item){s, s + 1, problem->ground[s]});
+        if (problem->base[s] > 0)
+            place(problem, nodes, leaves, &(struct plan_item){s, s + 1, problem->base[s]});
     while (placed < problem->count && plan_may_go_on(problem)) {
         uint32_t index = order[placed++].item;
         problem->offsets[index] = place(problem, nodes, leaves, &problem->items[index]);

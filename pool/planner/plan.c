@@ -1,5 +1,5 @@
-/* Spends the effort. No one order of placing suits every job, so this tries several, searches if
- * the problem is small, and then refines the most promising orders. */
+/* Divides the effort among the algorithms. No one order of placing suits every job, so this tries
+ * several, backtracks if the problem is small, and then refines the most promising orders. */
 #include "pool/planner/plan.h"
 
 #include <stdlib.h>
@@ -12,8 +12,8 @@
 enum {
     WORK_PER_EFFORT = 12000000,
     /* A few items need less than that, and very many need more to try each order once. */
-    MOST_WORK_PER_EFFORT_AND_ITEM = 100000,
-    LEAST_WORK_PER_EFFORT_AND_ITEM = 120,
+    MAX_WORK_PER_EFFORT_AND_ITEM = 100000,
+    MIN_WORK_PER_EFFORT_AND_ITEM = 120,
     SEARCH_SLICES = 12,
     SEARCH_FAILURES = 7, /* the other slices are left for refining */
     REFINED_STRATEGIES = 3,
@@ -21,16 +21,18 @@ enum {
     PROMOTION_STEP = (1 << 23) / PLAN_RANDOM_END,
 };
 
-/* Which items go first. Training steps do best by area or life. Blocks that replace each other as
- * they grow or shrink, like a key-value cache, must go in order of time. */
-enum preference { LARGEST_AREA, LONGEST_LIFE, LARGEST_SIZE, EARLIEST_START, LATEST_END };
+/* Which items go first. Training steps do best by area (size times lifetime) or lifetime. Blocks
+ * that replace each other as they grow or shrink, like a key-value cache, must go in order of
+ * time. */
+enum preference { LARGEST_AREA, LONGEST_LIFETIME, LARGEST_SIZE, EARLIEST_START, LATEST_END };
 
 static const struct strategy {
     bool (*place)(struct plan_problem *problem, const struct plan_key *order);
     enum preference preference;
 } strategies[] = {
-    {plan_skyline, LARGEST_AREA},     {plan_skyline, EARLIEST_START}, {plan_skyline, LONGEST_LIFE},
-    {plan_first_fit, LATEST_END},     {plan_first_fit, LARGEST_SIZE}, {plan_skyline, LATEST_END},
+    {plan_skyline, LARGEST_AREA},     {plan_skyline, EARLIEST_START},
+    {plan_skyline, LONGEST_LIFETIME}, {plan_first_fit, LATEST_END},
+    {plan_first_fit, LARGEST_SIZE},   {plan_skyline, LATEST_END},
     {plan_first_fit, EARLIEST_START}, {plan_skyline, LARGEST_SIZE},
 };
 
@@ -41,7 +43,7 @@ struct planner {
     uint64_t best_bytes;
 };
 
-/* Falls as `weight` rises, nearly as its logarithm does: positive floats sort as their bits. */
+/* A key that falls with the logarithm of `weight`: positive floats sort as their bits do. */
 static uint32_t descending(float weight)
 {
     uint32_t bits;
@@ -54,10 +56,10 @@ static void sort_by(struct planner *planner, enum preference preference)
     struct plan_problem *problem = &planner->problem;
     for (uint32_t i = 0; i < problem->count; i++) {
         const struct plan_item *item = &problem->items[i];
-        float life = (float)(item->end - item->first), size = (float)item->size;
+        float lifetime = (float)(item->end - item->first), size = (float)item->size;
         float weights[] = {
-            [LARGEST_AREA] = life * size,
-            [LONGEST_LIFE] = life,
+            [LARGEST_AREA] = lifetime * size,
+            [LONGEST_LIFETIME] = lifetime,
             [LARGEST_SIZE] = size,
             [EARLIEST_START] = (float)(problem->sections - item->first),
             [LATEST_END] = (float)item->end,
@@ -78,7 +80,7 @@ static uint64_t top_of(const struct plan_problem *problem, uint32_t item)
 static uint64_t keep_if_best(struct planner *planner)
 {
     const struct plan_problem *problem = &planner->problem;
-    uint64_t bytes = problem->peak_bytes; /* the ground may be higher than any item */
+    uint64_t bytes = problem->peak_bytes; /* a fixed block may be higher than any item */
     for (uint32_t i = 0; i < problem->count; i++)
         bytes = max_u64(bytes, top_of(problem, i));
     if (bytes < planner->best_bytes) {
@@ -103,7 +105,7 @@ static bool worth_going_on(struct planner *planner)
     return excess_bytes(planner) > 0 && plan_may_go_on(&planner->problem);
 }
 
-/* Asks for the lower bound first, and after each failure for half as much of the excess. */
+/* Asks for the lower bound first, and after each failure for half the last improvement. */
 static void search(struct planner *planner)
 {
     int64_t slice = planner->problem.work_left / SEARCH_SLICES;
@@ -116,7 +118,7 @@ static void search(struct planner *planner)
     }
 }
 
-/* Places again and again, each time moving the items that stuck out forward in the order. */
+/* Places repeatedly, each time promoting in the order the items that ended up highest. */
 static void refine(struct planner *planner, const struct strategy *strategy, int64_t work)
 {
     struct plan_problem *problem = &planner->problem;
@@ -155,8 +157,8 @@ static enum plan_status find_best(struct planner *planner)
 
 static int64_t work_for(uint32_t effort, uint64_t items)
 {
-    uint64_t work = min_u64(WORK_PER_EFFORT, items * MOST_WORK_PER_EFFORT_AND_ITEM);
-    return (int64_t)(effort * max_u64(work, items * LEAST_WORK_PER_EFFORT_AND_ITEM));
+    uint64_t work = min_u64(WORK_PER_EFFORT, items * MAX_WORK_PER_EFFORT_AND_ITEM);
+    return (int64_t)(effort * max_u64(work, items * MIN_WORK_PER_EFFORT_AND_ITEM));
 }
 
 enum plan_status plan_place(struct plan_block *blocks, size_t count,
@@ -173,7 +175,7 @@ enum plan_status plan_place(struct plan_block *blocks, size_t count,
     }
     if (status == PLAN_OK) {
         for (size_t i = 0, item = 0; i < count; i++)
-            blocks[i].offset = i >= settings->ground_count && plan_needs_room(&blocks[i])
+            blocks[i].offset = i >= settings->fixed_count && plan_needs_room(&blocks[i])
                                    ? planner.best_offsets[item++]
                                    : 0;
         *totals = (struct plan_totals){planner.best_bytes, problem->peak_bytes};

@@ -1,5 +1,5 @@
-/* Static placement: gives blocks of known lifetimes offsets in one range, so that blocks that are
- * live together never overlap and the range is as short as the effort allows.
+/* The static memory planner: gives blocks of known lifetimes offsets in one range, so that blocks
+ * that are live together never overlap and the range is as short as the effort allows.
  *
  * A plan depends only on the blocks and the settings, never on the clock or the machine. The
  * planner keeps no state between calls, so any thread may call. */
@@ -16,7 +16,7 @@
 /* About a second for up to 100,000 blocks, and more in proportion for more. */
 #define PLAN_DEFAULT_EFFORT 100
 
-/* Live for lower <= t < upper, in any unit. A block with no size or no life gets offset 0. */
+/* Live for lower <= t < upper, in any unit. An empty block or lifetime gets offset 0. */
 struct plan_block {
     uint64_t lower;
     uint64_t upper;
@@ -29,9 +29,9 @@ struct plan_settings {
     /* Work to spend on improving the first plan. Planning ends sooner at the lower bound. */
     uint32_t effort;
     const atomic_bool *cancel; /* or NULL; another thread sets it to end the call early */
-    /* This many blocks, at the start, are not placed but are the ground: each takes the offsets
-     * from 0 to its size, and they may overlap each other. */
-    size_t ground_count;
+    /* The first so many blocks are fixed: each occupies the offsets from 0 to its size, and they
+     * may overlap each other. The rest are placed above them. */
+    size_t fixed_count;
 };
 
 struct plan_totals {

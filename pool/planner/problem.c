@@ -73,17 +73,17 @@ static void cut_sections(struct plan_problem *problem, const struct plan_key *ed
     }
 }
 
-/* Turns the first items into the ground. */
-static void lay_ground(struct plan_problem *problem, uint32_t count)
+/* Removes the first `count` items, which are fixed, and sets `base` from them. */
+static void remove_fixed(struct plan_problem *problem, uint32_t count)
 {
     for (uint32_t i = 0; i < count && !plan_abandoned(problem); i++) {
         const struct plan_item *item = &problem->items[i];
         for (uint32_t s = item->first; s < item->end; s++) {
-            problem->live_bytes[s] -= min_u64(item->size, problem->ground[s]);
-            problem->ground[s] = max_u64(item->size, problem->ground[s]);
+            problem->live_bytes[s] -= min_u64(item->size, problem->base[s]);
+            problem->base[s] = max_u64(item->size, problem->base[s]);
         }
     }
-    problem->has_ground = count > 0;
+    problem->has_fixed = count > 0;
     problem->count -= count;
     memmove(problem->items, problem->items + count, problem->count * sizeof *problem->items);
     for (uint32_t s = 0; s < problem->sections; s++)
@@ -94,19 +94,19 @@ enum plan_status plan_problem_init(struct plan_problem *problem, const struct pl
                                    size_t count, const struct plan_settings *settings)
 {
     uint64_t alignment = settings->alignment;
-    uint32_t ground_items = 0;
+    uint32_t fixed_items = 0;
     enum plan_status status = validate(blocks, count, alignment);
     if (status != PLAN_OK)
         return status;
     problem->items = plan_array(problem, count, sizeof *problem->items);
-    problem->ground = plan_array(problem, count, sizeof *problem->ground);
+    problem->base = plan_array(problem, count, sizeof *problem->base);
     problem->live_bytes = plan_array(problem, count, sizeof *problem->live_bytes);
     problem->offsets = plan_array(problem, count, sizeof *problem->offsets);
     struct plan_key *edges = plan_array(problem, 2 * count, sizeof *edges);
     for (size_t i = 0, e = 0; i < count && !problem->out_of_memory; i++) {
         if (!plan_needs_room(&blocks[i]))
             continue;
-        ground_items += i < settings->ground_count;
+        fixed_items += i < settings->fixed_count;
         edges[e++] = (struct plan_key){blocks[i].lower, problem->count, EDGE_START};
         edges[e++] = (struct plan_key){blocks[i].upper, problem->count, EDGE_END};
         problem->items[problem->count++].size = round_up(blocks[i].size, alignment);
@@ -114,7 +114,7 @@ enum plan_status plan_problem_init(struct plan_problem *problem, const struct pl
     plan_sort(problem, edges, 2 * (size_t)problem->count);
     if (!plan_abandoned(problem)) {
         cut_sections(problem, edges);
-        lay_ground(problem, ground_items);
+        remove_fixed(problem, fixed_items);
     }
     free(edges);
     return plan_status_of(problem);
@@ -123,7 +123,7 @@ enum plan_status plan_problem_init(struct plan_problem *problem, const struct pl
 void plan_problem_destroy(struct plan_problem *problem)
 {
     free(problem->items);
-    free(problem->ground);
+    free(problem->base);
     free(problem->live_bytes);
     free(problem->offsets);
 }

@@ -1,7 +1,8 @@
-/* What the planner's three ways of placing share. Private to pool/plan*.c.
+/* The input and the helpers that the planner's three algorithms share. Private to pool/planner/;
+ * each call of plan_place owns one problem.
  *
- * Time is cut into sections, one for each largest set of blocks that are live together. Two blocks
- * are live together exactly if they share a section. */
+ * Time is compressed into sections, one for each maximal set of blocks that are live together. Two
+ * blocks are live together exactly if they share a section. An item is a block to be placed. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,14 +19,14 @@ struct plan_problem {
     struct plan_item *items;
     uint32_t count;
     uint32_t sections;
-    uint64_t *ground;     /* the lowest offset that an item may have in each section */
-    uint64_t *live_bytes; /* of each section, the ground included */
+    uint64_t *base;       /* the top of the fixed blocks in each section */
+    uint64_t *live_bytes; /* of each section, fixed blocks included */
     uint64_t peak_bytes;  /* the most of those */
     uint64_t *offsets;    /* of each item, from the latest attempt */
     int64_t work_left;    /* a unit takes about a nanosecond */
     uint64_t random;
     const atomic_bool *cancel;
-    bool has_ground;
+    bool has_fixed;
     bool cancelled;
     bool out_of_memory;
 };
@@ -62,8 +63,7 @@ static inline uint32_t plan_random(struct plan_problem *problem)
 /* Zeroed, and released with free(). NULL sets `out_of_memory`. */
 void *plan_array(struct plan_problem *problem, size_t count, size_t size);
 
-/* Cuts time into sections, and makes an item of each block that needs room, in order, but for
- * the ground. */
+/* Cuts time into sections, and makes an item of each block that isn't empty or fixed, in order. */
 enum plan_status plan_problem_init(struct plan_problem *problem, const struct plan_block *blocks,
                                    size_t count, const struct plan_settings *settings);
 void plan_problem_destroy(struct plan_problem *problem);

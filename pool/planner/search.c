@@ -1,7 +1,8 @@
-/* Backtracking, for small, tight problems. Each unplaced item has a floor, the lowest offset left
- * to it, and each section a level, the lowest floor in it. A choice takes an item at the bottom of
- * a valley of levels and places it there or, on the way back, lifts it. A section fails when its
- * unplaced bytes don't fit above its level. The sections that fail most are filled first. */
+/* Backtracking search, for small, tight problems. Each unplaced item has a *floor*, the lowest
+ * offset still open to it, and each section a *level*, the lowest floor in it. A choice takes an
+ * item in a valley (a local minimum) of the levels and places it at its floor; on backtracking, it
+ * raises that floor instead. A section fails when its unplaced bytes don't fit above its level. The
+ * sections that fail most are filled first. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,14 +15,14 @@
 
 enum {
     MAX_ITEMS = 4096,        /* each choice looks at every item */
-    CHOICES_PER_ITEM = 4,    /* then a fresh start pays better than going on */
-    TRAIL_ENTRIES = 1 << 21, /* and a fuller trail also ends a dive */
+    CHOICES_PER_ITEM = 4,    /* then a restart pays better than going on */
+    TRAIL_ENTRIES = 1 << 21, /* of the undo log; a full one also causes a restart */
     GRAINS = 4096,           /* scores count sizes in this many parts of the capacity */
-    LEAST_ROOM_GRAINS = 64,  /* so that failures still count among full sections */
+    MIN_ROOM_GRAINS = 64,    /* so that failures still count among full sections */
     WORK_PER_SCAN = 10,
 };
 
-struct stretch {
+struct interval {
     uint32_t first;
     uint32_t end;
 };
@@ -29,8 +30,8 @@ struct stretch {
 struct choice {
     uint32_t item;
     uint32_t trail_length;
-    struct stretch changed; /* the sections whose level or bytes it changed */
-    struct stretch blamed;  /* why placing failed; empty until the item is lifted */
+    struct interval changed;  /* the sections whose level or bytes it changed */
+    struct interval conflict; /* why placing failed; empty until its floor is raised */
 };
 
 struct change {
@@ -41,7 +42,7 @@ struct change {
 struct search {
     struct plan_problem *problem;
     uint64_t capacity, grain;
-    uint64_t *floors, *appeal;                    /* of each item */
+    uint64_t *floors, *priority;                  /* of each item */
     uint64_t *levels, *unplaced_bytes, *failures; /* of each section */
     bool *stale;                                  /* its level may have risen */
     uint32_t *starts, *members; /* section s has members[starts[s]] to members[starts[s + 1] - 1] */
@@ -50,19 +51,19 @@ struct search {
     uint32_t depth, trail_length;
 };
 
-static bool meet(struct stretch a, struct stretch b)
+static bool overlap(struct interval a, struct interval b)
 {
     return a.first < b.end && b.first < a.end;
 }
 
-static struct stretch join(struct stretch a, struct stretch b)
+static struct interval hull(struct interval a, struct interval b)
 {
-    return (struct stretch){min_u64(a.first, b.first), max_u64(a.end, b.end)};
+    return (struct interval){min_u64(a.first, b.first), max_u64(a.end, b.end)};
 }
 
-static struct stretch stretch_of(const struct search *search, uint32_t item)
+static struct interval interval_of(const struct search *search, uint32_t item)
 {
-    return (struct stretch){search->problem->items[item].first, search->problem->items[item].end};
+    return (struct interval){search->problem->items[item].first, search->problem->items[item].end};
 }
 
 static void set(struct search *search, uint64_t *at, uint64_t value)
@@ -81,16 +82,16 @@ static void undo(struct search *search, uint32_t trail_length)
 
 static void raise_floor(struct search *search, uint32_t item, uint64_t floor)
 {
-    struct stretch stretch = stretch_of(search, item);
+    struct interval interval = interval_of(search, item);
     uint64_t was = search->floors[item];
-    for (uint32_t s = stretch.first; s < stretch.end; s++)
+    for (uint32_t s = interval.first; s < interval.end; s++)
         search->stale[s] |= search->levels[s] == was;
     set(search, &search->floors[item], floor);
-    search->problem->work_left -= WORK_PER_SCAN + stretch.end - stretch.first;
+    search->problem->work_left -= WORK_PER_SCAN + interval.end - interval.first;
 }
 
-/* Brings the levels up to date. Returns a section that fails, or NONE. */
-static uint32_t settle(struct search *search, struct choice *choice)
+/* Recomputes the stale levels. Returns a section that fails, or NONE. */
+static uint32_t propagate(struct search *search, struct choice *choice)
 {
     uint32_t failed = NONE;
     for (uint32_t s = 0; s < search->problem->sections; s++) {
@@ -104,7 +105,7 @@ static uint32_t settle(struct search *search, struct choice *choice)
         if (level == search->levels[s])
             continue;
         set(search, &search->levels[s], level);
-        choice->changed = join(choice->changed, (struct stretch){s, s + 1});
+        choice->changed = hull(choice->changed, (struct interval){s, s + 1});
         if (level != PLACED && level + search->unplaced_bytes[s] > search->capacity) {
             search->failures[s]++;
             failed = s;
@@ -117,36 +118,36 @@ static uint32_t settle(struct search *search, struct choice *choice)
 static uint32_t place(struct search *search, struct choice *choice)
 {
     struct plan_problem *problem = search->problem;
-    struct stretch stretch = stretch_of(search, choice->item);
+    struct interval interval = interval_of(search, choice->item);
     uint64_t offset = search->floors[choice->item], size = problem->items[choice->item].size;
     problem->offsets[choice->item] = offset;
     raise_floor(search, choice->item, PLACED);
-    for (uint32_t s = stretch.first; s < stretch.end; s++)
+    for (uint32_t s = interval.first; s < interval.end; s++)
         set(search, &search->unplaced_bytes[s], search->unplaced_bytes[s] - size);
     for (uint32_t i = 0; i < problem->count; i++)
-        if (meet(stretch, stretch_of(search, i)) && search->floors[i] < offset + size)
+        if (overlap(interval, interval_of(search, i)) && search->floors[i] < offset + size)
             raise_floor(search, i, offset + size);
-    return settle(search, choice);
+    return propagate(search, choice);
 }
 
-/* An item that doesn't rest on its floor rests on a neighbour that is still unplaced. */
-static uint32_t lift(struct search *search, struct choice *choice)
+/* The alternative to `place`: the item must then lie on top of another that is still unplaced. */
+static uint32_t postpone(struct search *search, struct choice *choice)
 {
     const struct plan_problem *problem = search->problem;
-    struct stretch stretch = stretch_of(search, choice->item);
+    struct interval interval = interval_of(search, choice->item);
     uint64_t floor = PLACED;
     for (uint32_t i = 0; i < problem->count; i++)
-        if (i != choice->item && meet(stretch, stretch_of(search, i)) &&
+        if (i != choice->item && overlap(interval, interval_of(search, i)) &&
             search->floors[i] != PLACED)
             floor = min_u64(floor, search->floors[i] + problem->items[i].size);
     if (floor > search->capacity - problem->items[choice->item].size)
-        return stretch.first;
+        return interval.first;
     raise_floor(search, choice->item, floor);
-    return settle(search, choice);
+    return propagate(search, choice);
 }
 
 /* The section in a valley with the least room for how often it has failed; NONE when finished. */
-static uint32_t tightest_section(const struct search *search, struct stretch *valley)
+static uint32_t tightest_section(const struct search *search, struct interval *valley)
 {
     const uint64_t *levels = search->levels;
     uint32_t sections = search->problem->sections, tightest = NONE;
@@ -159,62 +160,62 @@ static uint32_t tightest_section(const struct search *search, struct stretch *va
             continue;
         for (uint32_t s = first; s < end; s++) {
             uint64_t room = search->capacity - levels[s] - search->unplaced_bytes[s];
-            uint64_t score = (room + LEAST_ROOM_GRAINS * search->grain) / (1 + search->failures[s]);
+            uint64_t score = (room + MIN_ROOM_GRAINS * search->grain) / (1 + search->failures[s]);
             if (score < least) {
                 least = score;
                 tightest = s;
-                *valley = (struct stretch){first, end};
+                *valley = (struct interval){first, end};
             }
         }
     }
     return tightest;
 }
 
-static uint32_t best_item(const struct search *search, uint32_t section, struct stretch valley)
+static uint32_t best_item(const struct search *search, uint32_t section, struct interval valley)
 {
     uint32_t best = NONE;
     uint64_t most = 0;
     for (uint32_t m = search->starts[section]; m < search->starts[section + 1]; m++) {
         uint32_t item = search->members[m];
-        struct stretch stretch = stretch_of(search, item);
-        int flush_sides = (stretch.first == valley.first) + (stretch.end == valley.end);
-        uint64_t appeal = search->appeal[item] << flush_sides;
-        if (search->floors[item] == search->levels[section] && appeal >= most) {
-            most = appeal;
+        struct interval interval = interval_of(search, item);
+        int flush_sides = (interval.first == valley.first) + (interval.end == valley.end);
+        uint64_t priority = search->priority[item] << flush_sides;
+        if (search->floors[item] == search->levels[section] && priority >= most) {
+            most = priority;
             best = item;
         }
     }
     return best;
 }
 
-/* Goes back to the latest choice that had a part in the failure, and lifts its item. */
+/* Backjumps to the latest choice that had a part in the failure, and takes its alternative. */
 static bool backtrack(struct search *search, uint32_t failed)
 {
-    struct stretch blamed = {failed, failed + 1};
+    struct interval conflict = {failed, failed + 1};
     for (; search->depth > 0; search->depth--) {
         struct choice *choice = &search->choices[search->depth - 1];
         undo(search, choice->trail_length);
-        if (!meet(choice->changed, blamed))
+        if (!overlap(choice->changed, conflict))
             continue;
-        if (choice->blamed.end == 0) {
-            choice->blamed = blamed;
-            choice->changed = stretch_of(search, choice->item);
-            failed = lift(search, choice);
+        if (choice->conflict.end == 0) {
+            choice->conflict = conflict;
+            choice->changed = interval_of(search, choice->item);
+            failed = postpone(search, choice);
             if (failed == NONE)
                 return true;
-            blamed = join(blamed, (struct stretch){failed, failed + 1});
+            conflict = hull(conflict, (struct interval){failed, failed + 1});
         }
-        blamed = join(blamed, join(choice->blamed, stretch_of(search, choice->item)));
+        conflict = hull(conflict, hull(choice->conflict, interval_of(search, choice->item)));
     }
     return false;
 }
 
-static bool dive(struct search *search)
+static bool descend(struct search *search)
 {
     struct plan_problem *problem = search->problem;
     uint32_t most_per_choice = problem->count + 2 * problem->sections;
     for (uint32_t left = CHOICES_PER_ITEM * problem->count; left > 0; left--) {
-        struct stretch valley = {0};
+        struct interval valley = {0};
         uint32_t section = tightest_section(search, &valley);
         if (section == NONE)
             return true;
@@ -222,7 +223,7 @@ static bool dive(struct search *search)
             return false;
         uint32_t item = best_item(search, section, valley);
         struct choice *choice = &search->choices[search->depth++];
-        *choice = (struct choice){item, search->trail_length, stretch_of(search, item), {0}};
+        *choice = (struct choice){item, search->trail_length, interval_of(search, item), {0}};
         uint32_t failed = place(search, choice);
         if (failed != NONE && !backtrack(search, failed))
             return false;
@@ -240,8 +241,8 @@ static void restart(struct search *search)
     for (uint32_t i = 0; i < problem->count; i++) {
         const struct plan_item *item = &problem->items[i];
         uint64_t weight = by_area ? 1 + item->size / search->grain : 1;
-        uint64_t luck = PLAN_RANDOM_END + plan_random(problem);
-        search->appeal[i] = (item->end - item->first) * weight * luck;
+        uint64_t jitter = PLAN_RANDOM_END + plan_random(problem);
+        search->priority[i] = (item->end - item->first) * weight * jitter;
     }
 }
 
@@ -252,7 +253,7 @@ static void list_members(struct search *search)
     uint32_t count = 0;
     for (uint32_t s = 0; s < problem->sections; s++) {
         for (uint32_t i = 0; i < problem->count; i++)
-            if (meet(stretch_of(search, i), (struct stretch){s, s + 1}))
+            if (overlap(interval_of(search, i), (struct interval){s, s + 1}))
                 search->members[count++] = i;
         search->starts[s + 1] = count;
     }
@@ -260,7 +261,7 @@ static void list_members(struct search *search)
 
 bool plan_can_search(const struct plan_problem *problem)
 {
-    return problem->count <= MAX_ITEMS && !problem->has_ground;
+    return problem->count <= MAX_ITEMS && !problem->has_fixed;
 }
 
 bool plan_search(struct plan_problem *problem, uint64_t capacity, int64_t work)
@@ -271,7 +272,7 @@ bool plan_search(struct plan_problem *problem, uint64_t capacity, int64_t work)
         .capacity = capacity,
         .grain = capacity / GRAINS + 1,
         .floors = plan_array(problem, count, sizeof(uint64_t)),
-        .appeal = plan_array(problem, count, sizeof(uint64_t)),
+        .priority = plan_array(problem, count, sizeof(uint64_t)),
         .levels = plan_array(problem, sections, sizeof(uint64_t)),
         .unplaced_bytes = plan_array(problem, sections, sizeof(uint64_t)),
         .failures = plan_array(problem, sections, sizeof(uint64_t)),
@@ -289,10 +290,10 @@ bool plan_search(struct plan_problem *problem, uint64_t capacity, int64_t work)
     }
     while (!found && problem->work_left > stop_at && plan_may_go_on(problem)) {
         restart(&search);
-        found = dive(&search);
+        found = descend(&search);
     }
-    void *arrays[] = {search.floors,   search.appeal, search.levels, search.unplaced_bytes,
-                      search.failures, search.stale,  search.starts, search.members,
+    void *arrays[] = {search.floors,   search.priority, search.levels, search.unplaced_bytes,
+                      search.failures, search.stale,    search.starts, search.members,
                       search.choices,  search.trail};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);

@@ -1,5 +1,5 @@
-/* Bottom-up placement. The tops of the placed items form a skyline. Each valley in it takes the
- * preferred item that lies within it or, if there is none, is given up to its lower neighbour. */
+/* Skyline packing. The tops of the placed items form a skyline over time. Each valley in it takes
+ * the preferred item that lies within it or, if there is none, is raised to its lower neighbour. */
 #include <stdlib.h>
 
 #include "base/units.h"
@@ -10,7 +10,7 @@
 
 enum { WORK_PER_NODE = 8, WORK_PER_ITEM = 150, MAX_TREE_DEPTH = 32 };
 
-/* Sums up the unplaced items below it. A rank is a position in the order. */
+/* Summarises the unplaced items below it. A rank is a position in the order. */
 struct node {
     uint32_t best_rank;
     uint32_t latest_first;
@@ -24,17 +24,18 @@ struct unplaced {
     uint32_t leaves;
 };
 
-/* A level stretch of the skyline. */
-struct roof {
+/* A horizontal piece of the skyline. */
+struct segment {
     uint32_t first;
     uint32_t end;
     uint64_t height;
 };
 
-/* The roofs in time order, split around the one being looked at. Both stacks rest on a wall. */
+/* The segments in time order, as two stacks around the current one. A WALL is at the bottom of
+ * each. */
 struct skyline {
-    struct roof *before;
-    struct roof *after;
+    struct segment *before;
+    struct segment *after;
 };
 
 static const struct node empty_node = {NO_RANK, 0, UINT32_MAX};
@@ -48,7 +49,7 @@ static uint64_t spread_bits(uint64_t bits)
     return (bits | bits << 1) & UINT64_C(0x5555555555555555);
 }
 
-static void sum_up(struct node *nodes, size_t n)
+static void update_node(struct node *nodes, size_t n)
 {
     const struct node *left = &nodes[2 * n], *right = left + 1;
     nodes[n] = (struct node){min_u64(left->best_rank, right->best_rank),
@@ -77,12 +78,13 @@ static void fill_tree(struct plan_problem *problem, const struct plan_key *order
     for (uint32_t i = problem->count; i < tree->leaves; i++)
         leaves[i] = empty_node;
     for (uint32_t n = tree->leaves - 1; n > 0; n--)
-        sum_up(tree->nodes, n);
+        update_node(tree->nodes, n);
     free(curve);
 }
 
 /* Removes the best-ranked item that lies within `valley`, and returns its rank or NO_RANK. */
-static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree, struct roof valley)
+static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree,
+                          struct segment valley)
 {
     uint32_t pending[MAX_TREE_DEPTH] = {1}, depth = 1;
     uint32_t best_rank = NO_RANK, best_leaf = 0;
@@ -104,60 +106,60 @@ static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree, s
     }
     tree->nodes[best_leaf] = empty_node; /* node 0 is unused */
     for (uint32_t n = best_leaf / 2; n > 0; n /= 2)
-        sum_up(tree->nodes, n);
+        update_node(tree->nodes, n);
     return best_rank;
 }
 
-/* Walks downhill from `roof`, joining level neighbours, until both sides are higher. */
-static struct roof find_valley(struct skyline *skyline, struct roof roof)
+/* Walks downhill from `segment`, joining level neighbours, until both sides are higher. */
+static struct segment find_valley(struct skyline *skyline, struct segment segment)
 {
     for (;;) {
-        if (skyline->before->height == roof.height) {
-            roof.first = (skyline->before--)->first;
-        } else if (skyline->after->height == roof.height) {
-            roof.end = (skyline->after--)->end;
-        } else if (skyline->before->height < roof.height) {
-            *++skyline->after = roof;
-            roof = *skyline->before--;
-        } else if (skyline->after->height < roof.height) {
-            *++skyline->before = roof;
-            roof = *skyline->after--;
+        if (skyline->before->height == segment.height) {
+            segment.first = (skyline->before--)->first;
+        } else if (skyline->after->height == segment.height) {
+            segment.end = (skyline->after--)->end;
+        } else if (skyline->before->height < segment.height) {
+            *++skyline->after = segment;
+            segment = *skyline->before--;
+        } else if (skyline->after->height < segment.height) {
+            *++skyline->before = segment;
+            segment = *skyline->after--;
         } else {
-            return roof;
+            return segment;
         }
     }
 }
 
-static struct roof build_in(struct skyline *skyline, struct roof valley,
-                            const struct plan_item *item)
+static struct segment place_in(struct skyline *skyline, struct segment valley,
+                               const struct plan_item *item)
 {
     if (valley.first < item->first)
-        *++skyline->before = (struct roof){valley.first, item->first, valley.height};
+        *++skyline->before = (struct segment){valley.first, item->first, valley.height};
     if (item->end < valley.end)
-        *++skyline->after = (struct roof){item->end, valley.end, valley.height};
-    return (struct roof){item->first, item->end, valley.height + item->size};
+        *++skyline->after = (struct segment){item->end, valley.end, valley.height};
+    return (struct segment){item->first, item->end, valley.height + item->size};
 }
 
 static void place_all(struct plan_problem *problem, const struct plan_key *order,
                       struct unplaced *tree, struct skyline skyline)
 {
     skyline.before->height = skyline.after->height = WALL;
-    struct roof roof = {0, 0, problem->ground[0]};
-    for (; roof.end < problem->sections; roof.end++) {
-        if (problem->ground[roof.end] != roof.height) {
-            *++skyline.before = roof;
-            roof = (struct roof){roof.end, roof.end, problem->ground[roof.end]};
+    struct segment segment = {0, 0, problem->base[0]};
+    for (; segment.end < problem->sections; segment.end++) {
+        if (problem->base[segment.end] != segment.height) {
+            *++skyline.before = segment;
+            segment = (struct segment){segment.end, segment.end, problem->base[segment.end]};
         }
     }
     while (tree->nodes[1].best_rank != NO_RANK && !plan_abandoned(problem)) {
-        roof = find_valley(&skyline, roof);
-        uint32_t rank = take_best(problem, tree, roof);
+        segment = find_valley(&skyline, segment);
+        uint32_t rank = take_best(problem, tree, segment);
         if (rank == NO_RANK) {
-            roof.height = min_u64(skyline.before->height, skyline.after->height);
+            segment.height = min_u64(skyline.before->height, skyline.after->height);
             continue;
         }
-        problem->offsets[order[rank].item] = roof.height;
-        roof = build_in(&skyline, roof, &problem->items[order[rank].item]);
+        problem->offsets[order[rank].item] = segment.height;
+        segment = place_in(&skyline, segment, &problem->items[order[rank].item]);
         problem->work_left -= WORK_PER_ITEM;
     }
 }
@@ -168,8 +170,8 @@ bool plan_skyline(struct plan_problem *problem, const struct plan_key *order)
     while (tree.leaves < problem->count)
         tree.leaves *= 2;
     tree.nodes = plan_array(problem, 2 * (size_t)tree.leaves, sizeof *tree.nodes);
-    struct skyline skyline = {plan_array(problem, problem->sections + 1, sizeof(struct roof)),
-                              plan_array(problem, problem->sections + 1, sizeof(struct roof))};
+    struct skyline skyline = {plan_array(problem, problem->sections + 1, sizeof(struct segment)),
+                              plan_array(problem, problem->sections + 1, sizeof(struct segment))};
     if (!plan_abandoned(problem))
         fill_tree(problem, order, &tree);
     if (!plan_abandoned(problem))

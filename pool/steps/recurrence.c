@@ -1,5 +1,6 @@
-/* Symbols that come once in some loop all have the same count and even gaps, so each loop shows as
- * a cluster of counts. Of nested loops (layers, steps, epochs), one is then picked as the step. */
+/* The symbols that occur once per iteration of a loop have the same count and even gaps, so each
+ * loop shows as a cluster of counts. Of nested loops (layers, steps, epochs), one is picked as the
+ * step. */
 #include "pool/steps/recurrence.h"
 
 #include <stdlib.h>
@@ -12,17 +13,17 @@ enum {
     MIN_EVIDENCE = 3,   /* comparisons of gaps, over a cluster: fewer may agree by chance */
     SAME_WITHIN = 8,    /* gaps within an eighth are the same */
     NEAR_FACTOR = 3,    /* and within this factor, near */
-    /* A loop whose length varies needs more proof: this many rounds, and symbols that agree. */
+    /* A loop whose length varies needs more evidence: this many iterations, and regular symbols. */
     MIN_LOOSE_REPEATS = 12,
     MIN_LOOSE_VOTES = 4,
-    MIN_OUTER_REPEATS = 5, /* fewer rounds of an outer loop are taken for epochs */
+    MIN_OUTER_REPEATS = 5, /* fewer iterations of an outer loop are taken for epochs */
     MIN_OUTER_VOTES = 3,
 };
 
 /* By chance, half of all gaps are near the one before. */
 #define MIN_NEAR_SHARE 0.6
-/* Shares of a symbol's span that lie in near gaps: enough for a loop; more than two loops that take
- * turns can both have; and enough to leave no room for a larger loop. */
+/* Cover is the share of a symbol's span that lies in near gaps. These are: enough for a loop; more
+ * than two alternating loops can both have; and so much that no larger loop is needed. */
 #define MIN_COVER 0.4
 #define HALF_COVER 0.55
 #define FULL_COVER 0.75
@@ -32,7 +33,7 @@ struct symbol {
     uint64_t first, last; /* positions */
     uint64_t gap;         /* the last one */
     uint64_t same_gaps, near_gaps, freeing_gaps;
-    uint64_t covered;    /* by near gaps */
+    uint64_t covered;    /* the sum of its near gaps */
     uint64_t live_bytes; /* a moving mean, so that the warm-up fades */
     bool backward;
 };
@@ -67,19 +68,20 @@ static void halve_sample(struct recurrence *recurrence)
     recurrence->symbols = kept;
 }
 
-static void note_gap(struct symbol *symbol, const struct sighting *sighting)
+static void note_gap(struct symbol *symbol, const struct occurrence *occurrence)
 {
-    uint64_t gap = sighting->position - symbol->last;
+    uint64_t gap = occurrence->position - symbol->last;
     uint64_t shorter = min_u64(gap, symbol->gap), longer = max_u64(gap, symbol->gap);
     bool near = longer <= NEAR_FACTOR * shorter;
     symbol->same_gaps += shorter && longer - shorter <= longer / SAME_WITHIN;
     symbol->near_gaps += near;
     symbol->covered += near ? gap + (symbol->count == 2 ? symbol->gap : 0) : 0;
-    symbol->freeing_gaps += sighting->freed_at > symbol->last + 1;
+    symbol->freeing_gaps += occurrence->freed_at > symbol->last + 1;
     symbol->gap = gap;
 }
 
-void recurrence_note(struct recurrence *recurrence, uint64_t key, const struct sighting *sighting)
+void recurrence_note(struct recurrence *recurrence, uint64_t key,
+                     const struct occurrence *occurrence)
 {
     if (recurrence->symbols.count >= MAX_SYMBOLS)
         halve_sample(recurrence);
@@ -88,13 +90,13 @@ void recurrence_note(struct recurrence *recurrence, uint64_t key, const struct s
     if (!symbol)
         return;
     if (symbol->count)
-        note_gap(symbol, sighting);
+        note_gap(symbol, occurrence);
     else
-        symbol->first = sighting->position;
-    symbol->live_bytes = symbol->count < 2 ? sighting->live_bytes
-                                           : (3 * symbol->live_bytes + sighting->live_bytes) / 4;
-    symbol->last = sighting->position;
-    symbol->backward = sighting->backward;
+        symbol->first = occurrence->position;
+    symbol->live_bytes = symbol->count < 2 ? occurrence->live_bytes
+                                           : (3 * symbol->live_bytes + occurrence->live_bytes) / 4;
+    symbol->last = occurrence->position;
+    symbol->backward = occurrence->backward;
     symbol->count++;
 }
 
@@ -113,8 +115,8 @@ static uint64_t period_of(const struct symbol *symbol)
     return (symbol->last - symbol->first + (symbol->count - 1) / 2) / (symbol->count - 1);
 }
 
-/* A loop of the set-up is over early. A short one that lasts to the end may be the job. */
-static bool lasts(const struct symbol *symbol, const struct sighting *now)
+/* A loop in the set-up ends early. A short one that is still running may be the main loop. */
+static bool lasts(const struct symbol *symbol, const struct occurrence *now)
 {
     double span = share(symbol->last - symbol->first + period_of(symbol), now->position);
     return span >= 1.0 / 3 || (span >= 0.1 && now->position - symbol->last <= 2 * symbol->gap);
@@ -125,8 +127,9 @@ static bool is_even(const struct symbol *symbol)
     return 2 * symbol->same_gaps >= symbol->count - 2;
 }
 
-/* A round that frees nothing is part of building something up, unless nothing is ever freed. */
-static bool is_regular(const struct symbol *symbol, const struct sighting *now)
+/* A loop that frees nothing is building something, such as a model, unless nothing is ever
+ * freed. */
+static bool is_regular(const struct symbol *symbol, const struct occurrence *now)
 {
     bool loosely = symbol->count >= MIN_LOOSE_REPEATS &&
                    share(symbol->near_gaps, symbol->count - 2) >= MIN_NEAR_SHARE;
@@ -135,18 +138,19 @@ static bool is_regular(const struct symbol *symbol, const struct sighting *now)
 }
 
 struct ranking {
-    const struct symbol **symbols; /* that came often enough, the most frequent first */
+    const struct symbol **symbols; /* with MIN_REPEATS or more, the most frequent first */
     size_t count;
-    uint64_t sightings; /* of all symbols in the sample */
-    const struct sighting *now;
+    uint64_t occurrences; /* of all symbols in the sample */
+    const struct occurrence *now;
     uint64_t min_period;
 };
 
-/* The lasting symbols whose counts are within one of `repeats`. */
+/* The symbols that `lasts` accepts and whose counts are within one of `repeats`. Each regular one
+ * casts a vote. */
 struct cluster {
     uint64_t repeats;
     uint64_t members, votes, even_votes, exact_votes;
-    bool has_forward, has_backward; /* in each round, and not in turns as layers have */
+    bool has_forward, has_backward; /* in each iteration, not in alternate phases as with layers */
     const struct symbol *anchor;    /* NULL if the cluster is no loop */
 };
 
@@ -156,15 +160,15 @@ static bool starts_lower(const struct symbol *symbol, const struct symbol *than)
            (symbol->live_bytes == than->live_bytes && symbol->first < than->first);
 }
 
-static bool is_beyond_chance(const struct cluster *cluster)
+static bool is_significant(const struct cluster *cluster)
 {
     if (2 * cluster->even_votes >= cluster->members)
         return cluster->even_votes * (cluster->repeats - 2) >= MIN_EVIDENCE;
     return cluster->exact_votes >= MIN_LOOSE_VOTES && 4 * cluster->votes >= 3 * cluster->members;
 }
 
-/* `at` is the first symbol with its count, and `before` the sightings of those before it. */
-static struct cluster gather(const struct ranking *ranking, size_t at, uint64_t before)
+/* `at` is the first symbol with its count, and `before` the occurrences of those before it. */
+static struct cluster cluster_at(const struct ranking *ranking, size_t at, uint64_t before)
 {
     struct cluster cluster = {.repeats = ranking->symbols[at]->count};
     size_t i = at;
@@ -186,19 +190,19 @@ static struct cluster gather(const struct ranking *ranking, size_t at, uint64_t 
         if (starts_lower(symbol, cluster.anchor))
             cluster.anchor = symbol;
     }
-    /* Most of what happens during a loop happens in each of its rounds. */
+    /* Most of what happens while a loop runs happens in each of its iterations. */
     const struct symbol *anchor = cluster.anchor;
-    if (anchor && (!is_beyond_chance(&cluster) ||
-                   2 * share(before, ranking->sightings) <
+    if (anchor && (!is_significant(&cluster) ||
+                   2 * share(before, ranking->occurrences) <
                        share(anchor->last - anchor->first, ranking->now->position)))
         cluster.anchor = NULL;
     return cluster;
 }
 
-/* Layers within a step and steps between evaluations look alike. A loop with both a forward and a
- * backward pass is the step. Otherwise the outer loop is, if the inner leaves much unexplained, or
- * if the outer has a body of its own and goes round often. */
-static bool is_the_step_rather(const struct cluster *outer, const struct cluster *inner)
+/* Layers within a step look like steps between evaluations. A loop with both a forward and a
+ * backward pass is the step. Otherwise the outer loop is, if the inner leaves much uncovered, or if
+ * the outer has a body of its own and repeats often. */
+static bool prefers_outer(const struct cluster *outer, const struct cluster *inner)
 {
     if (inner->has_forward && inner->has_backward)
         return false;
@@ -215,12 +219,12 @@ static struct cluster find_step(const struct ranking *ranking)
     for (size_t i = 0; i < ranking->count; before += ranking->symbols[i++]->count) {
         if (i > 0 && ranking->symbols[i]->count == ranking->symbols[i - 1]->count)
             continue;
-        struct cluster next = gather(ranking, i, before);
+        struct cluster next = cluster_at(ranking, i, before);
         if (!next.anchor)
             continue;
         bool same_loop = 3 * next.repeats > 2 * step.repeats;
         if (!step.anchor ||
-            (same_loop ? next.exact_votes > step.exact_votes : is_the_step_rather(&next, &step)))
+            (same_loop ? next.exact_votes > step.exact_votes : prefers_outer(&next, &step)))
             step = next;
     }
     return step;
@@ -233,7 +237,7 @@ static int more_frequent_first(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
-bool recurrence_choose(const struct recurrence *recurrence, const struct sighting *now,
+bool recurrence_choose(const struct recurrence *recurrence, const struct occurrence *now,
                        uint64_t min_period, uint64_t *anchor, struct repeat_found *found)
 {
     struct ranking ranking = {.now = now, .min_period = min_period};
@@ -242,7 +246,7 @@ bool recurrence_choose(const struct recurrence *recurrence, const struct sightin
         return false;
     size_t cursor = 0;
     for (const struct symbol *symbol; (symbol = addr_map_next(&recurrence->symbols, &cursor));) {
-        ranking.sightings += symbol->count;
+        ranking.occurrences += symbol->count;
         if (symbol->count >= MIN_REPEATS)
             ranking.symbols[ranking.count++] = symbol;
     }

@@ -1,6 +1,6 @@
-/* How regularly each symbol of a sequence comes back, and which of them best marks its period. Part
- * of pool/steps/repeat.h. Memory is bounded: past some thousands of symbols it keeps a fair sample.
- */
+/* Keeps statistics of the gaps between each symbol's occurrences, and picks the symbol that best
+ * marks the start of a step. Private to repeat.c, which owns them. Memory is bounded: past some
+ * thousands of symbols it keeps a sample, chosen by hash. */
 #pragma once
 
 #include "base/addr_map.h"
@@ -11,8 +11,7 @@ struct recurrence {
     unsigned sample_bits; /* only symbols with this many low zero bits are kept */
 };
 
-/* Where in the sequence a symbol came. */
-struct sighting {
+struct occurrence {
     uint64_t position; /* allocations before it */
     uint64_t freed_at; /* the position of the last free, plus one; 0 if there was none */
     uint64_t live_bytes;
@@ -24,9 +23,9 @@ void recurrence_clear(struct recurrence *recurrence);
 
 /* `symbol` is a well-mixed hash. */
 void recurrence_note(struct recurrence *recurrence, uint64_t symbol,
-                     const struct sighting *sighting);
+                     const struct occurrence *occurrence);
 
 /* Picks the symbol to start each period with, among periods of `min_period` or more. `now` is the
  * sequence's end. */
-bool recurrence_choose(const struct recurrence *recurrence, const struct sighting *now,
+bool recurrence_choose(const struct recurrence *recurrence, const struct occurrence *now,
                        uint64_t min_period, uint64_t *anchor, struct repeat_found *found);

@@ -1,5 +1,5 @@
-/* Each allocation, with the few before it, is turned into a symbol in three ways, from the one that
- * is blind to most variation to the one that sees all. The first with a period wins. */
+/* Hashes each allocation, with the few before it, into a symbol. There are three encodings, from
+ * the one that ignores most variation to the one that ignores none. The first that recurs wins. */
 #include "pool/steps/repeat.h"
 
 #include <stdlib.h>
@@ -8,34 +8,34 @@
 #include "base/units.h"
 #include "pool/steps/recurrence.h"
 
-enum view {
-    VIEW_ORIGIN, /* who asked */
-    VIEW_SHAPE,  /* and what was freed just before: needs no stacks, and ignores sizes */
-    VIEW_SIZE,   /* who asked, and for how much */
-    VIEWS
+enum encoding {
+    BY_ORIGIN, /* the call site */
+    BY_FREES,  /* and the frees just before it: needs no stacks, and ignores sizes */
+    BY_SIZE,   /* the call site and the size */
+    ENCODINGS
 };
 
 static const struct {
     unsigned context;    /* allocations in a symbol; it divides 64 */
-    uint64_t min_period; /* any one call repeats, so that counts only if its size does */
-} views[VIEWS] = {[VIEW_ORIGIN] = {2, 2}, [VIEW_SHAPE] = {4, 2}, [VIEW_SIZE] = {2, 1}};
+    uint64_t min_period; /* one call in a loop counts as a step only if its size repeats */
+} encodings[ENCODINGS] = {[BY_ORIGIN] = {2, 2}, [BY_FREES] = {4, 2}, [BY_SIZE] = {2, 1}};
 
-enum { MAX_FREES_TOLD_APART = 4 };
+enum { MAX_FREES_COUNTED = 4 };
 
-/* Where the sequence has got to. */
-struct place {
+/* The position in the sequence, and what the next symbols depend on. */
+struct cursor {
     uint64_t position;
     uint64_t freed_at;
-    uint64_t frees;         /* since the last allocation */
-    uint64_t age_magnitude; /* of the last of those */
-    uint64_t recent[VIEWS]; /* some bits of each of the last few allocations */
+    uint64_t frees;             /* since the last allocation */
+    uint64_t age_magnitude;     /* log2 of the age of the last block freed */
+    uint64_t recent[ENCODINGS]; /* some bits of each of the last few allocations */
 };
 
 struct repeat {
-    struct place place;
-    struct recurrence recurrences[VIEWS]; /* emptied on settling */
+    struct cursor cursor;
+    struct recurrence recurrences[ENCODINGS]; /* emptied on settling */
     bool settled;
-    enum view view;
+    enum encoding encoding;
     uint64_t anchor;
     struct repeat_found found;
 };
@@ -43,65 +43,68 @@ struct repeat {
 struct repeat *repeat_create(void)
 {
     struct repeat *repeat = calloc(1, sizeof *repeat);
-    for (int view = 0; repeat && view < VIEWS; view++)
-        repeat->recurrences[view] = recurrence_empty();
+    for (int encoding = 0; repeat && encoding < ENCODINGS; encoding++)
+        repeat->recurrences[encoding] = recurrence_empty();
     return repeat;
 }
 
-static void stop_watching(struct repeat *repeat)
+static void clear_statistics(struct repeat *repeat)
 {
-    for (int view = 0; view < VIEWS; view++)
-        recurrence_clear(&repeat->recurrences[view]);
+    for (int encoding = 0; encoding < ENCODINGS; encoding++)
+        recurrence_clear(&repeat->recurrences[encoding]);
 }
 
 void repeat_destroy(struct repeat *repeat)
 {
     if (repeat)
-        stop_watching(repeat);
+        clear_statistics(repeat);
     free(repeat);
 }
 
-static uint64_t next_symbol(struct place *place, enum view view, const struct repeat_alloc *alloc)
+static uint64_t next_symbol(struct cursor *cursor, enum encoding encoding,
+                            const struct repeat_alloc *alloc)
 {
-    uint64_t shape = place->age_magnitude << 8 | min_u64(place->frees, MAX_FREES_TOLD_APART);
-    uint64_t detail = view == VIEW_SHAPE ? shape : view == VIEW_SIZE ? alloc->size : 0;
-    unsigned bits = 64 / views[view].context;
+    uint64_t frees = cursor->age_magnitude << 8 | min_u64(cursor->frees, MAX_FREES_COUNTED);
+    uint64_t detail = encoding == BY_FREES ? frees : encoding == BY_SIZE ? alloc->size : 0;
+    unsigned bits = 64 / encodings[encoding].context;
     uint64_t token = hash_word(hash_word(HASH_SEED, alloc->origin), detail);
-    place->recent[view] = place->recent[view] << bits | token >> (64 - bits);
-    return hash_word(HASH_SEED, place->recent[view]);
+    cursor->recent[encoding] = cursor->recent[encoding] << bits | token >> (64 - bits);
+    return hash_word(HASH_SEED, cursor->recent[encoding]);
 }
 
 bool repeat_alloc(struct repeat *repeat, const struct repeat_alloc *alloc)
 {
-    struct place *place = &repeat->place;
-    struct sighting sighting = {place->position, place->freed_at, alloc->live_bytes,
-                                alloc->backward};
-    bool begins = repeat->settled && next_symbol(place, repeat->view, alloc) == repeat->anchor;
-    for (int view = 0; !repeat->settled && view < VIEWS; view++)
-        recurrence_note(&repeat->recurrences[view], next_symbol(place, view, alloc), &sighting);
-    place->position++;
-    place->frees = place->age_magnitude = 0;
+    struct cursor *cursor = &repeat->cursor;
+    struct occurrence occurrence = {cursor->position, cursor->freed_at, alloc->live_bytes,
+                                    alloc->backward};
+    bool begins = repeat->settled && next_symbol(cursor, repeat->encoding, alloc) == repeat->anchor;
+    for (int encoding = 0; !repeat->settled && encoding < ENCODINGS; encoding++)
+        recurrence_note(&repeat->recurrences[encoding], next_symbol(cursor, encoding, alloc),
+                        &occurrence);
+    cursor->position++;
+    cursor->frees = cursor->age_magnitude = 0;
     return begins;
 }
 
 void repeat_free(struct repeat *repeat, uint64_t age)
 {
-    repeat->place.freed_at = repeat->place.position + 1;
-    repeat->place.frees++;
-    repeat->place.age_magnitude = age ? 64 - __builtin_clzll(age) : 0;
+    repeat->cursor.freed_at = repeat->cursor.position + 1;
+    repeat->cursor.frees++;
+    repeat->cursor.age_magnitude = age ? 64 - __builtin_clzll(age) : 0;
 }
 
 bool repeat_settle(struct repeat *repeat, struct repeat_found *found)
 {
-    struct sighting now = {.position = repeat->place.position, .freed_at = repeat->place.freed_at};
-    for (int view = 0; !repeat->settled && view < VIEWS; view++) {
-        repeat->view = view;
+    struct occurrence now = {.position = repeat->cursor.position,
+                             .freed_at = repeat->cursor.freed_at};
+    for (int encoding = 0; !repeat->settled && encoding < ENCODINGS; encoding++) {
+        repeat->encoding = encoding;
         repeat->settled =
-            recurrence_choose(&repeat->recurrences[view], &now, views[view].min_period,
+            recurrence_choose(&repeat->recurrences[encoding], &now, encodings[encoding].min_period,
                               &repeat->anchor, &repeat->found);
     }
     if (repeat->settled) {
-        stop_watching(repeat);
+        clear_statistics(repeat);
         *found = repeat->found;
     }
     return repeat->settled;
@@ -109,5 +112,5 @@ bool repeat_settle(struct repeat *repeat, struct repeat_found *found)
 
 void repeat_rewind(struct repeat *repeat)
 {
-    repeat->place = (struct place){0};
+    repeat->cursor = (struct cursor){0};
 }

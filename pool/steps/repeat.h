@@ -1,10 +1,9 @@
-/* Finds the step that a program repeats, from its allocations alone, in bounded memory:
+/* Detects the step that a program repeats, from its allocations alone and in bounded memory. Sizes
+ * and the lengths of inner loops may vary from step to step; period.h finds exact repeats.
  *
- *     watch:   repeat_alloc and repeat_free, for a few steps or a whole trace
- *     settle:  repeat_settle picks one allocation that comes once a step, where memory is lowest
- *     follow:  from then on, repeat_alloc is true at the first allocation of each step
- *
- * Sizes and the lengths of inner loops may vary from step to step. One thread at a time. */
+ * Call repeat_alloc and repeat_free for a few steps, or a whole trace. repeat_settle then picks an
+ * anchor: an allocation that comes once a step, where live bytes are lowest. From then on,
+ * repeat_alloc is true at the first allocation of each step. One thread at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +21,7 @@ struct repeat_alloc {
 struct repeat_found {
     uint64_t steps;           /* begun so far */
     uint64_t allocs_per_step; /* the mean */
-    uint64_t unseen;          /* of those steps, how many began in another way, as the first may */
+    uint64_t unseen;          /* those of them without the anchor, as the first may be */
 };
 
 /* NULL if the host is out of memory. */
@@ -35,9 +34,9 @@ bool repeat_alloc(struct repeat *repeat, const struct repeat_alloc *alloc);
 /* `age` is how many allocations came after the block's own. */
 void repeat_free(struct repeat *repeat, uint64_t age);
 
-/* False if nothing has repeated three times yet; watching then goes on. Its cost is bounded, at
- * about a millisecond. To learn afresh after the program has changed, make a new detector. */
+/* Picks the anchor, in about a millisecond at most. False if nothing has repeated three times yet;
+ * call again later. After the program has changed, make a new detector. */
 bool repeat_settle(struct repeat *repeat, struct repeat_found *found);
 
-/* For following the same sequence again from its start. */
+/* Call before passing the same sequence again from its start. Keeps the anchor. */
 void repeat_rewind(struct repeat *repeat);

@@ -222,16 +222,16 @@ static void another_thread_can_cancel_endless_effort(void **state)
     assert_refused(settings, PLAN_CANCELLED);
 }
 
-static void blocks_lie_above_the_ground_and_fill_its_dips(void **state)
+static void blocks_lie_above_the_fixed_ones_and_fill_their_dips(void **state)
 {
     (void)state;
-    enum { GROUND = 6 };
-    struct plan_settings settings = {.alignment = 1, .effort = 1, .ground_count = GROUND};
+    enum { FIXED = 6 };
+    struct plan_settings settings = {.alignment = 1, .effort = 1, .fixed_count = FIXED};
     struct plan_totals totals;
     for (int round = 0; round < 50; round++) {
         scatter(40, 30, 15, 1000);
         assert_int_equal(plan_place(blocks, count, &settings, &totals), PLAN_OK);
-        for (const struct plan_block *a = blocks + GROUND; a < blocks + count; a++)
+        for (const struct plan_block *a = blocks + FIXED; a < blocks + count; a++)
             for (const struct plan_block *b = blocks; b < a; b++)
                 if ((live_at(a, b->lower) && live_at(b, b->lower)) ||
                     (live_at(a, a->lower) && live_at(b, a->lower)))
@@ -239,12 +239,12 @@ static void blocks_lie_above_the_ground_and_fill_its_dips(void **state)
                                 b->offset >= a->offset + a->size);
     }
     count = 0;
-    for (uint64_t i = 0; i < GROUND; i++)
-        add(0, GROUND - i, i + 1);
+    for (uint64_t i = 0; i < FIXED; i++)
+        add(0, FIXED - i, i + 1);
     add(4, 9, 4);
     assert_int_equal(plan_place(blocks, count, &settings, &totals), PLAN_OK);
-    assert_int_equal(totals.lower_bound_bytes, GROUND);
-    assert_int_equal(totals.total_bytes, GROUND);
+    assert_int_equal(totals.lower_bound_bytes, FIXED);
+    assert_int_equal(totals.total_bytes, FIXED);
 }
 
 int main(void)
@@ -255,7 +255,7 @@ int main(void)
         cmocka_unit_test_setup(tilings_are_put_back_together, start),
         cmocka_unit_test_setup(growing_blocks_reuse_each_others_room, start),
         cmocka_unit_test_setup(effort_improves_on_the_first_plan, start),
-        cmocka_unit_test_setup(blocks_lie_above_the_ground_and_fill_its_dips, start),
+        cmocka_unit_test_setup(blocks_lie_above_the_fixed_ones_and_fill_their_dips, start),
         cmocka_unit_test_setup(same_problem_gets_same_plan, start),
         cmocka_unit_test_setup(block_may_start_where_another_ends, start),
         cmocka_unit_test_setup(sizes_up_to_the_limit_do_not_overflow, start),

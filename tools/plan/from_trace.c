@@ -76,7 +76,7 @@ static bool has_segments(const struct ledger *ledger, const struct account *acco
     return false;
 }
 
-/* One pass, unless it left out a framework's segments for tensors that never came. */
+/* Reads tensors in place of segments. A trace with segments but no tensors needs a second pass. */
 static void extract(struct reading *reading, void *context)
 {
     struct extraction *extraction = context;

@@ -1,5 +1,5 @@
-/* The lifetimes of one device's blocks in a recorded run. Time counts allocations and frees, since
- * only their order matters and timestamps can be equal. */
+/* Reads the input of `mempool plan` from a recorded run: the lifetimes of one device's blocks. Time
+ * counts allocations and frees, since only their order matters and timestamps can be equal. */
 #pragma once
 
 #include "tools/plan/plan_csv.h"
@@ -11,11 +11,11 @@
 struct origin {
     const struct process *process;
     int device;
-    bool tensors;     /* they take the place of the framework's own blocks */
-    size_t gap_count; /* stretches in summary, whose blocks are missing */
+    bool tensors;     /* tensors replace the framework's segments */
+    size_t gap_count; /* summary stretches, whose blocks are missing */
 };
 
-/* Takes the process and device with the highest peak, among those numbered `device`. False after
- * one line on stderr. */
+/* Reads the process and device with the highest peak; `device` may be ANY_DEVICE. Prints an error
+ * and returns false if there is none. */
 bool plan_blocks_read(struct sheet *sheet, struct origin *origin, const struct run *run,
-                    uint64_t device);
+                      uint64_t device);

@@ -29,7 +29,7 @@ static void keep_header(FILE *rows, struct csv_row header)
     putc('\0', rows);
 }
 
-/* Our numbers are written in plain digits, as "1.024" means another number among commas. */
+/* Rewrites the numbers as plain digits: the input's locale may make "1.024" mean 1024. */
 static void keep_row(FILE *rows, const struct csv *csv, const struct plan_block *block)
 {
     struct csv_row header = csv_header(csv), row = csv_fields(csv);
@@ -56,7 +56,7 @@ static bool read_block(struct csv *csv, struct plan_block *block)
         !csv_number(csv, COLUMN_UPPER, &block->upper) ||
         !csv_number(csv, COLUMN_SIZE, &block->size))
         return false;
-    /* An empty life most often means that the file counts `upper` as live, and then every block
+    /* An empty lifetime most often means that the file's `upper` is inclusive, and then every block
      * would be placed as if it ended too soon. */
     if (block->upper <= block->lower)
         return csv_fail(csv,

@@ -1,4 +1,5 @@
-/* The blocks that `mempool plan` places, as the rows of the CSV file that it writes. */
+/* Reads and writes the CSV file of `mempool plan`, a row for each block. The caller owns the
+ * struct. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,11 +16,11 @@ struct sheet {
     char *rows;
 };
 
-/* Reads id,lower,upper,size and keeps any other columns but `offset`. False after one line on
- * stderr. */
+/* Reads id,lower,upper,size, and keeps any other columns but `offset`. Prints an error and returns
+ * false for a bad file. */
 bool sheet_read(struct sheet *sheet, FILE *file, const char *name);
 
-/* For output_write; `sheet` is a struct sheet. */
+/* For output_write; `csv` is a struct plan_csv. */
 bool sheet_print(FILE *file, void *sheet);
 
 void sheet_clear(struct sheet *sheet);
