@@ -1,5 +1,4 @@
-/* The swapping arena's backend, on CUDA's virtual memory calls: cuMemCreate, cuMemMap and
- * cuMemSetAccess. */
+/* The swapping arena's backend, on CUDA's virtual memory calls (cuMemCreate, cuMemMap). */
 #include "base/clock.h"
 #include "base/log.h"
 #include "interpose/core/allocations.h"

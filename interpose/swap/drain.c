@@ -77,14 +77,11 @@ bool drain_finish(struct context *owner)
     return status == CUDA_SUCCESS;
 }
 
-static bool should_explain(void)
+static void explain_once(const char *opening)
 {
     static atomic_flag explained = ATOMIC_FLAG_INIT;
-    return has_restricted_pages && !atomic_flag_test_and_set(&explained);
-}
-
-static void explain(const char *opening)
-{
+    if (!has_restricted_pages || atomic_flag_test_and_set(&explained))
+        return;
     bool reads_work = settings.swap_unseen == UNSEEN_READ;
     log_error("%s: a kernel faults if it %s memory that MEMPOOL_SWAP=auto has evicted, through an "
               "address that isn't among its parameters; try %s",
@@ -94,12 +91,11 @@ static void explain(const char *opening)
 
 void swap_explain_fault(CUresult status)
 {
-    if (status == CUDA_ERROR_ILLEGAL_ADDRESS && should_explain())
-        explain("swapping may have caused the illegal address");
+    if (status == CUDA_ERROR_ILLEGAL_ADDRESS)
+        explain_once("swapping may have caused the illegal address");
 }
 
 void swap_explain_failure(void)
 {
-    if (should_explain())
-        explain("in case the program failed with an illegal address");
+    explain_once("in case the program failed with an illegal address");
 }

@@ -1,5 +1,4 @@
-/* Sets up and tears down a context's swapping arena, measures its link, and makes room for the
- * driver's allocations. */
+/* Sets up a context's swapping arena, measures its link, and evicts for the driver's requests. */
 #include <stdlib.h>
 
 #include "base/clock.h"

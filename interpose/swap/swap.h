@@ -1,6 +1,5 @@
 /* Connects pool/swap/ to the CUDA driver and to the program's launches and copies. Each context
- * that swaps owns one pool and one struct swap_memory. Any thread may call, with the lock as
- * noted. */
+ * that swaps owns one pool and one struct swap_memory. Any thread may call. */
 #pragma once
 
 #include "interpose/core/context.h"

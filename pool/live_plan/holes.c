@@ -4,20 +4,6 @@
 
 #include "pool/arena/arena.h"
 
-/* Each block looks at every hole, so these bound the work. */
-enum { MAX_HOLES = 4096, MAX_BLOCKS_TRIED = 16384 };
-
-bool holes_init(struct holes *holes)
-{
-    *holes = (struct holes){.items = malloc(MAX_HOLES * sizeof *holes->items)};
-    return holes->items;
-}
-
-void holes_clear(struct holes *holes)
-{
-    free(holes->items);
-}
-
 void holes_add(struct holes *holes, struct plan_block hole)
 {
     if (hole.size > ARENA_SMALL_BYTES && hole.lower < hole.upper && holes->count < MAX_HOLES)

@@ -3,18 +3,15 @@
  * pool/live_plan/; one thread at a time. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "pool/planner/plan.h"
 
+/* Each block looks at every hole, so these bound the work. */
+enum { MAX_HOLES = 4096, MAX_BLOCKS_TRIED = 16384 };
+
 struct holes {
-    struct plan_block *items;
+    struct plan_block *items; /* the caller's array of MAX_HOLES */
     size_t count;
 };
-
-/* False if the host is out of memory. */
-bool holes_init(struct holes *holes);
-void holes_clear(struct holes *holes);
 
 /* Holes that are too small, or too many, are dropped. */
 void holes_add(struct holes *holes, struct plan_block hole);

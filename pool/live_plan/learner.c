@@ -38,7 +38,7 @@ static void free_job(struct job *job)
 {
     step_plan_destroy(job->plan);
     free(job->input.history);
-    free(job->input.existing_blocks);
+    free(job->input.existing);
     free(job);
 }
 
@@ -114,8 +114,7 @@ struct step_plan *learner_take_plan(struct learner *learner, uint64_t *observed)
 }
 
 /* Counts the live large blocks, and lists them too unless `out` is NULL. */
-static size_t list_existing_blocks(const struct arena *arena, uint64_t serial,
-                                   struct existing_block *out)
+static size_t list_existing(const struct arena *arena, uint64_t serial, struct existing_block *out)
 {
     size_t count = 0;
     for (const struct spans *zone = &arena->zones[ZONE_LARGE]; zone < arena->zones + ZONES;
@@ -142,16 +141,15 @@ static struct job *make_job(const struct learner *learner, const struct arena *a
         .history = malloc(learner->count * sizeof *input->history),
         .history_count = learner->count,
         .min_repeated = max_u64(2 * allocs_per_step, learner->count / REPEATED_SHARE),
-        .existing_blocks =
-            calloc(list_existing_blocks(arena, serial, NULL) + 1, sizeof *input->existing_blocks),
+        .existing = calloc(list_existing(arena, serial, NULL) + 1, sizeof *input->existing),
         .zone = {arena->addr + ZONE_PLANNED * arena->zone_bytes, arena->zone_bytes},
     };
-    if (!input->history || !input->existing_blocks) {
+    if (!input->history || !input->existing) {
         free_job(job);
         return NULL;
     }
     memcpy(input->history, learner->history, learner->count * sizeof *input->history);
-    input->existing_count = list_existing_blocks(arena, serial, input->existing_blocks);
+    input->existing_count = list_existing(arena, serial, input->existing);
     return job;
 }
 

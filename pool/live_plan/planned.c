@@ -34,8 +34,8 @@ struct planned {
     unsigned miss_score;
     bool remap_blocked; /* no chunk could be remapped: queued work may still use them */
     bool had_good_window;
-    uint64_t released_epoch;
-    bool old_chunks_released; /* the chunks from before the plan have been released */
+    uint64_t trimmed_epoch;
+    bool trimmed; /* the chunks from before the plan have been released */
 };
 
 static void adopt(struct planned *planned, struct step_plan *plan, uint64_t observed)
@@ -55,19 +55,18 @@ static void adopt(struct planned *planned, struct step_plan *plan, uint64_t obse
     planned->window_left = plan->count;
     planned->start_bytes = 0;
     planned->miss_score = 0;
-    planned->remap_blocked = planned->had_good_window = planned->old_chunks_released = false;
+    planned->remap_blocked = planned->had_good_window = planned->trimmed = false;
 }
 
 /* Releases the idle chunks outside the plan's region. */
-static void release_old_chunks(struct planned *planned)
+static void trim_old_chunks(struct planned *planned)
 {
     struct arena *arena = &planned->arena;
     if (arena_give_back(arena, UINT64_MAX, planned->plan->region) > 0)
         planned->remap_blocked = false;
-    planned->old_chunks_released =
-        planned->had_good_window &&
-        chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
-    planned->released_epoch = arena->chunks.finished_epoch;
+    planned->trimmed = planned->had_good_window &&
+                       chunks_unused_bytes(&arena->chunks, &arena->zones[ZONE_LARGE]) == 0;
+    planned->trimmed_epoch = arena->chunks.finished_epoch;
 }
 
 static void end_window(struct planned *planned)
@@ -126,11 +125,10 @@ static struct slot *match_slot(struct planned *planned, uint64_t bytes)
     planned->matched++;
     /* Unmapping needs the work on a chunk to have finished. That is likeliest as a step starts, or
      * just after another epoch of frees has. */
-    if (UNLIKELY(planned->remap_blocked ||
-                 (planned->had_good_window && !planned->old_chunks_released)) &&
+    if (UNLIKELY(planned->remap_blocked || (planned->had_good_window && !planned->trimmed)) &&
         at != NO_POSITION &&
-        (at == plan->start || planned->arena.chunks.finished_epoch > planned->released_epoch))
-        release_old_chunks(planned);
+        (at == plan->start || planned->arena.chunks.finished_epoch > planned->trimmed_epoch))
+        trim_old_chunks(planned);
     planned->next = at == NO_POSITION ? NO_POSITION : at + 1 < plan->count ? at + 1 : 0;
     return at == NO_POSITION ? NULL : &plan->slots[at];
 }

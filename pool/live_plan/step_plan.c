@@ -14,23 +14,18 @@ enum {
     EFFORT = 10,      /* about a tenth of a second */
 };
 
-static struct period_item item_at(const void *allocs, size_t index)
-{
-    const struct past_alloc *alloc = (const struct past_alloc *)allocs + index;
-    return (struct period_item){alloc->bytes, alloc->live_kib * KIB};
-}
-
 static struct period_item item_ago(const void *step_input, size_t age)
 {
     const struct step_input *input = step_input;
-    return item_at(input->history, input->history_count - 1 - age);
+    const struct past_alloc *alloc = &input->history[input->history_count - 1 - age];
+    return (struct period_item){alloc->bytes, alloc->live_kib * KIB};
 }
 
 struct builder {
     const struct step_input *input;
     const struct past_alloc *step;
     struct step_plan *plan;
-    struct plan_block *storage; /* for the blocks that wrap, their two parts, and then `blocks` */
+    struct plan_block *storage; /* the blocks that wrap, their two parts, `blocks`, and the holes */
     struct plan_block *blocks;  /* by slot; time runs from the cut */
     struct holes holes;
     uint64_t peak_time;
@@ -53,23 +48,17 @@ static bool make_slots(struct builder *builder)
         if (lifetime_of(builder, i) > plan->period)
             plan->count = 2 * plan->period;
     plan->slots = calloc(plan->count, sizeof *plan->slots);
-    builder->storage = calloc(4 * plan->count, sizeof *builder->storage);
-    builder->blocks = builder->storage ? builder->storage + 3 * plan->count : NULL;
-    for (size_t i = 0; plan->slots && i < plan->count; i++)
+    builder->storage = calloc(4 * plan->count + MAX_HOLES, sizeof *builder->storage);
+    if (!plan->slots || !builder->storage)
+        return false;
+    builder->blocks = builder->storage + 3 * plan->count;
+    builder->holes.items = builder->blocks + plan->count;
+    for (size_t i = 0; i < plan->count; i++)
         plan->slots[i].bytes = builder->step[i % plan->period].bytes;
-    return plan->slots && builder->blocks;
+    return true;
 }
 
-/* How much more, or less, is live after a step than before it. */
-static uint64_t drift_bytes(const struct builder *builder)
-{
-    uint32_t before = builder->step[builder->plan->period].live_kib;
-    uint32_t after = builder->step[2 * builder->plan->period].live_kib;
-    return min_u64((uint32_t)(after - before), (uint32_t)(before - after)) * KIB;
-}
-
-/* Chooses the cut, and sets each block's lifetime from it. False if the loop is no step, or the
- * host is out of memory. */
+/* Chooses the cut, and times the blocks from it. False if the loop is no step, or calloc fails. */
 static bool cut_cycle(struct builder *builder)
 {
     struct step_plan *plan = builder->plan;
@@ -96,7 +85,9 @@ static bool cut_cycle(struct builder *builder)
         builder->blocks[i] =
             (struct plan_block){lower, lower + lifetime, lifetime ? plan->slots[i].bytes : 0, 0};
     }
-    return most > DRIFT_SHARE * drift_bytes(builder);
+    uint64_t before = builder->step[plan->period].live_kib;
+    uint64_t after = builder->step[2 * plan->period].live_kib;
+    return most > DRIFT_SHARE * KIB * (max_u64(before, after) - min_u64(before, after));
 }
 
 static void add_hole(struct builder *builder, uint64_t addr, uint64_t end)
@@ -111,7 +102,7 @@ static void find_holes(struct builder *builder)
     struct step_plan *plan = builder->plan;
     uint64_t used_to = 0, mapped_to = 0;
     for (size_t i = 0; i < input->existing_count; i++) {
-        const struct existing_block *existing = &input->existing_blocks[i];
+        const struct existing_block *existing = &input->existing[i];
         if (existing->age <= 2 * plan->period)
             continue;
         if (existing->chunks.addr > mapped_to) {
@@ -196,14 +187,12 @@ struct step_plan *step_plan_make(const struct step_input *input, const atomic_bo
     *plan = (struct step_plan){.period = period};
     struct builder builder = {input, input->history + input->history_count - STEPS_SEEN * period,
                               .plan = plan};
-    bool made = make_slots(&builder) && cut_cycle(&builder) && holes_init(&builder.holes);
+    bool made = make_slots(&builder) && cut_cycle(&builder);
     if (made) {
         find_holes(&builder);
         made = place_blocks(&builder, cancel) &&
-               period_index_init(&plan->index, builder.step + 2 * period, item_at, period,
-                                 PLAN_MATCH_LENGTH);
+               period_index_init(&plan->index, input, item_ago, period, PLAN_MATCH_LENGTH);
     }
-    holes_clear(&builder.holes);
     free(builder.storage);
     if (!made)
         step_plan_destroy(plan);

@@ -26,8 +26,8 @@ struct existing_block {
 struct step_input {
     struct past_alloc *history;
     size_t history_count;
-    uint64_t min_repeated;                  /* how much of the history's end must repeat */
-    struct existing_block *existing_blocks; /* by address */
+    uint64_t min_repeated;           /* how much of the history's end must repeat */
+    struct existing_block *existing; /* by address */
     size_t existing_count;
     struct range zone; /* where the plan may map new memory */
 };

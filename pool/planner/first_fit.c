@@ -34,18 +34,12 @@ struct node {
 
 /* The nodes that an item splits into, and their ancestors. */
 struct related {
-    struct {
+    struct relative {
         struct node *node;
         bool whole;
     } at[MAX_RELATED];
     uint32_t count;
 };
-
-static void relate(struct related *related, struct node *node, bool whole)
-{
-    related->at[related->count].node = node;
-    related->at[related->count++].whole = whole;
-}
 
 static void find_related(struct node *nodes, uint32_t leaves, const struct plan_item *item,
                          struct related *related)
@@ -54,17 +48,17 @@ static void find_related(struct node *nodes, uint32_t leaves, const struct plan_
     related->count = 0;
     for (uint32_t low = first, high = end; low < high; low /= 2, high /= 2) {
         if (low % 2)
-            relate(related, &nodes[low++], true);
+            related->at[related->count++] = (struct relative){&nodes[low++], true};
         if (high % 2)
-            relate(related, &nodes[--high], true);
+            related->at[related->count++] = (struct relative){&nodes[--high], true};
     }
     for (uint32_t level = 1; leaves >> level; level++) {
         bool cuts_left = first >> level << level != first,
              cuts_right = end >> level << level != end;
         if (cuts_left)
-            relate(related, &nodes[first >> level], false);
+            related->at[related->count++] = (struct relative){&nodes[first >> level], false};
         if (cuts_right && !(cuts_left && first >> level == end >> level))
-            relate(related, &nodes[end >> level], false);
+            related->at[related->count++] = (struct relative){&nodes[end >> level], false};
     }
 }
 

@@ -21,9 +21,8 @@ enum {
     PROMOTION_STEP = (1 << 23) / PLAN_RANDOM_END,
 };
 
-/* Which items go first. Training steps do best by area (size times lifetime) or lifetime. Blocks
- * that replace each other as they grow or shrink, like a key-value cache, must go in order of
- * time. */
+/* Which items go first. Training does best by area (size times lifetime) or lifetime. Blocks that
+ * replace each other as they grow or shrink, like a key-value cache, must go in order of time. */
 enum preference { LARGEST_AREA, LONGEST_LIFETIME, LARGEST_SIZE, EARLIEST_START, LATEST_END };
 
 static const struct strategy {

@@ -31,8 +31,7 @@ struct segment {
     uint64_t height;
 };
 
-/* The segments in time order, as two stacks around the current one. A WALL is at the bottom of
- * each. */
+/* The segments in time order, as two stacks around the current one, each on a WALL. */
 struct skyline {
     struct segment *before;
     struct segment *after;

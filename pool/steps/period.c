@@ -40,16 +40,23 @@ static int compare_entries(const void *a, const void *b)
     return (left->position > right->position) - (left->position < right->position);
 }
 
-bool period_index_init(struct period_index *index, const void *step, period_item_fn *item_at,
+static struct period_entry entry_at(const struct period_index *index, const void *history,
+                                    period_item_fn *item_ago, size_t age)
+{
+    struct period_entry entry = {HASH_SEED, item_ago(history, age).live_bytes, 0};
+    for (size_t i = 0; i < index->match_length; i++)
+        entry.hash = hash_word(entry.hash, item_ago(history, age + i).symbol);
+    return entry;
+}
+
+bool period_index_init(struct period_index *index, const void *history, period_item_fn *item_ago,
                        uint32_t length, unsigned match_length)
 {
     struct period_entry *entries = malloc(length * sizeof *entries);
     *index = (struct period_index){entries, entries ? length : 0, match_length};
     for (uint32_t at = 0; at < index->count; at++) {
-        entries[at] = (struct period_entry){HASH_SEED, item_at(step, at).live_bytes, at};
-        for (size_t age = 0; age < index->match_length; age++)
-            entries[at].hash = hash_word(entries[at].hash,
-                                         item_at(step, (at + age * (length - 1)) % length).symbol);
+        entries[at] = entry_at(index, history, item_ago, length - 1 - at);
+        entries[at].position = at;
     }
     if (entries)
         qsort(entries, length, sizeof *entries, compare_entries);
@@ -80,9 +87,8 @@ static uint32_t lower_bound(const struct period_index *index, uint64_t hash, uin
 uint32_t period_index_find(const struct period_index *index, const void *history,
                            period_item_fn *item_ago, uint64_t tolerance_bytes)
 {
-    uint64_t hash = HASH_SEED, live_bytes = item_ago(history, 0).live_bytes;
-    for (size_t age = 0; age < index->match_length; age++)
-        hash = hash_word(hash, item_ago(history, age).symbol);
+    struct period_entry key = entry_at(index, history, item_ago, 0);
+    uint64_t hash = key.hash, live_bytes = key.live_bytes;
     const struct period_entry *entries = index->entries;
     uint32_t at = lower_bound(index, hash, live_bytes), position = NO_POSITION;
     if (at < index->count && entries[at].hash == hash &&

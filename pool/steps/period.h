@@ -12,16 +12,16 @@ struct period_item {
     uint64_t live_bytes;
 };
 
-/* Reads the caller's own array. */
-typedef struct period_item period_item_fn(const void *items, size_t index);
+/* Reads the caller's history; age 0 is the latest item. */
+typedef struct period_item period_item_fn(const void *history, size_t age);
 
 struct period {
     uint32_t length;  /* 0 if there is none, or the host is out of memory */
     uint32_t covered; /* how many of the latest items repeat with it */
 };
 
-/* The shortest period of the longest run of latest items that has `min_repeats` periods or more.
- * Index 0 is the latest item. Takes linear time. */
+/* Finds the longest run of latest items that repeats `min_repeats` times or more, and returns its
+ * shortest period. Takes linear time. */
 struct period period_find(const void *history, period_item_fn *item_ago, uint32_t count,
                           unsigned min_repeats);
 
@@ -34,9 +34,9 @@ struct period_index {
     unsigned match_length;
 };
 
-/* Indexes each position of one period by the `match_length` symbols that end there: a longer match
- * resynchronises later, but less often wrongly. False if the host is out of memory. */
-bool period_index_init(struct period_index *index, const void *step, period_item_fn *item_at,
+/* Indexes the latest `length` items, oldest first, by the `match_length` symbols that end at each:
+ * a longer match resynchronises later, but less often wrongly. False if out of host memory. */
+bool period_index_init(struct period_index *index, const void *history, period_item_fn *item_ago,
                        uint32_t length, unsigned match_length);
 void period_index_clear(struct period_index *index);
 

@@ -1,5 +1,5 @@
-/* The symbols that occur once per iteration of a loop have the same count and even gaps, so each
- * loop shows as a cluster of counts. Of nested loops (layers, steps, epochs), one is picked as the
+/* Symbols that occur once per iteration of a loop have the same count and even gaps, so each loop
+ * shows as a cluster of counts. Of nested loops (layers, steps, epochs), one is picked as the
  * step. */
 #include "pool/steps/recurrence.h"
 
@@ -41,11 +41,6 @@ struct symbol {
 struct recurrence recurrence_empty(void)
 {
     return (struct recurrence){.symbols = ADDR_MAP_OF(struct symbol)};
-}
-
-void recurrence_clear(struct recurrence *recurrence)
-{
-    addr_map_clear(&recurrence->symbols);
 }
 
 static bool is_sampled(const struct recurrence *recurrence, uint64_t symbol)
@@ -127,8 +122,7 @@ static bool is_even(const struct symbol *symbol)
     return 2 * symbol->same_gaps >= symbol->count - 2;
 }
 
-/* A loop that frees nothing is building something, such as a model, unless nothing is ever
- * freed. */
+/* A loop that frees nothing is building something, like a model, unless nothing ever frees. */
 static bool is_regular(const struct symbol *symbol, const struct occurrence *now)
 {
     bool loosely = symbol->count >= MIN_LOOSE_REPEATS &&

@@ -7,8 +7,8 @@
 #include "pool/steps/repeat.h"
 
 struct recurrence {
-    struct addr_map symbols;
-    unsigned sample_bits; /* only symbols with this many low zero bits are kept */
+    struct addr_map symbols; /* the owner frees it with addr_map_clear */
+    unsigned sample_bits;    /* only symbols with this many low zero bits are kept */
 };
 
 struct occurrence {
@@ -19,7 +19,6 @@ struct occurrence {
 };
 
 struct recurrence recurrence_empty(void);
-void recurrence_clear(struct recurrence *recurrence);
 
 /* `symbol` is a well-mixed hash. */
 void recurrence_note(struct recurrence *recurrence, uint64_t symbol,

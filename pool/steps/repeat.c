@@ -51,7 +51,7 @@ struct repeat *repeat_create(void)
 static void clear_statistics(struct repeat *repeat)
 {
     for (int encoding = 0; encoding < ENCODINGS; encoding++)
-        recurrence_clear(&repeat->recurrences[encoding]);
+        addr_map_clear(&repeat->recurrences[encoding].symbols);
 }
 
 void repeat_destroy(struct repeat *repeat)

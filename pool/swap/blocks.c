@@ -20,8 +20,7 @@ static bool contains(const struct large_block *block, uint64_t addr)
     return block && addr - block->range.addr < block->range.bytes;
 }
 
-/* A block is at least a granule long, so it covers the boundary before or after any address in
- * it. */
+/* A block is a granule or longer, so it covers a granule boundary next to any address in it. */
 struct large_block *large_block_at(const struct swap *swap, uint64_t addr)
 {
     if (addr - swap->addresses.addr >= swap->addresses.bytes)
@@ -86,8 +85,7 @@ void large_block_remove(struct swap *swap, uint64_t addr)
     uint32_t logical_id = block->logical_id;
     free(block);
     swap_advance(swap, SIGNATURE_FREE, 0);
-    /* A free counts as a use, or the block would seem idle from its last seen use to the next
-     * step. */
+    /* A free counts as a use, or the block would seem idle until the next step. */
     if (swap->pattern.phase == PHASE_PROFILING && swap->pattern.position > 0)
         pattern_note_use(&swap->pattern, logical_id);
 }

@@ -79,8 +79,7 @@ static void fetch_missing(struct swap *swap)
 }
 
 /* Kernel parameters have padding and unused fields with stale addresses in them. So in a steady
- * step, a block that is referenced at an unpredicted time isn't fetched; any real access to it is
- * zero-copy. */
+ * step, an unpredicted reference fetches nothing; if it is real, the access is zero-copy. */
 static bool is_expected(const struct swap *swap, const struct large_block *block)
 {
     if (!pattern_is_steady(&swap->pattern))

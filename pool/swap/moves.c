@@ -20,8 +20,7 @@ bool move_begin(struct swap *swap, struct page *page, bool background)
     struct frame *target = frame_take(swap, page_is_on(page, ON_HOST) ? ON_DEVICE : ON_HOST);
     if (!target)
         return false;
-    /* Even with submissions held back: work that bypasses our hooks must fault, not lose a
-     * write. */
+    /* Even on demand: work that bypasses our hooks must fault, not lose a write. */
     if (page->access == READ_WRITE && !page_unmap(swap, page)) {
         frame_put_spare(swap, target);
         return false;
@@ -125,15 +124,6 @@ static bool apply_access(struct swap *swap, struct page *page)
     return true;
 }
 
-/* If the driver keeps refusing, accesses to the page fault, and each later call tries again. */
-static void retry_access(struct swap *swap, struct page *page)
-{
-    unsigned tries = 0;
-    while (tries < MAX_TRIES && !apply_access(swap, page))
-        tries++;
-    swap->needs_commit |= tries == MAX_TRIES;
-}
-
 /* What the link copies while one host page is mapped, so that neither waits for the other. */
 static uint64_t piece_bytes(const struct swap *swap)
 {
@@ -162,9 +152,11 @@ void swap_commit(struct swap *swap)
     swap->needs_commit = false;
     swap->restricted_pages = 0;
     FOR_EACH_PAGE (page, swap) {
-        if (page->frame) {
-            retry_access(swap, page);
-            swap->restricted_pages += page->access != READ_WRITE;
-        }
+        /* If the driver keeps refusing, accesses fault, and each later call tries again. */
+        unsigned tries = 0;
+        while (page->frame && tries < MAX_TRIES && !apply_access(swap, page))
+            tries++;
+        swap->needs_commit |= tries == MAX_TRIES;
+        swap->restricted_pages += page->frame && page->access != READ_WRITE;
     }
 }

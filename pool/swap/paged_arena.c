@@ -73,12 +73,6 @@ static bool populate(struct swap *swap, struct spot spot)
     return true;
 }
 
-static bool is_ready(const struct swap *swap, struct spot spot)
-{
-    uint64_t missing = frames_missing(swap, spot);
-    return spot.span && frames_available(swap, missing) >= missing;
-}
-
 /* Drained, but may set `*drained` to false. The result is empty if no device frame was freed. */
 static struct spot place_by_evicting(struct swap *swap, enum zone zone, uint64_t bytes,
                                      bool *drained)
@@ -153,8 +147,9 @@ static int swap_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct 
 
     swap->call++;
     struct spot spot = swap_place(swap, zone, bytes, false);
-    bool hit = spot.span && frames_missing(swap, spot) == 0, drained = false;
-    if (!hit && !(is_ready(swap, spot) && populate(swap, spot)))
+    uint64_t missing = frames_missing(swap, spot);
+    bool hit = spot.span && missing == 0, drained = false;
+    if (!hit && !(frames_available(swap, missing) >= missing && populate(swap, spot)))
         spot = place_when_full(swap, zone, bytes, &drained);
     status = spot.span ? take(swap, zone, spot, size, out) : POOL_NO_MEMORY;
     if (status == POOL_OK)

@@ -52,12 +52,6 @@ static struct period_item item_ago(const void *pattern, size_t age)
     return (struct period_item){past(pattern, age)->signature, past(pattern, age)->live_bytes};
 }
 
-static struct period_item item_at(const void *ops, size_t position)
-{
-    const struct step_op *op = (const struct step_op *)ops + position;
-    return (struct period_item){op->signature, op->live_bytes};
-}
-
 static uint64_t difference(uint64_t a, uint64_t b)
 {
     return a > b ? a - b : b - a;
@@ -102,7 +96,7 @@ static bool begin_profiling(struct pattern *pattern, uint32_t period)
     }
     pattern->ops = ops;
     /* If this fails the index is empty, and only a new search resynchronises. */
-    period_index_init(&pattern->index, ops, item_at, period, MATCH_OPS);
+    period_index_init(&pattern->index, pattern, item_ago, period, MATCH_OPS);
     pattern->timed = false;
     pattern->length = period;
     pattern->position = 0;
@@ -185,7 +179,7 @@ static void resynchronise(struct pattern *pattern)
     uint32_t position = period_index_find(&pattern->index, pattern, item_ago,
                                           pattern->peak_bytes / TOLERANCE_SHARE);
     if (position != NO_POSITION) {
-        pattern->position = position;
+        pattern->position = (position + 1) % pattern->length; /* the index's last is our 0 */
         pattern->phase = PHASE_PREDICTING;
     }
 }

@@ -86,8 +86,7 @@ struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, 
             if (++searched == SPANS_SEARCHED_PER_CLASS)
                 break;
         }
-        /* Later spans are larger, so they can fit better only if some of their pages are
-         * evicted. */
+        /* Later spans are larger, so they can fit better only if they have evicted pages. */
         if (search.cost == 0 && (zone == ZONE_SMALL || swap->frame_count[ON_HOST] == 0))
             break;
     }

@@ -56,11 +56,13 @@ bool schedule_end_batch(struct swap *swap)
     return record_batch_end(swap) && swap_wait_event(swap);
 }
 
-static void begin_evictions(struct swap *swap, struct forecast *forecast)
+/* Returns whether any eviction is now in flight. */
+static bool begin_evictions(struct swap *swap, struct forecast *forecast)
 {
     forecast_begin(swap, forecast, swap->completed);
     forecast_choose_evictions(swap, forecast);
     begin_moves(swap, &forecast->to[ON_HOST]);
+    return swap->moving_pages[ON_HOST] > 0;
 }
 
 static uint64_t copying_ns(const struct swap *swap)
@@ -129,24 +131,18 @@ void schedule_count_work(struct swap *swap)
                           swap->pattern.ops[swap->pattern.position].device_ns;
 }
 
-static bool evicts_more(struct swap *swap)
-{
-    struct forecast forecast;
-    begin_evictions(swap, &forecast);
-    return swap->moving_pages[ON_HOST] > 0;
-}
-
 /* The forecast counts live bytes, but frames also hold gaps and small blocks. The estimate of that
  * fragmentation grows by a page each time the device is full though the forecast says it isn't. */
 bool schedule_make_room(struct swap *swap, uint64_t frames)
 {
+    struct forecast forecast;
     for (uint64_t batches = 0;
          batches < frames && schedule_is_active(swap) && frames_reclaim(swap, frames) < frames;
          batches++) {
-        if (!evicts_more(swap)) {
+        if (!begin_evictions(swap, &forecast)) {
             swap->fragmented_bytes = min_u64(swap->fragmented_bytes + swap->config.page_bytes,
                                              swap_capacity_bytes(swap) / MAX_FRAGMENTED_SHARE);
-            if (!evicts_more(swap))
+            if (!begin_evictions(swap, &forecast))
                 break;
         }
         swap_commit(swap);

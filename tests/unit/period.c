@@ -18,7 +18,7 @@ static uint32_t below(uint32_t end)
     return nrand48(seed) % end;
 }
 
-static struct period_item item_at(const void *items, size_t index)
+static struct period_item item_ago(const void *items, size_t index)
 {
     return ((const struct period_item *)items)[index];
 }
@@ -39,7 +39,7 @@ static void the_period_is_the_shortest_of_the_longest_run(void **state)
             if (covered >= repeats * length && covered > best.covered)
                 best = (struct period){length, covered};
         }
-        struct period found = period_find(items, item_at, count, repeats);
+        struct period found = period_find(items, item_ago, count, repeats);
         assert_int_equal(found.length, best.length);
         assert_int_equal(found.covered, best.covered);
     }
@@ -50,18 +50,18 @@ static uint64_t distance(const struct period_item *step, uint32_t length, uint32
                          const struct period_item *history)
 {
     for (uint32_t age = 0; age < MATCH; age++)
-        if (step[(at + MATCH * length - age) % length].symbol != history[age].symbol)
+        if (step[length - 1 - at + age].symbol != history[age].symbol)
             return UINT64_MAX;
-    return llabs((long long)(step[at].live_bytes - history[0].live_bytes));
+    return llabs((long long)(step[length - 1 - at].live_bytes - history[0].live_bytes));
 }
 
 static void the_match_with_the_nearest_live_bytes_wins(void **state)
 {
     (void)state;
     for (int round = 0; round < ROUNDS; round++) {
-        struct period_item step[MAX_ITEMS], history[MATCH];
+        struct period_item step[MAX_ITEMS + MATCH], history[MATCH];
         uint32_t length = 1 + below(MAX_ITEMS), tolerance = below(20);
-        for (uint32_t i = 0; i < length; i++)
+        for (uint32_t i = 0; i < length + MATCH; i++)
             step[i] = (struct period_item){below(2), below(40)};
         for (uint32_t age = 0; age < MATCH; age++)
             history[age] = (struct period_item){below(2), below(40)};
@@ -71,8 +71,8 @@ static void the_match_with_the_nearest_live_bytes_wins(void **state)
                 nearest = distance(step, length, at, history);
 
         struct period_index index;
-        assert_true(period_index_init(&index, step, item_at, length, MATCH));
-        uint32_t found = period_index_find(&index, history, item_at, tolerance);
+        assert_true(period_index_init(&index, step, item_ago, length, MATCH));
+        uint32_t found = period_index_find(&index, history, item_ago, tolerance);
         period_index_clear(&index);
         assert_int_equal(found != NO_POSITION, nearest <= tolerance);
         if (found != NO_POSITION)

@@ -1,5 +1,4 @@
-/* Reads and writes the CSV file of `mempool plan`, a row for each block. The caller owns the
- * struct. */
+/* Reads and writes `mempool plan`'s CSV file, a row for each block. The caller owns the struct. */
 #pragma once
 
 #include <stdbool.h>

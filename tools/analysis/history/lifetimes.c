@@ -42,7 +42,7 @@ static void begin(struct lifetimes *lives, const struct account *account, const 
     struct addr_map *open = open_in(lives, account);
     size_t count_before = open->count;
     struct life *slot = must(addr_map_put(open, lifetime_key(life)));
-    if (open->count == count_before) /* as in the ledger, it ends the block beneath it */
+    if (open->count == count_before) /* as in the ledger, it ends the block at its address */
         lives->ended(lives->context, account, slot, life->from_ns);
     *slot = *life;
     if (lives->began)
@@ -85,7 +85,8 @@ static void observe_event(struct lifetimes *lives, const struct ledger *ledger,
 
 typedef ARRAY_OF(struct life) life_list;
 
-/* Marks the blocks that are known already, and returns the others. */
+/* Marks the snapshot's blocks that are already open, and returns the others. A block is the same
+ * one if it has the same key and size, and wasn't allocated since. */
 static life_list compare_with_snapshot(struct lifetimes *lives, const struct ledger *ledger,
                                        const struct account *account)
 {
@@ -111,7 +112,7 @@ static void observe_snapshot(struct lifetimes *lives, const struct ledger *ledge
     life_list fresh = compare_with_snapshot(lives, ledger, account);
     size_t cursor = 0;
     for (struct life *open; (open = addr_map_next(open_in(lives, account), &cursor));) {
-        if (open->listed_in == lives->snapshots || open->is_mapping) /* which it doesn't list */
+        if (open->listed_in == lives->snapshots || open->is_mapping) /* snapshots omit those */
             continue;
         end(lives, account, open, lives->known_ns);
         cursor--;

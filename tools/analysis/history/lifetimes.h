@@ -1,6 +1,7 @@
-/* Follows each block of a trace from its beginning to its end, at all three levels, across summary
- * stretches too: at a snapshot, the blocks that have gone end where the events broke off, and the
- * new ones begin. Memory follows the live blocks. One thread at a time. */
+/* Reports when each block of a trace is allocated and freed, at the held, live and tensor levels.
+ * Across a summary stretch it compares with the next snapshot: the blocks that are gone end where
+ * the events stopped, and the new ones begin. Its memory is proportional to the live blocks. One
+ * thread at a time. */
 #pragma once
 
 #include "tools/runs/reading.h"
@@ -15,7 +16,7 @@ struct life {
     uint8_t level; /* a range mapped with cuMemMap counts as LEVEL_HELD */
     uint8_t owner;
     bool has_address; /* if not, `addr` is the driver's handle */
-    bool is_segment;  /* a live block that a framework carves tensors from */
+    bool is_segment;  /* a live block that a framework splits into tensors */
 
     /* Private. */
     uint8_t space; /* the `via` of a handle, or 0 for an address */
@@ -44,7 +45,7 @@ struct lifetimes {
 void lifetimes_observe(struct lifetimes *lives, const struct trace *trace, enum item_kind kind,
                        const struct item *item);
 
-/* Calls `visit` for each block that is still there, with the last time that this is known of. */
+/* Calls `visit` for each block that is still live, with the last time at which that is known. */
 void lifetimes_visit(const struct lifetimes *lives, const struct trace *trace, life_fn *visit);
 
 void lifetimes_clear(struct lifetimes *lives);
