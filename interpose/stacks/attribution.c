@@ -24,6 +24,15 @@ static struct role first_inside_python(struct roles roles, uint32_t kinds)
     return first_of(roles, kinds | KIND(PYTHON));
 }
 
+/* Autograd's engine has no node, and hides those further out. */
+static uint16_t innermost_node(struct roles roles)
+{
+    for (const struct role *role = roles.items; role < roles.items + roles.count; role++)
+        if (role->node || role->kind == ROLE_BACKWARD || role->kind == ROLE_PYTHON)
+            return role->node;
+    return 0;
+}
+
 static bool fills_cache(struct role asker, struct role library, enum request_kind request)
 {
     return request == REQUEST_DRIVER &&
@@ -65,9 +74,8 @@ struct attribution attribution_of(const struct role *items, size_t depth, uint32
         attribution.owner = owner_of(roles, library, request);
     struct role caller = first_inside_python(roles, KIND(OPERATOR));
     attribution.owner_of_bytes = caller.kind == ROLE_OPERATOR ? caller.owner : attribution.owner;
-    if (kinds & KIND(BACKWARD)) {
+    if (kinds & KIND(BACKWARD))
         attribution.flags |= FLAG_BACKWARD;
-        attribution.node = first_inside_python(roles, KIND(BACKWARD)).node;
-    }
+    attribution.node = innermost_node(roles);
     return attribution;
 }

@@ -10,7 +10,7 @@ struct attribution {
     uint8_t owner_of_bytes; /* the same, if the request is for a tensor of plain bytes */
     uint8_t flags;          /* FLAG_FRAMEWORK, FLAG_BACKWARD */
     bool is_worker;         /* this is one of autograd's threads */
-    uint16_t node;          /* the autograd node that asked, unless Python code is nearer */
+    uint16_t node;          /* the node that asked, unless Python code is nearer */
 };
 
 /* `roles` are a stack's, innermost first; `kinds` has bit N set if role kind N is among them. */

@@ -83,8 +83,10 @@ static uint32_t gather_python(const struct stack_parts *parts)
 {
     uint32_t depth = 0;
     if (parts->node)
-        python_frames[depth++] =
-            (struct python_frame){function_id(AUTOGRAD_FILE, role_node_name(parts->node)), 0};
+        python_frames[depth++] = (struct python_frame){
+            function_id(parts->node < FIRST_AUTOGRAD_NODE ? NATIVE_FILE : AUTOGRAD_FILE,
+                        role_node_name(parts->node)),
+            0};
 
     const void *cursor = parts->with_python ? python_first_frame() : NULL;
     while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place))

@@ -90,8 +90,9 @@ struct role_range {
 };
 
 enum { MAX_NODES = 4096 }; /* PyTorch has some 700 */
-static char *node_names[MAX_NODES];
-static uint16_t last_node;
+static const char *node_names[MAX_NODES] = {
+    [NODE_AUTOCAST] = AUTOCAST_FUNCTION, [NODE_CUDNN_SEARCH] = CUDNN_SEARCH_FUNCTION};
+static uint16_t last_node = FIRST_AUTOGRAD_NODE - 1;
 
 static _Atomic bool expects_host_calls;
 
@@ -126,12 +127,21 @@ static uint16_t node_of(const char *symbol)
     return node_names[last_node + 1] ? ++last_node : 0;
 }
 
+static uint16_t named_frame_of(const char *symbol)
+{
+#define RETURN_IF_NAMED(prefix, node) \
+    if (after(symbol, prefix))        \
+        return node;
+    TORCH_NAMED_FRAMES(RETURN_IF_NAMED)
+    return 0;
+}
+
 static struct role role_of_symbol(const char *symbol)
 {
     for (const struct symbol_row *row = symbol_rows; row < symbol_rows + COUNT_OF(symbol_rows);
          row++)
         if (*symbol == *row->prefix && strncmp(symbol, row->prefix, row->length) == 0)
-            return (struct role){row->kind, row->owner, 0};
+            return (struct role){row->kind, row->owner, named_frame_of(symbol)};
     uint16_t node = node_of(symbol);
     return node ? (struct role){ROLE_BACKWARD, OWNER_TORCH, node} : (struct role){0};
 }

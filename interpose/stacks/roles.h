@@ -25,6 +25,9 @@ enum role_kind {
     ROLE_PYTHON,
 };
 
+/* A node is a native function that gets a frame in the Python stack: these, then autograd's. */
+enum { NODE_AUTOCAST = 1, NODE_CUDNN_SEARCH, FIRST_AUTOGRAD_NODE };
+
 struct role {
     uint8_t kind;  /* enum role_kind */
     uint8_t owner; /* enum owner */

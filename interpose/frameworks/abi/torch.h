@@ -6,6 +6,7 @@
  * only with the releases in TORCH_RELEASES. Declarations only: any thread may use them. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Functions that the shim defines too, so that PyTorch calls ours first. */
@@ -19,6 +20,8 @@
 #define TORCH_EMPTY_OF_TYPE "_ZN2at6detail10empty_cudaEN3c108ArrayRefIlEENS1_10ScalarTypeE"
 #define TORCH_EMPTY TORCH_EMPTY_OF_TYPE "St8optionalINS1_6DeviceEES5_INS1_12MemoryFormatEE"
 #define TORCH_EMPTY_2_1 TORCH_EMPTY_OF_TYPE "NS1_8optionalINS1_6DeviceEEENS5_INS1_12MemoryFormatEEE"
+#define TORCH_CONTIGUOUS_BYTES "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm"
+#define TORCH_STRIDED_BYTES "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm"
 
 /* What the shim looks up. */
 #define TORCH_ALLOCATORS "_ZN3c104cuda20CUDACachingAllocator"
@@ -102,6 +105,12 @@ struct torch_stream {
 };
 enum { TORCH_DEFAULT_STREAM_ID = 0 };
 
+/* c10::IntArrayRef. */
+struct torch_sizes {
+    const int64_t *data;
+    size_t count;
+};
+
 /* c10::MempoolId_t; all zero for the default pool. */
 struct torch_pool_id {
     uint64_t first, second;
@@ -151,6 +160,9 @@ enum torch_figure {
 #define TORCH_BLAS_WORKSPACE "_ZN2at4cuda25allocateCUDABlasWorkspace"
 #define TORCH_BLAS_WORKSPACE_UNTIL_2_14 "_ZN2at4cuda15getNewWorkspace"
 #define TORCH_CONVOLUTION "_ZN2at6native13run_conv_plan"
+#define TORCH_CUDNN_SEARCH "_ZN2at6native25generate_and_filter_plans"
+#define TORCH_OLD_CUDNN_SEARCH "_ZN2at6native16algorithm_search"
+#define TORCH_AUTOCAST "_ZN2at8autocast11cached_cast"
 #define TORCH_RNN "_ZN2at6native10_cudnn_rnnE"
 #define TORCH_FFT "_ZN2at6native12_GLOBAL__N_19_exec_fftE"
 #define TORCH_FFT_UNTIL_2_9 "_ZN2at6native12_GLOBAL__N_1L9_exec_fftE"
@@ -173,10 +185,11 @@ enum torch_figure {
     X("_ZN2at4cuda4blas", ROLE_WORKSPACE, OWNER_BLAS)                        \
     X(TORCH_CONVOLUTION, ROLE_WORKSPACE, OWNER_DNN)                          \
     X("_ZN2at6native19run_conv_plan_fused", ROLE_WORKSPACE, OWNER_DNN)       \
-    X("_ZN2at6native25generate_and_filter_plans", ROLE_WORKSPACE, OWNER_DNN) \
-    X("_ZN2at6native16algorithm_search", ROLE_WORKSPACE, OWNER_DNN)          \
+    X(TORCH_CUDNN_SEARCH, ROLE_WORKSPACE, OWNER_DNN)                         \
+    X(TORCH_OLD_CUDNN_SEARCH, ROLE_WORKSPACE, OWNER_DNN)                     \
     X("_ZN2at6native19run_cudnn_SDP_", ROLE_WORKSPACE, OWNER_DNN)            \
     X("_ZN2at6native32run_cudnn_SDP_", ROLE_WORKSPACE, OWNER_DNN)            \
+    X(TORCH_AUTOCAST, ROLE_FRAMEWORK, OWNER_TORCH)                           \
     X(TORCH_FFT, ROLE_OPERATOR, OWNER_FFT)                                   \
     X(TORCH_FFT_UNTIL_2_9, ROLE_OPERATOR, OWNER_FFT)                         \
     X(TORCH_RNN, ROLE_OPERATOR, OWNER_DNN)                                   \
@@ -190,6 +203,12 @@ enum torch_figure {
     X("_ZN5ideep", ROLE_LIBRARY, OWNER_ONEDNN) /* makes oneDNN's buffers */  \
     X(TORCH_ENGINE "17evaluate_function", ROLE_BACKWARD, OWNER_TORCH)        \
     X(TORCH_ENGINE "11thread_init", ROLE_WORKER, OWNER_TORCH)
+
+/* Those of them that get a frame in the Python stack, for trace/mechanism.h: X(start, node). */
+#define TORCH_NAMED_FRAMES(X)                \
+    X(TORCH_AUTOCAST, NODE_AUTOCAST)         \
+    X(TORCH_CUDNN_SEARCH, NODE_CUDNN_SEARCH) \
+    X(TORCH_OLD_CUDNN_SEARCH, NODE_CUDNN_SEARCH)
 
 /* An autograd node's method is torch::autograd::[generated::]NAME::apply. */
 #define TORCH_NODE_NAMESPACE "_ZN5torch8autograd"
@@ -216,6 +235,10 @@ enum torch_figure {
     X("libtorch_cpu", "the line that calls backward()", TORCH_EXECUTE "\0",                        \
       TORCH_EXECUTE_UNTIL_2_15 "\0")                                                               \
     X("libtorch_cpu", "which tensors the backward pass makes", TORCH_ENGINE "17evaluate_function") \
+    X("libtorch_cuda.", "cuDNN's algorithm search", TORCH_CUDNN_SEARCH)                            \
+    X("libtorch_cpu", "autocast's casts", TORCH_AUTOCAST)                                          \
+    X("libtorch_cpu", "the sizes of pinned tensors", TORCH_CONTIGUOUS_BYTES "\0")                  \
+    X("libtorch_cpu", "the sizes of pinned copies", TORCH_STRIDED_BYTES "\0")                      \
     X("libtorch_cpu", "autograd's threads", TORCH_ENGINE "11thread_init")                          \
     X("libtorch_cpu", "the names of autograd nodes",                                               \
       TORCH_NODE_NAMESPACE TORCH_NODE_GENERATED "12MulBackward0" TORCH_NODE_METHOD)

@@ -54,10 +54,10 @@ def kept_losses():
 
 @torch.no_grad()
 def kept_outputs():
-    model, data, outputs = encoder().eval(), tokens(1600, 256), []
+    model, data, outputs = encoder().eval(), tokens(640, 256), []
     for batch in data.split(16):
         scores = model(batch)
-        outputs.append(scores.cpu()[:1] if FOLLOW else scores)
+        outputs.append(scores.cpu() if FOLLOW else scores)
 
 
 @torch.no_grad()
@@ -88,7 +88,7 @@ def large_batch():
 
 
 def optimizer_temporaries():
-    model = mlp(24, 2048)
+    model = mlp(25, 2048)
     train(model, rows(2048), torch.optim.Adam(model.parameters(), fused=FOLLOW or None))
 
 
@@ -151,7 +151,8 @@ def library_request():
 
 def memory_fraction():
     if not FOLLOW:
-        torch.cuda.set_per_process_memory_fraction(512 * MIB / torch.cuda.mem_get_info()[1])
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction(512 * MIB / total)
     take(1024)
 
 
