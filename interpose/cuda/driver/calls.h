@@ -16,6 +16,7 @@
 #undef cuCtxDestroy
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
+#undef cuEventDestroy
 #undef cuGetProcAddress
 #undef cuGraphAddNode
 #undef cuGraphExecUpdate
@@ -152,6 +153,7 @@
     WAIT_CALLS(STREAM_CALL_AS_HOOKED, HOOKED) \
     /* Calls that take memory for the driver's own use */ \
     MEASURED(cuEventCreate, CREATES(VIA_EVENT, a1), CUevent *, unsigned) \
+    MEASURED(cuEventDestroy, DESTROYS(VIA_EVENT, a1), CUevent) \
     MEASURED(cuEventDestroy_v2, DESTROYS(VIA_EVENT, a1), CUevent) \
     MEASURED(cuGraphExecDestroy, DESTROYS(VIA_GRAPH, a1), CUgraphExec) \
     MEASURED(cuModuleUnload, DESTROYS(VIA_MODULE, a1), CUmodule) \
