@@ -20,6 +20,10 @@ OTHER_EXPORTS = (
     "IN2at6TensorESaIS9_EEbbbS7_",
     "_ZN2at6detail10empty_cudaEN3c108ArrayRefIlEENS1_10ScalarTypeESt8optionalINS1_6DeviceEES5_INS1_"
     "12MemoryFormatEE",
+    "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_"
+    "IN2at6TensorESaIS9_EEbbbS7_b",
+    "_ZN2at6detail10empty_cudaEN3c108ArrayRefIlEENS1_10ScalarTypeENS1_8optionalINS1_6DeviceEEENS5_"
+    "INS1_12MemoryFormatEEE",
     "_ZN3c104cuda28device_count_ensure_non_zeroEv",
     "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
     "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",
