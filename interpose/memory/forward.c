@@ -54,7 +54,7 @@ bool request_admit(const struct alloc_request *request)
 {
     shim_lock();
     if (UNLIKELY(settings.swap == SWAP_AUTO))
-        swap_make_way(request->what.device, limited_bytes(request), request->call.origin.owner);
+        swap_make_room(request->what.device, limited_bytes(request), request->call.origin.owner);
     bool admitted = device_admit(request->what.device, limited_bytes(request));
     shim_unlock();
     return admitted;

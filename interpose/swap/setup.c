@@ -108,7 +108,7 @@ static uint64_t missing_bytes(int device, uint64_t bytes)
 }
 
 /* NCCL's kernels load their pointers from queues in memory, so we can't see their writes. */
-void swap_make_way(int device, uint64_t bytes, enum owner owner)
+void swap_make_room(int device, uint64_t bytes, enum owner owner)
 {
     unseen_writes_expected |= owner == OWNER_NCCL;
     for (const struct context *context = contexts; context; context = context->next) {

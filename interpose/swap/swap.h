@@ -15,7 +15,7 @@ void swap_teardown(struct context *context);
 /* cuMemSetAccess on the owner's pages, for a device that has just been given peer access. */
 CUresult swap_share(const struct context *owner, int device);
 /* Evicts pages until a request that goes to the driver fits. */
-void swap_make_way(int device, uint64_t bytes, enum owner owner);
+void swap_make_room(int device, uint64_t bytes, enum owner owner);
 
 /* With no lock held. */
 

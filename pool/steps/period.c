@@ -54,7 +54,7 @@ bool period_index_init(struct period_index *index, const void *history, period_i
 {
     struct period_entry *entries = malloc(length * sizeof *entries);
     *index = (struct period_index){entries, entries ? length : 0, match_length};
-    for (uint32_t at = 0; at < index->count; at++) {
+    for (uint32_t at = 0; entries && at < length; at++) {
         entries[at] = entry_at(index, history, item_ago, length - 1 - at);
         entries[at].position = at;
     }

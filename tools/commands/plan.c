@@ -22,8 +22,8 @@ static const char *output_path;
 static uint64_t alignment = NOT_GIVEN, effort = PLAN_DEFAULT_EFFORT, device = ANY_DEVICE;
 
 struct result {
-    struct sheet sheet;
-    struct origin origin; /* all zero for a CSV file */
+    struct plan_csv plan;
+    struct plan_origin origin; /* all zero for a CSV file */
     struct plan_settings settings;
     struct plan_totals totals;
 };
@@ -31,7 +31,7 @@ struct result {
 static void print_json(const struct result *result)
 {
     json_t *json = must(json_object());
-    json_put_u64(json, "blocks", result->sheet.blocks.count);
+    json_put_u64(json, "blocks", result->plan.blocks.count);
     json_put_u64(json, "total_bytes", result->totals.total_bytes);
     json_put_u64(json, "lower_bound_bytes", result->totals.lower_bound_bytes);
     json_put(json, "ratio",
@@ -56,7 +56,7 @@ static void add_row(struct table *table, const char *name, uint64_t bytes)
 static void print_text(const struct result *result)
 {
     uint64_t total = result->totals.total_bytes, bound = result->totals.lower_bound_bytes;
-    size_t count = result->sheet.blocks.count;
+    size_t count = result->plan.blocks.count;
     if (total == bound)
         text_print("Placed %s block%s in %s, the least possible.", format_count(count).text,
                    plural(count), format_size(total).text);
@@ -68,7 +68,7 @@ static void print_text(const struct result *result)
     add_row(table, "lower bound (peak live)", bound);
     table_print(table);
 
-    const struct origin *origin = &result->origin;
+    const struct plan_origin *origin = &result->origin;
     if (origin->process)
         text_print("These are the %s of %s on device %d, aligned to %s.",
                    origin->tensors ? "tensors and other blocks" : "blocks", origin->process->label,
@@ -92,8 +92,8 @@ static bool flags_agree(const struct invocation *invocation)
 static bool read_blocks(struct result *result, const struct source *source)
 {
     if (source->csv)
-        return sheet_read(&result->sheet, source->csv, source->name);
-    if (!plan_blocks_read(&result->sheet, &result->origin, &source->run, device))
+        return plan_csv_read(&result->plan, source->csv, source->name);
+    if (!plan_blocks_read(&result->plan, &result->origin, &source->run, device))
         return false;
     if (result->origin.gap_count > 0)
         log_error("%s is partly in summary, and the plan lacks the blocks of those stretches; "
@@ -107,9 +107,9 @@ static bool place(struct result *result)
     uint64_t usual_alignment = result->origin.process ? TRACE_ALIGNMENT : 1;
     result->settings.alignment = alignment == NOT_GIVEN ? usual_alignment : alignment;
     result->settings.effort = (uint32_t)effort;
-    size_t count = result->sheet.blocks.count;
+    size_t count = result->plan.blocks.count;
     enum plan_status status =
-        plan_place(result->sheet.blocks.items, count, &result->settings, &result->totals);
+        plan_place(result->plan.blocks.items, count, &result->settings, &result->totals);
     if (status == PLAN_TOO_LARGE && count > PLAN_MAX_BLOCKS)
         log_error("a plan takes at most %s blocks, not %s; record fewer steps",
                   format_count(PLAN_MAX_BLOCKS).text, format_count(count).text);
@@ -128,13 +128,13 @@ static int plan(const struct invocation *invocation)
     struct result result = {0};
     bool done = (!output_path || output_is_safe_to_write(output_path, invocation)) &&
                 read_blocks(&result, &source) && place(&result) &&
-                (!output_path || output_write(output_path, sheet_print, &result.sheet));
+                (!output_path || output_write(output_path, plan_csv_print, &result.plan));
     if (done && output_is_stdout(output_path))
         log_info("total %" PRIu64 " bytes, lower bound %" PRIu64, result.totals.total_bytes,
                  result.totals.lower_bound_bytes);
     else if (done)
         (invocation->json ? print_json : print_text)(&result);
-    sheet_clear(&result.sheet);
+    plan_csv_clear(&result.plan);
     source_close(&source);
     return done ? STATUS_OK : STATUS_BAD_INPUT;
 }

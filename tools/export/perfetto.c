@@ -72,12 +72,12 @@ static void begin_span(struct perfetto *perfetto, const char *quoted_name, const
     }
 }
 
-static void put_lifetime(void *context, const struct account *account, const struct life *life,
+static void put_lifetime(void *context, const struct account *account, const struct lifetime *life,
                          uint64_t t_ns)
 {
     struct perfetto *perfetto = context;
     if (life->size < perfetto->export->min_bytes || !reaches_window(perfetto, t_ns) ||
-        !life_in_use(life, account_main_level(account)))
+        !lifetime_in_use(life, account_main_level(account)))
         return;
     begin_span(perfetto, quoted_line(perfetto, life->stack), place_of(account).title.text,
                life->from_ns, t_ns);

@@ -14,21 +14,21 @@ struct exporter {
 };
 
 static void record(struct exporter *exporter, enum action action, const struct account *account,
-                   const struct life *life, uint64_t t_ns)
+                   const struct lifetime *life, uint64_t t_ns)
 {
     if (export_now(exporter->reading) >= exporter->export->from_ns)
         *(struct entry *)tape_append(&exporter->recording.entries) =
             (struct entry){*life, t_ns, account->index, action};
 }
 
-static void record_beginning(void *exporter, const struct account *account, const struct life *life,
-                             uint64_t t_ns)
+static void record_beginning(void *exporter, const struct account *account,
+                             const struct lifetime *life, uint64_t t_ns)
 {
     record(exporter, ALLOCATED, account, life, t_ns);
 }
 
-static void record_ending(void *exporter, const struct account *account, const struct life *life,
-                          uint64_t t_ns)
+static void record_ending(void *exporter, const struct account *account,
+                          const struct lifetime *life, uint64_t t_ns)
 {
     record(exporter, FREED, account, life, t_ns);
 }
@@ -61,7 +61,8 @@ static void export_process(struct reading *reading, void *context)
         const struct event *event = &item.event;
         if (kind == ITEM_EVENT && event->kind == EVENT_OOM)
             record(exporter, OUT_OF_MEMORY, item.change.account,
-                   &(struct life){event->block, event->size, .stack = event->stack}, event->t_ns);
+                   &(struct lifetime){event->block, event->size, .stack = event->stack},
+                   event->t_ns);
     }
     const struct account *main = choose_memory(reading->trace.ledger);
     if (main)

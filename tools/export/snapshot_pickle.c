@@ -59,7 +59,7 @@ static void put_frames(struct snapshot *snapshot, uint32_t stack)
 static void put_entry(struct snapshot *snapshot, const char *action, const struct entry *entry)
 {
     struct pickle *pickle = &snapshot->pickle;
-    const struct life *life = &entry->life;
+    const struct lifetime *life = &entry->life;
     pickle_begin_dict(pickle);
     pickle_word(pickle, "action");
     pickle_word(pickle, action);
@@ -75,9 +75,9 @@ static void put_entry(struct snapshot *snapshot, const char *action, const struc
 
 enum part { PART_NONE, PART_BLOCK, PART_SEGMENT };
 
-static enum part part_of(const struct account *account, const struct life *life)
+static enum part part_of(const struct account *account, const struct lifetime *life)
 {
-    if (life_in_use(life, account_main_level(account)))
+    if (lifetime_in_use(life, account_main_level(account)))
         return PART_BLOCK;
     return life->level == LEVEL_HELD && life->has_address ? PART_SEGMENT : PART_NONE;
 }
@@ -108,7 +108,7 @@ static uint64_t device_of(const struct account *account)
     return account->device == NO_DEVICE ? 0 : (uint64_t)account->device;
 }
 
-static void collect_range(void *context, const struct account *account, const struct life *life,
+static void collect_range(void *context, const struct account *account, const struct lifetime *life,
                           uint64_t t_ns)
 {
     (void)t_ns;

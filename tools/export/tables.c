@@ -104,9 +104,9 @@ bool export_events(FILE *file, void *export)
 bool export_lifetimes(FILE *file, void *context)
 {
     const struct export *export = context;
-    struct sheet sheet = {0};
-    struct origin origin = {0};
-    bool read = plan_blocks_read(&sheet, &origin, export->run, export->device);
+    struct plan_csv plan = {0};
+    struct plan_origin origin = {0};
+    bool read = plan_blocks_read(&plan, &origin, export->run, export->device);
     if (read) {
         log_info("these are the lifetimes of %s on device %d", origin.process->label,
                  origin.device);
@@ -114,10 +114,10 @@ bool export_lifetimes(FILE *file, void *context)
             log_error("%s is partly in summary; the export lacks the blocks of those stretches",
                       origin.process->name);
         fputs("id,lower,upper,size\n", file);
-        FOR_EACH (block, &sheet.blocks)
-            fprintf(file, "%td,%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\n", block - sheet.blocks.items,
+        FOR_EACH (block, &plan.blocks)
+            fprintf(file, "%td,%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\n", block - plan.blocks.items,
                     block->lower, block->upper, block->size);
     }
-    sheet_clear(&sheet);
+    plan_csv_clear(&plan);
     return read;
 }

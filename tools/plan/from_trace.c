@@ -8,8 +8,8 @@
 #include "tools/replay/sequence.h"
 
 struct extraction {
-    struct sheet *sheet;
-    struct origin *origin;
+    struct plan_csv *plan;
+    struct plan_origin *origin;
     uint64_t wanted_device;
     uint64_t peak_bytes;
 };
@@ -27,13 +27,13 @@ static bool take_highest_peak(struct extraction *extraction, const struct readin
             account_peak(account, level) <= extraction->peak_bytes)
             continue;
         extraction->peak_bytes = account_peak(account, level);
-        *extraction->origin = (struct origin){reading->process, account->device,
-                                              level == LEVEL_USED, reading->trace.gap_count};
+        *extraction->origin = (struct plan_origin){reading->process, account->device,
+                                                   level == LEVEL_USED, reading->trace.gap_count};
     }
     return extraction->origin->process == reading->process;
 }
 
-static void add_blocks(struct sheet *sheet, const struct sequence *sequence)
+static void add_blocks(struct plan_csv *plan, const struct sequence *sequence)
 {
     size_t *block_in_slot = must_calloc(sequence->slot_count, sizeof *block_in_slot);
     uint64_t time = 0;
@@ -41,22 +41,22 @@ static void add_blocks(struct sheet *sheet, const struct sequence *sequence)
         if (request->kind == OP_HELD_ONLY)
             continue;
         if (request->is_free) {
-            sheet->blocks.items[block_in_slot[request->slot]].upper = time++;
+            plan->blocks.items[block_in_slot[request->slot]].upper = time++;
         } else {
-            block_in_slot[request->slot] = sheet->blocks.count;
-            *ARRAY_PUSH(&sheet->blocks) = (struct plan_block){time++, UINT64_MAX, request->size, 0};
+            block_in_slot[request->slot] = plan->blocks.count;
+            *ARRAY_PUSH(&plan->blocks) = (struct plan_block){time++, UINT64_MAX, request->size, 0};
         }
     }
-    FOR_EACH (block, &sheet->blocks)
+    FOR_EACH (block, &plan->blocks)
         block->upper = min_u64(block->upper, time);
     free(block_in_slot);
 }
 
 static void take_blocks(struct extraction *extraction, const sequence_list *sequences)
 {
-    extraction->sheet->blocks.count = 0;
+    extraction->plan->blocks.count = 0;
     if ((size_t)extraction->origin->device < sequences->count)
-        add_blocks(extraction->sheet, &sequences->items[extraction->origin->device]);
+        add_blocks(extraction->plan, &sequences->items[extraction->origin->device]);
 }
 
 static void extract_live_blocks(struct reading *reading, void *extraction)
@@ -93,11 +93,11 @@ static void extract(struct reading *reading, void *context)
         reading_repeat(reading, extract_live_blocks, extraction);
 }
 
-bool plan_blocks_read(struct sheet *sheet, struct origin *origin, const struct run *run,
+bool plan_blocks_read(struct plan_csv *plan, struct plan_origin *origin, const struct run *run,
                       uint64_t device)
 {
-    struct extraction extraction = {sheet, origin, device, 0};
-    *origin = (struct origin){0};
+    struct extraction extraction = {plan, origin, device, 0};
+    *origin = (struct plan_origin){0};
     if (!run_analyse_in_order(run, extract, &extraction))
         return false;
     if (origin->process)

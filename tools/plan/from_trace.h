@@ -8,7 +8,7 @@
 #define ANY_DEVICE UINT64_MAX
 
 /* Where in the run the blocks are from. */
-struct origin {
+struct plan_origin {
     const struct process *process;
     int device;
     bool tensors;     /* tensors replace the framework's segments */
@@ -17,5 +17,5 @@ struct origin {
 
 /* Reads the process and device with the highest peak; `device` may be ANY_DEVICE. Prints an error
  * and returns false if there is none. */
-bool plan_blocks_read(struct sheet *sheet, struct origin *origin, const struct run *run,
+bool plan_blocks_read(struct plan_csv *plan, struct plan_origin *origin, const struct run *run,
                       uint64_t device);

@@ -75,34 +75,34 @@ static bool is_total(const struct csv *csv, const struct plan_block *block, uint
             strcasecmp(id, "sum") == 0);
 }
 
-bool sheet_read(struct sheet *sheet, FILE *file, const char *name)
+bool plan_csv_read(struct plan_csv *plan, FILE *file, const char *name)
 {
     struct csv *csv = csv_open(file, name, columns);
     if (!csv)
         return false;
     size_t length;
-    FILE *rows = must(open_memstream(&sheet->rows, &length));
+    FILE *rows = must(open_memstream(&plan->rows, &length));
     keep_header(rows, csv_header(csv));
     uint64_t bytes_above = 0;
     for (struct plan_block block = {0}; csv_next(csv) && read_block(csv, &block);) {
         if (is_total(csv, &block, bytes_above))
             csv_fail(csv, "this looks like a row of totals; remove it, or give it another id");
         bytes_above += block.size;
-        if (sheet->blocks.count == PLAN_MAX_BLOCKS)
+        if (plan->blocks.count == PLAN_MAX_BLOCKS)
             csv_fail(csv, "a plan takes at most %s blocks", format_count(PLAN_MAX_BLOCKS).text);
-        *ARRAY_PUSH(&sheet->blocks) = block;
+        *ARRAY_PUSH(&plan->blocks) = block;
         keep_row(rows, csv, &block);
     }
     bool kept = !ferror(rows);
-    must(fclose(rows) == 0 && kept ? sheet->rows : NULL);
+    must(fclose(rows) == 0 && kept ? plan->rows : NULL);
     bool read = !csv_failed(csv);
     csv_close(csv);
     return read;
 }
 
-bool sheet_print(FILE *file, void *sheet)
+bool plan_csv_print(FILE *file, void *plan)
 {
-    const struct sheet *planned = sheet;
+    const struct plan_csv *planned = plan;
     const char *row = planned->rows;
     fprintf(file, "%soffset\n", row ? row : "id,lower,upper,size,");
     FOR_EACH (block, &planned->blocks) {
@@ -118,9 +118,9 @@ bool sheet_print(FILE *file, void *sheet)
     return true;
 }
 
-void sheet_clear(struct sheet *sheet)
+void plan_csv_clear(struct plan_csv *plan)
 {
-    free(sheet->blocks.items);
-    free(sheet->rows);
-    *sheet = (struct sheet){0};
+    free(plan->blocks.items);
+    free(plan->rows);
+    *plan = (struct plan_csv){0};
 }

@@ -8,7 +8,7 @@
 #include "tools/alloc.h"
 
 /* All zero when empty. */
-struct sheet {
+struct plan_csv {
     ARRAY_OF(struct plan_block) blocks;
     /* The header and then each row, as CSV up to the offset and ending in NUL. NULL if the blocks
      * come from a trace: they are then numbered from 0. */
@@ -17,9 +17,9 @@ struct sheet {
 
 /* Reads id,lower,upper,size, and keeps any other columns but `offset`. Prints an error and returns
  * false for a bad file. */
-bool sheet_read(struct sheet *sheet, FILE *file, const char *name);
+bool plan_csv_read(struct plan_csv *plan, FILE *file, const char *name);
 
-/* For output_write; `csv` is a struct plan_csv. */
-bool sheet_print(FILE *file, void *sheet);
+/* For output_write; `plan` is a struct plan_csv. */
+bool plan_csv_print(FILE *file, void *plan);
 
-void sheet_clear(struct sheet *sheet);
+void plan_csv_clear(struct plan_csv *plan);

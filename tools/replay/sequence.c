@@ -126,7 +126,7 @@ struct loading {
     enum level level;
 };
 
-static void block_began(void *context, const struct account *account, const struct life *life,
+static void block_began(void *context, const struct account *account, const struct lifetime *life,
                         uint64_t t_ns)
 {
     (void)t_ns; /* after a summary it lies in the past, and a pool's clock must not run back */
@@ -138,7 +138,7 @@ static void block_began(void *context, const struct account *account, const stru
         add_alloc(sequence, lifetime_key(life), op_for(site, life->size, loading->ledger->t_ns));
 }
 
-static void block_ended(void *context, const struct account *account, const struct life *life,
+static void block_ended(void *context, const struct account *account, const struct lifetime *life,
                         uint64_t t_ns)
 {
     (void)t_ns;
@@ -163,15 +163,15 @@ static void add_reservation(sequence_list *sequences, const struct item *item)
 void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors)
 {
     struct loading loading = {sequences, .level = tensors ? LEVEL_USED : LEVEL_LIVE};
-    struct lifetimes lives = {.began = block_began, .ended = block_ended, .context = &loading};
+    struct lifetimes lifetimes = {.began = block_began, .ended = block_ended, .context = &loading};
     struct item item;
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;) {
         loading.ledger = reading->trace.ledger;
         if (kind == ITEM_EVENT)
             add_reservation(sequences, &item);
-        lifetimes_observe(&lives, &reading->trace, kind, &item);
+        lifetimes_observe(&lifetimes, &reading->trace, kind, &item);
     }
-    lifetimes_clear(&lives);
+    lifetimes_clear(&lifetimes);
     for (size_t i = 0; i < sequences->count; i++) {
         uint64_t total_bytes = catalog_device(&reading->trace.catalog, (int)i)->total_bytes;
         if (total_bytes > 0)

@@ -13,7 +13,7 @@ static struct memory_detail *memory_of(struct detail *detail, const struct accou
     return detail->memories.items[account->index];
 }
 
-static void place_block(void *context, const struct account *account, const struct life *life,
+static void place_block(void *context, const struct account *account, const struct lifetime *life,
                         uint64_t t_ns)
 {
     if (!life->has_address)
@@ -28,8 +28,8 @@ static void place_block(void *context, const struct account *account, const stru
                                               .stack = life->stack, .role = role});
 }
 
-static void place_last_block(void *context, const struct account *account, const struct life *life,
-                             uint64_t t_ns)
+static void place_last_block(void *context, const struct account *account,
+                             const struct lifetime *life, uint64_t t_ns)
 {
     memory_of(context, account)->map.marks_ns[MARK_END] = t_ns;
     place_block(context, account, life, t_ns + 1); /* it is live at `t_ns` itself */
@@ -39,7 +39,7 @@ struct detail *detail_new(void)
 {
     struct detail *detail = must_calloc(1, sizeof *detail);
     detail->history = history_new();
-    detail->lives = (struct lifetimes){.ended = place_block, .context = detail};
+    detail->lifetimes = (struct lifetimes){.ended = place_block, .context = detail};
     return detail;
 }
 
@@ -117,7 +117,7 @@ void detail_observe(struct detail *detail, const struct trace *trace, enum item_
 {
     const struct ledger *ledger = trace->ledger;
     history_add(detail->history, trace, kind, item);
-    lifetimes_observe(&detail->lives, trace, kind, item);
+    lifetimes_observe(&detail->lifetimes, trace, kind, item);
     if (kind == ITEM_EVENT) {
         bool is_swap = item->event.kind == EVENT_SWAP_OUT || item->event.kind == EVENT_SWAP_IN;
         if (item->change.account && is_swap)
@@ -177,8 +177,8 @@ static void conclude_memory(struct memory_detail *memory, struct reading *readin
 void detail_conclude(struct detail *detail, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
-    lifetimes_visit(&detail->lives, &reading->trace, place_last_block);
-    lifetimes_clear(&detail->lives);
+    lifetimes_visit(&detail->lifetimes, &reading->trace, place_last_block);
+    lifetimes_clear(&detail->lifetimes);
     for (uint32_t i = 0; i < ledger->account_count; i++)
         conclude_memory(memory_of(detail, ledger->accounts[i]), reading, ledger->accounts[i]);
 

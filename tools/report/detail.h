@@ -79,7 +79,7 @@ struct detail {
 
     /* Private. */
     struct history *history;
-    struct lifetimes lives;
+    struct lifetimes lifetimes;
     uint64_t unmatched; /* the ledger's, at the last event */
 };
 

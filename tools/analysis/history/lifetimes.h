@@ -6,7 +6,7 @@
 
 #include "tools/runs/reading.h"
 
-struct life {
+struct lifetime {
     uint64_t addr;
     uint64_t size;
     uint64_t from_ns;
@@ -25,33 +25,34 @@ struct life {
 };
 
 /* Differs between any two blocks of an account that are live together. Never ADDR_MAP_NO_KEY. */
-uint64_t lifetime_key(const struct life *life);
+uint64_t lifetime_key(const struct lifetime *life);
 
-typedef void life_fn(void *context, const struct account *account, const struct life *life,
-                     uint64_t t_ns);
+typedef void lifetime_fn(void *context, const struct account *account, const struct lifetime *life,
+                         uint64_t t_ns);
 
 /* Set the first three fields, and leave the rest zero. */
 struct lifetimes {
-    life_fn *began; /* may be NULL; after a summary stretch, `t_ns` lies in the past */
-    life_fn *ended;
+    lifetime_fn *began; /* may be NULL; after a summary stretch, `t_ns` lies in the past */
+    lifetime_fn *ended;
     void *context;
 
     /* Private. */
-    ARRAY_OF(struct addr_map) open; /* of struct life, for each account */
+    ARRAY_OF(struct addr_map) open; /* of struct lifetime, for each account */
     uint64_t known_ns;              /* the last time at which the blocks were known */
     uint32_t snapshots;
 };
 
-void lifetimes_observe(struct lifetimes *lives, const struct trace *trace, enum item_kind kind,
+void lifetimes_observe(struct lifetimes *lifetimes, const struct trace *trace, enum item_kind kind,
                        const struct item *item);
 
 /* Calls `visit` for each block that is still live, with the last time at which that is known. */
-void lifetimes_visit(const struct lifetimes *lives, const struct trace *trace, life_fn *visit);
+void lifetimes_visit(const struct lifetimes *lifetimes, const struct trace *trace,
+                     lifetime_fn *visit);
 
-void lifetimes_clear(struct lifetimes *lives);
+void lifetimes_clear(struct lifetimes *lifetimes);
 
 /* Whether it is part of what is in use, at an account's main level. */
-static inline bool life_in_use(const struct life *life, enum level main_level)
+static inline bool lifetime_in_use(const struct lifetime *life, enum level main_level)
 {
     return life->level != LEVEL_HELD && !(life->is_segment && main_level == LEVEL_USED);
 }
