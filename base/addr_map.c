@@ -112,6 +112,18 @@ void *addr_map_get(const struct addr_map *map, uint64_t key)
     return *slot == ADDR_MAP_NO_KEY ? NULL : slot + 1;
 }
 
+bool addr_map_reserve(struct addr_map *map, size_t count)
+{
+    for (;;) {
+        struct addr_map fuller = *map;
+        fuller.count += count;
+        if (!must_grow(&fuller))
+            return true;
+        if (!grow(map))
+            return false;
+    }
+}
+
 void *addr_map_put(struct addr_map *map, uint64_t key)
 {
     if (key == ADDR_MAP_NO_KEY || (must_grow(map) && !grow(map)))

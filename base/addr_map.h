@@ -23,6 +23,9 @@ void *addr_map_get(const struct addr_map *map, uint64_t key);
 /* The key's value, zeroed if the key is new. NULL if the host is out of memory. */
 void *addr_map_put(struct addr_map *map, uint64_t key);
 
+/* Makes room, so that the next `count` puts can't fail. False if the host is out of memory. */
+bool addr_map_reserve(struct addr_map *map, size_t count);
+
 /* Removes the entry whose value `get` or `put` returned. */
 void addr_map_remove(struct addr_map *map, void *value);
 

@@ -11,3 +11,5 @@
 
 /* Initial-exec: one load, and no call into the dynamic loader or malloc on first use. */
 #define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+
+#define CACHE_LINE_BYTES 64

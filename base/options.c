@@ -88,7 +88,8 @@ static bool read_path(const struct option_row *row, const char *text, void *fiel
     .fallback = (default_text), .noun = (what)
 
 const struct option_row option_rows[] = {
-    {ROW("POOL", "pool", pool, "fine", "a pool"), WORDS("fine", "round", "naive", "arena", "off"),
+    {ROW("POOL", "pool", pool, "fine", "a pool"),
+     WORDS("auto", "fine", "round", "naive", "arena", "off"),
      .help = "where blocks go; off only traces", .shapes_pool = true},
     {ROW("FREE", "free", free, "sync", "a way to free"), WORDS("sync", "barrier"),
      .help = "whether a free waits on the host, or orders work on the device"},
@@ -195,7 +196,7 @@ bool options_choose_pool(struct options *options, bool pool_was_named, struct op
         unsigned word = row->needs_arena ? *(unsigned *)((char *)options + row->offset) : 0;
         if (word == 0 || options->pool == POOL_ARENA)
             continue;
-        if (pool_was_named) {
+        if (pool_was_named && options->pool != POOL_AUTO) {
             snprintf(error->text, sizeof error->text,
                      "%s=%s needs the arena, not MEMPOOL_POOL=%s; leave one of the two out",
                      row->variable, row->words[word], pool_kind_name(options->pool));

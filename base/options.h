@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Each enum lists its values in the order of the option's `words`. */
-enum pool_kind { POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_ARENA, POOL_OFF, POOL_KINDS };
+enum pool_kind { POOL_AUTO, POOL_FINE, POOL_ROUND, POOL_NAIVE, POOL_ARENA, POOL_OFF, POOL_KINDS };
 enum free_mode { FREE_SYNC, FREE_BARRIER };
 enum swap_mode { SWAP_OFF, SWAP_SPILL, SWAP_AUTO };
 enum unseen_mode { UNSEEN_READ, UNSEEN_FAULT };
@@ -89,3 +89,8 @@ void options_warn_of_unknown(void);
 void option_choices(const struct option_row *row, char *out, size_t out_size);
 
 const char *pool_kind_name(enum pool_kind kind);
+
+static inline bool pool_kind_uses_arena(enum pool_kind kind)
+{
+    return kind == POOL_AUTO || kind == POOL_ARENA;
+}

@@ -5,6 +5,7 @@
 #include "interpose/control/imports.h"
 #include "interpose/control/service.h"
 #include "interpose/core/allocations.h"
+#include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/context.h"
 #include "interpose/core/quiesce.h"
@@ -28,6 +29,7 @@ static void atfork_child(void)
     shim_lock_atfork_child();
     devices_atfork_child();
     contexts_atfork_child();
+    arenas_atfork_child();
     allocations_atfork_child();
     captures_atfork_child();
     driver_objects_atfork_child();

@@ -6,6 +6,9 @@
 #include "pool/pool.h"
 #include "pool/size_class.h"
 
+#define ONE_OFF_BYTES (256 * MIB)     /* from this size, only a size that recurs is cached */
+#define PINNED_SLACK_BYTES (64 * MIB) /* in place of 1% of a device */
+
 struct policy {
     int (*alloc)(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
     void (*free)(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
@@ -43,6 +46,8 @@ struct pool *cache_create(void);
 struct pool *arena_create(void);
 struct pool *planned_create(void);
 
+int cache_alloc_exact(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
+
 void pool_query_free_bytes(struct pool *pool, uint64_t now_ns);
 
 static inline void pool_update_shortfall(struct pool *pool, uint64_t now_ns)
@@ -55,6 +60,13 @@ static inline void pool_update_shortfall(struct pool *pool, uint64_t now_ns)
 static inline uint64_t pool_room_bytes(const struct pool *pool)
 {
     return min_u64(pool->budget->capacity_bytes, pool->options.limit_bytes);
+}
+
+/* What live blocks may take beyond what cuMemAlloc would have: 1% of the device (rule 2). */
+static inline uint64_t pool_slack_limit(const struct pool *pool)
+{
+    uint64_t room = pool_room_bytes(pool);
+    return room ? room / 100 : PINNED_SLACK_BYTES;
 }
 
 static inline uint64_t pool_epoch(struct pool *pool, bool idle)

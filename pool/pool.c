@@ -13,16 +13,17 @@ struct pool *pool_create(const struct options *options, struct pool_budget *budg
                          const struct pool_backend *backend, void *user)
 {
     bool pinned = budget->capacity_bytes == 0;
-    struct pool *pool = options->pool != POOL_ARENA || pinned ? cache_create()
-                        : options->plan == PLAN_AUTO          ? planned_create()
-                                                              : arena_create();
+    bool uses_arena = pool_kind_uses_arena(options->pool) && !pinned;
+    struct pool *pool = !uses_arena                  ? cache_create()
+                        : options->plan == PLAN_AUTO ? planned_create()
+                                                     : arena_create();
     if (!pool)
         return NULL;
     pool->budget = budget;
     pool->backend = *backend;
     pool->user = user;
     pool->options = *options;
-    if (options->pool == POOL_ARENA && pinned)
+    if (pool_kind_uses_arena(options->pool) && pinned)
         pool->options.pool = POOL_FINE;
     return pool;
 }
@@ -38,6 +39,13 @@ int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block *
     if (UNLIKELY(size > MAX_POOLED_BYTES))
         return POOL_NO_MEMORY;
     return pool->policy->alloc(pool, size, now_ns, out);
+}
+
+int pool_alloc_exact(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    if (pool->options.pool != POOL_FINE || size > MAX_POOLED_BYTES)
+        return pool_alloc(pool, size, now_ns, out);
+    return cache_alloc_exact(pool, size, now_ns, out);
 }
 
 void pool_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)

@@ -2,8 +2,9 @@
  * and gets that memory through a backend: the driver, a replay or a test.
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
- * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain` and `run_apart`, so the
- * pool is consistent, and open to other calls, whenever it calls those. */
+ * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain`, `pause` and `run_apart`,
+ * and unless there is a plan, inside `map`, `unmap` and `finished`. The pool is consistent, and
+ * open to other calls, whenever it calls those. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +14,11 @@
 
 /* Any other status is the backend's own, and is passed through. These two are also the driver's. */
 enum { POOL_OK = 0, POOL_NO_MEMORY = 2 };
+
+struct range {
+    uint64_t addr;
+    uint64_t bytes;
+};
 
 struct pool_backend {
     /* One whole allocation of `size` bytes. POOL_NO_MEMORY past the device's end or the limit. */
@@ -40,6 +46,12 @@ struct pool_backend {
 
     /* Starts `run` on another thread, or returns false. If NULL, plans are made in the call. */
     bool (*run_apart)(void *user, void (*run)(void *argument), void *argument);
+
+    /* Lets another thread's `map` or `unmap` go on for a moment. False if it never will. */
+    bool (*pause)(void *user);
+    /* For pool_defragment. Replaces a chunk by one for each of the `kept` parts, which keep their
+     * contents. On failure nothing has changed. */
+    int (*split)(void *user, struct range chunk, const struct range *kept, size_t count);
 };
 
 /* MEMPOOL_IDLE is measured in this many periods. */
@@ -66,20 +78,21 @@ struct pool_budget {
 /* A live block. The pool owns it, from pool_alloc until pool_free or pool_detach. */
 struct block {
     uint64_t addr;
-    uint64_t size;  /* asked for */
-    uint64_t bytes; /* set aside for it; at least `size` */
-    bool hit;       /* served without asking the backend for memory */
-    bool one_off;   /* the cache's own: not worth keeping once it is freed */
-    bool planned;   /* at the address that a plan gave it */
+    uint64_t size;    /* asked for */
+    uint64_t bytes;   /* set aside for it; at least `size` */
+    uint32_t stack;   /* the caller's: whom to tell router.h of when it is freed, or 0 */
+    bool hit : 1;     /* served without asking the backend for memory */
+    bool one_off : 1; /* not worth keeping once it is freed */
+    bool planned : 1; /* at the address that a plan gave it */
     /* For IPC on the arena. The caller sets the first, and sets `imported` while another process
      * maps the block. pool_free then only notes the free, and pool_end_import completes it. */
-    bool exported, imported, freed;
+    bool exported : 1, imported : 1, freed : 1;
 };
 
 struct pool;
 
-/* NULL if the host is out of memory. `options->pool` is not POOL_OFF. Under POOL_ARENA, pinned
- * memory gets `fine`. */
+/* NULL if the host is out of memory. `options->pool` is not POOL_OFF. POOL_AUTO gives the arena
+ * that route.h sends churning requests to. In place of an arena, pinned memory gets `fine`. */
 struct pool *pool_create(const struct options *options, struct pool_budget *budget,
                          const struct pool_backend *backend, void *user);
 
@@ -89,6 +102,9 @@ void pool_destroy(struct pool *pool);
 /* `size` is not 0. When the backend has no memory, asks for the exact size, and then releases the
  * cache and asks once more. */
 int pool_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
+
+/* For a block that may last: `fine` gives it no more than cuMemAlloc would. */
+int pool_alloc_exact(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
 
 /* `idle` says that no device work can still touch the block. If it is false, the pool calls
  * `barrier` before it hands the block out again. May release memory. */
@@ -118,6 +134,12 @@ bool pool_shrink_waits(const struct pool *pool);
 
 /* The cached bytes that trimming can't give back, since they share a chunk with a live block. */
 uint64_t pool_stranded_bytes(struct pool *pool);
+
+/* The part of those that `auto`'s arena can give back all the same, by copying the live pages of a
+ * chunk to smaller chunks at the same addresses. pool_defragment does that, and returns how many
+ * bytes went. No device work may run, or start, during it. */
+uint64_t pool_fragmented_bytes(struct pool *pool);
+uint64_t pool_defragment(struct pool *pool);
 
 /* NULL if every invariant holds, else the one that doesn't. */
 const char *pool_check(const struct pool *pool);

@@ -5,6 +5,9 @@
 #include <stdbool.h>
 
 #include "base/options.h"
+#include "base/units.h"
+
+#define LIMITED_ROUNDING_BYTES (8 * MIB)
 
 /* Who called cuMemAlloc or cuMemHostAlloc. */
 enum requester {
@@ -14,11 +17,20 @@ enum requester {
     REQUESTER_TENSOR, /* PyTorch, for one tensor, under --replace-torch-allocator */
 };
 
-enum route { ROUTE_DRIVER, ROUTE_POOL };
+enum route {
+    ROUTE_DRIVER,   /* cuMemAlloc's own block, freed by cuMemFree */
+    ROUTE_POOL,     /* the pool that MEMPOOL_POOL names; the arena for `auto` */
+    ROUTE_FALLBACK, /* `fine`, in place of the arena */
+};
 
 struct route_query {
     enum requester requester;
     bool pinned;
+    bool churns; /* its call stack does; see router.h */
+    /* What cuMemAlloc's whole pages add to the requests so far that didn't churn; 0 if they add
+     * nothing to this one. */
+    uint64_t rounding_bytes;
+    bool arena_is_unusable; /* the driver or the device has none, or `auto` must avoid it */
 };
 
 static inline enum requester requester_of(bool is_framework, bool is_nccl)
@@ -37,10 +49,26 @@ static inline enum route route_of(const struct options *options, struct route_qu
     if (options->replace_torch && (!query.pinned || is_framework))
         return ROUTE_DRIVER;
     /* So that emptying the framework's cache returns the memory. */
-    if (options->pool == POOL_FINE && is_framework)
+    if (is_framework && (options->pool == POOL_AUTO || options->pool == POOL_FINE))
         return ROUTE_DRIVER;
+    if (!pool_kind_uses_arena(options->pool))
+        return ROUTE_POOL;
     /* NCCL shares its buffers with other GPUs, processes and network cards. */
-    if (options->pool == POOL_ARENA && query.requester == REQUESTER_NCCL)
+    if (query.requester == REQUESTER_NCCL)
         return ROUTE_DRIVER;
-    return ROUTE_POOL;
+    if (query.pinned)
+        return ROUTE_POOL;
+    /* A job that is sized to MEMPOOL_LIMIT can't afford cuMemAlloc's 2 MiB pages for each block. */
+    bool must_pack =
+        options->limit_bytes != OPTION_UNLIMITED && query.rounding_bytes > LIMITED_ROUNDING_BYTES;
+    /* `fine` gives such a block its exact size too, and can free it without waiting. */
+    if (options->pool == POOL_AUTO && !query.churns && !must_pack)
+        return options->free == FREE_BARRIER ? ROUTE_FALLBACK : ROUTE_DRIVER;
+    return query.arena_is_unusable ? ROUTE_FALLBACK : ROUTE_POOL;
+}
+
+/* Whether route_of, or the choice of pool_alloc_exact, depends on `churns`. */
+static inline bool route_needs_stacks(const struct options *options)
+{
+    return options->pool == POOL_AUTO || options->pool == POOL_FINE;
 }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from harness import BUILD, SANITIZED, read_events, run
 
 PROGRAM = BUILD / "tests/shim/conformance"
-POOLS = ("fine", "round", "naive", "arena", "off")
+POOLS = ("auto", "fine", "round", "naive", "arena", "off")
 
 # The cases that a setting changes on purpose. docs/promises.md has the same list in words.
 ONLY_FINE_PROMISES = {
@@ -17,16 +17,15 @@ ONLY_FINE_PROMISES = {
     "idle_blocks_go_back_at_a_free_that_bypasses_the_pool",
     "a_long_lived_block_goes_back_when_freed",
     "a_large_one_off_block_goes_back_when_freed",
+    "what_fitted_still_fits_among_small_survivors",
+    "what_fitted_still_fits_among_survivors_that_could_straddle_pages",
 }
 CHANGED_ON_PURPOSE = {
     "round": ONLY_FINE_PROMISES,
     "naive": ONLY_FINE_PROMISES,
     "arena": ONLY_FINE_PROMISES
     | {
-        "a_small_block_is_not_cleared",  # it expects the very block that it has just freed
         "an_exported_block_is_not_recycled",
-        "a_block_whose_rdma_tokens_were_read_is_not_recycled",
-        "a_blocks_attributes_do_not_pass_to_the_next_owner",
     },
     "swap": {
         "the_limit_caps_device_memory_and_shows_in_the_info",
@@ -50,10 +49,12 @@ class Setup:
     free: str = "sync"
     plan: str = "off"
     swap: str = "off"
+    churn: bool = False  # every allocation comes from a stack that churns
 
     def __str__(self):
         name = self.pool if self.plan == "off" else "plan"
         name = name if self.swap == "off" else "swap"
+        name = "churned" if self.churn else name
         return f"{name}-{self.free}" if self.pool else "no-shim"
 
     @property
@@ -63,7 +64,7 @@ class Setup:
             "MEMPOOL_FREE": self.free,
             "MEMPOOL_PLAN": self.plan,
             "MEMPOOL_SWAP": self.swap,
-        }
+        } | ({"CONFORMANCE_CHURN": "1"} if self.churn else {})
 
     @property
     def pools(self):
@@ -73,9 +74,12 @@ class Setup:
 SETUPS = [Setup(), Setup("off")] + [
     Setup(pool, free) for pool in POOLS if pool != "off" for free in ("sync", "barrier")
 ]
+SETUPS += [Setup("auto", churn=True), Setup("auto", "barrier", churn=True)]
 SETUPS.append(Setup("arena", "barrier", "auto"))
+SETUPS.remove(Setup("auto", "barrier"))  # without churn, few of its frees are pooled
 if SANITIZED:  # slow, and these reach all the code
     SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier", "auto")]
+    SETUPS.append(Setup("auto", churn=True))
 # Not on a GPU, where the cases that fill the device would pin as much of the host.
 SIMULATED_SETUPS = [*SETUPS, Setup("arena", swap="auto")]
 
@@ -90,6 +94,8 @@ class Case:
         if "arena" in self.needs and setup.pool != "arena":
             return False
         if "ipc" in self.needs and setup.swap != "off":
+            return False
+        if "auto" in self.needs and setup != Setup("auto"):
             return False
         if "plan" in self.needs and setup.plan == "off":
             return False
@@ -145,7 +151,7 @@ def run_cases(cases, setup, folder, **settings):
     assert names <= set(lines), f"{setup}: the program ended before {names - set(lines)}"
 
     traces = list(folder.rglob("*.jsonl"))
-    assert bool(traces) == bool(setup.pool)
+    assert bool(traces) == bool(setup.pool) or "untraced" in cases[0].needs
     for trace in traces:
         check_trace(trace)
 

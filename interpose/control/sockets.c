@@ -75,7 +75,7 @@ void sockets_listen(int device)
             listen(listener->fd, SOMAXCONN) != 0)
             drop(listener);
     }
-    bool listening = listener->fd;
+    bool listening = devices[device].has_socket = listener->fd;
     shim_unlock();
     if (!listening)
         log_debug("can't open the control socket of device %d", device);

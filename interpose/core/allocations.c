@@ -1,7 +1,10 @@
 #include "interpose/core/allocations.h"
 
+#include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/pages.h"
+#include "interpose/process/process.h"
+#include "interpose/process/sharing.h"
 
 struct addr_map allocations[KEY_SPACES] = {
     ADDR_MAP_OF(struct allocation),
@@ -117,8 +120,11 @@ void allocation_retire(struct allocation *entry, const struct call *call)
 
 void allocation_unreference(struct allocation *entry, const struct call *call)
 {
-    if (--entry->references == 0)
-        allocation_retire(entry, call);
+    if (--entry->references > 0)
+        return;
+    if (entry->stack && entry->context)
+        router_note_free(&entry->context->router, entry->stack);
+    allocation_retire(entry, call);
 }
 
 struct allocation *allocation_take_from_pool(struct source *source, struct block *block,
@@ -141,7 +147,30 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
     entry->state = STATE_LIVE;
     if (entry->page)
         page_note_live(entry->page, entry->held_bytes);
+    if (allocation_is_in_arena(entry))
+        bitset_add(&context->arena->starts,
+                   (block->addr - context->arena->addr) / DRIVER_ALIGNMENT);
     return entry;
+}
+
+/* Frees leave their bits set, which keeps them fast; those are cleared here. */
+struct allocation *allocation_in_arena_around(uint64_t addr)
+{
+    const struct context *context = contexts;
+    while (context && !(context->arena && addr - context->arena->addr < context->arena->bytes))
+        context = context->next;
+    if (!context)
+        return NULL;
+    struct arena_memory *arena = context->arena;
+    uint64_t start = (addr - arena->addr) / DRIVER_ALIGNMENT;
+    while ((start = bitset_floor(&arena->starts, start)) != BITSET_NONE) {
+        struct allocation *entry =
+            allocation_at(BY_ADDRESS, arena->addr + start * DRIVER_ALIGNMENT);
+        if (entry)
+            return addr - addr_map_key(entry) < entry->size ? entry : NULL;
+        bitset_remove(&arena->starts, start);
+    }
+    return NULL;
 }
 
 void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now_ns)
@@ -151,18 +180,25 @@ void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now
     entry->state = STATE_CACHED;
     if (entry->page)
         page_note_cached(entry->page, entry->held_bytes);
-    if (allocation_is_in_arena(entry))
+    if (UNLIKELY(block->stack))
+        router_note_free(&entry->context->router, block->stack);
+    bool in_arena = allocation_is_in_arena(entry);
+    if (in_arena)
         addr_map_remove(&allocations[BY_ADDRESS], entry);
     pool_free(pool, block, idle, now_ns);
+    if (UNLIKELY(sharing_is_possible()) && in_arena && settings.pool == POOL_AUTO)
+        pool_shrink(pool, UINT64_MAX); /* no new block will come here */
 }
 
 void allocation_leave_pool(struct allocation *entry)
 {
+    uint32_t stack = entry->block->stack;
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a pooled entry has a context */
     pool_detach(entry->context->sources[entry->source].pool, entry->block);
     entry->pooled = false;
     entry->state = STATE_LIVE;
     entry->references = 1;
+    entry->stack = stack;
 }
 
 void allocations_teardown(const struct context *context)

@@ -20,8 +20,11 @@ struct allocation {
     struct context *context; /* it dies with this; NULL if it outlives contexts */
     struct page *page;       /* NULL unless the driver packs it with others */
     union {
-        struct block *block; /* if pooled */
-        uint64_t references; /* if not: how many frees, closes or unmaps it takes to end it */
+        struct block *block;     /* if pooled */
+        struct {                 /* if not */
+            uint32_t references; /* how many frees, closes or unmaps it takes to end it */
+            uint32_t stack;      /* as in struct block */
+        };
     };
     uint32_t serial; /* tells it from a later allocation at the same address */
     int8_t device;
@@ -29,8 +32,9 @@ struct allocation {
     uint8_t via : 3;
     uint8_t state : 2;
     uint8_t pooled : 1;
-    uint8_t source : 4;   /* if pooled: the index in its context's sources */
-    uint8_t exported : 1; /* shared by IPC or RDMA, so never reused (rule 7) */
+    uint8_t source : 4;      /* if pooled: the index in its context's sources */
+    uint8_t exported : 1;    /* shared by IPC or RDMA, so never reused (rule 7) */
+    uint8_t sync_memops : 1; /* the pointer attribute, for an arena block */
 };
 
 /* The driver's handles could have the same values as addresses, so they are kept apart. */
@@ -69,6 +73,9 @@ void allocation_retire(struct allocation *entry, const struct call *call);
 
 /* Drops one reference to an entry that isn't pooled, and retires it with the last. */
 void allocation_unreference(struct allocation *entry, const struct call *call);
+
+/* The entry of the arena block that `addr` points into, or NULL. */
+struct allocation *allocation_in_arena_around(uint64_t addr);
 
 /* An arena's block has an entry only while it is live, and its memory is counted by the chunk. */
 static inline bool allocation_is_in_arena(const struct allocation *entry)

@@ -1,8 +1,8 @@
 /* The arena's backend: the driver's virtual memory calls (cuMemCreate, cuMemMap, cuMemUnmap). Under
- * the shim's lock, which only arena_drain drops: mapping and unmapping don't wait for the device.
- */
+ * the shim's lock unless noted. The backend's rows drop it where pool.h allows. */
 #pragma once
 
+#include "base/bitset.h"
 #include "interpose/core/context_events.h"
 
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
@@ -12,6 +12,8 @@ struct arena_memory {
     struct addr_map chunks;                 /* of uint64_t: the size, by address */
     uint64_t stray_addr, stray_bytes;       /* a mapping that failed halfway and isn't undone yet */
     CUmemAllocationHandleType handle_types; /* none if its chunks can't be exported for IPC */
+    CUmemAllocationProp properties;         /* of its chunks */
+    struct bitset starts; /* where blocks start, or once did, in units of their alignment */
 
     /* See arena_events.c. */
     struct addr_map events; /* for context_events.h */
@@ -19,9 +21,29 @@ struct arena_memory {
     uint64_t finished_epoch;
 };
 
-/* Gives the context its `arena`. False, after one line, if the driver or the device can't. */
+/* Gives the context its `arena`, if it has none yet. False if the driver or the device can't. */
 bool arena_open(struct context *context);
 void arena_teardown(struct context *context);
+void arenas_atfork_child(void);
+
+/* Whether the address lies in some arena's range, be it in a block or not. Needs no lock. */
+bool arena_has(uint64_t addr);
+
+/* A context has been made on the device. cuMemcpy reaches another GPU's cuMemAlloc blocks without
+ * peer access, so `auto` opens its chunks to every GPU that comes into use. */
+void arenas_note_context(int device);
+
+/* Gives back the free pages of the device's partly used chunks, and returns how many bytes that
+ * was. Polls for running work to finish, for a bounded time. Drops the lock. */
+uint64_t arenas_defragment(int device);
+
+/* These bracket a driver call that may run without the lock. */
+void arena_unlock(struct context *context);
+void arena_relock(struct context *context);
+
+/* Maps a handle and opens it to every device that may use it. */
+CUresult arena_map_handle(struct context *context, uint64_t addr, uint64_t size,
+                          CUmemGenericAllocationHandle handle);
 
 /* Opens mapped memory to a device, or to all that can reach the owner's memory. */
 CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable);
@@ -37,3 +59,5 @@ int arena_map(void *user, uint64_t addr, uint64_t size);
 int arena_unmap(void *user, uint64_t addr, uint64_t size);
 uint64_t arena_finished(void *user, uint64_t epoch);
 int arena_drain(void *user);
+bool arena_pause(void *user);
+int arena_split(void *user, struct range chunk, const struct range *kept, size_t count);

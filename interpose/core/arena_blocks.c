@@ -2,25 +2,13 @@
 
 #include "base/log.h"
 #include "interpose/core/allocations.h"
-#include "interpose/core/arena_backend.h"
 #include "interpose/core/order.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
 
-enum { ENTRIES_PER_TRY = 128 }; /* a failed look-up costs as much as scanning 25 entries */
-
-bool arena_has(uint64_t addr)
-{
-    if (!process_is_active() || settings.pool != POOL_ARENA)
-        return false;
-    shim_lock();
-    const struct context *context = contexts;
-    while (context && !(context->arena && addr - context->arena->addr < context->arena->bytes))
-        context = context->next;
-    shim_unlock();
-    return context;
-}
+/* Keeps the ids of arena blocks apart from the driver's, which count up from 0. */
+#define BLOCK_ID_BASE (UINT64_C(1) << 62)
 
 CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
 {
@@ -46,8 +34,8 @@ CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
     shim_lock();
     bool known = allocation_at(BY_ADDRESS, addr);
     shim_unlock();
-    if (!known)
-        return CUDA_ERROR_INVALID_VALUE;
+    if (!known) /* an exit from a signal handler has dropped the table */
+        return shim_is_abandoned ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 
     CUdeviceptr stand_in;
     CUresult status = driver.cuMemAlloc_v2(&stand_in, 1);
@@ -64,36 +52,23 @@ struct found_block {
     size_t size;
     CUcontext context;
     int device;
+    uint32_t serial;
+    bool sync_memops, exportable;
 };
-
-/* The nearest entry at or below `addr`, if it is close. Where blocks are many they are small, so
- * this spares most walks over a large table, and adds little to the others. */
-static const struct allocation *entry_close_below(uint64_t addr)
-{
-    const struct allocation *entry = NULL;
-    addr -= addr % DRIVER_ALIGNMENT;
-    for (size_t i = 0; !entry && i <= allocations[BY_ADDRESS].count / ENTRIES_PER_TRY; i++)
-        entry = allocation_at(BY_ADDRESS, addr - i * DRIVER_ALIGNMENT);
-    return entry;
-}
-
-static const struct allocation *entry_around(uint64_t addr)
-{
-    const struct allocation *entry = entry_close_below(addr);
-    for (size_t cursor = 0; !entry || addr - addr_map_key(entry) >= entry->size;)
-        if (!(entry = addr_map_next(&allocations[BY_ADDRESS], &cursor)))
-            break;
-    return entry && allocation_is_in_arena(entry) ? entry : NULL;
-}
 
 static struct found_block block_around(uint64_t addr)
 {
     struct found_block block = {0};
     shim_lock();
-    const struct allocation *entry = entry_around(addr);
+    const struct allocation *entry = allocation_in_arena_around(addr);
     if (entry)
-        block = (struct found_block){addr_map_key(entry), entry->size, entry->context->handle,
-                                     entry->device};
+        block = (struct found_block){addr_map_key(entry),
+                                     entry->size,
+                                     entry->context->handle,
+                                     entry->device,
+                                     entry->serial,
+                                     entry->sync_memops,
+                                     entry->context->arena->handle_types && !entry->context->swap};
     shim_unlock();
     return block;
 }
@@ -110,51 +85,103 @@ CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr)
     return CUDA_SUCCESS;
 }
 
-/* False if the attribute isn't one of these. */
-static bool describe(void *value, CUpointer_attribute attribute, uint64_t addr,
-                     struct found_block block)
+#define ANSWER(type, answer) (*(type *)value = (answer), true)
+
+/* What the driver can tell only of the chunk. False for any other attribute. */
+static bool describe_block(void *value, CUpointer_attribute attribute, struct found_block block)
 {
-    if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
-        *(CUdeviceptr *)value = block.base;
-    else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        *(size_t *)value = block.size;
-    else if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT)
-        *(CUcontext *)value = block.context;
-    else if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-        *(unsigned *)value = CU_MEMORYTYPE_DEVICE;
-    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-        *(int *)value = block.device;
-    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
-        *(CUdeviceptr *)value = addr;
-    else if (attribute == CU_POINTER_ATTRIBUTE_IS_MANAGED)
-        *(unsigned *)value = false;
-    else
+    uint64_t first_page = block.base - block.base % DRIVER_PAGE_BYTES;
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        return ANSWER(CUdeviceptr, block.base);
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        return ANSWER(size_t, block.size);
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return ANSWER(CUdeviceptr, first_page);
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return ANSWER(size_t, round_up(block.base + block.size, DRIVER_PAGE_BYTES) - first_page);
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        return ANSWER(CUcontext, block.context);
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+    case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+        return ANSWER(unsigned long long, BLOCK_ID_BASE + block.serial);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        return ANSWER(unsigned, block.sync_memops);
+    case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+        return ANSWER(unsigned, block.exportable);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return ANSWER(uint64_t, CU_MEM_HANDLE_TYPE_NONE);
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE: /* cuMemAlloc's are, engine or not */
+        return ANSWER(unsigned, settings.swap == SWAP_OFF);
+    default:
         return false;
-    return true;
+    }
+}
+
+/* What the driver tells wrongly while the block's page is on the host, or unmapped. */
+static bool describe_location(void *value, CUpointer_attribute attribute, uint64_t addr,
+                              struct found_block block)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+        return ANSWER(unsigned, CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        return ANSWER(int, block.device);
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        return ANSWER(CUdeviceptr, addr);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        return ANSWER(unsigned, false);
+    default:
+        return false;
+    }
+}
+
+static bool describe(void *value, CUpointer_attribute attribute, uint64_t addr)
+{
+    struct found_block block = arena_has(addr) ? block_around(addr) : (struct found_block){0};
+    return block.base && (describe_block(value, attribute, block) ||
+                          describe_location(value, attribute, addr, block));
 }
 
 bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t addr)
 {
-    if (settings.swap == SWAP_OFF || !arena_has(addr))
-        return false;
-    struct found_block block = block_around(addr);
-    return block.base && describe(value, attribute, addr, block);
+    return settings.swap != SWAP_OFF && describe(value, attribute, addr);
 }
 
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr)
 {
-    bool is_the_chunks = attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
-                         attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE ||
-                         attribute == CU_POINTER_ATTRIBUTE_CONTEXT;
-    /* Triton asks for the last before each launch, so a right answer is spared the search. */
-    bool may_be_the_hosts =
-        attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ||
-        attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL ||
-        (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER && *(CUdeviceptr *)value != addr);
-    if (is_the_chunks && arena_has(addr))
-        describe(value, attribute, addr, block_around(addr));
-    else if (may_be_the_hosts)
-        arena_describe_swapped(value, attribute, addr);
+    /* Triton asks for this before each launch, so a right answer is spared the look-up. */
+    if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER || *(CUdeviceptr *)value != addr)
+        describe(value, attribute, addr);
+}
+
+/* The context's flag does for all of its mapped memory what the attribute does for one block. It
+ * stays set, since it only makes some copies and fills wait that otherwise might not. */
+static CUresult set_context_sync_memops(CUcontext context)
+{
+    unsigned flags;
+    CUresult status = driver.cuCtxPushCurrent_v2(context);
+    if (status != CUDA_SUCCESS)
+        return status;
+    status = driver.cuCtxGetFlags(&flags);
+    if (status == CUDA_SUCCESS && !(flags & CU_CTX_SYNC_MEMOPS))
+        status = driver.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS);
+    driver_pop_context();
+    return status;
+}
+
+CUresult arena_set_sync_memops(uint64_t addr, bool on)
+{
+    struct found_block block = block_around(addr);
+    if (!block.base)
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult status = on ? set_context_sync_memops(block.context) : CUDA_SUCCESS;
+    shim_lock();
+    struct allocation *entry = allocation_again(BY_ADDRESS, block.base, block.serial);
+    if (entry && status == CUDA_SUCCESS)
+        entry->sync_memops = on;
+    shim_unlock();
+    return status;
 }
 
 bool arena_refuses_alias(uint64_t addr)

@@ -3,11 +3,8 @@
  * held. */
 #pragma once
 
-#include "interpose/cuda/driver/driver.h"
+#include "interpose/core/arena_backend.h"
 #include "interpose/process/call.h"
-
-/* Whether the address lies in some arena's range, be it in a block or not. */
-bool arena_has(uint64_t addr);
 
 /* Frees the block without waiting for the device; it is reused only behind a barrier. */
 CUresult arena_free_without_wait(const struct call *call, uint64_t addr);
@@ -18,8 +15,12 @@ CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr);
 /* cuMemGetAddressRange. */
 CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr);
 
-/* Replaces what cuPointerGetAttribute said of the chunk with the block's own range and context. */
+/* Replaces what cuPointerGetAttribute said of the chunk with what it would say of a cuMemAlloc
+ * block. */
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr);
+
+/* Sets CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, which cuPointerSetAttribute refuses for mapped memory. */
+CUresult arena_set_sync_memops(uint64_t addr, bool on);
 
 /* cuPointerGetAttribute for a block that is swapped out. False if it has no answer. */
 bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t addr);

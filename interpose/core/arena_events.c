@@ -11,14 +11,23 @@
 
 /* Enough for an idle device to complete a new event, and less than mapping a chunk costs. */
 #define GRACE_NS (40 * NS_PER_US)
+#define QUERY_EVERY_NS (2 * NS_PER_US)
 
-static bool complete_within_grace(const struct arena_memory *arena)
+static bool complete_within_grace(struct context *owner)
 {
-    for (uint64_t deadline_ns = clock_now_ns() + GRACE_NS;
-         context_events_query(&arena->events) != CUDA_SUCCESS;)
-        if (clock_now_ns() > deadline_ns)
-            return false;
-    return true;
+    uint64_t deadline_ns = clock_now_ns() + GRACE_NS;
+    while (!captures_are_open() && !shim_is_abandoned) {
+        if (context_events_query(&owner->arena->events) == CUDA_SUCCESS)
+            return true;
+        uint64_t again_ns = clock_now_ns() + QUERY_EVERY_NS;
+        if (again_ns > deadline_ns)
+            break;
+        arena_unlock(owner);
+        while (clock_now_ns() < again_ns)
+            continue;
+        arena_relock(owner);
+    }
+    return false;
 }
 
 static bool fences_have_completed(const struct context *owner)
@@ -34,7 +43,7 @@ static bool fences_have_completed(const struct context *owner)
 
 uint64_t arena_finished(void *user, uint64_t epoch)
 {
-    const struct context *owner = ((struct source *)user)->context;
+    struct context *owner = ((struct source *)user)->context;
     struct arena_memory *arena = owner->arena;
     if (fences_have_completed(owner))
         return epoch;
@@ -44,8 +53,8 @@ uint64_t arena_finished(void *user, uint64_t epoch)
     if (epoch > arena->recorded_epoch &&
         context_events_record(&arena->events, owner, context_reaches) == CUDA_SUCCESS) {
         arena->recorded_epoch = epoch;
-        if (complete_within_grace(arena))
-            arena->finished_epoch = epoch;
+        if (complete_within_grace(owner))
+            arena->finished_epoch = max_u64(arena->finished_epoch, epoch);
     }
     return arena->finished_epoch;
 }

@@ -70,6 +70,7 @@ struct context *context_add(CUcontext handle, int device, bool primary,
         .primary = primary,
         .teardown_contents = teardown_contents,
         .peers = ADDR_MAP_OF(bool),
+        .router = ROUTER_EMPTY,
     };
     for (unsigned index = 0; index < SOURCES; index++)
         context->sources[index] = (struct source){.context = context, .index = index};
@@ -93,6 +94,7 @@ void context_teardown(struct context *context)
 
     context->teardown_contents(context);
     addr_map_clear(&context->peers);
+    router_clear(&context->router);
     for (struct context *other = contexts; other; other = other->next) {
         bool *peer = addr_map_get(&other->peers, context->id);
         if (peer)

@@ -12,13 +12,23 @@
 #include "interpose/core/device.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/process/lock.h"
+#include "pool/router.h"
 
 /* The flags of cuMemHostAlloc that we know; each mix of them has a pool of its own. */
 #define PINNED_FLAGS \
     (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED)
 
-/* Sources 0 to PINNED_FLAGS are pinned memory with those flags. */
-enum { DEVICE_SOURCE = PINNED_FLAGS + 1, SOURCES };
+/* Sources 0 to PINNED_FLAGS are pinned memory with those flags. The last two are device memory:
+ * the pool that MEMPOOL_POOL names, and `fine` for where that is an arena that can't be used. */
+enum { DEVICE_SOURCE = PINNED_FLAGS + 1, FALLBACK_SOURCE, SOURCES };
+
+static inline bool source_is_device(unsigned index)
+{
+    return index >= DEVICE_SOURCE;
+}
+
+/* The request is the driver's to answer. Never returned to the program. */
+#define NOT_POOLED CUDA_ERROR_UNKNOWN
 
 /* One context's supply of one kind of memory: what a pool's backend gets as `user`. */
 struct source {
@@ -45,6 +55,8 @@ struct context {
     CUstream fill_stream;
     struct arena_memory *arena; /* NULL unless its device pool is an arena */
     struct swap_memory *swap;   /* NULL unless that arena swaps */
+    bool arena_failed;          /* it can't be opened, or has no addresses */
+    struct router router;
     struct source sources[SOURCES];
     void (*teardown_contents)(struct context *context); /* ends its blocks, captures and pools */
 };
@@ -77,7 +89,7 @@ static inline void context_end_use(struct context *context)
 
 static inline int source_device(const struct source *source)
 {
-    return source->index == DEVICE_SOURCE ? source->context->device : NO_DEVICE;
+    return source_is_device(source->index) ? source->context->device : NO_DEVICE;
 }
 
 struct context *context_primary(int device);

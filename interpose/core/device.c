@@ -12,6 +12,7 @@
 /* Cached pinned memory stays under 256 MiB (rule 3: the cache is bounded). */
 #define PINNED_HOST ((struct device){.budget.max_cached_bytes = 256 * MIB - 1})
 
+atomic_uint releases_done;
 struct device devices[MAX_DEVICES];
 struct device pinned_host = PINNED_HOST;
 

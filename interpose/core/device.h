@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -18,6 +19,7 @@ struct device {
     uint64_t idle_pages;          /* such pages with no live block */
     unsigned releasing;           /* threads that are giving cached memory back right now */
     bool known;
+    bool has_socket; /* the control socket, which IPC on the arena needs */
     uint8_t uuid[16];
 
     /* Held, without the shim's lock, around retain, release and reset of the primary context. The
@@ -27,6 +29,9 @@ struct device {
 };
 
 extern struct device devices[MAX_DEVICES];
+
+/* Counts the cuMemFree and cuMemUnmap calls with which any thread has released cached memory. */
+extern atomic_uint releases_done;
 
 /* Stands in for a device in the accounts of pinned memory. */
 extern struct device pinned_host;

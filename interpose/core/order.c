@@ -71,7 +71,7 @@ CUevent order_make_fence(CUcontext handle)
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     bool asked_for = settings.free == FREE_BARRIER && settings.pool != POOL_OFF;
     if (driver.cuCtxRecordEvent && driver.cuCtxWaitEvent)
-        return asked_for || settings.pool == POOL_ARENA ? order_make_event(handle) : NULL;
+        return asked_for || pool_kind_uses_arena(settings.pool) ? order_make_event(handle) : NULL;
     if (asked_for && !atomic_flag_test_and_set(&warned))
         log_error("MEMPOOL_FREE=barrier needs a driver for CUDA 12.5 or later; using sync");
     return NULL;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/process/lock.h"
@@ -11,7 +12,7 @@
 
 enum { EVICTIONS = 16 }; /* at most; each is of this fraction of the device or the limit */
 
-atomic_uint releases_done, launches_seen;
+struct launch_counter launches_seen;
 bool (*_Atomic reclaim_from_importers)(void);
 
 uint64_t reclaimable_bytes(int device)
@@ -56,6 +57,14 @@ static bool collect_freed_blocks(int device)
     return true;
 }
 
+static bool defragment(int device)
+{
+    shim_lock();
+    bool released = arenas_defragment(device) > 0;
+    shim_unlock();
+    return released;
+}
+
 /* A swapping arena fills the device. The driver doesn't say how much the call needs, so pages are
  * evicted to the host in steps. */
 static bool evict_pages(unsigned releases_before)
@@ -95,6 +104,7 @@ bool reclaim_for_retry(int device, struct retry *retry)
     while (!released && retry->trims < count)
         released = reclaim(order[retry->trims++], retry->releases_before);
     released = released || stream_frees_pending < pending || collect_freed_blocks(likeliest);
+    released = released || defragment(likeliest);
     if (!released && device == SOME_DEVICE && retry->evictions++ < EVICTIONS)
         released = evict_pages(retry->releases_before);
     released = released || ask_neighbours(likeliest, retry->neighbour_rounds++);
@@ -118,7 +128,7 @@ void reclaim_idle(CUcontext handle)
     shim_lock();
     struct context *context = context_of(handle);
     for (unsigned index = 0; context && index < SOURCES; index++) {
-        bool alone = index == DEVICE_SOURCE ? context->peers.count == 0 : !contexts->next;
+        bool alone = source_is_device(index) ? context->peers.count == 0 : !contexts->next;
         if (context->sources[index].pool && alone && !context->closing && !captures_are_open())
             pool_decay(context->sources[index].pool, now_ns);
     }

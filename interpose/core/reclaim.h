@@ -16,9 +16,6 @@ enum {
     SOME_DEVICE = -4,
 };
 
-/* Counts the cuMemFree and cuMemUnmap calls with which any thread has released cached memory. */
-extern atomic_uint releases_done;
-
 /* Releases the device's cache. True if `releases_done` is then no longer `releases_before`. */
 bool reclaim(int device, unsigned releases_before);
 
@@ -62,11 +59,13 @@ static inline bool lacks_memory(CUresult status, CUresult other_error)
 }
 
 /* Only compared with an earlier value, so a lost increment does no harm. */
-extern atomic_uint launches_seen;
+extern struct launch_counter {
+    _Alignas(CACHE_LINE_BYTES) atomic_uint count; /* alone, as every launch writes it */
+} launches_seen;
 
 static inline CUresult reclaim_note_launch(CUresult status)
 {
-    unsigned seen = atomic_load_explicit(&launches_seen, memory_order_relaxed);
-    atomic_store_explicit(&launches_seen, seen + 1, memory_order_relaxed);
+    unsigned seen = atomic_load_explicit(&launches_seen.count, memory_order_relaxed);
+    atomic_store_explicit(&launches_seen.count, seen + 1, memory_order_relaxed);
     return status;
 }

@@ -6,26 +6,28 @@
 #include "interpose/core/reclaim.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
+#include "interpose/memory/nested_frees.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 /* The table points to the static name, which no other library can take over. */
-#define WRAPPER(symbol, call, ...)                         \
-    static CUresult wrap_##symbol(PARAMETERS(__VA_ARGS__)) \
-    {                                                      \
-        if (UNLIKELY(!driver_load()))                      \
-            return CUDA_ERROR_NOT_INITIALIZED;             \
-        if (UNLIKELY(!driver.symbol))                      \
-            return CUDA_ERROR_NOT_SUPPORTED;               \
-        if (UNLIKELY(shim_is_bypassed())) {                \
-            contexts_note_bypass(driver.symbol);           \
-            return driver.symbol(ARGUMENTS(__VA_ARGS__));  \
-        }                                                  \
-        int saved_errno = errno;                           \
-        CUresult status = call;                            \
-        errno = saved_errno;                               \
-        return status;                                     \
-    }                                                      \
+#define WRAPPER(symbol, call, ...)                                  \
+    static CUresult wrap_##symbol(PARAMETERS(__VA_ARGS__))          \
+    {                                                               \
+        if (UNLIKELY(!driver_load()))                               \
+            return CUDA_ERROR_NOT_INITIALIZED;                      \
+        if (UNLIKELY(!driver.symbol))                               \
+            return CUDA_ERROR_NOT_SUPPORTED;                        \
+        if (UNLIKELY(shim_is_bypassed())) {                         \
+            contexts_note_bypass(driver.symbol);                    \
+            REAL(symbol) stand_in = nested_stand_in(driver.symbol); \
+            return stand_in(ARGUMENTS(__VA_ARGS__));                \
+        }                                                           \
+        int saved_errno = errno;                                    \
+        CUresult status = call;                                     \
+        errno = saved_errno;                                        \
+        return status;                                              \
+    }                                                               \
     EXPORT CUresult symbol(__VA_ARGS__) __attribute__((alias("wrap_" #symbol)));
 
 #define WRAP_HOOKED(symbol, handler, ...) \

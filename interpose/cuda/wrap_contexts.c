@@ -58,6 +58,7 @@ static CUresult creation_finish(const struct creation *creation, CUresult status
     struct context *context = context_add(*handle, creation->device, primary, teardown_contents);
     if (context) {
         context->fence = fence;
+        arenas_note_context(context->device);
         /* The device's free bytes also move as other processes come and go. */
         event.size = after.process_bytes
                          ? minus_or_zero(after.process_bytes, creation->before.process_bytes)

@@ -12,9 +12,10 @@
 #include "interpose/memory/backend.h"
 #include "interpose/memory/fill.h"
 #include "interpose/memory/forward.h"
+#include "interpose/memory/nested_frees.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
-#include "pool/route.h"
+#include "interpose/process/sharing.h"
 #include "trace/record/profiler/nvtx.h"
 
 enum { PITCH_ALIGNMENT = 512 };
@@ -27,27 +28,51 @@ static bool context_is_healthy(void)
     return driver.cuCtxGetId(NULL, &id) == CUDA_SUCCESS;
 }
 
-ALWAYS_INLINE CUresult take_from_pool(const struct call *call, unsigned source_index, uint64_t size,
-                                      void *out)
+/* Under the lock. */
+ALWAYS_INLINE bool arena_is_unusable(struct context *context)
+{
+    return pool_kind_uses_arena(settings.pool) &&
+           ((settings.pool == POOL_AUTO && sharing_is_possible()) ||
+            (UNLIKELY(!context->arena || context->arena_failed) && !arena_open(context)));
+}
+
+/* Under the lock, which the pool may drop. */
+ALWAYS_INLINE CUresult take_routed(struct context *context, struct route_query query,
+                                   const struct call *call, unsigned source_index, uint64_t size,
+                                   void *out)
+{
+    query.arena_is_unusable = !query.pinned && arena_is_unusable(context);
+    uint32_t stack = call->origin.stack_hash;
+    enum route route = router_route(&context->router, &settings, &query, stack, size);
+    struct source *source =
+        &context->sources[route == ROUTE_FALLBACK ? FALLBACK_SOURCE : source_index];
+    if (route == ROUTE_DRIVER || !source_pool(source))
+        return NOT_POOLED;
+
+    struct block *block;
+    bool may_last = stack && !query.churns;
+    CUresult status =
+        (may_last ? pool_alloc_exact : pool_alloc)(source->pool, size, call->start_ns, &block);
+    if (UNLIKELY(status != CUDA_SUCCESS))
+        return status;
+    block->stack = may_last ? stack : 0;
+    const struct allocation *entry = allocation_take_from_pool(source, block, call->start_ns);
+    if (UNLIKELY(!entry))
+        return NOT_POOLED;
+    allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
+    memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
+    return CUDA_SUCCESS;
+}
+
+ALWAYS_INLINE CUresult take_from_pool(struct route_query query, const struct call *call,
+                                      unsigned source_index, uint64_t size, void *out)
 {
     CUcontext current = driver_current();
     CUresult status = NOT_POOLED;
-    struct block *block;
     shim_lock();
     struct context *context = context_of(current);
-    if (LIKELY(context && !context->closing && !captures_are_open())) {
-        struct pool *pool = source_pool(&context->sources[source_index]);
-        status = pool ? (CUresult)pool_alloc(pool, size, call->start_ns, &block) : NOT_POOLED;
-    }
-    if (LIKELY(status == CUDA_SUCCESS)) {
-        const struct allocation *entry =
-            allocation_take_from_pool(&context->sources[source_index], block, call->start_ns);
-        status = entry ? CUDA_SUCCESS : NOT_POOLED;
-        if (LIKELY(entry)) {
-            allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
-            memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
-        }
-    }
+    if (LIKELY(context && !context->closing && !captures_are_open()))
+        status = take_routed(context, query, call, source_index, size, out);
     shim_unlock();
     return status;
 }
@@ -62,24 +87,23 @@ static int device_of(unsigned source_index)
     return source_index == DEVICE_SOURCE ? CURRENT_DEVICE : NO_DEVICE;
 }
 
-ALWAYS_INLINE bool should_pool(const struct call *call, unsigned source_index)
-{
-    struct route_query query = {
-        requester_of(call->origin.flags & FLAG_FRAMEWORK, call->origin.owner == OWNER_NCCL),
-        .pinned = source_index != DEVICE_SOURCE,
-    };
-    return route_of(&settings, query) == ROUTE_POOL && !pooling_disabled && context_is_healthy();
-}
-
 /* NOT_POOLED if the request is the driver's to answer. */
 ALWAYS_INLINE CUresult try_pool(const struct call *call, unsigned source_index, uint64_t size,
                                 void *out)
 {
-    if (!should_pool(call, source_index))
+    struct route_query query = {
+        requester_of(call->origin.flags & FLAG_FRAMEWORK, call->origin.owner == OWNER_NCCL),
+        .pinned = source_index != DEVICE_SOURCE,
+        .churns = true, /* to rule out, without the lock, what no stack could get pooled */
+    };
+    if (route_of(&settings, query) == ROUTE_DRIVER || pooling_disabled || !context_is_healthy())
         return NOT_POOLED;
+    if (settings.pool == POOL_AUTO)
+        sharing_poll_libraries(call->start_ns);
     stream_frees_collect();
+    nested_frees_collect();
     int device = device_of(source_index);
-    CUresult status = RETRYING(device, take_from_pool(call, source_index, size, out));
+    CUresult status = RETRYING(device, take_from_pool(query, call, source_index, size, out));
     if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY))
         request_record_failure(call, memory_of(source_index), VIA_MALLOC,
                                device == NO_DEVICE ? device : device_current(), size);
@@ -89,8 +113,11 @@ ALWAYS_INLINE CUresult try_pool(const struct call *call, unsigned source_index, 
 static struct alloc_request plain_request(const struct call *call, unsigned source_index,
                                           uint64_t size)
 {
-    return request_begin(call, memory_of(source_index), VIA_MALLOC, device_of(source_index), size,
-                         source_held_bytes(source_index, size));
+    struct alloc_request request =
+        request_begin(call, memory_of(source_index), VIA_MALLOC, device_of(source_index), size,
+                      source_held_bytes(source_index, size));
+    request.what.stack = call->origin.stack_hash;
+    return request;
 }
 
 ALWAYS_INLINE struct call begin_alloc(uint64_t size)
@@ -122,7 +149,9 @@ CUresult pooled_alloc_tensor(CUdeviceptr *out, size_t size)
     struct origin origin = origin_of_tensor(size);
     struct call call = call_begin();
     call.origin = origin;
-    CUresult status = RETRYING(CURRENT_DEVICE, take_from_pool(&call, DEVICE_SOURCE, size, out));
+    struct route_query query = {.requester = REQUESTER_TENSOR};
+    CUresult status =
+        RETRYING(CURRENT_DEVICE, take_from_pool(query, &call, DEVICE_SOURCE, size, out));
     return end_alloc(status, DEVICE_SOURCE, out, size);
 }
 

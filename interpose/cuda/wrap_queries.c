@@ -12,6 +12,7 @@
 #include "interpose/memory/address.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "interpose/process/sharing.h"
 #include "pool/size_class.h"
 
 /* Other threads may have cached more since the driver answered, so the sum is capped. */
@@ -79,7 +80,10 @@ CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdevicept
  * the block's last owner. */
 static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 {
-    if (status != CUDA_SUCCESS || arena_has(addr))
+    if (status != CUDA_SUCCESS)
+        return status;
+    sharing_note("exported or registered a block");
+    if (arena_has(addr))
         return status;
     CUdeviceptr base = address_base(addr);
     shim_lock();
@@ -100,6 +104,8 @@ static void correct_attribute(void *value, CUpointer_attribute attribute, CUdevi
         cut_to_request(address_base(addr), value, addr);
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
         mark_exported(CUDA_SUCCESS, addr);
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS && arena_has(addr))
+        arena_set_sync_memops(addr, true);
     arena_correct_attribute(value, attribute, addr);
     imports_correct_attribute(value, attribute, addr);
 }
@@ -136,6 +142,8 @@ CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned c
 CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const void *value,
                                       CUpointer_attribute attribute, CUdeviceptr addr)
 {
+    if (arena_has(addr) && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return mark_exported(arena_set_sync_memops(addr, *(const unsigned *)value), addr);
     return mark_exported(real(value, attribute, address_unless_freed(addr)), addr);
 }
 
@@ -153,7 +161,7 @@ CUresult hooked_host_device_pointer(REAL(cuMemHostGetDevicePointer_v2) real, CUd
 CUresult hooked_get_access(REAL(cuMemGetAccess) real, unsigned long long *flags,
                            const CUmemLocation *location, CUdeviceptr addr)
 {
-    return real(flags, location, address_unless_freed(addr));
+    return real(flags, location, address_if_mapped_by_program(addr));
 }
 
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)

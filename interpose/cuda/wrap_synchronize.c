@@ -12,7 +12,7 @@ static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned la
 {
     swap_explain_fault(status);
     if (status == CUDA_SUCCESS && process_is_active()) {
-        if (launches_seen == launches_before)
+        if (launches_seen.count == launches_before)
             reclaim_idle(handle ? handle : driver_current());
         driver_pools_poll();
         usage_record_if_due(CURRENT_DEVICE);
@@ -22,13 +22,13 @@ static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned la
 
 CUresult hooked_ctx_synchronize(REAL(cuCtxSynchronize) real)
 {
-    unsigned launches = launches_seen;
+    unsigned launches = launches_seen.count;
     return after_synchronize(real(), NULL, launches);
 }
 
 CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext handle)
 {
-    unsigned launches = launches_seen;
+    unsigned launches = launches_seen.count;
     return after_synchronize(real(handle), handle, launches);
 }
 

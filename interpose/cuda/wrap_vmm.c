@@ -41,7 +41,7 @@ CUresult hooked_mem_create(REAL(cuMemCreate) real, CUmemGenericAllocationHandle 
 CUresult hooked_mem_retain(REAL(cuMemRetainAllocationHandle) real,
                            CUmemGenericAllocationHandle *out, void *addr)
 {
-    addr = (void *)address_unless_freed((uintptr_t)addr);
+    addr = (void *)address_if_mapped_by_program((uintptr_t)addr);
     if (arena_refuses_alias((uintptr_t)addr))
         return CUDA_ERROR_NOT_SUPPORTED;
     CUresult status = real(out, addr);

@@ -51,3 +51,9 @@ CUdeviceptr address_unless_freed(CUdeviceptr addr)
         return addr;
     return is_freed(addr) ? UNMAPPED_ADDRESS : addr;
 }
+
+CUdeviceptr address_if_mapped_by_program(CUdeviceptr addr)
+{
+    return arena_has(addr) && settings.pool == POOL_AUTO ? UNMAPPED_ADDRESS
+                                                         : address_unless_freed(addr);
+}

@@ -19,7 +19,7 @@ static CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *
 {
     CUdeviceptr device_addr = 0;
     void *host_addr = NULL;
-    CUresult status = source_index == DEVICE_SOURCE
+    CUresult status = source_is_device(source_index)
                           ? driver.cuMemAlloc_v2(&device_addr, size)
                           : driver.cuMemHostAlloc(&host_addr, size, source_index);
     *addr = device_addr | (uintptr_t)host_addr;
@@ -28,7 +28,7 @@ static CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *
 
 uint64_t source_held_bytes(unsigned source_index, uint64_t size)
 {
-    return source_index == DEVICE_SOURCE ? driver_rounded(size) : size;
+    return source_is_device(source_index) ? driver_rounded(size) : size;
 }
 
 static void unlock_for_driver(struct source *source, enum nvtx_call range, uint64_t size)
@@ -60,7 +60,7 @@ static void release(void *user, uint64_t addr, uint64_t size)
     device->releasing++;
     unlock_for_driver(source, NVTX_TRIM, size);
     CUstreamCaptureMode mode = driver_relax();
-    if (source->index == DEVICE_SOURCE)
+    if (source_is_device(source->index))
         driver.cuMemFree_v2(addr);
     else
         driver.cuMemFreeHost((void *)addr);
@@ -77,7 +77,7 @@ static int acquire(void *user, uint64_t size, uint64_t *addr)
         .held_bytes = source_held_bytes(source->index, size),
         .context = source->context,
         .device = source_device(source),
-        .memory = source->index == DEVICE_SOURCE ? MEMORY_DEVICE : MEMORY_PINNED,
+        .memory = source_is_device(source->index) ? MEMORY_DEVICE : MEMORY_PINNED,
         .state = STATE_CACHED,
         .pooled = true,
         .source = source->index,
@@ -153,6 +153,8 @@ static const struct pool_backend device_backend = {
     .finished = arena_finished,
     .drain = arena_drain,
     .run_apart = run_apart,
+    .pause = arena_pause,
+    .split = arena_split,
 };
 
 static const struct pool_backend pinned_backend = {.acquire = acquire, .release = release};
@@ -160,9 +162,11 @@ static const struct pool_backend pinned_backend = {.acquire = acquire, .release 
 static struct pool *make_pool(struct source *source)
 {
     struct options options = settings;
-    bool on_device = source->index == DEVICE_SOURCE;
-    if (on_device && options.pool == POOL_ARENA && !arena_open(source->context))
+    bool on_device = source_is_device(source->index);
+    if (source->index == FALLBACK_SOURCE)
         options.pool = POOL_FINE;
+    else if (on_device && pool_kind_uses_arena(options.pool) && !arena_open(source->context))
+        return NULL;
     else if (on_device && options.swap != SWAP_OFF)
         return swap_open(source, barrier);
     return pool_create(&options, &device_at(source_device(source))->budget,

@@ -4,10 +4,8 @@
 
 #include "interpose/core/context.h"
 
-/* The request is the driver's to answer. Never returned to the program. */
-#define NOT_POOLED CUDA_ERROR_UNKNOWN
-
-/* The source's pool, made on first use. NULL if the host is out of memory. */
+/* The source's pool, made on first use. NULL if the host is out of memory, or the pool is an
+ * arena that the driver can't provide. */
 struct pool *source_pool(struct source *source);
 
 /* What an allocation of `size` bytes takes from the device, or from the host if pinned. */

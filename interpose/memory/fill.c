@@ -32,7 +32,7 @@ static CUstream own_stream(void)
 void fill_block(unsigned source_index, uint64_t addr, uint64_t size)
 {
     unsigned char byte = settings.fill == FILL_POISON ? POISON_BYTE : 0;
-    if (source_index != DEVICE_SOURCE) {
+    if (!source_is_device(source_index)) {
         memset((void *)addr, byte, size);
         return;
     }

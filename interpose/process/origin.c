@@ -12,6 +12,7 @@
 #include "interpose/stacks/intern.h"
 #include "interpose/stacks/python.h"
 #include "interpose/stacks/walk.h"
+#include "pool/route.h"
 #include "trace/record/recorder.h"
 
 /* MEMPOOL_STACKS=auto keeps native frames for tensors from here. */
@@ -133,12 +134,13 @@ static NOINLINE uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
 
 /* `native_from` is NULL to leave native frames out; else `native_hash` is that of the walk. */
 static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_start *native_from,
-                                uint64_t native_hash, struct stack_parts parts)
+                                uint64_t native_hash, uint64_t python_hash,
+                                struct stack_parts parts)
 {
     uint64_t key = hash_word(native_from ? native_hash : HASH_SEED,
                              (uint64_t)parts.outer_python << 16 | parts.node);
     if (parts.with_python)
-        key += python_stack_hash();
+        key += python_hash;
     const struct known_stack *known = &cache->stacks[key % KNOWN_STACKS];
     return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
 }
@@ -170,6 +172,10 @@ static struct origin origin_of(enum request_kind request, bool is_large)
     if (UNLIKELY(origin_private_pools) &&
         (request == REQUEST_TENSOR || (origin.flags & FLAG_FRAMEWORK)))
         origin.flags |= FLAG_CAPTURE;
+    bool routes = request == REQUEST_DRIVER && route_needs_stacks(&settings);
+    uint64_t python_hash = wants.python || routes ? python_stack_hash() : 0;
+    if (routes)
+        origin.stack_hash = (uint32_t)(hash_word(walk.hash, python_hash) >> 32) | 1;
     if (wants.trace) {
         struct backward_caller caller = {0};
         if (walk.attribution.is_worker)
@@ -177,7 +183,7 @@ static struct origin origin_of(enum request_kind request, bool is_large)
         struct stack_parts parts = {.with_python = wants.python,
                                     .node = wants.python ? walk.attribution.node : 0,
                                     .outer_python = caller.stack};
-        origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, parts);
+        origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, python_hash, parts);
         origin.scope = scope_current();
         if (origin.scope == 0)
             origin.scope = caller.scope;
@@ -212,8 +218,8 @@ void origin_note_backward(void)
     struct walk_start start;
     walk_start_here(&start);
     if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).attribution.is_worker) {
-        uint32_t stack =
-            stack_of(cache, NULL, 0, (struct stack_parts){.with_python = wants.python});
+        uint32_t stack = stack_of(cache, NULL, 0, python_stack_hash(),
+                                  (struct stack_parts){.with_python = wants.python});
         backward_caller = (struct backward_caller){stack, scope_current()};
     }
     leave();

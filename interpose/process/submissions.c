@@ -7,8 +7,6 @@
  * reached the driver unhooked, the program goes on. */
 #define LONGEST_WAIT_NS (3 * NS_PER_S)
 
-enum { CACHE_LINE_BYTES = 64 };
-
 _Alignas(CACHE_LINE_BYTES) atomic_uint submissions_gate;
 static atomic_uint waiting;
 static struct eventcount opened;

@@ -48,43 +48,90 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
     arena->live_bytes += bytes;
     arena->peak_bytes = max_u64(arena->peak_bytes, arena->live_bytes);
     pool->budget->cached_bytes -= bytes;
+    pool->budget->slack_bytes += arena_slack_at(arena, addr, bytes);
     budget_add_live(pool->budget, size);
     *out = &span->block;
     return POOL_OK;
 }
 
+/* Where a block starts in a free span: at the next page, if it would otherwise add slack that can't
+ * be afforded (rule 2: what fitted still fits). 0 if it then doesn't fit. */
+static uint64_t start_in(const struct arena *arena, const struct span *span, uint64_t bytes)
+{
+    uint64_t addr = span->block.addr, slack = arena_slack_at(arena, addr, bytes);
+    if (LIKELY(slack == 0 ||
+               arena->pool.budget->slack_bytes + slack < pool_slack_limit(&arena->pool)))
+        return addr;
+    addr = round_up(addr, DRIVER_PAGE_BYTES);
+    return addr + bytes <= range_end(span_range(span)) ? addr : 0;
+}
+
 int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
 {
-    (void)now_ns;
     struct arena *arena = (struct arena *)pool;
-    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
-    struct span *span = best_fit(arena, bytes);
-    bool hit = span != NULL;
-    int status = LIKELY(hit) ? POOL_OK : arena_grow(arena, bytes, &span);
-    if (status == POOL_OK)
-        status = arena_take(arena, span, span->block.addr, size, out);
-    if (status == POOL_OK)
+    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT), mapped_bytes = arena->chunks.mapped_bytes;
+    uint64_t addr = 0;
+    struct span *span;
+    bool hit = true;
+    for (uint64_t wanted = bytes; !addr; wanted = bytes + DRIVER_PAGE_BYTES) {
+        if (UNLIKELY(!(span = best_fit(arena, wanted)))) {
+            hit = false;
+            int status = arena_grow(arena, wanted, &span);
+            if (status != POOL_OK)
+                return status;
+        }
+        addr = start_in(arena, span, bytes);
+    }
+    int status = arena_take(arena, span, addr, size, out);
+    if (status == POOL_OK) {
         (*out)->hit = hit;
+        (*out)->one_off = bytes >= ONE_OFF_BYTES && bytes > mapped_bytes;
+        HOLDER_OF(*out, struct span, block)->since_ns = now_ns;
+    }
     return status;
+}
+
+/* `auto` doesn't keep the memory of a block that lived long, or of one that is larger than all the
+ * rest and hasn't recurred. */
+static bool is_worth_keeping(struct arena *arena, const struct span *span, uint64_t now_ns)
+{
+    const struct options *options = &arena->pool.options;
+    if (options->pool != POOL_AUTO)
+        return true;
+    if (UNLIKELY(span->block.one_off)) {
+        uint64_t last_ns = arena->one_off_freed_ns;
+        arena->one_off_freed_ns = now_ns + 1;
+        if (!last_ns || minus_or_zero(now_ns, last_ns) > options->idle_ns)
+            return false;
+    }
+    return minus_or_zero(now_ns, span->since_ns) <= options->idle_ns;
 }
 
 void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
 {
     struct arena *arena = (struct arena *)pool;
     struct span *span = HOLDER_OF(block, struct span, block);
-    arena->live_bytes -= block->bytes;
-    pool->budget->cached_bytes += block->bytes;
+    uint64_t bytes = block->bytes;
+    bool keeps = is_worth_keeping(arena, span, now_ns);
+    arena->live_bytes -= bytes;
+    pool->budget->cached_bytes += bytes;
     pool->budget->live_bytes -= block->size;
+    pool->budget->slack_bytes -= arena_slack_at(arena, block->addr, bytes);
     uint64_t epoch = pool_epoch(pool, idle);
     if (!defer_free(arena, span, epoch))
         spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, epoch);
+    if (UNLIKELY(!keeps) && bytes > DRIVER_SMALL_BYTES)
+        arena_give_back(arena, bytes, (struct range){0});
     arena_decay(pool, now_ns);
+    arena->freed_ns = now_ns;
 }
 
 void arena_destroy(struct pool *pool)
 {
     struct arena *arena = (struct arena *)pool;
-    pool->budget->live_bytes -= arena_sum_live(arena).size;
+    struct arena_sums live = arena_sum_live(arena);
+    pool->budget->live_bytes -= live.asked_bytes;
+    pool->budget->slack_bytes -= live.slack_bytes;
     pool->budget->cached_bytes -= arena->chunks.mapped_bytes - arena->live_bytes;
     for (unsigned i = 0; i < ZONES; i++)
         spans_clear(&arena->zones[i]);

@@ -21,6 +21,9 @@ struct arena {
     uint64_t moved_bytes; /* lately */
     uint64_t allocs_since_decay;
     uint64_t next_poll_ns;
+    uint64_t freed_ns;         /* of the last free */
+    uint64_t one_off_freed_ns; /* one past the last such free; 0 if there was none */
+    bool is_remapping;         /* see arena_begin_remapping */
 
     /* Deferred frees: blocks that were freed without a wait and are kept out of the free lists, so
      * that requests go to memory that needs no barrier. Once there is none, one barrier serves them
@@ -51,9 +54,28 @@ static inline struct spans *arena_zone_at(struct arena *arena, uint64_t addr)
     return &arena->zones[(offset >= arena->zone_bytes) + (offset >= 2 * arena->zone_bytes)];
 }
 
+/* Under `auto` with no limit, the arena stands in for cuMemAlloc in any program. It then takes no
+ * more pages than the driver would, within 1% of the device, and spends some memory on speed.
+ * Otherwise it packs as tightly as it can. */
+static inline bool arena_mimics_driver(const struct arena *arena)
+{
+    return arena->pool.options.pool == POOL_AUTO &&
+           arena->pool.options.limit_bytes == OPTION_UNLIMITED;
+}
+
 static inline struct spans *arena_zone_for(struct arena *arena, uint64_t bytes)
 {
-    return &arena->zones[bytes <= ARENA_SMALL_BYTES ? ZONE_SMALL : ZONE_LARGE];
+    uint64_t small_bytes = arena_mimics_driver(arena) ? DRIVER_SMALL_BYTES : ARENA_SMALL_BYTES;
+    return &arena->zones[bytes <= small_bytes ? ZONE_SMALL : ZONE_LARGE];
+}
+
+/* The page that a block touches beyond those that cuMemAlloc would give it, or 0. */
+static inline uint64_t arena_slack_at(const struct arena *arena, uint64_t addr, uint64_t bytes)
+{
+    if (bytes <= DRIVER_SMALL_BYTES || !arena_mimics_driver(arena))
+        return 0;
+    return round_up(addr % DRIVER_PAGE_BYTES + bytes, DRIVER_PAGE_BYTES) -
+           round_up(bytes, DRIVER_PAGE_BYTES);
 }
 
 static inline void arena_flush_deferred(struct arena *arena)
@@ -67,6 +89,11 @@ static inline void arena_flush_deferred(struct arena *arena)
     arena->deferred_bytes = 0;
 }
 
+/* One thread at a time maps or unmaps, or two would take each other's chunks. Waits for its turn,
+ * and other calls may run meanwhile. False if the turn will never come. Clearing `is_remapping`
+ * ends it. */
+bool arena_begin_remapping(struct arena *arena);
+
 /* Maps memory until `*out` is a free span of at least `bytes`. */
 int arena_grow(struct arena *arena, uint64_t bytes, struct span **out);
 
@@ -78,13 +105,20 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
                struct block **out);
 
 /* Unmaps idle chunks outside `keep` until `goal_bytes` have gone, and returns how many did. Never
- * waits. */
+ * waits for the device. */
 uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep);
+
+/* The same, for a caller that is remapping already. */
+uint64_t arena_unmap_idle(struct arena *arena, uint64_t goal_bytes, struct range keep);
 
 /* The most that the arena aims to hold with this peak. */
 uint64_t arena_aim_bytes(uint64_t peak);
 
 uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak);
 
-/* The sum of the live blocks, as asked for (`size`) and as set aside (`bytes`). */
-struct block arena_sum_live(const struct arena *arena);
+struct arena_sums {
+    uint64_t asked_bytes, set_aside_bytes, slack_bytes;
+};
+
+/* Over the live blocks. */
+struct arena_sums arena_sum_live(const struct arena *arena);

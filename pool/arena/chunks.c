@@ -36,16 +36,18 @@ int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *ga
     uint64_t *size = spans_stock(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
     if (!size)
         return POOL_NO_MEMORY;
+    *size = chunk.bytes;
+    struct span *pending = spans_change(spans, gap, chunk, SPAN_PENDING, 0);
     int status = pool->backend.map(pool->user, chunk.addr, chunk.bytes);
     if (status != POOL_OK) {
-        addr_map_remove(&chunks->sizes, size);
+        addr_map_remove(&chunks->sizes, addr_map_get(&chunks->sizes, chunk.addr));
+        spans_change(spans, pending, chunk, SPAN_GAP, 0);
         return status;
     }
-    *size = chunk.bytes;
     chunks->mapped_bytes += chunk.bytes;
     pool->budget->cached_bytes += chunk.bytes;
     pool->next_query_ns = 0;
-    *out = spans_change(spans, gap, chunk, SPAN_FREE, 0);
+    *out = spans_change(spans, pending, chunk, SPAN_FREE, 0);
     return POOL_OK;
 }
 
@@ -75,56 +77,68 @@ static struct range first_within(const struct chunks *chunks, uint64_t addr, uin
     return (struct range){0};
 }
 
-/* Returns the gap that takes the chunk's place, or NULL if the chunk stays. */
-static struct span *unmap(struct chunks *chunks, struct spans *spans, struct span *span,
-                          struct range chunk)
+static bool unmap(struct chunks *chunks, struct spans *spans, struct span *span, struct range chunk)
 {
     struct pool *pool = chunks->pool;
-    if (!spans_stock(spans) || pool->backend.unmap(pool->user, chunk.addr, chunk.bytes) != POOL_OK)
-        return NULL;
-    addr_map_remove(&chunks->sizes, addr_map_get(&chunks->sizes, chunk.addr));
-    chunks->mapped_bytes -= chunk.bytes;
-    pool->budget->cached_bytes -= chunk.bytes;
-    pool->shortfall_bytes = minus_or_zero(pool->shortfall_bytes, chunk.bytes);
-    return spans_change(spans, span, chunk, SPAN_GAP, 0);
+    if (!spans_stock(spans))
+        return false;
+    struct span *pending = spans_change(spans, span, chunk, SPAN_PENDING, 0);
+    bool gone = pool->backend.unmap(pool->user, chunk.addr, chunk.bytes) == POOL_OK;
+    spans_change(spans, pending, chunk, gone ? SPAN_GAP : SPAN_FREE, 0);
+    if (gone)
+        chunks_replace(chunks, chunk, NULL, 0);
+    return gone;
 }
 
-static uint64_t unmap_within(struct chunks *chunks, struct spans *spans, struct span *span,
-                             uint64_t goal_bytes, struct range keep)
+/* A span of the class with an idle chunk outside `keep`, and that chunk; or NULL. */
+static struct span *find_idle(const struct chunks *chunks, const struct link *class,
+                              struct range keep, struct range *chunk)
 {
-    uint64_t addr = span->block.addr, end = range_end(span_range(span)), gone = 0;
-    while (gone < goal_bytes) {
-        struct range chunk = first_within(chunks, addr, end);
-        if (chunk.bytes == 0)
-            break;
-        addr = range_end(chunk);
-        if (chunk.addr < range_end(keep) && keep.addr < range_end(chunk))
+    FOR_EACH_LINK (link, class) {
+        struct span *span = HOLDER_OF(link, struct span, in_list);
+        uint64_t addr = span->block.addr, end = range_end(span_range(span));
+        if (span->epoch > chunks->finished_epoch)
             continue;
-        struct span *gap = unmap(chunks, spans, span, chunk);
-        if (!gap)
-            continue;
-        span = span_after(gap);
-        gone += chunk.bytes;
+        for (; (*chunk = first_within(chunks, addr, end)).bytes; addr = range_end(*chunk))
+            if (range_overlap(*chunk, keep).bytes == 0)
+                return span;
     }
-    return gone;
+    return NULL;
 }
 
 uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,
                            struct range keep)
 {
     uint64_t gone = 0;
-    for (unsigned i = FIRST_CLASS; (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
-        /* What is left of a span is filed ahead of the walk's place, or in an earlier class. */
-        const struct link *head = &spans->classes[i];
-        for (struct link *link = head->next, *next; link != head; link = next) {
-            if (gone >= goal_bytes)
-                return gone;
-            next = link->next;
-            struct span *span = HOLDER_OF(link, struct span, in_list);
-            if (span->epoch <= chunks->finished_epoch)
-                gone += unmap_within(chunks, spans, span, goal_bytes - gone, keep);
+    struct range chunk;
+    for (unsigned i = FIRST_CLASS;
+         gone < goal_bytes && (i = spans_next_class(spans, i)) < SPAN_CLASSES;) {
+        struct span *span = find_idle(chunks, &spans->classes[i], keep, &chunk);
+        if (!span) {
+            i++;
+            continue;
         }
+        /* The walk resumes where the rest of the span is filed. */
+        uint64_t rest_bytes = range_end(span_range(span)) - range_end(chunk);
+        if (!unmap(chunks, spans, span, chunk))
+            break;
+        gone += chunk.bytes;
+        if (rest_bytes >= DRIVER_PAGE_BYTES)
+            i = span_class_of(rest_bytes);
     }
+    return gone;
+}
+
+uint64_t chunks_replace(struct chunks *chunks, struct range chunk, const struct range *parts,
+                        size_t count)
+{
+    uint64_t gone = chunk.bytes;
+    addr_map_remove(&chunks->sizes, addr_map_get(&chunks->sizes, chunk.addr));
+    for (size_t i = 0; i < count; i++)
+        gone -= *(uint64_t *)addr_map_put(&chunks->sizes, parts[i].addr) = parts[i].bytes;
+    chunks->mapped_bytes -= gone;
+    chunks->pool->budget->cached_bytes -= gone;
+    chunks->pool->shortfall_bytes = minus_or_zero(chunks->pool->shortfall_bytes, gone);
     return gone;
 }
 

@@ -1,7 +1,8 @@
 /* The physical memory behind the arena's virtual addresses. A chunk is one cuMemCreate handle,
  * mapped whole: its 2 MiB pages come and go together. Mapping turns a gap into a free span, and
  * unmapping does the reverse. Nothing here waits for the device. Private to pool/, under pool.h's
- * lock. */
+ * lock. While the backend maps or unmaps, other calls may take and free blocks, but may not map or
+ * unmap. */
 #pragma once
 
 #include "base/addr_map.h"
@@ -33,6 +34,11 @@ struct range chunks_under(const struct chunks *chunks, struct range block);
  * left, and returns the bytes. The smallest free spans go first: they are the least use. */
 uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,
                            struct range keep);
+
+/* Notes that only these parts of a chunk are still mapped, as a chunk each, and returns the bytes
+ * that went. `sizes` has room for them. */
+uint64_t chunks_replace(struct chunks *chunks, struct range chunk, const struct range *parts,
+                        size_t count);
 
 /* The bytes in chunks that no block uses. */
 uint64_t chunks_unused_bytes(const struct chunks *chunks, const struct spans *spans);

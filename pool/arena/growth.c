@@ -5,17 +5,22 @@
 
 enum {
     ADDRESSES_PER_BYTE = 4, /* gaps cost nothing, but each zone needs room for them */
-    /* A mapping call costs the same at any size, while a chunk in part use can't be unmapped. */
-    CHUNKS_PER_PEAK = 128,
-    CHUNKS_PER_ROOM = 2048,
     PLANNED_CHUNK_SHARE = 8,
-    /* How far over its peak the arena grows before it moves memory: under 1% at first, and up to
-     * 6% for a job that keeps it moving, since a move costs as much as hundreds of hits. */
-    LEAST_EXCESS_SHARE = 128,
-    MOST_EXCESS_SHARE = 16,
-    MOVED_PER_EXCESS_BYTE = 32,
     MOVES_HALF_LIFE_ALLOCS = 1 << 17,
 };
+
+/* Mapping a chunk costs about 45 us at any size, or hundreds of hits, while a chunk in part use
+ * can't be unmapped. So larger chunks and more excess over the peak buy speed with memory. */
+struct tuning {
+    unsigned chunks_per_peak, chunks_per_room;
+    /* The arena grows this share of its peak over the peak before it moves memory: the first at
+     * the start, and up to the second for a job that keeps it moving. */
+    unsigned least_excess_share, most_excess_share;
+    unsigned moved_per_excess_byte;
+};
+
+static const struct tuning tight = {128, 2048, 128, 16, 32}, fast = {32, 256, 64, 12, 8};
+
 #define LEAST_EXCESS_BYTES (12 * MIB)
 #define LEAST_MOVE_BYTES (16 * MIB) /* what a smaller move counts as, since it costs as much */
 
@@ -36,9 +41,19 @@ static int reserve(struct arena *arena)
     return POOL_OK;
 }
 
+static uint64_t aim_bytes(const struct tuning *tuning, uint64_t peak)
+{
+    return peak + max_u64(peak / tuning->least_excess_share, LEAST_EXCESS_BYTES);
+}
+
 uint64_t arena_aim_bytes(uint64_t peak)
 {
-    return peak + max_u64(peak / LEAST_EXCESS_SHARE, LEAST_EXCESS_BYTES);
+    return aim_bytes(&tight, peak);
+}
+
+static const struct tuning *tuning_of(const struct arena *arena)
+{
+    return arena_mimics_driver(arena) ? &fast : &tight;
 }
 
 /* Unmaps what `new_bytes` more would put over the allowed excess, as far as chunks are idle. */
@@ -48,18 +63,20 @@ static void unmap_to_offset(struct arena *arena, uint64_t new_bytes, uint64_t pe
     arena->moved_bytes >>= min_u64(arena->allocs_since_decay / MOVES_HALF_LIFE_ALLOCS, 63);
     arena->allocs_since_decay %= MOVES_HALF_LIFE_ALLOCS;
 
-    uint64_t earned = arena_aim_bytes(peak) + arena->moved_bytes / MOVED_PER_EXCESS_BYTE;
-    uint64_t allowed =
-        max_u64(arena_aim_bytes(peak), min_u64(earned, peak + peak / MOST_EXCESS_SHARE));
+    const struct tuning *tuning = tuning_of(arena);
+    uint64_t aim = aim_bytes(tuning, peak);
+    uint64_t earned = aim + arena->moved_bytes / tuning->moved_per_excess_byte;
+    uint64_t allowed = max_u64(aim, min_u64(earned, peak + peak / tuning->most_excess_share));
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
-    uint64_t gone = over > 0 ? arena_give_back(arena, over, keep) : 0;
+    uint64_t gone = over > 0 ? arena_unmap_idle(arena, over, keep) : 0;
     arena->moved_bytes += gone > 0 ? max_u64(gone, LEAST_MOVE_BYTES) : 0;
 }
 
 uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
 {
-    uint64_t bytes =
-        min_u64(peak / CHUNKS_PER_PEAK, pool_room_bytes(&arena->pool) / CHUNKS_PER_ROOM);
+    const struct tuning *tuning = tuning_of(arena);
+    uint64_t bytes = min_u64(peak / tuning->chunks_per_peak,
+                             pool_room_bytes(&arena->pool) / tuning->chunks_per_room);
     return UINT64_C(1) << floor_log2(max_u64(bytes, DRIVER_PAGE_BYTES));
 }
 
@@ -67,14 +84,17 @@ uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak)
  * Under a plan, these chunks end up with only the blocks that stay, which strand the rest. */
 static uint64_t chunk_for_job(const struct arena *arena, uint64_t peak)
 {
-    bool thrashing = arena->moved_bytes / MOVED_PER_EXCESS_BYTE > peak / LEAST_EXCESS_SHARE;
-    bool has_limit = arena->pool.options.limit_bytes != OPTION_UNLIMITED;
-    if (arena->pool.options.plan && !thrashing)
+    const struct options *options = &arena->pool.options;
+    bool thrashing =
+        arena->moved_bytes / tight.moved_per_excess_byte > peak / tight.least_excess_share;
+    if (options->plan && !thrashing)
         return arena_largest_chunk(arena, peak / PLANNED_CHUNK_SHARE);
-    return arena_largest_chunk(arena, peak) * (thrashing && !has_limit ? 2 : 1);
+    bool doubles =
+        thrashing && options->pool == POOL_ARENA && options->limit_bytes == OPTION_UNLIMITED;
+    return arena_largest_chunk(arena, peak) * (doubles ? 2 : 1);
 }
 
-/* Maps memory until some span is free for `bytes`. Never waits. */
+/* Maps memory until some span is free for `bytes`. */
 static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
 {
     struct spans *zone = arena_zone_for(arena, bytes);
@@ -84,7 +104,7 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
     if (place.gap)
         unmap_to_offset(arena, round_up(place.gap_bytes, DRIVER_PAGE_BYTES), peak, place.block);
 
-    /* Each step changes the spans, but leaves the cheapest placement no dearer. */
+    /* Each step changes the spans, and so may other calls, so the placement is found anew. */
     while ((place = spans_cheapest_placement(zone, bytes)).gap) {
         if (place.gap_bytes == 0) {
             *out = place.downwards ? span_after(place.gap) : span_before(place.gap);
@@ -94,10 +114,22 @@ static int fill_gaps(struct arena *arena, uint64_t bytes, struct span **out)
         if (status == POOL_OK && (*out)->block.bytes >= bytes)
             return POOL_OK;
         if (status != POOL_OK &&
-            (status != POOL_NO_MEMORY || !arena_give_back(arena, DRIVER_PAGE_BYTES, place.block)))
+            (status != POOL_NO_MEMORY || !arena_unmap_idle(arena, DRIVER_PAGE_BYTES, place.block)))
             return status;
     }
     return POOL_NO_MEMORY;
+}
+
+/* Another thread may have made room while this one waited for its turn. */
+static int grow_without_wait(struct arena *arena, uint64_t bytes, struct span **out)
+{
+    if (!arena_begin_remapping(arena))
+        return POOL_NO_MEMORY;
+    arena_flush_deferred(arena);
+    *out = spans_best_fit(arena_zone_for(arena, bytes), bytes);
+    int status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
+    arena->is_remapping = false;
+    return status;
 }
 
 /* Waits for the device only if the request would otherwise fail (rule 5: no new way to hang). */
@@ -107,12 +139,9 @@ int arena_grow(struct arena *arena, uint64_t bytes, struct span **out)
         return POOL_NO_MEMORY;
     int status = arena->zone_bytes ? POOL_OK : reserve(arena);
     if (status == POOL_OK)
-        status = fill_gaps(arena, bytes, out);
-    if (status == POOL_NO_MEMORY && arena_wait_for_device(arena)) {
-        arena_flush_deferred(arena);
-        *out = spans_best_fit(arena_zone_for(arena, bytes), bytes);
-        status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
-    }
+        status = grow_without_wait(arena, bytes, out);
+    if (status == POOL_NO_MEMORY && arena_wait_for_device(arena))
+        status = grow_without_wait(arena, bytes, out);
     if (status == POOL_NO_MEMORY)
         arena_give_back(arena, UINT64_MAX, (struct range){0});
     return status;

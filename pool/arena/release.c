@@ -40,13 +40,30 @@ static uint64_t unused_bytes(struct arena *arena)
     return bytes;
 }
 
-uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
+bool arena_begin_remapping(struct arena *arena)
+{
+    while (arena->is_remapping)
+        if (!arena->pool.backend.pause(arena->pool.user))
+            return false;
+    return arena->is_remapping = true;
+}
+
+uint64_t arena_unmap_idle(struct arena *arena, uint64_t goal_bytes, struct range keep)
 {
     arena_flush_deferred(arena);
     poll_device(arena);
     uint64_t gone = 0;
     for (struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++)
         gone += chunks_unmap_idle(&arena->chunks, zone, minus_or_zero(goal_bytes, gone), keep);
+    return gone;
+}
+
+uint64_t arena_give_back(struct arena *arena, uint64_t goal_bytes, struct range keep)
+{
+    if (!arena_begin_remapping(arena))
+        return 0;
+    uint64_t gone = arena_unmap_idle(arena, goal_bytes, keep);
+    arena->is_remapping = false;
     return gone;
 }
 
@@ -57,6 +74,10 @@ void arena_decay(struct pool *pool, uint64_t now_ns)
         arena->next_poll_ns = now_ns + POLL_EVERY_NS;
         poll_device(arena);
     }
+    /* Whatever is idle has been so since the last free at least. */
+    if (UNLIKELY(minus_or_zero(now_ns, arena->freed_ns) > pool->options.idle_ns) &&
+        pool->options.pool == POOL_AUTO && arena->freed_ns && unused_bytes(arena) > 0)
+        arena_give_back(arena, UINT64_MAX, (struct range){0});
     pool_update_shortfall(pool, now_ns);
     if (UNLIKELY(pool->shortfall_bytes > 0) && unused_bytes(arena) > 0)
         arena_give_back(arena, pool->shortfall_bytes, (struct range){0});

@@ -4,6 +4,11 @@
 
 enum { SPANS_SEARCHED_PER_CLASS = 8 }; /* bounds the search; they differ little anyway */
 
+static inline bool is_taken(const struct span *span)
+{
+    return span->kind <= SPAN_PENDING;
+}
+
 static struct span *listed_span(const struct link *link)
 {
     return HOLDER_OF(link, struct span, in_list);
@@ -61,7 +66,7 @@ static inline void file(struct spans *spans, struct span *span)
 
 static inline void unfile(struct spans *spans, struct span *span)
 {
-    if (span->kind == SPAN_LIVE)
+    if (is_taken(span))
         return;
     list_remove(&span->in_list);
     unsigned class = span->class;
@@ -114,7 +119,7 @@ struct span *spans_change(struct spans *spans, struct span *span, struct range p
         file(spans, split(spans, span, range_end(part)));
     span->kind = kind;
     span->epoch = epoch;
-    if (kind == SPAN_LIVE)
+    if (is_taken(span))
         return span;
 
     if (span_after(span)->kind == kind) {
@@ -144,7 +149,7 @@ static uint64_t gap_bytes_from(const struct span *span, bool downwards, uint64_t
         uint64_t used = min_u64(bytes, span->block.bytes);
         bytes -= used;
         gap_bytes += span->kind == SPAN_GAP ? used : 0;
-        if (span->kind == SPAN_LIVE || gap_bytes > most)
+        if (is_taken(span) || gap_bytes > most)
             return UINT64_MAX;
     }
     return gap_bytes;
@@ -240,7 +245,7 @@ const char *spans_check(const struct spans *spans)
             return "a span is empty or misaligned";
         if (next != &spans->edge && range_end(span_range(span)) != next->block.addr)
             return "the spans overlap or leave a hole";
-        if (span->kind != SPAN_LIVE && span->kind == next->kind)
+        if (!is_taken(span) && span->kind == next->kind)
             return "two neighbours were not merged";
         counts[span->kind]++;
     }

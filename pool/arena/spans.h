@@ -8,7 +8,8 @@
 #include "pool/pool.h"
 #include "pool/size_class.h"
 
-enum span_kind { SPAN_LIVE, SPAN_FREE, SPAN_GAP };
+/* A span is pending while its memory is being mapped or unmapped. */
+enum span_kind { SPAN_LIVE, SPAN_PENDING, SPAN_FREE, SPAN_GAP };
 
 enum {
     SPAN_CLASS_BITS = 5, /* sizes in one class differ by 3% at most */
@@ -21,8 +22,9 @@ struct span {
     struct link in_order;
     struct link in_list; /* of its size class, of gaps, or of spares */
     union {
-        uint64_t epoch;  /* if free, the latest of all that was merged into it; see struct pool */
-        uint64_t serial; /* if live under a plan, how many allocations came before it */
+        uint64_t epoch;    /* if free, the latest of all that was merged into it; see struct pool */
+        uint64_t serial;   /* if live under a plan, how many allocations came before it */
+        uint64_t since_ns; /* if live under `auto` */
     };
     enum span_kind kind;
     unsigned class; /* if free */
@@ -35,11 +37,6 @@ struct spans {
     uint64_t words_in_use;
     uint64_t classes_in_use[SPAN_CLASSES / 64];
     struct link classes[SPAN_CLASSES];
-};
-
-struct range {
-    uint64_t addr;
-    uint64_t bytes;
 };
 
 /* Where a block could go if the gaps under it were filled. It starts or ends flush with a span. */
@@ -100,4 +97,10 @@ static inline struct range span_range(const struct span *span)
 static inline uint64_t range_end(struct range range)
 {
     return range.addr + range.bytes;
+}
+
+static inline struct range range_overlap(struct range a, struct range b)
+{
+    uint64_t addr = max_u64(a.addr, b.addr);
+    return (struct range){addr, minus_or_zero(min_u64(range_end(a), range_end(b)), addr)};
 }

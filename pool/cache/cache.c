@@ -16,13 +16,14 @@ static void end_life(struct pool *pool, const struct entry *entry)
     pool->budget->slack_bytes -= slack_of(entry);
 }
 
-static int cache_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+ALWAYS_INLINE int take(struct pool *pool, uint64_t size, bool exact, uint64_t now_ns,
+                       struct block **out)
 {
     struct cache *cache = (struct cache *)pool;
     uint64_t bytes = round_by_rule(&pool->options, size);
     struct bin *bin = bins_exact_fit(&cache->bins, bytes);
-    if (!bin && !(bin = larger_fit(cache, bytes)))
-        return cache_grow(cache, size, now_ns, out);
+    if (!bin && (exact || !(bin = larger_fit(cache, bytes))))
+        return cache_grow(cache, size, exact, now_ns, out);
 
     /* The newest, so that spare blocks age and go back; but the oldest may save a barrier. */
     struct entry *entry = HOLDER_OF(bin->cached.next, struct entry, in_bin);
@@ -32,6 +33,16 @@ static int cache_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct
         return cache_order_or_add_spare(cache, entry, size, now_ns, out);
     *out = reuse(cache, entry, size, now_ns);
     return POOL_OK;
+}
+
+static int cache_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    return take(pool, size, false, now_ns, out);
+}
+
+int cache_alloc_exact(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
+{
+    return take(pool, size, true, now_ns, out);
 }
 
 static void cache_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)

@@ -8,8 +8,7 @@
 
 enum { SLACK_SHARE = 2 };
 
-#define HEADROOM_BYTES (256 * MIB)    /* what a small job may hold over its peak */
-#define PINNED_SLACK_BYTES (64 * MIB) /* in place of 1% of a device */
+#define HEADROOM_BYTES (256 * MIB) /* what a small job may hold over its peak */
 
 struct cache {
     struct pool pool;
@@ -18,8 +17,8 @@ struct cache {
     uint64_t freed_ns[SIZE_CLASSES]; /* one past the class's last free; 0 if there was none */
 };
 
-/* Serves a request that no cached block fits. */
-int cache_grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block **out);
+/* Serves a request that no cached block fits; if `exact`, without rounding up to its class. */
+int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, struct block **out);
 
 /* Serves a request whose cached block, `entry`, needs a barrier. */
 int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
@@ -35,9 +34,7 @@ static inline bool is_fine(const struct cache *cache)
  * letting a few large blocks use it all. */
 static inline uint64_t slack_allowed(const struct pool *pool)
 {
-    uint64_t room = pool_room_bytes(pool);
-    uint64_t limit = room ? room / 100 : PINNED_SLACK_BYTES;
-    return minus_or_zero(limit, pool->budget->slack_bytes) / SLACK_SHARE;
+    return minus_or_zero(pool_slack_limit(pool), pool->budget->slack_bytes) / SLACK_SHARE;
 }
 
 static inline bool has_expired(const struct cache *cache, uint64_t since_ns, uint64_t now_ns)

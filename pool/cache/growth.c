@@ -6,7 +6,6 @@
 enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
 
 #define SPARE_BYTES (HEADROOM_BYTES / 2) /* over the peak; well short of forcing releases */
-#define ONE_OFF_BYTES (256 * MIB)        /* from this size, only a size that recurs is cached */
 
 /* The class below counts too, or a size that creeps up would cost two blocks in every class. */
 static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t now_ns)
@@ -64,12 +63,12 @@ static int adopt(struct cache *cache, struct block block, uint64_t now_ns, struc
     return POOL_OK;
 }
 
-int cache_grow(struct cache *cache, uint64_t size, uint64_t now_ns, struct block **out)
+int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, struct block **out)
 {
     struct pool *pool = &cache->pool;
     uint64_t least = round_by_rule(&pool->options, size), addr;
     bool recurs = was_freed_lately(cache, least, now_ns);
-    uint64_t bytes = is_fine(cache) && recurs ? with_room_to_grow(cache, least) : least;
+    uint64_t bytes = is_fine(cache) && recurs && !exact ? with_room_to_grow(cache, least) : least;
     int status = acquire_or_make_room(pool, size, &bytes, &addr);
     if (status != POOL_OK)
         return status;

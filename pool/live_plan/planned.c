@@ -133,12 +133,6 @@ static struct slot *match_slot(struct planned *planned, uint64_t bytes)
     return at == NO_POSITION ? NULL : &plan->slots[at];
 }
 
-static struct range intersection(struct range a, struct range b)
-{
-    uint64_t addr = max_u64(a.addr, b.addr);
-    return (struct range){addr, minus_or_zero(min_u64(range_end(a), range_end(b)), addr)};
-}
-
 /* Maps a chunk into the gap under a slot, and releases idle ones elsewhere to make up for it. If
  * none is idle yet, a later step tries again. */
 static bool map_for(struct planned *planned, struct span *gap, const struct slot *slot)
@@ -151,7 +145,7 @@ static bool map_for(struct planned *planned, struct span *gap, const struct slot
     if (is_hole || planned->matched <= planned->plan->period / CONFIRMED_SHARE)
         return false;
     struct range chunk = {addr - (addr - region.addr) % bytes, bytes};
-    chunk = intersection(intersection(chunk, region), span_range(gap));
+    chunk = range_overlap(range_overlap(chunk, region), span_range(gap));
 
     uint64_t aim = min_u64(arena_aim_bytes(peak), pool_room_bytes(&arena->pool));
     uint64_t most = max_u64(arena->chunks.mapped_bytes, arena_aim_bytes(planned->plan->held_bytes));

@@ -6,6 +6,7 @@ from conformance import SETUPS, Setup, list_cases, run_cases, sharing_a_process
 
 CASES = list_cases()
 ARENAS = [setup for setup in SETUPS if setup.pool == "arena"]
+AUTOS = [Setup("auto"), Setup("auto", churn=True)]
 LONERS = [
     pytest.param(
         case,
@@ -14,7 +15,7 @@ LONERS = [
         marks=[pytest.mark.exclusive] * ("whole-device" in case.needs),
     )
     for case in CASES
-    for setup in (ARENAS if "arena" in case.needs else [Setup(), Setup("fine")])
+    for setup in (ARENAS if "arena" in case.needs else [Setup(), Setup("fine"), *AUTOS])
     if "own-process" in case.needs and "simulated" not in case.needs and case.applies_to(setup)
 ]
 

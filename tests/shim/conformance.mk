@@ -19,7 +19,18 @@ $(CONFORMANCE): $(call objects,$(wildcard tests/shim/conformance/*.c))
 $(DRIVER_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 $(CONFORMANCE) $(DRIVER_PROGRAMS): | $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -Wl,-z,lazy $(LINK_DRIVER) -ldl
+	$(LINK) -o $@ $^ -Wl,-z,lazy $(WRAPS) $(LINK_DRIVER) -ldl
+
+# See churn.c and one_stack.c.
+$(CONFORMANCE): WRAPS := -Wl,--wrap=cuMemAlloc_v2,--wrap=cuMemAllocPitch_v2
+$(CONFORMANCE): | $(SHIM_TESTS)/libmpi.so
+$(call objects,tests/shim/conformance/one_stack.c): PROJECT_CFLAGS += -fno-asynchronous-unwind-tables \
+    -fno-unwind-tables
+
+# Only its name matters.
+$(SHIM_TESTS)/libmpi.so:
+	@mkdir -p $(@D)
+	$(LINK) -shared -o $@ -x c /dev/null
 
 $(LOADER): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)

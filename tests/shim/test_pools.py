@@ -7,7 +7,7 @@ BATCHES = [BUILD / "examples/batches"]
 TOTALS = ("allocs", "peak_live_bytes", "peak_held_bytes", "driver_allocs", "driver_bytes")
 
 
-@pytest.mark.parametrize("pool", ["fine", "arena", "round", "naive", "off"])
+@pytest.mark.parametrize("pool", ["auto", "fine", "arena", "round", "naive", "off"])
 def test_replay_of_an_unpooled_run_gives_the_totals_of_the_pooled_one(pool, tmp_path):
     run(BATCHES, MEMPOOL_POOL="off", MEMPOOL_TRACE=tmp_path / "off")
     run(BATCHES, MEMPOOL_POOL=pool, MEMPOOL_IDLE="never", MEMPOOL_TRACE=tmp_path / "pooled")

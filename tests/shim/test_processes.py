@@ -185,6 +185,12 @@ def test_an_exit_from_within_the_shim_leaves_no_thread_waiting(scenario, times, 
     assert ends == [1] * times
 
 
+@needs_unchecked_handlers
+@pytest.mark.parametrize("pool", ["auto", "arena", "fine"])
+def test_a_signal_handler_may_free_a_block(pool):
+    run([PROGRAMS / "handlers", "free_in_a_handler"], MEMPOOL_POOL=pool, SIMGPU_MEMORY="1G")
+
+
 def test_the_shim_adds_no_cancellation_point():
     play("cancel_a_thread", MEMPOOL_TYPO="1")  # the warning is a write
 

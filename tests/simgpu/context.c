@@ -232,6 +232,22 @@ API(cuCtxGetId, 12000, CUcontext ctx, unsigned long long *out)
     return CUDA_SUCCESS;
 }
 
+API(cuCtxGetFlags, 7000, unsigned *out)
+{
+    ENTER();
+    USE_CURRENT_CONTEXT();
+    *out = ctx->flags;
+    return CUDA_SUCCESS;
+}
+
+API(cuCtxSetFlags, 12010, unsigned flags)
+{
+    ENTER();
+    USE_CURRENT_CONTEXT();
+    ctx->flags = flags;
+    return CUDA_SUCCESS;
+}
+
 API(cuCtxGetApiVersion, 3020, CUcontext ctx, unsigned *out)
 {
     ENTER_CONTEXT_QUERY(ctx);

@@ -69,6 +69,14 @@ static CUresult answer(void *out, CUpointer_attribute attribute, const struct al
         return ANSWER(size_t, found->range.size);
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return ANSWER(unsigned, found->id != 0);
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+        return ANSWER(uint64_t, found->kind == MAPPED);
+    case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+        return ANSWER(uint64_t, found->range.addr & ~(DEVICE_PAGE - 1));
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return ANSWER(size_t, round_up(found->range.size, DEVICE_PAGE));
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+        return ANSWER(unsigned, found->id && found->kind == DEVICE);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
         return ANSWER(CUmemoryPool, found->pool);
     default:
@@ -107,6 +115,8 @@ API(cuPointerSetAttribute, 6000, const void *value, CUpointer_attribute attribut
     ENTER();
     struct allocation *allocation = allocation_at(addr);
     REQUIRE(value && allocation && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+    if (allocation->kind == MAPPED)
+        return CUDA_ERROR_NOT_SUPPORTED;
     allocation->sync_memops = *(const unsigned *)value != 0;
     return CUDA_SUCCESS;
 }

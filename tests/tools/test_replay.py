@@ -9,7 +9,7 @@ import pytest
 from harness import mempool, mempool_json
 from traces import GIB, MIB, Trace
 
-POOLS = ["fine", "arena", "plan", "round", "naive", "off"]
+POOLS = ["fine", "auto", "arena", "plan", "round", "naive", "off"]
 CLEAN = "op,id,bytes\nalloc,1,3000000\nalloc,2,1024\nfree,1,3000000\nalloc,3,3000000\n"
 
 
@@ -64,11 +64,11 @@ def test_pool_options_shape_the_replay():
 
 def test_every_pool_is_shown_and_the_default_kept_unless_one_is_better(tmp_path):
     text = mempool("replay", "-", input=CLEAN).stdout
-    assert [line.split()[0] for line in text.splitlines()[3:9]] == POOLS
+    assert [line.split()[0] for line in text.splitlines()[3:10]] == POOLS
     assert "Keep the default" in text.splitlines()[-1]
     assert max(map(len, text.splitlines())) <= 100
     result = mempool_json("replay", write_csv(tmp_path, comb()))
-    assert result["recommended"] == "MEMPOOL_POOL=arena"
+    assert result["recommended"] == "MEMPOOL_POOL=auto"
 
 
 @pytest.mark.parametrize("pool", POOLS)

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/addr_map.h"
+#include "base/bitset.h"
 #include "base/macros.h"
 #include "base/options.h"
 #include "base/units.h"
@@ -125,6 +126,29 @@ static void a_large_map_is_dense_and_keeps_its_keys(void **state)
     addr_map_clear(&copy);
 }
 
+static void the_bitset_finds_the_nearest_member_below(void **state)
+{
+    (void)state;
+    enum { COUNT = 20000 };
+    static bool members[COUNT];
+    struct bitset set;
+    unsigned seed = 1;
+    assert_true(bitset_create(&set, COUNT));
+    for (int step = 0; step < 5000; step++) {
+        uint64_t number = rand_r(&seed) % COUNT, nearest = number;
+        while (nearest != BITSET_NONE && !members[nearest])
+            nearest--;
+        assert_int_equal(bitset_floor(&set, number), nearest);
+        bool adds = nearest == BITSET_NONE || rand_r(&seed) % 5 < 2;
+        members[adds ? number : nearest] = adds;
+        if (adds)
+            bitset_add(&set, number);
+        else
+            bitset_remove(&set, nearest);
+    }
+    bitset_destroy(&set);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -133,6 +157,7 @@ int main(void)
         cmocka_unit_test(every_default_is_a_valid_value),
         cmocka_unit_test(a_bad_value_is_named_and_changes_nothing),
         cmocka_unit_test(the_map_agrees_with_an_array),
+        cmocka_unit_test(the_bitset_finds_the_nearest_member_below),
         cmocka_unit_test(a_large_map_is_dense_and_keeps_its_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

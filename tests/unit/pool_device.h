@@ -146,8 +146,8 @@ static inline int bench_set_up(void **state)
 static inline struct bench *bench_start(struct bench *bench, enum pool_kind kind)
 {
     static const struct pool_backend backend = {
-        device_acquire, device_release, device_barrier,  device_look,  device_reserve,
-        device_map,     device_unmap,   device_finished, device_drain, NULL,
+        device_acquire, device_release, device_barrier,  device_look,           device_reserve,
+        device_map,     device_unmap,   device_finished, .drain = device_drain,
     };
     pool_destroy(bench->pool);
     bench->options.pool = kind;

@@ -117,11 +117,15 @@ static int model_map(void *user, uint64_t addr, uint64_t size)
 {
     (void)user;
     assert_int_equal((addr | size) % DRIVER_PAGE_BYTES, 0);
+    if (!model.options.plan)
+        let_another_thread_in();
     return device_map(unreliable_device(), addr, size);
 }
 
 static int model_unmap(void *user, uint64_t addr, uint64_t size)
 {
+    if (!model.options.plan)
+        let_another_thread_in();
     expect_unused(user, (struct range){addr, size}, ((struct context *)user)->finished_serial);
     return device_fault(unreliable_device()) ? DRIVER_FAULT
                                              : device_unmap(&model.device, addr, size);
@@ -175,7 +179,32 @@ static bool model_run_apart(void *user, void (*run)(void *), void *argument)
     return true;
 }
 
+/* The thread that is mapping is the one that was interrupted. */
+static bool model_pause(void *user)
+{
+    (void)user;
+    assert_true(model.interrupting);
+    model.disturbed = true;
+    model.device.may_not_wait = false;
+    return false;
+}
+
+/* A live block that lost its memory shows when the pool is next checked. */
+static int model_split(void *user, struct range chunk, const struct range *kept, size_t count)
+{
+    (void)user;
+    if (device_fault(unreliable_device()))
+        return DRIVER_FAULT;
+    uint64_t foreign_bytes = model.device.foreign_bytes;
+    model.device.foreign_bytes = 0;
+    device_unmap(&model.device, chunk.addr, chunk.bytes);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(device_map(&model.device, kept[i].addr, kept[i].bytes), POOL_OK);
+    model.device.foreign_bytes = foreign_bytes;
+    return POOL_OK;
+}
+
 static const struct pool_backend model_backend = {
-    model_acquire, model_release, model_barrier,  model_free_bytes, model_reserve,
-    model_map,     model_unmap,   model_finished, model_drain,      model_run_apart,
+    model_acquire, model_release,  model_barrier, model_free_bytes, model_reserve, model_map,
+    model_unmap,   model_finished, model_drain,   model_run_apart,  model_pause,   model_split,
 };

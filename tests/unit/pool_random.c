@@ -21,7 +21,7 @@ static void expect_memory_under(struct range range)
         struct range held = model.device.allocations[i];
         covered += minus_or_zero(min_u64(range_end(held), range_end(range)),
                                  max_u64(held.addr, range.addr));
-        if (model.options.pool != POOL_ARENA && overlap(held, range))
+        if (!pool_kind_uses_arena(model.options.pool) && overlap(held, range))
             assert_memory_equal(&held, &range, sizeof range);
     }
     assert_int_equal(covered, range.bytes);
@@ -40,8 +40,8 @@ static struct block *allocate(struct context *context, uint64_t size)
     int status = pool_alloc(context->pool, size, model.now_ns, &block);
     model.device.may_not_wait = false;
     if (status != POOL_OK) {
-        /* The arena may need a page more than the driver, at either end. */
-        uint64_t needed = driver_rounded(size) + 2 * DRIVER_PAGE_BYTES;
+        /* The arena may need a page more than the driver, at either end, and one to align. */
+        uint64_t needed = driver_rounded(size) + 3 * DRIVER_PAGE_BYTES;
         assert_true(model.disturbed || device_free_bytes(&model.device) < needed);
         return NULL;
     }
@@ -87,24 +87,43 @@ static void detach_one(struct context *context)
     pool_detach(context->pool, block);
 }
 
+static void defragment(struct context *context)
+{
+    finish_work(context, context->serial);
+    pool_defragment(context->pool);
+    assert_true(model.disturbed || pool_fragmented_bytes(context->pool) == 0);
+    for (size_t i = 0; i < context->live_count; i++)
+        expect_memory_under((struct range){context->live[i]->addr, context->live[i]->bytes});
+}
+
+/* What a large block of `auto` touches beyond the pages that the driver would give it. */
+static uint64_t extra_page(const struct block *block)
+{
+    uint64_t pages =
+        (block->addr + block->bytes - 1) / DRIVER_PAGE_BYTES - block->addr / DRIVER_PAGE_BYTES + 1;
+    bool counts = model.options.pool == POOL_AUTO && block->size > DRIVER_SMALL_BYTES;
+    return counts ? pages * DRIVER_PAGE_BYTES - driver_rounded(block->size) : 0;
+}
+
 static void check_totals(void)
 {
     uint64_t live = 0, set_aside = 0, slack = 0;
-    bool is_arena = model.options.pool == POOL_ARENA;
+    bool is_arena = pool_kind_uses_arena(model.options.pool);
     for (const struct context *context = model.contexts; context < model.contexts + CONTEXTS;
          context++) {
         for (size_t i = 0; i < context->live_count; i++) {
             const struct block *block = context->live[i];
             live += block->size;
             set_aside += is_arena ? block->bytes : driver_rounded(block->bytes);
-            slack += is_arena ? 0 : driver_rounded(block->bytes) - driver_rounded(block->size);
+            slack += is_arena ? extra_page(block)
+                              : driver_rounded(block->bytes) - driver_rounded(block->size);
         }
     }
     const struct pool_budget *budget = &model.device.budget;
     assert_int_equal(budget->live_bytes, live);
     assert_int_equal(budget->cached_bytes, model.device.held_bytes - set_aside);
     assert_true(model.interrupting || budget->slack_bytes == slack);
-    assert_true(model.options.pool != POOL_FINE || slack < budget->capacity_bytes / 100);
+    assert_true(model.options.pool > POOL_FINE || slack < budget->capacity_bytes / 100);
 }
 
 static void trim(struct context *context)
@@ -145,8 +164,8 @@ static void do_anything(struct context *context)
         allocate(context, random_size(10));
     else if (choice < 96 && context->live_count > 0)
         free_one(context, below(context->live_count));
-    else if (choice == 96 && context->live_count > 0 && model.options.pool != POOL_ARENA)
-        detach_one(context);
+    else if (choice == 96 && context->live_count > 0)
+        (pool_kind_uses_arena(model.options.pool) ? defragment : detach_one)(context);
     else if (choice == 97)
         trim(context);
     else if (choice == 98)
@@ -198,7 +217,7 @@ static void run_seed(unsigned variant, uint64_t seed)
     model.idle_percent = below(4) ? below(10) : 100;
     model.options.reserve_percent = below(3) * 5;
     model.options.page_bytes = 512 << below(12);
-    model.device.budget.capacity_bytes = 256 * MIB << below(kind == POOL_ARENA ? 5 : 9);
+    model.device.budget.capacity_bytes = 256 * MIB << below(pool_kind_uses_arena(kind) ? 5 : 9);
     model.device.budget.max_cached_bytes = below(4) ? OPTION_UNLIMITED : 256 * MIB;
     for (struct context *context = model.contexts; context < model.contexts + CONTEXTS; context++)
         context->pool = pool_create(&model.options, &model.device.budget, &model_backend, context);

@@ -109,7 +109,7 @@ static struct sequence *sequence_of(sequence_list *sequences, const struct accou
 
 static struct replay_op op_for(const struct site *site, uint64_t size, uint64_t t_ns)
 {
-    struct replay_op op = {.size = size, .t_ns = t_ns};
+    struct replay_op op = {.size = size, .t_ns = t_ns, .stack = site->stack};
     op.requester = requester_of(site->flags & FLAG_FRAMEWORK, site->owner == OWNER_NCCL);
     if (site->level == LEVEL_TENSOR)
         op.requester = REQUESTER_TENSOR;

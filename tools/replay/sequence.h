@@ -21,7 +21,8 @@ struct replay_op {
     uint64_t size;
     uint64_t t_ns;
     uint32_t slot; /* the same in a block's allocation and its free, and used again after that */
-    uint8_t kind;  /* enum op_kind */
+    uint32_t stack;
+    uint8_t kind;      /* enum op_kind */
     uint8_t requester; /* enum requester */
     bool is_free;
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "pool/pool.h"
+#include "pool/router.h"
 #include "pool/size_class.h"
 
 enum { LIMIT_STEPS_PER_PEAK = 2048 }; /* the search stops within 0.05%, or 1 MiB */
@@ -15,7 +16,8 @@ struct replay {
     uint64_t live_bytes;
     uint64_t next_addr;
     struct pool *pool;     /* NULL for POOL_OFF */
-    struct block **blocks; /* by slot */
+    struct block **blocks; /* by slot; NULL for a block of the driver's own */
+    struct router router;
     struct outcome outcome;
 };
 
@@ -81,11 +83,16 @@ static const struct pool_backend counting_device = {
     .unmap = device_unmap,
 };
 
-static bool is_pooled(const struct replay *replay, const struct replay_op *request)
+static int take_from_pool(struct replay *replay, const struct replay_op *request, bool churns)
 {
-    return request->kind == OP_MALLOC && request->size > 0 &&
-           route_of(replay->options, (struct route_query){.requester = request->requester}) ==
-               ROUTE_POOL;
+    struct block **block = &replay->blocks[request->slot];
+    int status =
+        (churns ? pool_alloc : pool_alloc_exact)(replay->pool, request->size, request->t_ns, block);
+    if (status == POOL_OK) {
+        replay->outcome.hits += (*block)->hit;
+        replay->outcome.planned_allocs += (*block)->planned;
+    }
+    return status;
 }
 
 /* What a request that goes past the pool takes from the device. */
@@ -106,12 +113,12 @@ static bool take_directly(struct replay *replay, uint64_t bytes)
 static bool replay_alloc(struct replay *replay, const struct replay_op *request)
 {
     struct outcome *outcome = &replay->outcome;
-    if (is_pooled(replay, request)) {
-        struct block **block = &replay->blocks[request->slot];
-        if (pool_alloc(replay->pool, request->size, request->t_ns, block) != POOL_OK)
+    struct route_query query = {.requester = request->requester};
+    if (request->kind == OP_MALLOC && request->size > 0 &&
+        router_route(&replay->router, replay->options, &query, request->stack, request->size) ==
+            ROUTE_POOL) {
+        if (take_from_pool(replay, request, query.churns) != POOL_OK)
             return false;
-        outcome->hits += (*block)->hit;
-        outcome->planned_allocs += (*block)->planned;
     } else if (!take_directly(replay, direct_bytes(request))) {
         return false;
     }
@@ -135,10 +142,14 @@ static void replay_free(struct replay *replay, const struct replay_op *request)
         return;
     }
     replay->live_bytes -= request->size;
-    if (is_pooled(replay, request))
-        pool_free(replay->pool, replay->blocks[request->slot], true, request->t_ns);
+    if (request->kind == OP_MALLOC)
+        router_note_free(&replay->router, request->stack);
+    struct block **block = &replay->blocks[request->slot];
+    if (*block)
+        pool_free(replay->pool, *block, true, request->t_ns);
     else
         replay->held_bytes -= direct_bytes(request);
+    *block = NULL;
 }
 
 struct outcome simulate(const struct sequence *sequence, const struct options *options)
@@ -147,6 +158,7 @@ struct outcome simulate(const struct sequence *sequence, const struct options *o
     struct replay replay = {
         .options = options,
         .capacity_bytes = sequence->capacity_bytes,
+        .router = ROUTER_EMPTY,
         .next_addr = DRIVER_PAGE_BYTES,
         .blocks = must_calloc(sequence->slot_count + 1, sizeof(struct block *)),
     };
@@ -163,6 +175,7 @@ struct outcome simulate(const struct sequence *sequence, const struct options *o
     }
     replay.outcome.final_held_bytes = replay.held_bytes;
     pool_destroy(replay.pool);
+    router_clear(&replay.router);
     free(replay.blocks);
     return replay.outcome;
 }

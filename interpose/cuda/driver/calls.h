@@ -258,13 +258,17 @@
     /* Not hooked */ \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \
+    USED(cuCtxGetFlags, unsigned *) \
+    USED(cuCtxSetFlags, unsigned) \
     USED(cuCtxGetId, CUcontext, unsigned long long *) \
     USED(cuCtxGetLimit, size_t *, CUlimit) \
     USED(cuCtxPushCurrent_v2, CUcontext) \
     USED(cuCtxPopCurrent_v2, CUcontext *) \
     USED(cuCtxRecordEvent, CUcontext, CUevent) \
+    USED(cuDeviceCanAccessPeer, int *, CUdevice, CUdevice) \
     USED(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice) \
     USED(cuDeviceGetGraphMemAttribute, CUdevice, CUgraphMem_attribute, void *) \
+    USED(cuDeviceGetCount, int *) \
     USED(cuDeviceGetName, char *, int, CUdevice) \
     USED(cuDeviceGetUuid_v2, CUuuid *, CUdevice) \
     USED(cuDevicePrimaryCtxGetState, CUdevice, unsigned *, int *) \

@@ -208,14 +208,6 @@ CASE(captures_survive_a_thread_that_allocates_all_the_time, "")
     pthread_join(thread, NULL);
 }
 
-static void expect_pool_at_work(void)
-{
-    warm_cache(BLOCK, 1);
-    uint64_t calls = driver_calls("cuMemAlloc");
-    warm_cache(BLOCK, 1);
-    EXPECT_EQ(driver_calls("cuMemAlloc"), calls);
-}
-
 CASE(the_pool_resumes_however_a_capture_ends, "simulated pool")
 {
     EXPECT_EQ(cuStreamBeginCapture(CU_STREAM_LEGACY, GLOBAL), FORBIDDEN);

@@ -16,6 +16,8 @@
  *   simulated     several devices, or a look inside the driver
  *   shim, pool    says nothing without the shim, or without a pool
  *   arena         is for MEMPOOL_POOL=arena alone
+ *   auto          is for MEMPOOL_POOL=auto alone, and does its own churning
+ *   untraced      leaves no trace
  *   plan          is for MEMPOOL_PLAN=auto alone
  *   ipc           exports a block, which swapping refuses
  *   whole-device  fills the device, or counts its free bytes
@@ -102,7 +104,18 @@ void stop_persistent_kernel(void);
 CUmemAllocationProp physical_on_device(void);
 void grant_access(CUdeviceptr addr, size_t size);
 
+/* See churn.c and one_stack.c. start_churn() makes that stack one that churns, in the current
+ * context. */
+enum { CHURN_ROUNDS = 2 };
+extern bool cases_churn;
+void start_churn(void);
+bool churn_reaches_arena(void);
+bool is_in_arena(CUdeviceptr block);
+typeof(cuMemAlloc_v2) alloc_from_one_stack, __real_cuMemAlloc_v2;
+typeof(cuMemAllocPitch_v2) pitch_from_one_stack, __real_cuMemAllocPitch_v2;
+
 /* For `simulated` cases. */
+void expect_pool_at_work(void);
 uint64_t driver_calls(const char *call);
 uint64_t driver_bytes(int device);
 void driver_fail(const char *call, uint64_t times, CUresult status);

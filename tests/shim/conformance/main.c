@@ -71,11 +71,20 @@ int main(int count, char **names)
             printf("%s %s\n", cases[i].name, cases[i].needs);
         return 0;
     }
+    cases_churn &= !strstr(case_named(names[1])->needs, "helper");
     OK(cuInit(0));
     gpu = gpu_open_primary(0);
     if (failures)
         return 1;
-    for (int i = 1; i < count; i++)
+    for (int i = 1; i < count; i++) {
+        OK(cuCtxSetCurrent(gpu.ctx));
+        /* A case that shares memory ends the arena's use, so the rest get a new process. */
+        if (cases_churn && !churn_reaches_arena() && i > 1 && !failures) {
+            names[i - 1] = names[0];
+            execv("/proc/self/exe", names + i - 1);
+        }
+        EXPECT(!cases_churn || i > 1 || churn_reaches_arena());
         run_case(case_named(names[i]));
+    }
     return failures != 0;
 }

@@ -34,10 +34,7 @@ CASE(pooling_goes_on_after_a_capture_to_graphics, "simulated pool")
 {
     OK(cuStreamBeginCaptureToCig(gpu.stream, NULL));
     OK(cuStreamEndCaptureToCig(gpu.stream));
-    warm_cache(BLOCK, 1);
-    uint64_t calls = driver_calls("cuMemAlloc");
-    OK(cuMemFree(device_block(BLOCK)));
-    EXPECT_EQ(driver_calls("cuMemAlloc"), calls);
+    expect_pool_at_work();
 }
 
 CASE(a_locality_domain_is_memory_of_its_device, TWO_DEVICES)

@@ -210,7 +210,7 @@ CASE(a_program_that_never_frees_takes_what_the_driver_would, "own-process whole-
     const size_t sizes[] = {MIB + 1, 3 * MIB, 9 * MIB, 9 * MIB, 67 * MIB, 301 * MIB};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         uint64_t before = free_bytes();
-        device_block(sizes[i]);
+        OK(__real_cuMemAlloc_v2(&(CUdeviceptr){0}, sizes[i]));
         EXPECT_EQ(before - free_bytes(), round_up(sizes[i], 2 * MIB));
     }
 }

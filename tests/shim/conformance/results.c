@@ -265,8 +265,12 @@ CASE(a_small_block_is_not_cleared, "")
 {
     CUdeviceptr neighbour = device_block(KIB), block = device_block(KIB), old = block;
     expect_usable(block, KIB);
-    OK(cuMemFree(block));
-    EXPECT_EQ(block = device_block(KIB), old);
+    int tries = 0;
+    do { /* a pool may put off reusing a block */
+        OK(cuMemFree(block));
+        block = device_block(KIB);
+    } while (block != old && ++tries < 100);
+    EXPECT_EQ(block, old);
     expect_filled(block, KIB, NEW_WORD);
     OK(cuMemFree(block));
     OK(cuMemFree(neighbour));

@@ -24,6 +24,8 @@ struct gpu gpu_prepare(void)
     OK(cuStreamCreate(&made.stream, CU_STREAM_NON_BLOCKING));
     OK(cuStreamCreate(&made.other_stream, CU_STREAM_NON_BLOCKING));
     made.mailbox = pinned_block(sizeof *made.mailbox);
+    if (cases_churn)
+        start_churn();
     return made;
 }
 

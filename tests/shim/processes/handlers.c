@@ -28,10 +28,13 @@ static void reset_device(int number)
 static void interrupt_a_waiting_free(void (*handler)(int))
 {
     struct kernels kernels;
-    CUdeviceptr block, cached;
+    CUdeviceptr block = 0, cached;
     start_cuda();
     OK(kernels_load(&kernels));
-    OK(cuMemAlloc(&block, FIRST_SIZE));
+    for (volatile int round = 0; round < 3; round++) { /* until it is pooled */
+        OK(cuMemFree(block));
+        OK(cuMemAlloc(&block, FIRST_SIZE));
+    }
     OK(cuMemAlloc(&cached, 4 * MIB));
     OK(cuMemFree(cached));
     OK(launch_fill(&kernels, NULL, block, sizeof(uint32_t), 1, 2 * NS_PER_US * FLUSH_US));
@@ -55,6 +58,27 @@ static void reset_in_a_handler(void)
     OK(cuMemAlloc(&block, 4 * MIB));
     OK(cuMemsetD8(block, 0, 4 * MIB));
     OK(cuMemFree(block));
+}
+
+static CUdeviceptr freed_by_handler;
+
+static void free_block(int number)
+{
+    (void)number;
+    OK(cuMemFree(freed_by_handler)); /* NOLINT(bugprone-signal-handler) */
+}
+
+/* The block is the arena's under `auto` too. Its memory must come back, or the last request fails.
+ */
+static void free_in_a_handler(void)
+{
+    start_cuda();
+    for (volatile int round = 0; round < 3; round++) {
+        OK(cuMemFree(freed_by_handler));
+        OK(cuMemAlloc(&freed_by_handler, 600 * MIB));
+    }
+    interrupt_a_waiting_free(free_block);
+    OK(cuMemAlloc(&freed_by_handler, 600 * MIB));
 }
 
 static void *release_on_this_thread(void *unused)
@@ -132,6 +156,7 @@ int main(int count, char **arguments)
     static const struct scenario scenarios[] = {
         SCENARIO(exit_in_a_handler),
         SCENARIO(reset_in_a_handler),
+        SCENARIO(free_in_a_handler),
         SCENARIO(exit_and_join_a_thread_that_ends_the_context),
         SCENARIO(crash_and_join_threads_that_allocate),
         SCENARIO(exit_anywhere_and_join_threads_that_allocate),
