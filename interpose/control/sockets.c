@@ -24,9 +24,9 @@ enum {
 
 struct socket {
     int fd; /* 0 if there is none */
+    int device;
     dev_t file_system;
     ino_t inode;
-    int device;
     uint64_t since_ns;
 };
 
@@ -44,7 +44,7 @@ static struct socket adopt(int fd, int device)
     }
     if (fd < 0 || fstat(fd, &status) != 0)
         return (struct socket){0};
-    return (struct socket){fd, status.st_dev, status.st_ino, device, clock_now_ns()};
+    return (struct socket){fd, device, status.st_dev, status.st_ino, clock_now_ns()};
 }
 
 static bool is_ours(const struct socket *socket)
