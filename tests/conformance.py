@@ -23,10 +23,7 @@ ONLY_FINE_PROMISES = {
 CHANGED_ON_PURPOSE = {
     "round": ONLY_FINE_PROMISES,
     "naive": ONLY_FINE_PROMISES,
-    "arena": ONLY_FINE_PROMISES
-    | {
-        "an_exported_block_is_not_recycled",
-    },
+    "arena": ONLY_FINE_PROMISES,
     "swap": {
         "the_limit_caps_device_memory_and_shows_in_the_info",
         "a_driver_error_reaches_the_program",

@@ -194,10 +194,3 @@ bool arena_refuses_alias(uint64_t addr)
                   "out; try MEMPOOL_SWAP=spill");
     return true;
 }
-
-void arena_explain_export(uint64_t addr)
-{
-    static atomic_flag explained = ATOMIC_FLAG_INIT;
-    if (arena_has(addr) && !atomic_flag_test_and_set(&explained))
-        log_error("the arena's memory can't be exported for IPC; run with MEMPOOL_POOL=fine");
-}

@@ -28,6 +28,3 @@ bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t
 /* Whether to refuse a handle to the memory behind the address, which would come to hold other
  * blocks. Says why, once. */
 bool arena_refuses_alias(uint64_t addr);
-
-/* Says, once, why the driver has refused to export the address. */
-void arena_explain_export(uint64_t addr);
