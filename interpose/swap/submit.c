@@ -10,9 +10,7 @@
 #include "interpose/swap/memory.h"
 #include "trace/record/recorder.h"
 
-enum {
-    MAX_ADDRS = 512, /* all that 4 KiB of parameters can hold; work with more is opaque */
-};
+enum { MAX_ADDRS = 512 }; /* all that 4 KiB of parameters can hold; work with more is opaque */
 #define LARGEST_TABLE_BYTES (64 * KIB) /* larger uploads are data, not pointer tables */
 
 /* The 64-bit words among the work's arguments that lie within the bounds of all arenas. */

@@ -25,13 +25,6 @@ static struct page *idlest_page(const struct swap *swap)
     return idlest;
 }
 
-static void begin_evictions(struct swap *swap, uint64_t count)
-{
-    for (struct page *page; count > 0 && (page = idlest_page(swap)); count--)
-        if (!move_begin(swap, page, false))
-            return;
-}
-
 static void make_all_writable(struct swap *swap)
 {
     FOR_EACH_PAGE (page, swap)
@@ -51,7 +44,9 @@ uint64_t demand_frames(struct swap *swap, uint64_t wanted)
     if (available >= wanted || swap->pool.options.swap != SWAP_AUTO || !could_fit(swap, wanted))
         return available;
     swap_update_usage(swap, swap->completed);
-    begin_evictions(swap, wanted - available);
+    for (struct page *page; available < wanted && (page = idlest_page(swap)); available++)
+        if (!move_begin(swap, page, false))
+            break;
     finish_moves(swap);
     return frames_available(swap, wanted);
 }

@@ -211,11 +211,6 @@ bool pattern_advance(struct pattern *pattern, struct past_op op)
     return false;
 }
 
-static uint64_t use_of(uint32_t logical_id, uint32_t position)
-{
-    return (uint64_t)logical_id << 32 | position;
-}
-
 void pattern_note_use(struct pattern *pattern, uint32_t logical_id)
 {
     if (pattern->use_count == pattern->use_capacity) {
@@ -226,7 +221,7 @@ void pattern_note_use(struct pattern *pattern, uint32_t logical_id)
         pattern->uses = uses;
         pattern->use_capacity = capacity;
     }
-    pattern->uses[pattern->use_count++] = use_of(logical_id, pattern->position);
+    pattern->uses[pattern->use_count++] = (uint64_t)logical_id << 32 | pattern->position;
 }
 
 /* The position of the block's first use from `from` on, or NEVER. */
@@ -235,7 +230,7 @@ static uint32_t first_use(const struct pattern *pattern, uint32_t logical_id, ui
     size_t low = 0, high = pattern->use_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (pattern->uses[middle] < use_of(logical_id, from))
+        if (pattern->uses[middle] < ((uint64_t)logical_id << 32 | from))
             low = middle + 1;
         else
             high = middle;

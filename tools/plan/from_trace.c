@@ -33,8 +33,13 @@ static bool take_highest_peak(struct extraction *extraction, const struct readin
     return extraction->origin->process == reading->process;
 }
 
-static void add_blocks(struct plan_csv *plan, const struct sequence *sequence)
+static void take_blocks(struct extraction *extraction, const sequence_list *sequences)
 {
+    struct plan_csv *plan = extraction->plan;
+    plan->blocks.count = 0;
+    if ((size_t)extraction->origin->device >= sequences->count)
+        return;
+    const struct sequence *sequence = &sequences->items[extraction->origin->device];
     size_t *block_in_slot = must_calloc(sequence->slot_count, sizeof *block_in_slot);
     uint64_t time = 0;
     FOR_EACH (request, &sequence->requests) {
@@ -50,13 +55,6 @@ static void add_blocks(struct plan_csv *plan, const struct sequence *sequence)
     FOR_EACH (block, &plan->blocks)
         block->upper = min_u64(block->upper, time);
     free(block_in_slot);
-}
-
-static void take_blocks(struct extraction *extraction, const sequence_list *sequences)
-{
-    extraction->plan->blocks.count = 0;
-    if ((size_t)extraction->origin->device < sequences->count)
-        add_blocks(extraction->plan, &sequences->items[extraction->origin->device]);
 }
 
 static void extract_live_blocks(struct reading *reading, void *extraction)
