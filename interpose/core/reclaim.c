@@ -75,7 +75,7 @@ static bool evict_pages(unsigned releases_before)
     for (const struct context *context = contexts; context; context = context->next)
         if (context->swap && !context->closing && context->device == device &&
             context->sources[DEVICE_SOURCE].pool)
-            swap_shed(context->sources[DEVICE_SOURCE].pool, room_bytes / EVICTIONS);
+            swap_reclaim(context->sources[DEVICE_SOURCE].pool, room_bytes / EVICTIONS);
     shim_unlock();
     return releases_done != releases_before;
 }

@@ -44,7 +44,7 @@ void swap_measure_link(struct context *context)
         return;
     memory->link_timings++;
     if (driver_swap_backend.available_bytes(source) < memory->page_bytes)
-        swap_shed(source->pool, memory->page_bytes);
+        swap_reclaim(source->pool, memory->page_bytes);
     struct frame frames[LOCATIONS] = {{.location = ON_DEVICE}, {.location = ON_HOST}};
     unsigned made = 0, repeats = 0;
     if (driver_swap_backend.available_bytes(source) >= memory->page_bytes)
@@ -117,7 +117,7 @@ void swap_make_room(int device, uint64_t bytes, enum owner owner)
             swap_disable_background(pool);
         uint64_t missing = pool && context->device == device ? missing_bytes(device, bytes) : 0;
         if (missing > 0)
-            swap_shed(pool, missing);
+            swap_reclaim(pool, missing);
     }
 }
 

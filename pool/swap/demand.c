@@ -202,7 +202,7 @@ void swap_note_duration(struct pool *pool, uint64_t device_ns)
         zero_copy_note_slowdown(swap, minus_or_zero(device_ns, *recorded_ns));
 }
 
-void swap_shed(struct pool *pool, uint64_t bytes)
+void swap_reclaim(struct pool *pool, uint64_t bytes)
 {
     struct swap *swap = (struct swap *)pool;
     uint64_t page_bytes = swap->config.page_bytes, pages = round_up(bytes, page_bytes) / page_bytes;

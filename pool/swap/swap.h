@@ -111,7 +111,7 @@ void swap_note_escape(struct pool *pool, uint64_t addr, enum escape escape);
 void swap_disable_background(struct pool *pool);
 
 /* Releases `bytes` of device memory to the driver, evicting pages if it must and can. */
-void swap_shed(struct pool *pool, uint64_t bytes);
+void swap_reclaim(struct pool *pool, uint64_t bytes);
 
 /* The start of the block of SWAP_MIN_BYTES or more that has `addr` in it, or 0. */
 uint64_t swap_block_at(const struct pool *pool, uint64_t addr);

@@ -145,7 +145,7 @@ static void use_oddly(struct slot *slot)
     if (what == TRIM)
         pool_trim(program.pool);
     else if (what == SHED)
-        swap_shed(program.pool, 3 * MIB);
+        swap_reclaim(program.pool, 3 * MIB);
     else if (what == EXTRA_USE)
         use(&program.slots[below(SLOTS)], below(2));
     run_work(NULL, false);

@@ -105,7 +105,7 @@ static bool play_driver_alloc(struct player *player, uint64_t bytes)
     uint64_t missing_bytes =
         minus_or_zero(bytes, swap_machine_backend.available_bytes(&player->machine));
     if (missing_bytes > 0)
-        swap_shed(player->pool, missing_bytes);
+        swap_reclaim(player->pool, missing_bytes);
     bool fits = bytes <= swap_machine_backend.available_bytes(&player->machine);
     player->machine.driver_bytes += bytes;
     return fits;
