@@ -8,20 +8,16 @@
 /* Not NULL, which some calls treat apart, and below vm.mmap_min_addr, so never mapped. */
 enum { UNMAPPED_ADDRESS = 512 };
 
-/* A block's padding up to the alignment counts as part of it. */
-static bool find_in_arena(CUdeviceptr *base, CUdeviceptr addr)
-{
-    return arena_block_range(base, NULL, addr - addr % DRIVER_ALIGNMENT) == CUDA_SUCCESS;
-}
-
 CUdeviceptr address_base(CUdeviceptr addr)
 {
-    CUdeviceptr base;
-    bool found = arena_has(addr)
-                     ? find_in_arena(&base, addr)
-                     : driver.cuPointerGetAttribute(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                                                    addr) == CUDA_SUCCESS;
-    return found ? base : addr;
+    CUdeviceptr base = 0;
+    CUpointer_attribute start = CU_POINTER_ATTRIBUTE_RANGE_START_ADDR;
+    /* A block's padding up to the alignment counts as part of it. */
+    if (arena_has(addr))
+        arena_block_range(&base, NULL, addr - addr % DRIVER_ALIGNMENT);
+    else /* unlike cuPointerGetAttribute, this logs no error for pageable memory */
+        driver.cuPointerGetAttributes(1, &start, (void *[]){&base}, addr);
+    return base ? base : addr;
 }
 
 /* False if no block starts at `addr`. */
