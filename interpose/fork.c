@@ -1,4 +1,4 @@
-/* A forked child starts with nothing of the parent's (rule 10). */
+/* The pthread_atfork handler: a child starts with no blocks and a trace of its own (rule 10). */
 #include <pthread.h>
 
 #include "base/thread.h"
@@ -19,8 +19,8 @@
 #include "interpose/process/submissions.h"
 #include "interpose/swap/swap.h"
 
-/* The child has the parent's tables in whatever state another thread left them, and can use none of
- * the parent's contexts. So it forgets them without reading them, and fork needs no lock. */
+/* Another thread may have left the tables half updated, and the child can't use its parent's
+ * contexts. So it drops the tables unread, and fork needs no lock. */
 static void atfork_child(void)
 {
     threads_atfork_child();

@@ -38,7 +38,7 @@ static bool wait_for(struct context *context, CUcontext current)
     return status == CUDA_SUCCESS;
 }
 
-/* Only the context being waited for is kept alive, so that no other's end waits for its kernels. */
+/* Only the context being waited for is kept alive, so destroying another doesn't wait for it. */
 bool order_wait(struct context *owner, CUcontext current)
 {
     if (LIKELY(owner && owner->peers.count == 0))
@@ -79,7 +79,7 @@ CUevent order_make_fence(CUcontext handle)
 
 bool order_defer_always(struct context *owner)
 {
-    /* Tensors need no barrier, swapping drains for itself, and a fence would cover its copies. */
+    /* Tensor reuse is stream-ordered, and swap waits for itself. A fence would cover its copies. */
     if (UNLIKELY(owner->swap) && settings.replace_torch && settings.fill == FILL_OFF)
         return !owner->closing;
     for (struct context *other = contexts; other; other = other->next) {
@@ -108,9 +108,9 @@ void order_share(struct context *owner)
         order_wait_for_fence(owner);
 }
 
-/* Neither this call nor cuCtxWaitEvent waits for the device, so the lock is kept, and with it the
- * certainty that no capture begins and no context ends. It does queue behind another thread's
- * cuMemFree, exactly as the allocation or launch that it comes before would. */
+/* cuCtxRecordEvent and cuCtxWaitEvent don't wait for the device, so they run under the lock, and no
+ * capture can begin or context end meanwhile. They do block behind another thread's cuMemFree, as
+ * the allocation or launch that follows would. */
 CUresult order_record_fence(struct context *context)
 {
     if (!context->unfenced || context->closing)
@@ -156,7 +156,7 @@ CUresult order_barrier(struct context *owner)
     for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next) {
         if (!context_reaches(other, owner) || !other->fence)
             continue;
-        /* A context that is closing can't be asked, and may still be running. */
+        /* A closing context can't record an event, and its kernels may still be running. */
         status = other->closing ? CUDA_ERROR_OUT_OF_MEMORY : order_record_fence(other);
         if (status == CUDA_SUCCESS)
             status = hold_users_behind(owner, other);

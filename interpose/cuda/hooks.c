@@ -10,7 +10,7 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
-/* The table points to the static name, which no other library can take over. */
+/* `hooks` holds the static name, since another preload can interpose on the exported one. */
 #define WRAPPER(symbol, call, ...)                                  \
     static CUresult wrap_##symbol(PARAMETERS(__VA_ARGS__))          \
     {                                                               \
@@ -61,7 +61,7 @@ void *hook_for_function(void *function)
     return function;
 }
 
-static CUresult hand_out_wrapper(CUresult status, void **function)
+static CUresult substitute_wrapper(CUresult status, void **function)
 {
     if (status == CUDA_SUCCESS && function)
         *function = hook_for_function(*function);
@@ -71,12 +71,12 @@ static CUresult hand_out_wrapper(CUresult status, void **function)
 CUresult hooked_get_proc_address(REAL(cuGetProcAddress) real, const char *name, void **function,
                                  int version, cuuint64_t flags)
 {
-    return hand_out_wrapper(real(name, function, version, flags), function);
+    return substitute_wrapper(real(name, function, version, flags), function);
 }
 
 CUresult hooked_get_proc_address_v2(REAL(cuGetProcAddress_v2) real, const char *name,
                                     void **function, int version, cuuint64_t flags,
                                     CUdriverProcAddressQueryResult *result)
 {
-    return hand_out_wrapper(real(name, function, version, flags, result), function);
+    return substitute_wrapper(real(name, function, version, flags, result), function);
 }

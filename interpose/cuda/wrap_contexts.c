@@ -1,4 +1,4 @@
-/* The lives of contexts, which decide the lives of their blocks (rule 6). */
+/* Tracks the creation and destruction of contexts, whose blocks die with them (rule 6). */
 #include "interpose/control/imports.h"
 #include "interpose/control/service.h"
 #include "interpose/core/arena_backend.h"
@@ -75,13 +75,13 @@ static CUresult creation_finish(const struct creation *creation, CUresult status
     return status;
 }
 
-/* Making a context on a device that is nearly full can also fail as an unknown error. */
-#define MAKING_ROOM(device, call) RETRYING_ON(CUDA_ERROR_UNKNOWN, device, call)
+/* Creating a context on a nearly full device can also fail with CUDA_ERROR_UNKNOWN. */
+#define RETRYING_CREATE(device, call) RETRYING_ON(CUDA_ERROR_UNKNOWN, device, call)
 
-#define CREATING(out, device, call)                                                   \
-    ({                                                                                \
-        struct creation creation_ = creation_begin(device);                           \
-        creation_finish(&creation_, MAKING_ROOM(creation_.device, call), out, false); \
+#define CREATING(out, device, call)                                                       \
+    ({                                                                                    \
+        struct creation creation_ = creation_begin(device);                               \
+        creation_finish(&creation_, RETRYING_CREATE(creation_.device, call), out, false); \
     })
 
 CUresult hooked_ctx_create(REAL(cuCtxCreate_v2) real, CUcontext *out, unsigned flags,
@@ -187,7 +187,7 @@ static struct context *close_primary(CUdevice device)
     return context;
 }
 
-/* A green context retains the primary one behind our back, and its end can be the last release. */
+/* A green context retains the primary one internally, so its end can be the last release. */
 static bool primary_died_unseen(CUdevice device)
 {
     return primary_is_known(device) && !primary_is_active(device, true);
@@ -211,7 +211,7 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
 
     lock_lifetime(device);
     teardown_primary_if_inactive(device);
-    CUresult status = MAKING_ROOM(device, real(out, device));
+    CUresult status = RETRYING_CREATE(device, real(out, device));
     devices[device].primary_retains += status == CUDA_SUCCESS;
     if (!primary_is_known(device))
         creation_finish(&creation, status, out, true);
@@ -219,8 +219,7 @@ CUresult hooked_primary_retain(REAL(cuDevicePrimaryCtxRetain) real, CUcontext *o
     return status;
 }
 
-/* Our count only spares an early release the wait for other threads; the driver has the last word.
- */
+/* Our count only spares an early release the wait for other threads. The driver's state decides. */
 CUresult hooked_primary_release(REAL(cuDevicePrimaryCtxRelease_v2) real, CUdevice device)
 {
     if (!device_in_range(device))

@@ -1,5 +1,5 @@
-/* Questions about memory get the answers that they would have had without a pool, and blocks that
- * become known outside the process are marked (rules 1, 2 and 7). */
+/* Queries answer as they would without a pool: the cache counts as free, a block has its requested
+ * size, and a freed one is unknown. A block that is exported is never reused (rules 1, 2 and 7). */
 #include "interpose/control/exports.h"
 #include "interpose/control/imports.h"
 #include "interpose/core/allocations.h"
@@ -45,9 +45,9 @@ CUresult hooked_mem_get_info(REAL(cuMemGetInfo_v2) real, size_t *free_bytes, siz
     return status;
 }
 
-/* Cuts the driver's `*size` for the block at `base` down to what was asked for. False if `addr` is
- * then outside it, or the block has been freed. */
-static bool cut_to_request(CUdeviceptr base, size_t *size, CUdeviceptr addr)
+/* Reduces the driver's `*size` for the block at `base` to the requested size. False if `addr` is
+ * then outside the block, or the block has been freed. */
+static bool clamp_to_request(CUdeviceptr base, size_t *size, CUdeviceptr addr)
 {
     shim_lock();
     const struct allocation *entry = allocation_at(BY_ADDRESS, base);
@@ -67,7 +67,7 @@ CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdevicept
     CUresult status = real(&base, &size, addr);
     if (status != CUDA_SUCCESS)
         return status;
-    if (!cut_to_request(base, &size, addr) || !imports_correct_range(&base, &size, addr))
+    if (!clamp_to_request(base, &size, addr) || !imports_correct_range(&base, &size, addr))
         return CUDA_ERROR_NOT_FOUND;
     if (base_out)
         *base_out = base;
@@ -76,8 +76,8 @@ CUresult hooked_get_address_range(REAL(cuMemGetAddressRange_v2) real, CUdevicept
     return status;
 }
 
-/* No barrier of ours holds another process back, so under `barrier` an export waits for the work of
- * the block's last owner. */
+/* A barrier can't hold back another process, so exporting a reused block first waits for the work
+ * of its previous owner. */
 static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 {
     if (status != CUDA_SUCCESS)
@@ -101,7 +101,7 @@ static CUresult mark_exported(CUresult status, CUdeviceptr addr)
 static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        cut_to_request(address_base(addr), value, addr);
+        clamp_to_request(address_base(addr), value, addr);
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS) /* asking sets SYNC_MEMOPS on the block */
         mark_exported(CUDA_SUCCESS, addr);
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS && arena_has(addr))
@@ -126,14 +126,14 @@ CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
 CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
                                    CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
 {
-    CUdeviceptr asked = address_unless_freed(addr);
-    CUresult status = real(count, attributes, values, asked);
+    CUdeviceptr queried = address_unless_freed(addr);
+    CUresult status = real(count, attributes, values, queried);
     for (unsigned i = 0; status == CUDA_SUCCESS && i < count; i++) {
         bool may_echo = attributes[i] == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
                         attributes[i] == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-        if (asked == addr)
+        if (queried == addr)
             correct_attribute(values[i], attributes[i], addr);
-        else if (may_echo && *(CUdeviceptr *)values[i] == asked)
+        else if (may_echo && *(CUdeviceptr *)values[i] == queried)
             *(CUdeviceptr *)values[i] = addr;
     }
     return status;

@@ -1,4 +1,4 @@
-/* The program's waits for a context: where the cache may be tidied (rules 4 and 5). */
+/* Synchronisations. The program waits here anyway, so idle cache may be freed (rules 4 and 5). */
 #include "interpose/core/reclaim.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_pools.h"
@@ -6,8 +6,8 @@
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 
-/* Unlike the program's wait, a release holds up launches until the device is idle. So it must not
- * meet a kernel that was launched meanwhile, which may be waiting for the next. */
+/* Unlike cuCtxSynchronize, cuMemFree blocks launches while it waits. So skip it if a kernel was
+ * launched meanwhile: that kernel may be waiting for the next launch. */
 static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned launches_before)
 {
     swap_explain_fault(status);

@@ -1,5 +1,5 @@
-/* cuMemCreate handles and their mappings: passed on, and traced. A handle's memory is counted once,
- * and lasts until the handle is released and its last mapping is gone. */
+/* Virtual memory management (cuMemCreate, cuMemMap) is traced but not pooled. A handle's memory is
+ * counted once, until the handle is released and its last mapping is gone. */
 #include "interpose/core/arena_blocks.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/address.h"
@@ -15,8 +15,8 @@ struct mapping {
     uint8_t memory;
 };
 
-/* By address. Only the program chooses these addresses, so none is reused behind our back. A forked
- * child can't map anything, and so never reads its parent's. */
+/* By address. Only cuMemUnmap ends a mapping, so no entry goes stale. A forked child can't use
+ * CUDA, and so never reads its parent's entries. */
 static struct addr_map mappings = ADDR_MAP_OF(struct mapping);
 
 /* NO_DEVICE for host memory. */

@@ -5,18 +5,18 @@
 #include "interpose/core/capture.h"
 #include "interpose/process/lock.h"
 
-/* Each holds its pool's, or its device's graphs', bytes in `held_bytes`. The driver answers these
- * questions without waiting, so they are asked under the lock, and answers can't cross. */
+/* `held_bytes` is what a pool, or a device's graphs, had reserved at the last poll. These queries
+ * never block, so they run under the lock, which keeps their results in order. */
 static struct addr_map pools = ADDR_MAP_OF(struct allocation);
 static struct allocation graphs[MAX_DEVICES];
 static atomic_bool has_pools; /* so that other programs synchronise without taking the lock */
 
-/* A strict capture forbids these questions, and is invalidated by them. */
-#define ANSWERS(question)                                            \
+/* Whether `query` succeeds. It would invalidate a capture unless the thread's mode is relaxed. */
+#define QUERY(query)                                                 \
     ({                                                               \
         bool capturing_ = captures_are_open();                       \
         CUstreamCaptureMode mode_ = capturing_ ? driver_relax() : 0; \
-        CUresult status_ = question;                                 \
+        CUresult status_ = query;                                    \
         if (capturing_)                                              \
             driver_unrelax(mode_);                                   \
         status_ == CUDA_SUCCESS;                                     \
@@ -32,8 +32,8 @@ static void update(struct allocation *reserve, uint64_t bytes)
 static void poll_pool(struct allocation *reserve)
 {
     cuuint64_t bytes;
-    if (ANSWERS(driver.cuMemPoolGetAttribute((CUmemoryPool)addr_map_key(reserve),
-                                             CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)))
+    if (QUERY(driver.cuMemPoolGetAttribute((CUmemoryPool)addr_map_key(reserve),
+                                           CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes)))
         update(reserve, bytes);
 }
 
@@ -79,8 +79,8 @@ void driver_pools_poll_graphs(int device)
     if (!device_in_range(device))
         return;
     shim_lock();
-    if (ANSWERS(driver.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
-                                                    &bytes))) {
+    if (QUERY(driver.cuDeviceGetGraphMemAttribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                                  &bytes))) {
         graphs[device].device = device;
         graphs[device].via = VIA_GRAPH;
         update(&graphs[device], bytes);

@@ -20,7 +20,7 @@
 
 enum { KNOWN_STACKS = 4096 };
 
-/* What a thread remembers, so that a stack it has had before needs no lock. */
+/* A per-thread cache of stack ids, so that a repeated stack needs no lock. */
 struct thread_cache {
     uint32_t epoch;
     bool has_walked;
@@ -41,7 +41,7 @@ THREAD_LOCAL bool origin_expects_bytes;
 THREAD_LOCAL unsigned origin_private_pools;
 
 static THREAD_LOCAL struct thread_cache *this_cache;
-static THREAD_LOCAL volatile bool is_busy; /* against malloc, or a signal, leading back here */
+static THREAD_LOCAL volatile bool is_busy; /* against re-entry by malloc or a signal handler */
 static pthread_key_t cache_key;
 static bool has_cache_key;
 static _Atomic struct backward_caller backward_caller;
@@ -57,7 +57,7 @@ static void make_cache_key(void)
     has_cache_key = pthread_key_create(&cache_key, drop_cache) == 0;
 }
 
-/* A new mapping and not memset, so that only the pages in use take memory. */
+/* Clears by mmap and not memset, so that only the pages in use take memory. */
 static NOINLINE struct thread_cache *fresh_cache(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -69,7 +69,7 @@ static NOINLINE struct thread_cache *fresh_cache(void)
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory != MAP_FAILED) {
         this_cache = memory;
-        this_cache->epoch = sites_epoch;
+        this_cache->epoch = stacks_epoch;
     }
     if (has_cache_key)
         pthread_setspecific(cache_key, this_cache);
@@ -84,7 +84,7 @@ static inline struct thread_cache *enter(void)
         return NULL;
     is_busy = true;
     struct thread_cache *cache = this_cache;
-    if (UNLIKELY(!cache || cache->epoch != sites_epoch))
+    if (UNLIKELY(!cache || cache->epoch != stacks_epoch))
         cache = fresh_cache();
     is_busy = cache != NULL;
     return cache;
@@ -95,28 +95,28 @@ static inline void leave(void)
     is_busy = false;
 }
 
-struct wants {
+struct needs {
     bool trace, python, native;
 };
 
-static inline struct wants wants_of(bool is_large)
+static inline struct needs needs_of(bool is_large)
 {
     if (!recorder_is_on())
-        return (struct wants){0};
+        return (struct needs){0};
     enum stacks_mode mode = settings.stacks;
-    return (struct wants){
+    return (struct needs){
         .trace = true,
         .python = mode != STACKS_NATIVE && mode != STACKS_OFF,
         .native = mode == STACKS_NATIVE || mode == STACKS_ALL || (mode == STACKS_AUTO && is_large),
     };
 }
 
-/* The frames up to Python tell the owner. Only the rest tell that Python code is being run by the
- * backward pass, and a thread's first walk shows whether it is one that does so. */
-static inline enum walk_reach reach_of(const struct thread_cache *cache, struct wants wants)
+/* The frames up to the interpreter give the owner. Only those beyond show that a backward pass is
+ * running Python code, so unwind fully on a thread's first walk, and if it ever ran one. */
+static inline enum walk_reach reach_of(const struct thread_cache *cache, struct needs needs)
 {
     bool may_be_backward = cache->runs_backward || !cache->has_walked;
-    return wants.native || may_be_backward ? WALK_WHOLE : WALK_TO_PYTHON;
+    return needs.native || may_be_backward ? WALK_WHOLE : WALK_TO_PYTHON;
 }
 
 static NOINLINE uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
@@ -145,7 +145,7 @@ static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_st
     return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
 }
 
-/* The tensor's own request may be to the driver, but a cache's growth on the way is not it. */
+/* An uncached tensor is itself a driver call, but a new segment of PyTorch's cache isn't it. */
 static inline uint8_t owner_of(struct attribution attribution, enum request_kind request)
 {
     if (LIKELY(!origin_expects_bytes) || request == REQUEST_HOST ||
@@ -162,8 +162,8 @@ static struct origin origin_of(enum request_kind request, bool is_large)
         return (struct origin){0};
     struct walk_start start;
     walk_start_here(&start);
-    struct wants wants = wants_of(is_large);
-    struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, wants), request);
+    struct needs needs = needs_of(is_large);
+    struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, needs), request);
     cache->has_walked = true;
     cache->runs_backward |= (walk.attribution.flags & FLAG_BACKWARD) || walk.attribution.is_worker;
 
@@ -173,17 +173,17 @@ static struct origin origin_of(enum request_kind request, bool is_large)
         (request == REQUEST_TENSOR || (origin.flags & FLAG_FRAMEWORK)))
         origin.flags |= FLAG_CAPTURE;
     bool routes = request == REQUEST_DRIVER && route_needs_stacks(&settings);
-    uint64_t python_hash = wants.python || routes ? python_stack_hash() : 0;
+    uint64_t python_hash = needs.python || routes ? python_stack_hash() : 0;
     if (routes)
         origin.stack_hash = (uint32_t)(hash_word(walk.hash, python_hash) >> 32) | 1;
-    if (wants.trace) {
+    if (needs.trace) {
         struct backward_caller caller = {0};
         if (walk.attribution.is_worker)
             caller = backward_caller;
-        struct stack_parts parts = {.with_python = wants.python,
-                                    .node = wants.python ? walk.attribution.node : 0,
+        struct stack_parts parts = {.with_python = needs.python,
+                                    .node = needs.python ? walk.attribution.node : 0,
                                     .outer_python = caller.stack};
-        origin.stack = stack_of(cache, wants.native ? &start : NULL, walk.hash, python_hash, parts);
+        origin.stack = stack_of(cache, needs.native ? &start : NULL, walk.hash, python_hash, parts);
         origin.scope = scope_current();
         if (origin.scope == 0)
             origin.scope = caller.scope;
@@ -208,18 +208,18 @@ struct origin origin_of_tensor(uint64_t size)
     return origin_of(REQUEST_TENSOR, size >= NATIVE_TENSOR_BYTES);
 }
 
-/* A pass that starts within another, as checkpointing's do, stays with the outer one's caller. */
+/* A nested pass, as in activation checkpointing, stays attributed to the outer one's caller. */
 void origin_note_backward(void)
 {
-    struct wants wants = wants_of(false);
-    struct thread_cache *cache = wants.trace ? enter() : NULL;
+    struct needs needs = needs_of(false);
+    struct thread_cache *cache = needs.trace ? enter() : NULL;
     if (!cache)
         return;
     struct walk_start start;
     walk_start_here(&start);
     if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).attribution.is_worker) {
         uint32_t stack = stack_of(cache, NULL, 0, python_stack_hash(),
-                                  (struct stack_parts){.with_python = wants.python});
+                                  (struct stack_parts){.with_python = needs.python});
         backward_caller = (struct backward_caller){stack, scope_current()};
     }
     leave();
@@ -228,12 +228,12 @@ void origin_note_backward(void)
 void origin_abandon_walk(void)
 {
     if (is_busy)
-        sites_abandon();
+        stacks_abandon();
 }
 
 void origin_atfork_child(void)
 {
-    sites_atfork_child();
+    pc_cache_atfork_child();
     intern_atfork_child();
     scopes_atfork_child();
     backward_caller = (struct backward_caller){0};

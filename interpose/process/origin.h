@@ -1,5 +1,5 @@
-/* Who is asking: the calling thread's stack, scope and owner. Call once the process is active, with
- * no lock of ours held. Nothing here calls the dynamic loader, takes the GIL or changes errno. */
+/* Finds an allocation's origin: the calling thread's stack, scope and owner. Call once the process
+ * is active, with no lock held. Never calls the dynamic loader, takes the GIL or sets errno. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,23 +18,23 @@ struct origin {
 /* For a call to the driver. The owner and flags are right with the trace off too. */
 struct origin origin_of_driver_call(void);
 
-/* For malloc and its kin. These calls may allocate; entered again from there, they give zeros. */
+/* For malloc and its variants. These functions may allocate; a nested call returns zeros. */
 struct origin origin_of_host_call(void);
 
 struct origin origin_of_tensor(uint64_t size);
 
-/* Set when this thread's next tensor is a plain run of bytes, as a workspace is. */
+/* Set when this thread's next tensor is an untyped buffer, such as a cuBLAS workspace. */
 extern THREAD_LOCAL bool origin_expects_bytes;
 
 /* How many of PyTorch's private pools this thread has open. Its tensors and segments then get
  * FLAG_CAPTURE. */
 extern THREAD_LOCAL unsigned origin_private_pools;
 
-/* This thread is starting a backward pass: what autograd's threads allocate from now on is put down
- * to its Python frames and its scope. */
+/* This thread is starting a backward pass: allocations by autograd's worker threads are attributed
+ * to its Python frames and scope from now on. */
 void origin_note_backward(void);
 
-/* This thread is ending the process: if it was in a walk, no other waits for that. */
+/* For exit in a signal handler: releases the stacks lock if this thread was unwinding. */
 void origin_abandon_walk(void);
 
 /* For a forked child, whose trace starts with no stacks. */

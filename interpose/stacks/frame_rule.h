@@ -1,5 +1,5 @@
 /* Reduces a return address's DWARF unwind information (.eh_frame) to a rule for finding the
- * caller's frame. A hidden, static copy of libgcc decodes it. Call with the sites lock held. */
+ * caller's frame. A hidden, static copy of libgcc decodes it. Call with the stacks lock held. */
 #pragma once
 
 #include <stdint.h>

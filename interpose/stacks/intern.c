@@ -4,8 +4,8 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "interpose/stacks/pc_cache.h"
 #include "interpose/stacks/python.h"
-#include "interpose/stacks/sites.h"
 #include "trace/catalog.h"
 
 /* Programs have about 10^4 stacks. These bound the memory of one that keeps making new ones. */
@@ -123,7 +123,7 @@ static uint32_t native_id(const struct stack_parts *parts)
     const struct image *previous = NULL;
     uint32_t module = 0;
     for (uint32_t i = 0; i < parts->native_depth; i++) {
-        const struct image *image = sites_image(parts->native[i]);
+        const struct image *image = pc_cache_image(parts->native[i]);
         if (image != previous)
             module = image ? module_id(image) : 0;
         previous = image;
@@ -151,11 +151,11 @@ static uint32_t stack_id(const struct stack_parts *parts)
 
 uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
 {
-    if (!sites_lock())
+    if (!stacks_lock())
         return 0;
-    if (interned.keys_epoch != sites_epoch || interned.by_key.count >= MAX_STACKS) {
+    if (interned.keys_epoch != stacks_epoch || interned.by_key.count >= MAX_STACKS) {
         addr_map_clear(&interned.by_key);
-        interned.keys_epoch = sites_epoch;
+        interned.keys_epoch = stacks_epoch;
     }
     bool frames_were_full = interned.frames_are_full;
     const uint32_t *found = addr_map_get(&interned.by_key, key);
@@ -164,7 +164,7 @@ uint32_t intern_stack(uint64_t key, const struct stack_parts *parts)
     bool just_filled = id == MAX_STACKS && !interned.is_full;
     interned.is_full |= just_filled;
     bool frames_just_filled = interned.frames_are_full && !frames_were_full;
-    sites_unlock();
+    stacks_unlock();
 
     if (frames_just_filled)
         log_error("the trace has %s of different stacks, which is the limit; new ones lack frames",

@@ -21,7 +21,7 @@ struct python_functions {
     bool traces_references; /* a Py_TRACE_REFS build before 3.13, whose objects are longer */
 };
 
-/* Call with each function of an image, then attach, all with the sites lock held. Attaching tells
+/* Call with each function of an image, then attach, all with the stacks lock held. Attaching tells
  * whether the image is CPython, of whatever version. */
 void python_note_function(struct python_functions *functions, const char *name, uintptr_t address);
 bool python_attach(const struct python_functions *functions, const struct image *image);
@@ -37,6 +37,6 @@ struct python_place {
 };
 
 /* Describes the frames one by one, innermost first, until it returns false. Start with
- * *cursor = python_first_frame(). Call with the sites lock held. */
+ * *cursor = python_first_frame(). Call with the stacks lock held. */
 const void *python_first_frame(void);
 bool python_next_place(const void **cursor, struct python_place *place);

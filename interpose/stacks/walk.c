@@ -57,26 +57,26 @@ static inline uintptr_t strip_pointer_authentication(uintptr_t return_address)
 #endif
 }
 
-static inline struct walker_site *probe(struct walker *walker, uintptr_t pc)
+static inline struct walker_pc *probe(struct walker *walker, uintptr_t pc)
 {
     for (uintptr_t i = pc ^ pc >> 13;; i++) {
-        struct walker_site *entry = &walker->sites[i % WALKER_SITES];
+        struct walker_pc *entry = &walker->pcs[i % WALKER_PCS];
         if (LIKELY(entry->return_address == pc) || entry->return_address == 0)
             return entry;
     }
 }
 
-static NOINLINE const struct walker_site *add_site(struct walker *walker, uintptr_t pc)
+static NOINLINE const struct walker_pc *add_pc(struct walker *walker, uintptr_t pc)
 {
-    struct code_site site;
-    if (!sites_find(pc, &site))
+    struct pc_info site;
+    if (!pc_cache_find(pc, &site))
         return NULL;
-    if (++walker->site_count > WALKER_SITES / 4 * 3) {
-        memset(walker->sites, 0, sizeof walker->sites);
-        walker->site_count = 1;
+    if (++walker->pc_count > WALKER_PCS / 4 * 3) {
+        memset(walker->pcs, 0, sizeof walker->pcs);
+        walker->pc_count = 1;
     }
-    struct walker_site *entry = probe(walker, pc);
-    *entry = (struct walker_site){pc, site};
+    struct walker_pc *entry = probe(walker, pc);
+    *entry = (struct walker_pc){pc, site};
     return entry;
 }
 
@@ -116,12 +116,12 @@ static struct cached_walk *walk(struct walker *walker, const struct walk_start *
     uint32_t depth = 0, kinds = 0;
 
     while (pc != 0 && depth < WALK_MAX_FRAMES) {
-        const struct walker_site *entry = probe(walker, pc);
-        if (UNLIKELY(entry->return_address != pc) && !(entry = add_site(walker, pc))) {
+        const struct walker_pc *entry = probe(walker, pc);
+        if (UNLIKELY(entry->return_address != pc) && !(entry = add_pc(walker, pc))) {
             cached->count = MAX_READS + 1; /* don't cache a failure */
             break;
         }
-        const struct code_site *site = &entry->site;
+        const struct pc_info *site = &entry->site;
         if (site->role.kind != ROLE_SHIM) {
             walker->frames[depth] = pc;
             walker->roles[depth++] = site->role;

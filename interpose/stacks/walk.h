@@ -6,11 +6,11 @@
 #include <stdint.h>
 
 #include "interpose/stacks/attribution.h"
-#include "interpose/stacks/sites.h"
+#include "interpose/stacks/pc_cache.h"
 
 enum {
     WALK_MAX_FRAMES = 256, /* the innermost are kept; a PyTorch model is some 100 deep */
-    WALKER_SITES = 8192,   /* twice what a training step passes through */
+    WALKER_PCS = 8192,     /* twice what a training step passes through */
     CACHE_CHAINS = 512,
     CACHE_WORDS = 1 << 16, /* 512 KiB: 300 stacks of 100 frames; cleared when full */
 };
@@ -51,11 +51,11 @@ struct walker {
     size_t cache_words_used;
     uintptr_t cache[CACHE_WORDS];
 
-    uint32_t site_count;
-    struct walker_site {
+    uint32_t pc_count;
+    struct walker_pc {
         uintptr_t return_address;
-        struct code_site site;
-    } sites[WALKER_SITES];
+        struct pc_info site;
+    } pcs[WALKER_PCS];
 };
 
 /* Unwinds the caller's stack, or returns the cached result. Leaves `frames` undefined. */

@@ -1,4 +1,4 @@
-#include "interpose/stacks/sites.h"
+#include "interpose/stacks/pc_cache.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -11,8 +11,8 @@
 #include "base/macros.h"
 #include "interpose/stacks/python.h"
 
-/* Programs have about 10^4 sites. Only JIT code gets near this, and then the cache is cleared. */
-enum { MAX_SITES = 1 << 18 };
+/* Programs have about 10^4 return addresses. JIT code can get here, which clears the cache. */
+enum { MAX_PCS = 1 << 18 };
 
 struct known_image {
     struct image image;
@@ -20,17 +20,17 @@ struct known_image {
     struct known_image *_Atomic next;
 };
 
-_Atomic uint32_t sites_epoch = 1;
+_Atomic uint32_t stacks_epoch = 1;
 
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static atomic_bool is_abandoned;
 static int holder_errno, holder_cancel_state;
-static struct addr_map sites;
+static struct addr_map cache;
 
 /* Each change to the list is one store, so a forked child can keep it. */
 static struct known_image *_Atomic images;
 
-bool sites_lock(void)
+bool stacks_lock(void)
 {
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
@@ -42,17 +42,17 @@ bool sites_lock(void)
     holder_cancel_state = cancel_state;
     if (!is_abandoned)
         return true;
-    sites_unlock();
+    stacks_unlock();
     return false;
 }
 
-void sites_abandon(void)
+void stacks_abandon(void)
 {
     is_abandoned = true;
     pthread_mutex_unlock(&lock); /* refused unless this thread has it */
 }
 
-void sites_unlock(void)
+void stacks_unlock(void)
 {
     int saved_errno = holder_errno, cancel_state = holder_cancel_state;
     pthread_mutex_unlock(&lock);
@@ -68,7 +68,7 @@ static struct known_image *known_image_at(uintptr_t pc)
     return known;
 }
 
-const struct image *sites_image(uintptr_t return_address)
+const struct image *pc_cache_image(uintptr_t return_address)
 {
     struct known_image *known = known_image_at(return_address - 1);
     return known ? &known->image : NULL;
@@ -106,8 +106,8 @@ static void drop_image(struct known_image *known)
     free(known->image.path);
     free(known->roles.ranges);
     free(known);
-    addr_map_clear(&sites); /* other code may come to the same addresses */
-    sites_epoch++;
+    addr_map_clear(&cache); /* other code may come to the same addresses */
+    stacks_epoch++;
 }
 
 static void drop_unloaded_images(void)
@@ -129,7 +129,7 @@ static void drop_unloaded_images(void)
 
 /* Our dlclose may not have run yet, and RTLD_DEEPBIND bypasses it. So check that an image is still
  * mapped before reading its unwind tables. */
-static bool add_site(uintptr_t return_address, struct code_site *site)
+static bool add_pc(uintptr_t return_address, struct pc_info *info)
 {
     uintptr_t call = return_address - 1;
     const struct known_image *known = known_image_at(call);
@@ -138,38 +138,38 @@ static bool add_site(uintptr_t return_address, struct code_site *site)
     if (!known_image_at(call) && !look_for_image(call))
         return false;
     known = known_image_at(call);
-    *site = (struct code_site){0};
+    *info = (struct pc_info){0};
     if (known)
-        *site = (struct code_site){frame_rule_at(&known->image, return_address),
-                                   role_at(&known->roles, call)};
+        *info = (struct pc_info){frame_rule_at(&known->image, return_address),
+                                 role_at(&known->roles, call)};
 
-    if (sites.count == 0 || sites.count >= MAX_SITES) {
-        addr_map_clear(&sites);
-        sites = ADDR_MAP_OF(struct code_site);
+    if (cache.count == 0 || cache.count >= MAX_PCS) {
+        addr_map_clear(&cache);
+        cache = ADDR_MAP_OF(struct pc_info);
     }
-    struct code_site *cached = addr_map_put(&sites, return_address);
+    struct pc_info *cached = addr_map_put(&cache, return_address);
     if (cached)
-        *cached = *site;
+        *cached = *info;
     return true;
 }
 
-bool sites_find(uintptr_t return_address, struct code_site *site)
+bool pc_cache_find(uintptr_t return_address, struct pc_info *info)
 {
-    if (!sites_lock())
+    if (!stacks_lock())
         return false;
-    const struct code_site *cached = addr_map_get(&sites, return_address);
+    const struct pc_info *cached = addr_map_get(&cache, return_address);
     if (cached)
-        *site = *cached;
-    bool found = cached || add_site(return_address, site);
-    sites_unlock();
+        *info = *cached;
+    bool found = cached || add_pc(return_address, info);
+    stacks_unlock();
     return found;
 }
 
-void sites_atfork_child(void)
+void pc_cache_atfork_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-    sites = (struct addr_map){0}; /* not freed: another thread may have been changing it */
-    sites_epoch++;
+    cache = (struct addr_map){0}; /* not freed: another thread may have been changing it */
+    stacks_epoch++;
 }
 
 static int read_unloads(struct dl_phdr_info *info, size_t size, void *count)
@@ -190,9 +190,9 @@ EXPORT int dlclose(void *handle)
     if (images) {
         unsigned long long unloads = 0;
         dl_iterate_phdr(read_unloads, &unloads);
-        if (atomic_exchange(&unloads_seen, unloads) != unloads && sites_lock()) {
+        if (atomic_exchange(&unloads_seen, unloads) != unloads && stacks_lock()) {
             drop_unloaded_images();
-            sites_unlock();
+            stacks_unlock();
         }
     }
     return status;
