@@ -87,3 +87,12 @@ FOUR_WAYS(cuMemcpyPeer, cuMemcpyPeerAsync, 4000, DEVICE_TO_DEVICE, CUdeviceptr t
 FOUR_WAYS(cuMemsetD8_v2, cuMemsetD8Async, 3020, SET, CUdeviceptr to, uint8_t value, size_t count)
 FOUR_WAYS(cuMemsetD16_v2, cuMemsetD16Async, 3020, SET, CUdeviceptr to, uint16_t value, size_t count)
 FOUR_WAYS(cuMemsetD32_v2, cuMemsetD32Async, 3020, SET, CUdeviceptr to, uint32_t value, size_t count)
+
+/* The first version, without which PyTorch 2.6 and 2.7 can't report that memory ran out. */
+#undef cuStreamWriteValue32
+API(cuStreamWriteValue32, 8000, CUstream stream, CUdeviceptr to, uint32_t value, unsigned flags)
+{
+    ENTER();
+    REQUIRE(flags == CU_STREAM_WRITE_VALUE_DEFAULT);
+    return fill(to, value, sizeof value, 1, stream);
+}

@@ -1,5 +1,5 @@
 """Each test that takes `torch` runs once for every chosen release. The run ends with the table of
-versions for docs/pytorch-allocator.md: a test's `column` mark says where its outcome goes."""
+versions for docs/attribution.md: a test's `column` mark says where its outcome goes."""
 
 import os
 from collections import defaultdict

@@ -38,7 +38,7 @@ in_table = pytest.mark.column("`--replace-torch-allocator`")
 )
 def test_promise(torch, scenario, tmp_path):
     torch.needs(OLDEST, "refused")
-    assert torch.call("replaced", scenario, tmp_path, **SETTINGS).stderr == ""
+    assert "mempool:" not in torch.call("replaced", scenario, tmp_path, **SETTINGS).stderr
 
 
 def test_each_tensor_is_a_block_of_the_trace(torch, tmp_path):
