@@ -38,19 +38,9 @@ static struct {
                         CUstream stream);
 } theirs;
 
-static const struct release {
-    unsigned first_minor, last_minor;
-    uint64_t signature;
-    size_t stats_gap_bytes;
-} releases[] =
-    {
-#define RELEASE(...) {__VA_ARGS__},
-        TORCH_RELEASES(RELEASE)
-#undef RELEASE
-},
-  *release;
+static size_t stats_gap_bytes; /* this release's, from TORCH_RELEASES */
 
-/* The runtime gives a thread its context with its first call, which this may have to be. */
+/* cudaFree(NULL) makes the device's primary context current, if the thread has none yet. */
 static bool enter_context(int device)
 {
     return (LIKELY(process_is_active()) && LIKELY(tensors_have_context(device))) ||
@@ -63,10 +53,10 @@ static struct torch_data_ptr allocate(void *self, size_t size)
         struct torch_stream stream = theirs.current_stream(TORCH_CURRENT_DEVICE);
         int device = (uint8_t)stream.device.index;
         void *tensor = stream.id == TORCH_DEFAULT_STREAM_ID && enter_context(device)
-                           ? tensors_take(device, size)
+                           ? tensors_alloc(device, size)
                            : NULL;
         if (LIKELY(tensor))
-            return (struct torch_data_ptr){tensor, tensors_give, tensor, stream.device};
+            return (struct torch_data_ptr){tensor, tensors_free, tensor, stream.device};
     }
     return theirs.allocate(self, size);
 }
@@ -74,7 +64,7 @@ static struct torch_data_ptr allocate(void *self, size_t size)
 static void record_stream(void *self, const struct torch_data_ptr *tensor,
                           struct torch_stream stream)
 {
-    if (tensor->deleter != tensors_give)
+    if (tensor->deleter != tensors_free)
         theirs.record_stream(self, tensor, stream);
     else if (stream.id != TORCH_DEFAULT_STREAM_ID || stream.device.index != tensor->device.index)
         tensors_note_use(tensor->context, theirs.stream_handle(&stream), stream.device.index);
@@ -105,7 +95,7 @@ VTABLE_LARGE_RESULT(get_stats, void *stats, void *self, int8_t device)
 {
     vtable_call_for_large_result(stats, self, device, theirs.get_stats);
     shim_lock();
-    bool added = torch_stats_add_to(device, stats, release->stats_gap_bytes);
+    bool added = torch_stats_add_to(device, stats, stats_gap_bytes);
     shim_unlock();
     if (!added)
         notice("torch_stats", "torch.cuda.memory_stats() leaves out the tensors on the arena: this "
@@ -155,7 +145,7 @@ VTABLE_LARGE_RESULT(share, struct torch_shareable_handle *out, void *self, void 
     return out;
 }
 
-/* A plain copy can't reach mapped memory on a device that is no peer. */
+/* cudaMemcpyAsync can't reach cuMemMap memory on a device without peer access. */
 static int copy(void *self, void *to, int to_device, const void *from, int from_device, size_t size,
                 CUstream stream, bool are_peers)
 {
@@ -173,22 +163,14 @@ static _Noreturn void refuse(const char *reason, uint64_t signature)
     _exit(STATUS_BAD_OPTION);
 }
 
-/* A newer release may have kept its methods and changed a layout, so its version counts too. */
-static const struct release *checked_release(uint64_t signature)
-{
-    for (const struct release *row = releases; row < releases + COUNT_OF(releases); row++)
-        if (row->signature == signature &&
-            torch_version() <= TORCH_VERSION_OF(2, TORCH_NEWEST_MINOR))
-            return row;
-    return NULL;
-}
-
 void torch_allocator_replace(const struct torch_methods *methods)
 {
     if (!methods->signature)
         refuse("it isn't the native one, or libc10_cuda.so is stripped", 0);
-    release = checked_release(methods->signature);
-    if (!release)
+#define GAP_IF_MATCHING(first, last, known, gap_bytes) methods->signature == (known) ? (gap_bytes):
+    stats_gap_bytes = TORCH_RELEASES(GAP_IF_MATCHING) SIZE_MAX;
+    /* A newer release may have kept its methods and changed a layout, so its version counts too. */
+    if (stats_gap_bytes == SIZE_MAX || torch_version() > TORCH_VERSION_OF(2, TORCH_NEWEST_MINOR))
         refuse("only the releases from " TORCH_CHECKED_RELEASES " are checked", methods->signature);
 
     theirs.current_stream = torch_find(TORCH_CURRENT_STREAM);

@@ -19,7 +19,7 @@ static void change_both(struct torch_stat groups[], enum torch_size_group group,
     change(&groups[group], by);
 }
 
-/* The arena maps and unmaps by itself, so what it holds is read and not counted. */
+/* The arena maps and unmaps without telling us, so reserved bytes are read from its budget. */
 static struct torch_stats *with_reserved(int device)
 {
     struct torch_stats *stats = &stats_of[device];

@@ -1,4 +1,5 @@
-/* What torch.cuda.memory_stats() should say of the tensors on the arena. Under the shim's lock. */
+/* Counts the tensors on the arena for torch.cuda.memory_stats(), since PyTorch's own statistics
+ * cover only its cache. Call under the shim's lock. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +14,8 @@ struct torch_stats {
     };
 };
 
-/* Counts a tensor that was made (`sign` is 1) or dropped (-1), and returns the device's figures. */
+/* Counts a tensor that was allocated (`sign` is 1) or freed (-1), and returns the device's figures.
+ */
 const struct torch_stats *torch_stats_count(int device, uint64_t size, int sign);
 
 /* Adds ours to a DeviceStats of PyTorch's own cache. Peaks add too, so they may be too high.

@@ -16,7 +16,7 @@
 #include "pool/list.h"
 
 /* A tensor that other streams use (Tensor.record_stream). Its free waits until they are done. */
-struct shared {
+struct recorded_tensor {
     uint64_t addr;
     struct use *uses; /* until PyTorch frees it */
     size_t uses_left;
@@ -24,16 +24,16 @@ struct shared {
 
 struct use {
     struct stream_wait wait;
-    struct use *next; /* of the tensor, and then in `unrecorded` */
-    struct shared *tensor;
+    struct use *next; /* of the tensor, and then in `without_event` */
+    struct recorded_tensor *tensor;
     CUstream stream;
 };
 
-/* Under the shim's lock, but `lingering` may be tested without it. */
-static struct addr_map used_elsewhere = ADDR_MAP_OF(struct shared *);
-static struct use *unrecorded; /* uses of freed tensors that have no event yet */
+/* Under the shim's lock, but `pending_uses` may be tested without it. */
+static struct addr_map recorded_tensors = ADDR_MAP_OF(struct recorded_tensor *);
+static struct use *without_event; /* uses of freed tensors that have no event yet */
 static struct addr_map queues = STREAM_QUEUES_EMPTY;
-static atomic_size_t lingering; /* uses of freed tensors that haven't ended */
+static atomic_size_t pending_uses; /* uses of freed tensors that haven't ended */
 
 bool tensors_have_context(int device)
 {
@@ -57,11 +57,11 @@ static void count_and_unlock(int device, uint64_t addr, uint64_t size, int sign)
                         (union torch_device){{TORCH_DEVICE_CUDA, (int8_t)device}});
 }
 
-static void release(uint64_t addr)
+static void free_now(uint64_t addr)
 {
     shim_lock();
     const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
-    if (!entry) { /* it went with its context */
+    if (!entry) { /* cudaDeviceReset has freed it */
         shim_unlock();
         return;
     }
@@ -70,7 +70,7 @@ static void release(uint64_t addr)
     arena_free_without_wait(&call, addr);
 }
 
-static bool record_end(struct use *use)
+static bool record_event(struct use *use)
 {
     const struct context *context = context_primary(use->wait.device);
     if (!context || context->closing || driver.cuCtxPushCurrent_v2(context->handle) != CUDA_SUCCESS)
@@ -80,13 +80,13 @@ static bool record_end(struct use *use)
     return status == CUDA_SUCCESS;
 }
 
-/* Not during a capture, which would take the events into its graph. */
+/* Not during a capture, which would record the events into its graph. */
 static bool poll_uses(struct stream_wait **done)
 {
     if (captures_are_open())
         return false;
-    for (struct use **link = &unrecorded; *link;) {
-        if (record_end(*link))
+    for (struct use **link = &without_event; *link;) {
+        if (record_event(*link))
             *link = (*link)->next;
         else
             link = &(*link)->next;
@@ -95,7 +95,7 @@ static bool poll_uses(struct stream_wait **done)
 }
 
 /* Frees the tensors that no stream uses any more. Returns whether waiting would end more uses. */
-static bool release_ended(void)
+static bool free_completed(void)
 {
     struct stream_wait *done = NULL;
     shim_lock();
@@ -108,11 +108,11 @@ static bool release_ended(void)
             bool exists = context_with_id(use->wait.context_id);
             shim_unlock();
             if (exists)
-                release(use->tensor->addr);
+                free_now(use->tensor->addr);
             free(use->tensor);
             shim_lock();
         }
-        lingering--;
+        pending_uses--;
         free(use);
     }
     shim_unlock();
@@ -122,20 +122,20 @@ static bool release_ended(void)
 /* Polls, since another thread may destroy an event at any moment. */
 void tensors_wait_for_uses(void)
 {
-    while (release_ended()) {
+    while (free_completed()) {
         shim_lock();
         shim_pause();
         shim_unlock();
     }
 }
 
-void *tensors_take(int device, uint64_t size)
+void *tensors_alloc(int device, uint64_t size)
 {
-    if (UNLIKELY(lingering))
-        release_ended();
+    if (UNLIKELY(pending_uses))
+        free_completed();
     CUdeviceptr addr = 0;
     CUresult status = pooled_alloc_tensor(&addr, size);
-    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY) && lingering) {
+    if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY) && pending_uses) {
         tensors_wait_for_uses();
         status = pooled_alloc_tensor(&addr, size);
     }
@@ -146,40 +146,41 @@ void *tensors_take(int device, uint64_t size)
     return (void *)addr;
 }
 
-/* Whether other streams use the tensor. If so, it now lingers. */
-static bool linger(uint64_t addr)
+/* False if no other stream uses the tensor. */
+static bool defer_free(uint64_t addr)
 {
     shim_lock();
-    struct shared **slot = used_elsewhere.count ? addr_map_get(&used_elsewhere, addr) : NULL;
+    struct recorded_tensor **slot =
+        recorded_tensors.count ? addr_map_get(&recorded_tensors, addr) : NULL;
     if (slot) {
         for (struct use *use = (*slot)->uses, *next; use; use = next) {
             next = use->next;
-            use->next = unrecorded;
-            unrecorded = use;
-            lingering++;
+            use->next = without_event;
+            without_event = use;
+            pending_uses++;
         }
-        addr_map_remove(&used_elsewhere, slot);
+        addr_map_remove(&recorded_tensors, slot);
     }
     shim_unlock();
     return slot != NULL;
 }
 
-void tensors_give(void *tensor)
+void tensors_free(void *tensor)
 {
     if (!process_is_active()) /* a forked child, which has none of the memory */
         return;
-    if (UNLIKELY(linger((uintptr_t)tensor)))
-        release_ended();
+    if (UNLIKELY(defer_free((uintptr_t)tensor)))
+        free_completed();
     else
-        release((uintptr_t)tensor);
+        free_now((uintptr_t)tensor);
 }
 
 static bool add_use(uint64_t addr, CUstream stream, int device)
 {
-    struct shared **slot = addr_map_put(&used_elsewhere, addr);
+    struct recorded_tensor **slot = addr_map_put(&recorded_tensors, addr);
     if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
         return false;
-    struct shared *tensor = *slot;
+    struct recorded_tensor *tensor = *slot;
     tensor->addr = addr;
     for (const struct use *use = tensor->uses; use; use = use->next)
         if (use->stream == stream && use->wait.device == device)

@@ -1,6 +1,6 @@
-/* Tensors of PyTorch's default stream, as blocks of the arena. They are all that the arena then
- * has, so the stream's own order makes reuse safe and no barrier is needed. A tensor that other
- * streams use too stays live until they are done with it. Call with no lock held. */
+/* Allocates and frees the tensors of PyTorch's default stream on the arena. The arena then holds
+ * nothing else, so reuse is stream-ordered and needs no barrier. After Tensor.record_stream, a free
+ * is deferred until the other streams are done. Any thread may call, with no lock held. */
 #pragma once
 
 #include "interpose/cuda/driver/driver.h"
@@ -9,12 +9,12 @@
 bool tensors_have_context(int device);
 
 /* Needs tensors_have_context. NULL if it doesn't fit, or a capture is open. */
-void *tensors_take(int device, uint64_t size);
+void *tensors_alloc(int device, uint64_t size);
 
-void tensors_give(void *tensor);
+void tensors_free(void *tensor);
 
-/* The tensor is also used by this stream, of `device`. */
+/* Tensor.record_stream: `stream`, of `device`, uses the tensor too. */
 void tensors_note_use(void *tensor, CUstream stream, int device);
 
-/* Frees the tensors that only other streams still hold, after waiting for those. */
+/* Waits for the streams that frees are deferred on, and completes those frees. */
 void tensors_wait_for_uses(void);

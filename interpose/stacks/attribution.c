@@ -9,8 +9,7 @@ struct roles {
     size_t count;
 };
 
-/* The innermost frame of one of `kinds`. */
-static struct role first_of(struct roles roles, uint32_t kinds)
+static struct role innermost(struct roles roles, uint32_t kinds)
 {
     for (size_t i = 0; i < roles.count; i++)
         if (kinds >> roles.items[i].kind & 1)
@@ -18,10 +17,10 @@ static struct role first_of(struct roles roles, uint32_t kinds)
     return (struct role){.kind = ROLE_PROGRAM, .owner = OWNER_PROGRAM};
 }
 
-/* Native code that called into Python has no say in what the Python code asks for. */
-static struct role first_inside_python(struct roles roles, uint32_t kinds)
+/* Native code that called into Python doesn't own what the Python code allocates. */
+static struct role innermost_before_python(struct roles roles, uint32_t kinds)
 {
-    return first_of(roles, kinds | KIND(PYTHON));
+    return innermost(roles, kinds | KIND(PYTHON));
 }
 
 /* Autograd's engine has no node, and hides those further out. */
@@ -33,46 +32,43 @@ static uint16_t innermost_node(struct roles roles)
     return 0;
 }
 
-static bool fills_cache(struct role asker, struct role library, enum request_kind request)
-{
-    return request == REQUEST_DRIVER &&
-           (asker.kind == ROLE_CACHE ||
-            (asker.kind == ROLE_FRAMEWORK && library.kind != ROLE_LIBRARY));
-}
-
 static uint8_t owner_of(struct roles roles, struct role library, enum request_kind request)
 {
     if (library.kind == ROLE_LIBRARY)
         return library.owner;
     struct role user =
-        first_of(roles, ~(KIND(CONDUIT) | KIND(CACHE) | KIND(SEGMENT) | KIND(UNCACHED)));
+        innermost(roles, ~(KIND(FORWARDER) | KIND(CACHE) | KIND(SEGMENT) | KIND(UNCACHED)));
     if (user.kind == ROLE_WORKSPACE)
         return user.owner;
     return request == REQUEST_TENSOR ? OWNER_TORCH
-                                     : first_of(roles, ~(KIND(CONDUIT) | KIND(HELPER))).owner;
+                                     : innermost(roles, ~(KIND(FORWARDER) | KIND(HELPER))).owner;
 }
 
 struct attribution attribution_of(const struct role *items, size_t depth, uint32_t kinds,
                                   enum request_kind request)
 {
     struct roles roles = {items, depth};
-    struct role asker = first_of(roles, ~KIND(CONDUIT));
-    if (asker.kind == ROLE_EITHER) {
-        bool is_uncached = first_of(roles, KIND(FRAMEWORK) | KIND(UNCACHED)).kind == ROLE_UNCACHED;
-        asker.kind = is_uncached ? ROLE_UNCACHED : ROLE_CACHE;
+    struct role requester = innermost(roles, ~KIND(FORWARDER));
+    if (requester.kind == ROLE_MAYBE_CACHED) {
+        bool is_uncached = innermost(roles, KIND(FRAMEWORK) | KIND(UNCACHED)).kind == ROLE_UNCACHED;
+        requester.kind = is_uncached ? ROLE_UNCACHED : ROLE_CACHE;
     }
-    if ((kinds & KIND(SEGMENT)) && first_inside_python(roles, KIND(SEGMENT)).kind == ROLE_SEGMENT)
-        asker = (struct role){ROLE_CACHE, OWNER_TORCH, 0};
+    if ((kinds & KIND(SEGMENT)) &&
+        innermost_before_python(roles, KIND(SEGMENT)).kind == ROLE_SEGMENT)
+        requester = (struct role){ROLE_CACHE, OWNER_TORCH, 0};
     struct role library = {0};
     if (kinds & KIND(LIBRARY))
-        library = first_inside_python(roles, KIND(LIBRARY));
+        library = innermost_before_python(roles, KIND(LIBRARY));
 
-    struct attribution attribution = {.owner = asker.owner, .is_worker = kinds & KIND(WORKER)};
-    if (fills_cache(asker, library, request))
+    struct attribution attribution = {.owner = requester.owner,
+                                      .is_worker = kinds & KIND(AUTOGRAD_THREAD)};
+    bool is_cache = requester.kind == ROLE_CACHE ||
+                    (requester.kind == ROLE_FRAMEWORK && library.kind != ROLE_LIBRARY);
+    if (is_cache && request == REQUEST_DRIVER)
         attribution.flags = FLAG_FRAMEWORK;
     else
         attribution.owner = owner_of(roles, library, request);
-    struct role caller = first_inside_python(roles, KIND(OPERATOR));
+    struct role caller = innermost_before_python(roles, KIND(OPERATOR));
     attribution.owner_of_bytes = caller.kind == ROLE_OPERATOR ? caller.owner : attribution.owner;
     if (kinds & KIND(BACKWARD))
         attribution.flags |= FLAG_BACKWARD;

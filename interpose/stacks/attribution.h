@@ -1,4 +1,5 @@
-/* What the roles of a stack's frames say about who asked for memory. Keeps no state. */
+/* Decides from the roles of a stack's frames who owns an allocation, and whether it grows a
+ * framework's cache. Keeps no state; any thread may call. */
 #pragma once
 
 #include "interpose/stacks/roles.h"
@@ -7,7 +8,7 @@ enum request_kind { REQUEST_DRIVER, REQUEST_HOST, REQUEST_TENSOR };
 
 struct attribution {
     uint8_t owner;          /* enum owner */
-    uint8_t owner_of_bytes; /* the same, if the request is for a tensor of plain bytes */
+    uint8_t owner_of_bytes; /* the same, if the request is for a one-dimensional uint8 tensor */
     uint8_t flags;          /* FLAG_FRAMEWORK, FLAG_BACKWARD */
     bool is_worker;         /* this is one of autograd's threads */
     uint16_t node;          /* the node that asked, unless Python code is nearer */

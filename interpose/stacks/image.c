@@ -31,7 +31,7 @@ static const Elf64_Phdr *code_segment_at(struct segments segments, uint64_t file
     return NULL;
 }
 
-/* Tools that rewrite libraries can leave a note outside what is loaded. */
+/* patchelf and the like can leave a PT_NOTE outside every PT_LOAD. */
 static bool is_loaded(struct segments segments, const Elf64_Phdr *part)
 {
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++)
@@ -111,7 +111,8 @@ bool image_load(const struct maps *maps, uintptr_t pc, struct image *image)
     return copy_path(code->path, image);
 }
 
-/* The kernel does the reading. Where a sandbox forbids that, nothing is known to have changed. */
+/* process_vm_readv returns EFAULT instead of faulting. If a sandbox forbids it, assume no change.
+ */
 bool image_is_intact(const struct image *image)
 {
     uint8_t found[FINGERPRINT_BYTES];
@@ -155,7 +156,7 @@ struct symbol_table {
     uint64_t names_size;
 };
 
-/* Empty if the file has no sound table of that type. */
+/* Empty if the file has no valid table of that type. */
 static struct symbol_table find_symbols(struct file file, uint32_t type)
 {
     const Elf64_Ehdr *header = file_part(file, 0, sizeof *header);

@@ -1,4 +1,5 @@
-/* One loaded ELF file, the program or a library, read without the dynamic loader's help. */
+/* Reads a loaded ELF file: its code range, build id, unwind tables and symbols. It avoids dladdr
+ * and dl_iterate_phdr, whose lock another thread may hold. Keeps no state; any thread may call. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +11,7 @@ enum { BUILD_ID_MAX_BYTES = 64, FINGERPRINT_BYTES = 16 };
 
 struct image {
     uintptr_t start, end; /* of its code */
-    uintptr_t bias;       /* an address in memory, less the one in the file */
+    uintptr_t bias;       /* the load bias: add it to an address in the file */
     uint64_t inode;
     const uint8_t *eh_frame_header; /* NULL if it has no unwind tables */
     char *path;                     /* the owner frees it */
@@ -23,7 +24,7 @@ struct image {
 /* False if the code at `pc` is not in an ELF file. */
 bool image_load(const struct maps *maps, uintptr_t pc, struct image *image);
 
-/* False if something else, or nothing, is now where the image was. Can't fault. */
+/* False if the image has been unloaded since, whatever is mapped there now. Can't fault. */
 bool image_is_intact(const struct image *image);
 
 struct function_symbol {
@@ -31,8 +32,8 @@ struct function_symbol {
     uintptr_t start, end; /* `start` is 0 for an import */
 };
 
-/* Visits the functions that the image imports or exports and, with `private_too`, all others that
- * its file still names. Visits none if the file can't be read. */
+/* Visits the functions of .dynsym or, with `private_too`, of .symtab unless that is stripped.
+ * Visits none if the file can't be read. */
 void image_visit_functions(const struct image *image, bool private_too,
                            void (*visit)(const struct function_symbol *symbol, void *context),
                            void *context);

@@ -18,8 +18,8 @@ enum symbols_read {
     HOST_SYMBOLS /* all with host tracing, else exports */
 };
 
-/* The first match counts. A name with a slash is any part of the path; others start the file's
- * name, since wheels add a hash to it. */
+/* The first match counts. A name with a slash matches anywhere in the path. Others match the start
+ * of the file name, since auditwheel appends a hash to it. */
 static const struct library_row {
     const char *name;
     enum role_kind kind;
@@ -33,14 +33,14 @@ static const struct library_row {
     {"libcufft", ROLE_LIBRARY, OWNER_FFT, NO_SYMBOLS},
     {"libdnnl", ROLE_LIBRARY, OWNER_ONEDNN, NO_SYMBOLS},
     {"libmkldnn", ROLE_LIBRARY, OWNER_ONEDNN, NO_SYMBOLS},
-    {"libcudart", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libcuda.so", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libcupti", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libToolsInjection", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libc.so", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libc-2.", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"libstdc++", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
-    {"/cupy_backends/cuda/api/", ROLE_CONDUIT, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libcudart", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libcuda.so", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libcupti", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libToolsInjection", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libc.so", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libc-2.", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"libstdc++", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"/cupy_backends/cuda/api/", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcusolver", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcusparse", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcurand", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
@@ -107,7 +107,7 @@ const char *role_node_name(uint16_t node)
     return node_names[node];
 }
 
-static const char *after(const char *text, const char *prefix)
+static const char *skip_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
@@ -115,13 +115,13 @@ static const char *after(const char *text, const char *prefix)
 /* Numbers the node whose method this is, if it is torch::autograd::[generated::]NAME::apply. */
 static uint16_t node_of(const char *symbol)
 {
-    const char *inner = after(symbol, TORCH_NODE_NAMESPACE);
+    const char *inner = skip_prefix(symbol, TORCH_NODE_NAMESPACE);
     if (!inner || last_node + 1 == MAX_NODES)
         return 0;
-    const char *generated = after(inner, TORCH_NODE_GENERATED);
+    const char *generated = skip_prefix(inner, TORCH_NODE_GENERATED);
     char *name;
     size_t length = strtoul(generated ? generated : inner, &name, 10);
-    if (length == 0 || length > strlen(name) || !after(name + length, TORCH_NODE_METHOD))
+    if (length == 0 || length > strlen(name) || !skip_prefix(name + length, TORCH_NODE_METHOD))
         return 0;
     node_names[last_node + 1] = strndup(name, length);
     return node_names[last_node + 1] ? ++last_node : 0;
@@ -130,7 +130,7 @@ static uint16_t node_of(const char *symbol)
 static uint16_t named_frame_of(const char *symbol)
 {
 #define RETURN_IF_NAMED(prefix, node) \
-    if (after(symbol, prefix))        \
+    if (skip_prefix(symbol, prefix))  \
         return node;
     TORCH_NAMED_FRAMES(RETURN_IF_NAMED)
     return 0;
@@ -146,24 +146,24 @@ static struct role role_of_symbol(const char *symbol)
     return node ? (struct role){ROLE_BACKWARD, OWNER_TORCH, node} : (struct role){0};
 }
 
-struct survey {
+struct symbol_scan {
     struct text_buffer ranges;
     struct python_functions python;
     struct expected expected;
     bool has_torch_allocator;
 };
 
-static void survey_symbol(const struct function_symbol *symbol, void *context)
+static void scan_symbol(const struct function_symbol *symbol, void *context)
 {
-    struct survey *survey = context;
-    expected_note(&survey->expected, symbol->name);
+    struct symbol_scan *scan = context;
+    expected_note(&scan->expected, symbol->name);
     if (!symbol->start)
         return;
-    python_note_function(&survey->python, symbol->name, symbol->start);
+    python_note_function(&scan->python, symbol->name, symbol->start);
     struct role_range range = {symbol->start, symbol->end, role_of_symbol(symbol->name)};
-    survey->has_torch_allocator |= range.role.kind == ROLE_SEGMENT;
+    scan->has_torch_allocator |= range.role.kind == ROLE_SEGMENT;
     if (range.role.kind != ROLE_PROGRAM)
-        text_append(&survey->ranges, (const char *)&range, sizeof range);
+        text_append(&scan->ranges, (const char *)&range, sizeof range);
 }
 
 static bool is_set_to(const char *variable, const char *value)
@@ -174,10 +174,10 @@ static bool is_set_to(const char *variable, const char *value)
 
 static bool is_cache_off(const char *file)
 {
-    if (after(file, "libc10_cuda"))
+    if (skip_prefix(file, "libc10_cuda"))
         return is_set_to(TORCH_NO_CACHING, "1");
     static const char jax_variable[] = "XLA_PYTHON_CLIENT_ALLOCATOR";
-    return after(file, "xla_cuda_plugin") &&
+    return skip_prefix(file, "xla_cuda_plugin") &&
            (is_set_to(jax_variable, "platform") || is_set_to(jax_variable, "address"));
 }
 
@@ -195,7 +195,7 @@ static struct library_row library_of(const struct image *image)
     const char *file = basename(image->path);
     for (size_t i = 0; i < COUNT_OF(library_rows); i++) {
         struct library_row row = library_rows[i];
-        if (row.name[0] == '/' ? !strstr(image->path, row.name) : !after(file, row.name))
+        if (row.name[0] == '/' ? !strstr(image->path, row.name) : !skip_prefix(file, row.name))
             continue;
         if (is_cache_off(file))
             row.kind = ROLE_UNCACHED;
@@ -213,19 +213,19 @@ static int by_start(const void *left, const void *right)
 struct role_map role_map_of(const struct image *image)
 {
     struct library_row library = library_of(image);
-    struct survey survey = {.expected = expected_of(library.name)};
+    struct symbol_scan scan = {.expected = expected_of(library.name)};
     if (library.symbols != NO_SYMBOLS)
         image_visit_functions(image, library.symbols == ALL_SYMBOLS || expects_host_calls,
-                              survey_symbol, &survey);
-    expected_report(&survey.expected, basename(image->path));
-    if (survey.has_torch_allocator && library.kind == ROLE_PROGRAM)
+                              scan_symbol, &scan);
+    expected_report(&scan.expected, basename(image->path));
+    if (scan.has_torch_allocator && library.kind == ROLE_PROGRAM)
         expected_report_static_torch();
     struct role_map map = {.usual = {library.kind, library.owner, 0},
-                           .ranges = (struct role_range *)survey.ranges.data,
-                           .count = survey.ranges.size / sizeof(struct role_range)};
+                           .ranges = (struct role_range *)scan.ranges.data,
+                           .count = scan.ranges.size / sizeof(struct role_range)};
     if (map.count > 0)
         qsort(map.ranges, map.count, sizeof *map.ranges, by_start);
-    if (python_attach(&survey.python, image))
+    if (python_attach(&scan.python, image))
         map.usual.kind = ROLE_PYTHON;
     return map;
 }

@@ -1,4 +1,5 @@
-/* What a piece of code is to us, known by the name of its library or its symbol. */
+/* Classifies code by its library's file name or its symbol, so that attribution.h can tell from a
+ * stack who allocates. The caller owns each role_map, and holds the sites lock (sites.h). */
 #pragma once
 
 #include <stdbool.h>
@@ -10,18 +11,18 @@
 enum role_kind {
     ROLE_PROGRAM,
     ROLE_SHIM,      /* ours: left out of stacks */
-    ROLE_CONDUIT,   /* passes a request on: the CUDA runtime, libc, a profiler */
-    ROLE_HELPER,    /* a library that is no owner: its memory counts as its caller's */
-    ROLE_LIBRARY,   /* owns what is asked for beneath it */
-    ROLE_FRAMEWORK, /* the body of a framework, which asks the driver only to fill a cache */
+    ROLE_FORWARDER, /* passes a request on: the CUDA runtime, libc, a profiler */
+    ROLE_HELPER,    /* cuSOLVER and the like, whose memory counts as their caller's */
+    ROLE_LIBRARY,   /* cuDNN, NCCL and the like, which own what they and their callees allocate */
+    ROLE_FRAMEWORK, /* a framework's other code, which calls the driver only for a cache */
     ROLE_CACHE,     /* a framework's caching allocator */
-    ROLE_SEGMENT,   /* the part of it that adds segments, perhaps through a pluggable allocator */
-    ROLE_UNCACHED,  /* a framework's allocator that keeps nothing */
-    ROLE_EITHER,    /* one of those two, as its callers tell, through Python's frames too */
-    ROLE_OPERATOR,  /* the tensors of plain bytes made beneath it are for a library */
-    ROLE_WORKSPACE, /* what it takes straight from PyTorch's allocator is for a library */
-    ROLE_BACKWARD,  /* autograd's engine, or one of its nodes */
-    ROLE_WORKER,    /* the root of one of autograd's threads */
+    ROLE_SEGMENT,   /* the part of PyTorch's that adds segments, perhaps by a plug-in */
+    ROLE_UNCACHED,  /* a framework's allocator that doesn't cache */
+    ROLE_MAYBE_CACHED,    /* cupy.cuda.Memory: its callers tell, also past Python frames */
+    ROLE_OPERATOR,        /* a PyTorch operator whose uint8 tensors are a library's workspace */
+    ROLE_WORKSPACE,       /* takes a library's workspace straight from PyTorch's allocator */
+    ROLE_BACKWARD,        /* autograd's engine, or one of its nodes */
+    ROLE_AUTOGRAD_THREAD, /* the outermost frame of one of autograd's threads */
     ROLE_PYTHON,
 };
 
@@ -38,15 +39,16 @@ struct role_range;
 
 /* The roles within one image. */
 struct role_map {
-    struct role usual;
+    struct role usual;         /* of code in no range */
     struct role_range *ranges; /* the owner frees them */
     size_t count;
 };
 
-/* May read the image's file. Call these three with the sites lock held. */
+/* May read the image's file. */
 struct role_map role_map_of(const struct image *image);
 struct role role_at(const struct role_map *map, uintptr_t pc);
 const char *role_node_name(uint16_t node); /* "MulBackward0" */
 
-/* From now on, also reads the many symbols that tell only who owns host memory. */
+/* From now on, also reads libtorch_cpu's full symbol table, which only host tracing needs. Needs no
+ * lock. */
 void roles_expect_host_calls(void);

@@ -128,7 +128,7 @@ static struct cached_walk *walk(struct walker *walker, const struct walk_start *
             kinds |= UINT32_C(1) << site->role.kind;
             hash = hash_word(hash, pc);
         }
-        if (site->role.kind == ROLE_EITHER)
+        if (site->role.kind == ROLE_MAYBE_CACHED)
             last_kinds = 0;
         if (site->rule.base == BASE_NONE || (kinds & last_kinds))
             break;

@@ -5,7 +5,7 @@
 #define CUPY_MEMORY "_ZL46__pyx_pw_4cupy_4cuda_6memory_6Memory_1__init__"
 #define CUPY_POOL "__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool_"
 #define CUPY_ROLES(X)                                         \
-    X(CUPY_MEMORY, ROLE_EITHER, OWNER_CUPY)                   \
+    X(CUPY_MEMORY, ROLE_MAYBE_CACHED, OWNER_CUPY)             \
     X("_ZL59" CUPY_POOL "malloc", ROLE_FRAMEWORK, OWNER_CUPY) \
     X("_ZL64" CUPY_POOL "_try_malloc", ROLE_FRAMEWORK, OWNER_CUPY)
 

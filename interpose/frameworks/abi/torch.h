@@ -202,7 +202,7 @@ enum torch_figure {
     X("_ZN2at6native22_cudnn_ctc_loss_tensorE", ROLE_OPERATOR, OWNER_DNN)    \
     X("_ZN5ideep", ROLE_LIBRARY, OWNER_ONEDNN) /* makes oneDNN's buffers */  \
     X(TORCH_ENGINE "17evaluate_function", ROLE_BACKWARD, OWNER_TORCH)        \
-    X(TORCH_ENGINE "11thread_init", ROLE_WORKER, OWNER_TORCH)
+    X(TORCH_ENGINE "11thread_init", ROLE_AUTOGRAD_THREAD, OWNER_TORCH)
 
 /* Those of them that get a frame in the Python stack, for trace/mechanism.h: X(start, node). */
 #define TORCH_NAMED_FRAMES(X)                \
