@@ -78,7 +78,7 @@ def test_one_block_that_is_regrown_every_step_is_a_leak(tmp_path):
     assert rates(leaks_of(job(concatenate), tmp_path)["memory"][0]) == [(20, KIB)]
 
 
-@pytest.mark.parametrize("full_at", [0, 10, 50, 90])
+@pytest.mark.parametrize("full_at", [0, 10, 50])
 def test_weights_state_and_a_cache_that_fills_are_not_leaks(full_at, tmp_path):
     trace = job(leak(MIB, when=lambda step: step < full_at), 100)
     assert leaks_of(trace, tmp_path)["memory"] == []
@@ -131,8 +131,16 @@ def test_a_leak_of_the_last_few_steps_is_found(steps, first, tmp_path):
     mempool("check", "--growth", "1M", tmp_path, status=1)
 
 
-def test_a_few_blocks_near_the_end_are_not_a_leak(tmp_path):
-    assert leaks_of(job(leak(MIB, when=lambda step: step > 94), 100), tmp_path)["memory"] == []
+@pytest.mark.parametrize(
+    ("until", "verdict", "status"),
+    [(0, "none", 0), (40, "levels_off", 0), (60, "unknown", 2), (97, "grows", 1)],
+)
+def test_growth_that_stops_must_stay_level_for_long_enough(until, verdict, status, tmp_path):
+    process = leaks_of(job(leak(MIB, when=lambda step: step < until), 100, marks=True), tmp_path)
+    assert process["verdict"] == verdict
+    levelled = [(line["live_bytes"], line["until_step"]) for line in process["levelled_off"]]
+    assert levelled == [(40 * MIB, 39)] * (verdict == "levels_off")
+    mempool("check", "--growth", "0", tmp_path, status=status)
 
 
 def test_a_total_that_is_reset_each_epoch_shows_in_the_second(tmp_path):
@@ -161,7 +169,8 @@ def test_an_evaluation_after_the_last_step_is_judged_too(marks, keeps_graph, tmp
     assert [(memory["retained_graph"], len(memory["lines"])) for memory in found] == (
         [(True, 5)] if keeps_graph else []
     )
-    mempool("check", "--growth", "0", tmp_path, status=2 if keeps_graph else 0)
+    mempool("check", "--growth", "0", tmp_path, status=1 if keeps_graph else 0)
+    mempool("check", "--growth", "1G", tmp_path, status=2 if keeps_graph else 0)
 
 
 def server(leak_share):

@@ -76,18 +76,20 @@ static void add_line(json_t *lines, const struct line *line, char *figure)
 static void add_leaks(json_t *findings, const struct account_leaks *account)
 {
     if (account->lines.count) {
-        json_t *lines = add_finding(findings, "leak", &account->place, leaks_sentence(account),
-                                    account->retained_graph ? retained_graph_advice : NULL);
+        char *advice = leaks_advice(account);
+        json_t *lines =
+            add_finding(findings, "leak", &account->place, leaks_sentence(account), advice);
+        free(advice);
         for (size_t i = 0; i < min_u64(account->lines.count, TOP_LINES); i++)
             add_line(lines, account->lines.items[i].line,
                      growth_phrase(account->lines.items[i].growth));
     }
-    if (account->piles.count) {
-        json_t *lines = add_finding(findings, "pile", &account->place,
+    if (account->sawtooths.count) {
+        json_t *lines = add_finding(findings, "sawtooth", &account->place,
                                     must_strdup(reference_cycle_advice), NULL);
-        for (size_t i = 0; i < min_u64(account->piles.count, TOP_LINES); i++)
-            add_line(lines, account->piles.items[i].line,
-                     growth_phrase(account->piles.items[i].growth));
+        for (size_t i = 0; i < min_u64(account->sawtooths.count, TOP_LINES); i++)
+            add_line(lines, account->sawtooths.items[i].line,
+                     growth_phrase(account->sawtooths.items[i].growth));
     }
 }
 
@@ -112,8 +114,11 @@ static json_t *findings_json(const struct detail *detail)
     json_t *findings = json_array();
     FOR_EACH (account, &detail->leaks.accounts)
         add_leaks(findings, account);
-    FOR_EACH (cache, &detail->leaks.caches)
-        add_finding(findings, "cache", &cache->place, cache_sentence(cache), NULL);
+    char *steps = steps_sentence(&detail->steps);
+    if (detail->leaks.verdict != VERDICT_GROWS)
+        add_finding(findings, detail->leaks.verdict == VERDICT_UNKNOWN ? "unknown" : "steady",
+                    &(struct place){0}, verdict_sentence(&detail->leaks), steps);
+    free(steps);
     FOR_EACH (account, &detail->spikes.accounts)
         add_spikes(findings, &detail->spikes, account);
     return findings;
@@ -149,11 +154,9 @@ static json_t *detail_json(struct encoding *encoding, const struct surveyed *pro
     json_put_u64(object, "events", stats->events);
     json_put_u64(object, "step_count", detail->steps.count);
     json_put_u64(object, "step_ns", detail->steps.mean_ns);
-    json_put(object, "steps_text", take_text(steps_sentence(&detail->steps)));
     json_put(object, "step_marks", step_marks_json(detail, row_limit(encoding)));
     json_put(object, "summary_stretches", stretches_json(stats, row_limit(encoding)));
     json_put(object, "failure", failure_json(&stats->failure, TOP_LINES));
-    json_put(object, "can_see_growth", json_boolean(detail->leaks.source != TICKS_NONE));
     json_put(object, "findings", findings_json(detail));
     json_put(object, "lines_by_time", time_lost_json(&stats->times, row_limit(encoding)));
     json_put(object, "memories", memories_json(encoding, process));

@@ -24,13 +24,14 @@ static void print_result(const struct budget_result *result, uint64_t top)
 {
     uint64_t excess = minus_or_zero(result->found_bytes, result->budget_bytes);
     text_print("%s: %s is %s on %s of %s, %s%s the budget of %s.", excess ? "FAILED" : "ok",
-               names[result->kind].what, format_size(result->found_bytes).text,
-               result->place.title.text, result->process->label,
-               excess ? format_size(excess).text : "", excess ? " over" : "within",
-               format_size(result->budget_bytes).text);
+               result->per_minute ? "the growth per minute" : names[result->kind].what,
+               format_size(result->found_bytes).text, result->place.title.text,
+               result->process->label, excess ? format_size(excess).text : "",
+               excess ? " over" : "within", format_size(result->budget_bytes).text);
     if (!excess || !result->blamed.count)
         return;
-    struct table *table = table_new(names[result->kind].column, "line", NULL);
+    struct table *table =
+        table_new(result->per_minute ? ">per minute" : names[result->kind].column, "line", NULL);
     for (size_t i = 0; i < min_u64(top, result->blamed.count); i++) {
         const struct line_amount *amount = &result->blamed.items[i];
         table_size(table, amount->bytes);
@@ -133,6 +134,8 @@ static json_t *result_json(const struct budget_result *result, memory_set used, 
     json_put(object, "ok", json_boolean(!is_broken(result)));
     json_put_u64(object, "budget_bytes", result->budget_bytes);
     json_put_u64(object, "found_bytes", result->found_bytes);
+    if (result->kind == BUDGET_GROWTH)
+        json_put(object, "per", json_text(result->per_minute ? "minute" : "step"));
     json_put(object, "judged", memories_json(result->judged));
     json_put(object, "not_judged", memories_json(used & ~result->judged));
     json_put(object, "process", process_json(result->process));

@@ -21,15 +21,16 @@ char *spikes_sentence(const struct spikes *spikes, const struct account_spikes *
 void print_spikes(const struct spikes *spikes, uint64_t top);
 json_t *spikes_json(const struct spikes *spikes, uint64_t top);
 
-/* How fast the account grows, and when it is full; NULL if it has only piles. */
+/* For an account with leaks: how fast it grows and when it is full; and the likely cause with its
+ * way out, or NULL. */
 char *leaks_sentence(const struct account_leaks *account);
-char *cache_sentence(const struct cache *cache);
-/* What the two classic cases mean, and the way out. */
-extern const char retained_graph_advice[], reference_cycle_advice[];
-/* "1.50 MiB a step", or "a second" where steps aren't known. */
+char *leaks_advice(const struct account_leaks *account);
+char *verdict_sentence(const struct leaks *leaks); /* for any verdict but VERDICT_GROWS */
+extern const char reference_cycle_advice[];
+/* "1.50 MiB a step", or "a minute" where steps aren't sure. */
 char *growth_phrase(struct growth growth);
-void print_leaks(const struct leaks *leaks, uint64_t top);
-json_t *leaks_json(const struct leaks *leaks, uint64_t top);
+void print_leaks(const struct leaks *leaks, uint64_t top, bool stacks);
+json_t *leaks_json(const struct leaks *leaks, uint64_t top, bool stacks);
 
 /* Prints a sentence from above, and frees it. */
 void print_sentence(char *sentence);

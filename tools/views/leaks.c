@@ -2,26 +2,38 @@
 #include <stdlib.h>
 
 #include "tools/views/findings.h"
-#include "tools/views/json.h"
+#include "tools/views/source_text.h"
 #include "tools/views/text.h"
-
-const char retained_graph_advice[] =
-    "Many forward-pass allocations grow together, so each step's autograd graph is probably being "
-    "kept, as by `total += loss`. Keep `loss.item()` or `loss.detach()`, and evaluate under "
-    "`torch.no_grad()`.";
+#include "trace/oom/breakdown.h"
 
 const char reference_cycle_advice[] =
     "Blocks pile up and are then freed in bursts, as when only the garbage collector can free "
     "them. Look for a reference cycle around them (an object that refers to itself, a stored "
     "exception, a closure), or a list or a running `total += loss` that is reset now and then.";
 
+static const struct {
+    const char *title, *advice;
+} kinds[GROWTH_KINDS] = {
+    [GROWTH_IN_USE] = {"Memory in use", NULL},
+    [GROWTH_FRAMEWORK_CACHE] =
+        {"PyTorch's cache",
+         "Its tensors don't grow, so freed blocks aren't being reused. PyTorch caches a block for "
+         "the stream that allocated it: if the loop makes new streams, make them once instead. If "
+         "sizes keep changing, pad them to a few, or use expandable segments."},
+    [GROWTH_DRIVER] = {"The driver's own memory",
+                       "Each stream, graph, context and loaded module takes device memory until it "
+                       "is destroyed. Reuse or destroy those made here; if the line calls compiled "
+                       "code, stop it from compiling again on every call."},
+    [GROWTH_UNEXPLAINED] = {"Unexplained memory",
+                            "NVML counts it for this process, but no call that the shim sees "
+                            "accounts for it. Run with --audit to look for missed allocations."},
+};
+
 char *growth_phrase(struct growth growth)
 {
     if (growth.per_step >= 1)
         return must_format("%s a step", format_size(whole_bytes(growth.per_step)).text);
-    if (growth.per_second >= KIB)
-        return must_format("%s a second", format_size(whole_bytes(growth.per_second)).text);
-    return must_format("%s an hour", format_size(whole_bytes(growth.per_second * 3600)).text);
+    return must_format("%s a minute", format_size(whole_bytes(growth.per_second * 60)).text);
 }
 
 static char *time_left(const struct account_leaks *account)
@@ -38,26 +50,52 @@ static char *time_left(const struct account_leaks *account)
 
 char *leaks_sentence(const struct account_leaks *account)
 {
-    if (!account->lines.count)
-        return NULL;
+    const char *title = kinds[account->lines.items->kind].title;
+    FOR_EACH (leak, &account->lines)
+        title = leak->kind == account->lines.items->kind ? title : "Memory";
     char *growth = growth_phrase(account->growth), *left = time_left(account);
-    char *sentence = must_format(
-        "Memory in use on %s grows by %s, %s %s.%s", account->place.title.text, growth,
-        account->lines.count > 1 ? "most at" : "at", account->lines.items->line->name, left);
+    char *sentence = must_format("%s on %s grows by %s, %s %s.%s", title, account->place.title.text,
+                                 growth, account->lines.count > 1 ? "most at" : "at",
+                                 account->lines.items->line->name, left);
     free(left);
     free(growth);
     return sentence;
 }
 
-char *cache_sentence(const struct cache *cache)
+char *leaks_advice(const struct account_leaks *account)
 {
-    char *growth = growth_phrase(cache->growth);
-    char *sentence = must_format(
-        "On %s, %s blocks are regrown together by %s, to %s, most at %s. That is how a key-value "
-        "cache grows during one generation. If this was several, mark each with mempool.step().",
-        cache->place.title.text, format_count(cache->live.count).text, growth,
-        format_size(cache->live.bytes).text, cache->line->name);
-    free(growth);
+    const struct leak *fastest = account->lines.items;
+    if (account->retained_graph)
+        return must_strdup("Many forward-pass allocations grow together, so each step's autograd "
+                           "graph is probably "
+                           "being kept, as by `total += loss`. Keep `loss.item()` or "
+                           "`loss.detach()`, and evaluate "
+                           "under `torch.no_grad()`.");
+    FOR_EACH (leak, &account->lines)
+        if (leak->mechanism && leak->line == fastest->line)
+            return must_format("That is %s: %s. Way out: %s.", leak->mechanism->name,
+                               leak->mechanism->how, leak->mechanism->way_out);
+    return must_strdup(kinds[fastest->kind].advice);
+}
+
+char *verdict_sentence(const struct leaks *leaks)
+{
+    if (leaks->verdict == VERDICT_NONE)
+        return must_strdup("No leaks: nothing keeps growing.");
+    if (leaks->verdict == VERDICT_LEVELS_OFF) {
+        const struct leak *most = leaks->levelled.items;
+        return must_format(
+            "No leaks: what grew has levelled off, most at %s, which reached %s %s.",
+            most->line->name, format_size(most->live.bytes).text,
+            phrase_when((uint64_t)most->until.t_ns, (uint64_t)most->until.steps).text);
+    }
+    char *reason = leaks_undecided_reason(leaks, UINT32_MAX);
+    const char *clause = reason;
+    for (int spot = BLIND_SPOTS; spot--;)
+        if (leaks->blind_spots[spot] && (!reason || spot != BLIND_NOT_WHOLE))
+            clause = blind_spot_texts[spot].reason;
+    char *sentence = must_format("Can't tell whether this process leaks, since %s.", clause);
+    free(reason);
     return sentence;
 }
 
@@ -68,132 +106,76 @@ static void table_growth(struct table *table, struct growth growth)
     free(phrase);
 }
 
-static void print_leaking_lines(const struct account_leaks *account, uint64_t top)
+static void table_line(struct table *table, const struct leak *leak, bool stacks)
 {
-    struct table *table = table_new(">grows by", ">live", ">blocks", "line", NULL);
-    for (size_t i = 0; i < min_u64(top, account->lines.count); i++) {
-        const struct leak *leak = &account->lines.items[i];
-        table_growth(table, leak->growth);
-        table_size(table, leak->live.bytes);
-        table_count(table, leak->live.count);
-        table_text(table, "%s", leak->line->name);
-        if (leak->library_line)
-            table_note(table, leak->library_line->name);
+    table_text(table, "%s", leak->line->name);
+    table_source(table, leak->line);
+    if (leak->kind != GROWTH_IN_USE) {
+        char *kind = must_format("(%s)", kinds[leak->kind].title);
+        table_note(table, kind);
+        free(kind);
     }
-    table_print(table);
-    if (account->lines.count > top)
-        text_print("  and %s more", format_count(account->lines.count - top).text);
-    if (account->retained_graph)
-        text_print("%s", retained_graph_advice);
+    if (leak->library_line && !stacks)
+        table_note(table, leak->library_line->name);
+    for (size_t i = 0; stacks && i < leak->frames.count; i++)
+        table_note(table, leak->frames.items[i]->name);
 }
 
-static void print_piles(const struct account_leaks *account, uint64_t top)
+static void print_lines(const leak_list *lines, const char *rate_heading, uint64_t top, bool stacks)
+{
+    struct table *table = table_new(rate_heading, ">live", ">blocks", "line", NULL);
+    for (const struct leak *leak = lines->items; leak < lines->items + min_u64(top, lines->count);
+         leak++) {
+        table_growth(table, leak->growth);
+        table_size(table, leak->live.bytes);
+        table_text(table, "%s",
+                   leak->kind < GROWTH_DRIVER ? format_count(leak->live.count).text : "-");
+        table_line(table, leak, stacks);
+    }
+    table_print(table);
+    if (lines->count > top)
+        text_print("  and %s more", format_count(lines->count - top).text);
+}
+
+static void print_sawtooths(const struct account_leaks *account, uint64_t top, bool stacks)
 {
     text_print("Growth on %s is freed in bursts, most at %s.", account->place.title.text,
-               account->piles.items->line->name);
+               account->sawtooths.items->line->name);
     struct table *table = table_new(">grows by", ">up to", ">bursts", "line", NULL);
-    for (size_t i = 0; i < min_u64(top, account->piles.count); i++) {
-        const struct pile *pile = &account->piles.items[i];
-        table_growth(table, pile->growth);
-        table_size(table, pile->most_bytes);
-        table_count(table, pile->bursts);
-        table_text(table, "%s", pile->line->name);
+    for (size_t i = 0; i < min_u64(top, account->sawtooths.count); i++) {
+        const struct leak *leak = &account->sawtooths.items[i];
+        table_growth(table, leak->growth);
+        table_size(table, leak->sawtooth.most_bytes);
+        table_count(table, leak->sawtooth.bursts);
+        table_line(table, leak, stacks);
     }
     table_print(table);
     text_print("%s", reference_cycle_advice);
 }
 
-void print_leaks(const struct leaks *leaks, uint64_t top)
+void print_leaks(const struct leaks *leaks, uint64_t top, bool stacks)
 {
-    if (leaks->source == TICKS_NONE)
-        text_print("The trace is too short to tell: leaks show over five steps or more.");
-    else if (!leaks->accounts.count)
-        text_print("No leaks: %sno line keeps growing %s.",
-                   leaks->caches.count ? "apart from a cache, " : "",
-                   leaks->source == TICKS_STEPS ? "from step to step" : "over time");
+    if (leaks->verdict != VERDICT_GROWS)
+        print_sentence(verdict_sentence(leaks));
     FOR_EACH (account, &leaks->accounts) {
         if (account->lines.count) {
             print_sentence(leaks_sentence(account));
-            print_leaking_lines(account, top);
+            print_lines(&account->lines, ">grows by", top, stacks);
+            char *advice = leaks_advice(account);
+            if (advice)
+                print_sentence(advice);
             putchar('\n');
         }
-        if (account->piles.count) {
-            print_piles(account, top);
+        if (account->sawtooths.count) {
+            print_sawtooths(account, top, stacks);
             putchar('\n');
         }
     }
-    FOR_EACH (cache, &leaks->caches)
-        print_sentence(cache_sentence(cache));
+    if (leaks->caches.count)
+        print_lines(&leaks->caches, ">a cache or a leak", top, stacks);
+    if (leaks->undecided.count)
+        print_lines(&leaks->undecided, ">may grow by", top, stacks);
+    if (leaks->verdict == VERDICT_LEVELS_OFF)
+        print_lines(&leaks->levelled, ">grew by", top, stacks);
     print_outline(&leaks->outline);
-}
-
-static json_t *with_growth(json_t *object, struct growth growth)
-{
-    json_put(object, "bytes_per_step",
-             growth.per_step > 0 ? json_u64(whole_bytes(growth.per_step)) : json_null());
-    json_put(object, "bytes_per_second", json_real(growth.per_second));
-    return object;
-}
-
-static json_t *left_json(const struct account_leaks *account, double rate)
-{
-    uint64_t left = leaks_left(account, rate);
-    return left == UINT64_MAX ? json_null() : json_u64(left);
-}
-
-static json_t *account_leaks_json(const struct account_leaks *account, uint64_t top)
-{
-    json_t *lines = json_array(), *piles = json_array();
-    for (size_t i = 0; i < min_u64(top, account->lines.count); i++) {
-        const struct leak *leak = &account->lines.items[i];
-        json_t *line = with_growth(line_json(leak->line), leak->growth);
-        json_put_u64(line, "live_bytes", leak->live.bytes);
-        json_put_u64(line, "blocks", leak->live.count);
-        json_put(line, "library_line", line_json(leak->library_line));
-        json_put(line, "in_graph", json_boolean(leak->in_graph));
-        json_push(lines, line);
-    }
-    for (size_t i = 0; i < min_u64(top, account->piles.count); i++) {
-        const struct pile *pile = &account->piles.items[i];
-        json_t *line = with_growth(line_json(pile->line), pile->growth);
-        json_put_u64(line, "bursts", pile->bursts);
-        json_put_u64(line, "most_bytes", pile->most_bytes);
-        json_push(piles, line);
-    }
-    json_t *object = with_growth(place_json(&account->place), account->growth);
-    json_put(object, "room_bytes",
-             account->room_known ? json_u64(account->room_bytes) : json_null());
-    json_put(object, "steps_left", left_json(account, account->growth.per_step));
-    json_put(object, "left_ns", left_json(account, account->growth.per_second / NS_PER_S));
-    json_put(object, "retained_graph", json_boolean(account->retained_graph));
-    json_put(object, "lines", lines);
-    json_put(object, "freed_in_bursts", piles);
-    return object;
-}
-
-static json_t *caches_json(const cache_list *caches)
-{
-    json_t *array = json_array();
-    FOR_EACH (cache, caches) {
-        json_t *object = with_growth(place_json(&cache->place), cache->growth);
-        json_put(object, "line", line_json(cache->line));
-        json_put_u64(object, "live_bytes", cache->live.bytes);
-        json_put_u64(object, "blocks", cache->live.count);
-        json_push(array, object);
-    }
-    return array;
-}
-
-json_t *leaks_json(const struct leaks *leaks, uint64_t top)
-{
-    static const char *const sources[] = {
-        [TICKS_STEPS] = "steps", [TICKS_TIME] = "time", [TICKS_SUMMARIES] = "summaries"};
-    json_t *accounts = json_array();
-    FOR_EACH (account, &leaks->accounts)
-        json_push(accounts, account_leaks_json(account, top));
-    json_t *object = outline_json(&leaks->outline);
-    json_put(object, "judged_over", json_text(sources[leaks->source]));
-    json_put(object, "memory", accounts);
-    json_put(object, "caches", caches_json(&leaks->caches));
-    return object;
 }

@@ -28,6 +28,7 @@ struct budget_result {
     struct place place;
     const struct process *process;
     line_amounts blamed; /* by their part in `found_bytes` */
+    bool per_minute; /* of growth that has no steps, against a budget of 0 */
 };
 
 static inline bool is_broken(const struct budget_result *result)

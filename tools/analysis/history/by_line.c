@@ -39,20 +39,15 @@ struct outline outline_of(const struct reading *reading, const struct history *h
     return outline;
 }
 
-static struct by_line without_rows(const struct ledger *ledger)
+struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack)
 {
-    return (struct by_line){
+    const struct ledger *ledger = reading->trace.ledger;
+    struct by_line by_line = {
         .row_of_site = must_calloc(ledger->site_count, sizeof(uint32_t)),
         .site_live = must_calloc(ledger->site_count, sizeof(struct amount)),
         .account_bytes = must_calloc(ledger->account_count, sizeof(uint64_t)),
         .ledger = ledger,
     };
-}
-
-struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack)
-{
-    const struct ledger *ledger = reading->trace.ledger;
-    struct by_line by_line = without_rows(ledger);
     struct addr_map rows = ADDR_MAP_OF(uint32_t); /* the index plus one */
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
@@ -69,19 +64,6 @@ struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack)
     }
     addr_map_clear(&rows);
     return by_line;
-}
-
-struct by_line by_line_split(const struct by_line *whole, const uint64_t *wanted)
-{
-    struct by_line split = without_rows(whole->ledger);
-    for (uint32_t i = 0; i < whole->ledger->site_count; i++) {
-        split.row_of_site[i] = NO_ROW;
-        if (whole->row_of_site[i] == NO_ROW || !wanted[i])
-            continue;
-        split.row_of_site[i] = split.rows.count;
-        *ARRAY_PUSH(&split.rows) = whole->rows.items[whole->row_of_site[i]];
-    }
-    return split;
 }
 
 void by_line_clear(struct by_line *by_line)
@@ -103,20 +85,13 @@ void by_line_rewind(struct by_line *by_line, struct history *history)
 
 uint32_t by_line_apply(struct by_line *by_line, const struct record *record)
 {
-    if (record->kind == RECORD_STEP || record->kind == RECORD_SUMMARY)
+    if (record->kind > RECORD_SET)
         return NO_ROW;
     uint32_t index = by_line->row_of_site[record->site];
     if (index == NO_ROW)
         return NO_ROW;
-    struct amount *site = &by_line->site_live[record->site];
-    struct amount more = {record->bytes, 1}; /* wraps around to subtract */
-    if (record->kind == RECORD_FREE)
-        more = (struct amount){-more.bytes, -more.count};
-    else if (record->kind == RECORD_SET)
-        more = (struct amount){more.bytes - site->bytes, record->age - site->count};
-
+    struct amount more = record_apply(record, &by_line->site_live[record->site]);
     struct line_row *row = &by_line->rows.items[index];
-    *site = (struct amount){site->bytes + more.bytes, site->count + more.count};
     row->live = (struct amount){row->live.bytes + more.bytes, row->live.count + more.count};
     by_line->account_bytes[row->account] += more.bytes;
     return index;

@@ -52,9 +52,6 @@ struct by_line {
 /* For a trace that has been read to its end. */
 struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack);
 
-/* The same with a row for each site whose entry in `wanted` isn't 0, and none for the others. */
-struct by_line by_line_split(const struct by_line *whole, const uint64_t *wanted);
-
 void by_line_clear(struct by_line *by_line);
 
 /* Rewinds the history, with nothing live. */

@@ -5,7 +5,6 @@
 #include "base/units.h"
 #include "pool/steps/repeat.h"
 #include "tools/analysis/history/step_sites.h"
-#include "tools/analysis/history/tape.h"
 
 /* A program trains if backward passes make at least a tenth of its allocations. */
 enum { TRAINING_DIVISOR = 10 };
@@ -18,14 +17,11 @@ enum { MIN_TRAINING_STEPS_IN_A_ROW = 4, MIN_TRAINING_STEPS = 12 };
  * allocations meanwhile are others, it is being used too, and may be made again and again. */
 enum { BUILDING_DIVISOR = 4 };
 
-struct history {
-    struct tape tape;
-    struct steps steps;
+enum { MIN_REGULAR_STEPS = 8 }; /* fewer may be alike by chance */
 
-    /* While adding. */
-    struct addr_map births;        /* a live block's position on the tape, by site and serial */
-    ARRAY_OF(struct amount) sites; /* what each has live, going by the tape */
-    uint64_t unmatched;
+struct history {
+    struct records records;
+    struct steps steps;
 
     /* While replaying by the repeat. */
     struct repeat *repeat;
@@ -39,93 +35,22 @@ struct history {
 struct history *history_new(void)
 {
     struct history *history = must_calloc(1, sizeof *history);
-    history->tape = TAPE_OF(struct record);
-    history->births = ADDR_MAP_OF(uint64_t);
+    history->records = records_empty();
     return history;
 }
 
 void history_free(struct history *history)
 {
-    tape_clear(&history->tape);
-    addr_map_clear(&history->births);
+    records_clear(&history->records);
     repeat_destroy(history->repeat);
-    free(history->sites.items);
     free(history->voices);
     free(history);
-}
-
-static void append(struct history *history, struct record record)
-{
-    *(struct record *)tape_append(&history->tape) = record;
-}
-
-static struct amount *amount_on_tape(struct history *history, uint32_t site)
-{
-    while (history->sites.count <= site)
-        (void)ARRAY_PUSH(&history->sites);
-    return &history->sites.items[site];
-}
-
-static void catch_up(struct history *history, const struct ledger *ledger)
-{
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        struct amount *had = amount_on_tape(history, i), has = ledger->sites[i].live;
-        if (ledger->sites[i].level == LEVEL_HELD ||
-            (had->bytes == has.bytes && had->count == has.count))
-            continue;
-        append(history, (struct record){ledger->t_ns, has.bytes, RECORD_SET, i,
-                                        min_u64(has.count, UINT32_MAX)});
-        *had = has;
-    }
-}
-
-/* Tells the block's own allocation too, if the tape can still reach it. */
-static uint32_t age_at_free(struct history *history, const struct change *change, uint64_t key)
-{
-    uint64_t *position = addr_map_get(&history->births, key);
-    struct record *birth = position ? tape_recent(&history->tape, *position) : NULL;
-    if (position)
-        addr_map_remove(&history->births, position);
-    if (!birth)
-        return LONG_LIVED;
-    birth->age =
-        (uint32_t)change->account->tallies[change->level].allocs - change->block.serial - 1;
-    return birth->age;
-}
-
-static void add_change(struct history *history, const struct change *change, uint64_t t_ns)
-{
-    const struct live_block *block = &change->block;
-    uint64_t key = (uint64_t)block->site << 32 | block->serial;
-    struct record record = {t_ns, block->size, RECORD_ALLOC, block->site, LONG_LIVED};
-    if (change->sign > 0) {
-        *(uint64_t *)must(addr_map_put(&history->births, key)) = history->tape.count;
-    } else {
-        record.kind = RECORD_FREE;
-        record.age = age_at_free(history, change, key);
-    }
-    append(history, record);
-    struct amount *amount = amount_on_tape(history, block->site);
-    amount->bytes += change->sign * block->size;
-    amount->count += change->sign;
 }
 
 void history_add(struct history *history, const struct trace *trace, enum item_kind kind,
                  const struct item *item)
 {
-    const struct ledger *ledger = trace->ledger;
-    if (kind == ITEM_SUMMARY) {
-        catch_up(history, ledger);
-        addr_map_clear(&history->births);
-        append(history, (struct record){ledger->t_ns, ledger->steps, .kind = RECORD_SUMMARY});
-    } else if (item->event.kind == EVENT_STEP) {
-        append(history, (struct record){ledger->t_ns, ledger->steps, .kind = RECORD_STEP});
-    } else if (item->change.sign && item->change.level != LEVEL_HELD) {
-        add_change(history, &item->change, ledger->t_ns);
-        if (ledger->unmatched != history->unmatched) /* it ended a block that was never freed */
-            catch_up(history, ledger);
-    }
-    history->unmatched = ledger->unmatched;
+    records_add(&history->records, trace, kind, item);
 }
 
 /* Whether a step begins with the record. `live_bytes` need only be right up to a constant. */
@@ -152,15 +77,17 @@ static bool tell_detector(struct history *history, const struct record *record,
 static uint64_t find_building(struct history *history)
 {
     uint64_t heard = 0, others = 0;
-    tape_rewind(&history->tape);
-    for (const struct record *record; (record = tape_next(&history->tape));) {
+    tape_rewind(&history->records.tape);
+    for (const struct record *record; (record = tape_next(&history->records.tape));) {
         if (record->kind != RECORD_ALLOC || !history->voices[record->site].heard)
             continue;
         heard++;
-        if (!history->voices[record->site].builds)
+        if (!history->voices[record->site].builds) {
             others++;
-        else if (others * BUILDING_DIVISOR <= heard)
+        } else if (others * BUILDING_DIVISOR <= heard) {
             history->building = heard;
+            history->steps.building_tick = record->tick;
+        }
     }
     return heard - history->building;
 }
@@ -172,13 +99,14 @@ static void find_repeat(struct history *history, const struct trace *trace)
     uint64_t after_building = find_building(history);
     history->steps.only_building = after_building * BUILDING_DIVISOR < history->building;
     uint64_t live_bytes = 0;
-    tape_rewind(&history->tape);
-    for (const struct record *record; (record = tape_next(&history->tape));)
+    tape_rewind(&history->records.tape);
+    for (const struct record *record; (record = tape_next(&history->records.tape));)
         tell_detector(history, record, &live_bytes);
 
     struct repeat_found found;
     if (repeat_settle(history->repeat, &found)) {
-        history->steps = (struct steps){STEPS_REPEAT, .count = found.steps};
+        history->steps = (struct steps){STEPS_REPEAT, found.steps,
+                                        .building_tick = history->steps.building_tick};
         history->unseen = found.unseen;
     }
 }
@@ -188,6 +116,7 @@ static void measure_steps(struct history *history)
 {
     struct steps *steps = &history->steps;
     uint64_t whole = 0, allocs = 0, allocs_now = 0, total_ns = 0, began_ns = 0;
+    uint64_t ticks = 0, began_tick = 0, alike = 0, allocs_before = 0;
     bool intact = false;
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
@@ -198,6 +127,12 @@ static void measure_steps(struct history *history)
         whole += intact;
         allocs += intact ? allocs_now : 0;
         total_ns += intact ? record->t_ns - began_ns : 0;
+        ticks += intact ? record->tick - began_tick : 0;
+        alike += intact &&
+                 (whole == 1 ||
+                  4 * (uint64_t)llabs((int64_t)(allocs_now - allocs_before)) <= allocs_now + 4);
+        allocs_before = allocs_now;
+        began_tick = record->tick;
         steps->boundaries++;
         began_ns = record->t_ns;
         allocs_now = 0;
@@ -205,6 +140,8 @@ static void measure_steps(struct history *history)
     }
     steps->mean_allocs = whole ? allocs / whole : 0;
     steps->mean_ns = whole ? total_ns / whole : 0;
+    steps->mean_ticks = whole ? (double)ticks / (double)whole : 0;
+    steps->regular = whole >= MIN_REGULAR_STEPS && 10 * alike >= 9 * whole;
 }
 
 /* A run of very few training steps may have no repeat but that of its layers, whose activations
@@ -235,7 +172,7 @@ static void check_repeat(struct history *history)
 
 void history_finish(struct history *history, const struct trace *trace)
 {
-    addr_map_clear(&history->births);
+    records_finish(&history->records, trace);
     if (trace->ledger->steps >= 2)
         history->steps =
             (struct steps){STEPS_MARKED, .count = trace->ledger->steps, .certain = true};
@@ -264,7 +201,7 @@ const struct steps *history_steps(const struct history *history)
 
 void history_rewind(struct history *history)
 {
-    tape_rewind(&history->tape);
+    tape_rewind(&history->records.tape);
     if (history->repeat)
         repeat_rewind(history->repeat);
     history->heard = 0;
@@ -280,13 +217,14 @@ const struct record *history_next(struct history *history)
         return record;
     enum step_source source = history->steps.source;
     do
-        record = tape_next(&history->tape);
+        record = tape_next(&history->records.tape);
     while (record && record->kind == RECORD_STEP && source != STEPS_MARKED); /* a lone mark */
 
     if (!record || source != STEPS_REPEAT || !tell_detector(history, record, &(uint64_t){0}) ||
         history->begun++ == 0)
         return record;
-    history->boundary = (struct record){record->t_ns, history->begun - 1, .kind = RECORD_STEP};
+    history->boundary =
+        (struct record){record->t_ns, history->begun - 1, RECORD_STEP, .tick = record->tick};
     history->after_boundary = record;
     return &history->boundary;
 }

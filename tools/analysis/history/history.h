@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "tools/analysis/history/records.h"
 #include "tools/runs/reading.h"
 
 enum step_source { STEPS_NONE, STEPS_MARKED, STEPS_REPEAT };
@@ -22,29 +23,12 @@ struct steps {
     uint64_t boundaries; /* RECORD_STEPs in a replay; whole steps lie between them */
     uint64_t mean_allocs;
     uint64_t mean_ns;
+    double mean_ticks;      /* see struct record */
+    uint64_t building_tick; /* without marks: when a model had been built or loaded */
+    bool regular;           /* nine in ten have about as many allocations as the step before */
     bool certain; /* marked, or with a forward and a backward pass: not an inner loop's rounds */
     bool only_layers;   /* with STEPS_NONE: it trains, but so briefly that only its layers repeat */
     bool only_building; /* with STEPS_NONE: it does little but build or load a model */
-};
-
-enum record_kind {
-    RECORD_ALLOC,
-    RECORD_FREE,
-    RECORD_STEP,    /* a boundary; `bytes` is the number of steps before it */
-    RECORD_SET,     /* a summary gave `site` these `bytes`, in `age` blocks */
-    RECORD_SUMMARY, /* follows its RECORD_SETs; `bytes` is the number of marks so far */
-};
-
-#define LONG_LIVED UINT32_MAX
-
-struct record {
-    uint64_t t_ns;
-    uint64_t bytes : 61;
-    uint64_t kind : 3; /* enum record_kind */
-    uint32_t site;     /* index in the ledger's sites; never one of LEVEL_HELD */
-    /* Of an alloc and its free alike: how many of its level's allocations came between them, or
-     * LONG_LIVED past some 10^4. */
-    uint32_t age;
 };
 
 struct history;

@@ -1,94 +1,180 @@
 #include "tools/analysis/leaks/leaks.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "trace/phase.h"
+
 enum {
     MIN_GRAPH_STACKS = 3, /* two may be the keys and values of a cache */
-    MIN_STEP_BURSTS = 2,
-    MIN_TIME_BURSTS = 3, /* without steps, two may be two phases of the program */
-    /* Lines that start to grow within a quarter of the trace do so together. */
-    TOGETHER_DIVISOR = 4,
+    MIN_CACHE_BLOCKS = 4, /* a block or two that are regrown for ever are results being joined */
 };
 
 struct search {
-    const struct reading *reading;
-    const struct trace *trace;
-    struct history *history;
-    struct by_line *by_line;
-    cache_list caches;
-    const struct samples *samples;
-    struct account_leaks *accounts; /* by the ledger's index */
-    bool *reported;                 /* by row */
-    struct rise *rises;             /* by row */
+    struct reading *reading;
+    struct series_set set;
+    struct trend *trends; /* by series */
+    struct leaks *leaks;
 };
 
-static void add_leak(struct search *search, size_t index)
+uint64_t whole_bytes(double rate)
 {
-    const struct rise *rise = &search->rises[index];
-    const struct line_row *line = &search->by_line->rows.items[index];
-    struct leak leak = {line->line, rise->growth, .live = rise->live};
-    if (rise->largest_site)
-        leak.library_line = line_in_library(
-            search->reading, search->trace->ledger->sites[rise->largest_site - 1].stack);
-    struct account_leaks *account = &search->accounts[line->account];
-    *ARRAY_PUSH(&account->lines) = leak;
-    growth_add(&account->growth, rise->growth);
-    search->reported[index] = true;
+    return (uint64_t)fmin(fmax(rate + 0.5, 0), 0x1p62);
 }
 
-static void find_pile(struct search *search, size_t index)
+static void growth_add(struct growth *sum, struct growth more)
 {
-    const struct samples *samples = search->samples;
-    const struct bursts *bursts = &samples->rows[index].bursts;
-    /* A pile that is still rising at the end counts too, as in the second epoch of a run. */
-    uint64_t piles = bursts->count + (final_climb(samples, &samples->rows[index]) > 0);
-    if (samples->source == TICKS_SUMMARIES || samples->is_sequel ||
-        bursts->count <= bursts->other_drops ||
-        piles < (samples->source == TICKS_STEPS ? MIN_STEP_BURSTS : MIN_TIME_BURSTS))
-        return;
-    search->reported[index] = true;
-    const struct line_row *line = &search->by_line->rows.items[index];
-    *ARRAY_PUSH(&search->accounts[line->account].piles) = (struct pile){
-        line->line, growth_by_tick(samples, bursts->piled_bytes / bursts->piling_ticks),
-        bursts->count, bursts->most_bytes};
+    *sum = (struct growth){sum->per_step + more.per_step, sum->per_second + more.per_second};
 }
 
-/* The row of a site that grows in a forward pass, or NO_ROW. Several stacks may share the user's
- * one line, as with a model from a library. */
-static uint32_t growing_forward_row(const struct search *search, uint32_t site, uint32_t account)
+static struct leak *add_to(leak_list *list, struct search *search, const struct series *series,
+                           const struct trend *trend)
 {
-    const struct site *from = &search->trace->ledger->sites[site];
-    uint32_t row = search->by_line->row_of_site[site];
-    return row != NO_ROW && from->account == account && search->samples->grown_bytes[site] &&
-                   search->rises[row].grows && from->owner == OWNER_TORCH &&
-                   !(from->flags & FLAG_BACKWARD)
-               ? row
-               : NO_ROW;
-}
-
-static void find_graph(struct search *search, uint32_t account)
-{
-    uint32_t site_count = search->trace->ledger->site_count;
-    size_t earliest = SIZE_MAX, stacks = 0;
-    for (uint32_t site = 0, row; site < site_count; site++)
-        if ((row = growing_forward_row(search, site, account)) != NO_ROW)
-            earliest = min_u64(earliest, search->rises[row].first);
-
-    struct addr_map lines = ADDR_MAP_OF(bool);
-    for (uint32_t site = 0, row; site < site_count; site++) {
-        if ((row = growing_forward_row(search, site, account)) == NO_ROW ||
-            search->rises[row].first > earliest + search->samples->count / TOGETHER_DIVISOR)
-            continue;
-        must(addr_map_put(&lines, (uintptr_t)search->by_line->rows.items[row].line));
-        stacks++;
+    const struct site *site = series->site;
+    struct leak fresh = {place_of(search->set.trace->ledger->accounts[site->account]),
+                         line_of(search->reading, site->stack), .kind = series->kind};
+    struct leak *leak = NULL;
+    FOR_EACH (other, list)
+        if (other->line == fresh.line && other->kind == fresh.kind && !place_compare(other, &fresh))
+            leak = other;
+    if (!leak)
+        *(leak = ARRAY_PUSH(list)) = fresh;
+    growth_add(&leak->growth, trend->growth);
+    leak->live =
+        (struct amount){leak->live.bytes + trend->live.bytes, leak->live.count + trend->live.count};
+    leak->until = trend->to.tick > leak->until.tick ? trend->to : leak->until;
+    if (whole_bytes(trend->gained_bytes) > leak->largest_bytes) {
+        leak->largest_bytes = whole_bytes(trend->gained_bytes);
+        leak->via = site->via;
+        leak->mechanism =
+            mechanism_of(search->set.trace->ledger, &search->set.trace->catalog, site);
+        leak->library_line = line_in_library(search->reading, site->stack);
+        free(leak->frames.items);
+        leak->frames = frames_of(search->reading, site->stack, true);
     }
-    struct account_leaks *leaks = &search->accounts[account];
-    bool is_graph = stacks >= MIN_GRAPH_STACKS;
-    leaks->retained_graph |= is_graph;
-    FOR_EACH (leak, &leaks->lines)
-        leak->in_graph |= is_graph && addr_map_get(&lines, (uintptr_t)leak->line);
-    addr_map_clear(&lines);
+    return leak;
+}
+
+/* A framework's cache that only follows its tensors is no finding of its own. */
+static struct trend own_trend(const struct search *search, const struct series *series)
+{
+    struct trend trend = trend_of(&search->set, series);
+    bool follows =
+        series->kind == GROWTH_FRAMEWORK_CACHE &&
+        2 * (trend.to.tensor_high_bytes - trend.from.tensor_high_bytes) > trend.gained_bytes;
+    return follows ? (struct trend){0} : trend;
+}
+
+/* Growth may be spread over so many stacks that only their total shows it. Each that gained
+ * meanwhile then gets its share. A buffer that is handed from stack to stack stays with the total.
+ */
+static void judge_total(struct search *search, size_t total)
+{
+    const struct series *all = search->set.all.items;
+    struct trend whole = own_trend(search, &all[total]);
+    double bytes = 0;
+    for (int pass = 0; pass < 2 && whole.verdict == VERDICT_GROWS; pass++) {
+        for (size_t i = total + 1; i < search->set.all.count; i++) {
+            if (all[i].is_total || all[i].total != total)
+                continue;
+            if (pass == 0 && search->trends[i].verdict >= VERDICT_UNKNOWN)
+                return;
+            if (whole.view != VIEW_SURVIVORS || !series_is_sparse(&all[i]))
+                continue;
+            const struct staircase *floor = &all[i].views[VIEW_BYTE_FLOOR];
+            struct gain last = floor->gains.items[floor->gains.count - 1];
+            double share = last.tick > whole.from.tick ? (double)last.total.bytes : 0;
+            if (pass == 0)
+                bytes += share;
+            else if (share > 0)
+                search->trends[i] = (struct trend){VERDICT_GROWS,
+                                                   whole.view,
+                                                   whole.from,
+                                                   whole.to,
+                                                   share,
+                                                   last.total,
+                                                   {whole.growth.per_step * share / bytes,
+                                                    whole.growth.per_second * share / bytes}};
+        }
+    }
+    if (whole.verdict == VERDICT_GROWS && whole.view == VIEW_BYTE_FLOOR)
+        search->trends[total] = whole;
+}
+
+/* During one generation, each layer's keys and values are replaced by larger blocks at every token.
+ * Only certain steps tell that from blocks that are regrown for ever. */
+static bool may_be_kv_cache(const struct search *search, const struct series *series,
+                            const struct trend *trend)
+{
+    return trend->view == VIEW_BYTE_FLOOR && series->kind == GROWTH_IN_USE &&
+           trend->live.count > 1 && !search->set.clock.steps->certain &&
+           catalog_stack(&search->set.trace->catalog, series->site->stack)->python;
+}
+
+static bool is_forward(const struct series *series, const struct trend *trend)
+{
+    return series->kind == GROWTH_IN_USE && trend->view != VIEW_BYTE_FLOOR &&
+           series->site->owner == OWNER_TORCH && !(series->site->flags & FLAG_BACKWARD);
+}
+
+/* One burst counts if the blocks are piling up again, as in a run's second epoch. */
+static void add_sawtooth(leak_list *list, struct search *search, const struct series *series)
+{
+    struct sawtooth saw = series->sawtooth;
+    if (series->kind != GROWTH_IN_USE || !saw.bursts ||
+        (saw.bursts == 1 && 2 * series->kept.bytes < saw.most_bytes))
+        return;
+    const struct steps *steps = search->set.clock.steps;
+    struct trend trend = {.gained_bytes = saw.bytes,
+                          .growth = {steps->certain || steps->regular ? saw.bytes / saw.steps : 0,
+                                     saw.bytes / fmax(1, saw.ns) * NS_PER_S}};
+    struct sawtooth *sum = &add_to(list, search, series, &trend)->sawtooth;
+    sum->bursts = max_u64(sum->bursts, saw.bursts);
+    sum->most_bytes += saw.most_bytes;
+}
+
+static struct account_leaks collect(struct search *search, const struct account *account)
+{
+    struct account_leaks found = {.place = place_of(account)};
+    struct leaks *leaks = search->leaks;
+    const struct series *all = search->set.all.items;
+    uint64_t cache_blocks = 0, forward_stacks = 0;
+    double rates[GROWTH_KINDS] = {0};
+    for (size_t i = 0; i < search->set.all.count; i++) {
+        const struct trend *trend = &search->trends[i];
+        if (all[i].site->account != account->index || trend->verdict != VERDICT_GROWS)
+            continue;
+        cache_blocks += may_be_kv_cache(search, &all[i], trend) ? trend->live.count : 0;
+        forward_stacks += is_forward(&all[i], trend);
+        rates[all[i].kind] += trend->growth.per_second;
+    }
+    found.retained_graph =
+        forward_stacks >= MIN_GRAPH_STACKS && ledger_saw_backward(search->set.trace->ledger);
+
+    for (size_t i = 0; i < search->set.all.count; i++) {
+        const struct trend *trend = &search->trends[i];
+        /* The cache, and the driver's rounding, grow with what is in use. */
+        bool explained =
+            (all[i].kind == GROWTH_FRAMEWORK_CACHE || all[i].kind == GROWTH_UNEXPLAINED) &&
+            2 * rates[GROWTH_IN_USE] > rates[all[i].kind];
+        if (all[i].site->account != account->index || explained)
+            continue;
+        add_sawtooth(&found.sawtooths, search, &all[i]);
+        if (trend->verdict == VERDICT_NONE)
+            continue;
+        if (trend->verdict != VERDICT_GROWS) {
+            add_to(trend->verdict == VERDICT_UNKNOWN ? &leaks->undecided : &leaks->levelled, search,
+                   &all[i], trend);
+        } else if (cache_blocks >= MIN_CACHE_BLOCKS && may_be_kv_cache(search, &all[i], trend)) {
+            add_to(&leaks->caches, search, &all[i], trend);
+        } else {
+            add_to(&found.lines, search, &all[i], trend)->in_graph |=
+                found.retained_graph && is_forward(&all[i], trend);
+            growth_add(&found.growth, trend->growth);
+        }
+    }
+    return found;
 }
 
 /* Caches give way before the device is full, so they count as room. Other processes don't. */
@@ -96,12 +182,13 @@ static void find_room(const struct trace *trace, const struct account *account,
                       struct account_leaks *leaks)
 {
     uint64_t capacity = catalog_device(&trace->catalog, account->device)->total_bytes;
-    if (capacity && account->usages)
+    if (capacity && account->usage.block)
         capacity =
             min_u64(capacity, account->usage.block + account->at_usage.bytes[LEVEL_HELD] +
                                   account->at_usage.context_bytes + account->at_usage.code_bytes);
     const struct moment *peak = &account->peaks[account_main_level(account)];
-    capacity = minus_or_zero(capacity, peak->context_bytes + peak->code_bytes);
+    capacity = minus_or_zero(capacity, max_u64(peak->context_bytes + peak->code_bytes,
+                                               account->context_bytes + account->code_bytes));
     uint64_t limit = trace->catalog.process->limit_bytes;
     if (limit && (limit < capacity || !capacity))
         capacity = limit;
@@ -115,96 +202,89 @@ uint64_t leaks_left(const struct account_leaks *account, double rate)
     return left < 0x1p63 ? (uint64_t)left : UINT64_MAX;
 }
 
+char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
+{
+    FOR_EACH (leak, &leaks->caches)
+        if (memories >> leak->place.memory & 1)
+            return must_format("%s at %s is one generation's key-value cache or a leak; run five "
+                               "requests or more, and mark each with mempool.step()",
+                               format_size(leak->live.bytes).text, leak->line->name);
+    FOR_EACH (leak, &leaks->undecided)
+        if (memories >> leak->place.memory & 1)
+            return must_format("%s grew to %s, and is neither clearly steady nor clearly level; "
+                               "run it for longer, and mark its steps with mempool.step()",
+                               leak->line->name, format_size(leak->live.bytes).text);
+    return NULL;
+}
+
 static int fastest_first(const void *left, const void *right)
 {
     const struct leak *a = left, *b = right;
-    int order = LARGER_FIRST(a->growth.per_step, b->growth.per_step);
-    order = order ? order : LARGER_FIRST(a->growth.per_second, b->growth.per_second);
+    int order = LARGER_FIRST(a->growth.per_second, b->growth.per_second);
     return order ? order : strcmp(a->line->name, b->line->name);
 }
 
 static int largest_first(const void *left, const void *right)
 {
-    const struct pile *a = left, *b = right;
-    int order = LARGER_FIRST(a->most_bytes, b->most_bytes);
+    const struct leak *a = left, *b = right;
+    int order = LARGER_FIRST(a->live.bytes + a->sawtooth.most_bytes,
+                             b->live.bytes + b->sawtooth.most_bytes);
     return order ? order : strcmp(a->line->name, b->line->name);
-}
-
-/* Adds what the trace or its sequel shows of the lines that aren't reported yet. */
-static enum tick_source judge(struct search *search, bool is_sequel)
-{
-    struct samples *samples =
-        samples_take(search->by_line, search->history, search->trace, is_sequel);
-    if (caches_take_out(&search->caches, search->by_line, search->history, search->trace,
-                        samples)) {
-        samples_free(samples);
-        samples = samples_take(search->by_line, search->history, search->trace, is_sequel);
-    }
-    search->samples = samples;
-    search->rises = rises_find(search->by_line, search->history, search->trace, samples);
-    for (size_t i = 0; i < search->by_line->rows.count; i++) {
-        search->rises[i].grows &= !search->reported[i];
-        if (samples->source == TICKS_NONE || search->reported[i])
-            continue;
-        if (search->rises[i].grows)
-            add_leak(search, i);
-        find_pile(search, i);
-    }
-    for (uint32_t i = 0; i < search->trace->ledger->account_count; i++)
-        if (search->accounts[i].lines.count)
-            find_graph(search, i);
-    free(search->rises);
-    enum tick_source source = samples->source;
-    samples_free(samples);
-    return source;
-}
-
-static void collect(struct search *search, struct leaks *leaks)
-{
-    const struct ledger *ledger = search->trace->ledger;
-    for (uint32_t i = 0; i < ledger->account_count; i++) {
-        struct account_leaks *account = &search->accounts[i];
-        if (!account->lines.count && !account->piles.count)
-            continue;
-        account->place = place_of(ledger->accounts[i]);
-        find_room(search->trace, ledger->accounts[i], account);
-        ARRAY_SORT(&account->lines, fastest_first);
-        ARRAY_SORT(&account->piles, largest_first);
-        *ARRAY_PUSH(&leaks->accounts) = *account;
-    }
-    ARRAY_SORT(&leaks->accounts, place_compare);
 }
 
 struct leaks leaks_find(struct reading *reading, struct history *history)
 {
     const struct trace *trace = &reading->trace;
-    struct by_line by_line = by_line_make(reading, line_of);
-    struct search search = {
-        .reading = reading,
-        .trace = trace,
-        .by_line = &by_line,
-        .accounts = must_calloc(trace->ledger->account_count, sizeof *search.accounts),
-        .reported = must_calloc(by_line.rows.count, sizeof *search.reported),
-        .history = history,
-    };
-    struct leaks leaks = {outline_of(reading, history), .source = judge(&search, false)};
-    if (leaks.source == TICKS_STEPS)
-        judge(&search, true);
-    leaks.caches = search.caches;
-    collect(&search, &leaks);
-    free(search.accounts);
-    free(search.reported);
-    by_line_clear(&by_line);
+    struct leaks leaks = {.outline = outline_of(reading, history)};
+    struct search search = {reading, series_gather(trace, history), .leaks = &leaks};
+    lines_choose(reading);
+    const struct series *all = search.set.all.items;
+    search.trends = must_calloc(search.set.all.count, sizeof *search.trends);
+    for (size_t i = search.set.all.count; i-- && !leaks.outline.steps.only_layers;)
+        if (all[i].is_total)
+            judge_total(&search, i);
+        else
+            search.trends[i] = own_trend(&search, &all[i]);
+
+    for (uint32_t i = 0; i < trace->ledger->account_count; i++) {
+        struct account_leaks found = collect(&search, trace->ledger->accounts[i]);
+        find_room(trace, trace->ledger->accounts[i], &found);
+        ARRAY_SORT(&found.lines, fastest_first);
+        ARRAY_SORT(&found.sawtooths, largest_first);
+        leaks.verdict = found.lines.count ? VERDICT_GROWS : leaks.verdict;
+        if (found.lines.count || found.sawtooths.count)
+            *ARRAY_PUSH(&leaks.accounts) = found;
+    }
+    ARRAY_SORT(&leaks.accounts, place_compare);
+    ARRAY_SORT(&leaks.levelled, largest_first);
+    ARRAY_SORT(&leaks.undecided, largest_first);
+    ARRAY_SORT(&leaks.caches, largest_first);
+    blind_spots_find(&search.set, leaks.blind_spots);
+    if (leaks.undecided.count || leaks.caches.count || memchr(leaks.blind_spots, true, BLIND_SPOTS))
+        leaks.verdict = max_u64(leaks.verdict, VERDICT_UNKNOWN);
+    if (leaks.levelled.count)
+        leaks.verdict = max_u64(leaks.verdict, VERDICT_LEVELS_OFF);
+    free(search.trends);
+    series_clear(&search.set);
     return leaks;
+}
+
+static void list_clear(leak_list *list)
+{
+    FOR_EACH (leak, list)
+        free(leak->frames.items);
+    free(list->items);
 }
 
 void leaks_clear(struct leaks *leaks)
 {
     FOR_EACH (account, &leaks->accounts) {
-        free(account->lines.items);
-        free(account->piles.items);
+        list_clear(&account->lines);
+        list_clear(&account->sawtooths);
     }
+    list_clear(&leaks->levelled);
+    list_clear(&leaks->undecided);
+    list_clear(&leaks->caches);
     free(leaks->accounts.items);
-    free(leaks->caches.items);
     free(leaks->outline.gaps.items);
 }

@@ -1,39 +1,51 @@
-/* Which lines keep growing, how fast, and how long the device has left. */
+/* Which call stacks of a process keep growing, how fast, and how long the device has left. Stacks
+ * are judged first and only then gathered into lines, so the grouping never changes a verdict.
+ * One thread at a time for each reading. */
 #pragma once
 
-#include "tools/analysis/leaks/caches.h"
+#include "tools/analysis/history/by_line.h"
+#include "tools/analysis/leaks/blind_spots.h"
+#include "tools/analysis/leaks/trend.h"
+#include "trace/mechanism.h"
 
+/* The stacks of one line that grow, or grew, in one kind of memory. */
 struct leak {
+    struct place place;
     const struct line *line;
+    enum growth_kind kind;
     struct growth growth;
-    struct amount live;              /* at the last tick */
-    bool in_graph;                   /* one of the forward-pass lines that grow together */
-    const struct line *library_line; /* of its largest growing stack; or NULL */
+    struct amount live;
+    struct instant until; /* its last gain */
+    bool in_graph;        /* one of the forward-pass lines that grow together */
+    struct sawtooth sawtooth;
+
+    /* Of its largest stack. */
+    uint64_t largest_bytes;
+    uint8_t via;
+    const struct mechanism *mechanism; /* or NULL */
+    const struct line *library_line;   /* or NULL */
+    line_list frames;
 };
 
-/* Blocks that pile up and are then freed at once. */
-struct pile {
-    const struct line *line;
-    struct growth growth; /* while it piles up */
-    uint64_t bursts;
-    uint64_t most_bytes; /* that one burst freed */
-};
+typedef ARRAY_OF(struct leak) leak_list; /* the fastest first */
 
 struct account_leaks {
     struct place place;
     struct growth growth; /* of all its leaks */
     bool retained_graph;
-    bool room_known;             /* not for host memory, or a device of unknown size */
-    uint64_t room_bytes;         /* between the peak and a full device, or MEMPOOL_LIMIT */
-    ARRAY_OF(struct leak) lines; /* the fastest first */
-    ARRAY_OF(struct pile) piles; /* the largest first */
+    bool room_known;     /* not for host memory, or a device of unknown size */
+    uint64_t room_bytes; /* between the peak and a full device, or MEMPOOL_LIMIT */
+    leak_list lines;
+    leak_list sawtooths; /* no leaks, since they are freed in bursts */
 };
 
 struct leaks {
     struct outline outline;
-    enum tick_source source;
+    enum verdict verdict;
+    bool blind_spots[BLIND_SPOTS];
     ARRAY_OF(struct account_leaks) accounts; /* devices first; only those with a finding */
-    cache_list caches;                       /* they grow, but are no leaks */
+    leak_list levelled, undecided;
+    leak_list caches; /* undecided too: one generation's key-value cache, or a leak */
 };
 
 /* For a trace that has been read to its end. The result outlives the reading. */
@@ -42,3 +54,9 @@ void leaks_clear(struct leaks *leaks);
 
 /* Until the room is used up at `rate`; UINT64_MAX if that can't be said. */
 uint64_t leaks_left(const struct account_leaks *account, double rate);
+
+/* A clause on the largest of `caches` or `undecided` in `memories`, which has a bit for each enum
+ * memory_kind; NULL if there is none. The caller frees it. */
+char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories);
+
+uint64_t whole_bytes(double rate); /* rounded */

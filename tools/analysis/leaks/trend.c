@@ -2,185 +2,250 @@
 
 #include <math.h>
 
-#include "base/units.h"
+#include "base/macros.h"
 
 enum {
-    MIN_RISES = MIN_SAMPLES - 1,
-    MIN_SAMPLES_OF_SIZE = 8, /* fewer may grow by chance, where batches vary */
-    MIN_SPAN_DIVISOR = 5,    /* growth in less than the last fifth may be a one-off */
-    MIN_CLIMB_TICKS = 10,    /* unless it comes at each of this many ticks in a row */
+    MIN_WORK = 8, /* frees that show that the program did something else before or after */
+
+    /* The gains that show a rate. Fewer do where a stack frees nearly all its blocks, since each
+     * that stays is then odd. More are needed where chance makes some, as among record sizes. */
+    GAINS_AMONG_FREES = 3,
+    GAINS = 4,
+    GAINS_AMONG_NOISE = 10,
 };
 
-/* Of Mann and Kendall's test: standard deviations from no trend, and how one-sided the pairs are.
+/* The one-sided normal quantiles of 0.2% and 7%. */
+#define Z_LENIENT 2.88
+#define Z_STRICT 1.48
+
+static bool frees_nearly_all(const struct series *series)
+{
+    return !series->is_total && series->allocs > 10 * series->kept.count;
+}
+
+/* Whether the loop that ran during the window stopped by `tick`: the stacks that freed most of the
+ * blocks then did. */
+static bool loop_ends_by(const struct window *window, double tick)
+{
+    if (frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
+        return window->series->last_tick <= tick;
+    double frees = 0;
+    FOR_EACH (other, &window->set->all) {
+        double overlap =
+            fmin(other->last_tick, window->to.tick) - fmax(other->first_tick, window->from.tick);
+        if (!other->is_total && other->kind == GROWTH_IN_USE && other->last_tick <= tick &&
+            overlap > 0)
+            frees += (double)minus_or_zero(other->allocs, other->kept.count) * overlap /
+                     (other->last_tick - other->first_tick);
+    }
+    return frees > 0 && 2 * frees >= window->to.frees - window->from.frees;
+}
+
+/* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
+ * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
  */
-#define MIN_DEVIATIONS 3.0
-#define MIN_AGREEMENT 0.6
-#define MIN_LATE_AGREEMENT 0.9 /* of a stretch that was picked because it rises */
-
-/* A cache that is filling up slows down. Less than this share of the earlier rate is no leak. */
-#define MIN_RATE_KEPT 0.4
-
-/* What was never given back: each sample's value, or the lowest after it. */
-struct floor {
-    uint64_t bytes[MAX_SAMPLES];
-    size_t rises, first, last; /* `first` is the sample before the first rise */
-    size_t longest_pause;
-};
-
-static struct floor floor_of(const struct series *series)
+static enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
 {
-    struct floor floor = {0};
-    for (size_t i = series->count; i-- > 0;)
-        floor.bytes[i] =
-            min_u64(series->bytes[i], i + 1 < series->count ? floor.bytes[i + 1] : UINT64_MAX);
-    /* Under a line that only varies, the floor creeps up too. Growth begins where it clears that.
-     */
-    uint64_t noise_bytes = 0;
-    for (size_t i = 0; i < series->count; i++)
-        noise_bytes += (series->bytes[i] - floor.bytes[i]) / series->count;
-    for (size_t i = 1; i < series->count; i++) {
-        if (floor.bytes[i] == floor.bytes[i - 1] || floor.bytes[i] <= floor.bytes[0] + noise_bytes)
-            continue;
-        if (floor.rises++ == 0)
-            floor.first = i - 1;
-        else
-            floor.longest_pause = max_u64(floor.longest_pause, i - floor.last);
-        floor.last = i;
+    const struct run_clock *clock = &window->set->clock;
+    struct instant from = window->from, to = window->to, due = clock_at(clock, due_tick);
+    double freed_share = (to.frees - from.frees) / window->span,
+           run_share = window->span / clock->now.tick;
+    bool work_before = from.frees >= MIN_WORK;
+    bool work_after =
+        clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
+    bool released = 2 * window->series->live.bytes < window->series->kept.bytes;
+    if (clock->steps->certain && to.tick <= clock->first_step_tick)
+        return VERDICT_NONE;
+    if (freed_share < 0.25) {
+        double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
+        bool rests = idle_ns > to.t_ns - from.t_ns;
+        if (work_after || released || (rests && idle_ns > NS_PER_S))
+            return VERDICT_NONE;
+        return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
     }
-    return floor;
+    if (!work_after || !loop_ends)
+        return VERDICT_GROWS;
+    if ((released || !work_before) && run_share < 1.0 / 3)
+        return VERDICT_NONE;
+    return freed_share < 0.6 ? VERDICT_UNKNOWN : VERDICT_GROWS; /* one staging buffer a layer? */
 }
 
-/* Of all pairs of samples from `from` on, those in which the later is higher, and lower. */
-struct pairs {
-    double up, down, samples;
-};
-
-static struct pairs pairs_of(const struct series *series, size_t from)
+static size_t gains_needed(const struct window *window)
 {
-    struct pairs pairs = {.samples = (double)(series->count - from)};
-    for (size_t later = from + 1; later < series->count; later++) {
-        for (size_t i = from; i < later; i++) {
-            pairs.up += series->bytes[later] > series->bytes[i];
-            pairs.down += series->bytes[later] < series->bytes[i];
-        }
-    }
-    return pairs;
+    const struct series *series = window->series;
+    if (series->is_total)
+        return MANY_GAINS;
+    if (window->span < 1.5 * window->stay)
+        return GAINS_AMONG_NOISE;
+    if (window->view == VIEW_BYTE_FLOOR)
+        return window_is_even(window) ? GAINS + 2 : GAINS_AMONG_NOISE;
+    if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
+        return GAINS_AMONG_NOISE; /* a cache, which takes a block for each new size */
+    return min_u64((frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) +
+                       2 * series->views[window->view].deepest_fall,
+                   GAINS_AMONG_NOISE);
 }
 
-static bool mostly_rise(struct pairs pairs, double min_agreement)
+/* Whether the window is more than one step's layers, or the longest tooth of a sawtooth. A survivor
+ * is no part of a tooth if its stack has since freed younger blocks. */
+static bool is_long_enough(const struct window *window)
 {
-    double n = pairs.samples, lead = pairs.up - pairs.down;
-    return lead >= MIN_DEVIATIONS * sqrt(n * (n - 1) * (2 * n + 5) / 18) &&
-           lead >= min_agreement * (pairs.up + pairs.down);
+    const struct run_clock *clock = &window->set->clock;
+    bool passed_over =
+        window->view == VIEW_SURVIVORS && window->from.tick < window->series->settled_tick;
+    return window->count > 1 && (passed_over || window->span >= 1.5 * window->stay) &&
+           (window->has_steps || !clock->steps->certain ||
+            window->span >= fmin(MIN_STEPS * clock->steps->mean_ticks, clock->now.tick / 2));
 }
 
-static bool is_beyond_chance(const struct series *series, const struct floor *floor)
+/* A floor that also falls may have risen as a random walk does. Without a drift, that passes four
+ * times its deepest fall or its longest excursion about one time in fifty. */
+static bool stands_out(const struct window *window)
 {
-    struct pairs all = pairs_of(series, 0);
-    /* One buffer that is regrown for the largest batch so far rises too, but seldom. */
-    if (all.down == 0)
-        return series->gains_blocks ||
-               (series->count >= MIN_SAMPLES_OF_SIZE && 2 * floor->rises >= series->count);
-    /* A line that only varied before it began to grow shows a trend only from then on. */
-    return mostly_rise(all, MIN_AGREEMENT) ||
-           mostly_rise(pairs_of(series, floor->first), MIN_LATE_AGREEMENT);
+    return window->span >= 4 * window->stay ||
+           window->rise >= 4 * (double)window->series->views[window->view].deepest_fall;
 }
 
-/* By least squares, over samples `from` to `to`. */
-static double slope(const struct series *series, size_t from, size_t to)
+/* `skipped` gains came before the window. The more there were, the likelier that the window is only
+ * the tail of a cache that fills, so the more it must show. */
+static enum verdict judge_window(const struct window *window, size_t skipped)
 {
-    double n = (double)(to - from + 1), mean_at = 0, covariance = 0, variance = 0;
-    for (size_t i = from; i <= to; i++)
-        mean_at += series->at[i] / n;
-    for (size_t i = from; i <= to; i++) {
-        double offset = series->at[i] - mean_at;
-        covariance += offset * ((double)series->bytes[i] - (double)series->bytes[from]);
-        variance += offset * offset;
-    }
-    return variance > 0 ? covariance / variance : 0;
+    if (!is_long_enough(window))
+        return VERDICT_NONE;
+    const struct point *last = &window->points[window->count - 1];
+    size_t least = gains_needed(window),
+           needed = max_u64(least, min_u64(GAINS + skipped / 2, MANY_GAINS) * !!skipped);
+    bool regular = !window->series->is_total &&
+                   window_regular_gains(window) >= GAINS + min_u64(skipped / 4, GAINS);
+    bool enough = regular || window->count >= needed;
+    double quiet = window_quiet(window);
+    double by_chance = regular ? 2.5 * (last->at.tick - last[-1].at.tick)
+                               : window_quiet_by_chance(window, ODDS_BELIEVED);
+    if (!regular &&
+        (window->count + 1 + needed / (window->view == VIEW_BYTE_FLOOR ? 8 : 3) * (needed > GAINS) <
+             needed ||
+         window_thins_out(window, quiet <= by_chance ? window->horizon : last->at.tick,
+                          skipped || least > GAINS ? Z_STRICT : Z_LENIENT)))
+        return VERDICT_NONE;
+
+    /* A stack that frees its old blocks, as a full replay buffer does, is level as soon as it stops
+     * gaining. Any other must stay level for a good part of the time that it grew. */
+    bool recycles = 2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span;
+    double patience = fmax(by_chance, recycles || window->series->is_total ? 0 : window->span / 2);
+    double doubt = recycles || !enough
+                       ? 0
+                       : fmax(0.9 * window->span,
+                              regular ? 0 : window_quiet_by_chance(window, ODDS_RULED_OUT));
+    bool loop_ends = !recycles && loop_ends_by(window, last->at.tick + patience);
+    enum verdict verdict =
+        window->has_steps
+            ? VERDICT_GROWS
+            : unless_set_up(window, last->at.tick + window->stay + by_chance, loop_ends);
+    if (verdict == VERDICT_NONE)
+        return verdict;
+    if (quiet > patience && !(loop_ends && enough))
+        return quiet <= doubt ? VERDICT_UNKNOWN : enough ? VERDICT_LEVELS_OFF : VERDICT_NONE;
+    return enough && stands_out(window) ? verdict : VERDICT_UNKNOWN;
 }
 
-static double floor_rate(const struct series *series, const struct floor *floor, size_t from,
-                         size_t to)
+/* For gains that fit no steady rate: have they died away? */
+static enum verdict judge_remains(const struct window *window)
 {
-    double span = series->at[to] - series->at[from];
-    return span > 0 ? (double)(floor->bytes[to] - floor->bytes[from]) / span : 0;
+    if (window->count < GAINS || !is_long_enough(window) ||
+        (!window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE))
+        return VERDICT_NONE;
+    size_t late = 0;
+    for (size_t i = 0; i < window->count; i++)
+        late +=
+            4 * (window->horizon - window->points[i].at.tick) < window->horizon - window->from.tick;
+    return late >= GAINS_AMONG_FREES && 10 * late > window->count ? VERDICT_UNKNOWN
+                                                                  : VERDICT_LEVELS_OFF;
 }
 
-static bool levels_off(const struct series *series, const struct floor *floor)
+static void keep_worse(struct trend *trend, const struct window *window, enum verdict verdict)
 {
-    size_t end = series->count - 1, third = (end - floor->first) / 3, late_rises = 0;
-    for (size_t i = end - third; i < end; i++)
-        late_rises += floor->bytes[i + 1] > floor->bytes[i];
-    double early = floor_rate(series, floor, floor->first + 1, end - 2 * third);
-    double middle = floor_rate(series, floor, end - 2 * third, end - third);
-    double late = floor_rate(series, floor, end - third, end);
-    /* The last few entries of a cache come too seldom for the two later rates to say much. */
-    bool trickles = 4 * late_rises < third && late < MIN_RATE_KEPT * MIN_RATE_KEPT * early;
-    return end - floor->last > 2 * floor->longest_pause || late < MIN_RATE_KEPT * middle ||
-           trickles;
-}
-
-/* Not by counting samples: summaries thin out, so a week's last five days have a tenth of them. */
-static bool lasts_long(const struct series *series, size_t first)
-{
-    double end = series->at[series->count - 1];
-    return (end - series->at[first]) * MIN_SPAN_DIVISOR >= end - series->at[0];
-}
-
-bool trend_grows(const struct series *series, size_t *first)
-{
-    struct floor floor = floor_of(series);
-    *first = floor.first;
-    return floor.rises >= MIN_RISES && lasts_long(series, floor.first) &&
-           !levels_off(series, &floor) && is_beyond_chance(series, &floor) &&
-           trend_rate(series, floor.first) > 0;
-}
-
-/* The first quarter is left out, since the line may also have made something lasting at the start.
- */
-double trend_rate(const struct series *series, size_t first)
-{
-    size_t end = series->count - 1;
-    return slope(series, first + (end - first + 3) / 4, end);
-}
-
-void bursts_note(struct bursts *bursts, uint64_t tick, struct amount live)
-{
-    struct amount last = bursts->last;
-    bursts->last = live;
-    bool rose = live.count > last.count && live.bytes > last.bytes;
-    if (!rose || tick != bursts->climb.to_tick + 1)
-        bursts->climb = (struct climb){.from_tick = tick, .from_bytes = live.bytes};
-    bursts->climb.to_tick = tick;
-    if (rose && bursts->rises++ == 0) {
-        bursts->base_bytes = live.bytes;
-        bursts->base_tick = tick;
-        bursts->risen_bytes = 0;
-    } else if (rose) {
-        bursts->risen_bytes += live.bytes - last.bytes;
-    }
-    if (live.count >= last.count)
+    if (verdict <= trend->verdict)
         return;
-    uint64_t piled = minus_or_zero(last.bytes, bursts->base_bytes);
-    uint64_t freed = minus_or_zero(last.bytes, live.bytes);
-    bool by_blocks = 2 * bursts->risen_bytes >= piled; /* not by regrowing them, as a cache does */
-    if (bursts->rises >= MIN_RISES && piled && by_blocks && 2 * freed >= piled) {
-        bursts->count++;
-        bursts->most_bytes = max_u64(bursts->most_bytes, freed);
-        bursts->piled_bytes += (double)piled;
-        bursts->piling_ticks += (double)(tick - 1 - bursts->base_tick);
-    } else {
-        bursts->other_drops++;
-    }
-    bursts->rises = 0;
+    const struct point *last = &window->points[window->count - 1];
+    double gained = last->bytes - window->points->bytes;
+    /* Where the blocks only became more, the other views know better. */
+    bool regrown =
+        window->series->is_total
+            ? 4 * (last->count - window->points->count) < (double)window->count
+            : last->bytes * window->points->count >= 1.5 * window->points->bytes * last->count;
+    if (gained > 0 &&
+        (window->view != VIEW_BYTE_FLOOR || regrown || window->series->kind != GROWTH_IN_USE))
+        *trend = (struct trend){verdict,
+                                window->view,
+                                window->from,
+                                window->to,
+                                gained,
+                                {(uint64_t)last->bytes, (uint64_t)last->count},
+                                window_growth(window)};
 }
 
-double bursts_final_climb(const struct bursts *bursts, uint64_t last_tick)
+/* A block or two show no rate. But one that a stack fails to free in mid-run, when it frees all the
+ * others far sooner, may be the first of a rare leak. */
+static bool is_lost_block(const struct window *window)
 {
-    const struct climb *climb = &bursts->climb;
-    uint64_t ticks = climb->to_tick - climb->from_tick;
-    if (climb->to_tick != last_tick || ticks < MIN_CLIMB_TICKS)
-        return 0;
-    return (double)(bursts->last.bytes - climb->from_bytes) / (double)ticks;
+    const struct series *series = window->series;
+    return window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
+           frees_nearly_all(series) && series->last_tick - window->to.tick > 4 * window->stay &&
+           10 * (window->to.tick - series->first_tick) > series->last_tick - series->first_tick;
+}
+
+/* Tries all the gains, then only later ones: a leak may follow a warm-up on the same stack. */
+static void judge_view(struct trend *trend, struct window *window)
+{
+    const struct staircase *stairs = &window->series->views[window->view];
+    const struct gain *first = stairs->gains.items, *last = first + stairs->gains.count - 1;
+    while (first < last && first->tick <= (double)window->set->clock.steps->building_tick)
+        first++;
+    uint64_t top = view_height(last->total, window->view);
+    while (last > first && last->tick > window->series->last_tick - window->stay &&
+           (!stairs->deepest_fall ||
+            top - view_height(last->total, window->view) < 2 * stairs->deepest_fall))
+        last--;
+    window_fill(window, first, last);
+    if (is_lost_block(window))
+        *trend = (struct trend){VERDICT_UNKNOWN,
+                                .to = window->to,
+                                .gained_bytes = (double)last->total.bytes,
+                                last->total,
+                                {.per_second = (double)last->total.bytes /
+                                               fmax(1, window->set->clock.now.t_ns) * NS_PER_S}};
+    if (window->count < 2)
+        return;
+    struct window whole = *window;
+    size_t widest = 1;
+    for (size_t i = 2; i < whole.count; i++)
+        if (whole.points[i].at.tick - whole.points[i - 1].at.tick >
+            whole.points[widest].at.tick - whole.points[widest - 1].at.tick)
+            widest = i;
+    double length = whole.horizon - first->tick;
+    double cuts[] = {
+        0,          length / 16,    length / 4,
+        length / 2, length * 2 / 3, whole.points[widest - 1].at.tick + 1 - first->tick};
+    for (size_t i = 0; i < COUNT_OF(cuts) && trend->verdict != VERDICT_GROWS; i++) {
+        const struct gain *start = first;
+        while (start < last && start->tick < first->tick + cuts[i])
+            start++;
+        size_t skipped = i > 0;
+        while (skipped < whole.count && whole.points[skipped].at.tick < start->tick)
+            skipped++;
+        window_fill(window, start, last);
+        keep_worse(trend, window, judge_window(window, skipped));
+    }
+    keep_worse(trend, &whole, judge_remains(&whole));
+}
+
+struct trend trend_of(const struct series_set *set, const struct series *series)
+{
+    struct trend trend = {0};
+    bool has_blocks = series->kind == GROWTH_IN_USE || series->is_total;
+    for (enum view view = has_blocks ? 0 : VIEW_BYTE_FLOOR; view < VIEWS; view++)
+        if (series->views[view].gains.count && trend.verdict != VERDICT_GROWS)
+            judge_view(&trend, &(struct window){set, series, view,
+                                                .stay = series->views[view].longest_stay});
+    return trend;
 }

@@ -16,8 +16,9 @@ const SUMMARY_REASONS = {
 };
 const COMMAND_FINDINGS = {
   leak: { tone: "bad", title: "Leak" },
-  pile: { tone: "warn", title: "Freed in bursts" },
-  cache: { tone: "info", title: "Growing cache" },
+  sawtooth: { tone: "warn", title: "Freed in bursts" },
+  unknown: { tone: "info", title: "Can't tell" },
+  steady: { tone: "good", title: "No leaks" },
   spike: { tone: "info", title: "Spike" },
 };
 
@@ -203,7 +204,6 @@ function findingItem({ tone, title, text, advice, lines = [] }) {
 function showFindings() {
   const { process, memory } = view;
   const { detail } = process;
-  const isSteady = detail.can_see_growth && detail.findings.every(({ kind }) => kind === "spike");
   const findings = [
     failureFinding(process),
     memory ? peakFinding(memory) : { tone: "info", title: "Peak", text: "Nothing was allocated." },
@@ -214,11 +214,6 @@ function showFindings() {
     memory && swapFinding(memory),
     timeFinding(process),
     summaryFinding(detail),
-    isSteady && {
-      tone: "good",
-      title: "No leaks",
-      text: `No line keeps growing. ${detail.steps_text}`,
-    },
   ];
   const gravity = ({ tone }) => TONES.indexOf(tone);
   const ranked = findings.filter(Boolean).sort((a, b) => gravity(a) - gravity(b));

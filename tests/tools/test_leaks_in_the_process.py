@@ -1,0 +1,116 @@
+"""mempool leaks: growth outside the memory in use, and traces that can't support an all-clear."""
+
+import sys
+
+import pytest
+from harness import MEMPOOL, ROOT, mempool, mempool_json
+from sample_runs import report_of
+from traces import GIB, MIB, Trace
+
+sys.path.append(str(ROOT / "bench"))
+from answers import score  # noqa: E402
+
+DEVICE = {"dev": 0, "mem": "device"}
+SEGMENT = {"owner": "torch", "framework": True}
+
+
+def loop(each_step, steps=40):
+    trace = Trace()
+    trace.event("context", **DEVICE, addr=1, size=500 * MIB)
+    for step in range(steps):
+        trace.free(trace.alloc(MIB, "job.py:5"))
+        each_step(trace, step)
+        trace.step()
+    return trace
+
+
+def judged(trace, folder, *flags, status=0):
+    path = trace.save(folder / "a.jsonl", status)
+    (process,) = mempool_json("leaks", *flags, path)["processes"]
+    return process
+
+
+def growth(process):
+    lines = [line for memory in process["memory"] for line in memory["lines"]]
+    return [(line["kind"], line["number"], line["bytes_per_step"]) for line in lines]
+
+
+@pytest.mark.parametrize("destroys", [False, True])
+def test_streams_that_are_never_destroyed_are_growth(destroys, tmp_path):
+    def make_stream(trace, step):
+        for kind in ["code", "code_free"][: 1 + destroys]:
+            trace.event(kind, "job.py:9", **DEVICE, addr=1, size=MIB, via="stream")
+
+    process = judged(loop(make_stream), tmp_path)
+    assert growth(process) == ([] if destroys else [("driver", 9, MIB)])
+    mempool("check", "--growth", "0", tmp_path, status=0 if destroys else 1)
+
+
+@pytest.mark.parametrize("keeps_tensors", [False, True])
+def test_a_cache_is_growth_of_its_own_only_if_its_tensors_are_level(keeps_tensors, tmp_path):
+    def new_segment(trace, step):
+        _, segment = trace.alloc(20 * MIB, "job.py:9", **SEGMENT)
+        tensor = trace.tensor(20 * MIB, "job.py:9", addr=segment["addr"])
+        trace.free(*[] if keeps_tensors else [tensor])
+
+    kind = "in_use" if keeps_tensors else "framework_cache"
+    assert growth(judged(loop(new_segment), tmp_path)) == [(kind, 9, 20 * MIB)]
+
+
+def test_memory_that_only_the_driver_counts_is_growth(tmp_path):
+    def sample(trace, step):
+        trace.event("usage", **DEVICE, size=(500 + 2 * step) * MIB, block=GIB)
+
+    assert growth(judged(loop(sample), tmp_path)) == [("unexplained", 0, 2 * MIB)]
+
+
+def test_a_buffer_that_two_lines_regrow_in_turn_is_growth(tmp_path):
+    buffer = []
+
+    def regrow(trace, step):
+        for line in (8, 9):
+            buffer.append(trace.alloc((step + 1) * MIB, f"job.py:{line}"))
+            trace.free(*buffer[:-1], trace.alloc(MIB, "job.py:6"))
+            del buffer[:-1]
+
+    assert growth(judged(loop(regrow), tmp_path)) == [("in_use", 9, MIB)]
+
+
+def test_the_blocks_of_a_framework_give_no_all_clear(tmp_path):
+    def preallocate(trace, step):
+        if step == 0:
+            trace.alloc(GIB, "job.py:1", owner="jax", framework=True)
+
+    process = judged(loop(preallocate), tmp_path)
+    assert (process["verdict"], process["blind_spots"]) == ("unknown", ["only_blocks"])
+    assert "ALLOCATOR=platform" in mempool("check", "--growth", "0", tmp_path, status=2).stderr
+    kinds = [found["kind"] for found in report_of(tmp_path)["processes"][0]["detail"]["findings"]]
+    assert "unknown" in kinds and "steady" not in kinds
+
+
+def test_a_trace_with_no_end_gives_no_all_clear(tmp_path):
+    process = judged(loop(lambda trace, step: None), tmp_path, status=None)
+    assert (process["verdict"], process["blind_spots"]) == ("unknown", ["not_whole"])
+    mempool("check", "--growth", "0", "--partial", tmp_path)
+
+
+def test_there_is_no_autograd_graph_without_a_backward_pass(tmp_path):
+    def keep(trace, step):
+        for line in range(1, 6):
+            trace.tensor(MIB, f"model.py:{line} in forward", "serve.py:3")
+
+    process = judged(loop(keep), tmp_path, "--stacks")
+    (memory,) = process["memory"]
+    assert len(memory["lines"]) == 5 and not memory["retained_graph"]
+    assert memory["lines"][0]["stack"] == ["model.py:1 in forward", "serve.py:3 in main"]
+    text = mempool("leaks", "--stacks", tmp_path).stdout
+    assert "autograd" not in text and "serve.py:3" in text
+
+
+def test_no_shape_of_the_benchmark_gets_the_opposite_answer(tmp_path):
+    right = 0
+    for index, shape in enumerate(shapes := score.shapes(False) + score.shapes(True)):
+        outcomes = score.score(MEMPOOL, shape, range(index, index + 1), tmp_path)
+        assert not outcomes["all-clear"] and not outcomes["fails"], shape.__name__
+        right += outcomes["found"] + outcomes["passes"]
+    assert right >= 0.85 * len(shapes)

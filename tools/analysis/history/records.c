@@ -1,0 +1,141 @@
+#include "tools/analysis/history/records.h"
+
+#include <stdlib.h>
+
+struct birth {
+    uint64_t position; /* on the tape */
+    uint64_t tick;
+};
+
+struct site_on_tape {
+    struct amount live;
+    uint64_t allocs;
+};
+
+struct records records_empty(void)
+{
+    return (struct records){TAPE_OF(struct record), .births = ADDR_MAP_OF(struct birth)};
+}
+
+void records_clear(struct records *records)
+{
+    tape_clear(&records->tape);
+    addr_map_clear(&records->births);
+    free(records->sites.items);
+}
+
+static struct site_on_tape *site_on_tape(struct records *records, uint32_t site)
+{
+    while (records->sites.count <= site)
+        (void)ARRAY_PUSH(&records->sites);
+    return &records->sites.items[site];
+}
+
+static void append(struct records *records, struct record record)
+{
+    *(struct record *)tape_append(&records->tape) = record;
+}
+
+/* Writes a RECORD_SET if the site has changed or allocated since the tape last spoke of it. */
+static void update_site(struct records *records, const struct ledger *ledger, uint32_t index)
+{
+    const struct site *site = &ledger->sites[index];
+    struct site_on_tape *had = site_on_tape(records, index), has = {site->live, site->tally.allocs};
+    if (site->level == LEVEL_HELD ||
+        (had->live.bytes == has.live.bytes && had->live.count == has.live.count &&
+         had->allocs == has.allocs))
+        return;
+    append(records, (struct record){ledger->t_ns, has.live.bytes, RECORD_SET, index,
+                                    min_u64(has.live.count, UINT32_MAX), records->tick});
+    *had = has;
+}
+
+static void update_sites(struct records *records, const struct ledger *ledger)
+{
+    for (uint32_t i = 0; i < ledger->site_count; i++)
+        update_site(records, ledger, i);
+}
+
+static uint64_t key_of(const struct live_block *block)
+{
+    return (uint64_t)block->site << 32 | block->serial;
+}
+
+/* A free writes the block's age into its alloc too, if the tape can still reach that. */
+static void add_change(struct records *records, const struct change *change, uint64_t t_ns)
+{
+    const struct live_block *block = &change->block;
+    struct site_on_tape *site = site_on_tape(records, block->site);
+    struct record record = {t_ns,        block->size, RECORD_FREE,
+                            block->site, LONG_LIVED,  records->summary_tick};
+    struct birth *birth;
+    if (change->sign > 0) {
+        record.kind = RECORD_ALLOC;
+        record.tick = ++records->tick;
+        site->allocs++;
+        birth = must(addr_map_put(&records->births, key_of(block)));
+        *birth = (struct birth){records->tape.count, record.tick};
+    } else if ((birth = addr_map_get(&records->births, key_of(block)))) {
+        struct record *alloc = tape_recent(&records->tape, birth->position);
+        if (alloc)
+            record.age = alloc->age =
+                (uint32_t)change->account->tallies[change->level].allocs - block->serial - 1;
+        record.tick = birth->tick;
+        addr_map_remove(&records->births, birth);
+    }
+    append(records, record);
+    record_apply(&record, &site->live);
+}
+
+static void add_summary(struct records *records, const struct ledger *ledger)
+{
+    uint64_t tick = ++records->other_ticks + ledger->steps;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        tick += ledger->accounts[i]->tallies[LEVEL_LIVE].allocs +
+                ledger->accounts[i]->tallies[LEVEL_TENSOR].allocs;
+    records->summary_tick = records->tick = max_u64(records->tick + 1, tick);
+    update_sites(records, ledger);
+    addr_map_clear(&records->births);
+    append(records,
+           (struct record){ledger->t_ns, ledger->steps, RECORD_SUMMARY, .tick = records->tick});
+}
+
+void records_add(struct records *records, const struct trace *trace, enum item_kind kind,
+                 const struct item *item)
+{
+    const struct ledger *ledger = trace->ledger;
+    if (kind == ITEM_SUMMARY) {
+        add_summary(records, ledger);
+    } else if (item->event.kind == EVENT_STEP) {
+        append(records,
+               (struct record){ledger->t_ns, ledger->steps, RECORD_STEP, .tick = ++records->tick});
+    } else if (item->change.sign && item->change.level != LEVEL_HELD) {
+        add_change(records, &item->change, ledger->t_ns);
+        if (ledger->unmatched != records->unmatched) /* it ended a block that was never freed */
+            update_sites(records, ledger);
+    } else if (item->event.kind == EVENT_CONTEXT_END) {
+        update_sites(records, ledger);
+    } else if (item->change.driver_bytes) {
+        records->tick += item->change.driver_bytes > 0;
+        records->other_ticks += item->change.driver_bytes > 0;
+        update_site(records, ledger, item->change.block.site);
+    }
+    records->unmatched = ledger->unmatched;
+}
+
+void records_finish(struct records *records, const struct trace *trace)
+{
+    const struct ledger *ledger = trace->ledger;
+    for (uint32_t i = 0; i < ledger->account_count && !trace->gap_count; i++) {
+        for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
+            struct live_block block;
+            for (size_t cursor = 0;
+                 account_next_block(ledger->accounts[i], level, &cursor, &block);) {
+                const struct birth *birth = addr_map_get(&records->births, key_of(&block));
+                append(records, (struct record){ledger->t_ns, block.size, RECORD_SURVIVOR,
+                                                block.site, LONG_LIVED, birth ? birth->tick : 0});
+            }
+        }
+    }
+    addr_map_clear(&records->births);
+}

@@ -1,0 +1,48 @@
+#include "tools/analysis/leaks/blind_spots.h"
+
+#include <math.h>
+
+#include "trace/oom/breakdown.h"
+
+enum { MIN_BOUNDARIES = 4, MIN_FREES = 8 }; /* for an all-clear, with certain steps and without */
+
+const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
+    [BLIND_ONLY_BLOCKS] =
+        {"only_blocks",
+         "it shows only the blocks of a framework's cache, not the arrays in them; "
+         "turn that cache off (JAX: XLA_PYTHON_CLIENT_ALLOCATOR=platform; CuPy: "
+         "cupy.cuda.set_allocator(None); PyTorch: PYTORCH_NO_CUDA_MEMORY_CACHING=1)"},
+    [BLIND_TOO_SHORT] = {"too_short", "it is too short: growth shows over five steps or more"},
+    [BLIND_LONG_GAP] = {"long_gap", "it grew while over a quarter of the run went unrecorded"},
+    [BLIND_NOT_WHOLE] = {"not_whole",
+                         "it was killed or is still running, or its trace lacks lines"},
+};
+
+/* A program that allocates only as it starts shows enough by running on for a while. */
+static bool is_too_short(const struct series_set *set)
+{
+    const struct run_clock *clock = &set->clock;
+    double busy_ns = 0;
+    FOR_EACH (series, &set->all)
+        if (series->is_total && series->kind == GROWTH_IN_USE)
+            busy_ns = fmax(busy_ns, clock_at(clock, series->last_tick).t_ns);
+    if (clock->steps->only_layers || clock->steps->only_building)
+        return true;
+    if (clock->steps->certain)
+        return clock->now.steps < MIN_BOUNDARIES;
+    return clock->now.frees < MIN_FREES &&
+           (double)set->trace->ledger->t_ns - busy_ns < fmax(NS_PER_S, busy_ns);
+}
+
+void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
+{
+    const struct ledger *ledger = set->trace->ledger;
+    spots[BLIND_TOO_SHORT] = is_too_short(set);
+    spots[BLIND_LONG_GAP] =
+        set->trace->gap_count && 4 * set->longest_unseen_rise > set->clock.now.tick;
+    spots[BLIND_NOT_WHOLE] = !set->trace->ended || set->trace->torn || ledger->unmatched;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        spots[BLIND_ONLY_BLOCKS] |=
+            ledger->accounts[i]->memory == MEMORY_DEVICE &&
+            breakdown_at_peak(ledger, ledger->accounts[i], LEVEL_LIVE).opaque_bytes;
+}

@@ -1,0 +1,229 @@
+#include "tools/analysis/leaks/series.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+enum {
+    MAX_GAINS = 2048, /* then those closest together are merged, which leaves half or fewer */
+    MIN_BURST_BLOCKS = 4,
+    MIN_BURST_STEPS = 3,
+};
+
+static enum growth_kind kind_of(const struct ledger *ledger, const struct site *site)
+{
+    if (site->level == LEVEL_DRIVER)
+        return site->via == VIA_REMAINDER ? GROWTH_UNEXPLAINED : GROWTH_DRIVER;
+    return site_counts_in(site, account_main_level(ledger->accounts[site->account]))
+               ? GROWTH_IN_USE
+               : GROWTH_FRAMEWORK_CACHE;
+}
+
+static uint32_t open_series(struct series_set *set, struct addr_map *indexes, uint64_t key,
+                            struct series fresh)
+{
+    uint32_t *index = must(addr_map_put(indexes, key >> 1)); /* plus one */
+    if (!*index || !set->all.items) {
+        *ARRAY_PUSH(&set->all) = fresh;
+        *index = set->all.count;
+    }
+    struct series *series = &set->all.items[*index - 1];
+    series->allocs += fresh.site->tally.allocs;
+    if (fresh.site->live.bytes > series->site->live.bytes)
+        series->site = fresh.site;
+    return *index - 1;
+}
+
+/* Returns each site's series. Scopes don't tell series apart, since each step may have its own;
+ * nor does the native part of a Python stack, since whether there is one depends on the size. */
+static uint32_t *open_all(struct series_set *set)
+{
+    const struct ledger *ledger = set->trace->ledger;
+    uint32_t *series_of = must_calloc(ledger->site_count, sizeof *series_of);
+    struct addr_map indexes = ADDR_MAP_OF(uint32_t);
+    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count;
+         site++) {
+        if (site->level == LEVEL_HELD)
+            continue;
+        enum growth_kind kind = kind_of(ledger, site);
+        uint64_t key = hash_word(HASH_SEED, site->account * GROWTH_KINDS + kind);
+        uint32_t total =
+            open_series(set, &indexes, key, (struct series){site, kind, .is_total = true});
+        uint64_t python = catalog_stack(&set->trace->catalog, site->stack)->python;
+        key = hash_word(hash_word(key, python ? python << 32 : site->stack),
+                        site->level << 16 | site->owner << 8 | site->via);
+        series_of[site - ledger->sites] =
+            open_series(set, &indexes, key, (struct series){site, kind, .total = total});
+    }
+    addr_map_clear(&indexes);
+    return series_of;
+}
+
+static void add_gain(struct staircase *stairs, struct gain gain)
+{
+    *ARRAY_PUSH(&stairs->gains) = gain;
+    if (stairs->gains.count < MAX_GAINS)
+        return;
+    struct gain *gains = stairs->gains.items;
+    double width = (gain.tick - gains->tick) * 4 / MAX_GAINS;
+    size_t kept = 1;
+    for (size_t i = 1; i < MAX_GAINS; i++)
+        if (i + 1 == MAX_GAINS || gains[i + 1].tick - gains[kept - 1].tick > width)
+            gains[kept++] = gains[i];
+    stairs->gains.count = kept;
+}
+
+static uint64_t floor_height(const struct series *series, enum view view)
+{
+    const struct staircase *stairs = &series->views[view];
+    return stairs->gains.count
+               ? view_height(stairs->gains.items[stairs->gains.count - 1].total, view)
+               : 0;
+}
+
+/* The series came down to `low` between its last allocation and `tick`. */
+static void update_floor(struct series *series, enum view view, struct amount low, double tick)
+{
+    struct staircase *stairs = &series->views[view];
+    double since = series->last_tick;
+    stairs->deepest_fall = max_u64(
+        stairs->deepest_fall, minus_or_zero(floor_height(series, view), view_height(low, view)));
+    while (floor_height(series, view) > view_height(low, view)) {
+        since = stairs->gains.items[--stairs->gains.count].tick;
+        stairs->longest_stay = fmax(stairs->longest_stay, tick - since);
+    }
+    if (view_height(low, view) > floor_height(series, view))
+        add_gain(stairs, (struct gain){since, low});
+}
+
+/* The stack runs again, so what it freed meanwhile was no shutdown. */
+static void settle_frees(struct series *series, const struct run_clock *clock)
+{
+    struct gain oldest = {.tick = INFINITY};
+    double youngest = 0;
+    uint64_t bytes = 0, count = series->freed.count;
+    FOR_EACH (block, &series->freed) {
+        oldest = block->tick < oldest.tick ? *block : oldest;
+        youngest = fmax(youngest, block->tick);
+        bytes += block->total.bytes;
+    }
+    series->freed.count = 0;
+    series->settled_tick = count ? series->changed_tick : series->settled_tick;
+    double *longest = &series->views[VIEW_SURVIVORS].longest_stay;
+    *longest = fmax(*longest, series->changed_tick - oldest.tick + 1);
+    if (count < MIN_BURST_BLOCKS || 2 * count < series->kept.count ||
+        series->changed_tick > series->freeing_tick ||
+        youngest - oldest.tick < clock->steps->mean_ticks)
+        return;
+    struct instant from = clock_at(clock, oldest.tick), to = clock_at(clock, youngest);
+    struct sawtooth *saw = &series->sawtooth;
+    if (to.steps - from.steps >= MIN_BURST_STEPS)
+        *saw = (struct sawtooth){saw->bursts + 1, max_u64(saw->most_bytes, bytes),
+                                 saw->bytes + (double)(bytes - oldest.total.bytes),
+                                 saw->steps + to.steps - from.steps, saw->ns + to.t_ns - from.t_ns};
+}
+
+/* `more` wraps around to subtract. */
+static void apply(struct series *series, const struct record *record, struct amount more,
+                  const struct run_clock *clock)
+{
+    struct amount was = series->live;
+    struct amount is = series->live =
+        (struct amount){was.bytes + more.bytes, was.count + more.count};
+    double tick = clock->now.tick;
+    bool allocates = record->kind != RECORD_FREE && is.bytes >= was.bytes;
+    bool mid_summary = record->kind == RECORD_SET && series->changed_tick == tick;
+    /* A block that is freed and at once allocated larger never went away. */
+    if (record->kind == RECORD_ALLOC && series->changed_tick + 1 == tick &&
+        series->freed.count == 1 && more.bytes > series->freed.items->total.bytes)
+        was = (struct amount){was.bytes + series->freed.items->total.bytes, was.count + 1};
+    for (enum view view = series->is_total ? VIEW_BYTE_FLOOR : VIEW_COUNT_FLOOR; view < VIEWS;
+         view++) {
+        if (allocates && !mid_summary)
+            update_floor(series, view, was, tick);
+        if (allocates || view_height(is, view) >= floor_height(series, view))
+            series->last_high[view] = is;
+    }
+    if (allocates) {
+        settle_frees(series, clock);
+        series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
+        series->last_tick = tick;
+        series->kept = is;
+    } else if (record->kind == RECORD_FREE && !series->is_total) {
+        series->freeing_tick = series->freed.count ? series->freeing_tick : tick;
+        *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
+    }
+    series->changed_tick = tick;
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+    return LARGER_FIRST(((const struct gain *)right)->tick, ((const struct gain *)left)->tick);
+}
+
+/* Frees after a stack's last allocation may be a shutdown, so they don't count. */
+static void finish(struct series *series, struct series_set *set)
+{
+    for (enum view view = VIEW_COUNT_FLOOR; view < VIEWS; view++)
+        if (view_height(series->last_high[view], view) > floor_height(series, view))
+            update_floor(series, view, series->last_high[view], series->last_tick);
+    ARRAY_SORT(&series->freed, oldest_first);
+    struct amount total = {0};
+    FOR_EACH (block, &series->freed) {
+        total = (struct amount){total.bytes + block->total.bytes, total.count + 1};
+        if (!set->trace->gap_count || series->is_total)
+            add_gain(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
+    }
+    free(series->freed.items);
+
+    uint64_t before = 0;
+    FOR_EACH (gain, &series->views[VIEW_BYTE_FLOOR].gains) {
+        if (series_is_sparse(series))
+            *ARRAY_PUSH(&set->all.items[series->total].freed) =
+                (struct gain){gain->tick, {gain->total.bytes - before, 1}};
+        before = gain->total.bytes;
+    }
+}
+
+struct series_set series_gather(const struct trace *trace, struct history *history)
+{
+    struct series_set set = {trace, .clock.steps = history_steps(history)};
+    uint32_t *series_of = open_all(&set);
+    struct amount *site_live = must_calloc(trace->ledger->site_count, sizeof *site_live);
+    uint64_t tensor_bytes = 0;
+    history_rewind(history);
+    for (const struct record *record; (record = history_next(history));) {
+        clock_advance(&set.clock, record);
+        if (record->kind == RECORD_STEP || record->kind == RECORD_SUMMARY)
+            continue;
+        struct series *series = &set.all.items[series_of[record->site]];
+        if (record->kind == RECORD_SURVIVOR) {
+            *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
+            continue;
+        }
+        struct amount more = record_apply(record, &site_live[record->site]);
+        if (record->kind == RECORD_SET && (int64_t)more.bytes > 0 && set.clock.before_tick > 0)
+            set.longest_unseen_rise =
+                fmax(set.longest_unseen_rise, set.clock.now.tick - set.clock.before_tick);
+        apply(series, record, more, &set.clock);
+        apply(&set.all.items[series->total], record, more, &set.clock);
+        tensor_bytes += series->site->level == LEVEL_TENSOR ? more.bytes : 0;
+        set.clock.now.tensor_high_bytes =
+            fmax(set.clock.now.tensor_high_bytes, (double)tensor_bytes);
+    }
+    for (size_t i = set.all.count; i--;)
+        finish(&set.all.items[i], &set);
+    free(site_live);
+    free(series_of);
+    return set;
+}
+
+void series_clear(struct series_set *set)
+{
+    FOR_EACH (series, &set->all)
+        for (enum view view = 0; view < VIEWS; view++)
+            free(series->views[view].gains.items);
+    free(set->all.items);
+    free(set->clock.samples.items);
+}

@@ -1,0 +1,87 @@
+/* What each call stack leaves behind, gathered in one replay of a history. Memory follows stacks
+ * and live blocks, not events. One thread at a time. */
+#pragma once
+
+#include "tools/analysis/leaks/clock.h"
+
+enum growth_kind {
+    GROWTH_IN_USE,          /* tensors, and blocks that tensors aren't carved from */
+    GROWTH_FRAMEWORK_CACHE, /* PyTorch's segments */
+    GROWTH_DRIVER,          /* contexts, streams, graphs, modules, local memory */
+    GROWTH_UNEXPLAINED,     /* what NVML reports beyond all the rest */
+    GROWTH_KINDS
+};
+
+/* From `tick` on, at least this much stayed. */
+struct gain {
+    double tick;
+    struct amount total;
+};
+
+/* Three views of what stays, each a rising staircase of gains. The first is the most exact, but
+ * needs every event. The floor at a tick is the least that the stack has from then on. */
+enum view {
+    VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, by birth */
+    VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
+    VIEW_BYTE_FLOOR,  /* shows a buffer that is regrown, and memory that has no blocks */
+    VIEWS
+};
+
+static inline uint64_t view_height(struct amount amount, enum view view)
+{
+    return view == VIEW_BYTE_FLOOR ? amount.bytes : amount.count;
+}
+
+struct staircase {
+    ARRAY_OF(struct gain) gains;
+    /* In ticks, the longest that anything stayed and was then given back. A younger gain proves
+     * nothing yet, unless the floor has since risen by twice its deepest fall. */
+    double longest_stay;
+    uint64_t deepest_fall; /* of a floor, in its own unit */
+};
+
+/* Blocks that pile up over steps and are then freed at once. */
+struct sawtooth {
+    uint64_t bursts, most_bytes;
+    double bytes, steps, ns; /* piled up before all bursts together, and in how long */
+};
+
+/* One stack's memory of one kind in one account; or the total of all such stacks. */
+struct series {
+    const struct site *site; /* its largest */
+    enum growth_kind kind;
+    bool is_total;
+    uint32_t total; /* if not, the index of its total */
+    struct staircase views[VIEWS];
+    struct sawtooth sawtooth;
+    double first_tick, last_tick; /* of its allocations */
+    double settled_tick;          /* of the last free that an allocation followed */
+    struct amount live;           /* at the end */
+    struct amount kept;           /* at its last allocation, so before any shutdown */
+    uint64_t allocs;
+
+    /* Private. */
+    double changed_tick, freeing_tick;
+    struct amount last_high[VIEWS];
+    ARRAY_OF(struct gain) freed; /* since its last allocation: each block's birth and size */
+};
+
+struct series_set {
+    const struct trace *trace;
+    struct run_clock clock;
+    ARRAY_OF(struct series) all; /* a total comes before its stacks */
+    double longest_unseen_rise;  /* in ticks: the longest gap between summaries over which a stack
+                                    rose */
+};
+
+struct series_set series_gather(const struct trace *trace, struct history *history);
+void series_clear(struct series_set *set);
+
+/* Whether a stack gains too seldom to be judged alone, and never gives a gain back. A total's
+ * VIEW_SURVIVORS has the gains of all such stacks. */
+static inline bool series_is_sparse(const struct series *series)
+{
+    const struct staircase *floor = &series->views[VIEW_BYTE_FLOOR];
+    return !series->is_total && floor->gains.count && floor->gains.count < 10 &&
+           !floor->deepest_fall;
+}

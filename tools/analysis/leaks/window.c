@@ -1,0 +1,181 @@
+#include "tools/analysis/leaks/window.h"
+
+#include <math.h>
+
+enum { STRETCHES = 8 }; /* in which a change of rate is looked for */
+
+void window_fill(struct window *window, const struct gain *first, const struct gain *last)
+{
+    const struct run_clock *clock = &window->set->clock;
+    double width = (last->tick - first->tick) / RESOLUTION;
+    bool by_step =
+        clock_at(clock, last->tick).steps - clock_at(clock, first->tick).steps >= MIN_STEPS;
+    struct instant opened = {0};
+    window->count = 0;
+    bool is_first = first == window->series->views[window->view].gains.items;
+    window->bytes_before = is_first ? 0 : (double)first[-1].total.bytes;
+    for (const struct gain *gain = first; gain <= last; gain++) {
+        struct instant at = clock_at(clock, gain->tick);
+        bool same_step = by_step && at.steps == opened.steps &&
+                         at.tick <= clock->last_step_tick + clock->steps->mean_ticks;
+        if (gain == first || (at.tick - opened.tick > width && !same_step)) {
+            opened = at;
+            window->count++;
+        }
+        window->points[window->count - 1] =
+            (struct point){at, (double)gain->total.bytes, (double)gain->total.count};
+    }
+    window->from = window->points->at;
+    window->to = window->points[window->count - 1].at;
+    window->span = window->to.tick - window->from.tick;
+    const struct point *a = window->points, *b = a + window->count - 1;
+    double fall = (double)window->series->views[window->view].deepest_fall;
+    window->rise = window->view == VIEW_BYTE_FLOOR ? b->bytes - a->bytes : b->count - a->count;
+    window->horizon =
+        clock->now.tick - fmin(window->stay, fall > 0 && window->rise > 0
+                                                 ? 3 * fall * window->span / window->rise
+                                                 : INFINITY);
+    window->has_steps = by_step && clock->steps->certain;
+}
+
+static double slope(const struct point *a, const struct point *b)
+{
+    return (b->bytes - a->bytes) / (b->at.tick - a->at.tick);
+}
+
+size_t window_regular_gains(const struct window *window)
+{
+    const struct point *last = &window->points[window->count - 1], *point = last;
+    for (double least = INFINITY, most = 0; point > window->points; point--) {
+        least = fmin(least, slope(point - 1, point));
+        most = fmax(most, slope(point - 1, point));
+        if (most > 1.35 * least)
+            break;
+    }
+    return last->at.tick - point->at.tick >= 0.75 * window->span ? last - point + 1 : 0;
+}
+
+/* The Crow-AMSAA test. At a steady rate, -ln of each gain's place in the window is exponential with
+ * mean 1; more means that they thin out. The mean is gamma, made normal by Wilson and Hilferty's
+ * cube root. Uneven gains count as Kish's effective sample size. Up to 1.12 is never held against
+ * it, which is how growth as the square root of time, unbounded too, looks in its later half. */
+bool window_thins_out(const struct window *window, double end_tick, double z)
+{
+    double sum = 0, squares = 0, logs = 0;
+    for (const struct point *point = window->points + 1; point < window->points + window->count;
+         point++) {
+        double weight = window->view != VIEW_BYTE_FLOOR ? point->count - point[-1].count
+                        : window->count > MANY_GAINS    ? point->bytes - point[-1].bytes
+                                                        : 1;
+        sum += weight;
+        squares += weight * weight;
+        logs += weight * log((end_tick - window->from.tick) / (point->at.tick - window->from.tick));
+    }
+    double variance = squares / (9 * sum * sum);
+    return logs / sum > 1.12 && cbrt(logs / sum) > 1 - variance + z * sqrt(variance);
+}
+
+/* A loop takes fewer ticks once it stops gaining, so they are scaled up to the steps or frees that
+ * went by. */
+double window_quiet(const struct window *window)
+{
+    struct instant from = window->from, to = window->to;
+    struct instant end = clock_at(&window->set->clock, window->horizon);
+    double share = window->has_steps
+                       ? (end.steps - to.steps) / (to.steps - from.steps)
+                       : (end.frees - to.frees) / fmax(to.frees - from.frees, window->span / 2);
+    return fmax(end.tick - to.tick, share * window->span);
+}
+
+double window_quiet_by_chance(const struct window *window, double odds)
+{
+    return window->span * (pow(odds, 1 / (double)(window->count - 1)) - 1);
+}
+
+bool window_is_even(const struct window *window)
+{
+    double mean = window->span / (double)(window->count - 1);
+    for (size_t i = 1; i < window->count; i++)
+        if (fabs(window->points[i].at.tick - window->points[i - 1].at.tick - mean) > mean / 4)
+            return false;
+    return true;
+}
+
+/* Where the present rate began: back from the last quarter, for as long as each stretch agrees with
+ * it to within that quarter's own scatter. */
+static const struct point *rate_start(const struct point *first, const struct point *last)
+{
+    ptrdiff_t stretch = (last - first) / STRETCHES;
+    if (stretch < 2)
+        return first;
+    const struct point *start = last - 2 * stretch;
+    double squares = 0;
+    for (const struct point *point = start; point < last; point++)
+        squares += pow((slope(point, point + 1) - slope(start, last)) *
+                           (point[1].at.tick - point->at.tick),
+                       2);
+    for (const struct point *earlier; start > first; start = earlier) {
+        earlier = start - first > stretch ? start - stretch : first;
+        double ticks = start->at.tick - earlier->at.tick, rate = slope(start, last);
+        if (fabs(slope(earlier, start) - rate) > 5 * sqrt(squares / 2) / ticks + rate / 20)
+            break;
+    }
+    return start;
+}
+
+/* Steps found by their repeat alone may be a generation's tokens. They give the unit only if they
+ * are all alike, and the gains keep time with them. */
+static bool is_in_sure_steps(const struct window *window, struct instant from, struct instant to)
+{
+    const struct run_clock *clock = &window->set->clock;
+    double steps = to.steps - from.steps, ticks = to.tick - from.tick;
+    double inside = fmin(to.tick, clock->last_step_tick + clock->steps->mean_ticks) -
+                    fmax(from.tick, clock->first_step_tick - clock->steps->mean_ticks);
+    bool keeps_time = clock->steps->regular &&
+                      fabs(steps * clock->steps->mean_ticks / ticks - 1) < 0.5 &&
+                      (window->count > RESOLUTION / 2 || steps < 8 * (double)window->count);
+    return steps >= MIN_STEPS && inside >= 0.8 * ticks && (clock->steps->certain || keeps_time);
+}
+
+/* The ticks at which the loop around the window began and ended, going by the stacks that run in it
+ * far more often than it gains. */
+static void find_loop(const struct window *window, double *began, double *ended)
+{
+    const struct run_clock *clock = &window->set->clock;
+    *began = window->has_steps ? clock->first_step_tick : 0;
+    *ended = window->has_steps ? clock->last_step_tick : clock->now.tick;
+    FOR_EACH (other, &window->set->all) {
+        if (other->allocs < 8 * window->count || other->first_tick > window->from.tick ||
+            other->last_tick < window->to.tick)
+            continue;
+        *began = fmax(*began, other->first_tick);
+        *ended = fmin(*ended, other->last_tick);
+    }
+}
+
+struct growth window_growth(const struct window *window)
+{
+    const struct run_clock *clock = &window->set->clock;
+    const struct point *start = window->points, *last = start + window->count - 1;
+    bool every_step = fabs(window->to.steps - window->from.steps + 1 - (double)window->count) <= 1;
+    bool at_random = window->count < MANY_GAINS && !every_step &&
+                     last->count - start->count < 10 * (double)window->count &&
+                     !window_regular_gains(window) && !window_is_even(window);
+    if (!at_random && window->count > STRETCHES) /* the last may be partial, or a summary late */
+        start = rate_start(start, --last);
+    struct instant from = start->at, to = last->at;
+    double bytes = last->bytes - start->bytes;
+    /* From the first to the last of a few random gains, the rate seems higher than it is. */
+    if (at_random) {
+        double began, ended, reach = window_quiet_by_chance(window, ODDS_RULED_OUT);
+        find_loop(window, &began, &ended);
+        if (from.tick - began <= reach) {
+            from = clock_at(clock, fmin(began, from.tick));
+            bytes += fmin(start->bytes - window->bytes_before, bytes);
+        }
+        if (ended - to.tick <= reach)
+            to = clock_at(clock, fmax(ended - window->stay, to.tick));
+    }
+    return (struct growth){is_in_sure_steps(window, from, to) ? bytes / (to.steps - from.steps) : 0,
+                           bytes / fmax(1, to.t_ns - from.t_ns) * NS_PER_S};
+}
