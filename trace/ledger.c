@@ -21,6 +21,7 @@ static void count_alloc(struct tally *tally, const struct event *event)
 
 static void count_time(struct tally *tally, const struct event *event)
 {
+    tally->timed_frees++;
     tally->dur_ns += event->dur_ns;
     tally->wait_ns += event->wait_ns;
 }

@@ -44,7 +44,8 @@ struct tally {
     uint64_t min_bytes;
     uint64_t max_bytes;
     uint64_t hits;
-    uint64_t dur_ns; /* in allocating and freeing, waits included */
+    uint64_t timed_frees; /* whose time is counted here, wherever the block was allocated */
+    uint64_t dur_ns;      /* in allocating and freeing, waits included */
     uint64_t wait_ns;
 };
 
@@ -235,6 +236,7 @@ static inline void tally_add(struct tally *total, const struct tally *more)
     total->frees += more->frees;
     total->sum_bytes = min_u64(total->sum_bytes + more->sum_bytes, INT64_MAX);
     total->hits += more->hits;
+    total->timed_frees += more->timed_frees;
     total->dur_ns += more->dur_ns;
     total->wait_ns += more->wait_ns;
 }

@@ -34,7 +34,7 @@ const struct mechanism mechanisms[MECHANISMS] = {
          .way_out =
              "call cupy.fft.config.get_plan_cache().set_size(1), or pad the inputs to one shape",
          .pattern = {.module = "*/cupy/cuda/cufft.*", .levels = BLOCKS},
-         .fewest_blocks = 4},
+         .fewest_blocks = 16},
     /* A plan has up to five blocks. */
     [MECHANISM_CUFFT_PLAN_CACHE] =
         {.key = "cufft_plan_cache",

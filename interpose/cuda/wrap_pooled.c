@@ -253,13 +253,27 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
     return entry != NULL;
 }
 
+/* The time of a free belongs to the line that freed. A pooled free takes next to none unless work
+ * was submitted since the thread's last, so only then does it pay for a stack walk. */
+static struct call begin_free(void)
+{
+    static THREAD_LOCAL unsigned launches_at_last_free;
+    unsigned launches = atomic_load_explicit(&launches_seen.count, memory_order_relaxed);
+    struct call call = call_begin();
+    if (launches != launches_at_last_free && settings.free != FREE_BARRIER)
+        call_add_stack(&call);
+    launches_at_last_free = launches;
+    return call;
+}
+
 static CUresult free_block(enum memory_kind memory, uint64_t addr)
 {
-    struct forwarded_free forwarded_free = {.call = call_begin()};
+    struct forwarded_free forwarded_free = {.call = begin_free()};
     if (give_to_pool(&forwarded_free.call, memory, addr))
         return CUDA_SUCCESS;
     if (memory == MEMORY_DEVICE && arena_has(addr))
         return arena_free_if_driver_would(&forwarded_free.call, addr);
+    call_add_stack(&forwarded_free.call);
     if (!forwarded_free_begin(&forwarded_free, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
     CUresult status = forwarded_free_finish(

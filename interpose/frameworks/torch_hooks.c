@@ -105,3 +105,23 @@ typedef void any_function(void);
 
 HOOK_EMPTY(TORCH_EMPTY, torch_note_empty)
 HOOK_EMPTY(TORCH_EMPTY_2_1, torch_note_old_empty)
+
+/* PyTorch rounds a pinned request up to a power of two before it calls cudaHostAlloc. The thread
+ * has computed the size before rounding just earlier, with one of these. */
+EXPORT size_t contiguous_bytes(struct torch_sizes sizes, size_t item_bytes,
+                               size_t offset) __asm__(TORCH_CONTIGUOUS_BYTES);
+EXPORT size_t strided_bytes(struct torch_sizes sizes, struct torch_sizes strides, size_t item_bytes,
+                            size_t offset) __asm__(TORCH_STRIDED_BYTES);
+
+size_t contiguous_bytes(struct torch_sizes sizes, size_t item_bytes, size_t offset)
+{
+    return request_wanted_bytes =
+               THEIRS(contiguous_bytes, TORCH_CONTIGUOUS_BYTES)(sizes, item_bytes, offset);
+}
+
+size_t strided_bytes(struct torch_sizes sizes, struct torch_sizes strides, size_t item_bytes,
+                     size_t offset)
+{
+    return request_wanted_bytes =
+               THEIRS(strided_bytes, TORCH_STRIDED_BYTES)(sizes, strides, item_bytes, offset);
+}

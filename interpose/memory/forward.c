@@ -98,6 +98,24 @@ static bool outlives_contexts(enum via via)
     return via == VIA_POOL || via == VIA_VMM || via == VIA_GRAPH;
 }
 
+THREAD_LOCAL size_t request_wanted_bytes;
+
+/* A size that wouldn't round up to the pinned block's is that of another tensor. */
+static void record_rounding(const struct alloc_request *request, uint64_t addr, uint64_t end_ns)
+{
+    uint64_t size = request->what.size;
+    if (request->what.memory != MEMORY_PINNED || request->call.origin.owner != OWNER_TORCH ||
+        !request->call.traced || request_wanted_bytes > size || request_wanted_bytes <= size / 2)
+        return;
+    recorder_put(&(struct event){.kind = EVENT_ROUNDED,
+                                 .t_ns = end_ns,
+                                 .addr = addr,
+                                 .size = request_wanted_bytes,
+                                 .block = size,
+                                 .device = NO_DEVICE,
+                                 .memory = MEMORY_PINNED});
+}
+
 CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t key)
 {
     struct allocation *what = &request->what;
@@ -119,6 +137,7 @@ CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t
     else if (key != 0 && what->via == VIA_MALLOC)
         allocation_retire_stale(key); /* or pointer queries would describe the old block */
     shim_unlock();
+    record_rounding(request, key, end_ns);
     usage_record_if_due(what->device);
     return status;
 }

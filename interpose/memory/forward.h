@@ -63,9 +63,13 @@ bool forwarded_free_begin(struct forwarded_free *forwarded_free, enum key_space 
                           uint64_t key);
 CUresult forwarded_free_finish(const struct forwarded_free *forwarded_free, CUresult status);
 
+/* The size of the tensor that PyTorch is making on this thread. */
+extern THREAD_LOCAL size_t request_wanted_bytes;
+
 #define FORWARD_FREE(space, key, driver_call)                           \
     ({                                                                  \
         struct forwarded_free forwarded_free_ = {.call = call_begin()}; \
+        call_add_stack(&forwarded_free_.call);                          \
         forwarded_free_begin(&forwarded_free_, space, (uint64_t)(key))  \
             ? forwarded_free_finish(&forwarded_free_, driver_call)      \
             : CUDA_ERROR_INVALID_VALUE;                                 \

@@ -36,6 +36,16 @@ static inline struct call call_begin_request(void)
     return call;
 }
 
+/* For a free that may be slow: records who called, unless that is known, and restarts the clock.
+ * Walks the stack, so no lock may be held. */
+static inline void call_add_stack(struct call *call)
+{
+    if (!call->traced || call->origin.stack)
+        return;
+    call->origin.stack = origin_of_driver_call().stack;
+    call->start_ns = clock_now_ns();
+}
+
 /* An event for a call that ended at `end_ns`. The caller adds the address, size and device. */
 static inline struct event call_event(const struct call *call, enum event_kind kind,
                                       uint64_t end_ns)

@@ -9,7 +9,7 @@ from on_gpu import python, run_on_gpu
 # The job, the cause, and the words of the advice that the job's `follow` carries out. Without any,
 # the job stays as it is and gets the variable that the advice names.
 JOBS = [
-    ("kept_losses", "growth", "keep only a summary"),
+    ("kept_losses", "growth", ".item()"),
     ("kept_outputs", "growth", "move it to the host"),
     ("regrown_buffer", "growth", "move it to the host"),
     ("long_batch", "abnormal_step", "cap or split"),

@@ -18,8 +18,8 @@ def test_the_planted_line_comes_first(tmp_path):
     first = done.stderr.split("lines that hold most:\n")[1].splitlines()[0]
     assert f"out_of_memory.py:{planted} " in first
     failure = mempool_json("peak", cwd=tmp_path, sim=False)["failure"]
-    assert (failure["cause"], failure["also"]) == ("limit", "live_data")
-    assert failure["lines"][0]["number"] == planted
+    assert (failure["cause"], failure["also"]) == ("growth", "limit")
+    assert failure["blamed_lines"][0]["number"] == planted
 
 
 @pytest.mark.exclusive

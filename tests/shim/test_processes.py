@@ -24,6 +24,8 @@ OTHER_EXPORTS = (
     "IN2at6TensorESaIS9_EEbbbS7_b",
     "_ZN2at6detail10empty_cudaEN3c108ArrayRefIlEENS1_10ScalarTypeENS1_8optionalINS1_6DeviceEEENS5_"
     "INS1_12MemoryFormatEEE",
+    "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm",
+    "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm",
     "_ZN3c104cuda28device_count_ensure_non_zeroEv",
     "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
     "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",

@@ -110,3 +110,26 @@ def test_the_pools_refills_are_put_down_to_its_threshold(tmp_path):
         reserve = trace.begin("acquire", 64 * MIB, addr=0, via="pool")
         trace.free([reserve, trace.begin("alloc", 64 * MIB, "job.py:9", via="pool", dur=900)])
     assert found_in(trace.save(tmp_path / "a")) == [("release_threshold", 9, 0)]
+
+
+@pytest.mark.parametrize(("asked", "named"), [(520, True), (1020, False), (None, True)])
+def test_the_rounding_of_pinned_memory_is_measured(tmp_path, asked, named):
+    trace = Trace()
+    block = trace.alloc(1024 * MIB, "offload.py:8", mem="pinned", **SEGMENT)[1]
+    if asked:
+        trace.begin("rounded", asked * MIB, mem="pinned", addr=block["addr"], block=1024 * MIB)
+    path = trace.save(tmp_path / "a")
+    assert found_in(path) == [("pinned_rounding", 8, 1024)] * named
+    assert ("requests of 520.00 MiB" in mempool("peak", path).stdout) == (asked == 520)
+
+
+@pytest.mark.parametrize("pool", ["fine", "off"])
+def test_the_wait_in_a_free_belongs_to_the_line_that_freed(tmp_path, pool):
+    script = """\
+for _ in range(3):
+    cuda.cuMemAlloc_v2(c.byref(block), size)
+    cuda.cuMemsetD8Async(block, 0, c.c_size_t(1), stream)
+    cuda.cuMemFree_v2(block)"""
+    folder = traced(tmp_path, script, SIMGPU_DELAY="100ms", MEMPOOL_POOL=pool)
+    times = {one["number"]: one for one in mempool_json("stats", folder)["lines_by_time"]}
+    assert times[8]["dur_ns"] > 100e6 and times[8]["calls"] == 3

@@ -13,7 +13,7 @@ line_times times_by_line(struct reading *reading)
         if (site->level == LEVEL_LIVE && tally->dur_ns)
             *ARRAY_PUSH(&times) =
                 (struct line_time){split_line_of(reading, site->stack), tally->dur_ns,
-                                   tally->wait_ns, tally->allocs + tally->frees};
+                                   tally->wait_ns, tally->allocs + tally->timed_frees};
     }
     line_times_rank(&times);
     return times;

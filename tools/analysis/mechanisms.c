@@ -137,11 +137,33 @@ static void observe_driver_pool(struct mechanism_watch *watch, const struct even
     }
 }
 
+static void observe_pinned(struct mechanism_watch *watch, const struct event *event)
+{
+    if (event->kind == EVENT_ROUNDED) {
+        if (!watch->rounding.slot_words)
+            watch->rounding = ADDR_MAP_OF(uint64_t);
+        uint64_t *bytes = addr_map_put(&watch->rounding, event->addr);
+        if (bytes && !*bytes) {
+            *bytes = minus_or_zero(event->block, event->size);
+            watch->rounding_bytes += *bytes;
+        }
+        watch->most_rounding_bytes = max_u64(watch->most_rounding_bytes, watch->rounding_bytes);
+    } else if (event->kind == EVENT_FREE && watch->rounding.count) {
+        uint64_t *bytes = addr_map_get(&watch->rounding, event->addr);
+        if (bytes) {
+            watch->rounding_bytes -= *bytes;
+            addr_map_remove(&watch->rounding, bytes);
+        }
+    }
+}
+
 void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace,
                         const struct item *item)
 {
     const struct change *change = &item->change;
     watch->is_flushing |= item->event.kind == EVENT_OOM;
+    if (item->event.memory == MEMORY_PINNED)
+        observe_pinned(watch, &item->event);
     if (!change->sign || change->account->memory != MEMORY_DEVICE)
         return;
     const struct site *site = &trace->ledger->sites[change->block.site];
@@ -212,12 +234,29 @@ static uint64_t most_in_segments(const struct ledger *ledger)
     return bytes;
 }
 
+/* Where the trace has the sizes before rounding, little rounding is no finding. */
+static void measure_rounding(mechanism_findings *findings, const struct mechanism_watch *watch)
+{
+    size_t kept = 0;
+    FOR_EACH (finding, findings) {
+        if (finding->mechanism == &mechanisms[MECHANISM_PINNED_ROUNDING] &&
+            watch->rounding.slot_words) {
+            if (watch->most_rounding_bytes < finding->bytes / BYTES_DIVISOR)
+                continue;
+            finding->asked_bytes = minus_or_zero(finding->bytes, watch->most_rounding_bytes);
+        }
+        findings->items[kept++] = *finding;
+    }
+    findings->count = kept;
+}
+
 mechanism_findings mechanisms_conclude(struct mechanism_watch *watch, struct reading *reading)
 {
     const struct trace *trace = &reading->trace;
     mechanism_findings findings = {0};
     for (uint32_t i = 0; i < trace->ledger->account_count; i++)
         mechanisms_at_peak(&findings, reading, trace->ledger->accounts[i]);
+    measure_rounding(&findings, watch);
 
     uint64_t segment_bytes = most_in_segments(trace->ledger);
     if (segment_bytes && watch->most_stranded.count >= FEWEST_STRANDED &&
@@ -230,6 +269,7 @@ mechanism_findings mechanisms_conclude(struct mechanism_watch *watch, struct rea
                           refills_of(watch, stack));
     add_if_costly(&findings, reading, MECHANISM_RELEASE_THRESHOLD, watch->pool_stack, &watch->pool);
 
+    addr_map_clear(&watch->rounding);
     free(watch->segments.items);
     free(watch->emptyings.items);
     *watch = (struct mechanism_watch){0};

@@ -36,7 +36,8 @@ struct mechanism_watch {
     uint32_t pool_stack;
     bool pool_shrank, pool_regrew;
 
-    uint64_t pinned_asked_bytes, pinned_block_bytes;
+    struct addr_map rounding; /* by address, what PyTorch added to each live pinned block */
+    uint64_t rounding_bytes, most_rounding_bytes;
 };
 
 /* Call for every ITEM_EVENT. */

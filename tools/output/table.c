@@ -21,6 +21,7 @@ struct column {
 struct title {
     size_t cell; /* the index of the cell that it precedes */
     char *text;
+    bool is_quote; /* of the row above */
 };
 
 struct table {
@@ -97,7 +98,12 @@ void table_note(struct table *table, const char *text)
 
 void table_title(struct table *table, const char *text)
 {
-    *ARRAY_PUSH(&table->titles) = (struct title){table->cells.count, text_safe(text)};
+    *ARRAY_PUSH(&table->titles) = (struct title){table->cells.count, text_safe(text), false};
+}
+
+void table_quote(struct table *table, const char *text)
+{
+    *ARRAY_PUSH(&table->titles) = (struct title){table->cells.count, text_safe(text), true};
 }
 
 static struct column *widest_text_column(const struct table *table)
@@ -138,15 +144,32 @@ static void print_row(const struct table *table, size_t first_cell)
     putchar('\n');
 }
 
+/* Indented within the last column, or as far to the left of that as it takes to show it whole. */
+static void print_quote(const struct table *table, const char *safe)
+{
+    size_t indent = 2 * GAP;
+    for (size_t i = 0; i + 1 < table->columns.count; i++)
+        indent += GAP + table->columns.items[i].width;
+    char *text = text_shorten(safe, TEXT_COLUMNS - 2 * GAP);
+    printf("%*s%s\n", (int)min_u64(indent, TEXT_COLUMNS - text_width(text)), "", text);
+    free(text);
+}
+
 void table_print(struct table *table)
 {
     fit_columns(table);
     size_t per_row = table->columns.count, title = 0;
-    for (size_t cell = table->has_headings ? 0 : per_row; cell < table->cells.count;
+    for (size_t cell = table->has_headings ? 0 : per_row; cell <= table->cells.count;
          cell += per_row) {
-        for (; title < table->titles.count && table->titles.items[title].cell <= cell; title++)
-            text_print("  %s", table->titles.items[title].text);
-        print_row(table, cell);
+        for (; title < table->titles.count && table->titles.items[title].cell <= cell; title++) {
+            const struct title *each = &table->titles.items[title];
+            if (each->is_quote)
+                print_quote(table, each->text);
+            else if (cell < table->cells.count)
+                text_print("  %s", each->text);
+        }
+        if (cell < table->cells.count)
+            print_row(table, cell);
     }
 
     FOR_EACH (each, &table->titles)

@@ -27,6 +27,9 @@ void table_percent(struct table *table, uint64_t part, uint64_t whole);
 /* A row of its own beneath the last, with only the last column filled. */
 void table_note(struct table *table, const char *text);
 
+/* Text beneath the last row that may reach across all columns, and doesn't widen any. */
+void table_quote(struct table *table, const char *text);
+
 /* Text across all columns, above the next row. It is never cut. */
 void table_title(struct table *table, const char *text);
 

@@ -62,10 +62,7 @@ char *line_source(const struct line *line)
 void table_source(struct table *table, const struct line *line)
 {
     char *source = line_source(line);
-    if (!source)
-        return;
-    char *indented = must_format("  %s", source);
-    table_note(table, indented);
-    free(indented);
+    if (source)
+        table_quote(table, source);
     free(source);
 }

@@ -27,6 +27,7 @@ const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_WORK] = "work",
     [EVENT_TIMED] = "timed",
     [EVENT_LINK] = "link",
+    [EVENT_ROUNDED] = "rounded",
     [EVENT_NEIGHBOUR] = "neighbour",
 };
 

@@ -93,6 +93,7 @@ static const struct field site_rows[] = {
     NUMBER("min", tally.min_bytes),
     NUMBER("max", tally.max_bytes),
     NUMBER("hits", tally.hits),
+    NUMBER("timed_frees", tally.timed_frees),
     NUMBER("dur", tally.dur_ns),
     NUMBER("wait", tally.wait_ns),
     PEAK_ROWS("held_peak", LEVEL_HELD),

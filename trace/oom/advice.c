@@ -16,9 +16,11 @@ static const struct {
     const char *key, *before, *after, *advice;
 } causes[OOM_CAUSES] = {
     [CAUSE_NONE] = {"none", "none", NULL, ""},
-    [CAUSE_LEFTOVER] = {"earlier_failure", NULL, NULL,
-                        "retry after the `except` block has ended, and keep no reference to the "
-                        "exception: its traceback keeps the failed attempt's variables alive"},
+    [CAUSE_LEFTOVER] =
+        {"earlier_failure", NULL, NULL,
+         "retry after the `except` block has ended, keep no reference to the exception, and call "
+         "torch.cuda.empty_cache() first: the traceback keeps the failed attempt's variables "
+         "alive"},
     [CAUSE_MECHANISM] = {"mechanism", NULL, NULL, NULL},
     [CAUSE_GROWTH] = {"growth", "growth: ", " has built up over the run, and was still rising",
                       "stop keeping what the lines that have grown allocate: free it, move it to "
@@ -209,6 +211,10 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
         return advice_on_live_data(report);
     if (cause == CAUSE_FRAGMENTATION && !report->expandable)
         return sentence("set %s=expandable_segments:True", report->alloc_conf);
+    if (cause == CAUSE_GROWTH && report->graph_grows)
+        return sentence("%s. A loss or output that is kept holds its whole autograd graph: keep "
+                        ".item() or .detach() instead",
+                        advice);
     if (cause == CAUSE_MECHANISM)
         advice = report->mechanism->way_out;
     if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)

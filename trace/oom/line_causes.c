@@ -157,7 +157,7 @@ void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
     struct oom_report *report = &watch->report;
     weigh_leftovers(watch, ledger, catalog);
     weigh_mechanisms(report, ledger, catalog);
-    uint64_t usual_sum = 0;
+    uint64_t usual_sum = 0, forward_growth = 0;
     for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
          at++) {
         uint64_t usual_bytes = trend_usual_bytes(&watch->trends, at->site);
@@ -166,10 +166,13 @@ void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
             at->blamed_bytes[CAUSE_ABNORMAL_STEP] = at->live.bytes - usual_bytes;
             usual_sum += usual_bytes;
         }
+        forward_growth += at->phase == PHASE_FORWARD ? at->blamed_bytes[CAUSE_GROWTH] : 0;
         report->cause_bytes[CAUSE_LEFTOVER] += at->blamed_bytes[CAUSE_LEFTOVER];
         report->cause_bytes[CAUSE_GROWTH] += at->blamed_bytes[CAUSE_GROWTH];
         report->cause_bytes[CAUSE_ABNORMAL_STEP] += at->blamed_bytes[CAUSE_ABNORMAL_STEP];
     }
+    report->graph_grows =
+        forward_growth > report->cause_bytes[CAUSE_GROWTH] / 2 && ledger_saw_backward(ledger);
     if (usual_sum)
         report->step_ratio =
             1 + (double)report->cause_bytes[CAUSE_ABNORMAL_STEP] / (double)usual_sum;

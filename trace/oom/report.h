@@ -76,6 +76,7 @@ struct oom_report {
     uint8_t framework;     /* enum owner: whose cache or blocks the causes speak of */
     bool expandable;       /* PyTorch uses expandable segments */
     bool request_grows;
+    bool graph_grows;   /* most growth is in the forward pass of a program that trains */
     bool in_foreach;    /* the request is for a temporary of a foreach optimizer */
     bool in_first_step; /* of a model, which has yet to show how much it needs */
 

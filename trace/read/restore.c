@@ -108,6 +108,7 @@ static struct tally tally_since(const struct tally *now, const struct tally *bef
     more.frees -= before->frees;
     more.sum_bytes -= before->sum_bytes;
     more.hits -= before->hits;
+    more.timed_frees -= before->timed_frees;
     more.dur_ns -= before->dur_ns;
     more.wait_ns -= before->wait_ns;
     return more;

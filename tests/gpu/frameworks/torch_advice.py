@@ -80,6 +80,7 @@ def retry_in_handler():
     except torch.OutOfMemoryError:
         if not FOLLOW:
             train(model, [tokens(32, 128)])
+    torch.cuda.empty_cache()
     train(model, [tokens(32, 128)])
 
 

@@ -1,5 +1,8 @@
 #include "tools/analysis/history/step_sites.h"
 
+#include <string.h>
+
+#include "base/hash.h"
 #include "tools/alloc.h"
 #include "trace/phase.h"
 
@@ -13,8 +16,18 @@ static uint64_t liveliness(const struct account *account)
     return allocs | (uint64_t)preferred << 63;
 }
 
-/* One account only, since threads that feed different ones interleave at random. A Python stack
- * alone, since whether it has a native part depends on the size. */
+/* The Python frames alone, since whether a stack has a native part depends on the size. */
+static uint64_t origin_of(const struct catalog *catalog, uint32_t stack)
+{
+    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    uint64_t hash = HASH_SEED;
+    for (const struct python_frame *at = part->frames; at < part->frames + part->depth; at++)
+        if (strcmp(catalog_function(catalog, at->function)->file, NATIVE_FILE) != 0)
+            hash = hash_word(hash, (uint64_t)at->function << 32 | at->line);
+    return part->depth ? hash : stack;
+}
+
+/* One account only, since threads that feed different ones interleave at random. */
 struct voice *step_sites_of(const struct trace *trace)
 {
     const struct ledger *ledger = trace->ledger;
@@ -26,9 +39,8 @@ struct voice *step_sites_of(const struct trace *trace)
     struct voice *voices = must_calloc(ledger->site_count, sizeof *voices);
     for (uint32_t i = 0; lead && i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
-        uint64_t python = catalog_stack(&trace->catalog, site->stack)->python;
         voices[i] = (struct voice){
-            .origin = python ? python << 32 : site->stack,
+            .origin = origin_of(&trace->catalog, site->stack),
             .heard = site->account == lead->index && site_counts_in(site, account_main_level(lead)),
             .backward = site->flags & FLAG_BACKWARD,
         };
