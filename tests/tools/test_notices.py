@@ -1,7 +1,7 @@
 """What the shim said that a trace lacks is said again by each command that reads it."""
 
 import pytest
-from harness import mempool
+from harness import mempool, mempool_json
 from traces import MIB, Trace
 
 TEXT = "tensors of the backward pass have no line"
@@ -23,6 +23,11 @@ def test_a_notice_is_shown_once_for_all_ranks(command, ranks):
     errors = mempool(command, ranks, cwd=ranks, status=None).stderr
     assert errors.count(TEXT) == 1
     assert "PYTORCH_ALLOC_CONF" not in errors
+
+
+@pytest.mark.parametrize("command", ["stats", "peak"])
+def test_json_has_the_notices(command, ranks):
+    assert mempool_json(command, ranks)["notices"] == [TEXT]
 
 
 def test_a_notice_cannot_drive_the_terminal(tmp_path):

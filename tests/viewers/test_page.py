@@ -213,6 +213,13 @@ def test_a_summary_stretch_is_shown(page, tmp_path):
     assert "in summary" in page.tip("#timeline canvas", x=560)
 
 
+def test_a_notice_is_shown_as_text(page, tmp_path):
+    trace = training()
+    trace.define("notice", name="python_lines", text=HOSTILE)
+    page.open(trace.save(tmp_path / "a.jsonl"))
+    assert "<img src=x" in page.finding("Not traced")
+
+
 def test_names_stay_text(page, tmp_path):
     name = f"a.py:1 in {HOSTILE}"
     for rank in range(2):

@@ -184,6 +184,7 @@ static json_t *focus_json(const struct process_stats *process, const struct rank
     json_put(object, "mechanisms", mechanisms_json(&process->mechanisms));
     json_put(object, "summary_stretches", gaps_json(process->gaps.items, process->gaps.count));
     json_put(object, "ranks", ranks_json(ranks, top));
+    json_put(object, "notices", notices_json());
     return object;
 }
 

@@ -219,6 +219,7 @@ json_t *survey_json(struct survey *survey, size_t limit)
     json_put(object, "owners", owners);
     json_put(object, "share_titles", titles_json());
     json_put(object, "ranks", ranks_json(&survey->ranks, TOP_LINES));
+    json_put(object, "notices", notices_json());
     json_put(object, "processes", processes);
     json_put(object, "names", encoding.names);
     addr_map_clear(&encoding.name_ids);

@@ -90,8 +90,13 @@ void reading_repeat(struct reading *first, analysis_fn *analyse, void *context)
 /* What the shim said that the traces lack. Each text is shown once, however many ranks have it and
  * however many passes the command makes. One pass runs at a time, and its lock guards these. */
 enum { MAX_NOTICES = 32 };
-static char *notices[MAX_NOTICES];
+static char *notices[MAX_NOTICES + 1];
 static size_t notice_count, notices_shown;
+
+char *const *notices_read(void)
+{
+    return notices;
+}
 
 static void collect_notices(const struct catalog *catalog)
 {

@@ -56,3 +56,6 @@ bool run_analyse_in_order(const struct run *run, analysis_fn *analyse, void *con
 
 /* The same for one process. */
 bool run_analyse_one(const struct run *run, size_t index, analysis_fn *analyse, void *context);
+
+/* The distinct texts of the notices in the traces analysed so far, up to a NULL. */
+char *const *notices_read(void);

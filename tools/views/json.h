@@ -33,3 +33,4 @@ json_t *breakdown_json(const struct breakdown *breakdown);
 
 /* The stretches in summary: [{"from_ns", "to_ns", "reason"}]. */
 json_t *gaps_json(const struct gap *gaps, size_t count);
+json_t *notices_json(void);

@@ -60,6 +60,14 @@ static json_t *account_stats_json(const struct account_stats *account)
     return object;
 }
 
+json_t *notices_json(void)
+{
+    json_t *array = json_array();
+    for (char *const *text = notices_read(); *text; text++)
+        json_push(array, json_text(*text));
+    return array;
+}
+
 json_t *gaps_json(const struct gap *gaps, size_t count)
 {
     json_t *array = json_array();
@@ -134,6 +142,7 @@ json_t *stats_json(const struct run_stats *stats, const struct ranks *ranks, uin
     json_put_u64(object, "length_ns", stats->length_ns);
     json_put(object, "lines_by_time", times_json(&stats->times, top));
     json_put(object, "ranks", ranks_json(ranks, top));
+    json_put(object, "notices", notices_json());
     json_put(object, "processes", processes);
     return object;
 }

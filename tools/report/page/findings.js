@@ -214,6 +214,7 @@ function showFindings() {
     memory && swapFinding(memory),
     timeFinding(process),
     summaryFinding(detail),
+    ...run.notices.map((text) => ({ tone: "warn", title: "Not traced", text: `${text}.` })),
   ];
   const gravity = ({ tone }) => TONES.indexOf(tone);
   const ranked = findings.filter(Boolean).sort((a, b) => gravity(a) - gravity(b));
