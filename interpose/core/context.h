@@ -51,7 +51,8 @@ struct context {
     CUevent fence;         /* NULL unless frees may use the barrier */
     bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
     bool has_deferred_frees;
-    bool shared; /* another context has used its memory; see order_share */
+    bool shared;                       /* another context has used its memory; see order_share */
+    uint64_t synchronized_submissions; /* a submissions_snapshot; that work has finished */
     CUstream fill_stream;
     struct arena_memory *arena; /* NULL unless its device pool is an arena */
     struct swap_memory *swap;   /* NULL unless that arena swaps */

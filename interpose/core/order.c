@@ -4,6 +4,7 @@
 #include "interpose/core/capture.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "interpose/process/submissions.h"
 #include "trace/record/profiler/nvtx.h"
 
 atomic_bool frees_need_fence, frees_were_deferred;
@@ -26,6 +27,7 @@ static bool wait_for(struct context *context, CUcontext current)
         return false;
     context_use(context);
     captures_hold_off();
+    uint64_t submitted = submissions_snapshot();
     shim_unlock();
     if (UNLIKELY(nvtx_is_on))
         nvtx_push(NVTX_WAIT, 0);
@@ -33,6 +35,8 @@ static bool wait_for(struct context *context, CUcontext current)
     if (UNLIKELY(nvtx_is_on))
         nvtx_pop();
     shim_lock();
+    if (status == CUDA_SUCCESS)
+        context->synchronized_submissions = submitted;
     captures_allow();
     context_end_use(context);
     return status == CUDA_SUCCESS;

@@ -21,12 +21,23 @@ static bool pause_until(uint64_t deadline_ns)
     return clock_now_ns() < deadline_ns && shim_pause() && !captures_are_open();
 }
 
+/* All that can be known without cuCtxRecordEvent. */
+static bool all_were_synchronized(void)
+{
+    for (const struct context *context = contexts; context; context = context->next)
+        if (context->closing || !submissions_none_since(context->synchronized_submissions))
+            return false;
+    return true;
+}
+
 static bool drain(uint64_t patience_ns)
 {
     uint64_t deadline_ns = clock_now_ns() + patience_ns;
     while (!submissions_are_stopped())
         if (!pause_until(deadline_ns))
             return false;
+    if (!driver.cuCtxRecordEvent)
+        return all_were_synchronized();
     CUresult status = context_events_record(&events, NULL, every_context);
     if (status != CUDA_SUCCESS)
         return false;
@@ -38,7 +49,7 @@ static bool drain(uint64_t patience_ns)
 
 bool quiesce_begin(uint64_t patience_ns)
 {
-    if (taken || captures_are_open() || !driver.cuCtxRecordEvent)
+    if (taken || captures_are_open())
         return false;
     CUstreamCaptureMode mode = driver_relax();
     if (context_events_query(&events) != CUDA_ERROR_NOT_READY)
@@ -58,7 +69,7 @@ bool quiesce_begin(uint64_t patience_ns)
 
 bool quiesce_still_holds(void)
 {
-    return submissions_gate & SUBMISSIONS_CLOSED && !captures_are_open();
+    return submissions.word & SUBMISSIONS_CLOSED && !captures_are_open();
 }
 
 void quiesce_end(void)

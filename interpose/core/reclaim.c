@@ -12,7 +12,6 @@
 
 enum { EVICTIONS = 16 }; /* at most; each is of this fraction of the device or the limit */
 
-struct launch_counter launches_seen;
 bool (*_Atomic reclaim_from_importers)(void);
 
 uint64_t reclaimable_bytes(int device)
@@ -121,12 +120,16 @@ void reclaim_everything(void)
 
 /* cuMemFree also waits for the context's peers, and cuMemFreeHost for every context. The program
  * didn't, so pools that have such other contexts are left alone. */
-void reclaim_idle(CUcontext handle)
+void reclaim_idle(CUcontext handle, uint64_t submitted)
 {
+    if (!submissions_none_since(submitted))
+        return;
     stream_frees_collect();
     uint64_t now_ns = clock_now_ns();
     shim_lock();
     struct context *context = context_of(handle);
+    if (context)
+        context->synchronized_submissions = submitted;
     for (unsigned index = 0; context && index < SOURCES; index++) {
         bool alone = source_is_device(index) ? context->peers.count == 0 : !contexts->next;
         if (context->sources[index].pool && alone && !context->closing && !captures_are_open())

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "interpose/core/context.h"
+#include "interpose/process/submissions.h"
 
 /* Besides a device's ordinal, or NO_DEVICE for pinned memory. */
 enum {
@@ -21,8 +22,10 @@ bool reclaim(int device, unsigned releases_before);
 
 void reclaim_everything(void);
 
-/* The program has just synchronised this context: releases what has been cached for too long. */
-void reclaim_idle(CUcontext handle);
+/* The program has just synchronised this context: releases what has been cached for too long.
+ * `submitted` is a submissions_snapshot from before. cuMemFree blocks launches while it waits, so
+ * it must not meet a kernel that was launched meanwhile, which may be waiting for the next. */
+void reclaim_idle(CUcontext handle, uint64_t submitted);
 
 /* Under the lock: the device's cache, less what shares an arena's chunk with a live block. */
 uint64_t reclaimable_bytes(int device);
@@ -56,16 +59,4 @@ bool reclaim_for_retry(int device, struct retry *retry);
 static inline bool lacks_memory(CUresult status, CUresult other_error)
 {
     return status == CUDA_ERROR_OUT_OF_MEMORY || status == other_error;
-}
-
-/* Only compared with an earlier value, so a lost increment does no harm. */
-extern struct launch_counter {
-    _Alignas(CACHE_LINE_BYTES) atomic_uint count; /* alone, as every launch writes it */
-} launches_seen;
-
-static inline CUresult reclaim_note_launch(CUresult status)
-{
-    unsigned seen = atomic_load_explicit(&launches_seen.count, memory_order_relaxed);
-    atomic_store_explicit(&launches_seen.count, seen + 1, memory_order_relaxed);
-    return status;
 }

@@ -70,8 +70,7 @@ static void order_copy(struct work work, CUstream stream)
         order_before_launch();                                                          \
         if (UNLIKELY(atomic_load_explicit(&frees_were_deferred, memory_order_relaxed))) \
             order_copy(work, STREAM_AMONG(__VA_ARGS__));                                \
-        return reclaim_note_launch(                                                     \
-            SUBMITTING(with_signature(work, real), real(ARGUMENTS(__VA_ARGS__))));      \
+        return SUBMITTING(with_signature(work, real), real(ARGUMENTS(__VA_ARGS__)));    \
     }
 COPY_CALLS(DEFINE_COPY, )
 
@@ -79,6 +78,6 @@ COPY_CALLS(DEFINE_COPY, )
     CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
     {                                                                    \
         order_before_launch();                                           \
-        return reclaim_note_launch(GATED(real(ARGUMENTS(__VA_ARGS__)))); \
+        return GATED(real(ARGUMENTS(__VA_ARGS__)));                      \
     }
 WAIT_CALLS(DEFINE_WAIT, )

@@ -11,7 +11,7 @@
 #define LAUNCHING(kernel, parameters, extra, call) \
     (order_before_launch(),                        \
      MEASURING(FIRST_USE(~(uintptr_t)(kernel)),    \
-               reclaim_note_launch(SUBMITTING(work_of_launch(kernel, parameters, extra), call))))
+               SUBMITTING(work_of_launch(kernel, parameters, extra), call)))
 
 CUresult hooked_launch(REAL(cuLaunchKernel) real, CUfunction kernel, unsigned grid_x,
                        unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
@@ -41,8 +41,7 @@ CUresult hooked_launch_cooperative(REAL(cuLaunchCooperativeKernel) real, CUfunct
 
 /* For a launch whose kernels and parameters we can't read. */
 #define LAUNCHING_OPAQUE(call) \
-    (order_before_launch(),    \
-     RETRYING(SOME_DEVICE, reclaim_note_launch(SUBMITTING(OPAQUE_WORK, call))))
+    (order_before_launch(), RETRYING(SOME_DEVICE, SUBMITTING(OPAQUE_WORK, call)))
 
 #define DEFINE_OLD_LAUNCH(unused, symbol, no_work, ...)                  \
     CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \

@@ -276,11 +276,12 @@ static CUresult free_block(enum memory_kind memory, uint64_t addr)
     call_add_stack(&forwarded_free.call);
     if (!forwarded_free_begin(&forwarded_free, BY_ADDRESS, addr))
         return CUDA_ERROR_INVALID_VALUE;
+    uint64_t submitted = submissions_snapshot();
     CUresult status = forwarded_free_finish(
         &forwarded_free,
         memory == MEMORY_DEVICE ? driver.cuMemFree_v2(addr) : driver.cuMemFreeHost((void *)addr));
     if (status == CUDA_SUCCESS && forwarded_free.owner)
-        reclaim_idle(forwarded_free.owner);
+        reclaim_idle(forwarded_free.owner, submitted);
     return status;
 }
 

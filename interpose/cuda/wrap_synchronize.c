@@ -6,14 +6,11 @@
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
 
-/* Unlike cuCtxSynchronize, cuMemFree blocks launches while it waits. So skip it if a kernel was
- * launched meanwhile: that kernel may be waiting for the next launch. */
-static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned launches_before)
+static CUresult after_synchronize(CUresult status, CUcontext handle, uint64_t submitted)
 {
     swap_explain_fault(status);
     if (status == CUDA_SUCCESS && process_is_active()) {
-        if (launches_seen.count == launches_before)
-            reclaim_idle(handle ? handle : driver_current());
+        reclaim_idle(handle ? handle : driver_current(), submitted);
         driver_pools_poll();
         usage_record_if_due(CURRENT_DEVICE);
     }
@@ -22,14 +19,14 @@ static CUresult after_synchronize(CUresult status, CUcontext handle, unsigned la
 
 CUresult hooked_ctx_synchronize(REAL(cuCtxSynchronize) real)
 {
-    unsigned launches = launches_seen.count;
-    return after_synchronize(real(), NULL, launches);
+    uint64_t submitted = submissions_snapshot();
+    return after_synchronize(real(), NULL, submitted);
 }
 
 CUresult hooked_ctx_synchronize_v2(REAL(cuCtxSynchronize_v2) real, CUcontext handle)
 {
-    unsigned launches = launches_seen.count;
-    return after_synchronize(real(handle), handle, launches);
+    uint64_t submitted = submissions_snapshot();
+    return after_synchronize(real(handle), handle, submitted);
 }
 
 /* Every kind of synchronise trims the driver's pools down to their release threshold. */

@@ -7,7 +7,7 @@
  * reached the driver unhooked, the program goes on. */
 #define LONGEST_WAIT_NS (3 * NS_PER_S)
 
-_Alignas(CACHE_LINE_BYTES) atomic_uint submissions_gate;
+struct submissions submissions;
 static atomic_uint waiting;
 static struct eventcount opened;
 
@@ -22,26 +22,26 @@ void submissions_wait_at_gate(void)
             submissions_open();
             break;
         }
-        if (atomic_fetch_sub(&submissions_gate, 1) & SUBMISSIONS_CLOSED)
+        if (atomic_fetch_sub(&submissions.word, SUBMISSION_ENTERS) & SUBMISSIONS_CLOSED)
             eventcount_wait(&opened, seen, left_ns);
-    } while (atomic_fetch_add(&submissions_gate, 1) & SUBMISSIONS_CLOSED);
+    } while (atomic_fetch_add(&submissions.word, SUBMISSION_ENTERS) & SUBMISSIONS_CLOSED);
     waiting--;
 }
 
 void submissions_close(void)
 {
-    submissions_gate |= SUBMISSIONS_CLOSED;
+    submissions.word |= SUBMISSIONS_CLOSED;
 }
 
 void submissions_open(void)
 {
-    if (atomic_fetch_and(&submissions_gate, ~SUBMISSIONS_CLOSED) & SUBMISSIONS_CLOSED)
+    if (atomic_fetch_and(&submissions.word, ~SUBMISSIONS_CLOSED) & SUBMISSIONS_CLOSED)
         eventcount_signal(&opened);
 }
 
 bool submissions_are_stopped(void)
 {
-    return submissions_gate == SUBMISSIONS_CLOSED;
+    return (submissions.word & (SUBMISSIONS_CLOSED | SUBMISSIONS_IN_FLIGHT)) == SUBMISSIONS_CLOSED;
 }
 
 bool submissions_are_waiting(void)
@@ -51,5 +51,5 @@ bool submissions_are_waiting(void)
 
 void submissions_atfork_child(void)
 {
-    submissions_gate = waiting = 0;
+    submissions.word = waiting = 0;
 }

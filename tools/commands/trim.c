@@ -74,8 +74,7 @@ static void print_text(const answers *all, uint64_t pinned_bytes)
         printf("GPU %d: released %s; the process still holds %s\n", gpu->device,
                format_size(gpu->released_bytes).text, format_size(gpu->held_bytes).text);
         if (gpu->cached_bytes > 0)
-            printf("  %s of that is cache, which can go only once its kernels or its graph capture "
-                   "end\n",
+            printf("  %s of that is cache, which can't go while its kernels may be running\n",
                    format_size(gpu->cached_bytes).text);
     }
     if (pinned_bytes > 0)

@@ -124,7 +124,8 @@ CASE(an_import_outlasts_its_free_and_its_exporter, "ipc")
     CUdeviceptr next = PEER(peer, PEER_ALLOC, .size = BLOCK).addr;
     PEER(peer, PEER_FILL, .addr = next, .size = BLOCK, .word = NEW_WORD);
     expect_filled(block, BLOCK, OLD_WORD);
-    EXPECT_EQ(cuIpcOpenMemHandle(&late, unopened.handle, LAZY_PEERS), CUDA_ERROR_INVALID_VALUE);
+    /* Which error the driver gives depends on what the exporter has allocated since. */
+    EXPECT(cuIpcOpenMemHandle(&late, unopened.handle, LAZY_PEERS) != CUDA_SUCCESS);
 
     unopened = peers_block(peer, BLOCK);
     peer_kill(peer);

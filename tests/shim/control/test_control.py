@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import UNDER_TSAN, environment, mempool, read_events
+from harness import SIM, UNDER_TSAN, environment, mempool, read_events
 
 MIB = 1 << 20
 OWN_PIDS = ["unshare", "--map-current-user", "--pid", "--fork", "--kill-child"]
@@ -102,11 +102,18 @@ def test_trim_gives_back_the_cache_and_leaves_live_blocks(pool, free, start):
     }
 
 
-def test_beside_a_persistent_kernel_trim_unmaps_or_says_what_stays(start):
-    arena, fine = start(MEMPOOL_POOL="arena"), start(MEMPOOL_POOL="fine")
-    for job in arena, fine:
-        job("fill_cache(256), bool(flag := start_kernel())")
+def test_an_arena_is_trimmed_beside_a_persistent_kernel(start):
+    arena = start(MEMPOOL_POOL="arena")
+    arena("fill_cache(256), bool(start_kernel())")
     assert trim(arena)["released_bytes"] == 256 * MIB
+
+
+@pytest.mark.parametrize("driver", [SIM, SIM / "12.0"], ids=["13.0", "12.0"])
+def test_other_pools_are_trimmed_only_while_no_kernel_runs(driver, start):
+    fine = start(MEMPOOL_POOL="fine", LD_LIBRARY_PATH=driver)
+    fine("fill_cache(128)")
+    assert trim(fine)["released_bytes"] == 128 * MIB
+    fine("fill_cache(256), bool(flag := start_kernel())")
     assert "256.00 MiB of that is cache" in mempool("trim", fine.pid, status=1).stdout
     fine("setattr(flag, 'value', 1), cuda.cuCtxSynchronize()")
     assert trim(fine)["released_bytes"] == 256 * MIB
