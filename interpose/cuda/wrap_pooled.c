@@ -257,8 +257,8 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
  * was submitted since the thread's last, so only then does it pay for a stack walk. */
 static struct call begin_free(void)
 {
-    static THREAD_LOCAL unsigned launches_at_last_free;
-    unsigned launches = atomic_load_explicit(&launches_seen.count, memory_order_relaxed);
+    static THREAD_LOCAL uint64_t launches_at_last_free;
+    uint64_t launches = submissions_snapshot();
     struct call call = call_begin();
     if (launches != launches_at_last_free && settings.free != FREE_BARRIER)
         call_add_stack(&call);
