@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from session import GIB, MIB, BenchError, Session, Settings, print_columns
 
 POOLS: dict[str, Settings] = {
-    "defaults": {},
+    "auto": {"MEMPOOL_POOL": "auto"},
     "fine": {"MEMPOOL_POOL": "fine"},
     "arena, barrier": {"MEMPOOL_POOL": "arena", "MEMPOOL_FREE": "barrier"},
 }

@@ -149,6 +149,12 @@ def test_ipc_on_the_arena_says_that_it_needs_the_socket(start):
     assert closed.finish().count("MEMPOOL_POOL=fine") == 2
 
 
+def test_swapping_refuses_an_export_and_says_so_once(start):
+    job = start(MEMPOOL_SWAP="spill")
+    assert job("[export(try_alloc(4))[0] != 0 for _ in range(2)]") == [True, True]
+    assert job.finish().count("can't be exported for IPC under MEMPOOL_SWAP") == 1
+
+
 def test_a_request_goes_only_to_the_same_gpu_and_only_if_it_could_help(start):
     same = start(SIMGPU_DEVICES=2, CUDA_VISIBLE_DEVICES="1,0")
     others = [start(SIMGPU_DEVICES=2), start(SIMGPU_DEVICES=2, SIMGPU_SHARED="another-machine")]
