@@ -161,6 +161,22 @@ def test_the_drivers_own_memory(diagnose):
     assert diagnose(job)["cause"] == "driver"
 
 
+def test_advice_on_the_drivers_memory_follows_its_largest_part(diagnose):
+    job = Job()
+    job.begin("context", 512 * MIB, addr=1)
+    job.begin("code", 14 * GIB, addr=1, via="local")
+    job.refuse(2 * GIB, free=GIB)
+    assert "local arrays" in diagnose(job)["advice"]
+
+
+def test_the_drivers_memory_does_not_fill_mempool_limit(diagnose):
+    job = Job(limit=64 * MIB)
+    job.begin("context", 512 * MIB, addr=1)
+    job.alloc(60 * MIB, "a.py:1")
+    job.refuse(8 * MIB, by_limit=True)
+    assert diagnose(job)["also"] == "live_data"
+
+
 def test_a_running_program_that_went_on_after_a_failure_is_shown_at_its_peak(tmp_path):
     job = full_of_data()
     job.fail_tensor(2 * GIB)

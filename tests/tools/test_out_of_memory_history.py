@@ -195,6 +195,17 @@ def test_a_mechanism_that_filled_the_device_is_named(diagnose):
     assert "map_location" in failure["advice"]
 
 
+@pytest.mark.parametrize(("autograd", "cause"), [(False, "mechanism"), (True, "live_data")])
+def test_autocasts_cache_is_blamed_only_without_autograd(diagnose, autograd, cause):
+    def program(job):
+        while True:
+            job.take(400 * MIB, "<native>:0 in autocast's cast", CALL, "train.py:11")
+            output = job.take(MIB, CALL, "train.py:11")
+            job.drop(*[output] * (not autograd))
+
+    assert diagnose(Job(weights=12 * GIB), program)["cause"] == cause
+
+
 def test_advice_names_the_variable_that_pytorch_reads(diagnose):
     job = Job(trapped=6 * GIB)
     job.define("fact", name="torch_alloc_conf", text="PYTORCH_ALLOC_CONF")

@@ -109,6 +109,21 @@ def test_a_failure_is_explained_and_marked(page, tmp_path):
     assert "failed request" in page.texts("#timeline-legend > *")
 
 
+def test_a_badge_leaves_room_for_its_text_in_any_font(page, tmp_path):
+    page.open(out_of_memory(tmp_path / "a.jsonl"))
+    badge, text = page.find(".finding .badge"), page.find(".finding p")
+    page.browser.execute_script("arguments[0].style.fontSize = '20px'", badge)
+    assert badge.rect["x"] + badge.rect["width"] < text.rect["x"]
+
+
+def test_a_mechanism_is_a_finding(page):
+    trace = Trace()
+    trace.tensor(64 * MIB, "/env/site-packages/torch/serialization.py:9 in load", "resume.py:4")
+    page.open(trace)
+    assert "resume.py:4" in page.finding("Known cause")
+    assert "map_location" in page.finding("Known cause")
+
+
 def test_areas_are_in_proportion_to_bytes_in_light_and_dark(page):
     page.open(training())
     backgrounds = set()
@@ -154,6 +169,7 @@ def test_the_stack_is_by_owner_or_by_line_and_layers_can_be_hidden(page):
     assert page.texts("#timeline-legend > *") == [WEIGHTS, FORWARD, LOSS, "cached by PyTorch"]
     page.press("#stack-by", "By owner")
     assert page.texts("#timeline-legend > *") == ["tensors", "cached by PyTorch"]
+    assert page.pixels("#timeline", "owner-0") and not page.pixels("#timeline", "series-0")
     assert page.pixels("#timeline", "framework-cache")
     page.press("#timeline-legend", "cached by PyTorch")
     assert not page.pixels("#timeline", "framework-cache")

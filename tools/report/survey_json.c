@@ -3,6 +3,7 @@
 
 #include "tools/report/data.h"
 #include "tools/views/findings.h"
+#include "tools/views/mechanisms.h"
 #include "trace/format/format.h"
 
 enum {
@@ -73,24 +74,26 @@ static void add_line(json_t *lines, const struct line *line, char *figure)
               json_pack("{s:o, s:o}", "line", json_text(line->name), "figure", take_text(figure)));
 }
 
+static void add_growing_lines(json_t *lines, const struct leak *leaks, size_t count)
+{
+    for (const struct leak *leak = leaks; leak < leaks + min_u64(count, TOP_LINES); leak++)
+        add_line(lines, leak->library_line ? leak->library_line : leak->line,
+                 growth_phrase(leak->growth));
+}
+
 static void add_leaks(json_t *findings, const struct account_leaks *account)
 {
     if (account->lines.count) {
         char *advice = leaks_advice(account);
-        json_t *lines =
-            add_finding(findings, "leak", &account->place, leaks_sentence(account), advice);
+        add_growing_lines(
+            add_finding(findings, "leak", &account->place, leaks_sentence(account), advice),
+            account->lines.items, account->lines.count);
         free(advice);
-        for (size_t i = 0; i < min_u64(account->lines.count, TOP_LINES); i++)
-            add_line(lines, account->lines.items[i].line,
-                     growth_phrase(account->lines.items[i].growth));
     }
-    if (account->sawtooths.count) {
-        json_t *lines = add_finding(findings, "sawtooth", &account->place,
-                                    must_strdup(reference_cycle_advice), NULL);
-        for (size_t i = 0; i < min_u64(account->sawtooths.count, TOP_LINES); i++)
-            add_line(lines, account->sawtooths.items[i].line,
-                     growth_phrase(account->sawtooths.items[i].growth));
-    }
+    if (account->sawtooths.count)
+        add_growing_lines(add_finding(findings, "sawtooth", &account->place,
+                                      must_strdup(reference_cycle_advice), NULL),
+                          account->sawtooths.items, account->sawtooths.count);
 }
 
 static void add_spikes(json_t *findings, const struct spikes *spikes,
@@ -109,9 +112,23 @@ static void add_spikes(json_t *findings, const struct spikes *spikes,
     }
 }
 
-static json_t *findings_json(const struct detail *detail)
+static void add_mechanism(json_t *findings, const struct mechanism_finding *finding)
+{
+    char *advice = must_format("Try: %s", finding->mechanism->way_out);
+    json_t *lines =
+        add_finding(findings, "mechanism", &(struct place){0}, mechanism_sentence(finding), advice);
+    if (finding->line)
+        add_line(lines, finding->line,
+                 must_strdup(finding->bytes ? format_size(finding->bytes).text
+                                            : format_duration(finding->dur_ns).text));
+    free(advice);
+}
+
+static json_t *findings_json(const struct detail *detail, const struct process_stats *stats)
 {
     json_t *findings = json_array();
+    FOR_EACH (finding, &stats->mechanisms)
+        add_mechanism(findings, finding);
     FOR_EACH (account, &detail->leaks.accounts)
         add_leaks(findings, account);
     char *steps = steps_sentence(&detail->steps);
@@ -157,7 +174,7 @@ static json_t *detail_json(struct encoding *encoding, const struct surveyed *pro
     json_put(object, "step_marks", step_marks_json(detail, row_limit(encoding)));
     json_put(object, "summary_stretches", stretches_json(stats, row_limit(encoding)));
     json_put(object, "failure", failure_json(&stats->failure, TOP_LINES));
-    json_put(object, "findings", findings_json(detail));
+    json_put(object, "findings", findings_json(detail, stats));
     json_put(object, "lines_by_time", time_lost_json(&stats->times, row_limit(encoding)));
     json_put(object, "memories", memories_json(encoding, process));
     return object;

@@ -108,6 +108,9 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put(object, "cause", cause_json(report->cause));
     json_put(object, "also", cause_json(report->also));
     json_put(object, "explanation", json_text(oom_describe_cause(report, report->cause).text));
+    json_put(object, "also_explanation",
+             report->also == CAUSE_NONE ? json_null()
+                                        : json_text(oom_describe_cause(report, report->also).text));
     json_put(object, "mechanism",
              oom_blames(report, CAUSE_MECHANISM) ? json_text(report->mechanism->key) : json_null());
     json_put(object, "advice", json_text(oom_advice(report).text));

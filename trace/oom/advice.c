@@ -52,8 +52,8 @@ static const struct {
     [CAUSE_ROUNDING] = {"rounding",
                         "mempool's rounding: ", " is held beyond what the program asked for",
                         "use MEMPOOL_POOL=fine, which rounds little, or off"},
-    [CAUSE_DRIVER] = {"driver",
-                      "the driver's own memory: ", " is in contexts, modules and the remainder",
+    [CAUSE_DRIVER] = {"driver", "the driver's own memory: ",
+                      " is in contexts, loaded code, kernels' local memory, streams and the like",
                       "make fewer contexts, and leave CUDA_MODULE_LOADING=LAZY"},
     [CAUSE_OTHER_PROCESS] = {"other_process",
                              "another process: ", " of the device is in use, but not by this one",
@@ -204,6 +204,24 @@ static struct oom_sentence advice_on_live_data(const struct oom_report *report)
     return sentence("%s", causes[CAUSE_LIVE_DATA].advice);
 }
 
+/* By the largest part of the driver's memory. */
+static const char *advice_on_driver(const struct breakdown *breakdown)
+{
+    enum share largest = SHARE_CONTEXT;
+    for (enum share share = SHARE_CONTEXT; share < SHARES; share++)
+        largest = breakdown->bytes[share] > breakdown->bytes[largest] ? share : largest;
+    if (largest == SHARE_CONTEXT)
+        return causes[CAUSE_DRIVER].advice;
+    if (largest == SHARE_CODE)
+        return "stop recompiling, or unload the modules that are no longer needed";
+    if (largest == SHARE_LOCAL)
+        return "shrink the kernel's local arrays: the driver reserves them for every thread that "
+               "the GPU can run";
+    if (largest == SHARE_DRIVER_OTHER)
+        return "see `mempool peak --at peak` for the lines at which the driver took it";
+    return "reuse streams, events and graphs, or destroy each when it is done with";
+}
+
 static struct oom_sentence advice_on(const struct oom_report *report, enum oom_cause cause)
 {
     const char *advice = causes[cause].advice;
@@ -215,6 +233,8 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
         return sentence("%s. A loss or output that is kept holds its whole autograd graph: keep "
                         ".item() or .detach() instead",
                         advice);
+    if (cause == CAUSE_DRIVER)
+        advice = advice_on_driver(&report->breakdown);
     if (cause == CAUSE_MECHANISM)
         advice = report->mechanism->way_out;
     if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)

@@ -110,16 +110,20 @@ static void weigh_request(struct oom_watch *watch, const struct ledger *ledger,
     }
 }
 
-/* Under autograd, each layer's output stays live, and so do its casts, cached or not. */
-static bool keeps_activations(const struct oom_report *report)
+/* Under autograd, each layer's output stays live, and so do its casts, cached or not. So the cache
+ * is to blame only if several layers have run, and have left nothing but casts. */
+static bool only_casts_accumulate(const struct oom_report *report)
 {
+    const struct mechanism *autocast = &mechanisms[MECHANISM_AUTOCAST_CACHE];
+    bool has_layers = false;
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
+        has_layers |= holder->mechanism == autocast && holder->live.count > autocast->fewest_blocks;
         if (holder->phase == PHASE_FORWARD && holder->owner == OWNER_TORCH && !holder->mechanism &&
-            holder->live.count >= mechanisms[MECHANISM_AUTOCAST_CACHE].fewest_blocks)
-            return true;
+            holder->live.count >= autocast->fewest_blocks)
+            return false;
     }
-    return false;
+    return has_layers;
 }
 
 /* A checkpoint on the GPU is waste only beside a model, which is a third of its size or more. */
@@ -127,7 +131,7 @@ static bool can_be_given_up(const struct oom_report *report, enum mechanism_id i
 {
     if (id == MECHANISM_TORCH_LOAD)
         return minus_or_zero(report->phase_bytes[PHASE_BUILDING], bytes) >= bytes / 4;
-    return id != MECHANISM_AUTOCAST_CACHE || !keeps_activations(report);
+    return id != MECHANISM_AUTOCAST_CACHE || only_casts_accumulate(report);
 }
 
 static void weigh_mechanisms(struct oom_report *report, const struct ledger *ledger,

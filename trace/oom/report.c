@@ -88,18 +88,20 @@ static void weigh_causes(struct oom_report *report, struct segment_survey survey
     bytes[CAUSE_GRAPH_POOLS] = breakdown->bytes[SHARE_GRAPH_POOLS];
     bytes[CAUSE_WAITING_FREES] = breakdown->bytes[SHARE_DRIVER_POOLS];
     bytes[CAUSE_ROUNDING] = breakdown->bytes[SHARE_POOL];
-    bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
     weigh_framework_cache(report, survey);
-    if (!is_capped)
-        bytes[CAUSE_OTHER_PROCESS] =
-            minus_or_zero(report->capacity_bytes, report->free_bytes + breakdown->total_bytes);
+    if (is_capped) /* which counts neither of these */
+        return;
+    bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
+    bytes[CAUSE_OTHER_PROCESS] =
+        minus_or_zero(report->capacity_bytes, report->free_bytes + breakdown->total_bytes);
 }
 
 /* The cause if no waste is. */
 static enum oom_cause cause_in_use(const struct oom_report *report)
 {
     const uint64_t *bytes = report->cause_bytes;
-    if (bytes[CAUSE_DRIVER] > bytes[CAUSE_LIVE_DATA] + report->request.size)
+    if (bytes[CAUSE_DRIVER] > bytes[CAUSE_LIVE_DATA] / 2 + report->request.size &&
+        bytes[CAUSE_DRIVER] >= report->lacking_bytes)
         return CAUSE_DRIVER;
     return bytes[CAUSE_ONLY_BLOCKS] > bytes[CAUSE_LIVE_DATA] / 2 ? CAUSE_ONLY_BLOCKS
                                                                  : CAUSE_LIVE_DATA;

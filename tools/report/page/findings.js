@@ -17,6 +17,7 @@ const SUMMARY_REASONS = {
 const COMMAND_FINDINGS = {
   leak: { tone: "bad", title: "Leak" },
   sawtooth: { tone: "warn", title: "Freed in bursts" },
+  mechanism: { tone: "warn", title: "Known cause" },
   unknown: { tone: "info", title: "Can't tell" },
   steady: { tone: "good", title: "No leaks" },
   spike: { tone: "info", title: "Spike" },
@@ -30,20 +31,18 @@ function failureFinding(process) {
   if (!failure) return null;
   const { request } = failure;
   const where = memories.find((memory) => failureIn(process, memory)).title;
-  const pins = failure.cause === "fragmentation" && failure.pinning_lines.length;
+  const asker = (request.library_line ?? request).line;
+  const blamed = failure.blamed_lines.length ? failure.blamed_lines : failure.parts;
+  const outcome = process.ran_out ? "was refused" : "was refused; the program went on";
+  const causes = [failure.explanation, failure.also_explanation].filter(Boolean).map(asSentence);
   return {
     tone: process.ran_out ? "bad" : "warn",
     title: process.ran_out ? "Out of memory" : "Failed request",
     text:
-      `After ${formatTime(failure.t_ns)}, ${request.line} asked for ${formatSize(request.bytes)} ` +
-      `of ${where} and was refused. ${asSentence(failure.explanation)}`,
+      `After ${formatTime(failure.t_ns)}, ${asker} asked for ${formatSize(request.bytes)} ` +
+      `of ${where} and ${outcome}. ${causes.join(" Also: ")}`,
     advice: `Try: ${failure.advice}`,
-    lines: pins
-      ? failure.pinning_lines.map(({ line, bytes }) => ({
-          line,
-          figure: `pins ${formatSize(bytes)}`,
-        }))
-      : failure.lines.map(sizedLine),
+    lines: blamed.map(sizedLine),
   };
 }
 

@@ -19,9 +19,10 @@ const SHARE_COLOURS = {
   onednn: "owner-3",
   framework_cache: "framework-cache",
   mempool_cache: "pool-cache",
-  context: "driver",
+  graph_pools: "border",
+  driver_pools: "border",
 };
-export const shareColour = (key) => SHARE_COLOURS[key] ?? "others";
+export const shareColour = (key) => SHARE_COLOURS[key] ?? "driver";
 
 export const CACHE_LAYERS = {
   framework: { key: "framework", title: "cached by PyTorch", colour: "framework-cache" },
