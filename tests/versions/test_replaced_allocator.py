@@ -13,6 +13,10 @@ OLDEST = 5
 REPLACED = {"MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on"}
 SETTINGS = REPLACED | {"MEMPOOL_LIMIT": "256M"}
 START = [PYTHON, "-c", "import torch; torch.empty(1, device='cuda')"]
+ADDED_AFTER_2_12 = [
+    *("allocateWithAddress", "markCaptureBegin", "markCaptureEnd", "supportsUserMetadata"),
+    *("annotateMemory", "restoreExpandableSegment", "allocation_stream_info", "isCaptureContext"),
+]
 in_table = pytest.mark.column("`--replace-torch-allocator`")
 
 
@@ -86,6 +90,30 @@ def test_a_release_that_is_not_checked_is_refused_with_one_line(torch, tmp_path)
     done = torch.run(START, tmp_path, status=2, **REPLACED, **torch.preloading(library))
     (line,) = done.stderr.splitlines()
     assert "only the releases from 2.5 to 2.16 are checked" in line
+
+
+def test_a_later_release_with_the_same_methods_is_refused(torch, tmp_path):
+    torch.needs(OLDEST)
+    source, library = tmp_path / "version.c", tmp_path / "version.so"
+    source.write_text("long aoti_torch_abi_version(void) { return 2L << 56 | 99L << 48; }")
+    stubs.compile_c("-shared", "-o", library, source)
+    done = torch.run(START, tmp_path, status=2, **REPLACED, **torch.preloading(library))
+    assert "only the releases from" in done.stderr
+
+
+def test_statistics_in_an_unknown_layout_are_left_alone(torch, tmp_path):
+    """A build that has the methods of 2.12, and the statistics of 2.13."""
+    torch.needs(13)
+    code = (torch.libraries / "libc10_cuda.so").read_bytes()
+    for method in ADDED_AFTER_2_12:  # a symbol with a dot is not in the signature
+        name = f"22NativeCachingAllocator{len(method)}{method}".encode()
+        code = code.replace(name, name[:-1] + b".")
+    library = tmp_path / "libc10_cuda.so"
+    library.write_bytes(code)
+    program = [*START[:2], f"{START[2]}; print(torch.cuda.max_memory_allocated())"]
+    done = torch.run(program, tmp_path, **REPLACED, **torch.preloading(library))
+    assert done.stdout == "0\n"
+    assert "memory_stats() leaves out the tensors on the arena" in done.stderr
 
 
 def test_another_back_end_is_refused_with_one_line(torch, tmp_path):
