@@ -51,5 +51,6 @@ bool submissions_are_waiting(void)
 
 void submissions_atfork_child(void)
 {
-    submissions.word = waiting = 0;
+    submissions.word = 0;
+    waiting = 0;
 }
