@@ -3,7 +3,7 @@
 #include "tools/output/file.h"
 #include "tools/output/text.h"
 #include "tools/report/page.h"
-#include "tools/report/survey.h"
+#include "tools/report/run_report.h"
 #include "tools/runs/overwrite.h"
 
 #define DEFAULT_OUTPUT "mempool-report.html"
@@ -12,15 +12,15 @@ static const char *output_path = DEFAULT_OUTPUT;
 
 static bool write_report(const struct run *run)
 {
-    struct survey survey;
-    bool written = survey_run(&survey, run) && output_write(output_path, page_print, &survey);
+    struct run_report report;
+    bool written = run_report_read(&report, run) && output_write(output_path, page_print, &report);
     if (written && !output_is_stdout(output_path))
         text_print("Wrote %s; open it in a browser.", output_path);
-    survey_clear(&survey);
+    run_report_clear(&report);
     return written;
 }
 
-static int report(const struct invocation *invocation)
+static int run_command(const struct invocation *invocation)
 {
     struct run run;
     if (!run_choose(&run, invocation))
@@ -44,5 +44,5 @@ const struct command report_command = {
                                     .help = "where to write; - is standard output "
                                             "(default " DEFAULT_OUTPUT ")"},
                                    {0}},
-    .run = report,
+    .run = run_command,
 };

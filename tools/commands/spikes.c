@@ -1,4 +1,4 @@
-/* mempool spikes: which lines make short-lived highs. */
+/* mempool spikes: which lines' temporaries raise the peak. */
 #include "tools/command.h"
 #include "tools/views/each_process.h"
 #include "tools/views/findings.h"
@@ -53,18 +53,18 @@ static char *brief(const void *result)
 static int run(const struct invocation *invocation)
 {
     return present_each_process(
-        invocation,
-        &(struct process_analysis){sizeof(struct spikes), find, clear, print, json, weight, brief, .shows_process_peak = true});
+        invocation, &(struct process_analysis){sizeof(struct spikes), find, clear, print, json,
+                                               weight, brief, .shows_process_peak = true});
 }
 
 const struct command spikes_command = {
     .name = "spikes",
     .operands = "[TRACE...]",
-    .summary = "which lines make short-lived highs, and how much lower the peak would be",
+    .summary = "which lines' temporaries raise the peak, and how much lower it would be",
     .description =
         "Ranks source lines by how far the highest step would fall without their short-lived "
         "blocks. The trace is replayed without them, so the fall that it gives is the real one: "
-        "cutting one high down may only uncover the next.\n"
+        "removing one peak may only uncover the next.\n"
         "Steps come from the program's marks, or else from the repeat in the trace.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
     .flags = (const struct flag[]){{"stacks", 0, ARGUMENT_NONE, &shows_stacks,

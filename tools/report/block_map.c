@@ -27,7 +27,7 @@ static void filter(struct block_map *map)
     map->blocks.count = kept;
 }
 
-static int by_worth(const void *a, const void *b)
+static int marked_then_largest(const void *a, const void *b)
 {
     const struct placed_block *x = a, *y = b;
     if (x->is_marked != y->is_marked)
@@ -39,7 +39,7 @@ static void drop_smallest(struct block_map *map, size_t limit)
 {
     FOR_EACH (block, &map->blocks)
         block->is_marked = is_marked(map, block);
-    ARRAY_SORT(&map->blocks, by_worth);
+    ARRAY_SORT(&map->blocks, marked_then_largest);
     while (map->blocks.count > limit)
         map->left_out_bytes =
             max_u64(map->left_out_bytes, map->blocks.items[--map->blocks.count].size);

@@ -1,6 +1,6 @@
-/* An account's blocks by address over time, in a bounded number of them. To thin them, only those
- * are kept that were live at one of some evenly spaced instants, or at a marked one, so the layout
- * at each of these instants stays exact. If that is still too many, the smallest go. */
+/* Downsamples an account's blocks by address over time. It keeps those that were live at evenly
+ * spaced instants, or at the peak, failure or end, so the layout at each of these stays exact. If
+ * that is still too many, the smallest are dropped. One thread at a time. */
 #pragma once
 
 #include "tools/runs/lines.h"
@@ -13,7 +13,7 @@ enum map_mark { MARK_PEAK, MARK_FAILURE, MARK_END, MAP_MARKS };
 struct placed_block {
     uint64_t addr, size;
     uint64_t from_ns, to_ns;
-    const struct line *line; /* for the owner to fill in, once thinning has spared the block */
+    const struct line *line; /* for the owner to fill in, for the blocks that are kept */
     uint32_t stack;
     uint8_t role; /* enum block_role */
     bool is_marked;
@@ -24,7 +24,7 @@ struct block_map {
     ARRAY_OF(struct placed_block) blocks;
     uint64_t marks_ns[MAP_MARKS]; /* the owner moves these, and only forwards */
     unsigned shift;               /* the instants are 2^this nanoseconds apart; 0 keeps all */
-    uint64_t left_out_bytes;      /* the largest block that went for being small */
+    uint64_t left_out_bytes;      /* the largest block that was dropped as too small */
     uint64_t first_end_ns, last_end_ns;
 };
 

@@ -43,20 +43,20 @@ struct detail *detail_new(void)
     return detail;
 }
 
-static struct state state_of(const struct moment *moment)
+static struct sample sample_of(const struct moment *moment)
 {
-    return (struct state){
+    return (struct sample){
         .t_ns = moment->t_ns,
         .totals = {moment->bytes[LEVEL_USED], moment->bytes[LEVEL_LIVE], moment->bytes[LEVEL_HELD]},
         .driver_bytes = moment->bytes[LEVEL_DRIVER],
     };
 }
 
-static void sample(struct memory_detail *memory, const struct ledger *ledger,
-                   const struct account *account)
+static void add_sample(struct memory_detail *memory, const struct ledger *ledger,
+                       const struct account *account)
 {
     struct moment now = account_now(ledger, account);
-    struct state state = state_of(&now);
+    struct sample state = sample_of(&now);
     memcpy(state.parts, memory->owner_bytes, sizeof state.parts);
     timeline_add(&memory->by_owner, &state);
 }
@@ -74,7 +74,7 @@ static void count_class(struct memory_detail *memory, const struct event *event,
     class->allocs++;
     class->bytes += event->size;
     class->flagged_hits += !!(event->flags & FLAG_HIT);
-    class->quiet_allocs += !memory->grew[level - 1];
+    class->inferred_hits += !memory->grew[level - 1];
     memory->grew[level - 1] = false;
 }
 
@@ -103,7 +103,7 @@ static void observe_event(struct detail *detail, const struct ledger *ledger,
     if (ledger->unmatched != detail->unmatched) /* a block may have ended without an event */
         ledger_owner_bytes(ledger, change->account, LEVEL_USED, memory->owner_bytes);
     detail->unmatched = ledger->unmatched;
-    sample(memory, ledger, change->account);
+    add_sample(memory, ledger, change->account);
 }
 
 static void count_swap(struct swap_tally *swaps, const struct event *event)
@@ -129,7 +129,7 @@ void detail_observe(struct detail *detail, const struct trace *trace, enum item_
     for (uint32_t i = 0; i < ledger->account_count; i++) {
         struct memory_detail *memory = memory_of(detail, ledger->accounts[i]);
         ledger_owner_bytes(ledger, ledger->accounts[i], LEVEL_USED, memory->owner_bytes);
-        sample(memory, ledger, ledger->accounts[i]);
+        add_sample(memory, ledger, ledger->accounts[i]);
     }
 }
 
@@ -138,7 +138,7 @@ static void add_missed_peak(struct timeline *timeline, const struct ledger *ledg
 {
     if (timeline_highest(timeline, total) >= account_peak(account, level))
         return;
-    struct state state = state_of(&account->peaks[level]);
+    struct sample state = sample_of(&account->peaks[level]);
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
         if (site->account == account->index && site_counts_in(site, LEVEL_USED))

@@ -20,7 +20,7 @@ struct class_tally {
     uint64_t top_bytes;
     uint64_t allocs, bytes;
     uint64_t flagged_hits;
-    uint64_t quiet_allocs; /* for which nothing was taken from the level below */
+    uint64_t inferred_hits; /* allocations that took nothing from the level below */
 };
 
 struct line_detail {
@@ -56,7 +56,7 @@ struct memory_detail {
     struct block_map map;
     struct swap_tally swaps;
     struct class_tally block_classes[SIZE_CLASSES], tensor_classes[SIZE_CLASSES];
-    ARRAY_OF(struct line_detail) lines;  /* the charted ones first, then by size */
+    ARRAY_OF(struct line_detail) lines;  /* those with a colour in the charts first, then by size */
     ARRAY_OF(struct shown_stack) stacks; /* at the peak, largest first */
     ARRAY_OF(struct refusal) refusals;   /* the first ones, and the last */
 

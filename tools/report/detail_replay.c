@@ -17,7 +17,7 @@ struct replay {
     struct detail *detail;
     struct by_line by_line;
     struct row *rows;
-    struct state *states; /* for each account */
+    struct sample *states; /* for each account */
 };
 
 static void add_site(struct row *row, const struct ledger *ledger, const struct site *site)
@@ -50,7 +50,7 @@ static int by_weight(const void *a, const void *b)
                                         : strverscmp(x->line->name, y->line->name);
 }
 
-/* The heaviest lines of each account get a part of its chart each. The caller frees the order. */
+/* Each of an account's largest lines gets a layer of its chart. The caller frees the order. */
 static struct row **rank_rows(struct replay *replay, const struct ledger *ledger)
 {
     size_t count = replay->by_line.rows.count;
@@ -71,7 +71,7 @@ static struct row **rank_rows(struct replay *replay, const struct ledger *ledger
     return order;
 }
 
-static void sample(struct replay *replay, uint32_t account, uint64_t t_ns)
+static void add_sample(struct replay *replay, uint32_t account, uint64_t t_ns)
 {
     replay->states[account].t_ns = t_ns;
     timeline_add(&replay->detail->memories.items[account]->by_line, &replay->states[account]);
@@ -90,7 +90,7 @@ static void apply_change(struct replay *replay, const struct record *record)
     if (record->kind == RECORD_SET) /* the state is a real one only after the whole summary */
         return;
     row->detail.most_bytes = max_u64(row->detail.most_bytes, row->bytes);
-    sample(replay, row->account, record->t_ns);
+    add_sample(replay, row->account, record->t_ns);
 }
 
 static void apply_summary(struct replay *replay, uint64_t t_ns)
@@ -98,7 +98,7 @@ static void apply_summary(struct replay *replay, uint64_t t_ns)
     for (struct row *row = replay->rows; row < replay->rows + replay->by_line.rows.count; row++)
         row->detail.most_bytes = max_u64(row->detail.most_bytes, row->bytes);
     for (uint32_t i = 0; i < replay->detail->memories.count; i++)
-        sample(replay, i, t_ns);
+        add_sample(replay, i, t_ns);
 }
 
 static void run_replay(struct replay *replay)
@@ -120,7 +120,7 @@ static void add_missed_peak(struct replay *replay, const struct account *account
 {
     struct timeline *timeline = &replay->detail->memories.items[account->index]->by_line;
     enum level level = account_main_level(account);
-    struct state state = {account->peaks[level].t_ns, .totals = {account_peak(account, level)}};
+    struct sample state = {account->peaks[level].t_ns, .totals = {account_peak(account, level)}};
     if (timeline_highest(timeline, TOTAL_USED) >= state.totals[TOTAL_USED])
         return;
     for (struct row *row = replay->rows; row < replay->rows + replay->by_line.rows.count; row++)
@@ -133,7 +133,7 @@ void detail_replay(struct detail *detail, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
     struct replay replay = {detail, by_line_make(reading, split_line_of),
-                            .states = must_calloc(ledger->account_count, sizeof(struct state))};
+                            .states = must_calloc(ledger->account_count, sizeof(struct sample))};
     replay.rows = must_calloc(replay.by_line.rows.count, sizeof *replay.rows);
     struct row **order = rank_rows(&replay, ledger);
     run_replay(&replay);

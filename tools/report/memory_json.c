@@ -2,8 +2,8 @@
 #include <stddef.h>
 
 #include "base/macros.h"
-#include "tools/views/process_peak.h"
 #include "tools/report/data.h"
+#include "tools/views/process_peak.h"
 #include "trace/format/format.h"
 
 /* Where stacks are deeper than this on average, the flame graph has fewer of them. */
@@ -51,13 +51,13 @@ static json_t *timeline_json(struct timeline *timeline, size_t limit)
     json_t *object = json_object(), *parts = json_array();
     for (size_t i = 0; i < TIMELINE_PARTS; i++)
         json_push(parts,
-                  samples_json(timeline, offsetof(struct state, parts) + i * sizeof(uint64_t)));
+                  samples_json(timeline, offsetof(struct sample, parts) + i * sizeof(uint64_t)));
     json_put_u64(object, "count", timeline->samples.count);
     json_put_u64(object, "stretch_ns", (uint64_t)timeline->thinned << timeline->shift);
-    json_put(object, "t_ns", samples_json(timeline, offsetof(struct state, t_ns)));
-    json_put(object, "live", samples_json(timeline, offsetof(struct state, totals[TOTAL_LIVE])));
-    json_put(object, "held", samples_json(timeline, offsetof(struct state, totals[TOTAL_HELD])));
-    json_put(object, "driver", samples_json(timeline, offsetof(struct state, driver_bytes)));
+    json_put(object, "t_ns", samples_json(timeline, offsetof(struct sample, t_ns)));
+    json_put(object, "live", samples_json(timeline, offsetof(struct sample, totals[TOTAL_LIVE])));
+    json_put(object, "held", samples_json(timeline, offsetof(struct sample, totals[TOTAL_HELD])));
+    json_put(object, "driver", samples_json(timeline, offsetof(struct sample, driver_bytes)));
     json_put(object, "parts", parts);
     return object;
 }
@@ -107,7 +107,7 @@ static json_t *classes_json(const struct class_tally *classes, const struct acco
         json_put_u64(object, "top_bytes", class->top_bytes);
         json_put_u64(object, "allocs", class->allocs);
         json_put_u64(object, "bytes", class->bytes);
-        json_put_u64(object, "hits", inferred ? class->quiet_allocs : class->flagged_hits);
+        json_put_u64(object, "hits", inferred ? class->inferred_hits : class->flagged_hits);
         json_push(array, object);
     }
     return array;

@@ -20,12 +20,12 @@ extern const char report_page[] __attribute__((visibility("hidden")));
 
 static const char data_marker[] = "\"@data\"";
 
-static size_t samples_within(const struct survey *survey, size_t limit)
+static size_t samples_within(const struct run_report *report, size_t limit)
 {
     size_t samples = 0;
-    for (size_t i = 0; i < survey->stats.processes.count; i++)
-        if (survey->processes[i].detail)
-            FOR_EACH (memory, &survey->processes[i].detail->memories)
+    for (size_t i = 0; i < report->stats.processes.count; i++)
+        if (report->processes[i].detail)
+            FOR_EACH (memory, &report->processes[i].detail->memories)
                 samples += min_u64((*memory)->by_owner.samples.count, limit);
     return samples;
 }
@@ -42,26 +42,26 @@ static int write_escaped(const char *json, size_t size, void *file)
     return 0;
 }
 
-static char *encode(struct survey *survey, size_t limit, size_t *size)
+static char *encode(struct run_report *report, size_t limit, size_t *size)
 {
     char *text;
     FILE *stream = must(open_memstream(&text, size));
-    json_t *data = survey_json(survey, limit);
+    json_t *data = run_report_json(report, limit);
     bool written = json_dump_callback(data, write_escaped, stream, JSON_COMPACT) == 0;
     json_decref(data);
     return must(fclose(stream) == 0 && written ? text : NULL);
 }
 
-bool page_print(FILE *file, void *survey)
+bool page_print(FILE *file, void *report)
 {
     size_t limit = TIMELINE_SAMPLES, size;
-    while (limit > FEWEST_SAMPLES && samples_within(survey, limit) > RUN_SAMPLES)
+    while (limit > FEWEST_SAMPLES && samples_within(report, limit) > RUN_SAMPLES)
         limit /= 2;
-    char *data = encode(survey, limit, &size);
+    char *data = encode(report, limit, &size);
     while (limit > FEWEST_SAMPLES && size > DATA_BYTES) {
         free(data);
         limit /= 2;
-        data = encode(survey, limit, &size);
+        data = encode(report, limit, &size);
     }
     const char *marker = strstr(report_page, data_marker);
     fwrite(report_page, 1, marker - report_page, file);

@@ -6,7 +6,7 @@
 
 enum { LAST_SHIFT = 63 };
 
-/* The samples that a stretch keeps, by position. */
+/* The samples that a bucket keeps, by position. */
 struct extremes {
     size_t highest[TOTALS], lowest[TOTALS];
     size_t end;
@@ -14,11 +14,11 @@ struct extremes {
 
 static struct extremes find_extremes(const struct timeline *timeline, size_t first)
 {
-    const struct state *samples = timeline->samples.items;
-    uint64_t stretch = samples[first].t_ns >> timeline->shift;
+    const struct sample *samples = timeline->samples.items;
+    uint64_t bucket = samples[first].t_ns >> timeline->shift;
     struct extremes found = {{first, first, first}, {first, first, first}, first + 1};
     for (; found.end < timeline->samples.count &&
-           samples[found.end].t_ns >> timeline->shift == stretch;
+           samples[found.end].t_ns >> timeline->shift == bucket;
          found.end++) {
         for (enum total total = 0; total < TOTALS; total++) {
             uint64_t bytes = samples[found.end].totals[total];
@@ -31,7 +31,7 @@ static struct extremes find_extremes(const struct timeline *timeline, size_t fir
     return found;
 }
 
-/* The first position from `at` on that the stretch keeps. */
+/* The first position from `at` on that the bucket keeps. */
 static size_t next_kept(const struct extremes *found, size_t at)
 {
     size_t next = found->end - 1;
@@ -46,11 +46,11 @@ static size_t next_kept(const struct extremes *found, size_t at)
 
 static void keep_extremes(struct timeline *timeline)
 {
-    struct state *samples = timeline->samples.items;
-    size_t kept = timeline->settled;
+    struct sample *samples = timeline->samples.items;
+    size_t kept = timeline->thinned_count;
     for (size_t at = kept; at < timeline->samples.count;) {
         struct extremes found = find_extremes(timeline, at);
-        timeline->settled = kept; /* the last stretch may get more samples */
+        timeline->thinned_count = kept; /* the last bucket may get more samples */
         for (; at < found.end; at++) {
             at = next_kept(&found, at);
             samples[kept++] = samples[at];
@@ -67,36 +67,36 @@ void timeline_thin(struct timeline *timeline, size_t limit)
     keep_extremes(timeline);
     while (timeline->samples.count > limit && timeline->shift < LAST_SHIFT) {
         timeline->shift++;
-        timeline->settled = 0;
+        timeline->thinned_count = 0;
         keep_extremes(timeline);
     }
 }
 
-void timeline_add(struct timeline *timeline, const struct state *state)
+void timeline_add(struct timeline *timeline, const struct sample *state)
 {
     if (timeline->samples.count >= 2 * TIMELINE_SAMPLES)
         timeline_thin(timeline, TIMELINE_SAMPLES);
     *ARRAY_PUSH(&timeline->samples) = *state;
 }
 
-static void insert_at(struct timeline *timeline, size_t at, struct state state)
+static void insert_at(struct timeline *timeline, size_t at, struct sample state)
 {
     (void)ARRAY_PUSH(&timeline->samples);
-    struct state *slot = &timeline->samples.items[at];
+    struct sample *slot = &timeline->samples.items[at];
     memmove(slot + 1, slot, (timeline->samples.count - 1 - at) * sizeof *slot);
     *slot = state;
 }
 
-void timeline_insert(struct timeline *timeline, const struct state *state)
+void timeline_insert(struct timeline *timeline, const struct sample *state)
 {
     size_t at = timeline->samples.count;
     while (at > 0 && timeline->samples.items[at - 1].t_ns >= state->t_ns)
         at--;
-    struct state before = at ? timeline->samples.items[at - 1] : (struct state){0};
+    struct sample before = at ? timeline->samples.items[at - 1] : (struct sample){0};
     before.t_ns = state->t_ns;
     insert_at(timeline, at, before);
     insert_at(timeline, at, *state);
-    timeline->settled = 0;
+    timeline->thinned_count = 0;
 }
 
 uint64_t timeline_highest(const struct timeline *timeline, enum total total)

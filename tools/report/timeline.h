@@ -1,6 +1,6 @@
-/* An account's bytes over time, in a bounded number of samples. Every sample is a state that the
- * account really was in. To thin them, time is cut into equal stretches, and each keeps only its
- * last state and those in which a total was highest or lowest, so no peak is ever lost. */
+/* Downsamples an account's bytes over time. Time is cut into equal buckets, and each keeps only its
+ * last sample and those in which a total was highest or lowest. So every sample is a state that the
+ * account really was in, and no peak is lost. One thread at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@ enum {
 
 enum total { TOTAL_USED, TOTAL_LIVE, TOTAL_HELD, TOTALS };
 
-struct state {
+struct sample {
     uint64_t t_ns;
     uint64_t totals[TOTALS];
     uint64_t driver_bytes;          /* LEVEL_DRIVER */
@@ -24,17 +24,17 @@ struct state {
 
 /* Starts zeroed; the owner frees `samples.items`. */
 struct timeline {
-    ARRAY_OF(struct state) samples;
-    unsigned shift; /* a stretch is 2^this nanoseconds */
+    ARRAY_OF(struct sample) samples;
+    unsigned shift; /* a bucket is 2^this nanoseconds */
     bool thinned;
-    size_t settled; /* the samples before this one are thin enough for `shift` */
+    size_t thinned_count; /* how many of the samples are already thinned for `shift` */
 };
 
 /* Times must not go back. */
-void timeline_add(struct timeline *timeline, const struct state *state);
+void timeline_add(struct timeline *timeline, const struct sample *state);
 
 /* For a peak that came between two summaries: the state lasts for no time at all. */
-void timeline_insert(struct timeline *timeline, const struct state *state);
+void timeline_insert(struct timeline *timeline, const struct sample *state);
 
 /* `limit` is at least TIMELINE_FEWEST. */
 enum { TIMELINE_FEWEST = 16 };

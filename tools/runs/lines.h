@@ -1,4 +1,4 @@
-/* Stacks as source lines: the unit in which every command speaks.
+/* Turns stacks into the source lines by which every command groups memory.
  *
  * A line is made once and lives as long as the command, so two are the same line if and only if
  * they are the same pointer, across processes and runs too. Any thread may call. */
@@ -39,10 +39,10 @@ enum line_role line_role(const struct reading *reading, const struct line *line)
 /* The user's line that is `levels` calls out from line_of; NULL if there is none. */
 const struct line *caller_of_line(const struct reading *reading, uint32_t stack, unsigned levels);
 
-/* Where that line got to in a package that isn't a framework; NULL if that says nothing more. */
+/* The innermost line that it called in a package other than a framework; NULL if there is none. */
 const struct line *line_in_library(const struct reading *reading, uint32_t stack);
 
-/* A scope in the guise of a line, named as in "train/forward", so that it can be ranked as one. */
+/* A scope as a pseudo-line, named as in "train/forward", so that it can be ranked as one. */
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope);
 
 /* The same for the autograd node, such as "MulBackward0"; NULL outside the backward pass. */

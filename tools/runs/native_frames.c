@@ -6,8 +6,8 @@
 #include "tools/symbols.h"
 #include "trace/frame_paths.h"
 
-/* From the most telling to the least. */
-enum standing { USER_NAMED, USER_UNNAMED, LIBRARY, START_UP, CUDA_ITSELF };
+/* From the most useful to name to the least. */
+enum frame_kind { USER_NAMED, USER_UNNAMED, LIBRARY, START_UP, CUDA_ITSELF };
 
 static const char *const library_modules[] = {
     "*/libcublas*",   "*/libcudnn*", "*/libcufft*",  "*/libcurand*", "*/libcusolver*",
@@ -40,7 +40,7 @@ static bool matches(const char *text, const char *const *patterns)
     return false;
 }
 
-static enum standing standing_of(const struct named_frame *frame)
+static enum frame_kind kind_of(const struct named_frame *frame)
 {
     if (is_cuda_module(frame->module) ||
         (!*frame->file && matches(frame->function, runtime_functions)))
@@ -57,12 +57,12 @@ static enum standing standing_of(const struct named_frame *frame)
 const struct named_frame *user_frame(const named_frames *frames)
 {
     const struct named_frame *best = frames->items;
-    enum standing best_standing = CUDA_ITSELF;
+    enum frame_kind best_kind = CUDA_ITSELF;
     FOR_EACH (frame, frames) {
-        enum standing standing = standing_of(frame);
-        if (standing < best_standing) {
+        enum frame_kind kind = kind_of(frame);
+        if (kind < best_kind) {
             best = frame;
-            best_standing = standing;
+            best_kind = kind;
         }
     }
     return best;
@@ -71,7 +71,7 @@ const struct named_frame *user_frame(const named_frames *frames)
 const struct named_frame *user_caller(const named_frames *frames, const struct named_frame *callee)
 {
     for (callee++; callee < frames->items + frames->count; callee++)
-        if (standing_of(callee) == USER_NAMED)
+        if (kind_of(callee) == USER_NAMED)
             return callee;
     return NULL;
 }
@@ -79,7 +79,7 @@ const struct named_frame *user_caller(const named_frames *frames, const struct n
 bool is_interpreter_frame(const struct named_frame *frame)
 {
     const char *name = strrchr(frame->module, '/');
-    return (name && matches(name, interpreter_modules)) || standing_of(frame) == START_UP;
+    return (name && matches(name, interpreter_modules)) || kind_of(frame) == START_UP;
 }
 
 named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)

@@ -1,4 +1,4 @@
-/* The native part of a stack with names on it, and which of its frames is the user's own. */
+/* Symbolises the native part of a stack, and picks the user's own frame. Any thread may call. */
 #pragma once
 
 #include "tools/alloc.h"
@@ -23,5 +23,5 @@ const struct named_frame *user_caller(const named_frames *frames, const struct n
 /* Whether it is CPython's own, or the C library's that started it. Python's frames say more. */
 bool is_interpreter_frame(const struct named_frame *frame);
 
-/* The innermost frame that is the user's; failing that, the most telling. `frames` isn't empty. */
+/* The innermost frame that is the user's; failing that, a library's. `frames` isn't empty. */
 const struct named_frame *user_frame(const named_frames *frames);

@@ -65,7 +65,7 @@ static void print_functions(const struct account_spikes *account)
     size_t shown = 0;
     FOR_EACH (function, &account->functions) {
         uint64_t fall = step_fall(account, function->without);
-        if (!is_worth_rewriting(function) || !fall || shown++ >= FUNCTIONS_SHOWN)
+        if (!is_multiline_function(function) || !fall || shown++ >= FUNCTIONS_SHOWN)
             continue;
         text_print("Without those of all %s lines of %s, it would fall by %s, to %s.",
                    format_count(function->line_count).text, function->line->function,

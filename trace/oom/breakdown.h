@@ -1,4 +1,4 @@
-/* Who has an account's memory at one moment, in shares that add up. Reads a ledger, and keeps no
+/* Splits an account's memory at one moment into shares that add up. Reads a ledger, and keeps no
  * state of its own. */
 #pragma once
 
@@ -18,8 +18,7 @@ enum share {
     SHARE_EVENTS,
     SHARE_GRAPHS,
     SHARE_DRIVER_REUSE, /* kept after streams and graphs were destroyed */
-    SHARE_DRIVER_OTHER, /* a raised limit, a green context; all of these in a trace of release 0.1
-                         */
+    SHARE_DRIVER_OTHER, /* a raised limit, a green context, or of a kind that the trace omits */
     SHARES
 };
 

@@ -1,5 +1,5 @@
-/* The short report of a dying process. It has no debug information at hand, so a native stack is
- * named by its module, and `mempool peak` gives the line. */
+/* Prints the out-of-memory report as the process exits. It has no debug information at hand, so a
+ * native stack is named by its module, and `mempool peak` gives the line. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

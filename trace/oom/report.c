@@ -62,12 +62,12 @@ static void note_holders(struct oom_report *report, const struct ledger *ledger,
     }
 }
 
-static void weigh_framework_cache(struct oom_report *report, struct segment_survey survey)
+static void weigh_framework_cache(struct oom_report *report, struct segment_usage usage)
 {
     uint64_t *bytes = report->cause_bytes;
     uint64_t cached = report->breakdown.bytes[SHARE_FRAMEWORK_CACHE];
-    uint64_t fragmented = min_u64(survey.fragmented_bytes, cached);
-    uint64_t empty = min_u64(survey.empty_bytes, cached - fragmented);
+    uint64_t fragmented = min_u64(usage.fragmented_bytes, cached);
+    uint64_t empty = min_u64(usage.empty_bytes, cached - fragmented);
     if (report->request.flags & FLAG_TENSOR) {
         bytes[CAUSE_GRAPH_POOLS] += empty; /* the flush left them, or a capture forbade it */
         bytes[CAUSE_FRAGMENTATION] = cached - empty;
@@ -77,7 +77,7 @@ static void weigh_framework_cache(struct oom_report *report, struct segment_surv
     }
 }
 
-static void weigh_causes(struct oom_report *report, struct segment_survey survey, bool is_capped)
+static void weigh_causes(struct oom_report *report, struct segment_usage usage, bool is_capped)
 {
     const struct breakdown *breakdown = &report->breakdown;
     uint64_t *bytes = report->cause_bytes;
@@ -88,7 +88,7 @@ static void weigh_causes(struct oom_report *report, struct segment_survey survey
     bytes[CAUSE_GRAPH_POOLS] = breakdown->bytes[SHARE_GRAPH_POOLS];
     bytes[CAUSE_WAITING_FREES] = breakdown->bytes[SHARE_DRIVER_POOLS];
     bytes[CAUSE_ROUNDING] = breakdown->bytes[SHARE_POOL];
-    weigh_framework_cache(report, survey);
+    weigh_framework_cache(report, usage);
     if (is_capped) /* which counts neither of these */
         return;
     bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
@@ -197,12 +197,12 @@ static void choose_under_cap(struct oom_report *report, enum oom_cause cap)
 }
 
 static void choose(struct oom_watch *watch, const struct account *account,
-                   struct segment_survey survey)
+                   struct segment_usage usage)
 {
     struct oom_report *report = &watch->report;
     const struct event *request = &report->request;
     enum oom_cause cap = find_cap(watch, account);
-    weigh_causes(report, survey, cap != CAUSE_NONE);
+    weigh_causes(report, usage, cap != CAUSE_NONE);
 
     /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
     uint64_t needed = request->size;
@@ -260,13 +260,13 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
     describe_request(report, &watch->trends, catalog);
 
     uint64_t *fragmented_by_site = calloc(ledger->site_count + 1, sizeof *fragmented_by_site);
-    struct segment_survey survey = {0};
+    struct segment_usage usage = {0};
     if (fragmented_by_site)
-        survey = survey_segments(ledger, account, fragmented_by_site);
+        usage = segment_usage_of(ledger, account, fragmented_by_site);
     note_holders(report, ledger, catalog, account, fragmented_by_site);
     free(fragmented_by_site);
     oom_weigh_lines(watch, ledger, catalog);
-    choose(watch, account, survey);
+    choose(watch, account, usage);
 }
 
 void oom_report_clear(struct oom_report *report)

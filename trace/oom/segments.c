@@ -75,13 +75,13 @@ static void share_free_bytes(struct segments segments, const struct account *acc
     }
 }
 
-/* An expandable segment gives back single pages, each a block that is known only by its handle. */
+/* An expandable segment is made of cuMemCreate pages, which the trace knows by handle alone. */
 struct pages {
     uint64_t small_size, large_size; /* small tensors have segments of their own */
     uint64_t bytes;
 };
 
-static struct pages survey_pages(const struct ledger *ledger, const struct account *account)
+static struct pages measure_pages(const struct ledger *ledger, const struct account *account)
 {
     struct pages pages = {.small_size = UINT64_MAX};
     size_t cursor = 0;
@@ -134,7 +134,7 @@ static uint64_t trapped_beside(const struct live_block *tensors, size_t count, s
 static void share_free_pages(const struct ledger *ledger, const struct account *account,
                              struct segments segments, uint64_t *fragmented_by_site)
 {
-    struct pages pages = survey_pages(ledger, account);
+    struct pages pages = measure_pages(ledger, account);
     size_t count = pages.bytes ? list_paged_tensors(ledger, account, segments, NULL) : 0;
     struct live_block *tensors = count ? calloc(count, sizeof *tensors) : NULL;
     if (!tensors)
@@ -154,14 +154,14 @@ static void share_free_pages(const struct ledger *ledger, const struct account *
     free(tensors);
 }
 
-struct segment_survey survey_segments(const struct ledger *ledger, const struct account *account,
+struct segment_usage segment_usage_of(const struct ledger *ledger, const struct account *account,
                                       uint64_t *fragmented_by_site)
 {
-    struct segment_survey survey = {0};
+    struct segment_usage usage = {0};
     struct segments segments = {.count = list_segments(ledger, account, NULL)};
     segments.items = calloc(segments.count + 1, sizeof *segments.items);
     if (!segments.items)
-        return survey;
+        return usage;
     list_segments(ledger, account, segments.items);
     qsort(segments.items, segments.count, sizeof *segments.items, by_address);
 
@@ -169,7 +169,7 @@ struct segment_survey survey_segments(const struct ledger *ledger, const struct 
     share_free_bytes(segments, account, fragmented_by_site);
     share_free_pages(ledger, account, segments, fragmented_by_site);
     for (const struct segment *at = segments.items; at < segments.items + segments.count; at++)
-        *(at->tensors ? &survey.fragmented_bytes : &survey.empty_bytes) += at->free_bytes;
+        *(at->tensors ? &usage.fragmented_bytes : &usage.empty_bytes) += at->free_bytes;
     free(segments.items);
-    return survey;
+    return usage;
 }

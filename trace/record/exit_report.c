@@ -6,7 +6,7 @@
 #include "trace/file/path.h"
 #include "trace/format/format.h"
 
-static bool parent_speaks;
+static bool parent_prints;
 
 /* Device memory if there was any, and of that the device with the highest peak. */
 static const struct account *leading_account(const struct ledger *ledger)
@@ -15,20 +15,22 @@ static const struct account *leading_account(const struct ledger *ledger)
     for (uint32_t i = 0; i < ledger->account_count; i++) {
         const struct account *each = ledger->accounts[i];
         uint64_t peak = account_peak(each, LEVEL_LIVE);
-        if ((peak || each->peaks[LEVEL_PROCESS].code_bytes) && (!best || each->memory < best->memory ||
-                     (each->memory == best->memory && peak > account_peak(best, LEVEL_LIVE))))
+        if ((peak || each->peaks[LEVEL_PROCESS].code_bytes) &&
+            (!best || each->memory < best->memory ||
+             (each->memory == best->memory && peak > account_peak(best, LEVEL_LIVE))))
             best = each;
     }
     return best;
 }
 
-static void say_path(const struct ledger *ledger, const char *path)
+static void print_path(const struct ledger *ledger, const char *path)
 {
     const struct account *account = leading_account(ledger);
     if (account && account_peak(account, LEVEL_DRIVER))
-        log_info("%s of device memory in use at the peak, %s for the whole process; the trace is %s",
-                 format_size(account_main_peak(account)).text,
-                 format_size(account_peak(account, LEVEL_PROCESS)).text, path);
+        log_info(
+            "%s of device memory in use at the peak, %s for the whole process; the trace is %s",
+            format_size(account_main_peak(account)).text,
+            format_size(account_peak(account, LEVEL_PROCESS)).text, path);
     else if (account)
         log_info("%s of %s memory in use at the peak; the trace is %s",
                  format_size(account_peak(account, account_main_level(account))).text,
@@ -39,7 +41,7 @@ static void say_path(const struct ledger *ledger, const char *path)
 
 void exit_report_leave_to_parent(void)
 {
-    parent_speaks = true;
+    parent_prints = true;
 }
 
 void exit_report_print(const struct oom_report *report, const struct ledger *ledger,
@@ -48,7 +50,7 @@ void exit_report_print(const struct oom_report *report, const struct ledger *led
     path = path ? path_as_typed(path) : NULL;
     if (end->status != 0)
         oom_report_log(report, &process_catalog, end, path);
-    bool leads = process_catalog.process->rank <= 0 && !parent_speaks;
+    bool leads = process_catalog.process->rank <= 0 && !parent_prints;
     if (path && (end->status != 0 || leads))
-        say_path(ledger, path);
+        print_path(ledger, path);
 }

@@ -5,7 +5,7 @@
 #include "trace/oom/report.h"
 
 /* For the forked child of a process with a trace, such as a data loader's worker: one line from the
- * parent is enough, so the child speaks only if it fails. */
+ * parent is enough, so the child prints only if it fails. */
 void exit_report_leave_to_parent(void);
 
 /* `path` is NULL if there is no whole trace to point to. */

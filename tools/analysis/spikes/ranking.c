@@ -7,7 +7,7 @@
 enum { NOISE_DIVISOR = 200 };
 
 struct account_state {
-    struct rising_high total, floor;
+    struct running_max total, floor;
     uint64_t short_bytes;
     uint64_t top_step; /* the highest whole step so far, counted from 1 */
     uint64_t highs;    /* how often this step's high, or an earlier step's, has risen */
@@ -25,7 +25,7 @@ struct row_state {
     bool active;
 
     uint64_t at_high_bytes;
-    uint64_t beneath_bytes; /* what it would add to the high, once the higher ones are gone */
+    uint64_t hidden_bytes; /* what it would add to the high, once the higher ones are gone */
 };
 
 struct ranker {
@@ -36,19 +36,19 @@ struct ranker {
     uint64_t whole_steps;
 };
 
-struct stretches stretches_of(const struct history *history)
+struct step_cursor step_cursor_of(const struct history *history)
 {
-    return (struct stretches){.has_steps = history_steps(history)->mean_allocs > 0};
+    return (struct step_cursor){.has_steps = history_steps(history)->mean_allocs > 0};
 }
 
-bool stretch_ends(struct stretches *stretches, const struct record *record, bool *whole_step)
+bool ends_interval(struct step_cursor *cursor, const struct record *record, bool *whole_step)
 {
-    *whole_step = record ? stretches->intact : !stretches->has_steps;
+    *whole_step = record ? cursor->intact : !cursor->has_steps;
     if (record && record->kind == RECORD_SUMMARY)
-        stretches->intact = false;
-    if (!record || record->kind != RECORD_STEP || !stretches->has_steps)
+        cursor->intact = false;
+    if (!record || record->kind != RECORD_STEP || !cursor->has_steps)
         return !record;
-    stretches->intact = true;
+    cursor->intact = true;
     return true;
 }
 
@@ -98,7 +98,7 @@ static void count_step(const struct ranker *ranker, struct row_state *state)
     }
 }
 
-static void close_stretch(struct ranker *ranker, bool whole_step)
+static void close_interval(struct ranker *ranker, bool whole_step)
 {
     ranker->whole_steps += whole_step;
     for (uint32_t i = 0; whole_step && i < ranker->by_line->ledger->account_count; i++)
@@ -125,14 +125,14 @@ static void close_stretch(struct ranker *ranker, bool whole_step)
 
 static void replay(struct ranker *ranker, struct history *history, uint64_t short_age)
 {
-    struct stretches stretches = stretches_of(history);
+    struct step_cursor cursor = step_cursor_of(history);
     by_line_rewind(ranker->by_line, history);
     const struct record *record;
     do {
         bool whole_step;
         record = history_next(history);
-        if (stretch_ends(&stretches, record, &whole_step)) {
-            close_stretch(ranker, whole_step);
+        if (ends_interval(&cursor, record, &whole_step)) {
+            close_interval(ranker, whole_step);
             continue;
         }
         uint32_t row = by_line_apply(ranker->by_line, record);
@@ -148,18 +148,18 @@ static void weigh(const struct ranker *ranker, struct row_state *state)
     const struct account_state *account = &ranker->accounts[state->row->account];
     uint64_t floor_bytes = account->floor.high.step_bytes;
     state->at_high_bytes = (uint64_t)(state->sum_at_highs / (double)ranker->whole_steps);
-    state->beneath_bytes =
+    state->hidden_bytes =
         min_u64(state->most_bytes, minus_or_zero(state->total_bytes, floor_bytes));
     uint64_t noise_bytes = (account->total.high.step_bytes - floor_bytes) / NOISE_DIVISOR;
     if (state->top_step != account->top_step || state->at_top_bytes < noise_bytes)
         state->at_top_bytes = 0;
     if (state->at_high_bytes < noise_bytes)
         state->at_high_bytes = 0;
-    if (state->beneath_bytes < noise_bytes)
-        state->beneath_bytes = 0;
+    if (state->hidden_bytes < noise_bytes)
+        state->hidden_bytes = 0;
 }
 
-/* A line's bytes at the highest high are the most by which that can fall without it. */
+/* A line's bytes at the highest step's peak bound how far that can fall without it. */
 static int by_rank(const void *left, const void *right)
 {
     const struct row_state *a = left, *b = right;
@@ -167,8 +167,8 @@ static int by_rank(const void *left, const void *right)
         return LARGER_FIRST(a->at_top_bytes, b->at_top_bytes);
     if (a->at_high_bytes != b->at_high_bytes)
         return LARGER_FIRST(a->at_high_bytes, b->at_high_bytes);
-    if (a->beneath_bytes != b->beneath_bytes)
-        return LARGER_FIRST(a->beneath_bytes, b->beneath_bytes);
+    if (a->hidden_bytes != b->hidden_bytes)
+        return LARGER_FIRST(a->hidden_bytes, b->hidden_bytes);
     return strcmp(a->row->line->name, b->row->line->name);
 }
 
@@ -192,7 +192,7 @@ void spikes_rank(struct by_line *by_line, struct history *history, uint64_t shor
     qsort(ranker.rows, row_count, sizeof *ranker.rows, by_rank);
     for (const struct row_state *state = ranker.rows; state < ranker.rows + row_count; state++) {
         struct account_spikes *account = &accounts[state->row->account];
-        if ((state->at_top_bytes || state->at_high_bytes || state->beneath_bytes) &&
+        if ((state->at_top_bytes || state->at_high_bytes || state->hidden_bytes) &&
             account->lines.count < MAX_SPIKES)
             *ARRAY_PUSH(&account->lines) =
                 (struct spike){state->row->line, .at_high_bytes = state->at_high_bytes};

@@ -16,16 +16,16 @@ enum {
 
 struct what_if {
     uint64_t short_bytes;
-    struct rising_high without;
+    struct running_max without;
 };
 
-struct account_trial {
+struct account_replay {
     struct account_spikes *spikes;
     struct what_if lines[MAX_SPIKES + 1], functions[MAX_SPIKES + 1]; /* the last is UNRANKED */
-    struct rising_high without_above[MAX_SPIKES];
+    struct running_max without_above[MAX_SPIKES];
 };
 
-struct row_trial {
+struct row_ranks {
     uint8_t line, function; /* ranks in its account */
     bool has_short_lived;
 };
@@ -63,53 +63,53 @@ static void list_functions(struct account_spikes *spikes)
             ARRAY_PUSH(&spikes->functions)->line = spike->line;
 }
 
-static void raise_all(struct account_trial *trial, uint64_t total)
+static void raise_all(struct account_replay *state, uint64_t total)
 {
-    if (total <= trial->spikes->floor.step_bytes) /* nothing comes out lower than the floor */
+    if (total <= state->spikes->floor.step_bytes) /* nothing comes out lower than the floor */
         return;
     uint64_t above = 0;
-    for (size_t i = 0; i < trial->spikes->lines.count; i++) {
-        above += trial->lines[i].short_bytes;
-        high_raise(&trial->lines[i].without, total - trial->lines[i].short_bytes);
-        high_raise(&trial->without_above[i], total - above);
+    for (size_t i = 0; i < state->spikes->lines.count; i++) {
+        above += state->lines[i].short_bytes;
+        high_raise(&state->lines[i].without, total - state->lines[i].short_bytes);
+        high_raise(&state->without_above[i], total - above);
     }
-    for (size_t i = 0; i < trial->spikes->functions.count; i++)
-        high_raise(&trial->functions[i].without, total - trial->functions[i].short_bytes);
+    for (size_t i = 0; i < state->spikes->functions.count; i++)
+        high_raise(&state->functions[i].without, total - state->functions[i].short_bytes);
 }
 
-static void close_all(struct account_trial *trial, bool whole_step)
+static void close_all(struct account_replay *state, bool whole_step)
 {
-    for (size_t i = 0; i < trial->spikes->lines.count; i++) {
-        high_close(&trial->lines[i].without, whole_step);
-        high_close(&trial->without_above[i], whole_step);
-        high_close(&trial->functions[i].without, whole_step);
+    for (size_t i = 0; i < state->spikes->lines.count; i++) {
+        high_close(&state->lines[i].without, whole_step);
+        high_close(&state->without_above[i], whole_step);
+        high_close(&state->functions[i].without, whole_step);
     }
 }
 
-static void note_short_lived(struct account_trial *trial, struct row_trial *row,
+static void note_short_lived(struct account_replay *state, struct row_ranks *row,
                              const struct record *record)
 {
     uint64_t bytes = record->bytes;
-    trial->lines[row->line].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
-    trial->functions[row->function].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    state->lines[row->line].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
+    state->functions[row->function].short_bytes += record->kind == RECORD_ALLOC ? bytes : -bytes;
     if (!row->has_short_lived && row->function != UNRANKED)
-        trial->spikes->functions.items[row->function].line_count++;
+        state->spikes->functions.items[row->function].line_count++;
     row->has_short_lived = true;
 }
 
 static void replay(struct by_line *by_line, struct history *history, uint64_t short_age,
-                   struct account_trial *trials, struct row_trial *rows)
+                   struct account_replay *replays, struct row_ranks *rows)
 {
-    struct stretches stretches = stretches_of(history);
+    struct step_cursor cursor = step_cursor_of(history);
     by_line_rewind(by_line, history);
     const struct record *record;
     do {
         bool whole_step;
         record = history_next(history);
-        if (stretch_ends(&stretches, record, &whole_step)) {
+        if (ends_interval(&cursor, record, &whole_step)) {
             for (uint32_t i = 0; i < by_line->ledger->account_count; i++) {
-                close_all(&trials[i], whole_step);
-                raise_all(&trials[i], by_line->account_bytes[i]);
+                close_all(&replays[i], whole_step);
+                raise_all(&replays[i], by_line->account_bytes[i]);
             }
             continue;
         }
@@ -118,13 +118,13 @@ static void replay(struct by_line *by_line, struct history *history, uint64_t sh
             continue;
         uint32_t account = by_line->rows.items[row].account;
         if (is_short_lived(record, short_age))
-            note_short_lived(&trials[account], &rows[row], record);
+            note_short_lived(&replays[account], &rows[row], record);
         if (record->kind == RECORD_ALLOC)
-            raise_all(&trials[account], by_line->account_bytes[account]);
+            raise_all(&replays[account], by_line->account_bytes[account]);
     } while (record);
 }
 
-static struct high at_least(const struct rising_high *rising, struct high floor)
+static struct high at_least(const struct running_max *rising, struct high floor)
 {
     return (struct high){max_u64(rising->high.step_bytes, floor.step_bytes),
                          max_u64(rising->high.run_bytes, floor.run_bytes)};
@@ -138,41 +138,41 @@ static int lowest_without_first(const void *left, const void *right)
     return order ? order : strcmp(a->line->function, b->line->function);
 }
 
-static void conclude(const struct account_trial *trial)
+static void conclude(const struct account_replay *state)
 {
-    struct account_spikes *spikes = trial->spikes;
+    struct account_spikes *spikes = state->spikes;
     for (size_t i = 0; i < spikes->lines.count; i++) {
-        spikes->lines.items[i].without = at_least(&trial->lines[i].without, spikes->floor);
-        spikes->lines.items[i].without_above = at_least(&trial->without_above[i], spikes->floor);
+        spikes->lines.items[i].without = at_least(&state->lines[i].without, spikes->floor);
+        spikes->lines.items[i].without_above = at_least(&state->without_above[i], spikes->floor);
     }
     for (size_t i = 0; i < spikes->functions.count; i++)
-        spikes->functions.items[i].without = at_least(&trial->functions[i].without, spikes->floor);
+        spikes->functions.items[i].without = at_least(&state->functions[i].without, spikes->floor);
     ARRAY_SORT(&spikes->functions, lowest_without_first);
 }
 
-static void try_without(struct by_line *by_line, struct history *history, uint64_t short_age,
-                        struct account_spikes *accounts)
+static void replay_without(struct by_line *by_line, struct history *history, uint64_t short_age,
+                           struct account_spikes *accounts)
 {
     uint32_t account_count = by_line->ledger->account_count;
-    struct account_trial *trials = must_calloc(account_count, sizeof *trials);
+    struct account_replay *replays = must_calloc(account_count, sizeof *replays);
     for (uint32_t i = 0; i < account_count; i++) {
-        trials[i].spikes = &accounts[i];
+        replays[i].spikes = &accounts[i];
         list_functions(&accounts[i]);
     }
-    struct row_trial *rows = must_calloc(by_line->rows.count, sizeof *rows);
+    struct row_ranks *rows = must_calloc(by_line->rows.count, sizeof *rows);
     for (size_t i = 0; i < by_line->rows.count; i++) {
         const struct line_row *row = &by_line->rows.items[i];
         rows[i].line = line_rank(&accounts[row->account], row->line);
         rows[i].function = function_rank(&accounts[row->account], row->line);
     }
-    replay(by_line, history, short_age, trials, rows);
+    replay(by_line, history, short_age, replays, rows);
     for (uint32_t i = 0; i < account_count; i++)
-        conclude(&trials[i]);
+        conclude(&replays[i]);
     free(rows);
-    free(trials);
+    free(replays);
 }
 
-bool is_worth_rewriting(const struct function_spike *function)
+bool is_multiline_function(const struct function_spike *function)
 {
     return function->line_count > 1 && strcmp(function->line->function, "<module>") != 0;
 }
@@ -204,7 +204,7 @@ static bool rank_by_fall(struct account_spikes *account)
     bool moved = sort_lines(account);
     const struct function_spike *function = account->functions.items;
     const struct spike *line = account->lines.items;
-    account->led_by_function = account->functions.count && is_worth_rewriting(function) &&
+    account->led_by_function = account->functions.count && is_multiline_function(function) &&
                                function_rank(account, line->line) != 0 &&
                                function->without.step_bytes < line->without.step_bytes;
     return sort_lines(account) || moved;
@@ -250,12 +250,12 @@ struct spikes spikes_find(struct reading *reading, struct history *history)
     lines_choose(reading);
     struct by_line by_line = by_line_make(reading, split_line_of);
     spikes_rank(&by_line, history, spikes.short_age, accounts);
-    try_without(&by_line, history, spikes.short_age, accounts);
+    replay_without(&by_line, history, spikes.short_age, accounts);
     bool moved = false;
     for (uint32_t i = 0; i < ledger->account_count; i++)
         moved |= rank_by_fall(&accounts[i]);
     if (moved) /* other lines are now above each */
-        try_without(&by_line, history, spikes.short_age, accounts);
+        replay_without(&by_line, history, spikes.short_age, accounts);
     find_stacks(&by_line, accounts);
     find_mechanisms(&spikes, reading);
     by_line_clear(&by_line);

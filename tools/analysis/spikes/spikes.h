@@ -1,6 +1,6 @@
-/* Which lines' short-lived blocks make each step's high, and what the high would be without them.
- * That comes from replaying the trace with those blocks left out, since a high that is cut down
- * may only uncover the next one. */
+/* Finds the lines whose short-lived blocks raise each step's peak (its "high"), and what it would
+ * be without them. That takes a replay with those blocks left out, since removing one peak may only
+ * uncover the next. One thread at a time. */
 #pragma once
 
 #include "tools/analysis/history/by_line.h"
@@ -21,7 +21,7 @@ struct spike {
     line_list frames;          /* of that; empty unless spikes_name_stacks was called */
 };
 
-/* A function is what gets rewritten, and its lines' highs hide each other. */
+/* A function is ranked too, since removing one of its lines' peaks uncovers that of another. */
 struct function_spike {
     const struct line *line; /* its highest-ranked */
     uint64_t line_count;     /* with short-lived blocks */
@@ -29,7 +29,7 @@ struct function_spike {
 };
 
 /* Whether it is more than one line, and less than the whole script. */
-bool is_worth_rewriting(const struct function_spike *function);
+bool is_multiline_function(const struct function_spike *function);
 
 struct account_spikes {
     struct place place;

@@ -4,10 +4,10 @@ import {
   blocksOf,
   failureIn,
   lineColoursOf,
+  memoized,
   ROLE_HELD,
   ROLE_IN_USE,
   ROLE_SEGMENT,
-  remembered,
   run,
 } from "./data.js";
 import { byId, showLegend, showTip } from "./dom.js";
@@ -16,13 +16,13 @@ import { CACHE_LAYERS, markRefusals, markSteps, markSummaries, stretchAt } from 
 import { matches, view, watchMemory } from "./state.js";
 import { makeZoomable } from "./zoom.js";
 
-const SEAM_FROM = 6; // pixels: a block this large gets a seam that parts it from the next
+const GAP_FROM = 6; // pixels: a block this large gets a gap above it
 const CACHE_OF_ROLE = { [ROLE_HELD]: CACHE_LAYERS.pool, [ROLE_SEGMENT]: CACHE_LAYERS.framework };
 
 const addressChart = new Chart("addresses", STRIP.gap + STRIP.width);
 
 /** Gives each block an `offset` on an axis that leaves out addresses which were never used. */
-const layoutOf = remembered((memory) => {
+const layoutOf = memoized((memory) => {
   const blocks = blocksOf(memory);
   let [end, bytes] = [0, 0];
   for (const block of blocks.toSorted((a, b) => a.addr - b.addr)) {
@@ -60,9 +60,9 @@ function paintBlock(block, left, right, total) {
   if (bottom <= top || right <= left) return;
   const rows = Math.round(bottom) - Math.round(top);
   if (rows) {
-    chart.pen.fillRect(left, Math.round(top), right - left, rows >= SEAM_FROM ? rows - 1 : rows);
+    chart.context.fillRect(left, Math.round(top), right - left, rows >= GAP_FROM ? rows - 1 : rows);
   } else if (block.role === ROLE_IN_USE) {
-    chart.pen.fillRect(left, top, right - left, bottom - top); // a faint line, so that it shows
+    chart.context.fillRect(left, top, right - left, bottom - top); // a faint line, so that it shows
   }
 }
 
@@ -80,7 +80,7 @@ function drawAddresses(memory) {
   const found = run.names.map(matches);
   for (const block of blocks) {
     const isDimmed = block.role === ROLE_IN_USE && !found[block.name];
-    chart.ink(colourOfBlock(block, memory), isDimmed ? DIMMED : 1);
+    chart.useColour(colourOfBlock(block, memory), isDimmed ? DIMMED : 1);
     const [left, right] = spanOf(block, memory).map((t) => chart.x(t));
     paintBlock(block, Math.max(left, chart.left), Math.min(right, chart.right), bytes);
     if (isLiveAt(block, strip.t)) paintBlock(block, stripLeft, stripLeft + STRIP.width, bytes);
@@ -128,7 +128,7 @@ function showAddressKey(memory) {
   const { instant_ns: instant, left_out_bytes: leftOut } = memory.map;
   const notes = [
     !blocks.length && "No block in this memory has an address.",
-    instant && `Thinned: it shows the layout once every ${formatTime(instant)}.`,
+    instant && `Downsampled: it shows the layout once every ${formatTime(instant)}.`,
     leftOut && `The smallest blocks, of up to ${formatSize(leftOut)}, are left out and look free.`,
   ];
   byId("addresses-note").textContent = notes.filter(Boolean).join(" ");
@@ -137,6 +137,6 @@ function showAddressKey(memory) {
 export function startAddresses() {
   makeZoomable(addressChart, true);
   addressChart.onHover(describeBlock);
-  watchMemory(["times", "addresses", "query", "look"], drawAddresses);
+  watchMemory(["times", "addresses", "query", "redraws"], drawAddresses);
   watchMemory([], showAddressKey);
 }

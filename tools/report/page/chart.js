@@ -19,7 +19,7 @@ export class Chart {
   constructor(id, right = 0) {
     this.host = byId(id);
     this.canvas = element("canvas", { role: "img", onpointerleave: hideTip });
-    this.pen = this.canvas.getContext("2d");
+    this.context = this.canvas.getContext("2d");
     this.extraRight = right;
     this.host.append(this.canvas);
   }
@@ -40,9 +40,9 @@ export class Chart {
     this.yRange = yRange;
     this.style = getComputedStyle(this.host);
     this.colours = new Map();
-    this.pen.scale(devicePixelRatio, devicePixelRatio);
-    this.pen.font = `11px ${this.style.fontFamily}`;
-    this.pen.textBaseline = "middle";
+    this.context.scale(devicePixelRatio, devicePixelRatio);
+    this.context.font = `11px ${this.style.fontFamily}`;
+    this.context.textBaseline = "middle";
   }
 
   x(value) {
@@ -77,35 +77,35 @@ export class Chart {
     });
   }
 
-  ink(colour, opacity = 1) {
+  useColour(colour, opacity = 1) {
     if (!this.colours.has(colour)) {
       this.colours.set(colour, this.style.getPropertyValue(`--${colour}`));
     }
-    this.pen.fillStyle = this.colours.get(colour);
-    this.pen.strokeStyle = this.colours.get(colour);
-    this.pen.globalAlpha = opacity;
-    return this.pen;
+    this.context.fillStyle = this.colours.get(colour);
+    this.context.strokeStyle = this.colours.get(colour);
+    this.context.globalAlpha = opacity;
+    return this.context;
   }
 
   label(text, x, y, align = "center", colour = "quiet") {
-    const half = this.pen.measureText(text).width / 2;
+    const half = this.context.measureText(text).width / 2;
     const overhang = align === "center" ? Math.max(x + half - this.host.clientWidth, 0) : 0;
-    this.pen.textAlign = align;
-    this.ink(colour).fillText(text, x - overhang, y);
+    this.context.textAlign = align;
+    this.useColour(colour).fillText(text, x - overhang, y);
   }
 
   /** Through a list of [x, y]. */
   trace(points) {
-    this.pen.beginPath();
-    for (const [x, y] of points) this.pen.lineTo(x, y);
+    this.context.beginPath();
+    for (const [x, y] of points) this.context.lineTo(x, y);
   }
 
   stroke(points, colour, { opacity = 1, width = 1, dash = [] } = {}) {
     this.trace(points);
-    this.pen.lineWidth = width;
-    this.pen.lineJoin = "round";
-    this.pen.setLineDash(dash);
-    this.ink(colour, opacity).stroke();
+    this.context.lineWidth = width;
+    this.context.lineJoin = "round";
+    this.context.setLineDash(dash);
+    this.useColour(colour, opacity).stroke();
   }
 
   verticalLine(value, colour, options) {
@@ -115,16 +115,16 @@ export class Chart {
   }
 
   hatch(fromX, toX) {
-    this.pen.save();
-    this.pen.beginPath();
-    this.pen.rect(fromX, this.top, Math.max(toX - fromX, 1), this.height);
-    this.pen.clip();
+    this.context.save();
+    this.context.beginPath();
+    this.context.rect(fromX, this.top, Math.max(toX - fromX, 1), this.height);
+    this.context.clip();
     const first = Math.floor((fromX - this.height) / HATCH_SPACING) * HATCH_SPACING;
     for (let x = first; x < toX; x += HATCH_SPACING) {
       const ends = [this.bottom, this.top].map((y) => [x + this.bottom - y, y]);
       this.stroke(ends, "quiet", { opacity: 0.35 });
     }
-    this.pen.restore();
+    this.context.restore();
   }
 
   /** `stepOf` rounds the least distance between ticks up to one that reads well. */
@@ -133,7 +133,7 @@ export class Chart {
     const step = Math.max(stepOf(((to - from) * TICK_SPACING.y) / this.height), 1);
     for (let value = Math.ceil(from / step) * step; value <= to; value += step) {
       const y = Math.floor(this.y(value));
-      this.ink(value ? "grid" : "border").fillRect(this.left, y, this.width, 1);
+      this.useColour(value ? "grid" : "border").fillRect(this.left, y, this.width, 1);
       this.label(format(value), this.left - 8, y, "right");
     }
   }
@@ -149,7 +149,7 @@ export class Chart {
     const step = Math.max(roundStep(least / unit.ns) * unit.ns, 1);
     for (let tick = Math.ceil(from / step); tick * step <= to; tick++) {
       const x = Math.floor(this.x(tick * step));
-      this.ink("border").fillRect(x, this.bottom, 1, 5);
+      this.useColour("border").fillRect(x, this.bottom, 1, 5);
       this.label(formatInstant(tick * step, step, unit), x, this.bottom + 14);
     }
   }

@@ -18,7 +18,7 @@ function decodeColumn(differences, count = differences.length) {
 }
 
 /** Calls `compute` once for each argument, which must be an object. */
-export function remembered(compute) {
+export function memoized(compute) {
   const results = new WeakMap();
   return (key) => {
     if (!results.has(key)) results.set(key, compute(key));
@@ -42,10 +42,10 @@ function decodeTimeline(encoded) {
   };
 }
 
-export const lineTimelineOf = remembered((memory) => decodeTimeline(memory.by_line));
+export const lineTimelineOf = memoized((memory) => decodeTimeline(memory.by_line));
 
 /** Where no tensors are known, PyTorch's segments count as in use. */
-export const ownerTimelineOf = remembered((memory) => {
+export const ownerTimelineOf = memoized((memory) => {
   const timeline = decodeTimeline(memory.by_owner);
   const { live, used, parts } = timeline;
   if (!memory.tensors && live.some((bytes, i) => bytes > used[i])) {
@@ -57,7 +57,7 @@ export const ownerTimelineOf = remembered((memory) => {
 });
 
 /** In the order in which to paint them: held, then segments, then what is in use. */
-export const blocksOf = remembered(({ map, tensors }) => {
+export const blocksOf = memoized(({ map, tensors }) => {
   const keys = ["addr", "size", "from_ns", "length_ns", "role", "name"];
   const [addr, size, from, length, role, name] = keys.map((key) => decodeColumn(map[key]));
   return Array.from(addr, (_, i) => ({
@@ -71,7 +71,7 @@ export const blocksOf = remembered(({ map, tensors }) => {
 });
 
 /** From an index in `run.names` to a colour, for the lines that have one of their own. */
-export const lineColoursOf = remembered(
+export const lineColoursOf = memoized(
   (memory) =>
     new Map(memory.lines.slice(0, CHARTED_LINES).map((line, i) => [line.name, `series-${i}`])),
 );

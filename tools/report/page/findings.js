@@ -1,4 +1,4 @@
-// The findings in words, the gravest first. Each is {tone, title, text, advice, lines}.
+// The findings in words, the most serious first. Each is {tone, title, text, advice, lines}.
 import { failureIn, run, sumOf } from "./data.js";
 import { byId, element } from "./dom.js";
 import { capitalised, counted, formatPercent, formatSize, formatTime } from "./format.js";
@@ -82,7 +82,7 @@ function cacheFindings(memory) {
     "waited for the device and emptied its cache.";
   return [
     spare > LARGE_CACHE * memory.held_bytes && { tone: "info", title: "Cache", text: held },
-    memory.flushes && { tone: "warn", title: "Pressure", text: flushed },
+    memory.flushes && { tone: "warn", title: "Cache flushes", text: flushed },
   ];
 }
 
@@ -95,7 +95,7 @@ function swapFinding(memory) {
     `${formatPercent(waited, out + back)} of it moved on demand, with the program waiting.`;
   const advice =
     waited > MOSTLY * (out + back) &&
-    "Moves go behind the program's work only in a step that has repeated exactly.";
+    "Eviction and prefetch overlap with kernels only once a step has repeated exactly.";
   return { tone: advice ? "warn" : "info", title: "Swap", text, advice };
 }
 
@@ -173,7 +173,7 @@ function rankFindings({
   ];
 }
 
-/** Growth anywhere in the process is news; spikes are told for the memory that is shown. */
+/** Growth in any memory is listed; spikes only for the memory that is shown. */
 function commandFindings({ findings }) {
   return findings
     .filter(({ kind, memory }) => kind !== "spike" || memory === view.memory?.title)
@@ -215,8 +215,8 @@ function showFindings() {
     summaryFinding(detail),
     ...run.notices.map((text) => ({ tone: "warn", title: "Not traced", text: `${text}.` })),
   ];
-  const gravity = ({ tone }) => TONES.indexOf(tone);
-  const ranked = findings.filter(Boolean).sort((a, b) => gravity(a) - gravity(b));
+  const severity = ({ tone }) => TONES.indexOf(tone);
+  const ranked = findings.filter(Boolean).sort((a, b) => severity(a) - severity(b));
   byId("findings").replaceChildren(...ranked.map(findingItem));
 }
 

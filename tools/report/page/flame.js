@@ -1,5 +1,5 @@
 // The peak: who had the memory, and a flame graph of what was in use, outermost frame on top.
-import { lineColoursOf, remembered, run, sumOf } from "./data.js";
+import { lineColoursOf, memoized, run, sumOf } from "./data.js";
 import { button, byId, element, hideTip, showLegend, showTip } from "./dom.js";
 import { formatCount, formatPercent, formatSize } from "./format.js";
 import { shareColour } from "./layers.js";
@@ -31,7 +31,7 @@ function childOf(parent, id, name, colour) {
   return parent.children.get(id);
 }
 
-const treeOf = remembered((memory) => {
+const treeOf = memoized((memory) => {
   const name = `in use: ${formatSize(memory.used_bytes)}`;
   const root = { name, depth: 0, bytes: memory.used_bytes, count: 0, children: new Map() };
   const lines = new Set(memory.lines.map((line) => line.name));

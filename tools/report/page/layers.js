@@ -87,7 +87,7 @@ export function markSteps(chart) {
     if (x - last.line < STEP_SPACING.line) continue;
     last.line = x;
     chart.verticalLine(t, "text", { opacity: 0.1 });
-    chart.ink("quiet").fillRect(x, chart.top - 3, 1, 3);
+    chart.useColour("quiet").fillRect(x, chart.top - 3, 1, 3);
     if (x - last.label < STEP_SPACING.label || x > chart.right - STEP_SPACING.label / 2) continue;
     last.label = x;
     chart.label(`step ${number + 1}`, x, chart.top - 11, "left");

@@ -29,7 +29,7 @@ function lineColumns(memory) {
       value: (line) => line.peak_count,
       format: formatCount,
     },
-    size("Own high", (line) => line.most_bytes, "The most that the line had live at one time"),
+    size("Own peak", (line) => line.most_bytes, "The most that the line had live at one time"),
     size("At end", (line) => line.end_bytes),
     { title: "Allocations", value: (line) => line.allocs, format: formatCount },
     size("Mean", (line) => line.sum_bytes / line.allocs),

@@ -12,7 +12,7 @@ import { search, showProcess, update, view } from "./state.js";
 import { startTimeline } from "./timeline.js";
 
 function redraw() {
-  if (view.process) update({ look: view.look + 1 });
+  if (view.process) update({ redraws: view.redraws + 1 });
 }
 
 function setDark(isDark) {
@@ -21,7 +21,7 @@ function setDark(isDark) {
   redraw();
 }
 
-function startLook() {
+function startTheme() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   prefersDark.addEventListener("change", () => setDark(prefersDark.matches));
   byId("theme").addEventListener("click", () =>
@@ -50,7 +50,7 @@ function hasOneOwner({ detail, memory: title, used_bytes: peak }) {
   return memory && ownerTimelineOf(memory).parts.some(isMost);
 }
 
-startLook();
+startTheme();
 startSearch();
 startOverview();
 startFindings();

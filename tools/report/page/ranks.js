@@ -12,7 +12,7 @@ const ranksChart = new Chart("ranks-chart");
 const ranksTable = new Table("ranks-table", "Peak in use", FIRST_RANKS);
 const outlierLabels = new Set(run.ranks.groups.map((group) => group.outlier?.label));
 
-const isOdd = (process) => process.ran_out || outlierLabels.has(process.label);
+const isFlagged = (process) => process.ran_out || outlierLabels.has(process.label);
 const curveBytes = (process, index) => (process.curve.percents[index] * process.used_bytes) / 100;
 
 function drawCurve(process, colour, options) {
@@ -30,13 +30,16 @@ function drawRanks() {
   ranksChart.sizeAxis();
   ranksChart.timeAxis();
   const opacity = Math.max(1 / Math.sqrt(run.processes.length), 0.15);
-  const odd = run.processes.filter(isOdd);
+  const flagged = run.processes.filter(isFlagged);
   for (const process of run.processes) drawCurve(process, "quiet", { opacity });
-  for (const process of odd) drawCurve(process, "bad", { width: 1.5 });
-  drawCurve(view.process, isOdd(view.process) ? "bad" : "accent", { width: 2.5 });
+  for (const process of flagged) drawCurve(process, "bad", { width: 1.5 });
+  drawCurve(view.process, isFlagged(view.process) ? "bad" : "accent", { width: 2.5 });
   const entries = [
-    { title: `${view.process.label}, shown below`, colour: isOdd(view.process) ? "bad" : "accent" },
-    odd.some((process) => process !== view.process) && {
+    {
+      title: `${view.process.label}, shown below`,
+      colour: isFlagged(view.process) ? "bad" : "accent",
+    },
+    flagged.some((process) => process !== view.process) && {
       title: "outlier or out of memory",
       colour: "bad",
     },
@@ -111,6 +114,6 @@ export function startRanks() {
     const process = nearestCurve(ranksChart.locate(event));
     if (process?.detail) showProcess(process);
   });
-  watch(["process", "look"], drawRanks);
+  watch(["process", "redraws"], drawRanks);
   watch(["query"], showRankTable);
 }

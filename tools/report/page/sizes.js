@@ -25,8 +25,8 @@ function drawClass(sizeClass, index, labelEvery) {
   const width = Math.min((chart.x(1) - chart.x(0)) * 0.75, WIDEST_BAR);
   const heightOf = (count) => (count ? Math.max(chart.bottom - chart.y(count), 1.5) : 0);
   const [hits, misses] = [sizeClass.hits, sizeClass.allocs - sizeClass.hits].map(heightOf);
-  chart.ink(HIT_COLOUR).fillRect(x - width / 2, chart.bottom - hits, width, hits);
-  chart.ink(MISS_COLOUR).fillRect(x - width / 2, chart.bottom - hits - misses, width, misses);
+  chart.useColour(HIT_COLOUR).fillRect(x - width / 2, chart.bottom - hits, width, hits);
+  chart.useColour(MISS_COLOUR).fillRect(x - width / 2, chart.bottom - hits - misses, width, misses);
   if (index % labelEvery) return;
   chart.label(formatRoundSize(sizeClass.top_bytes), x, chart.bottom + 14);
   if (labelEvery > 1 || !view.memory.has_held) return;
@@ -75,5 +75,5 @@ function describeClass(event, place) {
 
 export function startSizes() {
   sizeChart.onHover(describeClass);
-  watchMemory(["look"], drawSizes);
+  watchMemory(["redraws"], drawSizes);
 }

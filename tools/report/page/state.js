@@ -10,7 +10,7 @@ export const view = {
   query: "",
   stackBy: "owner",
   hiddenLayers: new Set(["driver"]),
-  look: 0, // changes with the theme and the width
+  redraws: 0, // counts changes of theme and width
 };
 
 const watchers = [];

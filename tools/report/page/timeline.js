@@ -18,7 +18,7 @@ import { makeZoomable, resetZoom, zoomTo } from "./zoom.js";
 
 const HEADROOM = 1.1;
 const NEAR_CAPACITY = 0.7; // from this share of the device on, its size is drawn
-const SWING_FADE = 0.25; // over the range through which use swings within one pixel
+const RANGE_OPACITY = 0.25; // of the band between the lowest and highest use in a pixel
 const PEAK_ZOOM = 1 / 50; // of the trace, where there are no steps
 const NEAR_MARK = 4; // pixels
 const LABEL_HEIGHT = 12;
@@ -63,7 +63,7 @@ function outlineOf(values) {
 
 function fillBand(floor, ceiling, colour, opacity) {
   timelineChart.trace([...outlineOf(ceiling), ...outlineOf(floor).reverse()]);
-  timelineChart.ink(colour, opacity).fill();
+  timelineChart.useColour(colour, opacity).fill();
 }
 
 function bandsOf({ layers, used }) {
@@ -81,9 +81,9 @@ function markPeak(memory) {
   const chart = timelineChart;
   if (!isInView(memory.peak_ns) || !memory.used_bytes) return;
   const [x, y] = [chart.x(memory.peak_ns), chart.y(memory.used_bytes)];
-  chart.pen.beginPath();
-  chart.pen.arc(x, y, 3.5, 0, 2 * Math.PI);
-  chart.ink("text").fill();
+  chart.context.beginPath();
+  chart.context.arc(x, y, 3.5, 0, 2 * Math.PI);
+  chart.useColour("text").fill();
   const onLeft = x > chart.left + chart.width / 2;
   const text = `peak ${formatSize(memory.used_bytes)}`;
   chart.label(text, x + (onLeft ? -7 : 7), y - 9, onLeft ? "right" : "left", "text");
@@ -122,7 +122,7 @@ function drawTimeline(memory) {
   for (const { layer, floor, ceiling } of bands) {
     fillBand(floor, ceiling, layer.colour, searches && !matches(layer.title) ? DIMMED : 1);
   }
-  if (showsUse) fillBand(lowest, used, "card", SWING_FADE);
+  if (showsUse) fillBand(lowest, used, "card", RANGE_OPACITY);
   if (showsHeld) chart.stroke(outlineOf(held), "quiet");
   labelEdges(timelineColumns);
   markSteps(chart);
@@ -177,7 +177,7 @@ function showTimelineKey(memory) {
   replaceKeepingFocus(byId("timeline-legend"), [...toggles, ...marks.filter(Boolean)]);
   const { stretchNs } = stackOf(memory).timeline;
   byId("timeline-note").textContent = stretchNs
-    ? `Thinned: of every ${formatTime(stretchNs)}, the highs, the lows and the last state are kept.`
+    ? `Downsampled: of every ${formatTime(stretchNs)}, the highs, the lows and the last state are kept.`
     : "";
   const choices = ["owner", "line"].map((by) => [by, `By ${by}`]);
   showChoices("stack-by", choices, view.stackBy, (stackBy) => update({ stackBy }));
@@ -195,7 +195,7 @@ export function startTimeline() {
   timelineChart.onHover(describeMoment);
   byId("zoom-peak").addEventListener("click", zoomToPeak);
   byId("zoom-reset").addEventListener("click", resetZoom);
-  watchMemory(["times", "addresses", "query", "stackBy", "hiddenLayers", "look"], (memory) => {
+  watchMemory(["times", "addresses", "query", "stackBy", "hiddenLayers", "redraws"], (memory) => {
     drawTimeline(memory);
     showTimelineKey(memory);
   });

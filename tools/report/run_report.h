@@ -1,5 +1,5 @@
-/* Everything that the report says of a run: the stats and a rough curve of every process, and the
- * detail of a few. It points into the run. */
+/* Gathers what the HTML report shows of a run: the stats and a coarse curve of every process, and
+ * the detail of a few. It points into the run, and owns the rest. One thread at a time. */
 #pragma once
 
 #include "tools/analysis/ranks.h"
@@ -7,20 +7,20 @@
 
 enum { DETAILED_PROCESSES = 8 }; /* a node's ranks */
 
-struct surveyed {
+struct process_report {
     struct footprint curve;            /* in use in its main account, on the run's clock */
     struct detail *detail;             /* NULL unless it is shown in full */
     const struct process_stats *stats; /* from the same reading as the detail */
 };
 
-struct survey {
+struct run_report {
     struct run_stats stats;
     struct ranks ranks;
-    struct surveyed *processes; /* in the run's order */
+    struct process_report *processes; /* in the run's order */
 
     struct run_stats reread; /* private: a trace may have grown between two readings */
 };
 
-/* False after one line on stderr; clear the survey either way. */
-bool survey_run(struct survey *survey, const struct run *run);
-void survey_clear(struct survey *survey);
+/* False after one line on stderr; clear the report either way. */
+bool run_report_read(struct run_report *report, const struct run *run);
+void run_report_clear(struct run_report *report);

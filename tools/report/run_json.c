@@ -32,7 +32,7 @@ static json_t *curve_json(const struct footprint *curve, uint64_t peak_bytes, si
                      levels);
 }
 
-/* Past the limit, neighbours are joined. */
+/* Past the limit, adjacent ones are merged. */
 static json_t *stretches_json(const struct process_stats *process, size_t limit)
 {
     const struct gap *gaps = process->gaps.items;
@@ -151,7 +151,7 @@ static json_t *time_lost_json(const line_times *times, size_t limit)
     return array;
 }
 
-static json_t *memories_json(struct encoding *encoding, const struct surveyed *process)
+static json_t *memories_json(struct encoding *encoding, const struct process_report *process)
 {
     json_t *array = json_array();
     FOR_EACH (account, &process->stats->accounts)
@@ -161,7 +161,7 @@ static json_t *memories_json(struct encoding *encoding, const struct surveyed *p
     return array;
 }
 
-static json_t *detail_json(struct encoding *encoding, const struct surveyed *process)
+static json_t *detail_json(struct encoding *encoding, const struct process_report *process)
 {
     const struct process_stats *stats = process->stats;
     const struct detail *detail = process->detail;
@@ -180,9 +180,9 @@ static json_t *detail_json(struct encoding *encoding, const struct surveyed *pro
     return object;
 }
 
-static json_t *surveyed_json(struct encoding *encoding, const struct surveyed *surveyed)
+static json_t *process_report_json(struct encoding *encoding, const struct process_report *shown)
 {
-    const struct process_stats *stats = surveyed->stats;
+    const struct process_stats *stats = shown->stats;
     const struct process *process = stats->process;
     const struct account_stats *main = main_account(stats);
     uint64_t used_bytes = main ? main->used_bytes : 0;
@@ -198,9 +198,9 @@ static json_t *surveyed_json(struct encoding *encoding, const struct surveyed *s
     json_put_u64(object, "used_bytes", used_bytes);
     json_put_u64(object, "held_bytes", main ? main->peak_bytes[LEVEL_HELD] : 0);
     json_put_u64(object, "peak_ns", main ? main->peak.t_ns : 0);
-    json_put(object, "curve", curve_json(&surveyed->curve, used_bytes, encoding->curve_limit));
-    if (surveyed->detail)
-        json_put(object, "detail", detail_json(encoding, surveyed));
+    json_put(object, "curve", curve_json(&shown->curve, used_bytes, encoding->curve_limit));
+    if (shown->detail)
+        json_put(object, "detail", detail_json(encoding, shown));
     return object;
 }
 
@@ -218,24 +218,24 @@ static json_t *titles_json(void)
     return titles;
 }
 
-json_t *survey_json(struct survey *survey, size_t limit)
+json_t *run_report_json(struct run_report *report, size_t limit)
 {
-    size_t count = survey->stats.processes.count;
+    size_t count = report->stats.processes.count;
     struct encoding encoding = {limit, curve_limit(limit, count), json_array(),
                                 ADDR_MAP_OF(uint64_t)};
     json_t *object = json_object(), *processes = json_array(), *owners = json_array();
     for (size_t i = 0; i < count; i++)
-        json_push(processes, surveyed_json(&encoding, &survey->processes[i]));
+        json_push(processes, process_report_json(&encoding, &report->processes[i]));
     for (enum owner owner = 0; owner < OWNERS; owner++)
         json_push(owners, json_text(owner_words[owner]));
     json_put(object, "version", json_text(MEMPOOL_VERSION));
-    json_put_u64(object, "unix_ms", survey->stats.run->unix_ns / NS_PER_MS);
-    json_put_u64(object, "length_ns", survey->stats.length_ns);
+    json_put_u64(object, "unix_ms", report->stats.run->unix_ns / NS_PER_MS);
+    json_put_u64(object, "length_ns", report->stats.length_ns);
     json_put_u64(object, "focus",
-                 ranks_focus(&survey->ranks, &survey->stats) - survey->stats.processes.items);
+                 ranks_focus(&report->ranks, &report->stats) - report->stats.processes.items);
     json_put(object, "owners", owners);
     json_put(object, "share_titles", titles_json());
-    json_put(object, "ranks", ranks_json(&survey->ranks, TOP_LINES));
+    json_put(object, "ranks", ranks_json(&report->ranks, TOP_LINES));
     json_put(object, "notices", notices_json());
     json_put(object, "processes", processes);
     json_put(object, "names", encoding.names);

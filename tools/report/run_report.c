@@ -1,14 +1,14 @@
-#include "tools/report/survey.h"
+#include "tools/report/run_report.h"
 
 #include <stdlib.h>
 
 struct pass {
-    struct survey *survey;
+    struct run_report *report;
     struct run_stats *stats;
     bool in_detail;
 };
 
-/* Which of the two is an account's main level is known only at the end. */
+/* Whether an account has tensors is known only at the end, so both levels get a curve. */
 struct curves {
     struct footprint live, used;
 };
@@ -38,7 +38,7 @@ static void note_all_use(curve_list *curves, const struct reading *reading)
         note_use(curves, reading, ledger->accounts[i]);
 }
 
-static void keep_main_curve(struct surveyed *process, curve_list *curves,
+static void keep_main_curve(struct process_report *process, curve_list *curves,
                             const struct reading *reading)
 {
     const struct account_stats *main = main_account(process->stats);
@@ -56,7 +56,7 @@ static void keep_main_curve(struct surveyed *process, curve_list *curves,
 static void analyse(struct reading *reading, void *context)
 {
     struct pass *pass = context;
-    struct surveyed *process = &pass->survey->processes[reading->index];
+    struct process_report *process = &pass->report->processes[reading->index];
     struct detail *detail = pass->in_detail ? detail_new() : NULL;
     curve_list curves = {0};
     struct item item;
@@ -80,30 +80,30 @@ static void analyse(struct reading *reading, void *context)
 
 /* The first to fail, each role's outlier and median, then the highest. May name one twice. */
 typedef ARRAY_OF(const struct process_stats *) process_list;
-static process_list most_telling(const struct survey *survey)
+static process_list processes_by_interest(const struct run_report *report)
 {
     process_list list = {0};
-    *ARRAY_PUSH(&list) = ranks_focus(&survey->ranks, &survey->stats);
-    FOR_EACH (group, &survey->ranks.groups) {
+    *ARRAY_PUSH(&list) = ranks_focus(&report->ranks, &report->stats);
+    FOR_EACH (group, &report->ranks.groups) {
         if (group->outlier)
             *ARRAY_PUSH(&list) = group->outlier->process;
         if (group->typical)
             *ARRAY_PUSH(&list) = group->typical->process;
     }
-    FOR_EACH (user, &survey->ranks.by_peak)
+    FOR_EACH (user, &report->ranks.by_peak)
         *ARRAY_PUSH(&list) = user->process;
     return list;
 }
 
-static bool reread_in_detail(struct survey *survey, const struct run *run)
+static bool reread_in_detail(struct run_report *report, const struct run *run)
 {
-    stats_begin(&survey->reread, run);
-    struct pass pass = {survey, &survey->reread, true};
-    process_list list = most_telling(survey);
+    stats_begin(&report->reread, run);
+    struct pass pass = {report, &report->reread, true};
+    process_list list = processes_by_interest(report);
     bool read = true;
     for (size_t i = 0, done = 0; read && i < list.count && done < DETAILED_PROCESSES; i++) {
-        size_t index = list.items[i] - survey->stats.processes.items;
-        if (survey->processes[index].detail)
+        size_t index = list.items[i] - report->stats.processes.items;
+        if (report->processes[index].detail)
             continue;
         read = run_analyse_one(run, index, analyse, &pass);
         done++;
@@ -112,25 +112,25 @@ static bool reread_in_detail(struct survey *survey, const struct run *run)
     return read;
 }
 
-bool survey_run(struct survey *survey, const struct run *run)
+bool run_report_read(struct run_report *report, const struct run *run)
 {
-    *survey =
-        (struct survey){.processes = must_calloc(run->processes.count, sizeof *survey->processes)};
-    stats_begin(&survey->stats, run);
-    struct pass pass = {survey, &survey->stats, run->processes.count <= DETAILED_PROCESSES};
+    *report = (struct run_report){.processes =
+                                      must_calloc(run->processes.count, sizeof *report->processes)};
+    stats_begin(&report->stats, run);
+    struct pass pass = {report, &report->stats, run->processes.count <= DETAILED_PROCESSES};
     if (!run_analyse(run, analyse, &pass))
         return false;
-    stats_combine(&survey->stats);
-    survey->ranks = ranks_compare(&survey->stats);
-    return pass.in_detail || reread_in_detail(survey, run);
+    stats_combine(&report->stats);
+    report->ranks = ranks_compare(&report->stats);
+    return pass.in_detail || reread_in_detail(report, run);
 }
 
-void survey_clear(struct survey *survey)
+void run_report_clear(struct run_report *report)
 {
-    for (size_t i = 0; i < survey->stats.processes.count; i++)
-        detail_free(survey->processes[i].detail);
-    free(survey->processes);
-    ranks_clear(&survey->ranks);
-    stats_clear(&survey->reread);
-    stats_clear(&survey->stats);
+    for (size_t i = 0; i < report->stats.processes.count; i++)
+        detail_free(report->processes[i].detail);
+    free(report->processes);
+    ranks_clear(&report->ranks);
+    stats_clear(&report->reread);
+    stats_clear(&report->stats);
 }
