@@ -10,7 +10,7 @@
 #include "interpose/process/process.h"
 #include "interpose/process/scopes.h"
 #include "interpose/stacks/intern.h"
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/frames.h"
 #include "interpose/stacks/walk.h"
 #include "pool/route.h"
 #include "trace/record/recorder.h"

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "interpose/stacks/pc_cache.h"
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/frames.h"
 #include "trace/catalog.h"
 
 /* Programs have about 10^4 stacks. These bound the memory of one that keeps making new ones. */

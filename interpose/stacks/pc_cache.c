@@ -9,7 +9,7 @@
 
 #include "base/addr_map.h"
 #include "base/macros.h"
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/frames.h"
 
 /* Programs have about 10^4 return addresses. JIT code can get here, which clears the cache. */
 enum { MAX_PCS = 1 << 18 };

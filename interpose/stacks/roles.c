@@ -8,7 +8,7 @@
 #include "interpose/frameworks/abi/cupy.h"
 #include "interpose/frameworks/abi/torch.h"
 #include "interpose/stacks/expected.h"
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/frames.h"
 #include "trace/event.h"
 #include "trace/text.h"
 

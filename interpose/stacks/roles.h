@@ -1,5 +1,5 @@
 /* Classifies code by its library's file name or its symbol, so that attribution.h can tell from a
- * stack who allocates. The caller owns each role_map, and holds the sites lock (sites.h). */
+ * stack who allocates. The caller owns each role_map, and holds the stacks lock (sites.h). */
 #pragma once
 
 #include <stdbool.h>

@@ -15,7 +15,7 @@ soak-random: all conformance-programs
 	RANDOM_STEPS=100000000 $(PYTEST) --timeout 0 tests/shim/test_random_operations.py
 
 # Lazy binding, so that they start on a driver that lacks a call.
-$(CONFORMANCE): $(call objects,$(wildcard tests/shim/conformance/*.c))
+$(CONFORMANCE): $(call objects,$(call sources_in,tests/shim/conformance))
 $(DRIVER_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 $(CONFORMANCE) $(DRIVER_PROGRAMS): | $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)

@@ -1,6 +1,6 @@
 /* What only the arena does: it moves memory between addresses, and answers for blocks that the
  * driver doesn't know. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 enum { TEETH = 4 };
 #define TOOTH (32 * MIB)

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "interpose/cuda/driver/newer_types.h"
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 /* NOLINTNEXTLINE(readability-redundant-declaration): only a newer cuda.h has it */
 CUresult cuMemcpyWithAttributesAsync(CUdeviceptr, CUdeviceptr, size_t, CUmemcpyAttributes *,

@@ -1,6 +1,6 @@
 /* Rules 3 and 4: the cache is bounded, and neighbours get memory back. Also the options that bound
  * or fill memory. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 #include "tests/simgpu/simgpu.h"
 
 #define NEVER_IDLE "MEMPOOL_IDLE=never"

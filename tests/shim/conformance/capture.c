@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 #define GLOBAL CU_STREAM_CAPTURE_MODE_GLOBAL
 #define THREAD_ONLY CU_STREAM_CAPTURE_MODE_THREAD_LOCAL

@@ -2,7 +2,7 @@
  * so MEMPOOL_POOL=auto serves it from the arena. The linker sends the cases' calls here. */
 #include <stdlib.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 bool cases_churn;
 

@@ -1,5 +1,5 @@
 /* Rule 1: a freed block is unknown to every query, although a pool has cached it. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 static const size_t sizes[] = {KIB, BLOCK};
 

@@ -1,7 +1,7 @@
 /* Rule 5: no new way to hang. */
 #include <pthread.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 CASE(allocating_beside_a_persistent_kernel_does_not_wait, OLD_IDLE)
 {

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "tests/shim/conformance/peer.h"
+#include "tests/shim/conformance/support/peer.h"
 
 #define HASTY "own-process MEMPOOL_IDLE=1ms"
 #define TICK_NS (10 * NS_PER_MS) /* of the service thread, at that setting */

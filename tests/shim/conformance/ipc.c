@@ -1,7 +1,7 @@
 /* IPC handles behave as the driver's do, whichever pool the block came from. */
 #include <string.h>
 
-#include "tests/shim/conformance/peer.h"
+#include "tests/shim/conformance/support/peer.h"
 
 #define LAZY_PEERS CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
 

@@ -1,7 +1,7 @@
 /* Rule 6: blocks belong to a context and die with it. */
 #include <pthread.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 #include "tests/simgpu/simgpu.h"
 
 static void leave_blocks_behind(void)

@@ -1,6 +1,6 @@
 /* Calls and constants from after CUDA 13.0. */
 #include "interpose/cuda/driver/newer_types.h"
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 /* NOLINTBEGIN(readability-redundant-declaration): only a newer cuda.h has them */
 CUresult cuStreamBeginRecaptureToGraph(CUstream, CUstreamCaptureMode, CUgraph,

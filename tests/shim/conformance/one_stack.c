@@ -1,6 +1,6 @@
 /* This file is built without unwind tables, so the shim sees no caller beyond it: all allocations
  * through it have one call stack, as behind a wrapper in a stripped library. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 /* `status` is volatile so that these are no tail calls. */
 CUresult alloc_from_one_stack(CUdeviceptr *out, size_t size)

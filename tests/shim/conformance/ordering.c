@@ -1,5 +1,5 @@
 /* Rule 1: a free waits for all work that could touch the block, and nothing else waits. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 static CUdeviceptr block_being_written(const struct gpu *writer, CUstream stream)
 {

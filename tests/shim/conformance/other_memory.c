@@ -1,7 +1,7 @@
 /* The kinds of memory that no pool keeps, which pass through to the driver. */
 #include <stdlib.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 struct mapping {
     CUmemGenericAllocationHandle handle;

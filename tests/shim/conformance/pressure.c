@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/shim/conformance/peer.h"
+#include "tests/shim/conformance/support/peer.h"
 
 #define CACHED_BLOCK (128 * MIB)
 #define CACHED_BLOCKS 24 /* more than a context or a hungry kernel takes on any device */

@@ -1,5 +1,5 @@
 /* Rule 1: return codes, alignment and pitch are the driver's. */
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 enum { ALIGNMENT = 512, SMALL = 100 };
 

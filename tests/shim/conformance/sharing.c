@@ -1,7 +1,7 @@
 /* Rule 7: a block that others may know is never recycled. */
 #include <string.h>
 
-#include "tests/shim/conformance/peer.h"
+#include "tests/shim/conformance/support/peer.h"
 
 /* Importers keep their mappings by handle. */
 CASE(an_exported_block_is_not_recycled, "ipc")

@@ -1,4 +1,4 @@
-#include "interpose/stacks/python_layout.h"
+#include "interpose/stacks/python/layout.h"
 
 #include <stdio.h>
 #include <string.h>

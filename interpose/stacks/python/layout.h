@@ -1,4 +1,4 @@
-/* Where an interpreter keeps the fields that python.c reads: from a table for CPython 3.10 to 3.12,
+/* Where an interpreter keeps the fields that frames.c reads: from a table for CPython 3.10 to 3.12,
  * and from the interpreter's own _Py_DebugOffsets for 3.13 to 3.15. Any thread may call. */
 #pragma once
 

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 enum peer_call {
     PEER_ALLOC,  /* `size`; gives `addr`, after enough churn for any pool to take it */

@@ -1,11 +1,11 @@
-#include "interpose/stacks/python.h"
+#include "interpose/stacks/python/frames.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "base/hash.h"
 #include "base/macros.h"
-#include "interpose/stacks/python_layout.h"
+#include "interpose/stacks/python/layout.h"
 #include "trace/record/notice.h"
 
 #define FIELD(type, object, offset) (*(type const *)((const char *)(object) + (offset)))

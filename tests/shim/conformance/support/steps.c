@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 #include "tests/simgpu/simgpu.h"
 
 enum { HANG_S = 5, MAX_WARM_BLOCKS = 64, CONTEXT_EVENTS_VERSION = 12050 };

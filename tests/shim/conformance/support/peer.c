@@ -1,4 +1,4 @@
-#include "tests/shim/conformance/peer.h"
+#include "tests/shim/conformance/support/peer.h"
 
 #include <signal.h>
 #include <spawn.h>

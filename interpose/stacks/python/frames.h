@@ -1,4 +1,4 @@
-/* Reads the calling thread's Python frames, in the versions that python_layout.h knows; any other
+/* Reads the calling thread's Python frames, in the versions that layout.h knows; any other
  * gets a notice and no frames. The GIL is neither needed nor taken: only this thread changes its
  * own frames, and they keep their code objects alive. */
 #pragma once

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/shim/conformance/case.h"
+#include "tests/shim/conformance/support/case.h"
 
 enum { MAX_CASES = 256, CASE_TIMEOUT_S = 40 };
 
