@@ -6,7 +6,7 @@
 #include "trace/ledger_driver.h"
 #include "trace/ledger_moves.h"
 
-/* A snapshot is mostly small lines, so each takes only its own size, after a byte for its kind. */
+/* Staged lines are packed, each after a byte for its kind, since a snapshot has many small ones. */
 static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
     [LINE_ACCOUNT] = sizeof(struct account_line), [LINE_MOMENT] = sizeof(struct moment_line),
     [LINE_KEPT] = sizeof(struct kept_line),       [LINE_SITE] = sizeof(struct site_line),
@@ -26,7 +26,7 @@ bool restore_stage(struct restoring *restoring, enum summary_line_kind kind,
     return !restoring->staged.failed || parse_error_set(fault, NO_HOST_MEMORY);
 }
 
-/* What an account's line claims, and what its blocks come to, to be checked against its sites. */
+/* An account's totals by its own line and by its blocks, to be checked against its sites. */
 struct cross_check {
     uint64_t claimed[LEVELS];
     uint64_t in_blocks[BLOCK_LEVELS];
