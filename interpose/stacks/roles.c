@@ -225,7 +225,7 @@ struct role_map role_map_of(const struct image *image)
                            .count = scan.ranges.size / sizeof(struct role_range)};
     if (map.count > 0)
         qsort(map.ranges, map.count, sizeof *map.ranges, by_start);
-    if (python_attach(&scan.python, image))
+    if (scan.python.version && python_attach(&scan.python, image_variable(image, "_PyRuntime")))
         map.usual.kind = ROLE_PYTHON;
     return map;
 }

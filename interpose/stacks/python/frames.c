@@ -1,6 +1,5 @@
 #include "interpose/stacks/python/frames.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/hash.h"
@@ -77,7 +76,7 @@ void python_note_function(struct python_functions *functions, const char *name, 
         functions->traces_references = true;
 }
 
-bool python_attach(const struct python_functions *functions, const struct image *image)
+bool python_attach(const struct python_functions *functions, const void *runtime)
 {
     static struct python_layout layout;
     if (!functions->version || !functions->this_thread)
@@ -86,7 +85,7 @@ bool python_attach(const struct python_functions *functions, const struct image 
         return true;
     interpreter = *functions;
     if (functions->is_finalizing && functions->line_at && !functions->traces_references &&
-        python_layout_find(functions->version(), image_variable(image, "_PyRuntime"), &layout))
+        python_layout_find(functions->version(), runtime, &layout))
         layout_in_use = &layout;
     else
         unreadable_version = functions->version();

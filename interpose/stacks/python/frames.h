@@ -7,7 +7,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "interpose/stacks/image.h"
 #include "trace/catalog.h"
 
 /* The interpreter's functions that we call, none of which needs the GIL. Starts zeroed. */
@@ -21,10 +20,10 @@ struct python_functions {
     bool traces_references; /* a Py_TRACE_REFS build before 3.13, whose objects are longer */
 };
 
-/* Call with each function of an image, then attach, all with the stacks lock held. Attaching tells
- * whether the image is CPython, of whatever version. */
+/* Call with each function of an image, then attach with its _PyRuntime or NULL, all under the
+ * stacks lock. Attaching tells whether the image is CPython, of whatever version. */
 void python_note_function(struct python_functions *functions, const char *name, uintptr_t address);
-bool python_attach(const struct python_functions *functions, const struct image *image);
+bool python_attach(const struct python_functions *functions, const void *runtime);
 void python_detach(void);
 
 /* Equal for equal stacks while the interpreter stays loaded; 0 if there are no frames. */
