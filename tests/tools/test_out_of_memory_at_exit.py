@@ -63,6 +63,12 @@ def test_the_report_at_exit_tells_growth(tmp_path):
     assert f"job.py:{FIRST_LINE} " in report.split("lines that have grown:\n")[1]
 
 
+def test_a_wrapper_that_has_grown_is_named_with_its_caller(tmp_path):
+    leak = LEAK.format(mib=60, pause=0).replace("not alloc(", "not wrapper(")
+    report = run_script(tmp_path, "def wrapper(n): return alloc(n)\n" + leak)
+    assert f" in wrapper, called at job.py:{FIRST_LINE + 1} in" in report
+
+
 def test_growth_shows_in_summaries_too(tmp_path):
     run_script(tmp_path, LEAK.format(mib=150, pause=0.3), MEMPOOL_TRACE_LIMIT="0")
     failure = mempool_json("peak", cwd=tmp_path)["failure"]

@@ -101,6 +101,14 @@ def test_without_the_cache_the_blocks_are_the_tensors(torch, tmp_path):
     assert not any(block.event.get("framework") for block in blocks)
 
 
+def test_autocasts_cache_and_the_rounding_of_pinned_memory_show(torch, tmp_path):
+    (process,) = mempool_json("stats", torch.call("tensors", "mechanisms", tmp_path).trace)[
+        "processes"
+    ]
+    found = {one["mechanism"]: (one["bytes"], one["asked_bytes"]) for one in process["mechanisms"]}
+    assert found == {"autocast_cache": (32 * MIB, None), "pinned_rounding": (256 * MIB, 130 * MIB)}
+
+
 @pytest.mark.parametrize("settings", [{}, {"MEMPOOL_TRACE": "off"}], ids=["traced", "not"])
 def test_the_profiler_still_sees_each_tensor(torch, settings, tmp_path):
     torch.call("tensors", "profiled", tmp_path, **settings)

@@ -2,11 +2,13 @@
 
 /* Walking this many blocks takes about a fifth as long as parsing an event. */
 enum { WALKED_PER_EVENT = 4 };
+enum { BLOCKS_PER_SITE = 8 }; /* judging a site's stack takes about as long as walking these */
 
 static uint64_t walk_length(const struct ledger *ledger, const struct event *failure)
 {
     const struct tally *tallies = ledger_account(ledger, failure->device, failure->memory)->tallies;
-    return ledger->site_count + (tallies[LEVEL_LIVE].allocs - tallies[LEVEL_LIVE].frees) +
+    return ledger->site_count * BLOCKS_PER_SITE +
+           (tallies[LEVEL_LIVE].allocs - tallies[LEVEL_LIVE].frees) +
            (tallies[LEVEL_TENSOR].allocs - tallies[LEVEL_TENSOR].frees);
 }
 

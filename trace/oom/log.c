@@ -51,6 +51,20 @@ static char *name_of_stack(const struct catalog *catalog, uint32_t stack)
     return length < 0 ? NULL : name;
 }
 
+/* The line to blame may be in an allocation wrapper, so it is named with its caller. NULL if it has
+ * none, or if the host is out of memory. */
+static char *name_with_caller(const struct catalog *catalog, uint32_t stack)
+{
+    struct source_line line = catalog_user_line(catalog, stack);
+    char *inner = name_of_line(catalog, line), *name = NULL;
+    char *outer = name_of_line(catalog, catalog_user_caller(catalog, stack, line));
+    if (inner && outer && asprintf(&name, "%s, called at %s", inner, outer) < 0)
+        name = NULL;
+    free(inner);
+    free(outer);
+    return name;
+}
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const struct named_amount *)a)->name, ((const struct named_amount *)b)->name);
@@ -91,6 +105,8 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
         char *name =
             name_of_line(catalog, in_libraries ? catalog_library_line(catalog, holder->stack)
                                                : (struct source_line){0});
+        if (!name && cause != CAUSE_NONE)
+            name = name_with_caller(catalog, holder->stack);
         if (!name && (!in_libraries || cause != CAUSE_NONE))
             name = name_of_stack(catalog, holder->stack);
         if (name)

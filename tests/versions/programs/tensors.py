@@ -36,6 +36,14 @@ def training():
         print_counts()
 
 
+def mechanisms():
+    weights = [torch.empty(1024, 1024, device="cuda", requires_grad=True) for _ in range(16)]
+    with torch.no_grad(), torch.autocast("cuda"):
+        for weight in weights:
+            weights[0] @ weight
+    torch.empty(130 * MIB, dtype=torch.uint8, pin_memory=True)
+
+
 def profiled():
     empty(1)
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
