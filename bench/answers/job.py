@@ -29,6 +29,11 @@ class Block:
     site: tuple[str, int]  # level and stack
 
 
+def site_name(level: str, stack: int) -> str:
+    name = '"live","owner":"torch","framework":true' if level == "segment" else f'"{level}"'
+    return f'"level":{name},"stack":{stack}'
+
+
 class Job:
     def __init__(self, seed: int, setting: Setting):
         self.dice, self.setting = random.Random(seed), setting
@@ -40,6 +45,7 @@ class Job:
         self.t = self.steps = self.addr = self.code_bytes = 0
         self.stacks: dict[tuple[int, ...], int] = {}
         self.sites: dict[tuple[str, int], list[int]] = {}  # bytes, count and allocations
+        self.live: dict[Block, None] = {}
         self.other_thread: list[Block] = []
         self.gap_ns: int | None = None
         self.summarised_ns = self.spacing_ns = 0
@@ -64,16 +70,20 @@ class Job:
         elif self.t >= self.summarised_ns + self.spacing_ns * (1 + waits_for_a_mark):
             self.summarise()
 
-    def summarise(self) -> None:
+    def summarise(self, kind: str = "totals") -> None:
         totals = {"held": 0, "live": 0, "tensor": 0, "used": 0, "driver": 0}
         lines, place = [], f'"t":{self.t},{PLACE}'
         for (level, stack), (size, count, allocs) in self.sites.items():
             totals["live" if level == "segment" else level] += size
             totals["used"] += size if level in ("live", "tensor") else 0
-            name = '"live","owner":"torch","framework":true' if level == "segment" else f'"{level}"'
             lines.append(
-                f'{{"ev":"site",{place},"level":{name},"stack":{stack},"bytes":{size},'
+                f'{{"ev":"site",{place},{site_name(level, stack)},"bytes":{size},'
                 f'"count":{count},"allocs":{allocs},"frees":{allocs - count}}}'
+            )
+        for block in self.live if kind == "snapshot" else ():
+            lines.append(
+                f'{{"ev":"block",{place},{site_name(*block.site)},"addr":{block.addr},'
+                f'"size":{block.size},"serial":{block.addr >> 32}}}'
             )
         head = [f'{{"ev":"account",{place},"code":{self.code_bytes},{json.dumps(totals)[1:]}']
         has_tensors = any(level == "tensor" for level, _ in self.sites)
@@ -83,7 +93,7 @@ class Job:
         for level in ("live", "tensor", "used", "driver", "process"):
             head.append(f'{{"ev":"moment","of":"{level}_peak",{place},{peaks[1:]}')
         marks = self.steps if self.setting.marks else 0
-        closing = {"t": self.t, "kind": "totals", "lines": len(head + lines), "steps": marks}
+        closing = {"t": self.t, "kind": kind, "lines": len(head + lines), "steps": marks}
         self.lines += [*head, *lines, json.dumps({"ev": "summary"} | closing)]
         self.summarised_ns = self.t
         self.spacing_ns = max(2_000_000, (self.t - (self.gap_ns or 0)) // SUMMARY_SPACING)
@@ -97,6 +107,7 @@ class Job:
         self.addr += 2**32
         block = Block(self.addr, int(size), (level, self.stack(*lines)))
         self._count(block, 1)
+        self.live[block] = None
         owner = ',"owner":"torch","framework":true' if level == "segment" else ""
         fields = f'{PLACE},"addr":{block.addr},"size":{block.size},"stack":{block.site[1]}{owner}'
         self.event("tensor_alloc" if level == "tensor" else "alloc", fields)
@@ -105,6 +116,7 @@ class Job:
     def free(self, *blocks: Block) -> None:
         for block in blocks:
             self._count(block, -1)
+            del self.live[block]
             kind = "tensor_free" if block.site[0] == "tensor" else "free"
             self.event(kind, f'{PLACE},"addr":{block.addr},"size":{block.size}')
 
@@ -162,5 +174,5 @@ class Job:
 
     def save(self, path: Path) -> None:
         if self.gap_ns is not None:
-            self.summarise()
+            self.summarise("snapshot")
         path.write_text("\n".join([*self.lines, f'{{"ev":"end","t":{self.t},"status":0}}\n']))

@@ -118,9 +118,9 @@ def test_growth_that_is_freed_in_bursts_is_a_reference_cycle(marks, tmp_path):
             garbage.clear()
 
     (memory,) = leaks_of(job(make_cycle, 70, marks), tmp_path)["memory"]
-    (pile,) = memory["freed_in_bursts"]
+    (sawtooth,) = memory["freed_in_bursts"]
     assert memory["lines"] == []
-    assert (pile["number"], pile["bytes_per_step"], pile["bursts"]) == (20, 2 * MIB, 5)
+    assert (sawtooth["number"], sawtooth["bytes_per_step"], sawtooth["bursts"]) == (20, 2 * MIB, 5)
     assert "reference cycle" in " ".join(mempool("leaks", tmp_path).stdout.split())
 
 
@@ -152,7 +152,7 @@ def test_a_total_that_is_reset_each_epoch_shows_in_the_second(tmp_path):
             trace.free(*graphs)
 
     (memory,) = leaks_of(job(add_loss, 90), tmp_path)["memory"]
-    assert [pile["number"] for pile in memory["freed_in_bursts"]] == [20]
+    assert [sawtooth["number"] for sawtooth in memory["freed_in_bursts"]] == [20]
     assert "`total += loss`" in " ".join(mempool("leaks", tmp_path).stdout.split())
 
 

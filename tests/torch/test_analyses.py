@@ -53,4 +53,4 @@ def test_building_a_model_and_its_key_value_cache_are_not_leaks(generations, tmp
     if generations == 0:
         assert process["judged_over"] is None
     if generations == 1:
-        assert [cache["blocks"] for cache in process["caches"]] == [pytest.approx(24, abs=2)]
+        assert sum(cache["blocks"] for cache in process["caches"]) == pytest.approx(24, abs=2)

@@ -9,7 +9,7 @@ static bool shows_stacks;
 
 static void find(struct reading *reading, struct history *history, void *result)
 {
-    *(struct leaks *)result = leaks_find(reading, history);
+    *(struct leaks *)result = leaks_find(reading, history, shows_stacks);
 }
 
 static void clear(void *result)

@@ -186,7 +186,7 @@ void detail_conclude(struct detail *detail, struct reading *reading)
     detail->steps = *history_steps(detail->history);
     detail_replay(detail, reading);
     detail->spikes = spikes_find(reading, detail->history);
-    detail->leaks = leaks_find(reading, detail->history);
+    detail->leaks = leaks_find(reading, detail->history, false);
     history_free(detail->history);
 }
 

@@ -106,19 +106,28 @@ static void table_growth(struct table *table, struct growth growth)
     free(phrase);
 }
 
-static void table_line(struct table *table, const struct leak *leak, bool stacks)
+static void table_line(struct table *table, const struct leak *leak)
 {
     table_text(table, "%s", leak->line->name);
     table_source(table, leak->line);
-    if (leak->kind != GROWTH_IN_USE) {
-        char *kind = must_format("(%s)", kinds[leak->kind].title);
-        table_note(table, kind);
-        free(kind);
-    }
-    if (leak->library_line && !stacks)
+    if (leak->library_line)
         table_note(table, leak->library_line->name);
-    for (size_t i = 0; stacks && i < leak->frames.count; i++)
-        table_note(table, leak->frames.items[i]->name);
+}
+
+static void print_stacks(const leak_list *lines, uint64_t top)
+{
+    for (size_t i = 0; i < min_u64(top, lines->count); i++)
+        print_stack(lines->items[i].line, &lines->items[i].frames);
+}
+
+/* What grows: a number of blocks in use, or the kind of other memory. */
+static void table_what(struct table *table, const struct leak *leak)
+{
+    if (leak->kind == GROWTH_IN_USE)
+        table_count(table, leak->live.count);
+    else
+        table_text(table, "%s",
+                   leak->kind == GROWTH_FRAMEWORK_CACHE ? "cache" : driver_memory_title(leak->via));
 }
 
 static void print_lines(const leak_list *lines, const char *rate_heading, uint64_t top, bool stacks)
@@ -128,13 +137,13 @@ static void print_lines(const leak_list *lines, const char *rate_heading, uint64
          leak++) {
         table_growth(table, leak->growth);
         table_size(table, leak->live.bytes);
-        table_text(table, "%s",
-                   leak->kind < GROWTH_DRIVER ? format_count(leak->live.count).text : "-");
-        table_line(table, leak, stacks);
+        table_what(table, leak);
+        table_line(table, leak);
     }
     table_print(table);
     if (lines->count > top)
         text_print("  and %s more", format_count(lines->count - top).text);
+    print_stacks(lines, stacks ? top : 0);
 }
 
 static void print_sawtooths(const struct account_leaks *account, uint64_t top, bool stacks)
@@ -147,10 +156,11 @@ static void print_sawtooths(const struct account_leaks *account, uint64_t top, b
         table_growth(table, leak->growth);
         table_size(table, leak->sawtooth.most_bytes);
         table_count(table, leak->sawtooth.bursts);
-        table_line(table, leak, stacks);
+        table_line(table, leak);
     }
     table_print(table);
     text_print("%s", reference_cycle_advice);
+    print_stacks(&account->sawtooths, stacks ? top : 0);
 }
 
 void print_leaks(const struct leaks *leaks, uint64_t top, bool stacks)

@@ -22,12 +22,8 @@ static json_t *leak_json(json_t *object, const struct leak *leak, bool stacks)
     json_put_u64(object, "until_step", (uint64_t)leak->until.steps);
     json_put(object, "library_line", line_json(leak->library_line));
     json_put(object, "mechanism", json_text(leak->mechanism ? leak->mechanism->key : NULL));
-    if (stacks) {
-        json_t *frames = json_array();
-        FOR_EACH (frame, &leak->frames)
-            json_push(frames, json_text((*frame)->name));
-        json_put(object, "stack", frames);
-    }
+    if (stacks)
+        json_put(object, "stack", stack_json(&leak->frames));
     return with_growth(object, leak->growth);
 }
 

@@ -15,8 +15,7 @@ char *steps_sentence(const struct steps *steps)
             "No steps: there are no marks, and the run does little but build a model.");
     if (steps->source == STEPS_NONE)
         return must_strdup("No steps: there are no marks, and nothing in the trace repeats.");
-    return must_format("%s steps, from %s; the warm-up and a ragged end are set aside.",
-                       format_count(steps->count).text,
+    return must_format("%s steps, from %s.", format_count(steps->count).text,
                        steps->source == STEPS_MARKED ? "the program's marks"
                                                      : "the repeat in the trace");
 }

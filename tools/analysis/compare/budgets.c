@@ -18,7 +18,7 @@ struct evidence {
 static void gather_leaks(struct reading *reading, void *leaks)
 {
     struct history *history = history_read(reading);
-    ((struct leaks *)leaks)[reading->index] = leaks_find(reading, history);
+    ((struct leaks *)leaks)[reading->index] = leaks_find(reading, history, false);
     history_free(history);
 }
 

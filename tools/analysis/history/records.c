@@ -126,14 +126,15 @@ void records_add(struct records *records, const struct trace *trace, enum item_k
 void records_finish(struct records *records, const struct trace *trace)
 {
     const struct ledger *ledger = trace->ledger;
-    for (uint32_t i = 0; i < ledger->account_count && !trace->gap_count; i++) {
+    for (uint32_t i = 0; i < ledger->account_count && trace->blocks_known; i++) {
         for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
             struct live_block block;
             for (size_t cursor = 0;
                  account_next_block(ledger->accounts[i], level, &cursor, &block);) {
                 const struct birth *birth = addr_map_get(&records->births, key_of(&block));
-                append(records, (struct record){ledger->t_ns, block.size, RECORD_SURVIVOR,
-                                                block.site, LONG_LIVED, birth ? birth->tick : 0});
+                append(records,
+                       (struct record){ledger->t_ns, block.size, RECORD_SURVIVOR, block.site,
+                                       LONG_LIVED, birth ? birth->tick : block.serial});
             }
         }
     }

@@ -12,8 +12,7 @@ enum record_kind {
     RECORD_SET,      /* `site` has `bytes` in `age` blocks: from a summary, or the driver's own */
     RECORD_STEP,     /* a boundary; `bytes` is the number of steps before it */
     RECORD_SUMMARY,  /* follows its RECORD_SETs; `bytes` is the number of marks so far */
-    RECORD_SURVIVOR, /* after all others, in a trace without summaries: a block that is still live
-                      */
+    RECORD_SURVIVOR, /* after all others, if the trace lists its blocks: one that is still live */
 };
 
 #define LONG_LIVED UINT32_MAX
@@ -27,7 +26,7 @@ struct record {
      * LONG_LIVED past some 10^4. */
     uint32_t age;
     /* The allocations, marks, summaries and rises in the driver's memory so far. Of a free or a
-     * survivor, those up to the block's allocation. */
+     * survivor, those up to the block's allocation; only roughly if that lies before a summary. */
     uint64_t tick;
 };
 

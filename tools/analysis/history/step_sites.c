@@ -16,8 +16,7 @@ static uint64_t liveliness(const struct account *account)
     return allocs | (uint64_t)preferred << 63;
 }
 
-/* The Python frames alone, since whether a stack has a native part depends on the size. */
-static uint64_t origin_of(const struct catalog *catalog, uint32_t stack)
+uint64_t stack_origin(const struct catalog *catalog, uint32_t stack)
 {
     const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
     uint64_t hash = HASH_SEED;
@@ -40,7 +39,7 @@ struct voice *step_sites_of(const struct trace *trace)
     for (uint32_t i = 0; lead && i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
         voices[i] = (struct voice){
-            .origin = origin_of(&trace->catalog, site->stack),
+            .origin = stack_origin(&trace->catalog, site->stack),
             .heard = site->account == lead->index && site_counts_in(site, account_main_level(lead)),
             .backward = site->flags & FLAG_BACKWARD,
         };

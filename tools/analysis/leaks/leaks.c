@@ -16,6 +16,7 @@ struct search {
     struct series_set set;
     struct trend *trends; /* by series */
     struct leaks *leaks;
+    bool with_frames;
 };
 
 uint64_t whole_bytes(double rate)
@@ -51,7 +52,8 @@ static struct leak *add_to(leak_list *list, struct search *search, const struct 
             mechanism_of(search->set.trace->ledger, &search->set.trace->catalog, site);
         leak->library_line = line_in_library(search->reading, site->stack);
         free(leak->frames.items);
-        leak->frames = frames_of(search->reading, site->stack, true);
+        leak->frames =
+            search->with_frames ? frames_of(search->reading, site->stack, true) : (line_list){0};
     }
     return leak;
 }
@@ -126,6 +128,8 @@ static void add_sawtooth(leak_list *list, struct search *search, const struct se
         (saw.bursts == 1 && 2 * series->kept.bytes < saw.most_bytes))
         return;
     const struct steps *steps = search->set.clock.steps;
+    if (!steps->certain && site_phase(&search->set.trace->catalog, series->site) == PHASE_FORWARD)
+        return; /* the steps may be layers */
     struct trend trend = {.gained_bytes = saw.bytes,
                           .growth = {steps->certain || steps->regular ? saw.bytes / saw.steps : 0,
                                      saw.bytes / fmax(1, saw.ns) * NS_PER_S}};
@@ -232,11 +236,11 @@ static int largest_first(const void *left, const void *right)
     return order ? order : strcmp(a->line->name, b->line->name);
 }
 
-struct leaks leaks_find(struct reading *reading, struct history *history)
+struct leaks leaks_find(struct reading *reading, struct history *history, bool with_frames)
 {
     const struct trace *trace = &reading->trace;
     struct leaks leaks = {.outline = outline_of(reading, history)};
-    struct search search = {reading, series_gather(trace, history), .leaks = &leaks};
+    struct search search = {reading, series_gather(trace, history), .leaks = &leaks, with_frames};
     lines_choose(reading);
     const struct series *all = search.set.all.items;
     search.trends = must_calloc(search.set.all.count, sizeof *search.trends);

@@ -24,7 +24,7 @@ struct leak {
     uint8_t via;
     const struct mechanism *mechanism; /* or NULL */
     const struct line *library_line;   /* or NULL */
-    line_list frames;
+    line_list frames;                  /* if asked for */
 };
 
 typedef ARRAY_OF(struct leak) leak_list; /* the fastest first */
@@ -49,7 +49,7 @@ struct leaks {
 };
 
 /* For a trace that has been read to its end. The result outlives the reading. */
-struct leaks leaks_find(struct reading *reading, struct history *history);
+struct leaks leaks_find(struct reading *reading, struct history *history, bool with_frames);
 void leaks_clear(struct leaks *leaks);
 
 /* Until the room is used up at `rate`; UINT64_MAX if that can't be said. */

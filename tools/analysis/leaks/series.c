@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "tools/analysis/history/step_sites.h"
 
 enum {
     MAX_GAINS = 2048, /* then those closest together are merged, which leaves half or fewer */
@@ -35,8 +36,7 @@ static uint32_t open_series(struct series_set *set, struct addr_map *indexes, ui
     return *index - 1;
 }
 
-/* Returns each site's series. Scopes don't tell series apart, since each step may have its own;
- * nor does the native part of a Python stack, since whether there is one depends on the size. */
+/* Returns each site's series. Scopes don't tell series apart, since each step may have its own. */
 static uint32_t *open_all(struct series_set *set)
 {
     const struct ledger *ledger = set->trace->ledger;
@@ -50,8 +50,7 @@ static uint32_t *open_all(struct series_set *set)
         uint64_t key = hash_word(HASH_SEED, site->account * GROWTH_KINDS + kind);
         uint32_t total =
             open_series(set, &indexes, key, (struct series){site, kind, .is_total = true});
-        uint64_t python = catalog_stack(&set->trace->catalog, site->stack)->python;
-        key = hash_word(hash_word(key, python ? python << 32 : site->stack),
+        key = hash_word(hash_word(key, stack_origin(&set->trace->catalog, site->stack)),
                         site->level << 16 | site->owner << 8 | site->via);
         series_of[site - ledger->sites] =
             open_series(set, &indexes, key, (struct series){site, kind, .total = total});
@@ -86,6 +85,8 @@ static uint64_t floor_height(const struct series *series, enum view view)
 static void update_floor(struct series *series, enum view view, struct amount low, double tick)
 {
     struct staircase *stairs = &series->views[view];
+    if (floor_height(series, view) == view_height(low, view))
+        return;
     double since = series->last_tick;
     stairs->deepest_fall = max_u64(
         stairs->deepest_fall, minus_or_zero(floor_height(series, view), view_height(low, view)));
@@ -105,11 +106,13 @@ static void settle_frees(struct series *series, const struct run_clock *clock)
     uint64_t bytes = 0, count = series->freed.count;
     FOR_EACH (block, &series->freed) {
         oldest = block->tick < oldest.tick ? *block : oldest;
-        youngest = fmax(youngest, block->tick);
+        youngest = block->tick > youngest ? block->tick : youngest;
         bytes += block->total.bytes;
+        series->total_stay += series->changed_tick - block->tick;
     }
     series->freed.count = 0;
-    series->settled_tick = count ? series->changed_tick : series->settled_tick;
+    series->stays += count;
+    series->settled_tick = series->changed_tick;
     double *longest = &series->views[VIEW_SURVIVORS].longest_stay;
     *longest = fmax(*longest, series->changed_tick - oldest.tick + 1);
     if (count < MIN_BURST_BLOCKS || 2 * count < series->kept.count ||
@@ -132,12 +135,15 @@ static void apply(struct series *series, const struct record *record, struct amo
     struct amount is = series->live =
         (struct amount){was.bytes + more.bytes, was.count + more.count};
     double tick = clock->now.tick;
-    bool allocates = record->kind != RECORD_FREE && is.bytes >= was.bytes;
+    bool runs = record->kind != RECORD_FREE && is.bytes >= was.bytes;
     bool mid_summary = record->kind == RECORD_SET && series->changed_tick == tick;
-    /* A block that is freed and at once allocated larger never went away. */
-    if (record->kind == RECORD_ALLOC && series->changed_tick + 1 == tick &&
-        series->freed.count == 1 && more.bytes > series->freed.items->total.bytes)
-        was = (struct amount){was.bytes + series->freed.items->total.bytes, was.count + 1};
+    /* A block that is freed and at once allocated larger never went away. A summary may fall
+     * between the two. */
+    bool regrowing = was.count + 1 == series->kept.count &&
+                     (record->kind == RECORD_SET || series->changed_tick + 1 == tick);
+    bool allocates = runs && !(regrowing && is.bytes == was.bytes);
+    if (regrowing && is.count == series->kept.count && is.bytes > series->kept.bytes)
+        was = series->kept;
     for (enum view view = series->is_total ? VIEW_BYTE_FLOOR : VIEW_COUNT_FLOOR; view < VIEWS;
          view++) {
         if (allocates && !mid_summary)
@@ -146,14 +152,15 @@ static void apply(struct series *series, const struct record *record, struct amo
             series->last_high[view] = is;
     }
     if (allocates) {
-        settle_frees(series, clock);
+        if (series->freed.count)
+            settle_frees(series, clock);
         series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
-        series->last_tick = tick;
         series->kept = is;
     } else if (record->kind == RECORD_FREE && !series->is_total) {
         series->freeing_tick = series->freed.count ? series->freeing_tick : tick;
         *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
     }
+    series->last_tick = runs ? tick : series->last_tick;
     series->changed_tick = tick;
 }
 
@@ -168,10 +175,14 @@ static void finish(struct series *series, struct series_set *set)
     for (enum view view = VIEW_COUNT_FLOOR; view < VIEWS; view++)
         if (view_height(series->last_high[view], view) > floor_height(series, view))
             update_floor(series, view, series->last_high[view], series->last_tick);
+    series->mean_stay = series->stays ? series->total_stay / (double)series->stays : 0;
     ARRAY_SORT(&series->freed, oldest_first);
     struct amount total = {0};
     FOR_EACH (block, &series->freed) {
         total = (struct amount){total.bytes + block->total.bytes, total.count + 1};
+        size_t count = series->freed.count, middle = count - count / 4 * 2;
+        if (total.count > count / 4 && total.count <= count - count / 4)
+            series->lasting_bytes += (double)block->total.bytes / (double)middle;
         if (!set->trace->gap_count || series->is_total)
             add_gain(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
     }
@@ -209,8 +220,8 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
         apply(series, record, more, &set.clock);
         apply(&set.all.items[series->total], record, more, &set.clock);
         tensor_bytes += series->site->level == LEVEL_TENSOR ? more.bytes : 0;
-        set.clock.now.tensor_high_bytes =
-            fmax(set.clock.now.tensor_high_bytes, (double)tensor_bytes);
+        if ((double)tensor_bytes > set.clock.now.tensor_high_bytes)
+            set.clock.now.tensor_high_bytes = (double)tensor_bytes;
     }
     for (size_t i = set.all.count; i--;)
         finish(&set.all.items[i], &set);

@@ -59,9 +59,12 @@ struct series {
     struct amount live;           /* at the end */
     struct amount kept;           /* at its last allocation, so before any shutdown */
     uint64_t allocs;
+    double mean_stay;     /* in ticks, of the blocks freed before its last allocation */
+    double lasting_bytes; /* the mean size of the middle half of its survivors, by birth; or 0 */
 
     /* Private. */
-    double changed_tick, freeing_tick;
+    uint64_t stays;
+    double total_stay, changed_tick, freeing_tick;
     struct amount last_high[VIEWS];
     ARRAY_OF(struct gain) freed; /* since its last allocation: each block's birth and size */
 };

@@ -50,7 +50,7 @@ static enum verdict unless_set_up(const struct window *window, double due_tick, 
     struct instant from = window->from, to = window->to, due = clock_at(clock, due_tick);
     double freed_share = (to.frees - from.frees) / window->span,
            run_share = window->span / clock->now.tick;
-    bool work_before = from.frees >= MIN_WORK;
+    bool work_before = clock_at(clock, window->series->first_tick).frees >= MIN_WORK;
     bool work_after =
         clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
     bool released = 2 * window->series->live.bytes < window->series->kept.bytes;
@@ -81,9 +81,9 @@ static size_t gains_needed(const struct window *window)
         return window_is_even(window) ? GAINS + 2 : GAINS_AMONG_NOISE;
     if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
         return GAINS_AMONG_NOISE; /* a cache, which takes a block for each new size */
-    return min_u64((frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) +
-                       2 * series->views[window->view].deepest_fall,
-                   GAINS_AMONG_NOISE);
+    uint64_t fall = series->views[window->view].deepest_fall;
+    return min_u64((frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) + 2 * fall,
+                   window->rise >= 6 * (double)fall ? GAINS + 2 : GAINS_AMONG_NOISE);
 }
 
 /* Whether the window is more than one step's layers, or the longest tooth of a sawtooth. A survivor
@@ -121,11 +121,15 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
     double quiet = window_quiet(window);
     double by_chance = regular ? 2.5 * (last->at.tick - last[-1].at.tick)
                                : window_quiet_by_chance(window, ODDS_BELIEVED);
+    size_t suspect = window->view == VIEW_BYTE_FLOOR ? needed - 2
+                     : needed > GAINS                ? (needed + 1) / 2
+                                                     : needed - 1;
     if (!regular &&
-        (window->count + 1 + needed / (window->view == VIEW_BYTE_FLOOR ? 8 : 3) * (needed > GAINS) <
-             needed ||
+        (window->count < suspect ||
          window_thins_out(window, quiet <= by_chance ? window->horizon : last->at.tick,
-                          skipped || least > GAINS ? Z_STRICT : Z_LENIENT)))
+                          skipped || least >= GAINS_AMONG_NOISE || window->view == VIEW_BYTE_FLOOR
+                              ? Z_STRICT
+                              : Z_LENIENT)))
         return VERDICT_NONE;
 
     /* A stack that frees its old blocks, as a full replay buffer does, is level as soon as it stops
@@ -169,12 +173,13 @@ static void keep_worse(struct trend *trend, const struct window *window, enum ve
     const struct point *last = &window->points[window->count - 1];
     double gained = last->bytes - window->points->bytes;
     /* Where the blocks only became more, the other views know better. */
-    bool regrown =
-        window->series->is_total
-            ? 4 * (last->count - window->points->count) < (double)window->count
-            : last->bytes * window->points->count >= 1.5 * window->points->bytes * last->count;
-    if (gained > 0 &&
-        (window->view != VIEW_BYTE_FLOOR || regrown || window->series->kind != GROWTH_IN_USE))
+    const struct point *first = window->points;
+    bool regrown = window->series->is_total
+                       ? 4 * (last->count - first->count) < (double)window->count &&
+                             gained > 16 * (double)window->series->views[window->view].deepest_fall
+                       : pow(last->count / first->count, 2) < last->bytes / first->bytes &&
+                             last->bytes > 1.5 * first->bytes;
+    if (window->view != VIEW_BYTE_FLOOR || regrown || window->series->kind != GROWTH_IN_USE)
         *trend = (struct trend){verdict,
                                 window->view,
                                 window->from,
@@ -199,7 +204,13 @@ static void judge_view(struct trend *trend, struct window *window)
 {
     const struct staircase *stairs = &window->series->views[window->view];
     const struct gain *first = stairs->gains.items, *last = first + stairs->gains.count - 1;
-    while (first < last && first->tick <= (double)window->set->clock.steps->building_tick)
+    /* A queue or a pool of sessions fills for some three times its blocks' mean stay. */
+    double warm_tick =
+        window->series->first_tick - 1 +
+        fmin(3 * window->series->mean_stay, window->series->views[VIEW_SURVIVORS].longest_stay) *
+            (window->view == VIEW_COUNT_FLOOR);
+    while (first < last &&
+           first->tick <= fmax(warm_tick, (double)window->set->clock.steps->building_tick))
         first++;
     uint64_t top = view_height(last->total, window->view);
     while (last > first && last->tick > window->series->last_tick - window->stay &&

@@ -158,20 +158,26 @@ struct growth window_growth(const struct window *window)
     const struct run_clock *clock = &window->set->clock;
     const struct point *start = window->points, *last = start + window->count - 1;
     bool every_step = fabs(window->to.steps - window->from.steps + 1 - (double)window->count) <= 1;
-    bool at_random = window->count < MANY_GAINS && !every_step &&
+    bool at_random = window->count < RESOLUTION / 2 && !every_step &&
                      last->count - start->count < 10 * (double)window->count &&
                      !window_regular_gains(window) && !window_is_even(window);
     if (!at_random && window->count > STRETCHES) /* the last may be partial, or a summary late */
         start = rate_start(start, --last);
     struct instant from = start->at, to = last->at;
     double bytes = last->bytes - start->bytes;
+    /* Passing blocks of varying size may hide the bytes of those that stay, but not their count. */
+    const struct series *series = window->series;
+    if (window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 && series->mean_stay >= 1 &&
+        window->rise >= MANY_GAINS)
+        bytes = (last->count - start->count) * series->lasting_bytes;
     /* From the first to the last of a few random gains, the rate seems higher than it is. */
     if (at_random) {
         double began, ended, reach = window_quiet_by_chance(window, ODDS_RULED_OUT);
         find_loop(window, &began, &ended);
-        if (from.tick - began <= reach) {
+        double first_bytes = start->bytes - window->bytes_before; /* far more is a warm-up */
+        if (from.tick - began <= reach && first_bytes * (double)(window->count - 1) < 4 * bytes) {
             from = clock_at(clock, fmin(began, from.tick));
-            bytes += fmin(start->bytes - window->bytes_before, bytes);
+            bytes += first_bytes;
         }
         if (ended - to.tick <= reach)
             to = clock_at(clock, fmax(ended - window->stay, to.tick));
