@@ -1,5 +1,6 @@
 /* A trace's sites gathered by account and source line, with what each has live as a history is
- * replayed. Only sites that count in their account's main level are in it. */
+ * replayed. Only sites that count in their account's main level are in it. The caller owns
+ * it; one thread at a time. */
 #pragma once
 
 #include "base/units.h"

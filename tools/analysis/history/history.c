@@ -9,8 +9,8 @@
 /* A program trains if backward passes make at least a tenth of its allocations. */
 enum { TRAINING_DIVISOR = 10 };
 
-/* Each turn between forward and backward lies within some layer's round, so a few rounds with both
- * passes show steps only if they come in a row. */
+/* Each turn between forward and backward lies within one layer's iteration, so a few iterations
+ * with both passes show steps only if they come in a row. */
 enum { MIN_TRAINING_STEPS_IN_A_ROW = 4, MIN_TRAINING_STEPS = 12 };
 
 /* A model is built layer by layer, which is no loop of steps. Where more than a quarter of the
@@ -25,9 +25,9 @@ struct history {
 
     /* While replaying by the repeat. */
     struct repeat *repeat;
-    struct voice *voices; /* by site */
-    uint64_t unseen, begun;
-    uint64_t building, heard; /* allocations: those that the detector isn't told, and so far */
+    struct step_site *sites; /* by site */
+    uint64_t unseen, begun;  /* steps: those before the first that the detector marks, and so far */
+    uint64_t building, watched; /* allocations: those that build the model, and all so far */
     struct record boundary;
     const struct record *after_boundary;
 };
@@ -43,7 +43,7 @@ void history_free(struct history *history)
 {
     records_clear(&history->records);
     repeat_destroy(history->repeat);
-    free(history->voices);
+    free(history->sites);
     free(history);
 }
 
@@ -54,21 +54,21 @@ void history_add(struct history *history, const struct trace *trace, enum item_k
 }
 
 /* Whether a step begins with the record. `live_bytes` need only be right up to a constant. */
-static bool tell_detector(struct history *history, const struct record *record,
+static bool feed_detector(struct history *history, const struct record *record,
                           uint64_t *live_bytes)
 {
-    if (record->kind > RECORD_FREE || !history->voices[record->site].heard)
+    if (record->kind > RECORD_FREE || !history->sites[record->site].watched)
         return false;
-    history->heard += record->kind == RECORD_ALLOC;
-    if (history->heard <= history->building)
+    history->watched += record->kind == RECORD_ALLOC;
+    if (history->watched <= history->building)
         return false;
     if (record->kind == RECORD_FREE) {
         repeat_free(history->repeat, record->age);
         *live_bytes = minus_or_zero(*live_bytes, record->bytes);
         return false;
     }
-    const struct voice *voice = &history->voices[record->site];
-    struct repeat_alloc alloc = {voice->origin, record->bytes, *live_bytes, voice->backward};
+    const struct step_site *site = &history->sites[record->site];
+    struct repeat_alloc alloc = {site->origin, record->bytes, *live_bytes, site->backward};
     *live_bytes += record->bytes;
     return repeat_alloc(history->repeat, &alloc);
 }
@@ -76,32 +76,32 @@ static bool tell_detector(struct history *history, const struct record *record,
 /* Sets `building`, and returns how many allocations follow. */
 static uint64_t find_building(struct history *history)
 {
-    uint64_t heard = 0, others = 0;
+    uint64_t watched = 0, others = 0;
     tape_rewind(&history->records.tape);
     for (const struct record *record; (record = tape_next(&history->records.tape));) {
-        if (record->kind != RECORD_ALLOC || !history->voices[record->site].heard)
+        if (record->kind != RECORD_ALLOC || !history->sites[record->site].watched)
             continue;
-        heard++;
-        if (!history->voices[record->site].builds) {
+        watched++;
+        if (!history->sites[record->site].builds) {
             others++;
-        } else if (others * BUILDING_DIVISOR <= heard) {
-            history->building = heard;
+        } else if (others * BUILDING_DIVISOR <= watched) {
+            history->building = watched;
             history->steps.building_tick = record->tick;
         }
     }
-    return heard - history->building;
+    return watched - history->building;
 }
 
 static void find_repeat(struct history *history, const struct trace *trace)
 {
     history->repeat = must(repeat_create());
-    history->voices = step_sites_of(trace);
+    history->sites = step_sites_of(trace);
     uint64_t after_building = find_building(history);
     history->steps.only_building = after_building * BUILDING_DIVISOR < history->building;
     uint64_t live_bytes = 0;
     tape_rewind(&history->records.tape);
     for (const struct record *record; (record = tape_next(&history->records.tape));)
-        tell_detector(history, record, &live_bytes);
+        feed_detector(history, record, &live_bytes);
 
     struct repeat_found found;
     if (repeat_settle(history->repeat, &found)) {
@@ -111,63 +111,73 @@ static void find_repeat(struct history *history, const struct trace *trace)
     }
 }
 
-/* Over the steps that no summary interrupts. */
+/* Forward and backward allocations, in repeats that may be steps or only layers. */
+struct passes {
+    uint64_t allocs[2], in_step[2]; /* forward, then backward */
+    uint64_t with_both, in_a_row;   /* steps */
+    bool trains_steadily;
+};
+
+static void count_passes(struct passes *passes, const struct history *history,
+                         const struct record *record)
+{
+    if (record->kind == RECORD_STEP) {
+        bool has_both = passes->in_step[false] && passes->in_step[true];
+        passes->with_both += has_both;
+        passes->in_a_row = has_both ? passes->in_a_row + 1 : 0;
+        passes->trains_steadily |= passes->in_a_row >= MIN_TRAINING_STEPS_IN_A_ROW;
+        passes->in_step[false] = passes->in_step[true] = 0;
+    } else if (record->kind == RECORD_ALLOC && history->sites[record->site].watched) {
+        passes->allocs[history->sites[record->site].backward]++;
+        passes->in_step[history->sites[record->site].backward]++;
+    }
+}
+
+/* A run of very few training steps may have no repeat but that of its layers, whose activations
+ * would look like a leak. Such a repeat has a forward or a backward pass, and not both. */
+static void check_repeat(struct steps *steps, const struct passes *passes)
+{
+    steps->certain = passes->trains_steadily || passes->with_both >= MIN_TRAINING_STEPS;
+    if (!steps->certain && steps->boundaries > 2 * passes->with_both &&
+        passes->allocs[true] * TRAINING_DIVISOR >= passes->allocs[false] + passes->allocs[true])
+        *steps = (struct steps){STEPS_NONE, .only_layers = true};
+}
+
+/* The means are over the steps that no summary interrupts. */
 static void measure_steps(struct history *history)
 {
     struct steps *steps = &history->steps;
-    uint64_t whole = 0, allocs = 0, allocs_now = 0, total_ns = 0, began_ns = 0;
-    uint64_t ticks = 0, began_tick = 0, alike = 0, allocs_before = 0;
+    struct passes passes = {0};
+    struct record began = {0};
+    uint64_t whole = 0, alike = 0, allocs = 0, ns = 0, ticks = 0, allocs_now = 0, allocs_before = 0;
     bool intact = false;
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
+        if (steps->source == STEPS_REPEAT)
+            count_passes(&passes, history, record);
         allocs_now += record->kind == RECORD_ALLOC;
         intact &= record->kind != RECORD_SUMMARY;
         if (record->kind != RECORD_STEP)
             continue;
-        whole += intact;
-        allocs += intact ? allocs_now : 0;
-        total_ns += intact ? record->t_ns - began_ns : 0;
-        ticks += intact ? record->tick - began_tick : 0;
-        alike += intact &&
-                 (whole == 1 ||
-                  4 * (uint64_t)llabs((int64_t)(allocs_now - allocs_before)) <= allocs_now + 4);
-        allocs_before = allocs_now;
-        began_tick = record->tick;
+        if (intact) {
+            uint64_t change = (uint64_t)llabs((int64_t)(allocs_now - allocs_before));
+            alike += whole++ == 0 || change <= allocs_now / 4 + 1;
+            allocs += allocs_now;
+            ns += record->t_ns - began.t_ns;
+            ticks += record->tick - began.tick;
+        }
         steps->boundaries++;
-        began_ns = record->t_ns;
+        began = *record;
+        allocs_before = allocs_now;
         allocs_now = 0;
         intact = true;
     }
     steps->mean_allocs = whole ? allocs / whole : 0;
-    steps->mean_ns = whole ? total_ns / whole : 0;
+    steps->mean_ns = whole ? ns / whole : 0;
     steps->mean_ticks = whole ? (double)ticks / (double)whole : 0;
     steps->regular = whole >= MIN_REGULAR_STEPS && 10 * alike >= 9 * whole;
-}
-
-/* A run of very few training steps may have no repeat but that of its layers, whose activations
- * would look like a leak. Such rounds have a forward or a backward pass, and not both. */
-static void check_repeat(struct history *history)
-{
-    uint64_t allocs[2] = {0}, in_step[2] = {0}, with_both = 0; /* forward, then backward */
-    uint64_t in_a_row = 0;
-    history_rewind(history);
-    for (const struct record *record; (record = history_next(history));) {
-        if (record->kind == RECORD_STEP) {
-            bool has_both = in_step[false] && in_step[true];
-            with_both += has_both;
-            in_a_row = has_both ? in_a_row + 1 : 0;
-            history->steps.certain |= in_a_row >= MIN_TRAINING_STEPS_IN_A_ROW;
-            in_step[false] = in_step[true] = 0;
-        } else if (record->kind == RECORD_ALLOC && history->voices[record->site].heard) {
-            allocs[history->voices[record->site].backward]++;
-            in_step[history->voices[record->site].backward]++;
-        }
-    }
-    history->steps.certain |= with_both >= MIN_TRAINING_STEPS;
-    if (!history->steps.certain &&
-        allocs[true] * TRAINING_DIVISOR >= allocs[false] + allocs[true] &&
-        history->steps.boundaries > 2 * with_both)
-        history->steps = (struct steps){STEPS_NONE, .only_layers = true};
+    if (steps->source == STEPS_REPEAT)
+        check_repeat(steps, &passes);
 }
 
 void history_finish(struct history *history, const struct trace *trace)
@@ -180,8 +190,6 @@ void history_finish(struct history *history, const struct trace *trace)
         find_repeat(history, trace);
     if (history->steps.source != STEPS_NONE)
         measure_steps(history);
-    if (history->steps.source == STEPS_REPEAT)
-        check_repeat(history);
 }
 
 struct history *history_read(struct reading *reading)
@@ -204,7 +212,7 @@ void history_rewind(struct history *history)
     tape_rewind(&history->records.tape);
     if (history->repeat)
         repeat_rewind(history->repeat);
-    history->heard = 0;
+    history->watched = 0;
     history->begun = history->unseen;
     history->after_boundary = NULL;
 }
@@ -220,7 +228,7 @@ const struct record *history_next(struct history *history)
         record = tape_next(&history->records.tape);
     while (record && record->kind == RECORD_STEP && source != STEPS_MARKED); /* a lone mark */
 
-    if (!record || source != STEPS_REPEAT || !tell_detector(history, record, &(uint64_t){0}) ||
+    if (!record || source != STEPS_REPEAT || !feed_detector(history, record, &(uint64_t){0}) ||
         history->begun++ == 0)
         return record;
     history->boundary =

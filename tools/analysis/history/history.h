@@ -1,5 +1,5 @@
-/* What an analysis needs to go over a trace again without parsing it again: each change in a site's
- * live bytes, divided into steps. Long histories go to a temporary file, so memory follows live
+/* Lets an analysis replay a trace without parsing it again: each change in a site's live bytes,
+ * divided into steps. Long histories go to a temporary file, so memory follows live
  * blocks and sites, not events. One thread at a time.
  *
  *     struct history *history = history_new();
@@ -15,8 +15,8 @@
 
 enum step_source { STEPS_NONE, STEPS_MARKED, STEPS_REPEAT };
 
-/* Boundaries cut a trace into a warm-up, whole steps, and a ragged end. The warm-up includes the
- * first step, in which frameworks make their state. */
+/* Boundaries cut a trace into a warm-up, whole steps, and what follows the last. The warm-up
+ * includes the first step, in which frameworks make their state. */
 struct steps {
     enum step_source source;
     uint64_t count;      /* marks, or times that the repeat began */
@@ -26,7 +26,8 @@ struct steps {
     double mean_ticks;      /* see struct record */
     uint64_t building_tick; /* without marks: when a model had been built or loaded */
     bool regular;           /* nine in ten have about as many allocations as the step before */
-    bool certain; /* marked, or with a forward and a backward pass: not an inner loop's rounds */
+    bool
+        certain; /* marked, or with a forward and a backward pass: not an inner loop's iterations */
     bool only_layers;   /* with STEPS_NONE: it trains, but so briefly that only its layers repeat */
     bool only_building; /* with STEPS_NONE: it does little but build or load a model */
 };

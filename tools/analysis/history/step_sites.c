@@ -9,7 +9,7 @@
 /* A device with fewer allocations than this is not where the program's loop shows. */
 enum { MIN_DEVICE_ALLOCS = 16 };
 
-static uint64_t liveliness(const struct account *account)
+static uint64_t activity(const struct account *account)
 {
     uint64_t allocs = account->tallies[LEVEL_LIVE].allocs + account->tallies[LEVEL_TENSOR].allocs;
     bool preferred = account->memory == MEMORY_DEVICE && allocs >= MIN_DEVICE_ALLOCS;
@@ -27,23 +27,25 @@ uint64_t stack_origin(const struct catalog *catalog, uint32_t stack)
 }
 
 /* One account only, since threads that feed different ones interleave at random. */
-struct voice *step_sites_of(const struct trace *trace)
+struct step_site *step_sites_of(const struct trace *trace)
 {
     const struct ledger *ledger = trace->ledger;
-    const struct account *lead = NULL;
+    const struct account *busiest = NULL;
     for (uint32_t i = 0; i < ledger->account_count; i++)
-        if (!lead || liveliness(ledger->accounts[i]) > liveliness(lead))
-            lead = ledger->accounts[i];
+        if (!busiest || activity(ledger->accounts[i]) > activity(busiest))
+            busiest = ledger->accounts[i];
 
-    struct voice *voices = must_calloc(ledger->site_count, sizeof *voices);
-    for (uint32_t i = 0; lead && i < ledger->site_count; i++) {
+    struct step_site *step_sites = must_calloc(ledger->site_count, sizeof *step_sites);
+    for (uint32_t i = 0; busiest && i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
-        voices[i] = (struct voice){
+        step_sites[i] = (struct step_site){
             .origin = stack_origin(&trace->catalog, site->stack),
-            .heard = site->account == lead->index && site_counts_in(site, account_main_level(lead)),
+            .watched = site->account == busiest->index &&
+                       site_counts_in(site, account_main_level(busiest)),
             .backward = site->flags & FLAG_BACKWARD,
         };
-        voices[i].builds = voices[i].heard && site_phase(&trace->catalog, site) == PHASE_BUILDING;
+        step_sites[i].builds =
+            step_sites[i].watched && site_phase(&trace->catalog, site) == PHASE_BUILDING;
     }
-    return voices;
+    return step_sites;
 }

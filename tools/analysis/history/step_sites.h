@@ -1,16 +1,18 @@
-/* What the detector of steps is told of each site's allocations. */
+/* Says which sites' allocations the step detector (pool/steps/repeat.h) looks at, and what it needs
+ * to know of each. Keeps no state; any thread may call. */
 #pragma once
 
 #include "trace/read/reader.h"
 
-struct voice {
-    uint64_t origin;
-    bool heard, backward;
+struct step_site {
+    uint64_t origin; /* from stack_origin */
+    bool watched;    /* the detector sees its allocations */
+    bool backward;
     bool builds; /* its stack makes, moves or loads a model, or imports a package */
 };
 
 /* By site, for a trace that has been read to its end. The caller frees them. */
-struct voice *step_sites_of(const struct trace *trace);
+struct step_site *step_sites_of(const struct trace *trace);
 
 /* The same for stacks that are one call site. Of a Python stack only the Python frames count, since
  * whether it has a native part depends on the block's size. */

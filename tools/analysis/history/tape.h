@@ -1,5 +1,5 @@
-/* Records that are written once and then read any number of times. The newest stay in memory, and
- * the rest go to a nameless file in TMPDIR. If that fails, the command ends with one line and
+/* An append-only log of records, to be read any number of times. The newest stay in memory, and
+ * the rest go to an unlinked file in TMPDIR. If that fails, the command ends with one line and
  * STATUS_BAD_INPUT. One thread at a time. */
 #pragma once
 
