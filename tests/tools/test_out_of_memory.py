@@ -177,6 +177,12 @@ def test_the_drivers_memory_does_not_fill_mempool_limit(diagnose):
     assert diagnose(job)["also"] == "live_data"
 
 
+def test_under_a_limit_a_device_with_room_means_the_limit(diagnose):
+    job = Job(limit=64 * MIB)
+    job.refuse(8 * MIB)
+    assert diagnose(job)["cause"] == "limit"
+
+
 def test_a_running_program_that_went_on_after_a_failure_is_shown_at_its_peak(tmp_path):
     job = full_of_data()
     job.fail_tensor(2 * GIB)

@@ -108,6 +108,17 @@ def test_outputs_pile_up_in_a_loop_that_allocates_only_inside_the_model(diagnose
     assert blamed(diagnose(Job(), program)) == ("growth", 8)
 
 
+@pytest.mark.parametrize(("frees", "cause"), [(100, "growth"), (2, "live_data")])
+def test_a_few_kept_blocks_are_growth_if_much_work_lies_between(diagnose, frees, cause):
+    def program(job):
+        while True:
+            for _ in range(frees):
+                job.drop(job.take(MIB, "solver.py:3"))
+            job.take(3 * GIB, "solver.py:9")
+
+    assert diagnose(Job(), program)["cause"] == cause
+
+
 def test_the_layers_of_a_first_pass_are_not_growth(diagnose):
     failure = diagnose(Job(trapped=GIB), lambda job: job.forward(200 * MIB, layers=100))
     assert failure["cause"] == "live_data" and "use a smaller batch" in failure["advice"]

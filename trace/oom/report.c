@@ -171,7 +171,12 @@ static enum oom_cause find_cap(struct oom_watch *watch, const struct account *ac
     bool was_refused = is_tensor && refusal->kind == EVENT_OOM && refusal->tid == request->tid &&
                        refusal->device == request->device &&
                        watch->refusal_tensors == account->tallies[LEVEL_TENSOR].allocs;
-    if ((was_refused ? refusal : request)->flags & FLAG_LIMIT) {
+    /* The flag is missing if another thread freed memory before the failure was recorded. */
+    const struct event *refused = was_refused ? refusal : request;
+    bool only_limit_explains = report->limit_bytes && !(refused->flags & FLAG_TENSOR) &&
+                               refused->size &&
+                               minus_or_zero(refused->block, refused->size) >= DRIVER_GRANULE_BYTES;
+    if (refused->flags & FLAG_LIMIT || only_limit_explains) {
         report->free_bytes = minus_or_zero(report->limit_bytes, report->held_bytes);
         return CAUSE_LIMIT;
     }

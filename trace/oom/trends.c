@@ -15,6 +15,7 @@ enum {
     PAUSE_FACTOR = 4,  /* a site that pauses this much longer than ever before has stopped */
     USUAL_ROUNDS = 3,  /* the fewest that show what is usual */
     LAYER_REPEATS = 3, /* a site that allocates this often in one pass is in a loop of layers */
+    STEP_FREES = 32,   /* set-up frees fewer between two blocks that it keeps */
     FIRST_CAPACITY = 64,
 };
 
@@ -104,17 +105,19 @@ static void note_alloc(struct trends *trends, struct site_trend *trend, const st
         count_passes(trends, trend, block, phase);
 
     uint64_t passes = trends->passes + ledger->steps;
-    uint64_t frees = site->tally.frees ? site->tally.frees : ~trends->frees;
     enum evidence evidence = NO_ROUND;
     if (passes != trend->passes || trend->rounds == 0)
         evidence = AFTER_PASS;
-    else if (phase == PHASE_OTHER && frees != trend->frees)
-        evidence = site->tally.frees ? AFTER_OWN_FREE : AFTER_ANY_FREE;
+    else if (phase == PHASE_OTHER && site->tally.frees != trend->own_frees)
+        evidence = AFTER_OWN_FREE;
+    else if (phase == PHASE_OTHER && !site->tally.frees && trends->frees != trend->frees)
+        evidence = trends->frees - trend->frees < STEP_FREES ? AFTER_ANY_FREE : AFTER_PASS;
     if (evidence != NO_ROUND)
         begin_round(trends, trend, site->live.bytes - block->size, evidence);
     trend->block_bytes = site->tally.max_bytes;
     trend->passes = passes;
-    trend->frees = frees;
+    trend->frees = trends->frees;
+    trend->own_frees = site->tally.frees;
     trend->high_bytes = max_u64(trend->high_bytes, site->live.bytes);
 }
 
@@ -198,7 +201,8 @@ bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t alloc
 uint64_t trend_usual_bytes(const struct trends *trends, uint32_t site)
 {
     const struct site_trend *trend = trend_of(trends, site);
-    return trend->rounds > USUAL_ROUNDS ? trend->usual_bytes : 0;
+    bool accumulates = trend->floor_bytes >= trend->usual_bytes;
+    return trend->rounds > USUAL_ROUNDS && !accumulates ? trend->usual_bytes : 0;
 }
 
 uint64_t trend_usual_block_bytes(const struct trends *trends, const struct ledger *ledger,

@@ -12,11 +12,11 @@
 /* All private. */
 struct site_trend {
     uint64_t rounds;
-    uint64_t passes, frees, failures; /* what it saw when it last allocated */
-    uint64_t block_bytes;             /* its largest block, as of then */
-    uint64_t high_bytes;              /* the most live in this round */
-    uint64_t usual_bytes;             /* the same over the earlier ones in which nothing failed */
-    uint64_t usual_block_bytes;       /* its largest block before this round */
+    uint64_t passes, frees, own_frees, failures; /* what it saw when it last allocated */
+    uint64_t block_bytes;                        /* its largest block, as of then */
+    uint64_t high_bytes;                         /* the most live in this round */
+    uint64_t usual_bytes;       /* the same over the earlier ones in which nothing failed */
+    uint64_t usual_block_bytes; /* its largest block before this round */
 
     /* The floor is the most that the site has carried from one round into the next. */
     uint64_t floor_bytes;
@@ -69,7 +69,8 @@ uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *led
 /* Whether its floor rose after the program's first `allocs` allocations. */
 bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t allocs);
 
-/* The most that the site had live in earlier rounds; 0 if there were too few to tell. */
+/* The most that the site had live in earlier rounds; 0 if there were too few to tell, or if it has
+ * kept all of that. */
 uint64_t trend_usual_bytes(const struct trends *trends, uint32_t site);
 
 /* Its largest block, leaving out a round that is under way. */
