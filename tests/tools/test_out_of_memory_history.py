@@ -147,6 +147,18 @@ def test_growth_too_small_to_have_made_room_is_not_the_cause(diagnose):
     assert diagnose(Job(), program)["cause"] == "live_data"
 
 
+def test_an_abnormal_step_on_top_of_growth_gets_advice_on_both(diagnose):
+    def program(job):
+        for _ in range(10):
+            job.train(100 * MIB)
+            job.take(600 * MIB, "train.py:20")
+        job.train(2 * GIB)
+
+    failure = diagnose(Job(), program)
+    assert (failure["cause"], failure["also"]) == ("growth", "abnormal_step")
+    assert "stop keeping" in failure["advice"] and "cap or split" in failure["advice"]
+
+
 def test_an_abnormal_step_is_measured_against_those_before(diagnose):
     def program(job):
         for size in (300, 400, 200, 350, 400, 2000):

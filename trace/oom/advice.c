@@ -119,7 +119,7 @@ struct oom_sentence oom_describe_request(const struct oom_report *report)
     struct oom_sentence what = describe_size(request);
     if (request->memory != MEMORY_DEVICE)
         return sentence("%s in %s memory", what.text, memory_words[request->memory]);
-    if (oom_is_cap(report->cause) || oom_is_cap(report->also) || !report->capacity_bytes)
+    if (report->cap != CAUSE_NONE || !report->capacity_bytes)
         return sentence("%s on device %d", what.text, request->device);
     return sentence("%s on device %d, with %s of %s free", what.text, request->device,
                     format_size(report->free_bytes).text, format_size(report->capacity_bytes).text);
@@ -251,7 +251,9 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
 struct oom_sentence oom_advice(const struct oom_report *report)
 {
     struct oom_sentence first = advice_on(report, report->cause);
-    if (!oom_is_cap(report->cause) || report->also == CAUSE_NONE)
+    if (report->also == CAUSE_ABNORMAL_STEP)
+        return sentence("%s. Also %s", first.text, causes[CAUSE_ABNORMAL_STEP].advice);
+    if (report->cause != report->cap || report->also == CAUSE_NONE)
         return first;
     struct oom_sentence second = advice_on(report, report->also);
     if (report->request.block && report->request.block < report->request.size)

@@ -128,7 +128,7 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
 static void log_breakdown(const struct oom_report *report)
 {
     const struct breakdown *breakdown = &report->breakdown;
-    if (oom_blames(report, CAUSE_LIMIT) && breakdown->total_bytes > report->held_bytes)
+    if (report->cap == CAUSE_LIMIT && breakdown->total_bytes > report->held_bytes)
         log_error("this process had %s under its limit, and %s of the driver's own memory:",
                   format_size(report->held_bytes).text,
                   format_size(breakdown->total_bytes - report->held_bytes).text);

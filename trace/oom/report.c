@@ -149,7 +149,10 @@ static void choose_causes(struct oom_report *report, uint64_t room)
     enum oom_cause in_program = cause_in_program(report, room);
     if (in_program != CAUSE_NONE) {
         report->cause = in_program;
-        report->also = significant ? waste : CAUSE_NONE;
+        bool is_abnormal_too =
+            in_program != CAUSE_ABNORMAL_STEP &&
+            bytes[CAUSE_ABNORMAL_STEP] > max_u64(report->lacking_bytes, bytes[in_program] / 2);
+        report->also = is_abnormal_too ? CAUSE_ABNORMAL_STEP : significant ? waste : CAUSE_NONE;
     } else if (significant && makes_room &&
                (!report->in_first_step || bytes[waste] > room / 100 * FIRST_STEP_PERCENT)) {
         report->cause = waste;
@@ -194,7 +197,7 @@ static void choose_under_cap(struct oom_report *report, enum oom_cause cap)
 {
     choose_causes(report, report->held_bytes);
     if (report->cause <= CAUSE_ABNORMAL_STEP) {
-        report->also = cap;
+        report->also = report->also == CAUSE_ABNORMAL_STEP ? report->also : cap;
     } else {
         report->also = report->cause_bytes[report->cause] ? report->cause : CAUSE_NONE;
         report->cause = cap;
@@ -206,7 +209,7 @@ static void choose(struct oom_watch *watch, const struct account *account,
 {
     struct oom_report *report = &watch->report;
     const struct event *request = &report->request;
-    enum oom_cause cap = find_cap(watch, account);
+    enum oom_cause cap = report->cap = find_cap(watch, account);
     weigh_causes(report, usage, cap != CAUSE_NONE);
 
     /* A framework's cap isn't in the trace, so assume that nothing was free under it. */

@@ -53,6 +53,7 @@ struct oom_neighbours {
 struct oom_report {
     enum oom_cause cause; /* CAUSE_NONE until there is a failure */
     enum oom_cause also;  /* a second thing that stood in the way, or CAUSE_NONE */
+    enum oom_cause cap;   /* CAUSE_LIMIT or CAUSE_FRAMEWORK_LIMIT, if that refused the request */
     struct event request;
     uint64_t step;
     uint64_t capacity_bytes; /* of the device; 0 if unknown */
@@ -102,11 +103,6 @@ static inline bool oom_blames(const struct oom_report *report, enum oom_cause ca
     return report->cause == cause || report->also == cause;
 }
 
-static inline bool oom_is_cap(enum oom_cause cause)
-{
-    return cause == CAUSE_LIMIT || cause == CAUSE_FRAMEWORK_LIMIT;
-}
-
 /* The first of the report's causes that is put down to lines, or CAUSE_NONE. */
 static inline enum oom_cause oom_line_cause(const struct oom_report *report)
 {
@@ -116,7 +112,7 @@ static inline enum oom_cause oom_line_cause(const struct oom_report *report)
 }
 
 struct oom_sentence {
-    char text[400];
+    char text[512];
 };
 
 const char *oom_cause_key(enum oom_cause cause);   /* for JSON: "live_data" */
