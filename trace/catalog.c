@@ -89,6 +89,9 @@ static union catalog_entry pack_entry(struct packer *packer, enum catalog_table 
         copy.named.name = pack_text(packer, copy.named.name);
         copy.named.text = pack_text(packer, copy.named.text);
         break;
+    case TABLE_HOLDERS:
+        copy.holders = pack(packer, *(const struct holders *const *)original, sizeof *copy.holders);
+        break;
     default:
         copy.scope = *(const struct scope_info *)original;
         copy.scope.name = pack_text(packer, copy.scope.name);
@@ -269,6 +272,18 @@ uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, co
                            const char *text)
 {
     return add(catalog, table, &(struct named_text){name, text});
+}
+
+uint32_t catalog_add_holders(struct catalog *catalog, const struct holders *holders)
+{
+    return add(catalog, TABLE_HOLDERS, &holders);
+}
+
+const struct holders *catalog_holders(const struct catalog *catalog)
+{
+    const union catalog_entry *last =
+        catalog_get(catalog, TABLE_HOLDERS, catalog_last_id(catalog, TABLE_HOLDERS));
+    return last->holders;
 }
 
 const char *catalog_find_named(const struct catalog *catalog, enum catalog_table table,

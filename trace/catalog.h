@@ -14,6 +14,7 @@
 #include <stdint.h>
 
 #include "trace/event.h"
+#include "trace/holders.h"
 
 enum {
     CATALOG_MAX_ID = (1 << 22) - 1, /* per table; real programs have some 10^4 stacks */
@@ -125,6 +126,7 @@ union catalog_entry {
     struct stack_info stack;
     struct scope_info scope;
     struct named_text named;
+    const struct holders *holders;
 };
 
 /* An entry refers only to tables listed before its own. */
@@ -138,6 +140,7 @@ enum catalog_table {
     TABLE_SCOPE,
     TABLE_NOTICE,
     TABLE_FACT,
+    TABLE_HOLDERS,
     CATALOG_TABLES
 };
 
@@ -179,6 +182,10 @@ uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, co
                            const char *text);
 const char *catalog_find_named(const struct catalog *catalog, enum catalog_table table,
                                const char *name);
+
+/* The look-up gives the latest search, or NULL. */
+uint32_t catalog_add_holders(struct catalog *catalog, const struct holders *holders);
+const struct holders *catalog_holders(const struct catalog *catalog);
 
 /* How many scopes enclose this one, itself included. */
 uint32_t catalog_scope_depth(const struct catalog *catalog, uint32_t scope);

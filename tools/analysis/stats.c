@@ -113,6 +113,7 @@ static void clear_process(struct process_stats *process)
     free(process->gaps.items);
     free(process->times.items);
     free(process->mechanisms.items);
+    free(process->holders);
 }
 
 void stats_clear(struct run_stats *stats)

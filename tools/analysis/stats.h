@@ -67,6 +67,7 @@ struct process_stats {
     struct failure_stats failure;
     line_times times;
     mechanism_findings mechanisms;
+    struct holders *holders; /* the latest search, or NULL */
 
     /* Private. */
     struct last_failure last_failure;

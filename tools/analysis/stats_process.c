@@ -195,5 +195,8 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     conclude_failure(&process->failure, reading);
     process->failure.stacks = stacks_of(reading, &process->failure.lines, stats->stack_count);
     process->times = times_by_line(reading);
+    const struct holders *holders = catalog_holders(&trace->catalog);
+    if (holders)
+        *(process->holders = must_calloc(1, sizeof *holders)) = *holders;
     process->mechanisms = mechanisms_conclude(&process->mechanism_watch, reading);
 }

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "tools/command.h"
+#include "tools/views/holders.h"
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
 #include "tools/views/present.h"
@@ -182,6 +183,7 @@ static json_t *focus_json(const struct process_stats *process, const struct rank
     json_put(object, "peaks", peaks);
     json_put(object, "failure", failure_json(&process->failure, top));
     json_put(object, "mechanisms", mechanisms_json(&process->mechanisms));
+    json_put(object, "holders", holders_json(process->holders, top));
     json_put(object, "summary_stretches", gaps_json(process->gaps.items, process->gaps.count));
     json_put(object, "ranks", ranks_json(ranks, top));
     json_put(object, "notices", notices_json());
@@ -224,6 +226,7 @@ static int show_peak(const struct run_stats *stats, const struct ranks *ranks,
         print_failure(focus, ranks, invocation->top);
     else
         print_peaks(focus, invocation->top);
+    print_recorded_holders(focus->holders, invocation->top);
     print_outliers(ranks, invocation->top);
     return STATUS_OK;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tools/views/holders.h"
 #include "tools/views/json.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/text.h"
@@ -76,14 +77,23 @@ static void show(const struct survey *survey, const struct invocation *invocatio
         survey->analysis->print(survey->outcomes[0].result, invocation->top);
         if (survey->analysis->shows_process_peak)
             print_process_peaks(stats_of(survey, survey->outcomes[0].process), invocation->top);
+        if (survey->analysis->shows_holders)
+            print_recorded_holders(stats_of(survey, survey->outcomes[0].process)->holders,
+                                   invocation->top);
         if (survey->count > 1)
             print_others(survey, invocation->top);
         print_roles(&survey->compared, "Peaks by role:", invocation->top);
         return;
     }
     json_t *processes = json_array();
-    for (size_t i = 0; i < survey->count; i++)
-        json_push(processes, survey->analysis->json(survey->outcomes[i].result, invocation->top));
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct outcome *outcome = &survey->outcomes[i];
+        json_t *object = survey->analysis->json(outcome->result, invocation->top);
+        if (survey->analysis->shows_holders)
+            json_put(object, "holders",
+                     holders_json(stats_of(survey, outcome->process)->holders, invocation->top));
+        json_push(processes, object);
+    }
     json_print(must(json_pack("{s:o, s:o}", "processes", processes, "ranks",
                               ranks_json(&survey->compared.ranks, invocation->top))));
 }

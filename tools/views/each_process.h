@@ -15,6 +15,7 @@ struct process_analysis {
     double (*weight)(const void *result);
     char *(*brief)(const void *result); /* a few words on one that has weight, to be freed */
     bool shows_process_peak;            /* after the text, where that peak is notable */
+    bool shows_holders;                 /* if the trace has a search for them */
 };
 
 /* Returns an exit_status. */

@@ -7,8 +7,9 @@
 /* Keeps the start line within what the reader takes, even if every byte needs escaping. */
 enum { MAX_ARGV_BYTES = 64 * 1024 };
 
-const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python", "native",
-                                                 "stack",  "scope",  "notice",   "fact"};
+const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python",
+                                                 "native", "stack",  "scope",    "notice",
+                                                 "fact",   "holders"};
 
 static int append_piece(const char *bytes, size_t count, void *out)
 {
@@ -106,6 +107,23 @@ static json_t *stack_fields(const struct catalog *catalog, uint32_t id)
                      integer_if(own.file, own.line), "name", own.function);
 }
 
+json_t *format_holders(const struct holders *holders)
+{
+    json_t *groups = json_array();
+    for (const struct holder_group *group = holders->groups;
+         group < holders->groups + holders->group_count; group++)
+        json_array_append_new(groups,
+                              json_pack("{so ss sI sI sI}", "path", text(group->path), "kind",
+                                        holder_kind_words[group->kind], "bytes",
+                                        integer(group->bytes), "storages", integer(group->storages),
+                                        "viewed_bytes", integer(group->viewed_bytes)));
+    return json_pack("{sI sI sI sI sb sb sb so}", "t_ns", integer(holders->t_ns), "objects",
+                     integer(holders->objects), "found_bytes", integer(holders->found_bytes),
+                     "live_bytes", integer(holders->live_bytes), "at_failure", holders->at_failure,
+                     "stopped", holders->stopped, "lacks_graphs", holders->lacks_graphs, "groups",
+                     groups);
+}
+
 static json_t *entry_fields(const struct catalog *catalog, enum catalog_table table, uint32_t id)
 {
     const union catalog_entry *entry = catalog_get(catalog, table, id);
@@ -126,6 +144,8 @@ static json_t *entry_fields(const struct catalog *catalog, enum catalog_table ta
     case TABLE_NOTICE:
     case TABLE_FACT:
         return json_pack("{ss ss}", "name", entry->named.name, "text", entry->named.text);
+    case TABLE_HOLDERS:
+        return entry->holders ? format_holders(entry->holders) : json_object();
     default:
         return json_pack("{ss sI}", "name", entry->scope.name, "parent",
                          integer(entry->scope.parent));

@@ -34,3 +34,6 @@ struct catalog_cursor {
  * after taking a batch of events from the ring and before formatting them or a summary. */
 void format_catalog(struct text_buffer *out, const struct catalog *catalog,
                     struct catalog_cursor *cursor);
+
+/* The fields of a "holders" line, which --json prints too. A new reference, or NULL. */
+struct json_t *format_holders(const struct holders *holders);

@@ -142,6 +142,24 @@ static void log_breakdown(const struct oom_report *report)
         log_error("%12s  remainder", format_size(breakdown->remainder_bytes).text);
 }
 
+static void log_holders(const struct holders *holders)
+{
+    if (!holders || !holders->at_failure)
+        return;
+    if (holders->group_count)
+        log_error("what kept the tensors alive at exit:");
+    for (uint32_t i = 0; i < holders->group_count && i < LINES_SHOWN; i++) {
+        const struct holder_group *group = &holders->groups[i];
+        log_error("%12s  %s", format_size(group->bytes).text, group->path);
+        struct holder_sentence note = holder_note(group);
+        if (*note.text)
+            log_error("%12s    %s", "", note.text);
+    }
+    struct holder_sentence caveat = holders_caveat(holders);
+    if (*caveat.text)
+        log_error("%s", caveat.text);
+}
+
 void oom_report_log(const struct oom_report *report, const struct catalog *catalog,
                     const struct process_end *end, const char *trace_path)
 {
@@ -165,6 +183,7 @@ void oom_report_log(const struct oom_report *report, const struct catalog *catal
     enum oom_cause blamed = oom_line_cause(report);
     if (blamed != CAUSE_NONE)
         log_lines(report, catalog, blamed, true, oom_lines_title(blamed));
+    log_holders(catalog_holders(catalog));
     log_error("cause: %s", oom_describe_cause(report, report->cause).text);
     if (report->also != CAUSE_NONE)
         log_error("also: %s", oom_describe_cause(report, report->also).text);

@@ -136,6 +136,51 @@ static struct scope_info take_scope(struct parser *parser, const struct catalog 
     return scope;
 }
 
+static bool take_flag(struct parser *parser, const char *name)
+{
+    const struct value *flag = member_of(parser->line, name);
+    if (parser->ok && flag && flag->type != VALUE_BOOLEAN)
+        parser->ok = parse_error_set(parser->fault, "\"%s\" must be true or false", name);
+    return parser->ok && flag && flag->integer;
+}
+
+/* A kind from a later version reads as a plain reference. */
+static void take_holder_group(struct parser *parser, struct holder_group *group)
+{
+    const char *path = take_text(parser, "path"), *kind = take_text(parser, "kind");
+    text_copy(group->path, sizeof group->path, path ? path : "");
+    for (uint32_t each = 0; kind && each < HOLDER_KINDS; each++)
+        if (strcmp(kind, holder_kind_words[each]) == 0)
+            group->kind = each;
+    group->bytes = take_number(parser, "bytes", INT64_MAX);
+    group->storages = take_number(parser, "storages", INT64_MAX);
+    group->viewed_bytes = take_number(parser, "viewed_bytes", INT64_MAX);
+}
+
+static const struct holders *take_holders(struct parser *parser, struct holders *holders)
+{
+    *holders = (struct holders){0};
+    holders->t_ns = take_number(parser, "t_ns", INT64_MAX);
+    holders->objects = take_number(parser, "objects", INT64_MAX);
+    holders->found_bytes = take_number(parser, "found_bytes", INT64_MAX);
+    holders->live_bytes = take_number(parser, "live_bytes", INT64_MAX);
+    holders->at_failure = take_flag(parser, "at_failure");
+    holders->stopped = take_flag(parser, "stopped");
+    holders->lacks_graphs = take_flag(parser, "lacks_graphs");
+    const struct value *list = take_list(parser, "groups");
+    for (const struct value *group = list + 1;
+         parser->ok && group < value_after(list) && holders->group_count < HOLDER_MAX_GROUPS;
+         group = value_after(group)) {
+        struct parser inner = {group, parser->fault, true};
+        if (group->type == VALUE_OBJECT)
+            take_holder_group(&inner, &holders->groups[holders->group_count++]);
+        else
+            inner.ok = parse_error_set(parser->fault, "a group of holders must be an object");
+        parser->ok = inner.ok;
+    }
+    return holders;
+}
+
 bool parse_entry(const struct value *line, enum catalog_table table, struct catalog *catalog,
                  struct parse_error *fault)
 {
@@ -143,6 +188,7 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
     int64_t id = table == TABLE_DEVICE ? required_number(from, "dev", 0, MAX_DEVICES - 1) + 1
                                        : required_number(from, "id", 1, CATALOG_MAX_ID);
     union frames frames;
+    struct holders holders;
     union catalog_entry entry;
     switch (table) {
     case TABLE_DEVICE:
@@ -168,6 +214,9 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
     case TABLE_NOTICE:
     case TABLE_FACT:
         entry.named = (struct named_text){take_text(from, "name"), take_text(from, "text")};
+        break;
+    case TABLE_HOLDERS:
+        entry.holders = take_holders(from, &holders);
         break;
     default:
         entry.scope = take_scope(from, catalog, id);

@@ -17,6 +17,7 @@
 static struct ring *_Atomic ring;
 static struct writer *_Atomic writer; /* both NULL while the trace is off */
 static bool started;
+static uint64_t start_ns;
 
 /* Set by mempool_start and mempool_stop. It overrides MEMPOOL_START, in a forked child too. */
 static _Atomic enum { NOT_REQUESTED, REQUESTED_PAUSE, REQUESTED_RESUME } requested_state;
@@ -60,7 +61,7 @@ static const char *start_trace(const struct options *options)
     static const char no_resources[] = "the host has no memory or thread to spare";
     if (!identity_record(&process_catalog, options))
         return no_resources;
-    uint64_t start_ns = clock_now_ns();
+    start_ns = clock_now_ns();
 
     const struct process_info *process = process_catalog.process;
     struct path_fields fields = {process->host, process->pid,
@@ -133,6 +134,15 @@ bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
         return false;
     *totals = writer_totals(writer, device, memory);
     return true;
+}
+
+void recorder_add_holders(struct holders *holders)
+{
+    if (!has_writer())
+        return;
+    holders->t_ns = clock_now_ns() - start_ns;
+    catalog_add_holders(&process_catalog, holders);
+    recorder_flush();
 }
 
 void recorder_finish(int status)

@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "trace/event.h"
+#include "trace/holders.h"
 #include "trace/record/totals.h"
 
 /* Opens the trace and starts the thread, unless the trace is off or already started. Call
@@ -27,6 +28,9 @@ void recorder_flush(void);
 
 /* The totals, with all earlier events counted. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
+
+/* Sets the search's time, and writes it to the trace. */
+void recorder_add_holders(struct holders *holders);
 
 /* A call before recorder_start, or before a fork, decides how the new trace starts. */
 void recorder_pause(void);
