@@ -1,6 +1,6 @@
 """Scores `mempool leaks` on seeded programs with a known truth. Needs no GPU.
 
-Every third shape is held out: it is scored apart, and the detector is not to be tuned on it.
+A third of the shapes are held out: they are scored apart, and the detector is not tuned on them.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from answers import healthy, leaking
+from answers import healthy, held_out, leaking
 from answers.job import LEAK, MIB, Job, Setting
 
 Shape = Callable[[Job], None]
@@ -23,6 +23,7 @@ SETTINGS = [
     for marks in (True, False)
     for others in ([], ["threads"], ["phases"], ["summaries"], ["threads", "phases", "summaries"])
 ]
+GROUPS = {"Tuning shapes": leaking.SHAPES + healthy.SHAPES, "Held-out shapes": held_out.SHAPES}
 # What is counted, among which programs, and the range in which its share must lie.
 TARGETS = [
     ("leaking programs that get an all-clear", "leaking", ["all-clear"], 0, 0.005),
@@ -30,11 +31,6 @@ TARGETS = [
     ("healthy programs that fail", "healthy", ["fails"], 0, 0.01),
     ('healthy programs that get "can\'t tell"', "healthy", ["can't tell"], 0, 0.05),
 ]
-
-
-def shapes(held_out: bool) -> list[Shape]:
-    every = enumerate(leaking.SHAPES + healthy.SHAPES)
-    return [shape for index, shape in every if (index % 3 == 2) == held_out]
 
 
 def play(shape: Shape, seed: int, setting: Setting) -> Job:
@@ -99,9 +95,9 @@ def main() -> int:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
     all_met = True
-    for held_out in [False] if options.tuning_only else [False, True]:
+    for title, shapes in list(GROUPS.items())[: 1 if options.tuning_only else None]:
         total: Counter[str] = Counter()
-        for shape in shapes(held_out):
+        for shape in shapes:
             with tempfile.TemporaryDirectory() as scratch:
                 found = score(
                     options.build / "mempool", shape, seeds, options.keep or Path(scratch)
@@ -110,7 +106,7 @@ def main() -> int:
             total.update({f"{among} {result}": count for result, count in found.items()})
             del found["leaking"], found["healthy"]
             print(f"{shape.__name__:40}", ", ".join(f"{n} {what}" for what, n in found.items()))
-        all_met &= print_table("Held-out shapes" if held_out else "Tuning shapes", total)
+        all_met &= print_table(title, total)
     return 0 if all_met else 1
 
 

@@ -109,7 +109,7 @@ def test_there_is_no_autograd_graph_without_a_backward_pass(tmp_path):
 
 def test_no_shape_of_the_benchmark_gets_the_opposite_answer(tmp_path):
     right = 0
-    for index, shape in enumerate(shapes := score.shapes(False) + score.shapes(True)):
+    for index, shape in enumerate(shapes := score.GROUPS["Tuning shapes"]):
         outcomes = score.score(MEMPOOL, shape, range(index, index + 1), tmp_path)
         assert not outcomes["all-clear"] and not outcomes["fails"], shape.__name__
         right += outcomes["found"] + outcomes["passes"]

@@ -190,11 +190,14 @@ static void keep_worse(struct trend *trend, const struct window *window, enum ve
 }
 
 /* A block or two show no rate. But one that a stack fails to free in mid-run, when it frees all the
- * others far sooner, may be the first of a rare leak. */
+ * others far sooner, may be the first of a rare leak. Not on the host, where an interpreter's own
+ * tables look the same. */
 static bool is_lost_block(const struct window *window)
 {
     const struct series *series = window->series;
-    return window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
+    bool on_host =
+        window->set->trace->ledger->accounts[series->site->account]->memory == MEMORY_HOST;
+    return !on_host && window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
            frees_nearly_all(series) && series->last_tick - window->to.tick > 4 * window->stay &&
            10 * (window->to.tick - series->first_tick) > series->last_tick - series->first_tick;
 }
