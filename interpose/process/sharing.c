@@ -1,26 +1,26 @@
+/* Libraries are found in /proc/self/maps. dl_iterate_phdr would wait for any thread that holds the
+ * dynamic loader's lock, and could leave it locked in a forked child. */
 #include "interpose/process/sharing.h"
 
+#include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
-#include <sched.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "base/cancel.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "interpose/cuda/driver/next.h"
+#include "interpose/stacks/maps.h"
 
-#define POLL_EVERY_NS (20 * NS_PER_US) /* less than a dlopen takes */
-/* A fork from a signal handler may have interrupted the very poll that it waits for. */
-#define LONGEST_FORK_WAIT_NS (100 * NS_PER_MS)
+/* How glibc's _rtld_global starts. */
+struct loader_state {
+    const struct link_map *first_library;
+    _Atomic unsigned library_count;
+};
 
 atomic_bool sharing_seen;
-THREAD_LOCAL uint64_t sharing_next_poll_ns;
-
-static atomic_ullong loads_checked;
-
-/* dl_iterate_phdr holds a lock that glibc doesn't reset in a forked child, whose next dlopen would
- * hang. So polls and forks keep out of each other's way. */
-static atomic_uint polls, forks;
+static const struct loader_state *loader; /* NULL if its layout is not that one */
+static _Atomic uint64_t version_checked = UINT64_MAX;
 
 void sharing_note(const char *reason)
 {
@@ -39,53 +39,30 @@ static bool shares_memory(const char *path)
     return false;
 }
 
-struct library_scan {
-    unsigned long long loads;
-    bool found;
-};
-
-static int visit_library(struct dl_phdr_info *info, size_t size, void *data)
+static NOINLINE void check_libraries(uint64_t version)
 {
-    (void)size;
-    struct library_scan *scan = data;
-    scan->loads = info->dlpi_adds;
-    return scan->loads == loads_checked || (scan->found = shares_memory(info->dlpi_name));
+    HOLD_CANCELLATION();
+    struct maps maps;
+    maps_read(&maps);
+    for (size_t i = 0; i < maps.count; i++)
+        if (shares_memory(maps.items[i].path))
+            sharing_note("loaded a library for MPI, RDMA or direct storage");
+    maps_free(&maps);
+    version_checked = version;
 }
 
-void sharing_check_libraries(uint64_t now_ns)
+/* The list is read again whenever the number of libraries changes, or failing that each second. */
+void sharing_poll_libraries(uint64_t now_ns)
 {
-    struct library_scan scan = {loads_checked, false};
-    polls++;
-    if (forks == 0) {
-        sharing_next_poll_ns = now_ns + POLL_EVERY_NS;
-        dl_iterate_phdr(visit_library, &scan);
-    }
-    polls--;
-    if (scan.found)
-        sharing_note("loaded a library for MPI, RDMA or direct storage");
-    else if (scan.loads != loads_checked)
-        loads_checked = scan.loads;
+    uint64_t version = LIKELY(loader) ? loader->library_count : now_ns / NS_PER_S;
+    if (UNLIKELY(version != version_checked) && !sharing_is_possible())
+        check_libraries(version);
 }
 
-static void before_fork(void)
+__attribute__((constructor)) static void find_loader(void)
 {
-    forks++;
-    for (uint64_t deadline_ns = clock_now_ns() + LONGEST_FORK_WAIT_NS;
-         polls > 0 && clock_now_ns() < deadline_ns;)
-        sched_yield();
-}
-
-static void after_fork_in_parent(void)
-{
-    forks--;
-}
-
-static void after_fork_in_child(void)
-{
-    forks = polls = 0;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    const struct loader_state *state = lookup_next(RTLD_NEXT, "_rtld_global");
+    const struct r_debug *debug = lookup_next(RTLD_NEXT, "_r_debug");
+    if (state && debug && state->first_library == debug->r_map)
+        loader = state;
 }

@@ -7,10 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/macros.h"
-
 extern atomic_bool sharing_seen;
-extern THREAD_LOCAL uint64_t sharing_next_poll_ns;
 
 static inline bool sharing_is_possible(void)
 {
@@ -20,11 +17,5 @@ static inline bool sharing_is_possible(void)
 /* `reason` completes "because the process has ...", for the debug log. */
 void sharing_note(const char *reason);
 
-void sharing_check_libraries(uint64_t now_ns);
-
 /* Notices MPI, UCX, verbs and their kin, however they were loaded. Call with no lock held. */
-static inline void sharing_poll_libraries(uint64_t now_ns)
-{
-    if (UNLIKELY(now_ns >= sharing_next_poll_ns) && !sharing_is_possible())
-        sharing_check_libraries(now_ns);
-}
+void sharing_poll_libraries(uint64_t now_ns);

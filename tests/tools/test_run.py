@@ -41,7 +41,7 @@ def test_flags_after_the_program_are_its_own():
 @pytest.mark.parametrize(
     ("flags", "variables", "message"),
     [
-        (["--pool", "rund"], {}, "mempool: --pool=rund is not a pool; use fine, "),
+        (["--pool", "rund"], {}, "mempool: --pool=rund is not a pool; use auto, "),
         ([], {"MEMPOOL_LIMIT": "lots"}, "mempool: MEMPOOL_LIMIT=lots is not a limit; use "),
     ],
 )
