@@ -16,7 +16,6 @@
 
 enum {
     MAX_READS = 2 * WALK_MAX_FRAMES, /* a return address and a frame pointer each */
-    MAX_CHAIN_TRIES = 16,            /* calls from one function share a chain */
 };
 
 struct stack_read {
@@ -24,9 +23,16 @@ struct stack_read {
     uintptr_t value;
 };
 
+/* Cached walks form a trie, so that a look-up reads each word once however many stacks share their
+ * inner frames. A walk branches off `from` the read of an earlier one that gave another `value`,
+ * and agrees with it up to there. A root has the walk's start and its kind. */
+struct branch {
+    uintptr_t from, value;
+};
+
 /* A past walk, with every word of the stack that it depended on. */
 struct cached_walk {
-    uintptr_t key;
+    struct branch branch;
     const struct cached_walk *next;
     struct walk walk;
     size_t count; /* above MAX_READS if the walk can't be cached */
@@ -153,30 +159,46 @@ void walk_list_frames(struct walker *walker, const struct walk_start *start)
     walk(walker, start, WALK_WHOLE, REQUEST_DRIVER);
 }
 
-static inline bool matches_stack(const struct cached_walk *cached)
+/* The first read from `from` on that no longer gives its value, or `count`. */
+static inline size_t first_difference(const struct cached_walk *cached, size_t from)
 {
-    const struct stack_read *end = cached->reads + cached->count;
+    const struct stack_read *read = cached->reads + from, *end = cached->reads + cached->count;
 #pragma GCC unroll 4
-    for (const struct stack_read *read = cached->reads; read < end; read++)
+    for (; read < end; read++)
         if (*read->slot != read->value)
-            return false;
-    return true;
+            break;
+    return read - cached->reads;
+}
+
+static inline const struct cached_walk **chain_of(struct walker *walker, struct branch branch)
+{
+    return &walker->chains[hash_word(branch.from, branch.value) % CACHE_CHAINS];
+}
+
+static inline const struct cached_walk *find(struct walker *walker, struct branch branch)
+{
+    const struct cached_walk *cached = *chain_of(walker, branch);
+    while (cached && (cached->branch.from != branch.from || cached->branch.value != branch.value))
+        cached = cached->next;
+    return cached;
 }
 
 struct walk walk_or_recall(struct walker *walker, const struct walk_start *start,
                            enum walk_reach reach, enum request_kind request)
 {
-    uintptr_t key = (uintptr_t)start | request << 1 | reach; /* alignment leaves three bits free */
-    const struct cached_walk **chain = &walker->chains[hash_word(HASH_SEED, key) % CACHE_CHAINS];
-    int tries = 0;
-    for (const struct cached_walk *cached = *chain; cached && tries < MAX_CHAIN_TRIES;
-         cached = cached->next, tries++)
-        if (cached->key == key && matches_stack(cached))
+    const struct branch root = {(uintptr_t)start, request << 1 | reach};
+    struct branch branch = root;
+    size_t at = 0;
+    for (const struct cached_walk *cached; (cached = find(walker, branch)); at++) {
+        if (LIKELY((at = first_difference(cached, at)) == cached->count))
             return cached->walk;
+        branch = (struct branch){(uintptr_t)&cached->reads[at], *cached->reads[at].slot};
+    }
 
     struct cached_walk *cached = walk(walker, start, reach, request);
     if (cached->count <= MAX_READS) {
-        cached->key = key;
+        cached->branch = walker->cache_words_used > 0 ? branch : root; /* 0 if it was emptied */
+        const struct cached_walk **chain = chain_of(walker, cached->branch);
         cached->next = *chain;
         *chain = cached;
         walker->cache_words_used += words_for(cached->count);

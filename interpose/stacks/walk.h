@@ -11,7 +11,7 @@
 enum {
     WALK_MAX_FRAMES = 256, /* the innermost are kept; a PyTorch model is some 100 deep */
     WALKER_PCS = 8192,     /* twice what a training step passes through */
-    CACHE_CHAINS = 512,
+    CACHE_CHAINS = 2048,
     CACHE_WORDS = 1 << 16, /* 512 KiB: 300 stacks of 100 frames; cleared when full */
 };
 
