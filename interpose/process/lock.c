@@ -6,9 +6,12 @@
 
 #include "base/units.h"
 
-enum { SPINS_BEFORE_SLEEP = 64 }; /* a few microseconds: by then the holder isn't running */
+/* Each look at the lock takes its cache line from the holder, and each change of holder moves the
+ * pool's lines too. So a waiter backs off, which lets one thread make many calls in a row. After a
+ * few microseconds it sleeps, since the holder may not be running. */
+enum { FIRST_PAUSES = 16, MOST_PAUSES = 128 };
 
-const volatile void *_Atomic shim_lock_holder;
+struct shim_lock_word shim_lock_word;
 atomic_bool shim_is_abandoned;
 THREAD_LOCAL volatile bool shim_holds_lock;
 THREAD_LOCAL volatile int shim_holds;
@@ -30,13 +33,14 @@ static void sleep_a_moment(void)
 
 void shim_lock_contended(void)
 {
-    for (unsigned spins = 1;; spins++) {
-        if (!atomic_load_explicit(&shim_lock_holder, memory_order_relaxed) && shim_try_lock())
-            return;
-        if (spins % SPINS_BEFORE_SLEEP == 0)
+    for (unsigned pauses = FIRST_PAUSES;; pauses = min_u64(2 * pauses, 2 * MOST_PAUSES)) {
+        if (pauses > MOST_PAUSES)
             sleep_a_moment();
         else
-            relax_processor();
+            for (unsigned i = 0; i < pauses; i++)
+                relax_processor();
+        if (!atomic_load_explicit(&shim_lock_word.holder, memory_order_relaxed) && shim_try_lock())
+            return;
     }
 }
 
@@ -50,12 +54,12 @@ bool shim_pause(void)
 
 void shim_lock_abandon(void)
 {
-    if (shim_lock_holder != &shim_holds_lock)
+    if (shim_lock_word.holder != &shim_holds_lock)
         shim_lock();
     shim_is_abandoned = true;
 }
 
 void shim_lock_atfork_child(void)
 {
-    shim_lock_holder = NULL;
+    shim_lock_word.holder = NULL;
 }

@@ -15,7 +15,10 @@
 
 /* It is held for tens of nanoseconds, so waiters poll and unlocking is a plain store. A mutex,
  * which must look for sleepers to wake, would double the atomic instructions of a cache hit. */
-extern const volatile void *_Atomic shim_lock_holder; /* its `shim_holds_lock`, or NULL */
+extern struct shim_lock_word {
+    /* The holder's `shim_holds_lock`, or NULL. It has a cache line to itself. */
+    _Alignas(CACHE_LINE_BYTES) const volatile void *_Atomic holder;
+} shim_lock_word;
 
 /* A thread called exit from within a call of the shim's, and will never finish that call. */
 extern atomic_bool shim_is_abandoned;
@@ -40,8 +43,9 @@ static inline bool shim_is_bypassed(void)
 static inline bool shim_try_lock(void)
 {
     const volatile void *nobody = NULL;
-    return atomic_compare_exchange_strong_explicit(&shim_lock_holder, &nobody, &shim_holds_lock,
-                                                   memory_order_acquire, memory_order_relaxed);
+    return atomic_compare_exchange_strong_explicit(&shim_lock_word.holder, &nobody,
+                                                   &shim_holds_lock, memory_order_acquire,
+                                                   memory_order_relaxed);
 }
 
 void shim_lock_contended(void);
@@ -56,7 +60,7 @@ static inline void shim_lock(void)
 
 static inline void shim_unlock(void)
 {
-    atomic_store_explicit(&shim_lock_holder, NULL, memory_order_release);
+    atomic_store_explicit(&shim_lock_word.holder, NULL, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
     shim_holds_lock = false;
 }
