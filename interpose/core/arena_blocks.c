@@ -10,19 +10,25 @@
 /* Keeps the ids of arena blocks apart from the driver's, which count up from 0. */
 #define BLOCK_ID_BASE (UINT64_C(1) << 62)
 
+void arena_free_entry(struct allocation *entry, const struct call *call)
+{
+    if (order_defer_always(entry->context)) {
+        uint64_t end_ns = call_clock_ns(call);
+        allocation_record_free(entry, call, end_ns);
+        allocation_return_to_pool(entry, false, end_ns);
+    } else {
+        /* No barrier can cover a context that is closing, so the block is never reused. */
+        allocation_retire(entry, call);
+    }
+}
+
 CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
 {
     shim_lock();
     struct allocation *entry = allocation_at(BY_ADDRESS, addr);
     bool live = entry && entry->state == STATE_LIVE;
-    if (live && order_defer_always(entry->context)) {
-        uint64_t end_ns = call_clock_ns(call);
-        allocation_record_free(entry, call, end_ns);
-        allocation_return_to_pool(entry, false, end_ns);
-    } else if (live) {
-        /* No barrier can cover a context that is closing, so the block is never reused. */
-        allocation_retire(entry, call);
-    }
+    if (live)
+        arena_free_entry(entry, call);
     shim_unlock();
     return live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

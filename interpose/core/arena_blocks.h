@@ -3,11 +3,15 @@
  * held. */
 #pragma once
 
+#include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/process/call.h"
 
 /* Frees the block without waiting for the device; it is reused only behind a barrier. */
 CUresult arena_free_without_wait(const struct call *call, uint64_t addr);
+
+/* The same, for a live block's entry. Under the lock, which it may drop. */
+void arena_free_entry(struct allocation *entry, const struct call *call);
 
 /* cuMemFree where we couldn't wait: during a capture, or after a fault. */
 CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr);

@@ -142,16 +142,33 @@ static CUresult end_alloc(CUresult status, unsigned source_index, void *out, uin
     return status;
 }
 
-CUresult pooled_alloc_tensor(CUdeviceptr *out, size_t size)
+static CUresult take_tensor(int device, const struct call *call, CUdeviceptr *out, size_t size,
+                            void (*count)(void *), void *data)
+{
+    CUcontext current = driver_current();
+    CUresult status = NOT_POOLED;
+    shim_lock();
+    struct context *context = context_primary(device);
+    if (UNLIKELY(!context || context->handle != current))
+        status = CUDA_ERROR_INVALID_CONTEXT;
+    else if (LIKELY(!context->closing && !captures_are_open()))
+        status = take_routed(context, (struct route_query){.requester = REQUESTER_TENSOR}, call,
+                             DEVICE_SOURCE, size, out);
+    if (LIKELY(status == CUDA_SUCCESS))
+        count(data);
+    shim_unlock();
+    return status;
+}
+
+CUresult pooled_alloc_tensor(int device, CUdeviceptr *out, size_t size, void (*count)(void *),
+                             void *data)
 {
     if (UNLIKELY(nvtx_is_on))
         nvtx_push(NVTX_ALLOC, size);
     struct origin origin = origin_of_tensor(size);
     struct call call = call_begin();
     call.origin = origin;
-    struct route_query query = {.requester = REQUESTER_TENSOR};
-    CUresult status =
-        RETRYING(CURRENT_DEVICE, take_from_pool(query, &call, DEVICE_SOURCE, size, out));
+    CUresult status = RETRYING(device, take_tensor(device, &call, out, size, count, data));
     return end_alloc(status, DEVICE_SOURCE, out, size);
 }
 

@@ -41,10 +41,13 @@ static struct {
 static size_t stats_gap_bytes; /* this release's, from TORCH_RELEASES */
 
 /* cudaFree(NULL) makes the device's primary context current, if the thread has none yet. */
-static bool enter_context(int device)
+static void *alloc_in_context(int device, size_t size)
 {
-    return (LIKELY(process_is_active()) && LIKELY(tensors_have_context(device))) ||
-           (theirs.runtime_free(NULL) == 0 && process_is_active() && tensors_have_context(device));
+    void *tensor;
+    CUresult status = tensors_alloc(device, size, &tensor);
+    if (UNLIKELY(status == CUDA_ERROR_INVALID_CONTEXT) && theirs.runtime_free(NULL) == 0)
+        status = tensors_alloc(device, size, &tensor);
+    return status == CUDA_SUCCESS ? tensor : NULL;
 }
 
 static struct torch_data_ptr allocate(void *self, size_t size)
@@ -52,9 +55,7 @@ static struct torch_data_ptr allocate(void *self, size_t size)
     if (size > 0 && torch_open_pools == 0 && !captures_are_open()) {
         struct torch_stream stream = theirs.current_stream(TORCH_CURRENT_DEVICE);
         int device = (uint8_t)stream.device.index;
-        void *tensor = stream.id == TORCH_DEFAULT_STREAM_ID && enter_context(device)
-                           ? tensors_alloc(device, size)
-                           : NULL;
+        void *tensor = stream.id == TORCH_DEFAULT_STREAM_ID ? alloc_in_context(device, size) : NULL;
         if (LIKELY(tensor))
             return (struct torch_data_ptr){tensor, tensors_free, tensor, stream.device};
     }

@@ -10,7 +10,6 @@
 #include "interpose/cuda/wrap_pooled.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_stats.h"
-#include "interpose/memory/backend.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "pool/list.h"
@@ -35,39 +34,47 @@ static struct use *without_event; /* uses of freed tensors that have no event ye
 static struct addr_map queues = STREAM_QUEUES_EMPTY;
 static atomic_size_t pending_uses; /* uses of freed tensors that haven't ended */
 
-bool tensors_have_context(int device)
+/* One change to PyTorch's statistics: counted under the lock, and reported once that is dropped. */
+struct tensor_change {
+    int device;
+    int64_t size; /* negative for a free */
+    int64_t allocated, reserved;
+};
+
+static void count(void *data)
 {
-    CUcontext current = driver_current();
-    shim_lock();
-    struct context *context = context_primary(device);
-    bool found = context && context->handle == current &&
-                 source_pool(&context->sources[DEVICE_SOURCE]) && context->arena;
-    shim_unlock();
-    return found;
+    struct tensor_change *change = data;
+    const struct torch_stats *stats =
+        torch_stats_count(change->device, llabs(change->size), change->size < 0 ? -1 : 1);
+    change->allocated = stats->of[ALLOCATED_BYTES][ALL_SIZES].current;
+    change->reserved = stats->of[RESERVED_BYTES][ALL_SIZES].current;
 }
 
-/* Called with the lock, and drops it. */
-static void count_and_unlock(int device, uint64_t addr, uint64_t size, int sign)
+static void report(const struct tensor_change *change, uint64_t addr)
 {
-    const struct torch_stats *stats = torch_stats_count(device, size, sign);
-    int64_t allocated = stats->of[ALLOCATED_BYTES][ALL_SIZES].current;
-    int64_t reserved = stats->of[RESERVED_BYTES][ALL_SIZES].current;
-    shim_unlock();
-    torch_tell_profiler((void *)addr, sign * (int64_t)size, allocated, reserved,
-                        (union torch_device){{TORCH_DEVICE_CUDA, (int8_t)device}});
+    torch_tell_profiler((void *)addr, change->size, change->allocated, change->reserved,
+                        (union torch_device){{TORCH_DEVICE_CUDA, (int8_t)change->device}});
 }
 
-static void free_now(uint64_t addr)
+static void free_and_unlock(const struct call *call, uint64_t addr)
 {
-    shim_lock();
-    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
     if (!entry) { /* cudaDeviceReset has freed it */
         shim_unlock();
         return;
     }
-    count_and_unlock(entry->device, addr, entry->size, -1);
+    struct tensor_change change = {.device = entry->device, .size = -(int64_t)entry->size};
+    count(&change);
+    arena_free_entry(entry, call);
+    shim_unlock();
+    report(&change, addr);
+}
+
+static void free_now(uint64_t addr)
+{
     struct call call = call_begin();
-    arena_free_without_wait(&call, addr);
+    shim_lock();
+    free_and_unlock(&call, addr);
 }
 
 static bool record_event(struct use *use)
@@ -129,27 +136,28 @@ void tensors_wait_for_uses(void)
     }
 }
 
-void *tensors_alloc(int device, uint64_t size)
+CUresult tensors_alloc(int device, uint64_t size, void **out)
 {
+    if (!process_is_active())
+        return CUDA_ERROR_INVALID_CONTEXT;
     if (UNLIKELY(pending_uses))
         free_completed();
+    struct tensor_change change = {.device = device, .size = (int64_t)size};
     CUdeviceptr addr = 0;
-    CUresult status = pooled_alloc_tensor(&addr, size);
+    CUresult status = pooled_alloc_tensor(device, &addr, size, count, &change);
     if (UNLIKELY(status == CUDA_ERROR_OUT_OF_MEMORY) && pending_uses) {
         tensors_wait_for_uses();
-        status = pooled_alloc_tensor(&addr, size);
+        status = pooled_alloc_tensor(device, &addr, size, count, &change);
     }
-    if (status != CUDA_SUCCESS)
-        return NULL;
-    shim_lock();
-    count_and_unlock(device, addr, size, 1);
-    return (void *)addr;
+    if (status == CUDA_SUCCESS)
+        report(&change, addr);
+    *out = (void *)addr;
+    return status;
 }
 
-/* False if no other stream uses the tensor. */
+/* False if no other stream uses the tensor. Under the lock. */
 static bool defer_free(uint64_t addr)
 {
-    shim_lock();
     struct recorded_tensor **slot =
         recorded_tensors.count ? addr_map_get(&recorded_tensors, addr) : NULL;
     if (slot) {
@@ -161,7 +169,6 @@ static bool defer_free(uint64_t addr)
         }
         addr_map_remove(&recorded_tensors, slot);
     }
-    shim_unlock();
     return slot != NULL;
 }
 
@@ -169,10 +176,14 @@ void tensors_free(void *tensor)
 {
     if (!process_is_active()) /* a forked child, which has none of the memory */
         return;
-    if (UNLIKELY(defer_free((uintptr_t)tensor)))
-        free_completed();
-    else
-        free_now((uintptr_t)tensor);
+    struct call call = call_begin();
+    shim_lock();
+    if (LIKELY(!defer_free((uintptr_t)tensor))) {
+        free_and_unlock(&call, (uintptr_t)tensor);
+        return;
+    }
+    shim_unlock();
+    free_completed();
 }
 
 static bool add_use(uint64_t addr, CUstream stream, int device)

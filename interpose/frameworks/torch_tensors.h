@@ -5,11 +5,8 @@
 
 #include "interpose/cuda/driver/driver.h"
 
-/* Whether the thread's context is the device's primary one, which tensors belong to. */
-bool tensors_have_context(int device);
-
-/* Needs tensors_have_context. NULL if it doesn't fit, or a capture is open. */
-void *tensors_alloc(int device, uint64_t size);
+/* Fails as pooled_alloc_tensor does. */
+CUresult tensors_alloc(int device, uint64_t size, void **out);
 
 void tensors_free(void *tensor);
 
