@@ -7,6 +7,7 @@
 #include "pool/size_class.h"
 
 #define ONE_OFF_BYTES (256 * MIB)     /* from this size, only a size that recurs is cached */
+#define SPARE_BYTES (128 * MIB)       /* over the peak; well short of forcing releases */
 #define PINNED_SLACK_BYTES (64 * MIB) /* in place of 1% of a device */
 
 struct policy {
@@ -35,6 +36,8 @@ struct pool {
      * barrier or wait makes all memory freed before it reusable, by moving one number. */
     uint64_t last_epoch;
     uint64_t ordered_epoch; /* memory freed up to this epoch needs no barrier */
+
+    unsigned thin_barriers; /* see pool_earns_spare */
 
     uint64_t shortfall_bytes; /* how far the device is below its reserve, as last seen */
     uint64_t next_query_ns;   /* when to ask the device again; 0 after the pool has grown */
@@ -77,6 +80,23 @@ static inline uint64_t pool_epoch(struct pool *pool, bool idle)
 static inline bool pool_needs_barrier(const struct pool *pool, uint64_t epoch)
 {
     return epoch > pool->ordered_epoch;
+}
+
+static inline uint64_t pool_spare_limit(const struct pool *pool)
+{
+    return min_u64(SPARE_BYTES, pool_room_bytes(pool) / 100);
+}
+
+/* A barrier costs more than a hit, and holds every stream up. While barriers keep covering few
+ * frees each, a pool now and then takes spare memory in place of one, and uses its blocks in turn.
+ * Call where a barrier is due; `held_bytes` includes the spare. */
+static inline bool pool_earns_spare(struct pool *pool, uint64_t held_bytes, uint64_t peak_bytes)
+{
+    enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
+    if (pool->last_epoch - pool->ordered_epoch >= FREES_PER_BARRIER || pool->shortfall_bytes > 0 ||
+        held_bytes > peak_bytes + pool_spare_limit(pool))
+        return false;
+    return ++pool->thin_barriers % THIN_BARRIERS_PER_SPARE == 0;
 }
 
 /* Makes memory with this epoch safe to hand out. */

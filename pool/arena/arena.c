@@ -11,6 +11,8 @@ static bool defer_free(struct arena *arena, struct span *span, uint64_t epoch)
 {
     const struct options *options = &arena->pool.options;
     uint64_t most = max_u64(arena->peak_bytes / DEFERRED_SHARE, ARENA_SMALL_BYTES);
+    if (arena_mimics_driver(arena))
+        most = max_u64(most, pool_spare_limit(&arena->pool));
     if (epoch == 0 || span->block.bytes > most || options->plan || options->replace_torch)
         return false;
     if (arena->deferred_count == MAX_DEFERRED || arena->deferred_bytes + span->block.bytes > most)
@@ -27,6 +29,8 @@ static struct span *best_fit(struct arena *arena, uint64_t bytes)
     struct spans *zone = arena_zone_for(arena, bytes);
     struct span *span = spans_best_fit(zone, bytes);
     if (arena->deferred_count == 0 || (span && !pool_needs_barrier(&arena->pool, span->epoch)))
+        return span;
+    if (UNLIKELY(span = arena_add_spare(arena, bytes)))
         return span;
     arena_flush_deferred(arena);
     return spans_best_fit(zone, bytes);
@@ -84,7 +88,7 @@ int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block 
     }
     int status = arena_take(arena, span, addr, size, out);
     if (status == POOL_OK) {
-        (*out)->hit = hit;
+        (*out)->hit = hit && arena->chunks.mapped_bytes == mapped_bytes;
         (*out)->one_off = bytes >= ONE_OFF_BYTES && bytes > mapped_bytes;
         HOLDER_OF(*out, struct span, block)->since_ns = now_ns;
     }

@@ -31,6 +31,7 @@ struct arena {
     struct span *deferred[MAX_DEFERRED];
     unsigned deferred_count;
     uint64_t deferred_bytes;
+    uint64_t spare_bytes; /* mapped so that more frees can be deferred */
 
     struct spans zones[ZONES];
 };
@@ -96,6 +97,10 @@ bool arena_begin_remapping(struct arena *arena);
 
 /* Maps memory until `*out` is a free span of at least `bytes`. */
 int arena_grow(struct arena *arena, uint64_t bytes, struct span **out);
+
+/* For a request that would need a barrier: a span of new memory instead, if pool_earns_spare says
+ * so. Else NULL. Other calls may run meanwhile. */
+struct span *arena_add_spare(struct arena *arena, uint64_t bytes);
 
 /* Whether waiting made more memory idle. Other calls may run meanwhile. */
 bool arena_wait_for_device(struct arena *arena);

@@ -19,7 +19,7 @@ struct tuning {
     unsigned moved_per_excess_byte;
 };
 
-static const struct tuning tight = {128, 2048, 128, 16, 32}, fast = {32, 256, 64, 12, 8};
+static const struct tuning tight = {128, 2048, 128, 16, 32}, fast = {32, 256, 64, 4, 12};
 
 #define LEAST_EXCESS_BYTES (12 * MIB)
 #define LEAST_MOVE_BYTES (16 * MIB) /* what a smaller move counts as, since it costs as much */
@@ -67,6 +67,7 @@ static void unmap_to_offset(struct arena *arena, uint64_t new_bytes, uint64_t pe
     uint64_t aim = aim_bytes(tuning, peak);
     uint64_t earned = aim + arena->moved_bytes / tuning->moved_per_excess_byte;
     uint64_t allowed = max_u64(aim, min_u64(earned, peak + peak / tuning->most_excess_share));
+    allowed += arena->spare_bytes;
     uint64_t over = minus_or_zero(arena->chunks.mapped_bytes + new_bytes, allowed);
     uint64_t gone = over > 0 ? arena_unmap_idle(arena, over, keep) : 0;
     arena->moved_bytes += gone > 0 ? max_u64(gone, LEAST_MOVE_BYTES) : 0;
@@ -130,6 +131,20 @@ static int grow_without_wait(struct arena *arena, uint64_t bytes, struct span **
     int status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
     arena->is_remapping = false;
     return status;
+}
+
+struct span *arena_add_spare(struct arena *arena, uint64_t bytes)
+{
+    struct pool *pool = &arena->pool;
+    if (!arena_mimics_driver(arena) || arena->is_remapping ||
+        !pool_earns_spare(pool, arena->chunks.mapped_bytes + bytes, arena->peak_bytes))
+        return NULL;
+    struct span *span = NULL;
+    arena->spare_bytes = min_u64(arena->spare_bytes + bytes, pool_spare_limit(pool));
+    arena->is_remapping = true;
+    int status = fill_gaps(arena, bytes, &span);
+    arena->is_remapping = false;
+    return status == POOL_OK ? span : NULL;
 }
 
 /* Waits for the device only if the request would otherwise fail (rule 5: no new way to hang). */

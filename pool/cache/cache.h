@@ -13,7 +13,7 @@ enum { SLACK_SHARE = 2 };
 struct cache {
     struct pool pool;
     struct bins bins;
-    unsigned thin_barriers;          /* since the last spare */
+
     uint64_t freed_ns[SIZE_CLASSES]; /* one past the class's last free; 0 if there was none */
 };
 

@@ -1,12 +1,6 @@
 /* Cache misses: what size to ask the driver for, and when to take a spare block. */
 #include "pool/cache/cache.h"
 
-/* A barrier costs more than a hit, and holds every stream up. While barriers keep clearing fewer
- * frees than this, `fine` takes spare blocks, which are then used in turn. */
-enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
-
-#define SPARE_BYTES (HEADROOM_BYTES / 2) /* over the peak; well short of forcing releases */
-
 /* The class below counts too, or a size that creeps up would cost two blocks in every class. */
 static bool was_freed_lately(const struct cache *cache, uint64_t bytes, uint64_t now_ns)
 {
@@ -78,24 +72,13 @@ int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, 
     return adopt(cache, (struct block){addr, size, bytes, .one_off = one_off}, now_ns, out);
 }
 
-/* Whether to take a spare block in place of the barrier that is due. */
-static bool should_add_spare(struct cache *cache, const struct bin *bin)
-{
-    const struct pool *pool = &cache->pool;
-    const struct pool_budget *budget = pool->budget;
-    uint64_t most = budget->peak_live_bytes + min_u64(SPARE_BYTES, pool_room_bytes(pool) / 100);
-    if (!is_fine(cache) || pool->last_epoch - pool->ordered_epoch >= FREES_PER_BARRIER ||
-        pool->shortfall_bytes > 0 ||
-        budget->live_bytes + budget->cached_bytes + bin->held_bytes > most)
-        return false;
-    return ++cache->thin_barriers % THIN_BARRIERS_PER_SPARE == 0;
-}
-
 int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
                              uint64_t now_ns, struct block **out)
 {
     struct pool *pool = &cache->pool;
-    if (should_add_spare(cache, entry->bin)) {
+    const struct pool_budget *budget = pool->budget;
+    uint64_t held_bytes = budget->live_bytes + budget->cached_bytes + entry->bin->held_bytes;
+    if (is_fine(cache) && pool_earns_spare(pool, held_bytes, budget->peak_live_bytes)) {
         struct block spare = {.size = size, .bytes = entry->bin->bytes};
         int status = acquire(pool, size, spare.bytes, &spare.addr);
         /* Other calls may have taken `entry` meanwhile, so the search starts afresh. */

@@ -108,6 +108,7 @@ CASE(a_large_one_off_block_goes_back_when_freed, "simulated")
 CASE(a_trim_returns_everything, TWO_DEVICES)
 {
     gpu_open_primary(1);
+    mempool_trim();
     uint64_t before = driver_bytes(0) + driver_bytes(1) + driver_bytes(SIMGPU_HOST);
     warm_cache(KIB, 4);
     OK(cuCtxSetCurrent(gpu.ctx));
