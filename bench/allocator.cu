@@ -3,6 +3,7 @@
 #include <cub/util_allocator.cuh>
 
 #include <cstdint>
+#include <utility>
 
 namespace
 {
@@ -75,13 +76,52 @@ struct Async : Allocator {
 };
 
 // Waits in each free, as cudaFree does.
-struct AsyncWithSync : Async {
+struct WithSync : Allocator {
+    std::unique_ptr<Allocator> inner;
+
+    explicit WithSync(std::unique_ptr<Allocator> inner) : inner(std::move(inner))
+    {
+    }
+
+    void *allocate(size_t bytes, cudaStream_t stream) override
+    {
+        return inner->allocate(bytes, stream);
+    }
+
     void free(void *block, size_t bytes, cudaStream_t stream) override
     {
-        Async::free(block, bytes, stream);
+        inner->free(block, bytes, stream);
         CHECK(cudaStreamSynchronize(stream));
     }
+
+    size_t peak_held_bytes() override
+    {
+        return inner->peak_held_bytes();
+    }
 };
+
+// cudaMalloc from each of many call sites in turn, so that the shim has as many stacks to know.
+template <size_t SITE> __attribute__((noinline)) void *allocate_at_site(size_t bytes)
+{
+    void *block;
+    CHECK(cudaMalloc(&block, bytes));
+    asm volatile("" ::"r"(SITE)); // or the compiler would merge the sites
+    return block;
+}
+
+template <size_t... SITES> struct ManySites : Plain {
+    void *allocate(size_t bytes, cudaStream_t) override
+    {
+        static void *(*const sites[])(size_t) = {allocate_at_site<SITES>...};
+        static thread_local size_t turn;
+        return sites[turn++ % sizeof...(SITES)](bytes);
+    }
+};
+
+template <size_t... SITES> std::unique_ptr<Allocator> from_sites(std::index_sequence<SITES...>)
+{
+    return std::make_unique<ManySites<SITES...>>();
+}
 
 // Powers of two, and no cap on the cache. With its defaults, CUB keeps nothing above 2 MiB.
 struct Cub : Allocator {
@@ -117,8 +157,10 @@ std::unique_ptr<Allocator> make_allocator(const std::string &name)
         return std::make_unique<Pinned>();
     if (name == "cudaMallocAsync")
         return std::make_unique<Async>();
-    if (name == "cudaMallocAsync+sync")
-        return std::make_unique<AsyncWithSync>();
+    if (name == "cudaMalloc@100")
+        return from_sites(std::make_index_sequence<100>());
+    if (size_t suffix = name.rfind("+sync"); suffix != std::string::npos)
+        return std::make_unique<WithSync>(make_allocator(name.substr(0, suffix)));
     if (name == "CUB")
         return std::make_unique<Cub>();
     if (name == "RMM")

@@ -39,7 +39,8 @@ struct Allocator {
     }
 };
 
-// cudaMalloc, cudaMallocHost, cudaMallocAsync, cudaMallocAsync+sync, CUB or RMM. Each starts empty.
+// cudaMalloc, cudaMalloc@100 (from that many call sites), cudaMallocHost, cudaMallocAsync, CUB or
+// RMM; with +sync after it, each free synchronises the stream. Each starts empty.
 std::unique_ptr<Allocator> make_allocator(const std::string &name);
 
 // Apart from the others, because RMM comes with its own version of CUB's headers.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from session import MIB, BenchError, Session
+from session import BenchError, Session
 
 
 @dataclass
@@ -54,44 +54,22 @@ def load_jobs(session: Session) -> dict[str, Job]:
 
 
 def holdings(trace: Path, job: Job) -> dict[str, int]:
-    """Adds the trace up without the mempool command, which is among the things measured.
-
-    `over_bound_bytes` is how far the held bytes, slack aside, ever stood above rule 3's bound
-    once a free was over; it is negative while the rule holds.
-    """
-    held = peak_held = live = peak_live = slack = allocations = 0
-    first_pass_bytes = first_pass_held = 0
-    slack_at = {}
-    excesses = []
-    just_freed = False
+    """Adds the trace up without the mempool command, which is among the things measured."""
+    held = peak_held = allocations = first_pass_bytes = first_pass_held = 0
     with trace.open() as file:
-        for event in map(json.loads, file):
-            kind = event["ev"]
-            if just_freed and kind != "release":
-                bound = max(peak_live * 3 // 2, peak_live + 256 * MIB)
-                excesses.append(held - slack - bound)
-                just_freed = False
-            if kind == "acquire":
-                held += event["size"]
+        for line in file:
+            allocations += line.startswith('{"ev":"alloc"')
+            if line.startswith('{"ev":"release"'):
+                held -= json.loads(line)["size"]
+            elif line.startswith('{"ev":"acquire"'):
+                size = json.loads(line)["size"]
+                held += size
                 peak_held = max(peak_held, held)
                 if allocations < job.allocations:
-                    first_pass_bytes += event["size"]
+                    first_pass_bytes += size
                     first_pass_held = peak_held
-            elif kind == "release":
-                held -= event["size"]
-            elif kind == "alloc":
-                allocations += 1
-                live += event["size"]
-                peak_live = max(peak_live, live)
-                slack_at[event["addr"]] = event.get("block", event["size"]) - event["size"]
-                slack += slack_at[event["addr"]]
-            elif kind == "free":
-                live -= event["size"]
-                slack -= slack_at.pop(event["addr"])
-                just_freed = True
     return {
         "held_bytes": peak_held,
         "first_pass_held_bytes": first_pass_held,
         "driver_bytes": first_pass_bytes,
-        "over_bound_bytes": max(excesses),
     }

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pytest
 from session import ROOT, Session, Settings
 
 OUTCOMES = "LIBRARY_SUITE_OUTCOMES"  # the file that this module, as a pytest plugin, appends to
@@ -27,6 +28,12 @@ def pytest_configure() -> None:
     vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda needs it, and NumPy 2.5 lacks it
 
 
+@pytest.fixture(scope="class")
+def initialize_from_pytest_config(request: Any) -> None:
+    """numba-cuda's tests need this, and its wheel lacks the conftest.py that defines it."""
+    request.cls._dump_failed_filechecks = False
+
+
 def pytest_runtest_logreport(report: Any) -> None:
     if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or not report.passed):
         with open(os.environ[OUTCOMES], "a") as file:
@@ -34,13 +41,14 @@ def pytest_runtest_logreport(report: Any) -> None:
 
 
 def outcomes_of(session: Session, variant: str) -> dict[str, str]:
-    path = session.scratch / f"{variant}.outcomes"
-    path.touch()
+    path = session.build / f"suite-{variant}.outcomes"
+    path.write_text("")
     env = session.environment(VARIANTS[variant]) | {OUTCOMES: str(path)}
     folders = [ROOT / "bench", session.build / "tests/gpu/python", env.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
     workers = max((os.cpu_count() or 1) // len(VARIANTS), 1)
     options = f"-p library_suite -c {os.devnull} -p no:cacheprovider -n {workers} --timeout 120"
+    options += " -o consider_namespace_packages=true"
     with (session.build / f"suite-{variant}.log").open("w") as log:
         command = [sys.executable, "-m", "pytest", *options.split(), *sys.argv[1:]]
         subprocess.run(command, env=env, stdout=log, stderr=log)

@@ -25,6 +25,7 @@ class Case(NamedTuple):
     threads: int = 1
     kernels: int = 0
     pinned: bool = False
+    many_sites: bool = False
     # Many short rounds, since a core's speed can change by a third from one moment to the next.
     rounds: int = 24
     seconds: float = 0.0025
@@ -37,6 +38,7 @@ class Case(NamedTuple):
             self.threads > 1 and f"{self.threads} threads",
             self.kernels > 0 and "kernel",
             self.pinned and "pinned",
+            self.many_sites and "100 call sites",
             self.seconds == SUSTAINED_SECONDS and "sustained",
         )
         return ", ".join([size, *(note for note in notes if note)])
@@ -51,6 +53,7 @@ LOADED = [
     Case(LARGE, kernels=1),
     Case(LARGE, threads=8, kernels=1),
 ]
+SITES = [Case(LARGE, many_sites=True)]
 PINNED = [Case(size, pinned=True, rounds=12) for size in (256, 4 * MIB, 64 * MIB)]
 
 # Column heading -> the allocator's name in allocator.cu.
@@ -59,11 +62,13 @@ PEERS = {
     "async+sync": "cudaMallocAsync+sync",
     "async": "cudaMallocAsync",
     "CUB": "CUB",
+    "RMM+sync": "RMM+sync",
     "RMM": "RMM",
 }
 SHIMS: dict[str, Settings] = {
     "defaults": {},
     "untraced": {"MEMPOOL_TRACE": "off"},
+    "fine": {"MEMPOOL_POOL": "fine"},
     "barrier": {"MEMPOOL_FREE": "barrier"},
     "barrier untraced": BARRIER_UNTRACED,
 }
@@ -71,6 +76,7 @@ SHIMS: dict[str, Settings] = {
 
 def ask_round(column: str, process: Process, case: Case) -> Any:
     allocator = "cudaMallocHost" if case.pinned else PEERS.get(column, "cudaMalloc")
+    allocator += "@100" if case.many_sites else ""
     words = allocator, case.size, case.batch, case.threads, case.kernels, case.seconds
     process.send_line(" ".join(map(str, words)))
     return process.receive()
@@ -78,7 +84,7 @@ def ask_round(column: str, process: Process, case: Case) -> Any:
 
 def time_case(processes: Processes, case: Case) -> dict[str, list[float]]:
     """Microseconds a pair, for each column in each round."""
-    if case.pinned:
+    if case.pinned or case.many_sites:
         processes = {column: processes[column] for column in ("cudaMalloc", *SHIMS)}
     times = take_turns(processes, case.rounds, lambda c, process: ask_round(c, process, case)["us"])
     return {column: us for column, (us,) in times.items()}
@@ -101,7 +107,7 @@ def time_all(session: Session) -> dict[str, dict[str, list[float]]]:
     with started(session, variants) as processes:
         for column, (process,) in processes.items():  # until none is still starting
             ask_round(column, process, PAIRS[0])
-        for case in PAIRS + BATCHES + LOADED + PINNED:
+        for case in PAIRS + BATCHES + LOADED + SITES + PINNED:
             for column, us in time_case(processes, case).items():
                 rounds[column][str(case)] = us
         with session.surviving("the check that every event was written"):
@@ -117,10 +123,10 @@ def measure(session: Session) -> None:
         lambda us: f"{typical(us):.3f}" if typical(us) < 100 else f"{typical(us):.0f}",
     )
 
-    def judge(what: str, least: float, ours: str, peers: Iterable[str], cases: list[Case]) -> None:
-        def us(column: str, case: Case) -> float:
-            return typical(rounds[column][str(case)])
+    def us(column: str, case: Case) -> float:
+        return typical(rounds[column][str(case)])
 
+    def judge(what: str, least: float, ours: str, peers: Iterable[str], cases: list[Case]) -> None:
         speedups = [min(us(peer, case) for peer in peers) / us(ours, case) for case in cases]
         session.judge_speedup(what, least, speedups)
 
@@ -131,4 +137,11 @@ def measure(session: Session) -> None:
     judge("pair, defaults: cudaMalloc below 4 MiB", 3, "defaults", ["cudaMalloc"], small)
     judge("pair, barrier untraced: fastest peer", 1, "barrier untraced", PEERS, PAIRS)
     judge("batch of 16, barrier untraced: fastest peer", 2, "barrier untraced", PEERS, BATCHES)
+    judge("pair, defaults: MEMPOOL_POOL=fine", 1, "defaults", ["fine"], PAIRS)
+    slowdown = max(
+        us(column, Case(size, threads=8)) / us(column, Case(size))
+        for column in ("barrier", "barrier untraced")
+        for size in (256, LARGE)
+    )
+    session.judge("pair, barrier: 8 threads over one", "2x", f"{slowdown:.2f}x", slowdown <= 2)
     judge("pinned pair, defaults: cudaMallocHost", 500, "defaults", ["cudaMalloc"], PINNED)

@@ -2,32 +2,57 @@
 
 import os
 import shutil
+import sys
 import time
 from statistics import median
 
-from session import BenchError, Session, Settings, print_columns
+from session import MIB, ROOT, BenchError, Session, Settings, print_columns
 
 VARIANTS: dict[str, Settings | None] = {"plain": None, "shim": {}}
 THRUST_RUNS = 2
 STARTS = 500
 
 
-def measure_thrust(session: Session) -> None:
+def speedups_of(session: Session, title: str, command: list[object], runs: int) -> list[float]:
+    """The program prints a heading, then for each size: the size, its result and microseconds."""
     us: dict[str, dict[str, list[float]]] = {variant: {} for variant in VARIANTS}
     results = set()
-    for _ in range(THRUST_RUNS):
+    for _ in range(runs):
         for variant, shim in VARIANTS.items():
-            output = session.output_of([session.build / "examples/sort"], session.environment(shim))
-            for keys, result, time_us in map(str.split, output.splitlines()[1:]):
-                us[variant].setdefault(f"{keys} keys", []).append(float(time_us))
-                results.add((keys, result))
+            output = session.output_of(command, session.environment(shim))
+            for size, result, time_us in map(str.split, output.splitlines()[1:]):
+                us[variant].setdefault(size, []).append(float(time_us))
+                results.add((size, result))
     if len(results) != len(us["plain"]):
         raise BenchError(f"the runs disagree on the result: {sorted(results)}")
 
-    session.measured["thrust_us"] = us
-    print_columns("Microseconds for a round of examples/sort.cu", us, lambda t: f"{median(t):.1f}")
-    speedups = [median(us["plain"][keys]) / median(us["shim"][keys]) for keys in us["plain"]]
+    session.measured[title] = us
+    print_columns(title, us, lambda times: f"{median(times):.1f}")
+    return [median(us["plain"][size]) / median(us["shim"][size]) for size in us["plain"]]
+
+
+def measure_thrust(session: Session) -> None:
+    title = "Microseconds for a round of examples/sort.cu, by keys"
+    speedups = speedups_of(session, title, [session.build / "examples/sort"], THRUST_RUNS)
     session.judge_speedup("Thrust sort loop, defaults", 1.5, speedups)
+
+
+def measure_numba(session: Session) -> None:
+    title = "Microseconds for an iteration of bench/numba_solver.py, by the grid's side"
+    command = [sys.executable, ROOT / "bench/numba_solver.py", 256, 1024, 4096]
+    session.judge_speedup("Numba solver, defaults", 1, speedups_of(session, title, command, 1))
+
+
+def measure_fft_plans(session: Session) -> None:
+    command = [sys.executable, ROOT / "bench/fft_plans.py"]
+    mib = {
+        variant: int(session.output_of(command, session.environment(shim))) / MIB
+        for variant, shim in VARIANTS.items()
+    }
+    session.measured["fft_plans_mib"] = mib
+    figure = f"{mib['plain']:.0f} to {mib['shim']:.0f} MiB"
+    met = mib["shim"] <= 1.03 * mib["plain"]
+    session.judge("a process with cuFFT plans, defaults", "+3%", figure, met)
 
 
 def measure_startup(session: Session) -> None:

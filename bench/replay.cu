@@ -1,9 +1,10 @@
-// Replays recorded allocations on the GPU, with no kernels. Each line of stdin is a job:
+// Replays recorded allocations on the GPU. Each line of stdin is a job:
 //
-//     ALLOCATOR PASSES FILE
+//     ALLOCATOR PASSES KERNELS FILE
 //
 // FILE has a line for each call: a slot, and the bytes to allocate into it, or 0 to free it. Each
-// job starts with an empty allocator, and gets one line of JSON.
+// new block is written by KERNELS short kernels. Each job starts with an empty allocator, and gets
+// one line of JSON.
 #include "bench/allocator.hpp"
 
 #include <algorithm>
@@ -33,16 +34,25 @@ static std::vector<Call> read_calls(const std::string &path)
     return calls;
 }
 
-static double seconds_for(Allocator &allocator, const std::vector<Call> &calls, cudaStream_t stream)
+__global__ void touch(char *block)
+{
+    *block = 1;
+}
+
+static double seconds_for(Allocator &allocator, const std::vector<Call> &calls, int kernels,
+                          cudaStream_t stream)
 {
     std::vector<Block> blocks(calls.size());
     double start = now_seconds();
     for (Call call : calls) {
         Block &block = blocks[call.slot];
-        if (call.bytes)
-            block = {allocator.allocate(call.bytes, stream), call.bytes};
-        else
+        if (!call.bytes) {
             allocator.free(block.address, block.bytes, stream);
+            continue;
+        }
+        block = {allocator.allocate(call.bytes, stream), call.bytes};
+        for (int kernel = 0; kernel < kernels; kernel++)
+            touch<<<1, 1, 0, stream>>>(static_cast<char *>(block.address));
     }
     CHECK(cudaStreamSynchronize(stream));
     return now_seconds() - start;
@@ -54,12 +64,16 @@ int main()
     CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
     std::string name, path;
-    for (int passes; std::getline(std::cin >> name >> passes >> std::ws, path);) {
+    for (int passes, kernels;
+         std::getline(std::cin >> name >> passes >> kernels >> std::ws, path);) {
         std::vector<Call> calls = read_calls(path);
         auto allocator = make_allocator(name);
+        if (kernels)
+            CHECK(cudaFuncSetCacheConfig(touch, cudaFuncCachePreferNone)); // loads it
         std::printf("{\"ms\": [");
         for (int pass = 0; pass < passes; pass++)
-            std::printf("%s%.3f", pass ? ", " : "", 1e3 * seconds_for(*allocator, calls, stream));
+            std::printf("%s%.3f", pass ? ", " : "",
+                        1e3 * seconds_for(*allocator, calls, kernels, stream));
         std::printf("], \"held_bytes\": %zu}\n", allocator->peak_held_bytes());
         std::fflush(stdout);
     }

@@ -28,6 +28,9 @@ from session import ROOT, Session, print_table
 SECTIONS: dict[str, Callable[[Session], None]] = {
     "micro": micro.measure,
     "replay": recorded.measure_default_pool,
+    "replay-kernels": recorded.measure_with_kernels,
+    "numba": programs.measure_numba,
+    "fft-plans": programs.measure_fft_plans,
     "thrust": programs.measure_thrust,
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,

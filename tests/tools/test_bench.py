@@ -36,15 +36,12 @@ def test_a_job_ends_with_everything_freed(tmp_path):
     assert job.calls.read_text() == "0 100\n1 50\n0 0\n2 60\n1 0\n2 0\n"
 
 
-@pytest.mark.parametrize(("released", "over_mib"), [(False, 44), (True, -256)])
-def test_the_bound_on_held_bytes_is_checked_once_a_free_is_over(tmp_path, released, over_mib):
-    events = []
-    for addr in (1, 2):
-        events += [(kind, addr, 300 * MIB) for kind in ("acquire", "alloc", "free")]
-    events += [("release", 1, 300 * MIB)] * released + [("end", 0, 0)]
-    job = jobs.Job(tmp_path, tmp_path, allocations=2, peak_live_bytes=300 * MIB)
+def test_the_first_pass_is_counted_apart(tmp_path):
+    events = [("acquire", 1, 300 * MIB), ("alloc", 1, 1), ("free", 1, 1), ("release", 1, 300 * MIB)]
+    events += [("acquire", 2, 400 * MIB), ("alloc", 2, 1)]
+    job = jobs.Job(tmp_path, tmp_path, allocations=1, peak_live_bytes=1)
     held = jobs.holdings(write_trace(tmp_path / "trace", *events), job)
-    assert (held["held_bytes"], held["over_bound_bytes"]) == (600 * MIB, over_mib * MIB)
+    assert (held["first_pass_held_bytes"], held["held_bytes"]) == (300 * MIB, 400 * MIB)
 
 
 def test_taking_turns_finds_one_percent_under_a_larger_drift():
