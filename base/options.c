@@ -88,7 +88,7 @@ static bool read_path(const struct option_row *row, const char *text, void *fiel
     .fallback = (default_text), .noun = (what)
 
 const struct option_row option_rows[] = {
-    {ROW("POOL", "pool", pool, "fine", "a pool"),
+    {ROW("POOL", "pool", pool, "auto", "a pool"),
      WORDS("auto", "fine", "round", "naive", "arena", "off"),
      .help = "where blocks go; off only traces", .shapes_pool = true},
     {ROW("FREE", "free", free, "sync", "a way to free"), WORDS("sync", "barrier"),

@@ -25,7 +25,7 @@ def test_nsys_shows_coloured_calls_and_lives(tmp_path):
     profile = ["nsys", "profile", "--trace=cuda,nvtx", "--sample=none", "--cpuctxsw=none"]
     profile += ["--export=sqlite", "--output=report", f"--env-var=LD_PRELOAD={SHIM}"]
     script = [f"alloc={4 * MIB}", "sleep-ms=20", "free"] * 2
-    run_on_gpu([*profile, ACTOR, *script], tmp_path, shim=False)
+    run_on_gpu([*profile, ACTOR, *script], tmp_path, shim=False, MEMPOOL_POOL="fine")
 
     report = sqlite3.connect(tmp_path / "report.sqlite")
     report.row_factory = sqlite3.Row

@@ -70,7 +70,7 @@ def test_man_page_renders_cleanly_and_has_every_flag():
     page = mempool("manual").stdout
     done = run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=999n"], input=page, shim=False)
     assert done.stderr == ""
-    assert "MEMPOOL_POOL=fine" in done.stdout
+    assert "MEMPOOL_POOL=auto" in done.stdout
     for command in commands():
         section = done.stdout.split(f"   mempool {command} [FLAGS]")[1].split("\n   mempool ")[0]
         assert all(flag in section for flag in flags_of(command) if flag != "--help")

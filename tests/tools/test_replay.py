@@ -9,7 +9,7 @@ import pytest
 from harness import mempool, mempool_json
 from traces import GIB, MIB, Trace
 
-POOLS = ["fine", "auto", "arena", "plan", "round", "naive", "off"]
+POOLS = ["auto", "fine", "arena", "plan", "round", "naive", "off"]
 CLEAN = "op,id,bytes\nalloc,1,3000000\nalloc,2,1024\nfree,1,3000000\nalloc,3,3000000\n"
 
 
@@ -67,8 +67,9 @@ def test_every_pool_is_shown_and_the_default_kept_unless_one_is_better(tmp_path)
     assert [line.split()[0] for line in text.splitlines()[3:10]] == POOLS
     assert "Keep the default" in text.splitlines()[-1]
     assert max(map(len, text.splitlines())) <= 100
-    result = mempool_json("replay", write_csv(tmp_path, comb()))
-    assert result["recommended"] == "MEMPOOL_POOL=auto"
+    rounded_up = [("alloc", i, MIB + 1) for i in range(200)]
+    result = mempool_json("replay", write_csv(tmp_path, rounded_up))
+    assert result["recommended"] == "MEMPOOL_POOL=arena"
 
 
 @pytest.mark.parametrize("pool", POOLS)
@@ -228,4 +229,4 @@ def test_tensors_are_recommended_for_the_arena_when_their_cache_held_much_more()
     trace.tensor(500 * MIB, addr=segment["addr"])
     assert "--replace-torch-allocator" in replay_trace(trace, "--tensors")["recommended"]
     trace.tensor(500 * MIB, addr=segment["addr"] + 500 * MIB)
-    assert replay_trace(trace, "--tensors")["recommended"] == "MEMPOOL_POOL=fine"
+    assert replay_trace(trace, "--tensors")["recommended"] == "MEMPOOL_POOL=auto"

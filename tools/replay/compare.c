@@ -16,7 +16,7 @@ static const struct {
     enum plan_mode plan;
     const char *setting;
 } policies[] = {
-    {POOL_FINE, PLAN_OFF, "MEMPOOL_POOL=fine"},   {POOL_AUTO, PLAN_OFF, "MEMPOOL_POOL=auto"},
+    {POOL_AUTO, PLAN_OFF, "MEMPOOL_POOL=auto"},   {POOL_FINE, PLAN_OFF, "MEMPOOL_POOL=fine"},
     {POOL_ARENA, PLAN_OFF, "MEMPOOL_POOL=arena"}, {POOL_ARENA, PLAN_AUTO, "MEMPOOL_PLAN=auto"},
     {POOL_ROUND, PLAN_OFF, "MEMPOOL_POOL=round"}, {POOL_NAIVE, PLAN_OFF, "MEMPOOL_POOL=naive"},
     {POOL_OFF, PLAN_OFF, "MEMPOOL_POOL=off"},

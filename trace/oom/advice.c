@@ -51,7 +51,7 @@ static const struct {
                              "lower the pool's release threshold"},
     [CAUSE_ROUNDING] = {"rounding",
                         "mempool's rounding: ", " is held beyond what the program asked for",
-                        "use MEMPOOL_POOL=fine, which rounds little, or off"},
+                        "use MEMPOOL_POOL=auto, which rounds little, or off"},
     [CAUSE_DRIVER] = {"driver", "the driver's own memory: ",
                       " is in contexts, loaded code, kernels' local memory, streams and the like",
                       "make fewer contexts, and leave CUDA_MODULE_LOADING=LAZY"},

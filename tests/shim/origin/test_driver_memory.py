@@ -9,6 +9,7 @@ from harness import mempool, mempool_json, run
 MIB = 2**20
 PROGRAM = Path(__file__).with_name("driver_memory.py")
 SIMULATED = {"SIMGPU_SLAB_OBJECTS": 4, "SIMGPU_CONTEXT_BYTES": "100M"}
+SIMULATED["MEMPOOL_POOL"] = "off"  # or the arena's own event would take a slab
 
 
 def record(tmp_path, case, **settings):

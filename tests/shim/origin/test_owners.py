@@ -13,7 +13,7 @@ from driver import cuda, use_device
 use_device()
 first, *rest = [ctypes.CDLL(path).pass_on for path in sys.argv[1:]]
 chain = (ctypes.c_void_p * len(sys.argv))(*[ctypes.cast(link, ctypes.c_void_p) for link in rest])
-for _ in range(2):
+for _ in range(4):
     first(ctypes.c_size_t(1 << 20), chain)
 print(cuda.simgpu_calls(b"cuMemAlloc"))
 """
@@ -34,7 +34,7 @@ def make_libraries(names, folder):
 
 
 def allocate_through(names, folder, **settings):
-    """How many of the two allocations reached the driver."""
+    """How many of the four allocations were the driver's. A stack is pooled after two frees."""
     command = [PYTHON, "-c", THROUGH_CHAIN, *make_libraries(names, folder)]
     return int(run_traced(command, folder, **settings).stdout)
 
@@ -62,18 +62,18 @@ def test_the_callers_tell_the_owner(chain, owner, is_cache, tmp_path):
     driver_allocs = allocate_through(chain, tmp_path)
     origin = by_size(tmp_path / TRACE)[1 << 20]
     assert (origin.owner, origin.event.get("framework", False)) == (owner, is_cache)
-    assert driver_allocs == (2 if is_cache else 1)
+    assert driver_allocs == (4 if is_cache or owner == "nccl" else 2)
 
 
 @pytest.mark.parametrize(
     ("chain", "settings", "driver_allocs"),
     [
-        (TORCH_CACHE, {}, 2),
-        (TORCH_CACHE, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 0}, 2),
-        (TORCH_CACHE, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, 1),
-        ([XLA], {}, 2),
-        ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}, 1),
-        ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "address"}, 1),
+        (TORCH_CACHE, {}, 4),
+        (TORCH_CACHE, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 0}, 4),
+        (TORCH_CACHE, {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}, 2),
+        ([XLA], {}, 4),
+        ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}, 2),
+        ([XLA], {"XLA_PYTHON_CLIENT_ALLOCATOR": "address"}, 2),
     ],
 )
 def test_a_framework_is_pooled_only_with_its_cache_off(chain, settings, driver_allocs, tmp_path):
@@ -108,7 +108,7 @@ size = ctypes.c_size_t(1 << 20)
 allocate = callback(lambda: memory._ZL46__pyx_pw_4cupy_4cuda_6memory_6Memory_1__init__(size))
 pool = memory._ZL59__pyx_f_4cupy_4cuda_6memory_22SingleDeviceMemoryPool_malloc
 for allocator in (callback(lambda: pool(allocate)), allocate):
-    for _ in range(3):
+    for _ in range(5):
         core.call_back(allocator)
     print(cuda.simgpu_calls(b"cuMemAlloc"))
 """
@@ -118,7 +118,7 @@ for allocator in (callback(lambda: pool(allocate)), allocate):
 def test_cupy_is_pooled_only_without_its_own_pool(trace, tmp_path):
     paths = make_libraries(["site-packages/cupy/_core/core.so", CUPY_POOL], tmp_path)
     done = run_traced([PYTHON, "-c", CUPY_ARRAYS, *paths], tmp_path, MEMPOOL_TRACE=trace)
-    assert done.stdout.split() == ["3", "4"]
+    assert done.stdout.split() == ["5", "7"]
 
 
 def test_a_library_is_known_after_its_file_is_deleted(tmp_path):

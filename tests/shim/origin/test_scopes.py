@@ -24,7 +24,7 @@ def test_the_header_does_nothing_without_the_shim(tmp_path):
 
 
 def test_totals_follow_allocations_frees_and_trim(tmp_path):
-    assert run_traced([PROGRAMS / "api"], tmp_path).stdout.splitlines() == [
+    assert run_traced([PROGRAMS / "api"], tmp_path, MEMPOOL_POOL="fine").stdout.splitlines() == [
         "1",
         "0 0 0 0",
         f"1 {BLOCK} {BLOCK} {BLOCK}",

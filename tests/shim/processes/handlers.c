@@ -114,7 +114,11 @@ static void crash_and_join_threads_that_allocate(void)
     start_load();
     atexit(finish_load);
     signal(SIGSEGV, exit_in_a_while);
-    cuMemAlloc(mmap(NULL, KIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), LOAD_SIZE);
+    CUdeviceptr block, *read_only = mmap(NULL, KIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (volatile int round = 0; round < 3; round++) { /* the last is pooled */
+        OK(cuMemAlloc(round < 2 ? &block : read_only, LOAD_SIZE));
+        OK(cuMemFree(block));
+    }
     CHECK(!"the handler exits");
 }
 

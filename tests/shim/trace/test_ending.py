@@ -86,7 +86,7 @@ def test_exit_line_comes_from_rank_0_and_failing_ranks(stage, settings, status, 
 
 
 def test_debug_log_names_the_options_and_each_retry(stage):
-    done = stage.run("pairs=1 run-out=1", MEMPOOL_LOG="debug")
+    done = stage.run("pairs=4 run-out=1", MEMPOOL_LOG="debug")
     assert "MEMPOOL_TRACE=t.jsonl" in done.stderr
     assert "cached memory was released" in done.stderr
 

@@ -130,7 +130,9 @@ def test_unwritable_trace_costs_one_line(stage, path, cause):
 
 
 def test_file_size_limit_does_not_kill_the_program(stage):
-    done = stage.run("file-size-limit=100000 pairs=5000")
+    done = stage.run(
+        "file-size-limit=100000 pairs=5000", MEMPOOL_POOL="fine"
+    )  # the simulated arena is a file
     assert "too large" in the_one_complaint(done.stderr)
     assert 0 < mempool_json("stats", stage.trace)["allocs"] < 5000
 

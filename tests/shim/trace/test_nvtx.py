@@ -15,7 +15,7 @@ def spied(stage, script, *calls, **settings):
 
 
 def test_calls_are_nested_ranges_with_their_size(stage):
-    calls = spied(stage, "alloc=4096 free alloc=4096", "push", "pop")
+    calls = spied(stage, "alloc=4096 free alloc=4096", "push", "pop", MEMPOOL_POOL="fine")
     outline = " ".join(call.get("name", ")") for call in calls)
     assert outline == "alloc grow ) ) free wait ) ) alloc )"
     assert {call["payload"] for call in calls if call.get("name") in ("alloc", "free")} == {4096}
@@ -38,7 +38,7 @@ def test_life_takes_the_name_of_the_innermost_scope(stage):
 
 
 def test_first_letter_picks_the_colour(stage):
-    ranges = spied(stage, f"alloc={MIB} free alloc={2 * MIB} free", "push", "start")
+    ranges = spied(stage, f"pairs=4 alloc={MIB} free alloc={2 * MIB} free", "push", "start")
     pairs = {(each["name"][0], each["colour"]) for each in ranges}
     letters, colours = map(set, zip(*pairs, strict=True))
     assert letters >= set("afgwp")
