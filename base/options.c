@@ -17,7 +17,7 @@ enum { MIN_CUTOFF = 20, MAX_CUTOFF = 34 };
 /* A page is never larger than the smallest cutoff, nor smaller than the driver's alignment. */
 enum { MIN_PAGE_BYTES = 512, MAX_PAGE_BYTES = 1 << MIN_CUTOFF };
 
-/* Blanks around the word don't count: files of variables often end their lines in CRLF. */
+/* Ignores blanks around the word, since .env files often have CRLF line endings. */
 static bool is_word(const char *text, const char *word)
 {
     static const char blanks[] = " \t\r\n";
@@ -92,12 +92,14 @@ const struct option_row option_rows[] = {
      WORDS("auto", "fine", "round", "naive", "arena", "off"),
      .help = "where blocks go; off only traces", .shapes_pool = true},
     {ROW("FREE", "free", free, "sync", "a way to free"), WORDS("sync", "barrier"),
-     .help = "whether a free waits on the host, or orders work on the device"},
+     .help = "sync blocks the host as cudaFree does; barrier makes the device wait instead"},
     {ROW("PAGE_SIZE", "page-size", page_bytes, "4096", "a page size"), .parse = read_page,
-     .hint = "a power of two from 512 to 1M", .help = "smallest block of round and naive",
-     .shapes_pool = true},
+     .hint = "a power of two from 512 to 1M",
+     .help = "smallest block size of the round and naive pools", .shapes_pool = true},
     {ROW("LINEAR_CUTOFF", "linear-cutoff", linear_cutoff, "24", "a cutoff"), .parse = read_cutoff,
-     .hint = "a number from 20 to 34", .help = "round turns linear at 2^this", .shapes_pool = true},
+     .hint = "a number from 20 to 34",
+     .help = "the round pool rounds sizes to powers of two up to 2^this, then to its multiples",
+     .shapes_pool = true},
     {ROW("RESERVE", "reserve", reserve_percent, "5", "a percentage"), .parse = read_percent,
      .hint = "a whole number from 0 to 100",
      .help = "percent of the device that the cache leaves free", .shapes_pool = true},
@@ -110,27 +112,29 @@ const struct option_row option_rows[] = {
      .hint = "a size such as 8G or 1.5GiB, or none",
      .help = "cap on device memory held, per device", .shapes_pool = true},
     {ROW("SWAP", "swap", swap, "off", "a way to swap"), WORDS("off", "spill", "auto"),
-     .help = "go past the limit or the device into host memory", .shapes_pool = true,
+     .help = "offload to host memory what doesn't fit the device or the limit", .shapes_pool = true,
      .needs_arena = true},
     {ROW("SWAP_LIMIT", "swap-limit", swap_limit_bytes, "auto", "a limit"),
      .parse = read_size_or_auto, .hint = "a size such as 64G, or auto",
      .help = "cap on host memory for swapping; auto is a quarter of the host's"},
     {ROW("SWAP_UNSEEN", "swap-unseen", swap_unseen, "read", "a choice"), WORDS("read", "fault"),
-     .help = "whether unseen pointers can read what auto has swapped out", .shapes_pool = true},
+     .help = "whether evicted blocks stay readable through pointers that the shim didn't see",
+     .shapes_pool = true},
     {ROW("FILL", "fill", fill, "off", "a fill"), WORDS("off", "zero", "poison"),
-     .help = "what to write into each block handed out"},
+     .help = "what to fill each new block with"},
     {ROW("PLAN", "plan", plan, "off", "a way to plan"), WORDS("off", "auto"),
-     .help = "auto learns the repeating step and places it ahead of time, on the arena",
+     .help = "auto learns the repeating step and plans its blocks' addresses, on the arena",
      .shapes_pool = true, .needs_arena = true},
     {ROW("REPLACE_TORCH_ALLOCATOR", "replace-torch-allocator", replace_torch, "off", "a switch"),
-     WORDS("off", "on"), .help = "put PyTorch's tensors straight on the arena",
+     WORDS("off", "on"),
+     .help = "allocate PyTorch's tensors from the arena, not from its caching allocator",
      .needs_arena = true},
     {ROW("TRACE", "trace", trace, "mempool-traces/%h.%p.jsonl", "a trace path"), .parse = read_path,
      .hint = "a path with %h (host), %p (pid), %r (rank), %q{VAR} or %%, or off",
      .help = "where the trace goes"},
     {ROW("TRACE_LIMIT", "trace-limit", trace_limit_bytes, "256M", "a size"),
      .parse = read_size_or_none, .hint = "a size such as 1G, 0 or none",
-     .help = "size past which the trace goes on in summary"},
+     .help = "size past which the trace gets summaries instead of events"},
     {ROW("START", "start", start, "on", "a way to start"), WORDS("on", "paused"),
      .help = "paused records only between start and stop calls"},
     {ROW("STACKS", "stacks", stacks, "auto", "a kind of stack"),
@@ -207,7 +211,7 @@ bool options_choose_pool(struct options *options, bool pool_was_named, struct op
     return true;
 }
 
-/* A file of variables with CRLF would otherwise put a CR in the trace's name. */
+/* A .env file with CRLF line endings would otherwise put a CR in the trace's name. */
 static size_t length_less_line_end(const char *text)
 {
     size_t length = strlen(text);
@@ -218,7 +222,7 @@ static size_t length_less_line_end(const char *text)
 
 bool options_from_environment(struct options *options, struct option_error *error)
 {
-    /* The program may overwrite its environment later, as those that set their title do. */
+    /* Copied, since the program may overwrite its environment later, as setproctitle does. */
     static char *copies[COUNT_OF(option_rows)];
     *options = options_default();
     for (size_t i = 0; i < option_row_count; i++) {

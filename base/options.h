@@ -1,5 +1,5 @@
-/* The settings. One table gives each its environment variable, its `mempool run` flag, its help
- * and its row in the docs. */
+/* The MEMPOOL_* settings, for the shim and the command. One table gives each its environment
+ * variable, its `mempool run` flag, its help and its row in the docs. */
 #pragma once
 
 #include <stdbool.h>
@@ -78,8 +78,8 @@ bool options_set(struct options *options, const struct option_row *row, const ch
 /* The defaults, overridden by the environment. Once per process: text values are lasting copies. */
 bool options_from_environment(struct options *options, struct option_error *error);
 
-/* Some options work only on the arena. They choose it unless `pool_was_named`, and then it is an
- * error to have named another. */
+/* Some options work only on the arena, so they select it. If `pool_was_named` and that pool has no
+ * arena, that is an error. */
 bool options_choose_pool(struct options *options, bool pool_was_named, struct option_error *error);
 
 /* One warning for each MEMPOOL_* variable that is not in the table. */
