@@ -20,6 +20,8 @@ static const union catalog_entry empty_entries[CATALOG_TABLES] = {
     [TABLE_MODULE].module = {.path = "", .build_id = ""},
     [TABLE_FUNCTION].function = {.file = "", .name = ""},
     [TABLE_SCOPE].scope = {.name = ""},
+    [TABLE_NN_MODULE].nn_module = {.name = "", .class_name = ""},
+    [TABLE_LABEL].label = {.dtype = ""},
     [TABLE_NOTICE].named = {.name = "", .text = ""},
     [TABLE_FACT].named = {.name = "", .text = ""},
 };
@@ -82,6 +84,16 @@ static union catalog_entry pack_entry(struct packer *packer, enum catalog_table 
         break;
     case TABLE_STACK:
         copy.stack = *(const struct stack_info *)original;
+        break;
+    case TABLE_NN_MODULE:
+        copy.nn_module = *(const struct nn_module_info *)original;
+        copy.nn_module.name = pack_text(packer, copy.nn_module.name);
+        copy.nn_module.class_name = pack_text(packer, copy.nn_module.class_name);
+        break;
+    case TABLE_LABEL:
+        copy.label = *(const struct label_info *)original;
+        copy.label.sizes = pack(packer, copy.label.sizes, copy.label.dimensions * sizeof(int64_t));
+        copy.label.dtype = pack_text(packer, copy.label.dtype);
         break;
     case TABLE_NOTICE:
     case TABLE_FACT:
@@ -266,6 +278,18 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native)
 {
     return add(catalog, TABLE_STACK, &(struct stack_info){python, native});
+}
+
+uint32_t catalog_add_nn_module(struct catalog *catalog, const struct nn_module_info *module)
+{
+    if (catalog_nn_module_depth(catalog, module->parent) >= CATALOG_MAX_NESTING)
+        return module->parent;
+    return add(catalog, TABLE_NN_MODULE, module);
+}
+
+uint32_t catalog_add_label(struct catalog *catalog, const struct label_info *label)
+{
+    return add(catalog, TABLE_LABEL, label);
 }
 
 uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, const char *name,

@@ -22,6 +22,7 @@ enum {
     CATALOG_MAX_TEXT = 4096,        /* PATH_MAX; longer text is cut */
     CATALOG_MAX_ARGUMENTS = 256,    /* later ones are dropped */
     CATALOG_MAX_NESTING = 256,      /* of scopes; a deeper one is its parent */
+    CATALOG_MAX_DIMENSIONS = 16,    /* a tensor with more has no shape in the trace */
     NO_RANK = -1,
 };
 
@@ -76,6 +77,9 @@ struct function_info {
 #define AUTOCAST_FUNCTION "autocast's cast"
 #define CUDNN_SEARCH_FUNCTION "cuDNN's algorithm search"
 
+/* The same for a buffer of torch.compile's generated code; its function names the operators. */
+#define INDUCTOR_FILE "<inductor>"
+
 struct python_frame {
     uint32_t function;
     uint32_t line;
@@ -107,6 +111,23 @@ struct scope_info {
     uint32_t parent; /* 0, or a smaller id */
 };
 
+/* An nn.Module, in the tree that named_modules() walks. */
+struct nn_module_info {
+    const char *name; /* in its parent; a root has the name of its class */
+    const char *class_name;
+    uint32_t parent; /* 0, or a smaller id */
+};
+
+#define SIZE_VARIES (-1)
+
+/* What is known of a large tensor besides its stack. */
+struct label_info {
+    const char *dtype;    /* "bfloat16"; "" if the shape is unknown */
+    const int64_t *sizes; /* or SIZE_VARIES */
+    uint32_t dimensions;
+    uint32_t nn_module; /* 0 if none */
+};
+
 /* A notice says what the trace lacks, and why: `name` is a key for scripts, `text` the sentence
  * that the user saw. A fact is something found out about the process after its start line. */
 struct named_text {
@@ -125,6 +146,8 @@ union catalog_entry {
     struct native_part native;
     struct stack_info stack;
     struct scope_info scope;
+    struct nn_module_info nn_module;
+    struct label_info label;
     struct named_text named;
     const struct holders *holders;
 };
@@ -138,6 +161,8 @@ enum catalog_table {
     TABLE_NATIVE,
     TABLE_STACK,
     TABLE_SCOPE,
+    TABLE_NN_MODULE,
+    TABLE_LABEL,
     TABLE_NOTICE,
     TABLE_FACT,
     TABLE_HOLDERS,
@@ -176,6 +201,8 @@ uint32_t catalog_add_native(struct catalog *catalog, const struct native_frame *
                             uint32_t depth);
 uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t native);
 uint32_t catalog_add_scope(struct catalog *catalog, const char *name, uint32_t parent);
+uint32_t catalog_add_nn_module(struct catalog *catalog, const struct nn_module_info *module);
+uint32_t catalog_add_label(struct catalog *catalog, const struct label_info *label);
 
 /* For TABLE_NOTICE and TABLE_FACT. The look-up gives the first text of that name, or NULL. */
 uint32_t catalog_add_named(struct catalog *catalog, enum catalog_table table, const char *name,
@@ -235,6 +262,24 @@ static inline const struct scope_info *catalog_scope(const struct catalog *catal
 {
     return catalog_get(catalog, TABLE_SCOPE, id);
 }
+
+static inline const struct nn_module_info *catalog_nn_module(const struct catalog *catalog,
+                                                             uint32_t id)
+{
+    return catalog_get(catalog, TABLE_NN_MODULE, id);
+}
+
+static inline const struct label_info *catalog_label(const struct catalog *catalog, uint32_t id)
+{
+    return catalog_get(catalog, TABLE_LABEL, id);
+}
+
+/* How many modules lead to this one, itself included; counts no further than the nesting limit. */
+uint32_t catalog_nn_module_depth(const struct catalog *catalog, uint32_t id);
+
+/* As named_modules() of its root has it: "model.layers.7.mlp", and "" for the root. */
+void catalog_nn_module_path(const struct catalog *catalog, uint32_t id,
+                            char path[CATALOG_MAX_TEXT + 1]);
 
 struct source_line {
     const char *file; /* NULL if the stack has no Python frames */

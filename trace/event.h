@@ -119,6 +119,8 @@ struct event {
     uint32_t tid;
     uint32_t stack; /* 0 if none */
     uint32_t scope; /* 0 if none */
+    uint32_t label; /* a large tensor's nn.Module, dtype and shape; 0 if none */
+    uint32_t shape; /* where `label` has sizes that vary: a label with this tensor's own */
     int16_t device;
     uint8_t kind;   /* enum event_kind */
     uint8_t memory; /* enum memory_kind */

@@ -46,6 +46,7 @@ static void drop_block(struct ledger *ledger, struct account *account,
                        const struct live_block *block)
 {
     struct site *site = &ledger->sites[block->site];
+    move_part(ledger, account, block, -1);
     move_bytes(ledger, account, site, -block->size, -UINT64_C(1));
     account->slack_bytes -= block->block - block->size;
     site->tally.frees++;
@@ -82,6 +83,8 @@ static enum ledger_status begin_block(struct ledger *ledger, const struct event 
         .t_ns = level == LEVEL_HELD ? 0 : ledger->t_ns,
         .site = site - ledger->sites,
         .serial = account->tallies[level].allocs,
+        .part =
+            event->label && level != LEVEL_HELD ? ledger_open_part(ledger, site, event->label) : 0,
     };
     bool reservation = is_reservation(event, level);
     if (!reservation && !insert_block(ledger, account, level, event->via, &change->block))
@@ -90,6 +93,7 @@ static enum ledger_status begin_block(struct ledger *ledger, const struct event 
     count_alloc(&site->tally, event);
     count_alloc(&account->tallies[level], event);
     account->slack_bytes += change->block.block - event->size;
+    move_part(ledger, account, &change->block, 1);
     move_bytes(ledger, account, site, event->size, !reservation);
     change->sign = 1;
     change->level = level;
@@ -193,7 +197,7 @@ static bool is_in_range(const struct event *event)
 {
     return event->kind < EVENT_KINDS && event->memory < MEMORY_KINDS && event->via < VIAS &&
            event->owner < OWNERS && event->device >= NO_DEVICE && event->device < MAX_DEVICES &&
-           (event->stack | event->scope) <= CATALOG_MAX_ID;
+           (event->stack | event->scope | event->label) <= CATALOG_MAX_ID;
 }
 
 enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event,

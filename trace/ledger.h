@@ -85,6 +85,12 @@ struct amount {
     uint64_t count;
 };
 
+/* What was live at the peak that `peak_id` stands for. See ledger_moves.h. */
+struct saved_amount {
+    uint64_t peak_id;
+    struct amount amount;
+};
+
 #define SITE_FLAGS (FLAG_FRAMEWORK | FLAG_CAPTURE | FLAG_BACKWARD)
 
 /* The blocks of one account and level that share a stack, scope, owner, via and SITE_FLAGS. A
@@ -101,11 +107,20 @@ struct site {
     struct tally tally;
 
     /* Private; see site_at_peak. */
-    struct {
-        uint64_t peak_id;
-        struct amount amount;
-    } saved[LEVELS];
+    struct saved_amount saved[LEVELS];
     bool changed; /* since the last summary */
+};
+
+/* The tensors of one account that share a stack, an owner, SITE_FLAGS and a label (an nn.Module and
+ * a shape). They are in their sites too, so parts are in no total. */
+struct part {
+    uint32_t site; /* the first that it was in; only their scopes differ */
+    uint32_t label;
+    struct amount live;
+
+    /* Private; see part_at_peak. */
+    struct saved_amount saved[LEVELS];
+    bool changed;
 };
 
 struct live_block {
@@ -115,6 +130,7 @@ struct live_block {
     uint64_t t_ns;   /* when it was allocated; 0 at LEVEL_HELD */
     uint32_t site;   /* index in ledger->sites */
     uint32_t serial; /* its number among the account's allocations at its level, modulo 2^32 */
+    uint32_t part;   /* index in ledger->parts, plus one; 0 without a label */
 };
 
 struct live_context {
@@ -127,6 +143,8 @@ struct ledger {
     uint32_t account_count;
     struct site *sites; /* only grows; an index stays good, a pointer until the next event */
     uint32_t site_count;
+    struct part *parts; /* grows as `sites` does */
+    uint32_t part_count;
     struct addr_map contexts; /* of struct live_context, by handle */
     uint64_t t_ns;            /* the latest time seen */
     uint64_t events;
@@ -134,7 +152,8 @@ struct ledger {
     uint64_t unmatched; /* frees of no live block, and allocations on top of one */
 
     /* Private. */
-    uint32_t site_capacity;
+    uint32_t site_capacity, part_capacity;
+    struct addr_map part_ids;
     struct account *by_device[MEMORY_KINDS][MAX_DEVICES + 1];
 };
 
@@ -212,6 +231,8 @@ static inline bool site_counts_in(const struct site *site, enum level level)
 
 /* What the site, of any level, had live when its account's `level` was at its peak. */
 struct amount site_at_peak(const struct ledger *ledger, const struct site *site, enum level level);
+
+struct amount part_at_peak(const struct ledger *ledger, const struct part *part, enum level level);
 
 /* Each owner's live bytes at a level. */
 void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,

@@ -21,16 +21,32 @@ static inline bool is_process_peak(const uint64_t bytes[LEVELS], const struct mo
                                            peak->bytes[LEVEL_LIVE] + peak->bytes[LEVEL_TENSOR];
 }
 
+static inline void save_if_peak_moved(struct saved_amount saved[LEVELS], struct amount live,
+                                      const struct account *account)
+{
+    for (int level = 0; level < LEVELS; level++)
+        if (UNLIKELY(saved[level].peak_id != account_peak_id(account, level)))
+            saved[level] = (struct saved_amount){account_peak_id(account, level), live};
+}
+
+/* Call before move_bytes, which may move the peak. `sign` is 1 or -1. */
+static inline void move_part(struct ledger *ledger, const struct account *account,
+                             const struct live_block *block, int sign)
+{
+    if (!block->part)
+        return;
+    struct part *part = &ledger->parts[block->part - 1];
+    save_if_peak_moved(part->saved, part->live, account);
+    part->live.bytes += sign * block->size;
+    part->live.count += sign;
+    part->changed = true;
+}
+
 /* `bytes` and `count` wrap around to subtract. */
 static inline void move_bytes(struct ledger *ledger, struct account *account, struct site *site,
                               uint64_t bytes, uint64_t count)
 {
-    for (int level = 0; level < LEVELS; level++) {
-        if (UNLIKELY(site->saved[level].peak_id != account_peak_id(account, level))) {
-            site->saved[level].peak_id = account_peak_id(account, level);
-            site->saved[level].amount = site->live;
-        }
-    }
+    save_if_peak_moved(site->saved, site->live, account);
     site->live.bytes += bytes;
     site->live.count += count;
     site->changed = true;

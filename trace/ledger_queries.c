@@ -12,6 +12,12 @@ struct amount site_at_peak(const struct ledger *ledger, const struct site *site,
     return site->saved[level].peak_id == peak_id ? site->saved[level].amount : site->live;
 }
 
+struct amount part_at_peak(const struct ledger *ledger, const struct part *part, enum level level)
+{
+    uint64_t peak_id = account_peak_id(ledger->accounts[ledger->sites[part->site].account], level);
+    return part->saved[level].peak_id == peak_id ? part->saved[level].amount : part->live;
+}
+
 void ledger_owner_bytes(const struct ledger *ledger, const struct account *account,
                         enum level level, uint64_t bytes[OWNERS])
 {

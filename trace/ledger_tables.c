@@ -17,13 +17,16 @@ struct live_entry {
     struct held_entry base;
     uint64_t block;
     uint64_t t_ns;
+    uint32_t part;
 };
 
 struct ledger *ledger_create(void)
 {
     struct ledger *ledger = calloc(1, sizeof *ledger);
-    if (ledger)
-        ledger->contexts = ADDR_MAP_OF(struct live_context);
+    if (!ledger)
+        return NULL;
+    ledger->contexts = ADDR_MAP_OF(struct live_context);
+    ledger->part_ids = ADDR_MAP_OF(uint32_t);
     return ledger;
 }
 
@@ -46,7 +49,9 @@ void ledger_destroy(struct ledger *ledger)
     }
     addr_map_clear(&ledger->contexts);
     free((void *)ledger->accounts);
+    addr_map_clear(&ledger->part_ids);
     free(ledger->sites);
+    free(ledger->parts);
     free(ledger);
 }
 
@@ -131,6 +136,27 @@ struct site *account_open_site(struct ledger *ledger, struct account *account,
     return LIKELY(id) ? &ledger->sites[*id] : add_site(ledger, account, key);
 }
 
+uint32_t ledger_open_part(struct ledger *ledger, const struct site *site, uint32_t label)
+{
+    if (label == 0)
+        return 0;
+    struct site_key key = {site->stack, label, site->level, site->owner, site->via, site->flags};
+    uint32_t *id = addr_map_put(&ledger->part_ids,
+                                hash_word(hash_word(HASH_SEED, packed(&key)), site->account));
+    if (!id || *id)
+        return id ? *id : 0;
+    if (ledger->part_count == ledger->part_capacity) {
+        uint32_t capacity = max_u64(FIRST_SITES, 2 * (uint64_t)ledger->part_capacity);
+        struct part *parts = reallocarray(ledger->parts, capacity, sizeof *parts);
+        if (!parts)
+            return 0;
+        ledger->parts = parts;
+        ledger->part_capacity = capacity;
+    }
+    ledger->parts[ledger->part_count] = (struct part){.site = site - ledger->sites, .label = label};
+    return *id = ++ledger->part_count;
+}
+
 static struct addr_map *table_of(struct account *account, enum level level, enum via via)
 {
     return &account->blocks[level][via == VIA_VMM ? 1 : via == VIA_ARRAY ? 2 : 0];
@@ -144,8 +170,10 @@ static struct live_block unpack_block(const struct held_entry *entry, enum level
                                .site = entry->site,
                                .serial = entry->serial};
     if (level != LEVEL_HELD) {
-        block.block = ((const struct live_entry *)entry)->block;
-        block.t_ns = ((const struct live_entry *)entry)->t_ns;
+        const struct live_entry *live = (const struct live_entry *)entry;
+        block.block = live->block;
+        block.t_ns = live->t_ns;
+        block.part = live->part;
     }
     return block;
 }
@@ -162,10 +190,9 @@ enum store_result account_store_block(struct account *account, enum level level,
     if (replaced)
         *old = unpack_block(entry, level);
     *entry = (struct held_entry){block->size, block->site, block->serial};
-    if (level != LEVEL_HELD) {
-        ((struct live_entry *)entry)->block = block->block;
-        ((struct live_entry *)entry)->t_ns = block->t_ns;
-    }
+    if (level != LEVEL_HELD)
+        *(struct live_entry *)entry =
+            (struct live_entry){*entry, block->block, block->t_ns, block->part};
     return replaced ? STORE_REPLACED : STORE_NEW;
 }
 

@@ -20,6 +20,9 @@ struct account *ledger_open_account(struct ledger *ledger, int device, enum memo
 struct site *account_open_site(struct ledger *ledger, struct account *account,
                                const struct site_key *key);
 
+/* The index of the site's part with that label, plus one. 0 for label 0, and out of memory. */
+uint32_t ledger_open_part(struct ledger *ledger, const struct site *site, uint32_t label);
+
 enum store_result { STORE_NEW, STORE_REPLACED, STORE_NO_MEMORY };
 
 /* On STORE_REPLACED, `old` is the block that had the address. */

@@ -22,6 +22,7 @@ static const char *const runtime_files[] = {
     "*/mempool/__init__.py",
     AUTOGRAD_FILE,
     NATIVE_FILE,
+    INDUCTOR_FILE,
 };
 
 /* What torch.compile writes is the model, in another form. Each file is named by a hash. */

@@ -6,7 +6,7 @@
 #include "base/macros.h"
 #include "trace/event.h"
 
-enum { SEEDS = 20, EVENTS = 2000, SLOTS = 96, STACKS = 12, DEVICES = 2 };
+enum { SEEDS = 20, EVENTS = 2000, SLOTS = 96, STACKS = 12, LABELS = 3, DEVICES = 2 };
 
 /* A program that does everything a trace can say, at random. */
 struct program {
@@ -53,6 +53,7 @@ static inline struct event block_event(struct program *program, struct event eve
         return event;
     }
     event.kind = (uint8_t[]){EVENT_ACQUIRE, EVENT_ALLOC, EVENT_TENSOR_ALLOC}[below(program, 3)];
+    event.label = event.kind == EVENT_TENSOR_ALLOC ? index % LABELS : 0;
     event.via = index % 2 ? VIA_VMM : VIA_MALLOC; /* a handle and an address that are equal */
     event.addr = UINT64_C(0x7f0000000000) + index / 2 * 512;
     if (below(program, 5) == 0) {

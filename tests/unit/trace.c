@@ -45,6 +45,22 @@ static uint64_t digest_of_blocks(const struct ledger *ledger, const struct accou
     return digest;
 }
 
+/* The same for the same parts, now and at each peak. */
+static uint64_t digest_of_parts(const struct ledger *ledger)
+{
+    uint64_t digest = 0;
+    for (const struct part *part = ledger->parts; part < ledger->parts + ledger->part_count;
+         part++) {
+        uint64_t hash =
+            hash_word(HASH_SEED, ledger->sites[part->site].stack * LABELS + part->label);
+        hash = hash_word(hash_word(hash, part->live.bytes), part->live.count);
+        for (int level = 0; level < LEVELS; level++)
+            hash = hash_word(hash, part_at_peak(ledger, part, level).bytes);
+        digest += hash;
+    }
+    return digest;
+}
+
 static void assert_same_account(const struct account *a, const struct account *b)
 {
     assert_non_null(b);
@@ -66,6 +82,7 @@ static void assert_same_ledger(const struct ledger *a, const struct ledger *b, b
     assert_int_equal(a->steps, b->steps);
     assert_int_equal(a->contexts.count, b->contexts.count);
     assert_int_equal(a->account_count, b->account_count);
+    assert_int_equal(digest_of_parts(a), digest_of_parts(b));
     for (uint32_t i = 0; i < a->account_count; i++) {
         const struct account *left = a->accounts[i];
         const struct account *right = ledger_account(b, left->device, left->memory);

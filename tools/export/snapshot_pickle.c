@@ -73,9 +73,9 @@ static void put_entry(struct snapshot *snapshot, const char *action, const struc
     pickle_append(pickle);
 }
 
-enum part { PART_NONE, PART_BLOCK, PART_SEGMENT };
+enum snapshot_part { PART_NONE, PART_BLOCK, PART_SEGMENT };
 
-static enum part part_of(const struct account *account, const struct lifetime *life)
+static enum snapshot_part part_of(const struct account *account, const struct lifetime *life)
 {
     if (lifetime_in_use(life, account_main_level(account)))
         return PART_BLOCK;
@@ -88,7 +88,7 @@ static void put_history(struct snapshot *snapshot)
     for (const struct entry *entry; (entry = tape_next(snapshot->entries));) {
         if (entry->account != snapshot->account->index)
             continue;
-        enum part part = part_of(snapshot->account, &entry->life);
+        enum snapshot_part part = part_of(snapshot->account, &entry->life);
         if (entry->action == OUT_OF_MEMORY) {
             put_entry(snapshot, "oom", entry);
         } else if (part == PART_SEGMENT) {
@@ -113,7 +113,7 @@ static void collect_range(void *context, const struct account *account, const st
 {
     (void)t_ns;
     struct snapshot *snapshot = context;
-    enum part part = part_of(account, life);
+    enum snapshot_part part = part_of(account, life);
     if (account->memory == snapshot->account->memory && part != PART_NONE && life->size)
         *ARRAY_PUSH(&snapshot->ranges) = (struct range){device_of(account), life->addr, life->size,
                                                         life->stack, part == PART_BLOCK};

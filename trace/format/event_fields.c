@@ -55,6 +55,8 @@ static const struct field rows[] = {
     ROW("block", block, UP_TO(MAX_EVENT_BYTES), .always = KIND(ALLOC) | KIND(OOM) | KIND(USAGE)),
     ROW("stack", stack, UP_TO(CATALOG_MAX_ID)),
     ROW("scope", scope, UP_TO(CATALOG_MAX_ID)),
+    ROW("label", label, UP_TO(CATALOG_MAX_ID)),
+    ROW("shape", shape, UP_TO(CATALOG_MAX_ID)),
     ROW("owner", owner, ONE_OF(owner_words, OWNERS), .open = true),
     ROW("via", via, ONE_OF(via_words, VIAS)),
     ROW("stream", stream, AN_ADDRESS),

@@ -8,8 +8,8 @@
 enum { MAX_ARGV_BYTES = 64 * 1024 };
 
 const char *const table_words[CATALOG_TABLES] = {"device", "module", "function", "python",
-                                                 "native", "stack",  "scope",    "notice",
-                                                 "fact",   "holders"};
+                                                 "native", "stack",  "scope",    "nn_module",
+                                                 "label",  "notice", "fact",     "holders"};
 
 static int append_piece(const char *bytes, size_t count, void *out)
 {
@@ -124,6 +124,20 @@ json_t *format_holders(const struct holders *holders)
                      groups);
 }
 
+/* It repeats the module's path, for the same reason. */
+static json_t *label_fields(const struct catalog *catalog, const struct label_info *label)
+{
+    char path[CATALOG_MAX_TEXT + 1];
+    catalog_nn_module_path(catalog, label->nn_module, path);
+    json_t *sizes = *label->dtype ? json_array() : NULL;
+    for (uint32_t i = 0; sizes && i < label->dimensions; i++)
+        json_array_append_new(
+            sizes, label->sizes[i] == SIZE_VARIES ? json_null() : json_integer(label->sizes[i]));
+    return json_pack(
+        "{so* ss* so* so*}", "nn_module", integer_if(label->nn_module, label->nn_module), "path",
+        label->nn_module ? path : NULL, "dtype", text_if_any(label->dtype), "sizes", sizes);
+}
+
 static json_t *entry_fields(const struct catalog *catalog, enum catalog_table table, uint32_t id)
 {
     const union catalog_entry *entry = catalog_get(catalog, table, id);
@@ -141,6 +155,11 @@ static json_t *entry_fields(const struct catalog *catalog, enum catalog_table ta
         return json_pack("{so}", "frames", native_frames(&entry->native));
     case TABLE_STACK:
         return stack_fields(catalog, id);
+    case TABLE_NN_MODULE:
+        return json_pack("{ss ss sI}", "name", entry->nn_module.name, "class",
+                         entry->nn_module.class_name, "parent", integer(entry->nn_module.parent));
+    case TABLE_LABEL:
+        return label_fields(catalog, &entry->label);
     case TABLE_NOTICE:
     case TABLE_FACT:
         return json_pack("{ss ss}", "name", entry->named.name, "text", entry->named.text);

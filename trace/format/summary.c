@@ -70,12 +70,23 @@ static void put_site(struct summary *summary, const struct site *site)
     put(summary, LINE_SITE, &line);
 }
 
+static void put_part(struct summary *summary, const struct part *part)
+{
+    const struct ledger *ledger = summary->ledger;
+    struct part_line line = {name_of(ledger, &ledger->sites[part->site]), part->label,
+                             .live = part->live};
+    for (int level = 0; level < LEVELS; level++)
+        line.at_peak[level] = part_at_peak(ledger, part, level);
+    put(summary, LINE_PART, &line);
+}
+
 static void put_blocks(struct summary *summary, const struct account *account)
 {
     for (int level = 0; level < BLOCK_LEVELS; level++) {
         struct block_line line;
         for (size_t cursor = 0; account_next_block(account, level, &cursor, &line.block);) {
             line.name = name_of(summary->ledger, &summary->ledger->sites[line.block.site]);
+            line.label = line.block.part ? summary->ledger->parts[line.block.part - 1].label : 0;
             put(summary, LINE_BLOCK, &line);
         }
     }
@@ -95,6 +106,9 @@ void format_summary_preview(struct text_buffer *out, const struct ledger *ledger
     for (uint32_t i = 0; i < ledger->site_count; i++)
         if (ledger->sites[i].changed)
             put_site(&summary, &ledger->sites[i]);
+    for (uint32_t i = 0; i < ledger->part_count; i++)
+        if (ledger->parts[i].changed)
+            put_part(&summary, &ledger->parts[i]);
     for (uint32_t i = 0; kind != SUMMARY_TOTALS && i < ledger->account_count; i++)
         put_blocks(&summary, ledger->accounts[i]);
 
@@ -110,4 +124,6 @@ void format_summary(struct text_buffer *out, struct ledger *ledger, uint64_t t_n
     format_summary_preview(out, ledger, kind);
     for (uint32_t i = 0; i < ledger->site_count; i++)
         ledger->sites[i].changed = false;
+    for (uint32_t i = 0; i < ledger->part_count; i++)
+        ledger->parts[i].changed = false;
 }

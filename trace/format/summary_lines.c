@@ -83,6 +83,10 @@ static const struct field name_rows[] = {
 #define RECORD struct site_line
 #define PEAK_ROWS(label, level) \
     NUMBER(label "_bytes", at_peak[level].bytes), NUMBER(label "_count", at_peak[level].count)
+#define EVERY_PEAK_ROWS                                                             \
+    PEAK_ROWS("held_peak", LEVEL_HELD), PEAK_ROWS("live_peak", LEVEL_LIVE),         \
+        PEAK_ROWS("tensor_peak", LEVEL_TENSOR), PEAK_ROWS("used_peak", LEVEL_USED), \
+        PEAK_ROWS("driver_peak", LEVEL_DRIVER), PEAK_ROWS("process_peak", LEVEL_PROCESS)
 static const struct field site_rows[] = {
     NEEDED("t", t_ns, ANY_NUMBER),
     NEEDED("bytes", live.bytes, ANY_NUMBER),
@@ -96,12 +100,16 @@ static const struct field site_rows[] = {
     NUMBER("timed_frees", tally.timed_frees),
     NUMBER("dur", tally.dur_ns),
     NUMBER("wait", tally.wait_ns),
-    PEAK_ROWS("held_peak", LEVEL_HELD),
-    PEAK_ROWS("live_peak", LEVEL_LIVE),
-    PEAK_ROWS("tensor_peak", LEVEL_TENSOR),
-    PEAK_ROWS("used_peak", LEVEL_USED),
-    PEAK_ROWS("driver_peak", LEVEL_DRIVER),
-    PEAK_ROWS("process_peak", LEVEL_PROCESS),
+    EVERY_PEAK_ROWS,
+};
+#undef RECORD
+
+#define RECORD struct part_line
+static const struct field part_rows[] = {
+    NEEDED("label", label, UP_TO(CATALOG_MAX_ID)),
+    NEEDED("bytes", live.bytes, UP_TO(MAX_EVENT_BYTES)),
+    NUMBER("count", live.count),
+    EVERY_PEAK_ROWS,
 };
 #undef RECORD
 
@@ -112,6 +120,7 @@ static const struct field block_rows[] = {
     ROW("block", block.block, UP_TO(MAX_EVENT_BYTES)),
     NUMBER("at", block.t_ns),
     ROW("serial", block.serial, UP_TO(UINT32_MAX)),
+    ROW("label", label, UP_TO(CATALOG_MAX_ID)),
 };
 #undef RECORD
 
@@ -135,6 +144,7 @@ const struct line_layout summary_layouts[SUMMARY_LINE_KINDS] = {
     [LINE_MOMENT] = {"moment", EVERY_KIND, {TABLE(moment_rows)}},
     [LINE_KEPT] = {"kept", 1 << EVENT_USAGE, {TABLE(kept_rows), &event_fields}},
     [LINE_SITE] = {"site", EVERY_KIND, {TABLE(name_rows), TABLE(site_rows)}},
+    [LINE_PART] = {"part", EVERY_KIND, {TABLE(name_rows), TABLE(part_rows)}},
     [LINE_BLOCK] = {"block", EVERY_KIND, {TABLE(name_rows), TABLE(block_rows)}},
     [LINE_SUMMARY] = {"summary", EVERY_KIND, {TABLE(closing_rows)}},
 };

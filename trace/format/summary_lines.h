@@ -12,6 +12,7 @@ enum summary_line_kind {
     LINE_MOMENT,
     LINE_KEPT,
     LINE_SITE,
+    LINE_PART,
     LINE_BLOCK,
     LINE_SUMMARY,
     SUMMARY_LINE_KINDS
@@ -59,9 +60,17 @@ struct site_line {
     struct tally tally;
 };
 
+struct part_line {
+    struct site_name name;
+    uint32_t label;
+    struct amount live;
+    struct amount at_peak[LEVELS];
+};
+
 struct block_line {
     struct site_name name;
     struct live_block block;
+    uint32_t label;
 };
 
 struct closing_line {
@@ -79,6 +88,7 @@ union summary_line {
     struct moment_line moment;
     struct kept_line kept;
     struct site_line site;
+    struct part_line part;
     struct block_line block;
     struct closing_line closing;
 };

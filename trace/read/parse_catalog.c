@@ -123,17 +123,39 @@ static uint32_t take_frames(struct parser *parser, enum catalog_table table, uni
     return depth;
 }
 
-static struct scope_info take_scope(struct parser *parser, const struct catalog *catalog,
-                                    int64_t id)
+/* Of a scope or an nn.Module. */
+static uint32_t take_parent(struct parser *parser, const struct catalog *catalog,
+                            enum catalog_table table, int64_t id)
 {
-    struct scope_info scope = {take_text(parser, "name"), take_number(parser, "parent", id - 1)};
-    if (parser->ok && scope.parent && !catalog_has(catalog, TABLE_SCOPE, scope.parent))
+    uint32_t parent = take_number(parser, "parent", id - 1);
+    uint32_t depth = table == TABLE_SCOPE ? catalog_scope_depth(catalog, parent)
+                                          : catalog_nn_module_depth(catalog, parent);
+    if (parser->ok && parent && !catalog_has(catalog, table, parent))
+        parser->ok = parse_error_set(parser->fault, "the parent, %s %u, is not defined",
+                                     table_words[table], parent);
+    if (parser->ok && depth >= CATALOG_MAX_NESTING)
+        parser->ok = parse_error_set(parser->fault, "%ss nest deeper than the limit of %d",
+                                     table_words[table], CATALOG_MAX_NESTING);
+    return parent;
+}
+
+static struct label_info take_label(struct parser *parser, int64_t sizes[CATALOG_MAX_DIMENSIONS])
+{
+    struct label_info label = {take_text(parser, "dtype"), sizes, 0,
+                               take_number(parser, "nn_module", CATALOG_MAX_ID)};
+    const struct value *list = take_list(parser, "sizes");
+    if (list->size > CATALOG_MAX_DIMENSIONS)
+        parser->ok = parse_error_set(parser->fault, "the shape has %u sizes, and the limit is %d",
+                                     (unsigned)list->size, CATALOG_MAX_DIMENSIONS);
+    for (const struct value *size = list + 1; parser->ok && label.dimensions < list->size;
+         size = value_after(size)) {
+        sizes[label.dimensions] = SIZE_VARIES;
         parser->ok =
-            parse_error_set(parser->fault, "the parent, scope %u, is not defined", scope.parent);
-    if (parser->ok && catalog_scope_depth(catalog, scope.parent) >= CATALOG_MAX_NESTING)
-        parser->ok = parse_error_set(parser->fault, "scopes nest deeper than the limit of %d",
-                                     CATALOG_MAX_NESTING);
-    return scope;
+            size->type == VALUE_NULL ||
+            parse_number(size, "sizes", 0, INT64_MAX, &sizes[label.dimensions], parser->fault);
+        label.dimensions++;
+    }
+    return label;
 }
 
 static bool take_flag(struct parser *parser, const char *name)
@@ -189,6 +211,7 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
                                        : required_number(from, "id", 1, CATALOG_MAX_ID);
     union frames frames;
     struct holders holders;
+    int64_t sizes[CATALOG_MAX_DIMENSIONS];
     union catalog_entry entry;
     switch (table) {
     case TABLE_DEVICE:
@@ -211,6 +234,13 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
         entry.stack = (struct stack_info){take_number(from, "python", CATALOG_MAX_ID),
                                           take_number(from, "native", CATALOG_MAX_ID)};
         break;
+    case TABLE_NN_MODULE:
+        entry.nn_module = (struct nn_module_info){take_text(from, "name"), take_text(from, "class"),
+                                                  take_parent(from, catalog, table, id)};
+        break;
+    case TABLE_LABEL:
+        entry.label = take_label(from, sizes);
+        break;
     case TABLE_NOTICE:
     case TABLE_FACT:
         entry.named = (struct named_text){take_text(from, "name"), take_text(from, "text")};
@@ -219,7 +249,8 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
         entry.holders = take_holders(from, &holders);
         break;
     default:
-        entry.scope = take_scope(from, catalog, id);
+        entry.scope =
+            (struct scope_info){take_text(from, "name"), take_parent(from, catalog, table, id)};
     }
     if (!parser.ok)
         return false;

@@ -10,7 +10,7 @@
 static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
     [LINE_ACCOUNT] = sizeof(struct account_line), [LINE_MOMENT] = sizeof(struct moment_line),
     [LINE_KEPT] = sizeof(struct kept_line),       [LINE_SITE] = sizeof(struct site_line),
-    [LINE_BLOCK] = sizeof(struct block_line),
+    [LINE_PART] = sizeof(struct part_line),       [LINE_BLOCK] = sizeof(struct block_line),
 };
 
 bool restore_stage(struct restoring *restoring, enum summary_line_kind kind,
@@ -137,6 +137,20 @@ static bool apply_site(struct applying *applying, const struct site_line *line)
     return true;
 }
 
+static bool apply_part(struct ledger *ledger, const struct part_line *line)
+{
+    const struct site *site = open_site(ledger, &line->name);
+    uint32_t id = site ? ledger_open_part(ledger, site, line->label) : 0;
+    if (!id)
+        return site && line->label == 0;
+    struct part *part = &ledger->parts[id - 1];
+    part->live = line->live;
+    for (int level = 0; level < LEVELS; level++)
+        part->saved[level] = (struct saved_amount){
+            account_peak_id(ledger->accounts[site->account], level), line->at_peak[level]};
+    return true;
+}
+
 static bool apply_block(struct applying *applying, const struct block_line *line)
 {
     struct ledger *ledger = applying->ledger;
@@ -145,6 +159,7 @@ static bool apply_block(struct applying *applying, const struct block_line *line
         return false;
     struct live_block block = line->block, old;
     block.site = site - ledger->sites;
+    block.part = ledger_open_part(ledger, site, line->label);
     block.block = site->level == LEVEL_LIVE ? max_u64(block.block, block.size) : block.size;
     enum store_result result =
         account_store_block(ledger->accounts[site->account], site->level, site->via, &block, &old);
@@ -164,6 +179,8 @@ static bool apply_line(struct applying *applying, enum summary_line_kind kind,
         return apply_kept(applying->ledger, &line->kept);
     case LINE_SITE:
         return apply_site(applying, &line->site);
+    case LINE_PART:
+        return apply_part(applying->ledger, &line->part);
     default:
         return apply_block(applying, &line->block);
     }

@@ -12,7 +12,7 @@
 #include "trace/event.h"
 
 enum {
-    RING_SLOTS = 1 << 16, /* 5.5 MiB: 16 ms of the busiest program */
+    RING_SLOTS = 1 << 16, /* 6 MiB: 16 ms of the busiest program */
     RING_BATCH = 1 << 13,
     RING_PREFETCH_SLOTS = 4,
     CACHE_LINE_PAIR = 128, /* processors fetch lines in pairs */
