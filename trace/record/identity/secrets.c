@@ -95,6 +95,12 @@ static size_t name_length(const char *text)
     return is_among(*text, LOWER UPPER) && length <= MAX_NAME_LENGTH && !looks_random ? length : 0;
 }
 
+/* The option has had its value, so a number that follows is under no name. */
+static void end_option(enum value_rule *rule)
+{
+    *rule = *rule == SECRETS ? SECRETS : NO_OPTION;
+}
+
 /* Each function below returns how many bytes of an argument are kept. */
 
 /* --NAME, --NAME=VALUE and NAME=VALUE, where `name` follows any dashes. */
@@ -107,7 +113,9 @@ static size_t keep_named(const char *argument, const char *name, enum value_rule
     *rule = rule_of_name(name, length);
     if (*rest != '=')
         return rest - argument;
-    return may_keep_value(rest + 1, *rule) ? strlen(argument) : (size_t)(rest + 1 - argument);
+    bool keeps_value = may_keep_value(rest + 1, *rule);
+    end_option(rule);
+    return keeps_value ? strlen(argument) : (size_t)(rest + 1 - argument);
 }
 
 /* Only the letter is a name for certain: -lr and -phunter2 have the same form. */
@@ -116,7 +124,12 @@ static size_t keep_short_option(const char *argument, enum value_rule *rule)
     const char *rest = argument + strlen("-x");
     bool is_word = is_among(*rest, LOWER UPPER);
     *rule = rule_of_name(argument + 1, is_word ? strlen(argument + 1) : 1);
-    return may_keep_value(rest + (*rest == '='), *rule) ? strlen(argument) : strlen("-x");
+    if (*rule == NUMBERS && is_word && is_among(argument[strlen(argument) - 1], SECRET_LETTERS))
+        *rule = SHORT_NUMBERS; /* -vp is -v -p */
+    bool keeps_value = may_keep_value(rest + (*rest == '='), *rule);
+    if (*rest && !is_word)
+        end_option(rule);
+    return keeps_value ? strlen(argument) : strlen("-x");
 }
 
 /* Hydra's and make's NAME=VALUE. The padding of base64 is no such thing. */
@@ -143,7 +156,7 @@ static size_t keep_argument(const char *argument, enum value_rule *rule)
         return keep_short_option(argument, rule);
     if (*rule == NO_OPTION)
         return keep_assignment(argument);
-    *rule = *rule == SECRETS ? SECRETS : NO_OPTION;
+    end_option(rule);
     return 0;
 }
 
