@@ -1,5 +1,6 @@
 """What the commands write: never over a trace, and never with a terminal's escape sequences."""
 
+import bz2
 import fcntl
 import gzip
 import json
@@ -27,6 +28,9 @@ TRACES = {
     "t.jsonl.gz": gzip.compress(TEXT),
     "t.xz": lzma.compress(TEXT),
     "cut.jsonl.xz": lzma.compress(TEXT)[:40],
+    "t.jsonl.bz2": bz2.compress(TEXT),
+    "utf16.jsonl": TEXT.decode().encode("utf-16"),
+    "stdout.log": b"the program's own output\n" * 20 + TEXT,
     "cut.jsonl": TEXT[:20],
     "newer.jsonl": TEXT.replace(b'"format":1', b'"format":9'),
     "sorted.jsonl": json.dumps(job().lines[0], sort_keys=True).encode() + b"\n",

@@ -8,11 +8,16 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/units.h"
 #include "tools/runs/files.h"
 #include "trace/read/reader.h"
 
 #define LINE_START "{\"ev\":"
-enum { HEAD_BYTES = 48 }; /* a tail file's header, and the start of its first line */
+#define START_LINE LINE_START "\"start\",\"format\":"
+enum {
+    FIRST_LINE_BYTES = 48, /* a tail file's header, and the start of its first line */
+    HEAD_BYTES = 64 * KIB,
+};
 
 static bool is_operand(const struct stat *output, const struct invocation *invocation)
 {
@@ -36,17 +41,31 @@ static bool is_being_recorded(const char *path)
     return locked;
 }
 
-/* Also true of what can't be read as a trace: a tail file, a newer format, a piece of a trace. If
- * the file can't be opened or decompressed, its name decides. */
+static bool is_binary(const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        if ((unsigned char)bytes[i] < '\t')
+            return true;
+    return false;
+}
+
+/* Also true of what can't be read as a trace: a tail file, a newer format, a piece of a trace, one
+ * after a program's output or in an archive. If the file can't be opened or decoded, its name
+ * decides. */
 static bool starts_like_a_trace(const char *path)
 {
     struct read_error ignored;
     char head[HEAD_BYTES];
     struct input *input = input_open(path, &ignored);
-    ssize_t size = input ? input_read(input, head, sizeof head, &ignored) : -1;
+    ssize_t first = input ? input_read(input, head, FIRST_LINE_BYTES, &ignored) : -1;
+    ssize_t more = first > 0 ? input_read(input, head + first, sizeof head - first, &ignored) : 0;
     input_close(input);
-    return size < 0 ? is_named_like_a_trace(path)
-                    : memmem(head, size, LINE_START, strlen(LINE_START)) != NULL;
+    if (first < 0)
+        return is_named_like_a_trace(path);
+    size_t size = first + (more > 0 ? more : 0);
+    return memmem(head, first, LINE_START, strlen(LINE_START)) ||
+           memmem(head, size, START_LINE, strlen(START_LINE)) ||
+           (is_named_like_a_trace(path) && is_binary(head, size));
 }
 
 /* Another tool may have rewritten it with its keys in another order. */
