@@ -1,12 +1,13 @@
 # The unit and shim tests again, in builds of their own with the sanitizers.
 
-.PHONY: test-sanitizers test-asan test-tsan
+.PHONY: test-sanitizers test-asan test-asan-torch test-tsan
 test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under TSan
 	@$(SETUP) build test
 	$(MAKE) test-asan
+	$(MAKE) test-asan-torch
 	$(MAKE) test-tsan
 
-test-asan: SANITIZERS := address,undefined
+test-asan test-asan-torch: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
 
 # A random layout takes up to two thirds of the addresses that TSan leaves for the arenas.
@@ -23,5 +24,10 @@ test-asan test-tsan: test-%:
 	ASAN_OPTIONS=detect_leaks=0 \
 	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0 report_signal_unsafe=0' \
 	    $(LAUNCHER) $(MAKE) $(SANITIZED_BUILD) test-shim
+
+# Only a real PyTorch reaches the tensor hooks and the replaced allocator.
+test-asan-torch: test-%-torch:
+	ASAN_OPTIONS=detect_leaks=0 PYTEST_ADDOPTS='--ignore tests/versions/test_driver_calls.py' \
+	    $(MAKE) $(SANITIZED_BUILD) TORCH=newest test-versions
 
 SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g'

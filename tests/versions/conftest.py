@@ -10,7 +10,8 @@ from versions import wheels
 from versions.real_torch import RealTorch
 
 CHOICE = os.environ.get("TEST_TORCH", "")
-RELEASES = wheels.RELEASES if CHOICE == "all" else CHOICE.split() or wheels.USUAL
+GROUPS = {"": wheels.USUAL, "all": wheels.RELEASES, "newest": wheels.RELEASES[-1:]}
+RELEASES = GROUPS.get(CHOICE, CHOICE.split())
 outcomes = defaultdict(lambda: defaultdict(set))  # by release and column
 
 
