@@ -26,8 +26,10 @@ enum {
     NO_RANK = -1,
 };
 
-/* `mempool run` sets it, and the start line records it as `run`. */
+/* `mempool run` sets it, and the start line records it as `run`. It has the launch's pid, and its
+ * time on the clock of file times (CLOCK_REALTIME_COARSE). */
 #define RUN_ID_VARIABLE "_MEMPOOL_RUN"
+#define RUN_ID_FORMAT "%" PRIx64 "-%d"
 
 /* The start line. When setting it, NULL text reads as "". */
 struct process_info {

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "tools/command.h"
@@ -40,13 +41,14 @@ static bool settle_budgets(void)
     for (int kind = 0; kind < BUDGET_KINDS; kind++)
         if (budgets.bytes[kind] != NO_BUDGET)
             return true;
-    log_error("there is no budget to check; give --peak, --held, --process, --growth or --baseline");
+    log_error(
+        "there is no budget to check; give --peak, --held, --process, --growth or --baseline");
     return false;
 }
 
 static enum exit_status status_of(const struct check *found)
 {
-    if (found->profile.compared.stats.run->is_outdated)
+    if (found->profile.compared.stats.run->outdated_by)
         return STATUS_BAD_INPUT;
     FOR_EACH (result, &found->results)
         if (is_broken(result))
@@ -68,11 +70,32 @@ static int show(const struct check *found, const struct invocation *invocation)
     return status;
 }
 
+/* The newest run in the baseline's folder may be the one to check, and would always pass. */
+static bool is_own_baseline(const struct run *run)
+{
+    if (!budgets.baseline)
+        return false;
+    const struct process *ours = run->processes.items, *theirs = budgets.baseline->processes.items;
+    struct stat our_file, their_file;
+    bool is_same = !theirs->was_named && stat(ours->path, &our_file) == 0 &&
+                   stat(theirs->path, &their_file) == 0 && our_file.st_dev == their_file.st_dev &&
+                   our_file.st_ino == their_file.st_ino;
+    if (is_same)
+        log_error("the newest run in %s is the one to check; give --baseline an earlier run's "
+                  "trace, or a folder of its own",
+                  baseline_path);
+    return is_same;
+}
+
 static int check(const struct invocation *invocation)
 {
     struct run run;
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
+    if (is_own_baseline(&run)) {
+        run_clear(&run);
+        return STATUS_BAD_INPUT;
+    }
     struct check found;
     int status =
         budgets_check(&found, &budgets, &run) ? show(&found, invocation) : STATUS_BAD_INPUT;

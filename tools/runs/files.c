@@ -12,11 +12,9 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "tools/runs/parallel.h"
-#include "trace/file/path.h"
 #include "trace/read/reader.h"
 
 enum { COPY_BYTES = 64 * KIB };
-#define CLOCK_TICK_NS (10 * NS_PER_MS) /* the longest that Linux has */
 
 void process_clear(struct process *process)
 {
@@ -101,6 +99,7 @@ bool files_add_file(process_list *processes, const char *operand)
 {
     struct process *process = ARRAY_PUSH(processes);
     process->name = must_strdup(strcmp(operand, "-") == 0 ? "standard input" : operand);
+    process->was_named = true;
     process->path = files_rereadable_path(operand, process->name);
     if (!process->path)
         return false;
@@ -125,24 +124,6 @@ bool is_named_like_a_trace(const char *path)
     return strstr(basename(path), ".jsonl");
 }
 
-static void note_file(struct untraced *untraced, const FTSENT *entry)
-{
-    /* File times come from the coarse clock, which lags the one in start lines by up to a tick. */
-    const struct timespec *time = &entry->fts_statp->st_mtim;
-    uint64_t unix_ns = time->tv_sec * NS_PER_S + time->tv_nsec + CLOCK_TICK_NS;
-    if (strcmp(entry->fts_name, PENDING_RUN_NAME) == 0)
-        untraced->pending_run_unix_ns = max_u64(untraced->pending_run_unix_ns, unix_ns);
-    if (entry->fts_name[0] == '.' || !is_named_like_a_trace(entry->fts_name))
-        return;
-    if (entry->fts_statp->st_size > 0) {
-        untraced->last_write_unix_ns = max_u64(untraced->last_write_unix_ns, unix_ns);
-    } else if (unix_ns > untraced->empty_trace_unix_ns) {
-        untraced->empty_trace_unix_ns = unix_ns;
-        free(untraced->empty_trace);
-        untraced->empty_trace = must_strdup(entry->fts_path);
-    }
-}
-
 /* Lists the files that are neither hidden nor empty. */
 static bool list_files(process_list *files, const char *folder, struct untraced *untraced)
 {
@@ -150,7 +131,7 @@ static bool list_files(process_list *files, const char *folder, struct untraced 
     bool readable = true;
     for (FTSENT *entry; readable && (entry = fts_read(walk));) {
         if (entry->fts_info == FTS_F)
-            note_file(untraced, entry);
+            untraced_note_file(untraced, entry->fts_path, entry->fts_statp);
         if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
             fts_set(walk, entry, FTS_SKIP);
         } else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR) {

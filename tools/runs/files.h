@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "tools/runs/run.h"
+#include "tools/runs/untraced.h"
 #include "trace/read/input.h"
 
 typedef ARRAY_OF(struct process) process_list;
@@ -15,14 +16,6 @@ bool is_named_like_a_trace(const char *path);
 /* A path that can be read repeatedly: the operand, or a temporary copy if it is a pipe. The caller
  * frees it. NULL after one line on stderr. */
 char *files_rereadable_path(const char *operand, const char *name);
-
-/* The newest signs, in the folders searched, of processes that left no trace. Starts zeroed. */
-struct untraced {
-    uint64_t pending_run_unix_ns; /* see PENDING_RUN_NAME */
-    uint64_t last_write_unix_ns;  /* to any trace that isn't empty */
-    uint64_t empty_trace_unix_ns;
-    char *empty_trace; /* its path, for the caller to free */
-};
 
 #define NO_TRACE_HINT \
     "a program leaves none until it uses CUDA; if it did use a GPU, run `mempool doctor`"

@@ -132,21 +132,6 @@ static void label_and_align(struct run *run)
     }
 }
 
-static void note_untraced(struct run *run, const struct untraced *untraced,
-                          const struct invocation *invocation)
-{
-    bool wants_all = invocation->rank == ANY_PROCESS && invocation->pid == ANY_PROCESS;
-    if (wants_all && untraced->empty_trace_unix_ns > run->unix_ns)
-        run->empty_trace = must_strdup(untraced->empty_trace);
-    bool is_pending = untraced->pending_run_unix_ns > run->unix_ns;
-    run->is_outdated = is_pending || (run->empty_trace &&
-                                      untraced->empty_trace_unix_ns > untraced->last_write_unix_ns);
-    if (is_pending)
-        log_error("reading an earlier run, as the last `mempool run` has no trace: " NO_TRACE_HINT);
-    else if (run->is_outdated)
-        log_error("reading an earlier run, as the newest trace, %s, is empty", run->empty_trace);
-}
-
 static bool choose(struct run *run, const char *const *operands,
                    const struct invocation *invocation)
 {
@@ -158,13 +143,18 @@ static bool choose(struct run *run, const char *const *operands,
         ARRAY_SORT(&found, in_run_order);
         keep_wanted(run, &found, invocation);
         label_and_align(run);
-        note_untraced(run, &untraced, invocation);
+        FOR_EACH (process, &run->processes)
+            if (process->was_named)
+                untraced_note_named(&untraced, process->path);
+        if (run->processes.count)
+            untraced_apply(&untraced, run,
+                           invocation->rank == ANY_PROCESS && invocation->pid == ANY_PROCESS);
     } else {
         FOR_EACH (process, &found)
             process_clear(process);
     }
     free(found.items);
-    free(untraced.empty_trace);
+    untraced_clear(&untraced);
     if (readable && run->processes.count == 0)
         log_error("no process of the run has that %s; `mempool stats` lists them",
                   invocation->pid == ANY_PROCESS ? "--rank" : "--pid");
@@ -192,7 +182,9 @@ void run_clear(struct run *run)
     FOR_EACH (process, &run->processes)
         process_clear(process);
     free(run->processes.items);
+    free(run->outdated_by);
     free(run->empty_trace);
+    free(run->left_out_trace);
     *run = (struct run){0};
 }
 

@@ -16,6 +16,7 @@ struct process {
     const struct process_info *info;
     uint64_t offset_ns; /* add it to a time in the trace to get the time since the run began */
     uint64_t file_bytes;
+    bool was_named; /* by an operand, not found in a folder */
 
     struct catalog *start; /* private: owns `info` */
 };
@@ -26,9 +27,10 @@ struct run {
     uint64_t unix_ns;   /* when its first process began */
     bool library_lines; /* --library-lines: for tools/runs/lines.c */
 
-    /* Signs that something which began after `unix_ns` left no trace. */
-    bool is_outdated;  /* a later run left none */
-    char *empty_trace; /* the path of a later trace that is empty; or NULL */
+    /* Files which show that this is not the whole of the last run (untraced.h); or NULL. */
+    char *outdated_by;    /* what a later run left in place of a trace */
+    char *empty_trace;    /* of this run or a later one */
+    char *left_out_trace; /* of this run, beside one that was named */
 };
 
 /* Chooses by the operands, --rank and --pid: all named files, and the newest run under the named

@@ -204,9 +204,6 @@ bool trace_file_open(struct trace_file *file, const char *path)
     }
     if (!claim_free_path(file, path))
         return false;
-    char pending[PATH_MAX];
-    if (file->is_regular && path_of_pending_run(path, pending))
-        unlink(pending);
     file->shared_fd = file->has_own_table ? 0 : file->fd;
     return true;
 }

@@ -82,8 +82,25 @@ bool path_of_tail(const char *path, char tail[PATH_MAX])
     return snprintf(tail, PATH_MAX, "%.*s.%s.tail", (int)(name - path), path, name) < PATH_MAX;
 }
 
-bool path_of_pending_run(const char *path, char pending[PATH_MAX])
+bool path_of_pending_trace(const char *path, char pending[PATH_MAX])
 {
+    const char *name = basename(path);
+    return snprintf(pending, PATH_MAX, "%.*s.%s" PENDING_RUN_NAME, (int)(name - path), path, name) <
+           PATH_MAX;
+}
+
+bool path_of_pending_run(const char *pattern, const char *host, char pending[PATH_MAX])
+{
+    char path[PATH_MAX], other[PATH_MAX];
+    if (!path_expand(pattern, &(struct path_fields){host, 0, 0}, path) ||
+        !path_expand(pattern, &(struct path_fields){"", 1, 1}, other))
+        return false;
+    if (strcmp(path, other) == 0 && !strchr(basename(pattern), '%'))
+        return path_of_pending_trace(path, pending);
+    size_t shared = 0;
+    while (path[shared] && path[shared] == other[shared])
+        shared++;
+    path[shared] = '\0';
     int folder_length = (int)(basename(path) - path);
     return snprintf(pending, PATH_MAX, "%.*s" PENDING_RUN_NAME, folder_length, path) < PATH_MAX;
 }

@@ -21,12 +21,16 @@ bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX]);
 /* The tail of a/t.jsonl is a/.t.jsonl.tail: hidden, so that commands skip it. False if too long. */
 bool path_of_tail(const char *path, char tail[PATH_MAX]);
 
-/* An empty file that `mempool run` puts in the trace folder, and that opening a trace there
- * removes. While it exists, the folder's traces are all from earlier runs. */
+/* An empty file that `mempool run` makes, and that the run's first written trace removes. While it
+ * exists, the traces that it covers are all from earlier runs. */
 #define PENDING_RUN_NAME ".mempool-run-pending"
 
-/* That file, in the folder of the trace at `path`. False if too long. */
-bool path_of_pending_run(const char *path, char pending[PATH_MAX]);
+/* That file for one trace: a/.t.jsonl.mempool-run-pending for a/t.jsonl. False if too long. */
+bool path_of_pending_trace(const char *path, char pending[PATH_MAX]);
+
+/* That file for a MEMPOOL_TRACE pattern. Unless the pattern names one file, it is PENDING_RUN_NAME
+ * in the deepest folder that all processes share. False if too long. */
+bool path_of_pending_run(const char *pattern, const char *host, char pending[PATH_MAX]);
 
 /* The path as the user would type it in the folder in which the process started. */
 const char *path_as_typed(const char *path);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 
@@ -17,6 +18,9 @@ static bool write_submitted(struct output *output)
         if (!trace_file_write(&output->file, FILE_END, text->data + done, size))
             return false;
         output->progress_ns = clock_now_ns();
+        if (*output->pending_run)
+            unlink(output->pending_run);
+        *output->pending_run = '\0';
     }
     return true;
 }

@@ -17,6 +17,7 @@ struct output {
     struct text_buffer text;      /* append here */
     uint64_t submitted_bytes;     /* handed to the file thread so far */
     char path[PATH_MAX];          /* as asked for */
+    char pending_run[PATH_MAX];   /* to remove at the first write (path.h); may be empty */
     struct trace_file file;       /* its `path` may be read after a sync */
     _Atomic uint64_t progress_ns; /* of the last successful write; any thread may read */
 

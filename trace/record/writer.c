@@ -235,6 +235,9 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
     journal_begin(&writer->journal);
     journal_set_reason(&writer->journal, GAP_PAUSE, options->start == START_PAUSED, 0);
 
+    if (!path_of_pending_run(options->trace, process_catalog.process->host,
+                             writer->output.pending_run))
+        *writer->output.pending_run = '\0';
     if (output_start(&writer->output, path) != 0) {
         free(writer->output.text.data);
         ledger_destroy(ledger);

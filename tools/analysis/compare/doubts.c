@@ -46,10 +46,15 @@ static void doubt_process(doubt_list *doubts, const struct process_stats *proces
 
 void doubts_about_run(doubt_list *doubts, const struct run_stats *stats)
 {
-    if (stats->run->is_outdated)
+    if (stats->run->outdated_by)
         doubt_add(doubts, DOUBT_UNANSWERABLE,
                   "the last run wrote no trace, and an older run can't be judged in its "
-                  "place; to check the older one, name its files");
+                  "place; to check the older one, remove %s",
+                  stats->run->outdated_by);
+    if (stats->run->left_out_trace)
+        doubt_add(doubts, DOUBT_INCOMPLETE,
+                  "%s is another process of this run; name it too, or its folder",
+                  stats->run->left_out_trace);
     if (stats->run->empty_trace)
         doubt_add(doubts, DOUBT_INCOMPLETE,
                   "%s is empty: its process was killed as it began, or its storage failed",

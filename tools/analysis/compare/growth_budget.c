@@ -46,7 +46,7 @@ static bool judge_process(struct budget_result *result, const struct leaks *leak
         reason = "it grows where it has no steps to hold against the budget; mark them with "
                  "mempool.step(), or see `mempool leaks`";
     if (reason)
-        doubt_add(doubts, DOUBT_UNANSWERABLE, "can't tell how %s grows, since %s",
+        doubt_add(doubts, DOUBT_UNANSWERABLE, "how %s grows is unknown, since %s",
                   leaks->outline.process->label, reason);
     bool answered = !reason;
     free(undecided);
@@ -74,7 +74,7 @@ bool growth_budget_judge(struct budget_result *result, const struct run_stats *s
         any_judged |= !leaks[i].blind_spots[BLIND_TOO_SHORT];
         for (int spot = BLIND_TOO_SHORT; spot <= BLIND_LONG_GAP; spot++)
             if (leaks[i].blind_spots[spot] && leaks[i].verdict != VERDICT_GROWS)
-                doubt_add(doubts, DOUBT_INCOMPLETE, "can't tell how %s grows, since %s",
+                doubt_add(doubts, DOUBT_INCOMPLETE, "how %s grows is unknown, since %s",
                           process->process->label, blind_spot_texts[spot].reason);
     }
     if (!any_judged && !is_broken(result))
