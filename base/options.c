@@ -83,9 +83,9 @@ static bool read_path(const struct option_row *row, const char *text, void *fiel
 }
 
 #define WORDS(...) .parse = read_word, .words = ((const char *const[]){__VA_ARGS__, NULL})
-#define ROW(name, flag_name, field, default_text, what)                                      \
+#define ROW(name, flag_name, field, initial, what)                                           \
     .variable = PREFIX name, .flag = (flag_name), .offset = offsetof(struct options, field), \
-    .fallback = (default_text), .noun = (what)
+    .default_text = (initial), .noun = (what)
 
 const struct option_row option_rows[] = {
     {ROW("POOL", "pool", pool, "auto", "a pool"),
@@ -169,7 +169,8 @@ bool options_set(struct options *options, const struct option_row *row, const ch
                  struct option_error *error)
 {
     struct options changed = *options;
-    if (row->parse(row, is_word(text, "") ? row->fallback : text, (char *)&changed + row->offset)) {
+    if (row->parse(row, is_word(text, "") ? row->default_text : text,
+                   (char *)&changed + row->offset)) {
         *options = changed;
         return true;
     }
@@ -184,7 +185,7 @@ struct options options_default(void)
 {
     struct options options = {0};
     for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++)
-        row->parse(row, row->fallback, (char *)&options + row->offset);
+        row->parse(row, row->default_text, (char *)&options + row->offset);
     return options;
 }
 

@@ -51,7 +51,7 @@ struct options {
 struct option_row {
     const char *variable;     /* MEMPOOL_TRACE_LIMIT */
     const char *flag;         /* trace-limit */
-    const char *fallback;     /* the default, as a user would type it */
+    const char *default_text; /* the default, as a user would type it */
     const char *noun;         /* "a pool", for "... is not a pool" */
     const char *const *words; /* the choices, NULL-terminated; or NULL, with a `hint` */
     const char *hint;         /* what to type instead */

@@ -12,21 +12,21 @@
 /* Up to a page, what libc allocates for the shim (strdup, stdio) would count as the program's. */
 #define SMALLEST_MIN_BYTES (4 * KIB + 1)
 
-struct range {
+struct address_range {
     uintptr_t start, size;
 };
 
 /* Allocations by these two aren't traced: the shim may hold its own locks, and the dynamic loader
  * can't be re-entered to load NVTX or CUPTI. */
-static struct range shim, loader;
+static struct address_range shim, loader;
 
 /* The linker defines this at our own ELF header. */
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
 
 /* For a shared object, whose addresses count from its header. */
-static struct range range_of(const ElfW(Ehdr) * header)
+static struct address_range range_of(const ElfW(Ehdr) * header)
 {
-    struct range range = {(uintptr_t)header, 0};
+    struct address_range range = {(uintptr_t)header, 0};
     for (int i = 0; header && i < header->e_phnum; i++) {
         const ElfW(Phdr) *segment = (const ElfW(Phdr) *)(range.start + header->e_phoff) + i;
         if (segment->p_type == PT_LOAD)
@@ -35,7 +35,7 @@ static struct range range_of(const ElfW(Ehdr) * header)
     return range;
 }
 
-static bool contains(struct range range, const void *address)
+static bool contains(struct address_range range, const void *address)
 {
     return (uintptr_t)address - range.start < range.size;
 }

@@ -7,8 +7,8 @@
 #include "pool/route.h"
 #include "pool/size_class.h"
 
-/* One free could be a probe or a resize. Asking for more would cost every churning stack more calls
- * of cuMemAlloc and cuMemFree. */
+/* One free could be a probe or a resize. A higher threshold would cost every churning stack more
+ * calls of cuMemAlloc and cuMemFree. */
 enum { CHURN_FREES = 2 };
 
 struct router {
@@ -24,8 +24,8 @@ static inline enum route router_route(struct router *router, const struct option
 {
     const uint8_t *frees = addr_map_get(&router->frees, stack);
     query->churns = frees && *frees == CHURN_FREES;
-    bool takes_pages = !query->churns && !query->pinned && size > DRIVER_SMALL_BYTES;
-    if (takes_pages && size % DRIVER_PAGE_BYTES && query->requester == REQUESTER_PROGRAM)
+    bool driver_rounds = !query->churns && !query->pinned && size > DRIVER_SMALL_BYTES;
+    if (driver_rounds && size % DRIVER_PAGE_BYTES && query->requester == REQUESTER_PROGRAM)
         query->rounding_bytes = router->rounding_bytes += -size % DRIVER_PAGE_BYTES;
     return route_of(options, *query);
 }

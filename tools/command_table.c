@@ -1,3 +1,4 @@
+/* The list of all commands. */
 #include "tools/command.h"
 
 /* One a line, in the order that --help lists them. */

@@ -15,7 +15,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define DELIMITERS ",;\t|"
 
-struct row {
+struct parsed_row {
     ARRAY_OF(char *) fields;
     bool complete;
 };
@@ -26,7 +26,7 @@ struct csv {
     const char *const *columns;
     ARRAY_OF(size_t) positions; /* of each column in a row */
     struct csv_parser parser;
-    struct row header, row;
+    struct parsed_row header, row;
     uint64_t line_number;
     bool failed;
     size_t line_bytes;
@@ -48,17 +48,17 @@ bool csv_fail(struct csv *csv, const char *format, ...)
 
 static void add_field(void *text, size_t length, void *user)
 {
-    struct row *row = user;
+    struct parsed_row *row = user;
     *ARRAY_PUSH(&row->fields) = must(strndup(text ? text : "", length));
 }
 
 static void end_row(int terminator, void *user)
 {
     (void)terminator;
-    ((struct row *)user)->complete = true;
+    ((struct parsed_row *)user)->complete = true;
 }
 
-static void clear_row(struct row *row)
+static void clear_row(struct parsed_row *row)
 {
     FOR_EACH (field, &row->fields)
         free(*field);
@@ -191,7 +191,7 @@ static bool read_row(struct csv *csv)
     return true;
 }
 
-static size_t filled_fields(const struct row *row)
+static size_t filled_fields(const struct parsed_row *row)
 {
     size_t count = row->fields.count;
     while (count > 0 && !*row->fields.items[count - 1])

@@ -19,7 +19,7 @@
 
 char *__cxa_demangle(const char *name, char *buffer, size_t *length, int *status);
 
-struct span {
+struct code_range {
     uint64_t start, end;
     union {
         const char *name;
@@ -27,7 +27,7 @@ struct span {
     };
 };
 
-typedef ARRAY_OF(struct span) spans;
+typedef ARRAY_OF(struct code_range) spans;
 
 struct library {
     char *path, *build_id;
@@ -45,22 +45,22 @@ static ARRAY_OF(struct library) libraries;
 
 static int by_start(const void *left, const void *right)
 {
-    const struct span *a = left, *b = right;
+    const struct code_range *a = left, *b = right;
     return LARGER_FIRST(b->start, a->start);
 }
 
 static int by_address(const void *key, const void *element)
 {
     uint64_t address = *(const uint64_t *)key;
-    const struct span *span = element;
+    const struct code_range *span = element;
     return (address >= span->end) - (address < span->start);
 }
 
-static struct span *span_at(const spans *index, uint64_t address)
+static struct code_range *span_at(const spans *index, uint64_t address)
 {
     if (index->count == 0)
         return NULL;
-    return bsearch(&address, index->items, index->count, sizeof(struct span), by_address);
+    return bsearch(&address, index->items, index->count, sizeof(struct code_range), by_address);
 }
 
 /* Code that the linker dropped is left at address 0. */
@@ -69,7 +69,7 @@ static int add_spans_of(Dwarf_Die *entry, void *index)
     Dwarf_Addr base, start, end;
     for (ptrdiff_t at = 0; (at = dwarf_ranges(entry, at, &base, &start, &end)) > 0;)
         if (start != 0 && start < end)
-            *ARRAY_PUSH((spans *)index) = (struct span){start, end, .entry = *entry};
+            *ARRAY_PUSH((spans *)index) = (struct code_range){start, end, .entry = *entry};
     return DWARF_CB_OK;
 }
 
@@ -81,7 +81,7 @@ static void index_library(struct library *library, Dwfl_Module *module)
         const char *name = dwfl_module_getsym_info(module, i, &symbol, &start, NULL, NULL, NULL);
         if (name && GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size > 0)
             *ARRAY_PUSH(&library->functions) =
-                (struct span){start, start + symbol.st_size, .name = name};
+                (struct code_range){start, start + symbol.st_size, .name = name};
     }
     for (Dwarf_Die *unit = NULL; (unit = dwfl_module_nextcu(module, unit, &library->dwarf_bias));)
         add_spans_of(unit, &library->units);
@@ -203,7 +203,7 @@ static void set_source_line(struct symbol *symbol, Dwarf_Die *unit, Dwarf_Addr a
     symbol->line = line;
 }
 
-static struct span *function_at(struct library *library, Dwarf_Die *unit, Dwarf_Addr address)
+static struct code_range *function_at(struct library *library, Dwarf_Die *unit, Dwarf_Addr address)
 {
     spans *index = must(addr_map_put(&library->unit_functions, dwarf_dieoffset(unit)));
     if (index->count == 0) {
@@ -226,7 +226,7 @@ static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
 static void add_debug_information(symbols *found, struct library *library, Dwarf_Die *unit,
                                   Dwarf_Addr address)
 {
-    const struct span *function = function_at(library, unit, address);
+    const struct code_range *function = function_at(library, unit, address);
     Dwarf_Die scope = function ? function->entry : *unit;
     while (function && descend(&scope, address)) {
         if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
@@ -243,10 +243,10 @@ static void add_debug_information(symbols *found, struct library *library, Dwarf
 static symbols resolve(struct library *library, uint64_t address)
 {
     symbols found = {0};
-    const struct span *function = span_at(&library->functions, address);
+    const struct code_range *function = span_at(&library->functions, address);
     *ARRAY_PUSH(&found) =
         (struct symbol){function_text(function ? function->name : NULL), "", 0, !library->is_found};
-    struct span *unit = span_at(&library->units, address - library->dwarf_bias);
+    struct code_range *unit = span_at(&library->units, address - library->dwarf_bias);
     if (unit)
         add_debug_information(&found, library, &unit->entry, address - library->dwarf_bias);
     return found;

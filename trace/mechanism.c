@@ -35,7 +35,7 @@ const struct mechanism mechanisms[MECHANISMS] = {
              "call cupy.fft.config.get_plan_cache().set_size(1), or pad the inputs to one shape",
          .pattern = {.module = "*/cupy/cuda/cufft.*", .levels = BLOCKS},
          .fewest_blocks = 16},
-    /* A plan has up to five blocks. */
+    /* `fewest_blocks` allows for a few plans, of up to five blocks each. */
     [MECHANISM_CUFFT_PLAN_CACHE] =
         {.key = "cufft_plan_cache",
          .name = "PyTorch's cuFFT plan cache",
@@ -44,7 +44,7 @@ const struct mechanism mechanisms[MECHANISMS] = {
                     "few shapes",
          .pattern = {.module = "*/libtorch_cuda.*", .owners = 1 << OWNER_FFT, .levels = BLOCKS},
          .fewest_blocks = 48},
-    /* Training on one stream has four: cuBLAS's and cuBLASLt's, on two threads. */
+    /* Four workspaces are normal in training: cuBLAS's and cuBLASLt's, on two threads. */
     [MECHANISM_CUBLAS_WORKSPACES] =
         {.key = "cublas_workspaces",
          .name = "cuBLAS's workspaces",

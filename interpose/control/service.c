@@ -14,11 +14,12 @@
 #include "interpose/core/context.h"
 #include "interpose/process/process.h"
 
+/* Bounds on how often the thread wakes, whatever MEMPOOL_IDLE is. */
 #define SHORTEST_TICK_NS (10 * NS_PER_MS)
 #define LONGEST_TICK_NS (300 * NS_PER_MS)
-#define STOP_PATIENCE_NS (2 * NS_PER_S)
+#define STOP_TIMEOUT_NS (2 * NS_PER_S)
 
-static _Atomic pid_t started_in; /* a child of vfork shares it, and may call exit */
+static _Atomic pid_t service_pid; /* not a flag: a vfork child shares it, and may exit */
 static atomic_bool stopping, working;
 static struct eventcount work_ended;
 
@@ -36,7 +37,7 @@ static request_handler *const handlers[CONTROL_KINDS] = {
     [CONTROL_IPC_CLOSE] = exports_answer_close,
 };
 
-/* These bracket all that may call the driver. The second must follow even if the first refuses. */
+/* Call before any driver call; false once the process is exiting. Call work_end either way. */
 static bool work_begin(void)
 {
     working = true;
@@ -65,7 +66,7 @@ static void dispatch(int device, const struct control_request *request, struct c
 static void run_service(void *unused)
 {
     (void)unused;
-    uint64_t period_ns = settings.idle_ns / POOL_PERIODS; /* a whole number of ticks */
+    uint64_t period_ns = settings.idle_ns / POOL_PERIODS; /* the tick divides it evenly */
     uint64_t tick_ns = max_u64(SHORTEST_TICK_NS, period_ns / (period_ns / LONGEST_TICK_NS + 1));
     for (;;) {
         uint64_t due_ns = clock_now_ns() + tick_ns;
@@ -87,18 +88,18 @@ void service_start(int device)
         sockets_listen(device);
     else if (settings.pool == POOL_OFF || settings.idle_ns == OPTION_UNLIMITED)
         return;
-    if (atomic_exchange(&started_in, getpid()) == 0 &&
+    if (atomic_exchange(&service_pid, getpid()) == 0 &&
         thread_start(run_service, NULL, "mempool-service") != 0)
         log_error("the host has no thread to spare, so an idle cache won't be released");
 }
 
-/* The wait has an end because the thread may need a lock that the exiting one holds. */
+/* The wait times out, since the service thread may need a lock that the exiting thread holds. */
 static void stop(void)
 {
-    if (started_in != getpid())
+    if (service_pid != getpid())
         return;
     stopping = true;
-    uint64_t deadline_ns = clock_now_ns() + STOP_PATIENCE_NS;
+    uint64_t deadline_ns = clock_now_ns() + STOP_TIMEOUT_NS;
     for (uint32_t seen;
          seen = eventcount_read(&work_ended), working && clock_now_ns() < deadline_ns;)
         eventcount_wait(&work_ended, seen, minus_or_zero(deadline_ns, clock_now_ns()));
@@ -113,7 +114,7 @@ void service_stop_at_exit(void)
 
 void service_atfork_child(void)
 {
-    started_in = 0;
+    service_pid = 0;
     stopping = working = false;
     sockets_atfork_child();
     exports_atfork_child();

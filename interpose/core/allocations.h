@@ -15,10 +15,10 @@ enum allocation_state {
 };
 
 struct allocation {
-    uint64_t size;           /* asked for */
-    uint64_t held_bytes;     /* what it takes from the device; 0 if that is counted elsewhere */
-    struct context *context; /* it dies with this; NULL if it outlives contexts */
-    struct page *page;       /* NULL unless the driver packs it with others */
+    uint64_t size;            /* asked for */
+    uint64_t held_bytes;      /* what it takes from the device; 0 if that is counted elsewhere */
+    struct context *context;  /* it dies with this; NULL if it outlives contexts */
+    struct driver_page *page; /* NULL unless the driver packs it with others */
     union {
         struct block *block;     /* if pooled */
         struct {                 /* if not */

@@ -6,16 +6,16 @@
 #include "base/units.h"
 #include "pool/size_class.h"
 
-static struct addr_map pages = ADDR_MAP_OF(struct page *);
+static struct addr_map pages = ADDR_MAP_OF(struct driver_page *);
 
-struct page *page_join(struct device *device, uint64_t addr, uint64_t bytes)
+struct driver_page *page_join(struct device *device, uint64_t addr, uint64_t bytes)
 {
     if (bytes == 0 || bytes >= DRIVER_PAGE_BYTES)
         return NULL;
-    struct page **slot = addr_map_put(&pages, addr / DRIVER_PAGE_BYTES);
+    struct driver_page **slot = addr_map_put(&pages, addr / DRIVER_PAGE_BYTES);
     if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
         return NULL;
-    struct page *page = *slot;
+    struct driver_page *page = *slot;
     if (page->blocks++ == 0) {
         page->device = device;
         device->idle_pages++;
@@ -24,7 +24,7 @@ struct page *page_join(struct device *device, uint64_t addr, uint64_t bytes)
     return page;
 }
 
-void page_leave(struct page *page, uint64_t addr, uint64_t bytes)
+void page_leave(struct driver_page *page, uint64_t addr, uint64_t bytes)
 {
     page->device->packed_cached_bytes -= bytes;
     if (--page->blocks > 0)
@@ -42,5 +42,5 @@ uint64_t pages_releasable_bytes(const struct device *device, uint64_t cached_byt
 
 void pages_atfork_child(void)
 {
-    pages = ADDR_MAP_OF(struct page *);
+    pages = ADDR_MAP_OF(struct driver_page *);
 }

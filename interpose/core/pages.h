@@ -7,25 +7,25 @@
 
 #include "interpose/core/device.h"
 
-struct page {
+struct driver_page {
     struct device *device;
     uint32_t blocks;
     uint32_t live_blocks;
 };
 
 /* Counts a new block, as cached. NULL if it has pages of its own, or the host is out of memory. */
-struct page *page_join(struct device *device, uint64_t addr, uint64_t bytes);
+struct driver_page *page_join(struct device *device, uint64_t addr, uint64_t bytes);
 
 /* For a block that is counted as cached. The page goes with its last block. */
-void page_leave(struct page *page, uint64_t addr, uint64_t bytes);
+void page_leave(struct driver_page *page, uint64_t addr, uint64_t bytes);
 
-static inline void page_note_live(struct page *page, uint64_t bytes)
+static inline void page_note_live(struct driver_page *page, uint64_t bytes)
 {
     page->device->packed_cached_bytes -= bytes;
     page->device->idle_pages -= page->live_blocks++ == 0;
 }
 
-static inline void page_note_cached(struct page *page, uint64_t bytes)
+static inline void page_note_cached(struct driver_page *page, uint64_t bytes)
 {
     page->device->packed_cached_bytes += bytes;
     page->device->idle_pages += --page->live_blocks == 0;

@@ -4,7 +4,8 @@
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
 
-/* cuCtxRecordEvent would invalidate the capture, so deferred frees get their fence before it. */
+/* cuCtxRecordEvent would invalidate a capture, so record the event for deferred frees (order.h)
+ * before it begins. `a1`, the first argument, is the stream. */
 #define DEFINE_BEGIN(unused, symbol, no_work, ...)                       \
     CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
     {                                                                    \
@@ -14,7 +15,8 @@
     }
 BEGIN_CAPTURE_CALLS(DEFINE_BEGIN, )
 
-/* cuStreamIsCapturing isn't documented to know of these captures, so only success ends one. */
+/* cuStreamIsCapturing isn't documented to report captures to CiG (CUDA in Graphics), so only a
+ * successful call ends one. */
 CUresult hooked_end_cig_capture(REAL(cuStreamEndCaptureToCig) real, CUstream stream)
 {
     CUresult status = real(stream);

@@ -7,7 +7,7 @@
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 
-struct mapping {
+struct vmm_mapping {
     uint64_t size;
     uint64_t handle;
     uint32_t serial; /* of the handle's entry; 0 for one that was imported */
@@ -17,7 +17,7 @@ struct mapping {
 
 /* By address. Only cuMemUnmap ends a mapping, so no entry goes stale. A forked child can't use
  * CUDA, and so never reads its parent's entries. */
-static struct addr_map mappings = ADDR_MAP_OF(struct mapping);
+static struct addr_map mappings = ADDR_MAP_OF(struct vmm_mapping);
 
 /* NO_DEVICE for host memory. */
 static int device_of(CUmemLocation location)
@@ -88,7 +88,7 @@ CUresult hooked_mem_release(REAL(cuMemRelease) real, CUmemGenericAllocationHandl
 }
 
 static void record_mapping(const struct call *call, enum event_kind kind,
-                           const struct mapping *mapping)
+                           const struct vmm_mapping *mapping)
 {
     struct event event = call_event(call, kind, call_clock_ns(call));
     event.addr = addr_map_key(mapping);
@@ -108,11 +108,11 @@ CUresult hooked_mem_map(REAL(cuMemMap) real, CUdeviceptr addr, size_t size, size
         return status;
 
     shim_lock();
-    struct mapping *mapping = addr_map_put(&mappings, addr);
+    struct vmm_mapping *mapping = addr_map_put(&mappings, addr);
     struct allocation *entry = allocation_at(BY_HANDLE, handle);
     if (mapping) {
         const struct allocation *what = entry ? entry : &request.what;
-        *mapping = (struct mapping){size, handle, what->serial, what->device, what->memory};
+        *mapping = (struct vmm_mapping){size, handle, what->serial, what->device, what->memory};
         if (entry)
             entry->references++;
         record_mapping(&request.call, EVENT_MAP, mapping);
@@ -130,7 +130,7 @@ CUresult hooked_mem_unmap(REAL(cuMemUnmap) real, CUdeviceptr addr, size_t size)
         return status;
 
     shim_lock();
-    struct mapping *mapping;
+    struct vmm_mapping *mapping;
     for (uint64_t end = addr + size; addr < end && (mapping = addr_map_get(&mappings, addr));) {
         record_mapping(&call, EVENT_UNMAP, mapping);
         call = call_begin();

@@ -10,7 +10,7 @@ enum {
     MOST_SLOTS = 256, /* a table doesn't say where it ends, so more than it has are copied */
 };
 
-struct search {
+struct vtable_search {
     void **methods;
     size_t count;
     vtable_visitor *visit;
@@ -19,7 +19,7 @@ struct search {
 
 static void visit_if_virtual(const struct function_symbol *symbol, void *context)
 {
-    const struct search *search = context;
+    const struct vtable_search *search = context;
     /* No method is null, and the next class's vtable begins with a zero. */
     for (size_t i = 0; i < search->count && search->methods[i]; i++) {
         if ((uintptr_t)search->methods[i] == symbol->start) {
@@ -42,7 +42,7 @@ __attribute__((no_sanitize_address)) void **vtable_copy(void *object, const void
         copy[i] = table[i];
     struct image image;
     if (copy && image_load(&maps, (uintptr_t)code, &image)) {
-        struct search search = {copy + HEADER_SLOTS, slots - HEADER_SLOTS, visit, context};
+        struct vtable_search search = {copy + HEADER_SLOTS, slots - HEADER_SLOTS, visit, context};
         image_visit_functions(&image, true, visit_if_virtual, &search);
         free(image.path);
     }

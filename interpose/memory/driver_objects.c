@@ -16,8 +16,9 @@ struct listed_charge {
     struct charge charge;
 };
 
+/* What the driver has taken for one kind of object in one context. */
 struct slabs {
-    uint64_t bytes, spare_bytes;
+    uint64_t bytes, spare_bytes; /* all, and the part that no live object is charged */
     uint64_t objects, most_objects;
 };
 
@@ -52,7 +53,7 @@ static void set_spare(struct context *context, struct slabs *slabs, uint64_t byt
     slabs->spare_bytes = bytes;
 }
 
-/* Modules differ too much in size to share alike. */
+/* What a new object is charged: an equal share, but a module or a large object its own size. */
 static uint64_t share_of_slabs(struct slabs *slabs, enum via via, uint64_t grown_bytes)
 {
     slabs->bytes += grown_bytes;
@@ -113,8 +114,8 @@ void driver_objects_remove(uintptr_t handle)
     }
 }
 
-/* The newest charge of exactly that size is likeliest to be the one; else the newest of any. */
-static struct listed_charge **likeliest(struct charges *charges, enum via via, uint64_t bytes)
+/* The driver doesn't say which charge it released. Assume the newest of that size, or of any. */
+static struct listed_charge **find_released(struct charges *charges, enum via via, uint64_t bytes)
 {
     struct listed_charge **best = NULL;
     for (struct listed_charge **link = &charges->newest; *link; link = &(*link)->older) {
@@ -138,7 +139,7 @@ void driver_objects_release(struct context *context, enum via via, uint64_t byte
     slabs->bytes -= from_spare;
     bytes -= from_spare;
 
-    for (struct listed_charge **link; bytes && (link = likeliest(charges, via, bytes));) {
+    for (struct listed_charge **link; bytes && (link = find_released(charges, via, bytes));) {
         struct listed_charge *listed = *link;
         struct charge part = listed->charge;
         part.bytes = min_u64(part.bytes, bytes);

@@ -95,16 +95,16 @@ static inline void leave(void)
     is_busy = false;
 }
 
-struct needs {
+struct origin_needs {
     bool trace, python, native;
 };
 
-static inline struct needs needs_of(bool is_large)
+static inline struct origin_needs needs_of(bool is_large)
 {
     if (!recorder_is_on())
-        return (struct needs){0};
+        return (struct origin_needs){0};
     enum stacks_mode mode = settings.stacks;
-    return (struct needs){
+    return (struct origin_needs){
         .trace = true,
         .python = mode != STACKS_NATIVE && mode != STACKS_OFF,
         .native = mode == STACKS_NATIVE || mode == STACKS_ALL || (mode == STACKS_AUTO && is_large),
@@ -113,7 +113,7 @@ static inline struct needs needs_of(bool is_large)
 
 /* The frames up to the interpreter give the owner. Only those beyond show that a backward pass is
  * running Python code, so unwind fully on a thread's first walk, and if it ever ran one. */
-static inline enum walk_reach reach_of(const struct thread_cache *cache, struct needs needs)
+static inline enum walk_reach reach_of(const struct thread_cache *cache, struct origin_needs needs)
 {
     bool may_be_backward = cache->runs_backward || !cache->has_walked;
     return needs.native || may_be_backward ? WALK_WHOLE : WALK_TO_PYTHON;
@@ -162,7 +162,7 @@ static struct origin origin_of(enum request_kind request, bool is_large)
         return (struct origin){0};
     struct walk_start start;
     walk_start_here(&start);
-    struct needs needs = needs_of(is_large);
+    struct origin_needs needs = needs_of(is_large);
     struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, needs), request);
     cache->has_walked = true;
     cache->runs_backward |= (walk.attribution.flags & FLAG_BACKWARD) || walk.attribution.is_worker;
@@ -211,7 +211,7 @@ struct origin origin_of_tensor(uint64_t size)
 /* A nested pass, as in activation checkpointing, stays attributed to the outer one's caller. */
 void origin_note_backward(void)
 {
-    struct needs needs = needs_of(false);
+    struct origin_needs needs = needs_of(false);
     struct thread_cache *cache = needs.trace ? enter() : NULL;
     if (!cache)
         return;

@@ -17,21 +17,21 @@ enum {
 };
 
 /* Never freed or moved. It enters the catalog only when memory is first allocated within it. */
-struct scope {
-    struct scope *parent;
+struct scope_node {
+    struct scope_node *parent;
     uint64_t hash; /* of the names from the outermost scope in */
     _Atomic uint32_t id;
     uint32_t depth;
     char name[];
 };
 
-static struct scope *_Atomic slots[SLOTS];
+static struct scope_node *_Atomic slots[SLOTS];
 static _Atomic uint32_t scope_count;
 
-static THREAD_LOCAL struct scope *current;
+static THREAD_LOCAL struct scope_node *current;
 static THREAD_LOCAL uint64_t ignored_pushes;
 
-static struct scope *new_scope(const char *name, uint64_t hash)
+static struct scope_node *new_scope(const char *name, uint64_t hash)
 {
     if (scope_count >= MAX_SCOPES)
         return NULL;
@@ -41,7 +41,7 @@ static struct scope *new_scope(const char *name, uint64_t hash)
                   MAX_SCOPES);
     int saved_errno = errno;
     size_t length = strnlen(name, CATALOG_MAX_TEXT);
-    struct scope *scope = calloc(1, sizeof *scope + length + 1);
+    struct scope_node *scope = calloc(1, sizeof *scope + length + 1);
     errno = saved_errno;
     if (!scope)
         return NULL;
@@ -52,13 +52,13 @@ static struct scope *new_scope(const char *name, uint64_t hash)
     return scope;
 }
 
-static struct scope *inner_scope(const char *name)
+static struct scope_node *inner_scope(const char *name)
 {
     uint64_t hash = hash_text(current ? current->hash : HASH_SEED, name);
     for (uint64_t i = hash;; i++) {
-        struct scope *found = slots[i % SLOTS];
+        struct scope_node *found = slots[i % SLOTS];
         if (!found) {
-            struct scope *made = new_scope(name, hash);
+            struct scope_node *made = new_scope(name, hash);
             if (!made || atomic_compare_exchange_strong(&slots[i % SLOTS], &found, made))
                 return made;
             free(made);
@@ -71,7 +71,7 @@ static struct scope *inner_scope(const char *name)
 void scope_push(const char *name)
 {
     bool has_room = ignored_pushes == 0 && (!current || current->depth < MAX_DEPTH);
-    struct scope *inner = has_room && name ? inner_scope(name) : NULL;
+    struct scope_node *inner = has_room && name ? inner_scope(name) : NULL;
     if (inner)
         current = inner;
     else
@@ -86,7 +86,7 @@ void scope_pop(void)
         current = current->parent;
 }
 
-static uint32_t id_of(struct scope *scope)
+static uint32_t id_of(struct scope_node *scope)
 {
     if (!scope)
         return 0;

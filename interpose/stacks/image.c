@@ -18,11 +18,11 @@ static bool is_elf(const Elf64_Ehdr *header)
            header->e_ident[EI_CLASS] == ELFCLASS64;
 }
 
-struct segments {
+struct program_headers {
     const Elf64_Phdr *first, *end;
 };
 
-static const Elf64_Phdr *code_segment_at(struct segments segments, uint64_t file_offset)
+static const Elf64_Phdr *code_segment_at(struct program_headers segments, uint64_t file_offset)
 {
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++)
         if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X) &&
@@ -32,7 +32,7 @@ static const Elf64_Phdr *code_segment_at(struct segments segments, uint64_t file
 }
 
 /* patchelf and the like can leave a PT_NOTE outside every PT_LOAD. */
-static bool is_loaded(struct segments segments, const Elf64_Phdr *part)
+static bool is_loaded(struct program_headers segments, const Elf64_Phdr *part)
 {
     for (const Elf64_Phdr *segment = segments.first; segment < segments.end; segment++)
         if (segment->p_type == PT_LOAD && part->p_vaddr >= segment->p_vaddr &&
@@ -95,7 +95,7 @@ bool image_load(const struct maps *maps, uintptr_t pc, struct image *image)
         maps_file_bytes(maps, code, header->e_phoff, header->e_phnum * sizeof *first);
     if (!first)
         return false;
-    struct segments segments = {first, first + header->e_phnum};
+    struct program_headers segments = {first, first + header->e_phnum};
     uint64_t file_offset = pc - code->start + code->offset;
     const Elf64_Phdr *text = code_segment_at(segments, file_offset);
     if (!text)

@@ -122,7 +122,8 @@ uint64_t arena_aim_bytes(uint64_t peak);
 uint64_t arena_largest_chunk(const struct arena *arena, uint64_t peak);
 
 struct arena_sums {
-    uint64_t asked_bytes, set_aside_bytes, slack_bytes;
+    uint64_t asked_bytes, set_aside_bytes; /* before and after rounding */
+    uint64_t slack_bytes;                  /* see arena_slack_at */
 };
 
 /* Over the live blocks. */

@@ -20,9 +20,9 @@ const char *arena_check(const struct pool *pool)
 {
     const struct arena *arena = (const struct arena *)pool;
     for (const struct spans *zone = arena->zones; zone < arena->zones + ZONES; zone++) {
-        const char *fault = spans_check(zone);
-        if (fault || !chunks_match(&arena->chunks, zone))
-            return fault ? fault : "a span has no memory behind it";
+        const char *problem = spans_check(zone);
+        if (problem || !chunks_match(&arena->chunks, zone))
+            return problem ? problem : "a span has no memory behind it";
     }
     struct arena_sums live = arena_sum_live(arena);
     const struct pool_budget *budget = pool->budget;

@@ -32,14 +32,14 @@ static void put(struct holes *holes, struct plan_block *place, struct plan_block
     holes_add(holes, (struct plan_block){block->upper, hole.upper, block->size, hole.offset});
 }
 
-struct candidate {
+struct ranked_block {
     struct plan_block *block;
     uint64_t rank;
 };
 
 static int highest_rank_first(const void *a, const void *b)
 {
-    const struct candidate *left = a, *right = b;
+    const struct ranked_block *left = a, *right = b;
     if (left->rank != right->rank)
         return left->rank < right->rank ? 1 : -1;
     return (left->block > right->block) - (left->block < right->block);
@@ -47,13 +47,14 @@ static int highest_rank_first(const void *a, const void *b)
 
 void holes_fill(struct holes *holes, struct plan_block *blocks, size_t count, uint64_t peak_time)
 {
-    struct candidate *order = malloc(count * sizeof *order);
+    struct ranked_block *order = malloc(count * sizeof *order);
     if (!order)
         return;
     for (size_t i = 0; i < count; i++) {
         bool at_peak =
             blocks[i].size && blocks[i].lower <= peak_time && peak_time < blocks[i].upper;
-        order[i] = (struct candidate){&blocks[i], blocks[i].size + (at_peak ? PLAN_MAX_BYTES : 0)};
+        order[i] =
+            (struct ranked_block){&blocks[i], blocks[i].size + (at_peak ? PLAN_MAX_BYTES : 0)};
     }
     qsort(order, count, sizeof *order, highest_rank_first);
     for (size_t i = 0; i < min_u64(count, MAX_BLOCKS_TRIED) && order[i].rank > 0; i++) {

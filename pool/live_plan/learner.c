@@ -12,7 +12,7 @@ enum {
 };
 
 /* Shared by the learner and the planning thread. Each releases it once, and the second frees it. */
-struct job {
+struct planning_job {
     struct step_input input;
     struct step_plan *plan;
     atomic_bool released; /* by one of the two; it also cancels the planner */
@@ -23,7 +23,7 @@ struct learner {
     struct past_alloc *history;
     size_t count, capacity;
     uint64_t min_allocs, next_try;
-    struct job *job;
+    struct planning_job *job;
 };
 
 struct learner *learner_create(uint64_t min_allocs)
@@ -34,7 +34,7 @@ struct learner *learner_create(uint64_t min_allocs)
     return learner;
 }
 
-static void free_job(struct job *job)
+static void free_job(struct planning_job *job)
 {
     step_plan_destroy(job->plan);
     free(job->input.history);
@@ -42,7 +42,7 @@ static void free_job(struct job *job)
     free(job);
 }
 
-static void release_job(struct job *job)
+static void release_job(struct planning_job *job)
 {
     if (atomic_exchange(&job->released, true))
         free_job(job);
@@ -102,7 +102,7 @@ void learner_note_free(struct learner *learner, uint64_t lifetime)
 
 struct step_plan *learner_take_plan(struct learner *learner, uint64_t *observed)
 {
-    struct job *job = learner->job;
+    struct planning_job *job = learner->job;
     if (LIKELY(!job || !job->released))
         return NULL;
     struct step_plan *plan = job->plan;
@@ -130,10 +130,10 @@ static size_t list_existing(const struct arena *arena, uint64_t serial, struct e
     return count;
 }
 
-static struct job *make_job(const struct learner *learner, const struct arena *arena,
-                            uint64_t serial, uint64_t allocs_per_step)
+static struct planning_job *make_job(const struct learner *learner, const struct arena *arena,
+                                     uint64_t serial, uint64_t allocs_per_step)
 {
-    struct job *job = calloc(1, sizeof *job);
+    struct planning_job *job = calloc(1, sizeof *job);
     if (!job)
         return NULL;
     struct step_input *input = &job->input;
@@ -155,7 +155,7 @@ static struct job *make_job(const struct learner *learner, const struct arena *a
 
 static void run_job(void *argument)
 {
-    struct job *job = argument;
+    struct planning_job *job = argument;
     job->plan = step_plan_make(&job->input, &job->released);
     release_job(job);
 }
@@ -166,9 +166,9 @@ void learner_try(struct learner *learner, const struct arena *arena, uint64_t se
         return;
     learner->next_try = learner->count + learner->count / TRY_GROWTH_SHARE;
     struct repeat_found found;
-    struct job *job = repeat_settle(learner->repeat, &found)
-                          ? make_job(learner, arena, serial, found.allocs_per_step)
-                          : NULL;
+    struct planning_job *job = repeat_settle(learner->repeat, &found)
+                                   ? make_job(learner, arena, serial, found.allocs_per_step)
+                                   : NULL;
     learner->job = job;
     const struct pool *pool = &arena->pool;
     if (job && !pool->backend.run_apart)

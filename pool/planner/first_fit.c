@@ -27,7 +27,7 @@ struct extents {
 };
 
 /* Node n has children 2n and 2n + 1. An item's sections split into a few whole nodes. */
-struct node {
+struct extent_node {
     struct extents whole; /* of the items that split into this node */
     struct extents any;   /* of those, and of the items that split into a node below it */
 };
@@ -35,13 +35,13 @@ struct node {
 /* The nodes that an item splits into, and their ancestors. */
 struct related {
     struct relative {
-        struct node *node;
+        struct extent_node *node;
         bool whole;
     } at[MAX_RELATED];
     uint32_t count;
 };
 
-static void find_related(struct node *nodes, uint32_t leaves, const struct plan_item *item,
+static void find_related(struct extent_node *nodes, uint32_t leaves, const struct plan_item *item,
                          struct related *related)
 {
     uint32_t first = leaves + item->first, end = leaves + item->end;
@@ -71,7 +71,7 @@ static uint64_t lowest_gap(struct plan_problem *problem, const struct related *r
     } lists[MAX_RELATED];
     uint32_t count = 0;
     for (uint32_t i = 0; i < related->count; i++) {
-        const struct node *node = related->at[i].node;
+        const struct extent_node *node = related->at[i].node;
         const struct extents *taken = related->at[i].whole ? &node->any : &node->whole;
         if (taken->count > 0) {
             lists[count].next = taken->at;
@@ -139,7 +139,7 @@ static void add_extent(struct plan_problem *problem, struct extents *list, struc
 }
 
 /* Returns the item's offset. */
-static uint64_t place(struct plan_problem *problem, struct node *nodes, uint32_t leaves,
+static uint64_t place(struct plan_problem *problem, struct extent_node *nodes, uint32_t leaves,
                       const struct plan_item *item)
 {
     struct related related;
@@ -160,7 +160,7 @@ bool plan_first_fit(struct plan_problem *problem, const struct plan_key *order)
     uint32_t leaves = 1, placed = 0;
     while (leaves < problem->sections)
         leaves *= 2;
-    struct node *nodes = plan_array(problem, 2 * (size_t)leaves, sizeof *nodes);
+    struct extent_node *nodes = plan_array(problem, 2 * (size_t)leaves, sizeof *nodes);
     if (!nodes)
         return false;
     for (uint32_t s = 0; s < problem->sections; s++)

@@ -34,7 +34,7 @@ struct choice {
     struct interval conflict; /* why placing failed; empty until its floor is raised */
 };
 
-struct change {
+struct undo_entry {
     uint64_t *at;
     uint64_t was;
 };
@@ -47,7 +47,7 @@ struct search {
     bool *stale;                                  /* its level may have risen */
     uint32_t *starts, *members; /* section s has members[starts[s]] to members[starts[s + 1] - 1] */
     struct choice *choices;
-    struct change *trail;
+    struct undo_entry *trail;
     uint32_t depth, trail_length;
 };
 
@@ -68,14 +68,14 @@ static struct interval interval_of(const struct search *search, uint32_t item)
 
 static void set(struct search *search, uint64_t *at, uint64_t value)
 {
-    search->trail[search->trail_length++] = (struct change){at, *at};
+    search->trail[search->trail_length++] = (struct undo_entry){at, *at};
     *at = value;
 }
 
 static void undo(struct search *search, uint32_t trail_length)
 {
     while (search->trail_length > trail_length) {
-        struct change change = search->trail[--search->trail_length];
+        struct undo_entry change = search->trail[--search->trail_length];
         *change.at = change.was;
     }
 }
@@ -280,7 +280,7 @@ bool plan_search(struct plan_problem *problem, uint64_t capacity, int64_t work)
         .starts = plan_array(problem, sections + 1, sizeof(uint32_t)),
         .members = plan_array(problem, count * sections, sizeof(uint32_t)),
         .choices = plan_array(problem, CHOICES_PER_ITEM * count, sizeof(struct choice)),
-        .trail = plan_array(problem, TRAIL_ENTRIES, sizeof(struct change)),
+        .trail = plan_array(problem, TRAIL_ENTRIES, sizeof(struct undo_entry)),
     };
     bool found = false;
     int64_t stop_at = problem->work_left - work;

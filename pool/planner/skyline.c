@@ -25,7 +25,7 @@ struct unplaced {
 };
 
 /* A horizontal piece of the skyline. */
-struct segment {
+struct skyline_piece {
     uint32_t first;
     uint32_t end;
     uint64_t height;
@@ -33,8 +33,8 @@ struct segment {
 
 /* The segments in time order, as two stacks around the current one, each on a WALL. */
 struct skyline {
-    struct segment *before;
-    struct segment *after;
+    struct skyline_piece *before;
+    struct skyline_piece *after;
 };
 
 static const struct node empty_node = {NO_RANK, 0, UINT32_MAX};
@@ -83,7 +83,7 @@ static void fill_tree(struct plan_problem *problem, const struct plan_key *order
 
 /* Removes the best-ranked item that lies within `valley`, and returns its rank or NO_RANK. */
 static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree,
-                          struct segment valley)
+                          struct skyline_piece valley)
 {
     uint32_t pending[MAX_TREE_DEPTH] = {1}, depth = 1;
     uint32_t best_rank = NO_RANK, best_leaf = 0;
@@ -110,7 +110,7 @@ static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree,
 }
 
 /* Walks downhill from `segment`, joining level neighbours, until both sides are higher. */
-static struct segment find_valley(struct skyline *skyline, struct segment segment)
+static struct skyline_piece find_valley(struct skyline *skyline, struct skyline_piece segment)
 {
     for (;;) {
         if (skyline->before->height == segment.height) {
@@ -129,25 +129,25 @@ static struct segment find_valley(struct skyline *skyline, struct segment segmen
     }
 }
 
-static struct segment place_in(struct skyline *skyline, struct segment valley,
-                               const struct plan_item *item)
+static struct skyline_piece place_in(struct skyline *skyline, struct skyline_piece valley,
+                                     const struct plan_item *item)
 {
     if (valley.first < item->first)
-        *++skyline->before = (struct segment){valley.first, item->first, valley.height};
+        *++skyline->before = (struct skyline_piece){valley.first, item->first, valley.height};
     if (item->end < valley.end)
-        *++skyline->after = (struct segment){item->end, valley.end, valley.height};
-    return (struct segment){item->first, item->end, valley.height + item->size};
+        *++skyline->after = (struct skyline_piece){item->end, valley.end, valley.height};
+    return (struct skyline_piece){item->first, item->end, valley.height + item->size};
 }
 
 static void place_all(struct plan_problem *problem, const struct plan_key *order,
                       struct unplaced *tree, struct skyline skyline)
 {
     skyline.before->height = skyline.after->height = WALL;
-    struct segment segment = {0, 0, problem->base[0]};
+    struct skyline_piece segment = {0, 0, problem->base[0]};
     for (; segment.end < problem->sections; segment.end++) {
         if (problem->base[segment.end] != segment.height) {
             *++skyline.before = segment;
-            segment = (struct segment){segment.end, segment.end, problem->base[segment.end]};
+            segment = (struct skyline_piece){segment.end, segment.end, problem->base[segment.end]};
         }
     }
     while (tree->nodes[1].best_rank != NO_RANK && !plan_abandoned(problem)) {
@@ -169,8 +169,9 @@ bool plan_skyline(struct plan_problem *problem, const struct plan_key *order)
     while (tree.leaves < problem->count)
         tree.leaves *= 2;
     tree.nodes = plan_array(problem, 2 * (size_t)tree.leaves, sizeof *tree.nodes);
-    struct skyline skyline = {plan_array(problem, problem->sections + 1, sizeof(struct segment)),
-                              plan_array(problem, problem->sections + 1, sizeof(struct segment))};
+    struct skyline skyline = {
+        plan_array(problem, problem->sections + 1, sizeof(struct skyline_piece)),
+        plan_array(problem, problem->sections + 1, sizeof(struct skyline_piece))};
     if (!plan_abandoned(problem))
         fill_tree(problem, order, &tree);
     if (!plan_abandoned(problem))

@@ -28,7 +28,7 @@ enum {
 #define HALF_COVER 0.55
 #define FULL_COVER 0.75
 
-struct symbol {
+struct symbol_stats {
     uint64_t count;
     uint64_t first, last; /* positions */
     uint64_t gap;         /* the last one */
@@ -40,7 +40,7 @@ struct symbol {
 
 struct recurrence recurrence_empty(void)
 {
-    return (struct recurrence){.symbols = ADDR_MAP_OF(struct symbol)};
+    return (struct recurrence){.symbols = ADDR_MAP_OF(struct symbol_stats)};
 }
 
 static bool is_sampled(const struct recurrence *recurrence, uint64_t symbol)
@@ -50,12 +50,12 @@ static bool is_sampled(const struct recurrence *recurrence, uint64_t symbol)
 
 static void halve_sample(struct recurrence *recurrence)
 {
-    struct addr_map kept = ADDR_MAP_OF(struct symbol);
+    struct addr_map kept = ADDR_MAP_OF(struct symbol_stats);
     recurrence->sample_bits++;
     size_t cursor = 0;
-    for (const struct symbol *old; (old = addr_map_next(&recurrence->symbols, &cursor));) {
+    for (const struct symbol_stats *old; (old = addr_map_next(&recurrence->symbols, &cursor));) {
         uint64_t key = addr_map_key(old);
-        struct symbol *copy = is_sampled(recurrence, key) ? addr_map_put(&kept, key) : NULL;
+        struct symbol_stats *copy = is_sampled(recurrence, key) ? addr_map_put(&kept, key) : NULL;
         if (copy)
             *copy = *old;
     }
@@ -63,7 +63,7 @@ static void halve_sample(struct recurrence *recurrence)
     recurrence->symbols = kept;
 }
 
-static void note_gap(struct symbol *symbol, const struct occurrence *occurrence)
+static void note_gap(struct symbol_stats *symbol, const struct occurrence *occurrence)
 {
     uint64_t gap = occurrence->position - symbol->last;
     uint64_t shorter = min_u64(gap, symbol->gap), longer = max_u64(gap, symbol->gap);
@@ -80,7 +80,7 @@ void recurrence_note(struct recurrence *recurrence, uint64_t key,
 {
     if (recurrence->symbols.count >= MAX_SYMBOLS)
         halve_sample(recurrence);
-    struct symbol *symbol =
+    struct symbol_stats *symbol =
         is_sampled(recurrence, key) ? addr_map_put(&recurrence->symbols, key) : NULL;
     if (!symbol)
         return;
@@ -100,30 +100,30 @@ static double share(uint64_t part, uint64_t whole)
     return whole ? (double)part / (double)whole : 0;
 }
 
-static double cover_of(const struct symbol *symbol)
+static double cover_of(const struct symbol_stats *symbol)
 {
     return share(symbol->covered, symbol->last - symbol->first);
 }
 
-static uint64_t period_of(const struct symbol *symbol)
+static uint64_t period_of(const struct symbol_stats *symbol)
 {
     return (symbol->last - symbol->first + (symbol->count - 1) / 2) / (symbol->count - 1);
 }
 
 /* A loop in the set-up ends early. A short one that is still running may be the main loop. */
-static bool lasts(const struct symbol *symbol, const struct occurrence *now)
+static bool lasts(const struct symbol_stats *symbol, const struct occurrence *now)
 {
     double span = share(symbol->last - symbol->first + period_of(symbol), now->position);
     return span >= 1.0 / 3 || (span >= 0.1 && now->position - symbol->last <= 2 * symbol->gap);
 }
 
-static bool is_even(const struct symbol *symbol)
+static bool is_even(const struct symbol_stats *symbol)
 {
     return 2 * symbol->same_gaps >= symbol->count - 2;
 }
 
 /* A loop that frees nothing is building something, like a model, unless nothing ever frees. */
-static bool is_regular(const struct symbol *symbol, const struct occurrence *now)
+static bool is_regular(const struct symbol_stats *symbol, const struct occurrence *now)
 {
     bool loosely = symbol->count >= MIN_LOOSE_REPEATS &&
                    share(symbol->near_gaps, symbol->count - 2) >= MIN_NEAR_SHARE;
@@ -132,7 +132,7 @@ static bool is_regular(const struct symbol *symbol, const struct occurrence *now
 }
 
 struct ranking {
-    const struct symbol **symbols; /* with MIN_REPEATS or more, the most frequent first */
+    const struct symbol_stats **symbols; /* with MIN_REPEATS or more, the most frequent first */
     size_t count;
     uint64_t occurrences; /* of all symbols in the sample */
     const struct occurrence *now;
@@ -145,10 +145,10 @@ struct cluster {
     uint64_t repeats;
     uint64_t members, votes, even_votes, exact_votes;
     bool has_forward, has_backward; /* in each iteration, not in alternate phases as with layers */
-    const struct symbol *anchor;    /* NULL if the cluster is no loop */
+    const struct symbol_stats *anchor; /* NULL if the cluster is no loop */
 };
 
-static bool starts_lower(const struct symbol *symbol, const struct symbol *than)
+static bool starts_lower(const struct symbol_stats *symbol, const struct symbol_stats *than)
 {
     return !than || symbol->live_bytes < than->live_bytes ||
            (symbol->live_bytes == than->live_bytes && symbol->first < than->first);
@@ -169,7 +169,7 @@ static struct cluster cluster_at(const struct ranking *ranking, size_t at, uint6
     while (i > 0 && ranking->symbols[i - 1]->count == cluster.repeats + 1)
         before -= ranking->symbols[--i]->count;
     for (; i < ranking->count && ranking->symbols[i]->count + 1 >= cluster.repeats; i++) {
-        const struct symbol *symbol = ranking->symbols[i];
+        const struct symbol_stats *symbol = ranking->symbols[i];
         before += symbol->count;
         if (!lasts(symbol, ranking->now))
             continue;
@@ -185,7 +185,7 @@ static struct cluster cluster_at(const struct ranking *ranking, size_t at, uint6
             cluster.anchor = symbol;
     }
     /* Most of what happens while a loop runs happens in each of its iterations. */
-    const struct symbol *anchor = cluster.anchor;
+    const struct symbol_stats *anchor = cluster.anchor;
     if (anchor && (!is_significant(&cluster) ||
                    2 * share(before, ranking->occurrences) <
                        share(anchor->last - anchor->first, ranking->now->position)))
@@ -226,8 +226,8 @@ static struct cluster find_step(const struct ranking *ranking)
 
 static int more_frequent_first(const void *a, const void *b)
 {
-    uint64_t left = (*(const struct symbol *const *)a)->count;
-    uint64_t right = (*(const struct symbol *const *)b)->count;
+    uint64_t left = (*(const struct symbol_stats *const *)a)->count;
+    uint64_t right = (*(const struct symbol_stats *const *)b)->count;
     return (left < right) - (left > right);
 }
 
@@ -239,7 +239,8 @@ bool recurrence_choose(const struct recurrence *recurrence, const struct occurre
     if (!ranking.symbols)
         return false;
     size_t cursor = 0;
-    for (const struct symbol *symbol; (symbol = addr_map_next(&recurrence->symbols, &cursor));) {
+    for (const struct symbol_stats *symbol;
+         (symbol = addr_map_next(&recurrence->symbols, &cursor));) {
         ranking.occurrences += symbol->count;
         if (symbol->count >= MIN_REPEATS)
             ranking.symbols[ranking.count++] = symbol;

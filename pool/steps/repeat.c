@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "pool/steps/recurrence.h"
 
-enum encoding {
+enum symbol_encoding {
     BY_ORIGIN, /* the call site */
     BY_FREES,  /* and the frees just before it: needs no stacks, and ignores sizes */
     BY_SIZE,   /* the call site and the size */
@@ -34,8 +34,8 @@ struct cursor {
 struct repeat {
     struct cursor cursor;
     struct recurrence recurrences[ENCODINGS]; /* emptied on settling */
-    bool settled;
-    enum encoding encoding;
+    bool has_anchor;
+    enum symbol_encoding encoding;
     uint64_t anchor;
     struct repeat_found found;
 };
@@ -61,7 +61,7 @@ void repeat_destroy(struct repeat *repeat)
     free(repeat);
 }
 
-static uint64_t next_symbol(struct cursor *cursor, enum encoding encoding,
+static uint64_t next_symbol(struct cursor *cursor, enum symbol_encoding encoding,
                             const struct repeat_alloc *alloc)
 {
     uint64_t frees = cursor->age_magnitude << 8 | min_u64(cursor->frees, MAX_FREES_COUNTED);
@@ -77,8 +77,9 @@ bool repeat_alloc(struct repeat *repeat, const struct repeat_alloc *alloc)
     struct cursor *cursor = &repeat->cursor;
     struct occurrence occurrence = {cursor->position, cursor->freed_at, alloc->live_bytes,
                                     alloc->backward};
-    bool begins = repeat->settled && next_symbol(cursor, repeat->encoding, alloc) == repeat->anchor;
-    for (int encoding = 0; !repeat->settled && encoding < ENCODINGS; encoding++)
+    bool begins =
+        repeat->has_anchor && next_symbol(cursor, repeat->encoding, alloc) == repeat->anchor;
+    for (int encoding = 0; !repeat->has_anchor && encoding < ENCODINGS; encoding++)
         recurrence_note(&repeat->recurrences[encoding], next_symbol(cursor, encoding, alloc),
                         &occurrence);
     cursor->position++;
@@ -97,17 +98,17 @@ bool repeat_settle(struct repeat *repeat, struct repeat_found *found)
 {
     struct occurrence now = {.position = repeat->cursor.position,
                              .freed_at = repeat->cursor.freed_at};
-    for (int encoding = 0; !repeat->settled && encoding < ENCODINGS; encoding++) {
+    for (int encoding = 0; !repeat->has_anchor && encoding < ENCODINGS; encoding++) {
         repeat->encoding = encoding;
-        repeat->settled =
+        repeat->has_anchor =
             recurrence_choose(&repeat->recurrences[encoding], &now, encodings[encoding].min_period,
                               &repeat->anchor, &repeat->found);
     }
-    if (repeat->settled) {
+    if (repeat->has_anchor) {
         clear_statistics(repeat);
         *found = repeat->found;
     }
-    return repeat->settled;
+    return repeat->has_anchor;
 }
 
 void repeat_rewind(struct repeat *repeat)

@@ -21,14 +21,14 @@ struct repeat_alloc {
 struct repeat_found {
     uint64_t steps;           /* begun so far */
     uint64_t allocs_per_step; /* the mean */
-    uint64_t unseen;          /* those of them without the anchor, as the first may be */
+    uint64_t unseen;          /* of `steps`; the first may lack the anchor */
 };
 
 /* NULL if the host is out of memory. */
 struct repeat *repeat_create(void);
 void repeat_destroy(struct repeat *repeat);
 
-/* Whether a step begins with this allocation; always false until settled. */
+/* Whether a step begins with this allocation; always false until there is an anchor. */
 bool repeat_alloc(struct repeat *repeat, const struct repeat_alloc *alloc);
 
 /* `age` is how many allocations came after the block's own. */

@@ -45,7 +45,7 @@ static int reserve(struct swap *swap)
     if (status != POOL_OK)
         return status;
     swap->addresses = (struct range){round_up(addr, page_bytes), bytes};
-    for (enum zone zone = 0; zone < ZONES; zone++) {
+    for (enum swap_zone zone = 0; zone < ZONES; zone++) {
         struct spans *spans = &swap->zones[zone];
         struct range range = {swap->addresses.addr + zone * zone_bytes, zone_bytes};
         spans_set_range(spans, range);
@@ -74,7 +74,7 @@ static bool populate(struct swap *swap, struct spot spot)
 }
 
 /* Drained, but may set `*drained` to false. The result is empty if no device frame was freed. */
-static struct spot place_by_evicting(struct swap *swap, enum zone zone, uint64_t bytes,
+static struct spot place_by_evicting(struct swap *swap, enum swap_zone zone, uint64_t bytes,
                                      bool *drained)
 {
     struct spot spot = swap_place(swap, zone, bytes, false);
@@ -89,7 +89,8 @@ static struct spot place_by_evicting(struct swap *swap, enum zone zone, uint64_t
 }
 
 /* Evicts to make room, or else places the block on the host. Sets `*drained`. */
-static struct spot place_when_full(struct swap *swap, enum zone zone, uint64_t bytes, bool *drained)
+static struct spot place_when_full(struct swap *swap, enum swap_zone zone, uint64_t bytes,
+                                   bool *drained)
 {
     struct spot spot;
     *drained = (swap->pool.options.swap == SWAP_AUTO || swap->empty_pages > 0) && swap_drain(swap);
@@ -104,14 +105,14 @@ static struct spot place_when_full(struct swap *swap, enum zone zone, uint64_t b
     return (struct spot){0};
 }
 
-static void add_live(struct swap *swap, enum zone zone, struct range range, int sign)
+static void add_live(struct swap *swap, enum swap_zone zone, struct range range, int sign)
 {
     swap->live_bytes[zone] += sign * (int64_t)range.bytes;
     FOR_PAGES_IN (page, swap, range)
         page_add_live(swap, page, sign * (int64_t)page_part(swap, page, range).bytes);
 }
 
-static int take(struct swap *swap, enum zone zone, struct spot spot, uint64_t size,
+static int take(struct swap *swap, enum swap_zone zone, struct spot spot, uint64_t size,
                 struct block **out)
 {
     int status = pool_order_after(&swap->pool, spot.span->epoch);
@@ -138,7 +139,7 @@ static int swap_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct 
     (void)now_ns;
     struct swap *swap = (struct swap *)pool;
     uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
-    enum zone zone = bytes < SWAP_MIN_BYTES ? ZONE_SMALL : ZONE_LARGE;
+    enum swap_zone zone = bytes < SWAP_MIN_BYTES ? ZONE_SMALL : ZONE_LARGE;
     if (swap->live_bytes[ZONE_SMALL] + swap->live_bytes[ZONE_LARGE] + bytes > max_live_bytes(swap))
         return POOL_NO_MEMORY;
     int status = swap->addresses.bytes > 0 ? POOL_OK : reserve(swap);
@@ -165,7 +166,7 @@ static void swap_free(struct pool *pool, struct block *block, bool idle, uint64_
     (void)now_ns;
     struct swap *swap = (struct swap *)pool;
     struct span *span = HOLDER_OF(block, struct span, block);
-    enum zone zone = zone_at(swap, block->addr);
+    enum swap_zone zone = zone_at(swap, block->addr);
     add_live(swap, zone, span_range(span), -1);
     swap->asked_bytes -= block->size;
     pool->budget->live_bytes -= block->size;
@@ -226,7 +227,7 @@ static void swap_destroy(struct pool *pool)
         next = link->next;
         free(HOLDER_OF(link, struct large_block, in_swap));
     }
-    for (enum zone zone = 0; zone < ZONES; zone++)
+    for (enum swap_zone zone = 0; zone < ZONES; zone++)
         spans_clear(&swap->zones[zone]);
     pattern_clear(&swap->pattern);
     free_tables(swap);
@@ -258,7 +259,7 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
     swap->backend = *backend;
     swap->config = *config;
     list_init(&swap->large_blocks);
-    for (enum zone zone = 0; zone < ZONES; zone++)
+    for (enum swap_zone zone = 0; zone < ZONES; zone++)
         spans_init(&swap->zones[zone]);
     return &swap->pool;
 }

@@ -12,7 +12,7 @@ enum {
     PATTERN_SLICES = 128,      /* equal parts of the step's duration */
 };
 
-enum phase { PHASE_SEARCHING, PHASE_PROFILING, PHASE_PREDICTING };
+enum pattern_phase { PHASE_SEARCHING, PHASE_PROFILING, PHASE_PREDICTING };
 
 /* A logical id is the same for the corresponding block of every step. It is the position of the op
  * that allocates the block, or a number past the step's length if the block outlives steps. */
@@ -32,7 +32,7 @@ struct past_op {
 };
 
 struct pattern {
-    enum phase phase;
+    enum pattern_phase phase;
     uint64_t op_count;
     struct past_op *history; /* a ring, by op number */
 

@@ -6,7 +6,7 @@ enum { SPANS_SEARCHED_PER_CLASS = 16 };
 
 #define UNUSABLE UINT64_MAX
 
-struct search {
+struct spot_search {
     const struct swap *swap;
     uint64_t bytes;
     bool on_host;
@@ -14,7 +14,7 @@ struct search {
     uint64_t cost, leftover_bytes; /* of the best */
 };
 
-static uint64_t page_cost(const struct search *search, const struct page *page)
+static uint64_t page_cost(const struct spot_search *search, const struct page *page)
 {
     enum { HOST_PAGE = 1, NEW_FRAME = 2 };
     if (page->target)
@@ -24,7 +24,7 @@ static uint64_t page_cost(const struct search *search, const struct page *page)
     return page->frame ? 0 : NEW_FRAME;
 }
 
-static uint64_t range_cost(const struct search *search, struct range range)
+static uint64_t range_cost(const struct spot_search *search, struct range range)
 {
     uint64_t cost = 0;
     FOR_PAGES_IN (page, search->swap, range) {
@@ -35,7 +35,7 @@ static uint64_t range_cost(const struct search *search, struct range range)
 }
 
 /* The contiguous resident bytes of the span from `addr` on. */
-static uint64_t run_bytes(const struct search *search, const struct span *span, uint64_t addr)
+static uint64_t run_bytes(const struct spot_search *search, const struct span *span, uint64_t addr)
 {
     uint64_t at = addr, end = range_end(span_range(span));
     while (at < end && page_cost(search, page_at(search->swap, at)) == 0)
@@ -43,7 +43,7 @@ static uint64_t run_bytes(const struct search *search, const struct span *span, 
     return min_u64(at, end) - addr;
 }
 
-static void consider(struct search *search, struct span *span, uint64_t addr)
+static void consider(struct spot_search *search, struct span *span, uint64_t addr)
 {
     struct range range = {addr, search->bytes};
     uint64_t cost = range_cost(search, range);
@@ -60,7 +60,7 @@ static void consider(struct search *search, struct span *span, uint64_t addr)
 }
 
 /* A block starts where the span does, or where pages get cheaper. */
-static void search_span(struct search *search, struct span *span, uint64_t top)
+static void search_span(struct spot_search *search, struct span *span, uint64_t top)
 {
     const struct swap *swap = search->swap;
     uint64_t last = min_u64(range_end(span_range(span)) - search->bytes, top);
@@ -73,10 +73,10 @@ static void search_span(struct search *search, struct span *span, uint64_t top)
     }
 }
 
-struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, bool on_host)
+struct spot swap_place(const struct swap *swap, enum swap_zone zone, uint64_t bytes, bool on_host)
 {
     const struct spans *spans = &swap->zones[zone];
-    struct search search = {swap, bytes, on_host, .cost = UNUSABLE};
+    struct spot_search search = {swap, bytes, on_host, .cost = UNUSABLE};
     for (unsigned i = span_class_of(bytes); (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
         unsigned searched = 0;
         FOR_EACH_LINK (link, &spans->classes[i]) {

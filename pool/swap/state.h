@@ -59,7 +59,7 @@ struct zero_copy_probe {
 };
 
 /* Small blocks often live long, so they have pages of their own. */
-enum zone { ZONE_SMALL, ZONE_LARGE, ZONES };
+enum swap_zone { ZONE_SMALL, ZONE_LARGE, ZONES };
 
 struct swap {
     struct pool pool;
@@ -157,7 +157,7 @@ static inline bool pages_are_moving(const struct swap *swap)
     return swap->moving_pages[ON_DEVICE] + swap->moving_pages[ON_HOST] > 0;
 }
 
-static inline enum zone zone_at(const struct swap *swap, uint64_t addr)
+static inline enum swap_zone zone_at(const struct swap *swap, uint64_t addr)
 {
     return addr - swap->addresses.addr < swap->addresses.bytes / ZONES ? ZONE_SMALL : ZONE_LARGE;
 }
@@ -213,7 +213,7 @@ struct spot {
 };
 
 /* Where a block needs the fewest new frames. Free space on the host counts only with `on_host`. */
-struct spot swap_place(const struct swap *swap, enum zone zone, uint64_t bytes, bool on_host);
+struct spot swap_place(const struct swap *swap, enum swap_zone zone, uint64_t bytes, bool on_host);
 
 /* blocks.c */
 

@@ -55,7 +55,7 @@ static void every_default_is_a_valid_value(void **state)
     struct options options = options_default();
     struct option_error error;
     for (size_t i = 0; i < option_row_count; i++)
-        assert_true(options_set(&options, &option_rows[i], option_rows[i].fallback, &error));
+        assert_true(options_set(&options, &option_rows[i], option_rows[i].default_text, &error));
     assert_int_equal(options.idle_ns, NS_PER_S);
     assert_int_equal(options.limit_bytes, OPTION_UNLIMITED);
     assert_null(options.role);

@@ -109,9 +109,9 @@ char *flag_term(const struct listed_flag *listed)
 char *flag_help(const struct listed_flag *listed)
 {
     const struct option_row *row = listed->option;
-    if (!row || !row->fallback || !*row->fallback || is_switch_option(listed))
+    if (!row || !row->default_text || !*row->default_text || is_switch_option(listed))
         return must_strdup(listed->flag.help);
-    return must_format("%s (default %s)", row->help, row->fallback);
+    return must_format("%s (default %s)", row->help, row->default_text);
 }
 
 static bool store_word(const struct flag *flag, const char *text)

@@ -66,8 +66,9 @@ void manual_print_man_page(void)
         print_command(*command);
     puts(".SH ENVIRONMENT");
     for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++)
-        print_item(must_format("%s%s%s", row->variable, *row->fallback ? "=" : "", row->fallback),
-                   must_format("%s; takes %s", row->help, choices_of(row).text));
+        print_item(
+            must_format("%s%s%s", row->variable, *row->default_text ? "=" : "", row->default_text),
+            must_format("%s; takes %s", row->help, choices_of(row).text));
     puts(".SH EXIT STATUS");
     print_roff(HELP_STATUS);
 }
@@ -76,8 +77,8 @@ void manual_print_options_table(void)
 {
     puts("| Variable | Flag | Default | Takes | Meaning |\n|---|---|---|---|---|");
     for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++) {
-        const char *quote = *row->fallback ? "`" : "";
+        const char *quote = *row->default_text ? "`" : "";
         printf("| `%s` | `--%s` | %s%s%s | %s | %s |\n", row->variable, row->flag, quote,
-               row->fallback, quote, choices_of(row).text, row->help);
+               row->default_text, quote, choices_of(row).text, row->help);
     }
 }

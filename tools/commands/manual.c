@@ -3,7 +3,7 @@
 
 #include "tools/command.h"
 
-enum format { FORMAT_MAN, FORMAT_BASH, FORMAT_OPTIONS };
+enum manual_format { FORMAT_MAN, FORMAT_BASH, FORMAT_OPTIONS };
 
 static int format = FORMAT_MAN;
 

@@ -89,7 +89,7 @@ static bool flags_agree(const struct invocation *invocation)
     return false;
 }
 
-static bool read_blocks(struct result *result, const struct source *source)
+static bool read_blocks(struct result *result, const struct replay_source *source)
 {
     if (source->csv)
         return plan_csv_read(&result->plan, source->csv, source->name);
@@ -122,7 +122,7 @@ static bool place(struct result *result)
 
 static int plan(const struct invocation *invocation)
 {
-    struct source source;
+    struct replay_source source;
     if (!flags_agree(invocation) || !source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     struct result result = {0};

@@ -154,7 +154,7 @@ static int replay(const struct invocation *invocation)
         log_error("%s", error.text);
         return STATUS_BAD_INPUT;
     }
-    struct source source;
+    struct replay_source source;
     if (!source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     if (invocation->options.swap != SWAP_OFF) {

@@ -149,7 +149,7 @@ static int report(const struct answer *answer, bool json, bool curve)
     return STATUS_OK;
 }
 
-int replay_swap(const struct invocation *invocation, const struct source *source, bool curve)
+int replay_swap(const struct invocation *invocation, const struct replay_source *source, bool curve)
 {
     if (invocation->options.swap != SWAP_AUTO || source->csv) {
         log_error("only --swap auto can be replayed, and from a trace that was recorded with it");

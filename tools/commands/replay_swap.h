@@ -5,4 +5,5 @@
 #include "tools/replay/source.h"
 
 /* Prints the answer, with the step's memory against time if `curve`, and returns the status. */
-int replay_swap(const struct invocation *invocation, const struct source *source, bool curve);
+int replay_swap(const struct invocation *invocation, const struct replay_source *source,
+                bool curve);

@@ -72,18 +72,18 @@ static void begin_span(struct perfetto *perfetto, const char *quoted_name, const
     }
 }
 
-static void put_lifetime(void *context, const struct account *account, const struct lifetime *life,
-                         uint64_t t_ns)
+static void put_lifetime(void *context, const struct account *account,
+                         const struct lifetime *lifetime, uint64_t t_ns)
 {
     struct perfetto *perfetto = context;
-    if (life->size < perfetto->export->min_bytes || !reaches_window(perfetto, t_ns) ||
-        !lifetime_in_use(life, account_main_level(account)))
+    if (lifetime->size < perfetto->export->min_bytes || !reaches_window(perfetto, t_ns) ||
+        !lifetime_in_use(lifetime, account_main_level(account)))
         return;
-    begin_span(perfetto, quoted_line(perfetto, life->stack), place_of(account).title.text,
-               life->from_ns, t_ns);
+    begin_span(perfetto, quoted_line(perfetto, lifetime->stack), place_of(account).title.text,
+               lifetime->from_ns, t_ns);
     fprintf(perfetto->file,
             ",\"args\":{\"bytes\":%" PRIu64 ",\"addr\":\"%#" PRIx64 "\",\"owner\":\"%s\"}}",
-            life->size, life->addr, owner_words[life->owner]);
+            lifetime->size, lifetime->addr, owner_words[lifetime->owner]);
 }
 
 static void put_counter(struct perfetto *perfetto, const struct account *account, enum level level,

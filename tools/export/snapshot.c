@@ -14,23 +14,23 @@ struct exporter {
 };
 
 static void record(struct exporter *exporter, enum action action, const struct account *account,
-                   const struct lifetime *life, uint64_t t_ns)
+                   const struct lifetime *lifetime, uint64_t t_ns)
 {
     if (export_now(exporter->reading) >= exporter->export->from_ns)
-        *(struct entry *)tape_append(&exporter->recording.entries) =
-            (struct entry){*life, t_ns, account->index, action};
+        *(struct snapshot_entry *)tape_append(&exporter->recording.entries) =
+            (struct snapshot_entry){*lifetime, t_ns, account->index, action};
 }
 
 static void record_beginning(void *exporter, const struct account *account,
-                             const struct lifetime *life, uint64_t t_ns)
+                             const struct lifetime *lifetime, uint64_t t_ns)
 {
-    record(exporter, ALLOCATED, account, life, t_ns);
+    record(exporter, ALLOCATED, account, lifetime, t_ns);
 }
 
 static void record_ending(void *exporter, const struct account *account,
-                          const struct lifetime *life, uint64_t t_ns)
+                          const struct lifetime *lifetime, uint64_t t_ns)
 {
-    record(exporter, FREED, account, life, t_ns);
+    record(exporter, FREED, account, lifetime, t_ns);
 }
 
 /* A device if any is used, or else the memory that is used most. NULL if none is. */
@@ -53,7 +53,7 @@ static void export_process(struct reading *reading, void *context)
     struct recording *recording = &exporter->recording;
     exporter->reading = reading;
     *recording = (struct recording){
-        TAPE_OF(struct entry),
+        TAPE_OF(struct snapshot_entry),
         {.began = record_beginning, .ended = record_ending, .context = exporter}};
     struct item item;
     for (enum item_kind kind; (kind = export_next(exporter->export, reading, &item)) > ITEM_END;) {

@@ -10,7 +10,7 @@
 #define SMALL_SEGMENT_BYTES (2 * MIB)                  /* of PyTorch's pool for small tensors */
 
 /* A block or segment that is live at the end of the window. */
-struct range {
+struct live_range {
     uint64_t device, addr, size;
     uint32_t stack;
     bool in_use;
@@ -22,7 +22,7 @@ struct snapshot {
     bool native;
     struct tape *entries;
     const struct account *account; /* being written */
-    ARRAY_OF(struct range) ranges;
+    ARRAY_OF(struct live_range) ranges;
 };
 
 static void put_frame(struct pickle *pickle, const struct line *frame)
@@ -56,39 +56,40 @@ static void put_frames(struct snapshot *snapshot, uint32_t stack)
     pickle_remember(pickle, STACK_KEY(stack));
 }
 
-static void put_entry(struct snapshot *snapshot, const char *action, const struct entry *entry)
+static void put_entry(struct snapshot *snapshot, const char *action,
+                      const struct snapshot_entry *entry)
 {
     struct pickle *pickle = &snapshot->pickle;
-    const struct lifetime *life = &entry->life;
+    const struct lifetime *lifetime = &entry->lifetime;
     pickle_begin_dict(pickle);
     pickle_word(pickle, "action");
     pickle_word(pickle, action);
-    pickle_field(pickle, entry->action == OUT_OF_MEMORY ? "device_free" : "addr", life->addr);
-    pickle_field(pickle, "size", life->size);
-    pickle_field(pickle, "stream", life->stream);
+    pickle_field(pickle, entry->action == OUT_OF_MEMORY ? "device_free" : "addr", lifetime->addr);
+    pickle_field(pickle, "size", lifetime->size);
+    pickle_field(pickle, "stream", lifetime->stream);
     pickle_field(pickle, "time_us",
                  (snapshot->reading->process->info->unix_ns + entry->t_ns) / NS_PER_US);
-    put_frames(snapshot, life->stack);
+    put_frames(snapshot, lifetime->stack);
     pickle_end_dict(pickle);
     pickle_append(pickle);
 }
 
 enum snapshot_part { PART_NONE, PART_BLOCK, PART_SEGMENT };
 
-static enum snapshot_part part_of(const struct account *account, const struct lifetime *life)
+static enum snapshot_part part_of(const struct account *account, const struct lifetime *lifetime)
 {
-    if (lifetime_in_use(life, account_main_level(account)))
+    if (lifetime_in_use(lifetime, account_main_level(account)))
         return PART_BLOCK;
-    return life->level == LEVEL_HELD && life->has_address ? PART_SEGMENT : PART_NONE;
+    return lifetime->level == LEVEL_HELD && lifetime->has_address ? PART_SEGMENT : PART_NONE;
 }
 
 static void put_history(struct snapshot *snapshot)
 {
     tape_rewind(snapshot->entries);
-    for (const struct entry *entry; (entry = tape_next(snapshot->entries));) {
+    for (const struct snapshot_entry *entry; (entry = tape_next(snapshot->entries));) {
         if (entry->account != snapshot->account->index)
             continue;
-        enum snapshot_part part = part_of(snapshot->account, &entry->life);
+        enum snapshot_part part = part_of(snapshot->account, &entry->lifetime);
         if (entry->action == OUT_OF_MEMORY) {
             put_entry(snapshot, "oom", entry);
         } else if (part == PART_SEGMENT) {
@@ -108,18 +109,19 @@ static uint64_t device_of(const struct account *account)
     return account->device == NO_DEVICE ? 0 : (uint64_t)account->device;
 }
 
-static void collect_range(void *context, const struct account *account, const struct lifetime *life,
-                          uint64_t t_ns)
+static void collect_range(void *context, const struct account *account,
+                          const struct lifetime *lifetime, uint64_t t_ns)
 {
     (void)t_ns;
     struct snapshot *snapshot = context;
-    enum snapshot_part part = part_of(account, life);
-    if (account->memory == snapshot->account->memory && part != PART_NONE && life->size)
-        *ARRAY_PUSH(&snapshot->ranges) = (struct range){device_of(account), life->addr, life->size,
-                                                        life->stack, part == PART_BLOCK};
+    enum snapshot_part part = part_of(account, lifetime);
+    if (account->memory == snapshot->account->memory && part != PART_NONE && lifetime->size)
+        *ARRAY_PUSH(&snapshot->ranges) =
+            (struct live_range){device_of(account), lifetime->addr, lifetime->size, lifetime->stack,
+                                part == PART_BLOCK};
 }
 
-static void put_block(struct snapshot *snapshot, const struct range *block)
+static void put_block(struct snapshot *snapshot, const struct live_range *block)
 {
     struct pickle *pickle = &snapshot->pickle;
     if (block->size == 0)
@@ -137,10 +139,11 @@ static void put_block(struct snapshot *snapshot, const struct range *block)
 
 /* Merges overlapping ranges into one segment, and fills the holes between its blocks with inactive
  * ones. Returns the range after it. */
-static const struct range *put_segment(struct snapshot *snapshot, const struct range *first)
+static const struct live_range *put_segment(struct snapshot *snapshot,
+                                            const struct live_range *first)
 {
     struct pickle *pickle = &snapshot->pickle;
-    const struct range *range = first, *last = snapshot->ranges.items + snapshot->ranges.count;
+    const struct live_range *range = first, *last = snapshot->ranges.items + snapshot->ranges.count;
     uint64_t end = first->addr + first->size, filled_to = first->addr, used_bytes = 0;
     pickle_begin_dict(pickle);
     pickle_word(pickle, "blocks");
@@ -150,12 +153,13 @@ static const struct range *put_segment(struct snapshot *snapshot, const struct r
         end = max_u64(end, range->addr + range->size);
         if (!range->in_use || range->addr < filled_to)
             continue;
-        put_block(snapshot, &(struct range){.addr = filled_to, .size = range->addr - filled_to});
+        put_block(snapshot,
+                  &(struct live_range){.addr = filled_to, .size = range->addr - filled_to});
         put_block(snapshot, range);
         filled_to = range->addr + range->size;
         used_bytes += range->size;
     }
-    put_block(snapshot, &(struct range){.addr = filled_to, .size = end - filled_to});
+    put_block(snapshot, &(struct live_range){.addr = filled_to, .size = end - filled_to});
     pickle_field(pickle, "device", first->device);
     pickle_field(pickle, "address", first->addr);
     pickle_field(pickle, "total_size", end - first->addr);
@@ -173,7 +177,7 @@ static const struct range *put_segment(struct snapshot *snapshot, const struct r
 
 static int by_device_then_address(const void *a, const void *b)
 {
-    const struct range *x = a, *y = b;
+    const struct live_range *x = a, *y = b;
     return x->device != y->device ? LARGER_FIRST(y->device, x->device)
                                   : LARGER_FIRST(y->addr, x->addr);
 }

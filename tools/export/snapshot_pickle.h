@@ -8,8 +8,8 @@
 
 enum action { ALLOCATED, FREED, OUT_OF_MEMORY };
 
-struct entry {
-    struct lifetime life; /* for OUT_OF_MEMORY, `addr` is the bytes that were free */
+struct snapshot_entry {
+    struct lifetime lifetime; /* for OUT_OF_MEMORY, `addr` is the bytes that were free */
     uint64_t t_ns;
     uint32_t account; /* index in the ledger */
     enum action action;

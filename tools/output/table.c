@@ -13,7 +13,7 @@ enum {
     MIN_TEXT_WIDTH = 12, /* a narrower text column would be useless */
 };
 
-struct column {
+struct table_column {
     bool right_aligned;
     size_t width;
 };
@@ -25,7 +25,7 @@ struct title {
 };
 
 struct table {
-    ARRAY_OF(struct column) columns;
+    ARRAY_OF(struct table_column) columns;
     ARRAY_OF(char *) cells; /* row by row, the headings first */
     ARRAY_OF(struct title) titles;
     bool has_headings;
@@ -34,7 +34,7 @@ struct table {
 static void add_cell(struct table *table, size_t column_index, const char *text)
 {
     char *safe = text_safe(text);
-    struct column *column = &table->columns.items[column_index];
+    struct table_column *column = &table->columns.items[column_index];
     column->width = max_u64(column->width, text_width(safe));
     *ARRAY_PUSH(&table->cells) = safe;
 }
@@ -106,9 +106,9 @@ void table_quote(struct table *table, const char *text)
     *ARRAY_PUSH(&table->titles) = (struct title){table->cells.count, text_safe(text), true};
 }
 
-static struct column *widest_text_column(const struct table *table)
+static struct table_column *widest_text_column(const struct table *table)
 {
-    struct column *widest = NULL;
+    struct table_column *widest = NULL;
     FOR_EACH (column, &table->columns)
         if (!column->right_aligned && column->width > (widest ? widest->width : MIN_TEXT_WIDTH))
             widest = column;
@@ -120,7 +120,8 @@ static void fit_columns(struct table *table)
     size_t width = 0;
     FOR_EACH (column, &table->columns)
         width += GAP + column->width;
-    for (struct column *widest; width > TEXT_COLUMNS && (widest = widest_text_column(table));) {
+    for (struct table_column *widest;
+         width > TEXT_COLUMNS && (widest = widest_text_column(table));) {
         widest->width--;
         width--;
     }
@@ -130,7 +131,7 @@ static void print_row(const struct table *table, size_t first_cell)
 {
     size_t pending_spaces = 0; /* printed only before text, so that no line ends in a space */
     for (size_t i = 0; i < table->columns.count && first_cell + i < table->cells.count; i++) {
-        const struct column *column = &table->columns.items[i];
+        const struct table_column *column = &table->columns.items[i];
         char *text = text_shorten(table->cells.items[first_cell + i], column->width);
         size_t padding = minus_or_zero(column->width, text_width(text));
         pending_spaces += GAP + (column->right_aligned ? padding : 0);

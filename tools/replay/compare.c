@@ -40,14 +40,14 @@ struct comparison comparison_of(const struct options *options, bool every_policy
 
 static pthread_mutex_t totals_lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct job {
+struct replay_job {
     struct comparison *comparison;
     const sequence_list *sequences;
 };
 
 static void run_candidate(size_t index, void *context)
 {
-    const struct job *job = context;
+    const struct replay_job *job = context;
     struct candidate *candidate = &job->comparison->candidates[index];
     FOR_EACH (sequence, job->sequences) {
         struct outcome outcome = simulate_and_find_limit(sequence, &candidate->options);
@@ -78,18 +78,19 @@ static void compare_on_trace(struct reading *reading, void *context)
     sequence_list sequences = {0};
     sequences_from_trace(&sequences, reading, comparison->tensors);
     note_trace(comparison, &reading->trace);
-    parallel_for(comparison->count, run_candidate, &(struct job){comparison, &sequences});
+    parallel_for(comparison->count, run_candidate, &(struct replay_job){comparison, &sequences});
     sequences_clear(&sequences);
 }
 
-bool compare(struct comparison *comparison, const struct source *source)
+bool compare(struct comparison *comparison, const struct replay_source *source)
 {
     if (!source->csv)
         return run_analyse(&source->run, compare_on_trace, comparison);
     sequence_list sequences = {0};
     bool read = sequences_from_csv(&sequences, source->csv, source->name);
     if (read)
-        parallel_for(comparison->count, run_candidate, &(struct job){comparison, &sequences});
+        parallel_for(comparison->count, run_candidate,
+                     &(struct replay_job){comparison, &sequences});
     sequences_clear(&sequences);
     return read;
 }

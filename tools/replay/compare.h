@@ -28,7 +28,7 @@ struct comparison {
 struct comparison comparison_of(const struct options *options, bool every_policy);
 
 /* Fills in the outcomes. False after one line on stderr. */
-bool compare(struct comparison *comparison, const struct source *source);
+bool compare(struct comparison *comparison, const struct replay_source *source);
 
 enum reason {
     REASON_NONE_BETTER,

@@ -23,14 +23,14 @@ static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
     live->is_free = true;
     live->t_ns = t_ns;
     *ARRAY_PUSH(&sequence->requests) = *live;
-    *ARRAY_PUSH(&sequence->spare_slots) = live->slot;
+    *ARRAY_PUSH(&sequence->free_slots) = live->slot;
     addr_map_remove(&sequence->live, live);
 }
 
 static void add_alloc(struct sequence *sequence, uint64_t key, struct replay_op request)
 {
-    request.slot = sequence->spare_slots.count
-                       ? sequence->spare_slots.items[--sequence->spare_slots.count]
+    request.slot = sequence->free_slots.count
+                       ? sequence->free_slots.items[--sequence->free_slots.count]
                        : sequence->slot_count++;
     *(struct replay_op *)must(addr_map_put(&sequence->live, key)) = request;
     *ARRAY_PUSH(&sequence->requests) = request;
@@ -38,7 +38,7 @@ static void add_alloc(struct sequence *sequence, uint64_t key, struct replay_op 
 
 enum { COLUMN_OP, COLUMN_ID, COLUMN_BYTES };
 
-/* An id is any text, so `keys` gives each live one a number. */
+/* A CSV id is any text, so `keys` maps each live id to a numeric key. */
 static bool add_csv_alloc(struct sequence *sequence, struct csv *csv, json_t *keys, const char *id)
 {
     uint64_t size, key = sequence->requests.count;
@@ -126,26 +126,27 @@ struct loading {
     enum level level;
 };
 
-static void block_began(void *context, const struct account *account, const struct lifetime *life,
-                        uint64_t t_ns)
+static void block_began(void *context, const struct account *account,
+                        const struct lifetime *lifetime, uint64_t t_ns)
 {
-    (void)t_ns; /* after a summary it lies in the past, and a pool's clock must not run back */
+    (void)t_ns; /* a snapshot's blocks are older, and a pool's clock must be monotonic */
     const struct loading *loading = context;
     struct sequence *sequence = sequence_of(loading->sequences, account);
     const struct site *site =
-        life->level == LEVEL_HELD ? NULL : &loading->ledger->sites[life->site];
+        lifetime->level == LEVEL_HELD ? NULL : &loading->ledger->sites[lifetime->site];
     if (sequence && site && site_counts_in(site, loading->level))
-        add_alloc(sequence, lifetime_key(life), op_for(site, life->size, loading->ledger->t_ns));
+        add_alloc(sequence, lifetime_key(lifetime),
+                  op_for(site, lifetime->size, loading->ledger->t_ns));
 }
 
-static void block_ended(void *context, const struct account *account, const struct lifetime *life,
-                        uint64_t t_ns)
+static void block_ended(void *context, const struct account *account,
+                        const struct lifetime *lifetime, uint64_t t_ns)
 {
     (void)t_ns;
     const struct loading *loading = context;
     struct sequence *sequence = sequence_of(loading->sequences, account);
     if (sequence)
-        add_free(sequence, lifetime_key(life), loading->ledger->t_ns);
+        add_free(sequence, lifetime_key(lifetime), loading->ledger->t_ns);
 }
 
 /* What the driver reserves for cuMemAllocAsync's pools and for graphs. */
@@ -183,7 +184,7 @@ void sequences_clear(sequence_list *sequences)
 {
     FOR_EACH (sequence, sequences) {
         free(sequence->requests.items);
-        free(sequence->spare_slots.items);
+        free(sequence->free_slots.items);
         addr_map_clear(&sequence->live);
     }
     free(sequences->items);

@@ -12,15 +12,15 @@
 
 enum op_kind {
     OP_MALLOC,    /* cuMemAlloc or a tensor: pool/route.h says where it goes */
-    OP_DRIVER,    /* a handle, an array, or made during a capture: every pool passes it on */
-    OP_LIVE_ONLY, /* stream-ordered; its memory is OP_HELD_ONLY */
+    OP_DRIVER,    /* cuMemCreate, an array, or made during a capture: never pooled */
+    OP_LIVE_ONLY, /* cuMemAllocAsync: adds to live bytes; OP_HELD_ONLY reserves its memory */
     OP_HELD_ONLY, /* no block: the driver took or gave back `size` bytes for its own pools */
 };
 
 struct replay_op {
     uint64_t size;
     uint64_t t_ns;
-    uint32_t slot; /* the same in a block's allocation and its free, and used again after that */
+    uint32_t slot; /* a small index that identifies the block while it is live */
     uint32_t stack;
     uint8_t kind;      /* enum op_kind */
     uint8_t requester; /* enum requester */
@@ -29,12 +29,12 @@ struct replay_op {
 
 struct sequence {
     ARRAY_OF(struct replay_op) requests;
-    uint32_t slot_count;
-    uint64_t capacity_bytes;
+    uint32_t slot_count;     /* the most blocks live at once */
+    uint64_t capacity_bytes; /* of the device */
 
     /* Private. */
     struct addr_map live; /* of struct replay_op */
-    ARRAY_OF(uint32_t) spare_slots;
+    ARRAY_OF(uint32_t) free_slots;
 };
 
 typedef ARRAY_OF(struct sequence) sequence_list;
@@ -42,9 +42,9 @@ typedef ARRAY_OF(struct sequence) sequence_list;
 /* Appends one sequence. False after one line on stderr. */
 bool sequences_from_csv(sequence_list *sequences, FILE *file, const char *name);
 
-/* Reads to the end, and fills an empty list, by device. With `tensors`, a framework's tensors take
- * the place of its blocks. Across a stretch in summary, the live blocks jump to the next snapshot.
- */
+/* Reads the whole trace into an empty list, indexed by device. With `tensors`, PyTorch's tensors
+ * replace its segments. A summary stretch becomes the frees and allocations that lead to the next
+ * snapshot. */
 void sequences_from_trace(sequence_list *sequences, struct reading *reading, bool tensors);
 
 void sequences_clear(sequence_list *sequences);

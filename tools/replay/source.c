@@ -44,7 +44,7 @@ static bool starts_like_json(FILE *file)
 }
 
 /* A pipe has been used up by now, so its copy stands in for it. */
-static bool open_traces(struct source *source, const struct invocation *invocation,
+static bool open_traces(struct replay_source *source, const struct invocation *invocation,
                         const char *path)
 {
     if (strcmp(invocation->operands[0], "-") != 0)
@@ -53,7 +53,8 @@ static bool open_traces(struct source *source, const struct invocation *invocati
     return run_choose(&source->run, invocation);
 }
 
-static bool open_file(struct source *source, const struct invocation *invocation, const char *path)
+static bool open_file(struct replay_source *source, const struct invocation *invocation,
+                      const char *path)
 {
     FILE *file = open_decompressed(path, source->name);
     if (!file)
@@ -66,9 +67,9 @@ static bool open_file(struct source *source, const struct invocation *invocation
     return source->csv;
 }
 
-bool source_open(struct source *source, const struct invocation *invocation)
+bool source_open(struct replay_source *source, const struct invocation *invocation)
 {
-    *source = (struct source){0};
+    *source = (struct replay_source){0};
     if (invocation->operand_count != 1 || is_folder(invocation->operands[0]))
         return run_choose(&source->run, invocation);
 
@@ -80,7 +81,7 @@ bool source_open(struct source *source, const struct invocation *invocation)
     return opened;
 }
 
-void source_close(struct source *source)
+void source_close(struct replay_source *source)
 {
     if (source->csv)
         fclose(source->csv);

@@ -13,7 +13,7 @@ struct row {
     unsigned part;
 };
 
-struct replay {
+struct detail_pass {
     struct detail *detail;
     struct by_line by_line;
     struct row *rows;
@@ -51,7 +51,7 @@ static int by_weight(const void *a, const void *b)
 }
 
 /* Each of an account's largest lines gets a layer of its chart. The caller frees the order. */
-static struct row **rank_rows(struct replay *replay, const struct ledger *ledger)
+static struct row **rank_rows(struct detail_pass *replay, const struct ledger *ledger)
 {
     size_t count = replay->by_line.rows.count;
     for (uint32_t i = 0; i < ledger->site_count; i++)
@@ -71,13 +71,13 @@ static struct row **rank_rows(struct replay *replay, const struct ledger *ledger
     return order;
 }
 
-static void add_sample(struct replay *replay, uint32_t account, uint64_t t_ns)
+static void add_sample(struct detail_pass *replay, uint32_t account, uint64_t t_ns)
 {
     replay->states[account].t_ns = t_ns;
     timeline_add(&replay->detail->memories.items[account]->by_line, &replay->states[account]);
 }
 
-static void apply_change(struct replay *replay, const struct record *record)
+static void apply_change(struct detail_pass *replay, const struct record *record)
 {
     uint32_t index = by_line_apply(&replay->by_line, record);
     if (index == NO_ROW)
@@ -93,7 +93,7 @@ static void apply_change(struct replay *replay, const struct record *record)
     add_sample(replay, row->account, record->t_ns);
 }
 
-static void apply_summary(struct replay *replay, uint64_t t_ns)
+static void apply_summary(struct detail_pass *replay, uint64_t t_ns)
 {
     for (struct row *row = replay->rows; row < replay->rows + replay->by_line.rows.count; row++)
         row->detail.most_bytes = max_u64(row->detail.most_bytes, row->bytes);
@@ -101,7 +101,7 @@ static void apply_summary(struct replay *replay, uint64_t t_ns)
         add_sample(replay, i, t_ns);
 }
 
-static void run_replay(struct replay *replay)
+static void run_replay(struct detail_pass *replay)
 {
     struct detail *detail = replay->detail;
     uint64_t boundaries = 0, stride = detail->steps.boundaries / DETAIL_ROWS + 1;
@@ -116,7 +116,7 @@ static void run_replay(struct replay *replay)
     }
 }
 
-static void add_missed_peak(struct replay *replay, const struct account *account)
+static void add_missed_peak(struct detail_pass *replay, const struct account *account)
 {
     struct timeline *timeline = &replay->detail->memories.items[account->index]->by_line;
     enum level level = account_main_level(account);
@@ -132,8 +132,9 @@ static void add_missed_peak(struct replay *replay, const struct account *account
 void detail_replay(struct detail *detail, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
-    struct replay replay = {detail, by_line_make(reading, split_line_of),
-                            .states = must_calloc(ledger->account_count, sizeof(struct sample))};
+    struct detail_pass replay = {detail, by_line_make(reading, split_line_of),
+                                 .states =
+                                     must_calloc(ledger->account_count, sizeof(struct sample))};
     replay.rows = must_calloc(replay.by_line.rows.count, sizeof *replay.rows);
     struct row **order = rank_rows(&replay, ledger);
     run_replay(&replay);

@@ -14,7 +14,7 @@
 
 /* One pass over a run. Of several bad traces the first is reported, so the message is
  * repeatable. */
-struct pass {
+struct parallel_pass {
     const struct run *run;
     analysis_fn *analyse;
     void *context;
@@ -110,7 +110,7 @@ static void collect_notices(const struct catalog *catalog)
     }
 }
 
-static void record_errors(struct pass *pass, const struct reading *reading)
+static void record_errors(struct parallel_pass *pass, const struct reading *reading)
 {
     pthread_mutex_lock(&pass->lock);
     if (reading->failed && reading->index < pass->first_failed) {
@@ -127,7 +127,7 @@ static void record_errors(struct pass *pass, const struct reading *reading)
 
 static void analyse_process(size_t index, void *context)
 {
-    struct pass *pass = context;
+    struct parallel_pass *pass = context;
     if (index > pass->first_failed)
         return;
     struct reading reading = {.process = &pass->run->processes.items[index],
@@ -141,7 +141,7 @@ static void analyse_process(size_t index, void *context)
     end_reading(&reading);
 }
 
-static bool report_errors(const struct pass *pass)
+static bool report_errors(const struct parallel_pass *pass)
 {
     const struct process *processes = pass->run->processes.items;
     if (pass->first_failed != NONE) {
@@ -163,7 +163,7 @@ static bool report_errors(const struct pass *pass)
 static bool analyse_range(const struct run *run, size_t first, size_t count, bool in_parallel,
                           analysis_fn *analyse, void *context)
 {
-    struct pass pass = {
+    struct parallel_pass pass = {
         .run = run,
         .analyse = analyse,
         .context = context,

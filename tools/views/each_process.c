@@ -8,7 +8,7 @@
 #include "tools/views/process_peak.h"
 #include "tools/views/text.h"
 
-struct outcome {
+struct process_result {
     const struct process *process;
     void *result; /* NULL if it wasn't read */
     double weight;
@@ -16,7 +16,7 @@ struct outcome {
 
 struct survey {
     const struct process_analysis *analysis;
-    struct outcome *outcomes; /* the worst first, once all are read */
+    struct process_result *outcomes; /* the worst first, once all are read */
     size_t count;
     struct compared_run compared;
 };
@@ -29,12 +29,12 @@ static void analyse(struct reading *reading, void *context)
     survey->analysis->find(reading, history, result);
     history_free(history);
     survey->outcomes[reading->index] =
-        (struct outcome){reading->process, result, survey->analysis->weight(result)};
+        (struct process_result){reading->process, result, survey->analysis->weight(result)};
 }
 
 static int worst_first(const void *left, const void *right)
 {
-    const struct outcome *a = left, *b = right;
+    const struct process_result *a = left, *b = right;
     int order = LARGER_FIRST(a->weight, b->weight);
     return order ? order : LARGER_FIRST(b->process, a->process);
 }
@@ -87,7 +87,7 @@ static void show(const struct survey *survey, const struct invocation *invocatio
     }
     json_t *processes = json_array();
     for (size_t i = 0; i < survey->count; i++) {
-        const struct outcome *outcome = &survey->outcomes[i];
+        const struct process_result *outcome = &survey->outcomes[i];
         json_t *object = survey->analysis->json(outcome->result, invocation->top);
         if (survey->analysis->shows_holders)
             json_put(object, "holders",
@@ -104,7 +104,8 @@ int present_each_process(const struct invocation *invocation,
     struct run run;
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
-    struct survey survey = {analysis, must_calloc(run.processes.count, sizeof(struct outcome)),
+    struct survey survey = {analysis,
+                            must_calloc(run.processes.count, sizeof(struct process_result)),
                             .count = run.processes.count};
     bool readable = ranks_compare_beside(&survey.compared, &run, analyse, &survey);
     if (readable)

@@ -1,3 +1,4 @@
+/* What `leaks` found, as JSON. */
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "trace/format/format.h"

@@ -17,7 +17,7 @@ enum {
     MAX_THREADS = 16,
 };
 
-struct slot {
+struct queued_chunk {
     struct chunk chunk;
     bool parsed;
 };
@@ -33,14 +33,14 @@ struct chunk_queue {
     uint64_t taken, claimed, filled; /* chunks so far: taken <= claimed <= filled */
     bool closing;
     unsigned slot_count;
-    struct slot slots[];
+    struct queued_chunk slots[];
 };
 
 struct chunk_queue *chunk_queue_create(struct input *input, unsigned threads)
 {
     threads = min_u64(threads, MAX_THREADS);
     unsigned slot_count = threads > 1 ? threads * CHUNKS_PER_THREAD : 1;
-    struct chunk_queue *queue = calloc(1, sizeof *queue + slot_count * sizeof(struct slot));
+    struct chunk_queue *queue = calloc(1, sizeof *queue + slot_count * sizeof(struct queued_chunk));
     if (!queue)
         return NULL;
     queue->source.input = input;
@@ -78,7 +78,7 @@ static void parse_or_wait(struct chunk_queue *queue, pthread_cond_t *event)
         pthread_cond_wait(event, &queue->lock);
         return;
     }
-    struct slot *slot = &queue->slots[queue->claimed++ % queue->slot_count];
+    struct queued_chunk *slot = &queue->slots[queue->claimed++ % queue->slot_count];
     pthread_mutex_unlock(&queue->lock);
     chunk_parse(&slot->chunk);
     pthread_mutex_lock(&queue->lock);
@@ -109,7 +109,7 @@ static void add_worker(struct chunk_queue *queue)
 
 static void fill_one(struct chunk_queue *queue)
 {
-    struct slot *slot = &queue->slots[queue->filled % queue->slot_count];
+    struct queued_chunk *slot = &queue->slots[queue->filled % queue->slot_count];
     chunk_fill(&slot->chunk, &queue->source, queue->filled ? CHUNK_BYTES : FIRST_CHUNK_BYTES);
     queue->all_read = slot->chunk.is_last;
     pthread_mutex_lock(&queue->lock);
@@ -126,7 +126,7 @@ const struct chunk *chunk_queue_next(struct chunk_queue *queue)
     while (!queue->all_read && queue->filled < queue->taken + ahead)
         fill_one(queue);
 
-    struct slot *slot = &queue->slots[queue->taken++ % queue->slot_count];
+    struct queued_chunk *slot = &queue->slots[queue->taken++ % queue->slot_count];
     pthread_mutex_lock(&queue->lock);
     while (!slot->parsed)
         parse_or_wait(queue, &queue->was_parsed);

@@ -10,7 +10,7 @@
 #define GPU_MEMORY (MEMORY_BIT(MEMORY_DEVICE) | MEMORY_BIT(MEMORY_MANAGED))
 
 /* What the budgets are judged from, besides the run's profile. */
-struct evidence {
+struct budget_inputs {
     struct leaks *leaks;     /* by process; NULL unless growth has a budget */
     struct profile baseline; /* empty unless the rise has one */
 };
@@ -56,12 +56,14 @@ static void judge_process(struct check *check, uint64_t budget_bytes)
     const struct place_profile *place =
         profile_highest(&check->profile, MEMORY_BIT(MEMORY_DEVICE), LEVEL_PROCESS);
     if (!place) {
-        doubt_add(&check->doubts, DOUBT_UNANSWERABLE, "the run uses no device, which --process is for");
+        doubt_add(&check->doubts, DOUBT_UNANSWERABLE,
+                  "the run uses no device, which --process is for");
         return;
     }
     struct budget_result *result = ARRAY_PUSH(&check->results);
-    *result = (struct budget_result){BUDGET_PROCESS, MEMORY_BIT(MEMORY_DEVICE), budget_bytes,
-                                     place->peak_bytes[LEVEL_PROCESS], place->place, .process = place->largest};
+    *result = (struct budget_result){BUDGET_PROCESS, MEMORY_BIT(MEMORY_DEVICE),
+                                     budget_bytes,   place->peak_bytes[LEVEL_PROCESS],
+                                     place->place,   .process = place->largest};
     FOR_EACH (amount, &place->process_peak.lines)
         *ARRAY_PUSH(&result->blamed) = *amount;
     FOR_EACH (process, &check->profile.compared.stats.processes)
@@ -121,7 +123,7 @@ static bool judge_rise(struct budget_result *result, const struct budgets *budge
 }
 
 static void judge(struct check *check, enum budget_kind kind, const struct budgets *budgets,
-                  const struct evidence *evidence)
+                  const struct budget_inputs *evidence)
 {
     if (kind == BUDGET_PROCESS) {
         judge_process(check, budgets->bytes[kind]);
@@ -156,7 +158,7 @@ static void judge(struct check *check, enum budget_kind kind, const struct budge
 bool budgets_check(struct check *check, const struct budgets *budgets, const struct run *run)
 {
     *check = (struct check){.profile = EMPTY_PROFILE};
-    struct evidence evidence = {.baseline = EMPTY_PROFILE};
+    struct budget_inputs evidence = {.baseline = EMPTY_PROFILE};
     if (budgets->bytes[BUDGET_GROWTH] != NO_BUDGET)
         evidence.leaks = must_calloc(run->processes.count, sizeof *evidence.leaks);
     bool readable =

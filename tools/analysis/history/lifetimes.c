@@ -5,10 +5,10 @@
 enum { KIND_SHIFT = 56 }; /* addresses and handles leave the bits from here up unused */
 
 /* The address alone won't do: a tensor can share its segment's, and a handle can equal one. */
-uint64_t lifetime_key(const struct lifetime *life)
+uint64_t lifetime_key(const struct lifetime *lifetime)
 {
-    uint64_t kind = life->space << 3 | life->level << 1 | life->is_mapping;
-    uint64_t key = life->addr ^ kind << KIND_SHIFT;
+    uint64_t kind = lifetime->space << 3 | lifetime->level << 1 | lifetime->is_mapping;
+    uint64_t key = lifetime->addr ^ kind << KIND_SHIFT;
     return key == ADDR_MAP_NO_KEY ? 0 : key;
 }
 
@@ -38,16 +38,16 @@ static struct lifetime lifetime_of(const struct ledger *ledger, const struct liv
 }
 
 static void begin(struct lifetimes *lifetimes, const struct account *account,
-                  const struct lifetime *life)
+                  const struct lifetime *lifetime)
 {
     struct addr_map *open = open_in(lifetimes, account);
     size_t count_before = open->count;
-    struct lifetime *slot = must(addr_map_put(open, lifetime_key(life)));
+    struct lifetime *slot = must(addr_map_put(open, lifetime_key(lifetime)));
     if (open->count == count_before) /* as in the ledger, it ends the block at its address */
-        lifetimes->ended(lifetimes->context, account, slot, life->from_ns);
-    *slot = *life;
+        lifetimes->ended(lifetimes->context, account, slot, lifetime->from_ns);
+    *slot = *lifetime;
     if (lifetimes->began)
-        lifetimes->began(lifetimes->context, account, slot, life->from_ns);
+        lifetimes->began(lifetimes->context, account, slot, lifetime->from_ns);
 }
 
 static void end(struct lifetimes *lifetimes, const struct account *account, struct lifetime *open,
@@ -69,18 +69,18 @@ static void observe_event(struct lifetimes *lifetimes, const struct ledger *ledg
     if (is_reservation || !(is_mapping || item->change.sign))
         return;
 
-    struct lifetime life =
+    struct lifetime lifetime =
         is_mapping
             ? (struct lifetime){event->addr,           event->size,         event->t_ns,
                                 .stack = event->stack, .level = LEVEL_HELD, .has_address = true,
                                 .is_mapping = true}
             : lifetime_of(ledger, &item->change.block);
-    life.stream = event->stream;
+    lifetime.stream = event->stream;
     if (item->change.sign > 0 || event->kind == EVENT_MAP) {
-        begin(lifetimes, account, &life);
+        begin(lifetimes, account, &lifetime);
         return;
     }
-    struct lifetime *open = addr_map_get(open_in(lifetimes, account), lifetime_key(&life));
+    struct lifetime *open = addr_map_get(open_in(lifetimes, account), lifetime_key(&lifetime));
     if (open)
         end(lifetimes, account, open, event->t_ns);
 }
@@ -96,13 +96,14 @@ static lifetime_list compare_with_snapshot(struct lifetimes *lifetimes, const st
     for (enum level level = 0; level < BLOCK_LEVELS; level++) {
         struct live_block block;
         for (size_t cursor = 0; account_next_block(account, level, &cursor, &block);) {
-            struct lifetime life = lifetime_of(ledger, &block);
-            struct lifetime *open = addr_map_get(open_in(lifetimes, account), lifetime_key(&life));
-            if (open && open->size == life.size &&
-                (level == LEVEL_HELD || life.from_ns <= open->from_ns))
+            struct lifetime lifetime = lifetime_of(ledger, &block);
+            struct lifetime *open =
+                addr_map_get(open_in(lifetimes, account), lifetime_key(&lifetime));
+            if (open && open->size == lifetime.size &&
+                (level == LEVEL_HELD || lifetime.from_ns <= open->from_ns))
                 open->listed_in = lifetimes->snapshots;
             else
-                *ARRAY_PUSH(&fresh) = life;
+                *ARRAY_PUSH(&fresh) = lifetime;
         }
     }
     return fresh;
@@ -119,8 +120,8 @@ static void observe_snapshot(struct lifetimes *lifetimes, const struct ledger *l
         end(lifetimes, account, open, lifetimes->known_ns);
         cursor--;
     }
-    FOR_EACH (life, &fresh)
-        begin(lifetimes, account, life);
+    FOR_EACH (lifetime, &fresh)
+        begin(lifetimes, account, lifetime);
     free(fresh.items);
 }
 
@@ -146,9 +147,9 @@ void lifetimes_visit(const struct lifetimes *lifetimes, const struct trace *trac
     uint64_t t_ns = trace->blocks_known ? trace->ledger->t_ns : lifetimes->known_ns;
     for (size_t i = 0; i < lifetimes->open.count; i++) {
         size_t cursor = 0;
-        for (const struct lifetime *life;
-             (life = addr_map_next(&lifetimes->open.items[i], &cursor));)
-            visit(lifetimes->context, trace->ledger->accounts[i], life, t_ns);
+        for (const struct lifetime *lifetime;
+             (lifetime = addr_map_next(&lifetimes->open.items[i], &cursor));)
+            visit(lifetimes->context, trace->ledger->accounts[i], lifetime, t_ns);
     }
 }
 

@@ -25,10 +25,10 @@ struct lifetime {
 };
 
 /* Differs between any two blocks of an account that are live together. Never ADDR_MAP_NO_KEY. */
-uint64_t lifetime_key(const struct lifetime *life);
+uint64_t lifetime_key(const struct lifetime *lifetime);
 
-typedef void lifetime_fn(void *context, const struct account *account, const struct lifetime *life,
-                         uint64_t t_ns);
+typedef void lifetime_fn(void *context, const struct account *account,
+                         const struct lifetime *lifetime, uint64_t t_ns);
 
 /* Set the first three fields, and leave the rest zero. */
 struct lifetimes {
@@ -52,7 +52,7 @@ void lifetimes_visit(const struct lifetimes *lifetimes, const struct trace *trac
 void lifetimes_clear(struct lifetimes *lifetimes);
 
 /* Whether it is part of what is in use, at an account's main level. */
-static inline bool lifetime_in_use(const struct lifetime *life, enum level main_level)
+static inline bool lifetime_in_use(const struct lifetime *lifetime, enum level main_level)
 {
-    return life->level != LEVEL_HELD && !(life->is_segment && main_level == LEVEL_USED);
+    return lifetime->level != LEVEL_HELD && !(lifetime->is_segment && main_level == LEVEL_USED);
 }

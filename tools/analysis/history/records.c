@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-struct birth {
+struct live_alloc {
     uint64_t position; /* on the tape */
     uint64_t tick;
 };
@@ -14,13 +14,13 @@ struct site_on_tape {
 
 struct records records_empty(void)
 {
-    return (struct records){TAPE_OF(struct record), .births = ADDR_MAP_OF(struct birth)};
+    return (struct records){TAPE_OF(struct record), .live_allocs = ADDR_MAP_OF(struct live_alloc)};
 }
 
 void records_clear(struct records *records)
 {
     tape_clear(&records->tape);
-    addr_map_clear(&records->births);
+    addr_map_clear(&records->live_allocs);
     free(records->sites.items);
 }
 
@@ -68,20 +68,20 @@ static void add_change(struct records *records, const struct change *change, uin
     struct site_on_tape *site = site_on_tape(records, block->site);
     struct record record = {t_ns,        block->size, RECORD_FREE,
                             block->site, LONG_LIVED,  records->summary_tick};
-    struct birth *birth;
+    struct live_alloc *live;
     if (change->sign > 0) {
         record.kind = RECORD_ALLOC;
         record.tick = ++records->tick;
         site->allocs++;
-        birth = must(addr_map_put(&records->births, key_of(block)));
-        *birth = (struct birth){records->tape.count, record.tick};
-    } else if ((birth = addr_map_get(&records->births, key_of(block)))) {
-        struct record *alloc = tape_recent(&records->tape, birth->position);
+        live = must(addr_map_put(&records->live_allocs, key_of(block)));
+        *live = (struct live_alloc){records->tape.count, record.tick};
+    } else if ((live = addr_map_get(&records->live_allocs, key_of(block)))) {
+        struct record *alloc = tape_recent(&records->tape, live->position);
         if (alloc)
             record.age = alloc->age =
                 (uint32_t)change->account->tallies[change->level].allocs - block->serial - 1;
-        record.tick = birth->tick;
-        addr_map_remove(&records->births, birth);
+        record.tick = live->tick;
+        addr_map_remove(&records->live_allocs, live);
     }
     append(records, record);
     record_apply(&record, &site->live);
@@ -95,7 +95,7 @@ static void add_summary(struct records *records, const struct ledger *ledger)
                 ledger->accounts[i]->tallies[LEVEL_TENSOR].allocs;
     records->summary_tick = records->tick = max_u64(records->tick + 1, tick);
     update_sites(records, ledger);
-    addr_map_clear(&records->births);
+    addr_map_clear(&records->live_allocs);
     append(records,
            (struct record){ledger->t_ns, ledger->steps, RECORD_SUMMARY, .tick = records->tick});
 }
@@ -131,12 +131,12 @@ void records_finish(struct records *records, const struct trace *trace)
             struct live_block block;
             for (size_t cursor = 0;
                  account_next_block(ledger->accounts[i], level, &cursor, &block);) {
-                const struct birth *birth = addr_map_get(&records->births, key_of(&block));
+                const struct live_alloc *live = addr_map_get(&records->live_allocs, key_of(&block));
                 append(records,
                        (struct record){ledger->t_ns, block.size, RECORD_SURVIVOR, block.site,
-                                       LONG_LIVED, birth ? birth->tick : block.serial});
+                                       LONG_LIVED, live ? live->tick : block.serial});
             }
         }
     }
-    addr_map_clear(&records->births);
+    addr_map_clear(&records->live_allocs);
 }

@@ -47,7 +47,7 @@ struct records {
     struct tape tape;
 
     /* Private. */
-    struct addr_map births;              /* of live blocks, by site and serial */
+    struct addr_map live_allocs;         /* of live blocks, by site and serial */
     ARRAY_OF(struct site_on_tape) sites; /* what the tape says of each */
     uint64_t tick, other_ticks;          /* all, and those that the ledger doesn't count */
     uint64_t summary_tick, unmatched;

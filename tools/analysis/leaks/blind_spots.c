@@ -39,7 +39,7 @@ void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
     const struct ledger *ledger = set->trace->ledger;
     spots[BLIND_TOO_SHORT] = is_too_short(set);
     spots[BLIND_LONG_GAP] =
-        set->trace->gap_count && 4 * set->longest_unseen_rise > set->clock.now.tick;
+        set->trace->gap_count && 4 * set->longest_rising_gap > set->clock.now.tick;
     spots[BLIND_NOT_WHOLE] = !set->trace->ended || set->trace->torn || ledger->unmatched;
     for (uint32_t i = 0; i < ledger->account_count; i++)
         spots[BLIND_ONLY_BLOCKS] |=

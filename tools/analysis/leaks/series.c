@@ -99,7 +99,7 @@ static void update_floor(struct series *series, enum view view, struct amount lo
 }
 
 /* The stack runs again, so what it freed meanwhile was no shutdown. */
-static void settle_frees(struct series *series, const struct run_clock *clock)
+static void commit_frees(struct series *series, const struct run_clock *clock)
 {
     struct gain oldest = {.tick = INFINITY};
     double youngest = 0;
@@ -153,7 +153,7 @@ static void apply(struct series *series, const struct record *record, struct amo
     }
     if (allocates) {
         if (series->freed.count)
-            settle_frees(series, clock);
+            commit_frees(series, clock);
         series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
         series->kept = is;
     } else if (record->kind == RECORD_FREE && !series->is_total) {
@@ -215,8 +215,8 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
         }
         struct amount more = record_apply(record, &site_live[record->site]);
         if (record->kind == RECORD_SET && (int64_t)more.bytes > 0 && set.clock.before_tick > 0)
-            set.longest_unseen_rise =
-                fmax(set.longest_unseen_rise, set.clock.now.tick - set.clock.before_tick);
+            set.longest_rising_gap =
+                fmax(set.longest_rising_gap, set.clock.now.tick - set.clock.before_tick);
         apply(series, record, more, &set.clock);
         apply(&set.all.items[series->total], record, more, &set.clock);
         tensor_bytes += series->site->level == LEVEL_TENSOR ? more.bytes : 0;

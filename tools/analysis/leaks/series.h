@@ -21,7 +21,7 @@ struct gain {
 /* Three views of what stays, each a rising staircase of gains. The first is the most exact, but
  * needs every event. The floor at a tick is the least that the stack has from then on. */
 enum view {
-    VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, by birth */
+    VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, oldest first */
     VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
     VIEW_BYTE_FLOOR,  /* shows a buffer that is regrown, and memory that has no blocks */
     VIEWS
@@ -60,21 +60,21 @@ struct series {
     struct amount kept;           /* at its last allocation, so before any shutdown */
     uint64_t allocs;
     double mean_stay;     /* in ticks, of the blocks freed before its last allocation */
-    double lasting_bytes; /* the mean size of the middle half of its survivors, by birth; or 0 */
+    double lasting_bytes; /* the mean size of the middle half of its survivors, by age; or 0 */
 
     /* Private. */
     uint64_t stays;
     double total_stay, changed_tick, freeing_tick;
     struct amount last_high[VIEWS];
-    ARRAY_OF(struct gain) freed; /* since its last allocation: each block's birth and size */
+    ARRAY_OF(struct gain) freed; /* since its last allocation: each block's first tick and size */
 };
 
 struct series_set {
     const struct trace *trace;
     struct run_clock clock;
     ARRAY_OF(struct series) all; /* a total comes before its stacks */
-    double longest_unseen_rise;  /* in ticks: the longest gap between summaries over which a stack
-                                    rose */
+    double longest_rising_gap;   /* in ticks: the longest gap between summaries over which a stack
+                                     rose */
 };
 
 struct series_set series_gather(const struct trace *trace, struct history *history);
