@@ -17,6 +17,7 @@ ONLY_FINE_PROMISES = {
     "idle_blocks_go_back_at_a_free_that_bypasses_the_pool",
     "a_long_lived_block_goes_back_when_freed",
     "a_large_one_off_block_goes_back_when_freed",
+    "a_large_block_is_aligned_for_rdma",
     "what_fitted_still_fits_among_small_survivors",
     "what_fitted_still_fits_among_survivors_that_could_straddle_pages",
 }

@@ -36,6 +36,14 @@ static struct span *best_fit(struct arena *arena, uint64_t bytes)
     return spans_best_fit(zone, bytes);
 }
 
+/* cuMemAlloc's large blocks start on a page. GPUDirect RDMA and dma-buf rely on that up to 64 KiB.
+ */
+static uint64_t bytes_for(const struct arena *arena, uint64_t size)
+{
+    bool is_large = size > DRIVER_SMALL_BYTES && arena_mimics_driver(arena);
+    return round_up(size, is_large ? 64 * KIB : DRIVER_ALIGNMENT);
+}
+
 int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t size,
                struct block **out)
 {
@@ -45,7 +53,7 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
     if (status != POOL_OK)
         return status;
 
-    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT);
+    uint64_t bytes = bytes_for(arena, size);
     span = spans_change(zone, span, (struct range){addr, bytes}, SPAN_LIVE, 0);
     span->block = (struct block){addr, size, bytes, .hit = true};
     arena->allocs_since_decay++;
@@ -73,7 +81,7 @@ static uint64_t start_in(const struct arena *arena, const struct span *span, uin
 int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out)
 {
     struct arena *arena = (struct arena *)pool;
-    uint64_t bytes = round_up(size, DRIVER_ALIGNMENT), mapped_bytes = arena->chunks.mapped_bytes;
+    uint64_t bytes = bytes_for(arena, size), mapped_bytes = arena->chunks.mapped_bytes;
     uint64_t addr = 0;
     struct span *span;
     bool hit = true;

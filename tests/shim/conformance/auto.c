@@ -193,6 +193,14 @@ CASE(an_arena_block_has_the_attributes_of_the_drivers_own, AUTO)
     EXPECT(flags & CU_CTX_SYNC_MEMOPS);
 }
 
+CASE(a_large_block_is_aligned_for_rdma, "")
+{
+    CUdeviceptr first = device_block(MIB + 1), second = device_block(MIB + 1);
+    EXPECT_EQ((first | second) % (64 * KIB), 0);
+    OK(cuMemFree(first));
+    OK(cuMemFree(second));
+}
+
 /* Blocks that last are left among freed ones, in chunks that were mapped for far larger blocks. The
  * driver would have given each its own pages. */
 static void expect_room_around_survivors(size_t size, size_t between_size)
