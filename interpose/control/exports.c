@@ -65,7 +65,8 @@ CUresult exports_get_handle(CUipcMemHandle *out, uint64_t addr)
     }
     struct arena_handle handle = {.addr = base, .serial = entry->serial};
     int device = (uint8_t)entry->device;
-    bool supported = entry->context->arena->handle_types, first = !entry->block->exported;
+    bool supported = entry->context->arena->properties.requestedHandleTypes,
+         first = !entry->block->exported;
     entry->block->exported = true;
     /* No barrier of ours holds another process back, so the block's last owner must have finished.
      * PyTorch sends an event along with each tensor for that. */

@@ -1,144 +1,11 @@
 #include "interpose/core/arena_backend.h"
 
 #include <stdlib.h>
-#include <sys/resource.h>
 
-#include "base/log.h"
 #include "interpose/core/allocations.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
-#include "pool/size_class.h"
 #include "trace/record/profiler/nvtx.h"
-
-enum { MAX_ARENAS = 64 };
-
-/* The reserved ranges, for arena_has. A slot is empty while its `bytes` is 0. */
-static struct {
-    _Atomic uint64_t addr, bytes;
-} ranges[MAX_ARENAS];
-static atomic_uint range_count;
-
-bool arena_has(uint64_t addr)
-{
-    for (unsigned i = 0, count = range_count; i < count; i++) {
-        uint64_t bytes = ranges[i].bytes;
-        if (addr - ranges[i].addr < bytes)
-            return true;
-    }
-    return false;
-}
-
-void arenas_atfork_child(void)
-{
-    for (; range_count > 0; range_count--)
-        ranges[range_count - 1].bytes = 0;
-}
-
-static CUmemAllocationProp memory_on(int device)
-{
-    return (CUmemAllocationProp){
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
-    };
-}
-
-static bool maps_whole_pages(int device)
-{
-    CUmemAllocationProp properties = memory_on(device);
-    size_t granularity = 0;
-    return driver.cuMemGetAllocationGranularity(&granularity, &properties,
-                                                CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
-           granularity > 0 && DRIVER_PAGE_BYTES % granularity == 0;
-}
-
-static bool has_attribute(int device, CUdevice_attribute attribute)
-{
-    int value = 0;
-    return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
-}
-
-/* Asks for all that cuMemAlloc's memory can do: IPC, RDMA and hardware decompression. */
-static CUmemAllocationProp chunk_properties(int device)
-{
-    CUmemAllocationProp properties = memory_on(device);
-    if (has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
-        properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    properties.allocFlags.gpuDirectRDMACapable =
-        has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    if (has_attribute(device, CU_DEVICE_ATTRIBUTE_MEM_DECOMPRESS_ALGORITHM_MASK))
-        properties.allocFlags.usage = CU_MEM_CREATE_USAGE_HW_DECOMPRESS;
-    return properties;
-}
-
-static bool all_devices_can_reach(int device)
-{
-    int count = 0, can = driver.cuDeviceGetCount(&count) == CUDA_SUCCESS;
-    for (int other = 0; can && other < count; other++)
-        if (other != device && driver.cuDeviceCanAccessPeer(&can, other, device) != CUDA_SUCCESS)
-            return false;
-    return can;
-}
-
-/* `auto` takes the arena only if it can do whatever the program may later ask of a block, and its
- * range of several times the device's size counts against no `ulimit -v`. */
-static bool can_stand_in_for_driver(int device)
-{
-    struct rlimit addresses;
-    return devices[device].has_socket && chunk_properties(device).requestedHandleTypes &&
-           all_devices_can_reach(device) && getrlimit(RLIMIT_AS, &addresses) == 0 &&
-           addresses.rlim_cur == RLIM_INFINITY;
-}
-
-static void give_up(struct context *context, const char *need)
-{
-    static bool warned;
-    context->arena_failed = true;
-    if (!warned)
-        (settings.pool == POOL_AUTO ? log_debug
-                                    : log_error)("MEMPOOL_POOL=arena needs %s; using fine", need);
-    warned = true;
-}
-
-/* The fence serves frees that may not wait, such as those during a capture, also under `sync`. */
-bool arena_open(struct context *context)
-{
-    if (context->arena || context->arena_failed)
-        return !context->arena_failed;
-    int device = context->device;
-    if (!context->fence || !maps_whole_pages(device))
-        give_up(context, "a driver for CUDA 12.5 or later and a device that can map memory");
-    else if (settings.pool == POOL_AUTO && !can_stand_in_for_driver(device))
-        give_up(context, "the control socket, peer access from every GPU and no ulimit -v");
-    else
-        context->arena = malloc(sizeof *context->arena);
-    if (!context->arena)
-        return false;
-    *context->arena = (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t),
-                                            .properties = chunk_properties(device),
-                                            .events = CONTEXT_EVENTS_EMPTY};
-    context->arena->handle_types = context->arena->properties.requestedHandleTypes;
-    return true;
-}
-
-int arena_reserve(void *user, uint64_t size, uint64_t *addr)
-{
-    struct context *context = ((struct source *)user)->context;
-    struct arena_memory *arena = context->arena;
-    unsigned slot = 0;
-    while (slot < MAX_ARENAS && ranges[slot].bytes)
-        slot++;
-    CUdeviceptr base;
-    if (slot == MAX_ARENAS || !bitset_create(&arena->starts, size / DRIVER_ALIGNMENT) ||
-        driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0) != CUDA_SUCCESS) {
-        bitset_destroy(&arena->starts);
-        give_up(context, "more virtual addresses than the process may have (see ulimit -v)");
-        return NOT_POOLED;
-    }
-    ranges[slot].addr = *addr = arena->addr = base;
-    ranges[slot].bytes = arena->bytes = size;
-    range_count = max_u64(range_count, slot + 1);
-    return POOL_OK;
-}
 
 /* A plan's code is not open to other calls in mid-step. */
 void arena_unlock(struct context *context)
@@ -166,9 +33,10 @@ bool arena_pause(void *user)
 
 CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable)
 {
-    CUmemAccessDesc access = {memory_on(device).location, writable
-                                                              ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                                              : CU_MEM_ACCESS_FLAGS_PROT_READ};
+    CUmemAccessDesc access = {
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+        .flags = writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : CU_MEM_ACCESS_FLAGS_PROT_READ,
+    };
     return driver.cuMemSetAccess(addr, size, &access, 1);
 }
 
@@ -338,12 +206,7 @@ void arena_teardown(struct context *context)
     }
     undo_stray(arena);
     releases_done++;
-    for (unsigned i = 0; i < range_count; i++)
-        if (ranges[i].addr == arena->addr)
-            ranges[i].bytes = 0;
-    bitset_destroy(&arena->starts);
-    if (arena->bytes > 0)
-        driver.cuMemAddressFree(arena->addr, arena->bytes);
+    arena_unreserve(arena);
     addr_map_clear(&arena->chunks);
     addr_map_clear(&arena->events);
     free(arena);

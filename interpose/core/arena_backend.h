@@ -8,11 +8,10 @@
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */
 struct arena_memory {
-    uint64_t addr, bytes;                   /* the reserved range; empty until the first block */
-    struct addr_map chunks;                 /* of uint64_t: the size, by address */
-    uint64_t stray_addr, stray_bytes;       /* a mapping that failed halfway and isn't undone yet */
-    CUmemAllocationHandleType handle_types; /* none if its chunks can't be exported for IPC */
-    CUmemAllocationProp properties;         /* of its chunks */
+    uint64_t addr, bytes;             /* the reserved range; empty until the first block */
+    struct addr_map chunks;           /* of uint64_t: the size, by address */
+    uint64_t stray_addr, stray_bytes; /* a mapping that failed halfway and isn't undone yet */
+    CUmemAllocationProp properties;   /* of its chunks */
     struct bitset starts; /* where blocks start, or once did, in units of their alignment */
 
     /* See arena_events.c. */
@@ -24,6 +23,7 @@ struct arena_memory {
 /* Gives the context its `arena`, if it has none yet. False if the driver or the device can't. */
 bool arena_open(struct context *context);
 void arena_teardown(struct context *context);
+void arena_unreserve(struct arena_memory *arena);
 void arenas_atfork_child(void);
 
 /* Whether the address lies in some arena's range, be it in a block or not. Needs no lock. */

@@ -74,7 +74,8 @@ static struct found_block block_around(uint64_t addr)
                                      entry->device,
                                      entry->serial,
                                      entry->sync_memops,
-                                     entry->context->arena->handle_types && !entry->context->swap};
+                                     entry->context->arena->properties.requestedHandleTypes &&
+                                         !entry->context->swap};
     shim_unlock();
     return block;
 }
