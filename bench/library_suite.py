@@ -19,13 +19,9 @@ import pytest
 from session import ROOT, Session, Settings
 
 OUTCOMES = "LIBRARY_SUITE_OUTCOMES"  # the file that this module, as a pytest plugin, appends to
+# Every Python of the suite starts with this: numba-cuda needs the name, and NumPy 2.5 lacks it.
+SITE_CUSTOMIZE = "import numpy; vars(numpy).setdefault('row_stack', numpy.vstack)"
 VARIANTS: dict[str, Settings | None] = {"plain": None, "shim": {"MEMPOOL_LOG": "quiet"}}
-
-
-def pytest_configure() -> None:
-    import numpy
-
-    vars(numpy).setdefault("row_stack", numpy.vstack)  # numba-cuda needs it, and NumPy 2.5 lacks it
 
 
 @pytest.fixture(scope="class")
@@ -44,7 +40,12 @@ def outcomes_of(session: Session, variant: str) -> dict[str, str]:
     path = session.build / f"suite-{variant}.outcomes"
     path.write_text("")
     env = session.environment(VARIANTS[variant]) | {OUTCOMES: str(path)}
-    folders = [ROOT / "bench", session.build / "tests/gpu/python", env.get("PYTHONPATH")]
+    folders = [
+        session.scratch,
+        ROOT / "bench",
+        session.build / "tests/gpu/python",
+        env.get("PYTHONPATH"),
+    ]
     env["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in folders if folder)
     workers = max((os.cpu_count() or 1) // len(VARIANTS), 1)
     options = f"-p library_suite -c {os.devnull} -p no:cacheprovider -n {workers} --timeout 120"
@@ -63,6 +64,7 @@ def outcomes_of(session: Session, variant: str) -> dict[str, str]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as threads:
         session = Session(ROOT / "build", Path(), Path(scratch))
+        Path(scratch, "sitecustomize.py").write_text(SITE_CUSTOMIZE)
         plain, shim = threads.map(lambda variant: outcomes_of(session, variant), VARIANTS)
     differing = sorted(test for test in plain | shim if plain.get(test) != shim.get(test))
     for test in differing:
