@@ -74,7 +74,8 @@ SETUPS = [Setup(), Setup("off")] + [
 ]
 SETUPS += [Setup("auto", churn=True), Setup("auto", "barrier", churn=True)]
 SETUPS.append(Setup("arena", "barrier", "auto"))
-SETUPS.remove(Setup("auto", "barrier"))  # without churn, few of its frees are pooled
+for covered in ("auto", "naive"):  # by the churned auto, and by round
+    SETUPS.remove(Setup(covered, "barrier"))
 if SANITIZED:  # slow, and these reach all the code
     SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier", "auto")]
     SETUPS.append(Setup("auto", churn=True))

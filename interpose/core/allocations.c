@@ -131,13 +131,13 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
                                              uint64_t now_ns)
 {
     struct context *context = source->context;
+    struct arena_memory *arena = source->index == DEVICE_SOURCE ? context->arena : NULL;
     struct allocation *entry =
-        context->arena && source->index == DEVICE_SOURCE
-            ? allocation_add(block->addr, &(struct allocation){.context = context,
-                                                               .device = context->device,
-                                                               .pooled = true,
-                                                               .source = DEVICE_SOURCE})
-            : allocation_at(BY_ADDRESS, block->addr);
+        arena ? allocation_add(block->addr, &(struct allocation){.context = context,
+                                                                 .device = context->device,
+                                                                 .pooled = true,
+                                                                 .source = DEVICE_SOURCE})
+              : allocation_at(BY_ADDRESS, block->addr);
     if (UNLIKELY(!entry)) {
         pool_free(source->pool, block, false, now_ns);
         return NULL;
@@ -147,9 +147,8 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
     entry->state = STATE_LIVE;
     if (entry->page)
         page_note_live(entry->page, entry->held_bytes);
-    if (allocation_is_in_arena(entry))
-        bitset_add(&context->arena->starts,
-                   (block->addr - context->arena->addr) / DRIVER_ALIGNMENT);
+    if (arena)
+        bitset_add(&arena->starts, (block->addr - arena->addr) / DRIVER_ALIGNMENT);
     return entry;
 }
 
