@@ -50,7 +50,8 @@ enum event_kind {
      * it is in another pid namespace), holds `size` bytes of the device. Of those, `block` are
      * cache that it was asked for and couldn't release. */
     EVENT_NEIGHBOUR,
-    /* Of the pinned block at `addr`, of `block` bytes, PyTorch wanted only `size`. In no total. */
+    /* Of the pinned block or tensor at `addr`, of `block` bytes, PyTorch wanted only `size`. In no
+       total. */
     EVENT_ROUNDED,
     EVENT_KINDS
 };

@@ -195,3 +195,12 @@ NOT_IN_EVERY_RELEASE = {
     "N_19_exec_fft": range(10, LATER),
     "N_1L9_exec_fft": range(10),
 }
+
+
+@tensors_column
+def test_categories_count_what_tensors_asked_for(torch, tmp_path):
+    trace = torch.call("tensors", "layers", tmp_path).trace
+    (peak,) = [each for each in mempool_json("peak", trace)["peaks"] if each["mem"] == "device"]
+    most = peak["category_peaks"]
+    assert most["parameters"] == most["gradients"] == 3 * 1664 * 1024 * 4
+    assert most["activations"] == 512 * (1664 + 1024 + 1664) * 4

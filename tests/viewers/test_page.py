@@ -18,6 +18,7 @@ from sample_runs import (
 )
 from selenium.webdriver import ActionChains, Keys
 from traces import MIB, Trace
+from training_job import Job
 
 COUNT_PIXELS = """
 const [canvas, variable] = arguments;
@@ -173,6 +174,15 @@ def test_the_stack_is_by_owner_or_by_line_and_layers_can_be_hidden(page):
     assert page.pixels("#timeline", "framework-cache")
     page.press("#timeline-legend", "cached by PyTorch")
     assert not page.pixels("#timeline", "framework-cache")
+
+
+def test_a_model_opens_stacked_by_category(page):
+    page.open(Job().train(20, 20, 20))
+    titles = ["parameters", "gradients", "optimizer state", "activations", "temporaries"]
+    assert page.texts("#timeline-legend > *")[:5] == titles
+    assert page.pixels("#timeline", "category-3")
+    page.press("#stack-by", "By line")
+    assert page.pixels("#timeline", "series-0") and not page.pixels("#timeline", "category-3")
 
 
 def test_search_narrows_every_view(page):

@@ -51,6 +51,7 @@ static void observe(void *stats, const struct reading *reading, enum item_kind k
 static void analyse_process(struct reading *reading, void *context)
 {
     const struct stats_pass *pass = context;
+    stats_prepare(reading);
     reading->observe = observe;
     reading->observer = pass->stats;
     if (pass->other)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/units.h"
+#include "tools/analysis/categories/categories.h"
 #include "tools/analysis/footprint.h"
 #include "tools/analysis/last_failure.h"
 #include "tools/analysis/line_times.h"
@@ -30,6 +31,7 @@ struct account_stats {
     uint64_t used_bytes;
     struct moment peak;
     struct breakdown breakdown;
+    struct account_categories categories;
     line_amounts lines, library_lines, scopes, nodes;
     line_amounts parts; /* by split_line_of */
     stack_list stacks;  /* of the first `stack_count` lines */
@@ -45,8 +47,9 @@ struct account_stats {
 
 struct failure_stats {
     struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no holders */
-    const struct line *line;  /* that asked */
-    const struct line *library_line; /* where in a library it did; or NULL */
+    struct account_categories categories; /* of the account in which it failed */
+    const struct line *line;              /* that asked */
+    const struct line *library_line;      /* where in a library it did; or NULL */
     line_amounts lines, library_lines, nodes;
     line_amounts parts;   /* by split_line_of */
     line_amounts blamed;  /* the same; `bytes` are the line's part in oom_line_cause */
@@ -98,8 +101,10 @@ bool stats_compute_beside(struct run_stats *stats, const struct run *run, analys
                           void *context);
 
 /* The same in parts, for an analysis that makes the pass itself: begin; then in the callback,
- * observe every item and conclude; then combine. */
+ * prepare, observe every item and conclude; then combine. `reading->categories` is good until the
+ * conclusion. */
 void stats_begin(struct run_stats *stats, const struct run *run);
+void stats_prepare(struct reading *reading);
 void stats_observe(struct run_stats *stats, const struct reading *reading, enum item_kind kind,
                    const struct item *item);
 void stats_conclude(struct run_stats *stats, struct reading *reading);

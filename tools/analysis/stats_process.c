@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/analysis/groups/groupings.h"
 #include "tools/analysis/history/by_line.h"
 #include "tools/analysis/stats.h"
 
@@ -34,11 +35,18 @@ static void note_refusal(struct account_stats *stats, const struct account *acco
     }
 }
 
+void stats_prepare(struct reading *reading)
+{
+    reading->grouping = grouping_chosen();
+    reading->categories = categories_new();
+}
+
 void stats_observe(struct run_stats *stats, const struct reading *reading, enum item_kind kind,
                    const struct item *item)
 {
     struct process_stats *process = &stats->processes.items[reading->index];
     const struct ledger *ledger = reading->trace.ledger;
+    categories_observe(reading->categories, &reading->trace, kind, item);
     last_failure_observe(&process->last_failure, &reading->trace, kind, item);
     if (kind == ITEM_SUMMARY) {
         for (uint32_t i = 0; i < ledger->account_count; i++)
@@ -99,6 +107,7 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     const struct ledger *ledger = reading->trace.ledger;
     enum level level = account_main_level(account);
     stats->used_bytes = account_peak(account, level);
+    stats->categories = *categories_of_account(reading->categories, account->index);
     stats->lines = lines_at_peak(reading, account, level);
     stats->parts = parts_at_peak(reading, account, level);
     stats->library_lines = library_lines_at_peak(reading, account, level);
@@ -126,6 +135,18 @@ static void count_under(line_amounts *amounts, const struct line *line, struct l
         *ARRAY_PUSH(amounts) = amount;
 }
 
+static void group_failure(struct failure_stats *failure, struct reading *reading)
+{
+    const struct event *request = &failure->report.request;
+    const struct account *account =
+        ledger_account(reading->trace.ledger, request->device, request->memory);
+    failure->categories = *categories_of_account(reading->categories, account->index);
+    if (reading->grouping && reading->grouping->at_failure) {
+        free(failure->lines.items);
+        failure->lines = reading->grouping->at_failure(reading, account);
+    }
+}
+
 static void conclude_failure(struct failure_stats *failure, struct reading *reading)
 {
     struct oom_report *report = &failure->report;
@@ -133,19 +154,24 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
     failure->library_line = line_in_library(reading, report->request.stack);
     for (size_t i = 0; i < report->holder_count; i++) {
         const struct oom_holder *holder = &report->holders[i];
-        struct line_amount amount = {line_of(reading, holder->stack), holder->live.bytes,
-                                     holder->live.count, holder->stack, .owner = holder->owner};
+        struct site site = {.stack = holder->stack, .owner = holder->owner};
+        struct line_amount amount = {group_of_site(reading, &site, LASTING_BLOCKS, line_of),
+                                     holder->live.bytes, holder->live.count, holder->stack,
+                                     .owner = holder->owner};
         *ARRAY_PUSH(&failure->lines) = amount;
         count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
         count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);
         const struct line *part = split_line_of(reading, holder->stack);
         count_under(&failure->parts, part, amount);
         amount.bytes = holder->blamed_bytes[CAUSE_FRAGMENTATION];
-        count_under(&failure->pinning, amount.bytes ? amount.line : NULL, amount);
+        count_under(&failure->pinning, amount.bytes ? line_of(reading, holder->stack) : NULL,
+                    amount);
         amount.bytes = holder->blamed_bytes[oom_line_cause(report)];
         count_under(&failure->blamed, amount.bytes ? part : NULL, amount);
     }
     line_amounts_rank(&failure->lines);
+    if (report->cause != CAUSE_NONE)
+        group_failure(failure, reading);
     line_amounts_rank(&failure->library_lines);
     line_amounts_rank(&failure->nodes);
     line_amounts_rank(&failure->pinning);
@@ -168,6 +194,7 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     const struct trace *trace = &reading->trace;
     const struct ledger *ledger = trace->ledger;
     lines_choose(reading);
+    categories_finish(reading->categories, trace);
     process->length_ns = ledger->t_ns;
     process->events = ledger->events;
     process->steps = ledger->steps;
@@ -199,4 +226,6 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     if (holders)
         *(process->holders = must_calloc(1, sizeof *holders)) = *holders;
     process->mechanisms = mechanisms_conclude(&process->mechanism_watch, reading);
+    categories_free(reading->categories);
+    reading->categories = NULL;
 }

@@ -1,6 +1,7 @@
 /* mempool diff: two runs, side by side. */
 #include "tools/views/diff.h"
 #include "base/log.h"
+#include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/text.h"
@@ -69,5 +70,6 @@ const struct command diff_command = {
                    "size of allocations, for each device and for each line that changed.\n"
                    "Over several processes, counts add up and peaks are the largest.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
+    .flags = (const struct flag[]){GROUPING_FLAG, {0}},
     .run = run,
 };

@@ -1,6 +1,7 @@
 /* mempool leaks: what grows, from step to step or over time. */
 #include <stdlib.h>
 
+#include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
 #include "tools/views/each_process.h"
 #include "tools/views/findings.h"
@@ -68,6 +69,7 @@ static int run(const struct invocation *invocation)
 }
 
 static const struct flag flags[] = {
+    GROUPING_FLAG,
     {"stacks", 0, ARGUMENT_NONE, &shows_stacks, .help = "show each line's largest stack in full"},
     {0},
 };

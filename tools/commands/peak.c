@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
 #include "tools/views/holders.h"
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
+#include "tools/views/model/categories.h"
 #include "tools/views/present.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/source_text.h"
@@ -53,6 +55,10 @@ static bool has_line(const line_amounts *amounts, const struct line *line, uint6
 static void print_lines(const line_amounts *lines, const line_amounts *parts,
                         const line_amounts *library_lines, uint64_t top)
 {
+    if (grouping_chosen()) {
+        print_line_amounts(lines, grouping_word(), top);
+        return;
+    }
     bool is_split = false;
     for (size_t i = 0; i < min_u64(lines->count, MOST_SPLIT_LINES); i++) {
         const struct line_amount *call = &lines->items[i];
@@ -79,6 +85,8 @@ static void print_peak(const struct account_stats *account, uint64_t top)
     text_print("Peak of %s: %s in use, %s.", account->title.text,
                format_size(account->used_bytes).text,
                phrase_when(account->peak.t_ns, account->peak.step).text);
+    if (!grouping_chosen() && print_categories(&account->categories, &account->categories.at_peak))
+        puts("\nBy line:");
     print_lines(&account->lines, &account->parts, &account->library_lines, top);
     print_ranking("By scope:", &account->scopes, "scope", top);
     print_ranking(BACKWARD_TITLE, &account->nodes, "node", top);
@@ -152,13 +160,17 @@ static void print_failure(const struct process_stats *process, const struct rank
         print_labelled("Also:", oom_describe_cause(report, report->also).text);
     print_labelled("Try:", oom_advice(report).text);
 
+    if (!grouping_chosen() && failure->categories.has_model) {
+        puts("\nWhat was in use:");
+        print_categories(&failure->categories, &failure->categories.at_failure);
+    }
     if (failure->blamed.count) {
         const char *title = oom_lines_title(oom_line_cause(report));
         printf("\n%c%s:\n", toupper(*title), title + 1);
         print_line_amounts(&failure->blamed, "line", top);
     }
     if (failure->lines.count) {
-        puts("\nLines by what they had live:");
+        puts(grouping_chosen() ? "\nWhat was in use:" : "\nLines by what they had live:");
         print_lines(&failure->lines, &failure->parts, &failure->library_lines, top);
     }
     print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
@@ -240,6 +252,7 @@ static const struct flag flags[] = {
     {"at", 0, ARGUMENT_WORD, &chosen_moment,
      "which moment; auto is the failure if that ended the program, else the peak",
      (const char *const[]){"auto", "peak", "failure", NULL}},
+    GROUPING_FLAG,
     {"stacks", 0, ARGUMENT_NONE, &shows_stacks, .help = "show each line's largest stack in full"},
     {0},
 };

@@ -1,4 +1,5 @@
 /* mempool spikes: which lines' temporaries raise the peak. */
+#include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
 #include "tools/views/each_process.h"
 #include "tools/views/findings.h"
@@ -67,7 +68,8 @@ const struct command spikes_command = {
         "removing one peak may only uncover the next.\n"
         "Steps come from the program's marks, or else from the repeat in the trace.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
-    .flags = (const struct flag[]){{"stacks", 0, ARGUMENT_NONE, &shows_stacks,
+    .flags = (const struct flag[]){GROUPING_FLAG,
+                                   {"stacks", 0, ARGUMENT_NONE, &shows_stacks,
                                     .help = "show each line's largest stack in full"},
                                    {0}},
     .run = run,

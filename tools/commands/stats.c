@@ -5,6 +5,7 @@
 #include "tools/command.h"
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
+#include "tools/views/model/categories.h"
 #include "tools/views/present.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/source_text.h"
@@ -25,6 +26,7 @@ static void print_peaks(const struct process_stats *process)
         else if (account->capacity_bytes)
             printf(", of %s", format_size(account->capacity_bytes).text);
         text_print("%s%s", *account->gpu_name ? " on " : "", account->gpu_name);
+        print_categories(&account->categories, &account->categories.at_peak);
     }
 }
 

@@ -174,6 +174,44 @@ static void conclude_memory(struct memory_detail *memory, struct reading *readin
     name_stacks(memory, reading, account);
 }
 
+static struct sample sample_of_split(uint64_t t_ns, const struct category_split *split)
+{
+    _Static_assert((int)CATEGORIES <= TIMELINE_PARTS, "each category is a part");
+    struct sample state = {t_ns, .totals = {split_total(split)}};
+    for (enum category each = 0; each < CATEGORIES; each++)
+        state.parts[each] = split->of[each].bytes;
+    return state;
+}
+
+static void add_split(void *timelines, uint32_t account, uint64_t t_ns,
+                      const struct category_split *split)
+{
+    struct timeline *timeline = ((struct timeline **)timelines)[account];
+    struct sample state = sample_of_split(t_ns, split);
+    if (timeline)
+        timeline_add(timeline, &state);
+}
+
+void detail_add_categories(struct detail *detail, struct reading *reading)
+{
+    const struct ledger *ledger = reading->trace.ledger;
+    categories_finish(reading->categories, &reading->trace);
+    struct timeline **timelines = must_calloc(ledger->account_count, sizeof *timelines);
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        if (categories_of_account(reading->categories, i)->has_model)
+            timelines[i] = &memory_of(detail, ledger->accounts[i])->by_category;
+    categories_replay(reading->categories, add_split, (void *)timelines);
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        const struct account *account = ledger->accounts[i];
+        struct sample peak =
+            sample_of_split(account->peaks[account_main_level(account)].t_ns,
+                            &categories_of_account(reading->categories, i)->at_peak);
+        if (timelines[i] && timeline_highest(timelines[i], TOTAL_USED) < peak.totals[TOTAL_USED])
+            timeline_insert(timelines[i], &peak); /* it came between two summaries */
+    }
+    free((void *)timelines);
+}
+
 void detail_conclude(struct detail *detail, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
@@ -197,6 +235,7 @@ static void free_memory(struct memory_detail *memory)
     free(memory->stacks.items);
     free(memory->by_owner.samples.items);
     free(memory->by_line.samples.items);
+    free(memory->by_category.samples.items);
     free(memory->map.blocks.items);
     free(memory->lines.items);
     free(memory->refusals.items);

@@ -53,6 +53,7 @@ struct memory_detail {
     int16_t device;
     uint8_t memory;
     struct timeline by_owner, by_line;
+    struct timeline by_category; /* empty if no model was found */
     struct block_map map;
     struct swap_tally swaps;
     struct class_tally block_classes[SIZE_CLASSES], tensor_classes[SIZE_CLASSES];
@@ -86,6 +87,8 @@ struct detail {
 struct detail *detail_new(void);
 void detail_observe(struct detail *detail, const struct trace *trace, enum item_kind kind,
                     const struct item *item);
+void detail_add_categories(struct detail *detail,
+                           struct reading *reading); /* after the last item */
 void detail_conclude(struct detail *detail, struct reading *reading);
 void detail_free(struct detail *detail); /* NULL is fine */
 

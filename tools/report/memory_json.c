@@ -201,6 +201,8 @@ json_t *memory_json(struct encoding *encoding, struct memory_detail *memory,
     json_put_u64(object, "swap_demand_bytes", memory->swaps.demand_bytes);
     json_put(object, "by_owner", timeline_json(&memory->by_owner, encoding->limit));
     json_put(object, "by_line", timeline_json(&memory->by_line, encoding->limit));
+    if (memory->by_category.samples.count)
+        json_put(object, "by_category", timeline_json(&memory->by_category, encoding->limit));
     json_put(object, "map", map_json(encoding, &memory->map));
     json_put(object, "block_classes", classes_json(memory->block_classes, account, LEVEL_LIVE));
     json_put(object, "tensor_classes", classes_json(memory->tensor_classes, account, LEVEL_TENSOR));

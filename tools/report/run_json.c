@@ -228,6 +228,10 @@ json_t *run_report_json(struct run_report *report, size_t limit)
         json_push(processes, process_report_json(&encoding, &report->processes[i]));
     for (enum owner owner = 0; owner < OWNERS; owner++)
         json_push(owners, json_text(owner_words[owner]));
+    json_t *categories = json_array();
+    for (enum category each = 0; each < CATEGORIES; each++)
+        json_push(categories, json_text(category_titles[each]));
+    json_put(object, "categories", categories);
     json_put(object, "version", json_text(MEMPOOL_VERSION));
     json_put_u64(object, "unix_ms", report->stats.run->unix_ns / NS_PER_MS);
     json_put_u64(object, "length_ns", report->stats.length_ns);

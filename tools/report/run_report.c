@@ -59,6 +59,7 @@ static void analyse(struct reading *reading, void *context)
     struct process_report *process = &pass->report->processes[reading->index];
     struct detail *detail = pass->in_detail ? detail_new() : NULL;
     curve_list curves = {0};
+    stats_prepare(reading);
     struct item item;
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;) {
         stats_observe(pass->stats, reading, kind, &item);
@@ -69,6 +70,8 @@ static void analyse(struct reading *reading, void *context)
         if (detail)
             detail_observe(detail, &reading->trace, kind, &item);
     }
+    if (detail)
+        detail_add_categories(detail, reading);
     stats_conclude(pass->stats, reading);
     if (detail)
         detail_conclude(detail, reading);

@@ -19,7 +19,7 @@ struct sample {
     uint64_t t_ns;
     uint64_t totals[TOTALS];
     uint64_t driver_bytes;          /* LEVEL_DRIVER */
-    uint64_t parts[TIMELINE_PARTS]; /* of TOTAL_USED: by owner, or by line */
+    uint64_t parts[TIMELINE_PARTS]; /* of TOTAL_USED: by owner, line or category */
 };
 
 /* Starts zeroed; the owner frees `samples.items`. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/runs/lines.h"
+#include "tools/runs/grouping.h"
 
 static int by_line_then_bytes(const void *a, const void *b)
 {
@@ -41,12 +41,12 @@ void line_amounts_rank(line_amounts *amounts)
     ARRAY_SORT(amounts, by_bytes_then_name);
 }
 
-enum grouping { BY_LINE, BY_PART, BY_LIBRARY_LINE, BY_SCOPE, BY_NODE };
+enum ranking { BY_LINE, BY_PART, BY_LIBRARY_LINE, BY_SCOPE, BY_NODE };
 
 static const struct line *group_of(struct reading *reading, const struct site *site,
-                                   enum grouping grouping)
+                                   enum ranking ranking)
 {
-    switch (grouping) {
+    switch (ranking) {
     case BY_PART:
         return split_line_of(reading, site->stack);
     case BY_LIBRARY_LINE:
@@ -56,12 +56,12 @@ static const struct line *group_of(struct reading *reading, const struct site *s
     case BY_NODE:
         return line_of_node(reading, site->stack);
     default:
-        return line_of(reading, site->stack);
+        return group_of_site(reading, site, LASTING_BLOCKS, line_of);
     }
 }
 
 static line_amounts at_peak(struct reading *reading, const struct account *account,
-                            enum level level, enum grouping grouping)
+                            enum level level, enum ranking ranking)
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_amounts amounts = {0};
@@ -72,7 +72,7 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
         struct amount amount = site_at_peak(ledger, site, level);
         if (amount.bytes == 0)
             continue;
-        const struct line *line = group_of(reading, site, grouping);
+        const struct line *line = group_of(reading, site, ranking);
         if (line)
             *ARRAY_PUSH(&amounts) = (struct line_amount){line, amount.bytes, amount.count,
                                                          site->stack, .owner = site->owner};
@@ -83,6 +83,9 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
 
 line_amounts lines_at_peak(struct reading *reading, const struct account *account, enum level level)
 {
+    const struct grouping *grouping = reading->grouping;
+    if (grouping && grouping->at_peak && level == account_main_level(account))
+        return grouping->at_peak(reading, account);
     return at_peak(reading, account, level, BY_LINE);
 }
 

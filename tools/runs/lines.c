@@ -175,6 +175,11 @@ const struct line *line_of_scope(const struct reading *reading, uint32_t scope)
     return intern(reading, path, (struct line){0});
 }
 
+const struct line *line_named(const struct reading *reading, const char *name)
+{
+    return intern(reading, must_strdup(name), (struct line){0});
+}
+
 const struct line *line_of_node(const struct reading *reading, uint32_t stack)
 {
     const struct catalog *catalog = &reading->trace.catalog;

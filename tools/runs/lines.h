@@ -45,6 +45,9 @@ const struct line *line_in_library(const struct reading *reading, uint32_t stack
 /* A scope as a pseudo-line, named as in "train/forward", so that it can be ranked as one. */
 const struct line *line_of_scope(const struct reading *reading, uint32_t scope);
 
+/* The same for any other group. */
+const struct line *line_named(const struct reading *reading, const char *name);
+
 /* The same for the autograd node, such as "MulBackward0"; NULL outside the backward pass. */
 const struct line *line_of_node(const struct reading *reading, uint32_t stack);
 
@@ -59,8 +62,8 @@ struct line_amount {
     const struct line *line;
     uint64_t bytes;
     uint64_t count;
-    uint32_t stack; /* this and the owner are those of the largest entry that went into it */
-    uint8_t owner;
+    uint32_t stack;   /* this and the owner are those of the largest entry that went into it */
+    uint8_t owner;    /* OWNERS for a group that has no one owner */
     const char *what; /* a static title that keeps a line's kinds of memory apart; or NULL */
 };
 
@@ -69,8 +72,8 @@ typedef ARRAY_OF(struct line_amount) line_amounts;
 /* Adds up the entries of each line, then sorts by bytes, largest first, and by name. */
 void line_amounts_rank(line_amounts *amounts);
 
-/* What each line had in use when `level` was at its peak, ranked. The caller frees the
- * items. */
+/* What each line, or group under --by, had in use when `level` was at its peak, ranked. The caller
+ * frees the items. */
 line_amounts lines_at_peak(struct reading *reading, const struct account *account,
                            enum level level);
 

@@ -24,6 +24,10 @@ struct reading {
                     const struct item *item);
     void *observer;
 
+    /* Set by the pass that computes stats; else NULL. */
+    const struct grouping *grouping; /* NULL for lines too */
+    struct categories *categories;
+
     /* Private. */
     struct reader *reader; /* NULL after the end or an error */
     unsigned threads;

@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tools/analysis/groups/groupings.h"
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
+#include "tools/views/model/categories.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/text.h"
 #include "trace/format/format.h"
@@ -95,8 +97,14 @@ void print_diff(const place_changes *changes, uint64_t top)
         print_process_change(change->place.title.text, &change->before->process_peak,
                              &change->after->process_peak);
         print_headline(change);
+        print_category_changes(&change->before->categories, &change->after->categories);
         print_levels(change);
-        puts(change->lines.count ? "\nThe lines that changed:" : "No line changed.");
+        if (!change->lines.count)
+            printf("No %s changed.\n", grouping_word());
+        else if (grouping_chosen())
+            printf("\nWhat changed, by %s:\n", grouping_word());
+        else
+            puts("\nThe lines that changed:");
         if (change->lines.count)
             print_lines(&change->lines, top);
     }
@@ -116,6 +124,7 @@ static json_t *side_json(const struct place_profile *side)
     json_t *object = json_object();
     json_put_u64(object, "peak_bytes", side->peak_bytes[LEVEL_USED]);
     json_put_u64(object, "process_bytes", side->peak_bytes[LEVEL_PROCESS]);
+    put_categories(object, &side->categories, &side->categories.at_peak);
     json_put(object, "process_ledger", breakdown_json(&side->process_peak.breakdown));
     for (int level = 0; level < BLOCK_LEVELS; level++) {
         json_t *figures = tally_json(json_object(), &side->tallies[level]);

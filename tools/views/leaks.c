@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tools/analysis/groups/groupings.h"
 #include "tools/views/findings.h"
 #include "tools/views/source_text.h"
 #include "tools/views/text.h"
@@ -132,7 +133,7 @@ static void table_what(struct table *table, const struct leak *leak)
 
 static void print_lines(const leak_list *lines, const char *rate_heading, uint64_t top, bool stacks)
 {
-    struct table *table = table_new(rate_heading, ">live", ">blocks", "line", NULL);
+    struct table *table = table_new(rate_heading, ">live", ">blocks", grouping_word(), NULL);
     for (const struct leak *leak = lines->items; leak < lines->items + min_u64(top, lines->count);
          leak++) {
         table_growth(table, leak->growth);
@@ -150,7 +151,7 @@ static void print_sawtooths(const struct account_leaks *account, uint64_t top, b
 {
     text_print("Growth on %s is freed in bursts, most at %s.", account->place.title.text,
                account->sawtooths.items->line->name);
-    struct table *table = table_new(">grows by", ">up to", ">bursts", "line", NULL);
+    struct table *table = table_new(">grows by", ">up to", ">bursts", grouping_word(), NULL);
     for (size_t i = 0; i < min_u64(top, account->sawtooths.count); i++) {
         const struct leak *leak = &account->sawtooths.items[i];
         table_growth(table, leak->growth);

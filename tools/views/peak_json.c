@@ -1,6 +1,7 @@
 /* Lines, ledgers, peaks and failures as JSON. */
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
+#include "tools/views/model/categories.h"
 #include "tools/views/process_peak.h"
 #include "trace/format/format.h"
 
@@ -40,7 +41,8 @@ static json_t *lines_json(const line_amounts *lines, const stack_list *stacks, u
         json_t *object = line_json(amount->line);
         json_put_u64(object, "bytes", amount->bytes);
         json_put_u64(object, "count", amount->count);
-        json_put(object, "owner", json_text(owner_words[amount->owner]));
+        json_put(object, "owner",
+                 json_text(amount->owner < OWNERS ? owner_words[amount->owner] : NULL));
         if (stacks && i < stacks->count)
             json_put(object, "stack", stack_json(&stacks->items[i]));
         json_push(array, object);
@@ -71,6 +73,7 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put_u64(object, "used_bytes", account->used_bytes);
     json_put_u64(object, "t_ns", account->peak.t_ns);
     json_put_u64(object, "steps_passed", account->peak.step);
+    put_categories(object, &account->categories, &account->categories.at_peak);
     json_put(object, "ledger", breakdown_json(&account->breakdown));
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
     json_put(object, "library_lines", lines_json(&account->library_lines, NULL, top));
@@ -122,6 +125,7 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put_u64(object, "cause_bytes", report->cause_bytes[report->cause]);
     json_put_u64(object, "capacity_bytes", report->capacity_bytes);
     json_put_u64(object, "other_processes_bytes", report->cause_bytes[CAUSE_OTHER_PROCESS]);
+    put_categories(object, &failure->categories, &failure->categories.at_failure);
     json_put(object, "ledger", breakdown_json(&report->breakdown));
     json_put(object, "lines", lines_json(&failure->lines, &failure->stacks, top));
     json_put(object, "library_lines", lines_json(&failure->library_lines, NULL, top));

@@ -112,7 +112,11 @@ void print_line_amounts(const line_amounts *amounts, const char *heading, uint64
     FOR_EACH (amount, amounts)
         total_bytes += amount->bytes;
 
-    struct table *table = table_new(">bytes", ">share", ">count", "owner", heading, NULL);
+    bool has_owners =
+        strcmp(heading, "owner") != 0 && !(amounts->count && amounts->items->owner == OWNERS);
+    struct table *table = has_owners
+                              ? table_new(">bytes", ">share", ">count", "owner", heading, NULL)
+                              : table_new(">bytes", ">share", ">count", heading, NULL);
     struct amount rest = {0};
     FOR_EACH (amount, amounts) {
         if ((uint64_t)(amount - amounts->items) >= top) {
@@ -122,7 +126,8 @@ void print_line_amounts(const line_amounts *amounts, const char *heading, uint64
         table_size(table, amount->bytes);
         table_percent(table, amount->bytes, total_bytes);
         table_count(table, amount->count);
-        table_text(table, "%s", owner_words[amount->owner]);
+        if (has_owners)
+            table_text(table, "%s", owner_words[amount->owner]);
         table_text(table, "%s", amount->line->name);
         if (amount - amounts->items < SOURCES_SHOWN)
             table_source(table, amount->line);
@@ -131,7 +136,8 @@ void print_line_amounts(const line_amounts *amounts, const char *heading, uint64
         table_size(table, rest.bytes);
         table_percent(table, rest.bytes, total_bytes);
         table_count(table, rest.count);
-        table_text(table, "%s", "");
+        if (has_owners)
+            table_text(table, "%s", "");
         table_text(table, "(%s more)", format_count(amounts->count - top).text);
     }
     table_print(table);

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tools/analysis/groups/groupings.h"
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
@@ -47,7 +48,7 @@ char *spikes_sentence(const struct spikes *spikes, const struct account_spikes *
 static void print_lines(const struct account_spikes *account, uint64_t top)
 {
     struct table *table =
-        table_new(">fall alone", ">with those above", ">mean at high", "line", NULL);
+        table_new(">fall alone", ">with those above", ">mean at high", grouping_word(), NULL);
     for (size_t i = 0; i < min_u64(top, account->lines.count); i++) {
         const struct spike *spike = &account->lines.items[i];
         table_size(table, step_fall(account, spike->without));

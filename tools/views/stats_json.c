@@ -1,6 +1,7 @@
 /* Processes and their totals as JSON. */
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
+#include "tools/views/model/categories.h"
 #include "tools/views/process_peak.h"
 
 json_t *process_json(const struct process *process)
@@ -51,6 +52,7 @@ static json_t *account_stats_json(const struct account_stats *account)
     json_put(object, "live", level_json(account, LEVEL_LIVE));
     json_put(object, "held", level_json(account, LEVEL_HELD));
     json_put_u64(object, "peak_used_bytes", account->used_bytes);
+    put_categories(object, &account->categories, &account->categories.at_peak);
     json_put(object, "hit_rate", json_ratio(account->hits, account->tallies[LEVEL_LIVE].allocs));
     json_put_u64(object, "flushes", account->flushes);
     json_put(object, "only_blocks_known", json_boolean(account->breakdown.opaque_bytes));

@@ -136,6 +136,7 @@ struct torch_stat {
 
 enum torch_size_group { ALL_SIZES, SMALL_SIZES, LARGE_SIZES, SIZE_GROUPS };
 enum { TORCH_SMALL_TENSOR_BYTES = 1 << 20 }; /* the largest in SMALL_SIZES */
+enum { TORCH_BLOCK_UNIT_BYTES = 512 };
 
 /* DeviceStats begins with these, each a struct torch_stat for every size group. */
 enum torch_figure {

@@ -44,6 +44,15 @@ def mechanisms():
     torch.empty(130 * MIB, dtype=torch.uint8, pin_memory=True)
 
 
+def layers():
+    """A segment of 20 MiB has room for three of these weights, and 0.5 MiB that can't be split."""
+    shapes = [(1664, 1024), (1024, 1664), (1664, 1024)]
+    model = torch.nn.Sequential(*(torch.nn.Linear(*shape, bias=False) for shape in shapes)).cuda()
+    for _ in range(3):
+        model(torch.empty(512, 1664, device="cuda")).sum().backward()
+        model.zero_grad()
+
+
 def profiled():
     empty(1)
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tools/runs/grouping.h"
+
 static struct place_profile *open_place(struct profile *profile, const struct account *account)
 {
     struct place place = place_of(account);
@@ -39,6 +41,7 @@ static void add_peaks(struct place_profile *place, struct reading *reading,
                   place->highest)) {
         free(place->at_peak.items);
         place->at_peak = lines_at_peak(reading, account, main_level);
+        place->categories = *categories_of_account(reading->categories, account->index);
         place->highest = reading->process;
         peaks[LEVEL_USED] = account_peak(account, main_level);
     }
@@ -61,14 +64,27 @@ static void add_peaks(struct place_profile *place, struct reading *reading,
     }
 }
 
+static void add_groups(struct place_profile *place, group_tallies groups)
+{
+    FOR_EACH (group, &groups)
+        tally_add(&open_line(place, group->group)->tally, &group->tally);
+    free(groups.items);
+}
+
 static void profile_add(struct profile *profile, struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
     struct by_line by_line = by_line_make(reading, line_of); /* slow, so not under the lock */
+    categories_finish(reading->categories, &reading->trace);
+    bool has_own_tallies = reading->grouping && reading->grouping->tallies;
     pthread_mutex_lock(&profile->lock);
-    for (uint32_t i = 0; i < ledger->account_count; i++)
-        add_peaks(open_place(profile, ledger->accounts[i]), reading, ledger->accounts[i]);
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
+    for (uint32_t i = 0; i < ledger->account_count; i++) {
+        struct place_profile *place = open_place(profile, ledger->accounts[i]);
+        add_peaks(place, reading, ledger->accounts[i]);
+        if (has_own_tallies)
+            add_groups(place, reading->grouping->tallies(reading, ledger->accounts[i]));
+    }
+    for (uint32_t i = 0; i < ledger->site_count && !has_own_tallies; i++) {
         const struct site *site = &ledger->sites[i];
         if (by_line.row_of_site[i] == NO_ROW || !site->tally.allocs)
             continue;

@@ -19,6 +19,7 @@ struct place_profile {
     uint64_t peak_bytes[LEVELS]; /* LEVEL_USED stands for each process's main level */
     const struct process *highest, *holds_most; /* that reached the used and the held peak */
     line_amounts at_peak, at_held_peak;         /* what was in use then, ranked */
+    struct account_categories categories;       /* of `highest` */
     const struct process *largest;              /* that reached the process peak */
     struct process_peak process_peak;
     ARRAY_OF(struct line_profile) lines; /* those of the main level, in no order */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/runs/grouping.h"
 #include "trace/format/format.h"
 
 const char *const level_titles[BLOCK_LEVELS] = {[LEVEL_HELD] = "held",
@@ -54,7 +55,7 @@ struct by_line by_line_make(struct reading *reading, line_fn *line_of_stack)
         by_line.row_of_site[i] = NO_ROW;
         if (!site_counts_in(site, account_main_level(ledger->accounts[site->account])))
             continue;
-        const struct line *line = line_of_stack(reading, site->stack);
+        const struct line *line = group_of_site(reading, site, BRIEF_BLOCKS, line_of_stack);
         uint32_t *row = must(addr_map_put(&rows, (uintptr_t)line ^ (uint64_t)site->account << 52));
         if (!*row) {
             *ARRAY_PUSH(&by_line.rows) = (struct line_row){line, .account = site->account};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/runs/grouping.h"
 #include "trace/phase.h"
 
 enum {
@@ -34,7 +35,8 @@ static struct leak *add_to(leak_list *list, struct search *search, const struct 
 {
     const struct site *site = series->site;
     struct leak fresh = {place_of(search->set.trace->ledger->accounts[site->account]),
-                         line_of(search->reading, site->stack), .kind = series->kind};
+                         group_of_site(search->reading, site, LASTING_BLOCKS, line_of),
+                         .kind = series->kind};
     struct leak *leak = NULL;
     FOR_EACH (other, list)
         if (other->line == fresh.line && other->kind == fresh.kind && !place_compare(other, &fresh))

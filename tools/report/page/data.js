@@ -42,6 +42,8 @@ function decodeTimeline(encoded) {
   };
 }
 
+export const categoryTimelineOf = memoized((memory) => decodeTimeline(memory.by_category));
+
 export const lineTimelineOf = memoized((memory) => decodeTimeline(memory.by_line));
 
 /** Where no tensors are known, PyTorch's segments count as in use. */

@@ -1,5 +1,13 @@
 // What the chart of memory over time stacks, and the marks that both charts over time carry.
-import { CHARTED_LINES, clamp, lastAtMost, lineTimelineOf, ownerTimelineOf, run } from "./data.js";
+import {
+  CHARTED_LINES,
+  categoryTimelineOf,
+  clamp,
+  lastAtMost,
+  lineTimelineOf,
+  ownerTimelineOf,
+  run,
+} from "./data.js";
 import { view } from "./state.js";
 
 const STEP_SPACING = { line: 14, label: 80 }; // the fewest pixels between two
@@ -43,13 +51,29 @@ function lineLayer(memory, index) {
   return { title: run.names[memory.lines[index].name], colour: `series-${index}`, isLine: true };
 }
 
+function categoryLayer(_, index) {
+  const title = run.categories[index];
+  return { title, colour: title === "other" ? "others" : `category-${index}` };
+}
+
+const STACKINGS = {
+  category: [categoryTimelineOf, categoryLayer],
+  owner: [ownerTimelineOf, ownerLayer],
+  line: [lineTimelineOf, lineLayer],
+};
+
+/** The ways in which this memory can be stacked. */
+export const stackingsOf = (memory) => Object.keys(STACKINGS).filter((by) => memory[`by_${by}`]);
+
+export const chosenStacking = (memory) => (memory[`by_${view.stackBy}`] ? view.stackBy : "owner");
+
 /** The timeline that is chosen, and its parts from the bottom up. */
 export function stackOf(memory) {
-  const byLine = view.stackBy === "line";
-  const timeline = byLine ? lineTimelineOf(memory) : ownerTimelineOf(memory);
+  const [timelineOf, layerOf] = STACKINGS[chosenStacking(memory)];
+  const timeline = timelineOf(memory);
   const layers = timeline.parts.flatMap((values, index) => {
     if (!values) return [];
-    const layer = (byLine ? lineLayer : ownerLayer)(memory, index);
+    const layer = layerOf(memory, index);
     return { ...layer, key: `part ${layer.title}`, values };
   });
   return { timeline, layers };

@@ -42,12 +42,13 @@ function startSearch() {
   });
 }
 
-/** A stack of one owner says nothing, so such a run opens stacked by line. */
-function hasOneOwner({ detail, memory: title, used_bytes: peak }) {
+/** By category if there is a model. A stack of one owner says nothing, so then by line. */
+function firstStacking({ detail, memory: title, used_bytes: peak }) {
   const ONE_OWNER = 0.9; // of the peak
   const memory = detail.memories.find((other) => other.title === title);
   const isMost = (part) => part?.some((bytes) => bytes >= ONE_OWNER * peak);
-  return memory && ownerTimelineOf(memory).parts.some(isMost);
+  if (memory?.by_category) return "category";
+  return memory && ownerTimelineOf(memory).parts.some(isMost) ? "line" : "owner";
 }
 
 startTheme();
@@ -60,5 +61,5 @@ startAddresses();
 startFlame();
 startSizes();
 startLines();
-update({ query: "", stackBy: hasOneOwner(run.processes[run.focus]) ? "line" : "owner" });
+update({ query: "", stackBy: firstStacking(run.processes[run.focus]) });
 showProcess(run.processes[run.focus]);

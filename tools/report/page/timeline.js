@@ -5,11 +5,13 @@ import { button, byId, element, replaceKeepingFocus, showChoices, showTip, swatc
 import { formatInstant, formatSize, formatTime } from "./format.js";
 import {
   CACHE_LAYERS,
+  chosenStacking,
   extremesByPixel,
   isInView,
   markRefusals,
   markSteps,
   markSummaries,
+  stackingsOf,
   stackOf,
   stretchAt,
 } from "./layers.js";
@@ -179,8 +181,8 @@ function showTimelineKey(memory) {
   byId("timeline-note").textContent = stretchNs
     ? `Downsampled: of every ${formatTime(stretchNs)}, the highs, the lows and the last state are kept.`
     : "";
-  const choices = ["owner", "line"].map((by) => [by, `By ${by}`]);
-  showChoices("stack-by", choices, view.stackBy, (stackBy) => update({ stackBy }));
+  const choices = stackingsOf(memory).map((by) => [by, `By ${by}`]);
+  showChoices("stack-by", choices, chosenStacking(memory), (stackBy) => update({ stackBy }));
   const span = ([from, to]) => to - from;
   byId("zoom-reset").disabled = span(view.times) >= span(wholeTime()) && span(view.addresses) >= 1;
 }

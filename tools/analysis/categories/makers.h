@@ -1,0 +1,22 @@
+/* Which part of a PyTorch program made a site's blocks, judged by its stack, owner and flags. Keeps
+ * no state; any thread may call. */
+#pragma once
+
+#include "trace/read/reader.h"
+
+enum maker {
+    MAKER_UNKNOWN,   /* not PyTorch */
+    MAKER_LIBRARY,   /* cuBLAS, cuDNN, NCCL and the like */
+    MAKER_GATHER,    /* FSDP's all-gather */
+    MAKER_BUCKETS,   /* DDP's reducer */
+    MAKER_MODEL,     /* building, moving or loading a model */
+    MAKER_STATE,     /* an optimizer's set-up */
+    MAKER_CACHE,     /* a key-value cache */
+    MAKER_LOOP,      /* the program's own code around the passes */
+    MAKER_FORWARD,   /* a module's call */
+    MAKER_BACKWARD,  /* with what activation checkpointing computes again */
+    MAKER_OPTIMIZER, /* its step */
+};
+
+/* The enum maker of each site of a trace that has been read. The caller frees them. */
+uint8_t *makers_of_sites(const struct trace *trace);
