@@ -14,7 +14,7 @@ struct policy {
     int (*alloc)(struct pool *pool, uint64_t size, uint64_t now_ns, struct block **out);
     void (*free)(struct pool *pool, struct block *block, bool idle, uint64_t now_ns);
     void (*detach)(struct pool *pool, struct block *block);
-    void (*decay)(struct pool *pool, uint64_t now_ns);
+    void (*decay)(struct pool *pool, uint64_t now_ns); /* NULL if memory is kept until a trim */
     uint64_t (*trim)(struct pool *pool);
     uint64_t (*stranded_bytes)(struct pool *pool);                 /* NULL if there are never any */
     uint64_t (*expired_bytes)(struct pool *pool, uint64_t now_ns); /* NULL unless blocks age */
@@ -37,11 +37,11 @@ struct pool {
     uint64_t last_epoch;
     uint64_t ordered_epoch; /* memory freed up to this epoch needs no barrier */
 
-    unsigned thin_barriers; /* see pool_earns_spare */
+    unsigned wasteful_barriers; /* see pool_earns_spare */
 
     uint64_t shortfall_bytes; /* how far the device is below its reserve, as last seen */
     uint64_t next_query_ns;   /* when to ask the device again; 0 after the pool has grown */
-    uint64_t leeway_bytes;    /* how much more the cache may grow before that counts */
+    uint64_t leeway_bytes;    /* how much more the cache may grow without such a query */
 };
 
 /* These return a zeroed pool with its `policy` set, or NULL. */
@@ -92,11 +92,11 @@ static inline uint64_t pool_spare_limit(const struct pool *pool)
  * Call where a barrier is due; `held_bytes` includes the spare. */
 static inline bool pool_earns_spare(struct pool *pool, uint64_t held_bytes, uint64_t peak_bytes)
 {
-    enum { FREES_PER_BARRIER = 32, THIN_BARRIERS_PER_SPARE = 32 };
+    enum { FREES_PER_BARRIER = 32, WASTEFUL_PER_SPARE = 32 };
     if (pool->last_epoch - pool->ordered_epoch >= FREES_PER_BARRIER || pool->shortfall_bytes > 0 ||
         held_bytes > peak_bytes + pool_spare_limit(pool))
         return false;
-    return ++pool->thin_barriers % THIN_BARRIERS_PER_SPARE == 0;
+    return ++pool->wasteful_barriers % WASTEFUL_PER_SPARE == 0;
 }
 
 /* Makes memory with this epoch safe to hand out. */

@@ -70,7 +70,8 @@ void pool_detach(struct pool *pool, struct block *block)
 
 void pool_decay(struct pool *pool, uint64_t now_ns)
 {
-    pool->policy->decay(pool, now_ns);
+    if (pool->policy->decay)
+        pool->policy->decay(pool, now_ns);
 }
 
 uint64_t pool_trim(struct pool *pool)

@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stddef.h>
 
+#include "base/array.h"
+
 /* Returns `pointer`, unless it is NULL: `must(addr_map_put(&map, key))`. */
 __attribute__((returns_nonnull)) void *must(void *pointer);
 
@@ -36,9 +38,6 @@ __attribute__((format(printf, 1, 0), returns_nonnull)) char *must_vformat(const 
     for (__typeof__(*(array)->items) *item = (array)->items; \
          (item) && (item) < (array)->items + (array)->count; (item)++)
 // NOLINTEND(bugprone-macro-parentheses)
-
-/* For comparison functions: negative if `a` is the larger, so that it sorts first. */
-#define LARGER_FIRST(a, b) (((a) < (b)) - ((a) > (b)))
 
 __attribute__((returns_nonnull)) void *array_make_room(void *items, size_t count, size_t *capacity,
                                                        size_t item_size);

@@ -46,7 +46,7 @@ static ARRAY_OF(struct library) libraries;
 static int by_start(const void *left, const void *right)
 {
     const struct code_range *a = left, *b = right;
-    return LARGER_FIRST(b->start, a->start);
+    return SMALLER_FIRST(a->start, b->start);
 }
 
 static int by_address(const void *key, const void *element)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/macros.h"
 
 enum { FIRST_SITES = 16 };
@@ -107,14 +108,8 @@ static uint64_t packed(const struct site_key *key)
 static struct site *add_site(struct ledger *ledger, struct account *account,
                              const struct site_key *key)
 {
-    if (ledger->site_count == ledger->site_capacity) {
-        uint32_t capacity = ledger->site_capacity ? 2 * ledger->site_capacity : FIRST_SITES;
-        struct site *sites = reallocarray(ledger->sites, capacity, sizeof *sites);
-        if (!sites)
-            return NULL;
-        ledger->sites = sites;
-        ledger->site_capacity = capacity;
-    }
+    if (!GROW_TO_HOLD(ledger->sites, ledger->site_capacity, ledger->site_count, FIRST_SITES))
+        return NULL;
     uint32_t *id = addr_map_put(&account->site_ids, packed(key));
     if (!id)
         return NULL;
@@ -145,14 +140,8 @@ uint32_t ledger_open_part(struct ledger *ledger, const struct site *site, uint32
                                 hash_word(hash_word(HASH_SEED, packed(&key)), site->account));
     if (!id || *id)
         return id ? *id : 0;
-    if (ledger->part_count == ledger->part_capacity) {
-        uint32_t capacity = max_u64(FIRST_SITES, 2 * (uint64_t)ledger->part_capacity);
-        struct part *parts = reallocarray(ledger->parts, capacity, sizeof *parts);
-        if (!parts)
-            return 0;
-        ledger->parts = parts;
-        ledger->part_capacity = capacity;
-    }
+    if (!GROW_TO_HOLD(ledger->parts, ledger->part_capacity, ledger->part_count, FIRST_SITES))
+        return 0;
     ledger->parts[ledger->part_count] = (struct part){.site = site - ledger->sites, .label = label};
     return *id = ++ledger->part_count;
 }

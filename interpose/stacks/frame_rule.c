@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/array.h"
+
 /* DWARF's register numbers, and how many of them libgcc keeps. */
 #if defined(__x86_64__)
 enum { DWARF_FP = 6, DWARF_SP = 7, DWARF_RETURN = 16, DWARF_COLUMNS = 18 };
@@ -61,14 +63,7 @@ static struct found_fde find_fde(const struct eh_header *header, uintptr_t pc)
         header->count_encoding != UDATA4 || header->table_encoding != DATAREL_SDATA4)
         return (struct found_fde){0};
     uintptr_t base = (uintptr_t)header;
-    uint32_t low = 0;
-    for (uint32_t high = header->count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (base + header->table[middle].function <= pc)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    size_t low = PARTITION_POINT(i, header->count, base + header->table[i].function <= pc);
     if (low == 0)
         return (struct found_fde){0};
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 
+#include "base/array.h"
 #include "base/macros.h"
 #include "interpose/frameworks/abi/cupy.h"
 #include "interpose/frameworks/abi/torch.h"
@@ -207,7 +208,7 @@ static struct library_row library_of(const struct image *image)
 static int by_start(const void *left, const void *right)
 {
     const struct role_range *a = left, *b = right;
-    return (a->start > b->start) - (a->start < b->start);
+    return SMALLER_FIRST(a->start, b->start);
 }
 
 struct role_map role_map_of(const struct image *image)

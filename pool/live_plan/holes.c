@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "pool/arena/arena.h"
 
 void holes_add(struct holes *holes, struct plan_block hole)
@@ -41,8 +42,8 @@ static int highest_rank_first(const void *a, const void *b)
 {
     const struct ranked_block *left = a, *right = b;
     if (left->rank != right->rank)
-        return left->rank < right->rank ? 1 : -1;
-    return (left->block > right->block) - (left->block < right->block);
+        return LARGER_FIRST(left->rank, right->rank);
+    return SMALLER_FIRST(left->block, right->block);
 }
 
 void holes_fill(struct holes *holes, struct plan_block *blocks, size_t count, uint64_t peak_time)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "pool/steps/repeat.h"
 
 enum {
@@ -69,16 +70,8 @@ static void restart(struct learner *learner)
 
 static bool has_room(struct learner *learner)
 {
-    if (learner->count < learner->capacity)
-        return true;
-    size_t capacity = max_u64(2 * learner->capacity, 1);
-    struct past_alloc *larger =
-        capacity <= MAX_HISTORY ? realloc(learner->history, capacity * sizeof *larger) : NULL;
-    if (larger) {
-        learner->history = larger;
-        learner->capacity = capacity;
-    }
-    return larger;
+    return learner->count < MAX_HISTORY &&
+           GROW_TO_HOLD(learner->history, learner->capacity, learner->count, 1);
 }
 
 void learner_note_alloc(struct learner *learner, uint64_t bytes, uint64_t live_bytes)

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "pool/arena/arena.h"
 #include "pool/live_plan/holes.h"
 
@@ -125,7 +126,7 @@ static int longest_lived_first(const void *a, const void *b)
              right_lifetime = right->upper - right->lower;
     if (left_lifetime != right_lifetime)
         return left_lifetime < right_lifetime ? 1 : -1;
-    return (left->offset > right->offset) - (left->offset < right->offset);
+    return SMALLER_FIRST(left->offset, right->offset);
 }
 
 /* Gives each block that wraps its address, and passes its two parts to the planner as fixed blocks.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/units.h"
 #include "pool/planner/problem.h"
 
@@ -91,40 +92,14 @@ static uint64_t lowest_gap(struct plan_problem *problem, const struct related *r
     return offset;
 }
 
-static bool make_room(struct extents *list)
-{
-    if (list->count < list->capacity)
-        return true;
-    uint32_t capacity = list->capacity ? 2 * list->capacity : FIRST_CAPACITY;
-    struct extent *at = reallocarray(list->at, capacity, sizeof *at);
-    if (!at)
-        return false;
-    list->at = at;
-    list->capacity = capacity;
-    return true;
-}
-
-static uint32_t first_reaching(const struct extents *list, uint64_t address)
-{
-    uint32_t low = 0, high = list->count;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if (list->at[middle].end < address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 static void add_extent(struct plan_problem *problem, struct extents *list, struct extent extent)
 {
-    uint32_t first = first_reaching(list, extent.start), end = first;
+    uint32_t first = PARTITION_POINT(i, list->count, list->at[i].end < extent.start), end = first;
     for (; end < list->count && list->at[end].start <= extent.end; end++) {
         extent.start = min_u64(extent.start, list->at[end].start);
         extent.end = max_u64(extent.end, list->at[end].end);
     }
-    if (end == first && !make_room(list)) {
+    if (end == first && !GROW_TO_HOLD(list->at, list->capacity, list->count, FIRST_CAPACITY)) {
         problem->out_of_memory = true;
         return;
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/units.h"
 
 enum { WORK_PER_COMPARISON = 7 };
@@ -18,10 +19,10 @@ static int compare_keys(const void *left, const void *right)
 {
     const struct plan_key *a = left, *b = right;
     if (a->key != b->key)
-        return a->key < b->key ? -1 : 1;
+        return SMALLER_FIRST(a->key, b->key);
     if (a->tie != b->tie)
-        return a->tie < b->tie ? -1 : 1;
-    return (a->item > b->item) - (a->item < b->item);
+        return SMALLER_FIRST(a->tie, b->tie);
+    return SMALLER_FIRST(a->item, b->item);
 }
 
 void plan_sort(struct plan_problem *problem, struct plan_key *keys, size_t count)

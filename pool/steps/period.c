@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/hash.h"
 
 /* The prefix function of Knuth, Morris and Pratt, over the history in reverse. */
@@ -34,10 +35,10 @@ static int compare_entries(const void *a, const void *b)
 {
     const struct period_entry *left = a, *right = b;
     if (left->hash != right->hash)
-        return left->hash < right->hash ? -1 : 1;
+        return SMALLER_FIRST(left->hash, right->hash);
     if (left->live_bytes != right->live_bytes)
-        return left->live_bytes < right->live_bytes ? -1 : 1;
-    return (left->position > right->position) - (left->position < right->position);
+        return SMALLER_FIRST(left->live_bytes, right->live_bytes);
+    return SMALLER_FIRST(left->position, right->position);
 }
 
 static struct period_entry entry_at(const struct period_index *index, const void *history,
@@ -72,16 +73,8 @@ void period_index_clear(struct period_index *index)
 /* The first entry that doesn't sort before this hash and these bytes. */
 static uint32_t lower_bound(const struct period_index *index, uint64_t hash, uint64_t live_bytes)
 {
-    uint32_t low = 0, high = index->count;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if (compare_entries(&index->entries[middle], &(struct period_entry){hash, live_bytes, 0}) <
-            0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    struct period_entry key = {hash, live_bytes, 0};
+    return PARTITION_POINT(i, index->count, compare_entries(&index->entries[i], &key) < 0);
 }
 
 uint32_t period_index_find(const struct period_index *index, const void *history,

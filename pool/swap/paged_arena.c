@@ -178,12 +178,6 @@ static void swap_free(struct pool *pool, struct block *block, bool idle, uint64_
     spans_change(&swap->zones[zone], span, span_range(span), SPAN_FREE, epoch);
 }
 
-/* Nothing decays: frames are created only while MEMPOOL_RESERVE is free, and kept until a trim. */
-static void swap_decay(struct pool *pool, uint64_t now_ns)
-{
-    (void)pool, (void)now_ns;
-}
-
 static uint64_t swap_trim(struct pool *pool)
 {
     struct swap *swap = (struct swap *)pool;
@@ -241,7 +235,6 @@ struct pool *swap_create(const struct options *options, struct pool_budget *budg
     static const struct policy policy = {
         .alloc = swap_alloc,
         .free = swap_free,
-        .decay = swap_decay,
         .trim = swap_trim,
         .check = swap_check,
         .destroy = swap_destroy,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/units.h"
 
 enum {
@@ -126,7 +127,7 @@ static bool search(struct pattern *pattern)
 static int compare_uses(const void *a, const void *b)
 {
     uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return (left > right) - (left < right);
+    return SMALLER_FIRST(left, right);
 }
 
 /* Sets each op's `span_ns`: it starts once the host has submitted it and the device is free. */
@@ -213,30 +214,17 @@ bool pattern_advance(struct pattern *pattern, struct past_op op)
 
 void pattern_note_use(struct pattern *pattern, uint32_t logical_id)
 {
-    if (pattern->use_count == pattern->use_capacity) {
-        size_t capacity = 2 * pattern->use_capacity + pattern->length;
-        uint64_t *uses = reallocarray(pattern->uses, capacity, sizeof *uses);
-        if (!uses)
-            return;
-        pattern->uses = uses;
-        pattern->use_capacity = capacity;
-    }
-    pattern->uses[pattern->use_count++] = (uint64_t)logical_id << 32 | pattern->position;
+    if (GROW_TO_HOLD(pattern->uses, pattern->use_capacity, pattern->use_count, pattern->length))
+        pattern->uses[pattern->use_count++] = (uint64_t)logical_id << 32 | pattern->position;
 }
 
 /* The position of the block's first use from `from` on, or NEVER. */
 static uint32_t first_use(const struct pattern *pattern, uint32_t logical_id, uint32_t from)
 {
-    size_t low = 0, high = pattern->use_count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (pattern->uses[middle] < ((uint64_t)logical_id << 32 | from))
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    bool found = low < pattern->use_count && pattern->uses[low] >> 32 == logical_id;
-    return found ? (uint32_t)pattern->uses[low] : NEVER;
+    uint64_t key = (uint64_t)logical_id << 32 | from;
+    size_t at = PARTITION_POINT(i, pattern->use_count, pattern->uses[i] < key);
+    bool found = at < pattern->use_count && pattern->uses[at] >> 32 == logical_id;
+    return found ? (uint32_t)pattern->uses[at] : NEVER;
 }
 
 uint32_t pattern_next_use(const struct pattern *pattern, uint32_t logical_id)

@@ -24,15 +24,7 @@ struct cached_segment {
 /* How many segments start at or below `addr`. */
 static size_t segments_up_to(const struct mechanism_watch *watch, uint64_t addr)
 {
-    size_t low = 0;
-    for (size_t high = watch->segments.count; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (watch->segments.items[middle].addr <= addr)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return PARTITION_POINT(i, watch->segments.count, watch->segments.items[i].addr <= addr);
 }
 
 static struct cached_segment *segment_at(const struct mechanism_watch *watch, uint64_t addr)

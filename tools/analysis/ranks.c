@@ -15,7 +15,7 @@ static bool is_on_device(const struct user *user)
 
 static int in_run_order(const struct user *a, const struct user *b)
 {
-    return LARGER_FIRST(b->process, a->process);
+    return SMALLER_FIRST(a->process, b->process);
 }
 
 static int lowest_first(const void *a, const void *b)

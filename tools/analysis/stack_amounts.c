@@ -4,7 +4,7 @@ static int by_bytes_then_stack(const void *a, const void *b)
 {
     const struct stack_amount *x = a, *y = b;
     return x->amount.bytes != y->amount.bytes ? LARGER_FIRST(x->amount.bytes, y->amount.bytes)
-                                              : LARGER_FIRST(y->stack, x->stack);
+                                              : SMALLER_FIRST(x->stack, y->stack);
 }
 
 void stack_amounts_rank(stack_amounts *amounts)

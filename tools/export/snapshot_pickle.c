@@ -178,8 +178,8 @@ static const struct live_range *put_segment(struct snapshot *snapshot,
 static int by_device_then_address(const void *a, const void *b)
 {
     const struct live_range *x = a, *y = b;
-    return x->device != y->device ? LARGER_FIRST(y->device, x->device)
-                                  : LARGER_FIRST(y->addr, x->addr);
+    return x->device != y->device ? SMALLER_FIRST(x->device, y->device)
+                                  : SMALLER_FIRST(x->addr, y->addr);
 }
 
 static void put_device_traces(struct snapshot *snapshot, enum memory_kind memory)

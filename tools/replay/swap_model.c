@@ -143,7 +143,7 @@ static bool play(struct player *player, const struct swap_op *op)
 static int by_time(const void *a, const void *b)
 {
     uint64_t left = ((const struct swap_step *)a)->ns, right = ((const struct swap_step *)b)->ns;
-    return (left > right) - (left < right);
+    return SMALLER_FIRST(left, right);
 }
 
 /* Keeps the time-weighted median, which warm-up steps and a short loop at the start can't sway. */

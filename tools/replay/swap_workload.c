@@ -18,8 +18,8 @@ static void add(struct loader *loader, enum swap_op_kind kind, uint64_t key, uin
     *ARRAY_PUSH(&loader->workload.ops) = (struct swap_op){kind, .key = key, .bytes = bytes};
 }
 
-/* A trace doesn't record MEMPOOL_REPLACE_TORCH_ALLOCATOR, which sends all but tensors to the
- * driver. Such a block shows by the `acquire` event just before its own. */
+/* Under MEMPOOL_REPLACE_TORCH_ALLOCATOR a tensor and a library's cuMemAlloc have the same `alloc`
+ * event, and only the first is pooled. The driver's block has an `acquire` at its own address. */
 static bool is_in_arena(const struct loader *loader, const struct event *event)
 {
     static const struct options swapping = {.pool = POOL_ARENA};

@@ -32,7 +32,7 @@ static int marked_then_largest(const void *a, const void *b)
     const struct placed_block *x = a, *y = b;
     if (x->is_marked != y->is_marked)
         return LARGER_FIRST(x->is_marked, y->is_marked);
-    return x->size != y->size ? LARGER_FIRST(x->size, y->size) : LARGER_FIRST(y->addr, x->addr);
+    return x->size != y->size ? LARGER_FIRST(x->size, y->size) : SMALLER_FIRST(x->addr, y->addr);
 }
 
 static void drop_smallest(struct block_map *map, size_t limit)

@@ -67,8 +67,8 @@ static int by_role_then_address(const void *a, const void *b)
     const struct placed_block *x = a, *y = b;
     if (x->role != y->role)
         return x->role - y->role;
-    return x->addr != y->addr ? LARGER_FIRST(y->addr, x->addr)
-                              : LARGER_FIRST(y->from_ns, x->from_ns);
+    return x->addr != y->addr ? SMALLER_FIRST(x->addr, y->addr)
+                              : SMALLER_FIRST(x->from_ns, y->from_ns);
 }
 
 static json_t *map_json(struct encoding *encoding, struct block_map *map)

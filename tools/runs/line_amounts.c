@@ -12,7 +12,7 @@ static int by_line_then_bytes(const void *a, const void *b)
     if (x->what != y->what)
         return LARGER_FIRST((uintptr_t)x->what, (uintptr_t)y->what);
     return x->bytes != y->bytes ? LARGER_FIRST(x->bytes, y->bytes)
-                                : LARGER_FIRST(y->stack, x->stack);
+                                : SMALLER_FIRST(x->stack, y->stack);
 }
 
 static int by_bytes_then_name(const void *a, const void *b)

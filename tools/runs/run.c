@@ -60,14 +60,14 @@ static int by_role_and_rank(const struct process_info *a, const struct process_i
 static int by_host_and_pid(const struct process_info *a, const struct process_info *b)
 {
     int order = strverscmp(a->host, b->host);
-    return order ? order : LARGER_FIRST(b->pid, a->pid);
+    return order ? order : SMALLER_FIRST(a->pid, b->pid);
 }
 
 static int by_identity(const struct process_info *a, const struct process_info *b)
 {
     int order = by_role_and_rank(a, b);
     order = order ? order : by_host_and_pid(a, b);
-    return order ? order : LARGER_FIRST(b->unix_ns, a->unix_ns);
+    return order ? order : SMALLER_FIRST(a->unix_ns, b->unix_ns);
 }
 
 static int in_run_order(const void *a, const void *b)

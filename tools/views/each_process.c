@@ -36,7 +36,7 @@ static int worst_first(const void *left, const void *right)
 {
     const struct process_result *a = left, *b = right;
     int order = LARGER_FIRST(a->weight, b->weight);
-    return order ? order : LARGER_FIRST(b->process, a->process);
+    return order ? order : SMALLER_FIRST(a->process, b->process);
 }
 
 static void print_others(const struct survey *survey, uint64_t top)

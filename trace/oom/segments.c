@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/units.h"
 
 enum { SMALL_TENSOR_BYTES = MIB }; /* PyTorch's kSmallSize */
@@ -20,7 +21,7 @@ struct segments {
 static int by_address(const void *a, const void *b)
 {
     const struct segment *x = a, *y = b;
-    return (x->addr > y->addr) - (x->addr < y->addr);
+    return SMALLER_FIRST(x->addr, y->addr);
 }
 
 static int against_segment(const void *addr, const void *element)
@@ -114,7 +115,7 @@ static size_t list_paged_tensors(const struct ledger *ledger, const struct accou
 static int by_block_address(const void *a, const void *b)
 {
     const struct live_block *x = a, *y = b;
-    return (x->addr > y->addr) - (x->addr < y->addr);
+    return SMALLER_FIRST(x->addr, y->addr);
 }
 
 /* All of a gap under a page stays mapped. Of a wider one, the two ends do: a page on average. */

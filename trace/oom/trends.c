@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/macros.h"
 
 /* How well a rise of the floor shows growth depends on what ended the round. Set-up frees
@@ -21,15 +22,11 @@ enum {
 
 static struct site_trend *open_trend(struct trends *trends, uint32_t site)
 {
-    if (UNLIKELY(site >= trends->capacity)) {
-        uint32_t capacity = max_u64(FIRST_CAPACITY, 2 * (uint64_t)site);
-        struct site_trend *sites = reallocarray(trends->sites, capacity, sizeof *sites);
-        if (!sites)
-            return NULL;
-        memset(sites + trends->capacity, 0, (capacity - trends->capacity) * sizeof *sites);
-        trends->sites = sites;
-        trends->capacity = capacity;
-    }
+    uint32_t known = trends->capacity;
+    if (!GROW_TO_HOLD(trends->sites, trends->capacity, site, FIRST_CAPACITY))
+        return NULL;
+    if (UNLIKELY(site >= known))
+        memset(trends->sites + known, 0, (trends->capacity - known) * sizeof *trends->sites);
     return &trends->sites[site];
 }
 

@@ -18,7 +18,7 @@ static int by_function(const struct line *a, const struct line *b)
 
 static int by_position(const struct line *a, const struct line *b)
 {
-    return a->number != b->number ? LARGER_FIRST(b->number, a->number) : strcmp(a->name, b->name);
+    return a->number != b->number ? SMALLER_FIRST(a->number, b->number) : strcmp(a->name, b->name);
 }
 
 static int by_function_side_and_number(const void *left, const void *right)

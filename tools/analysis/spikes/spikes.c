@@ -133,7 +133,7 @@ static struct high at_least(const struct running_max *rising, struct high floor)
 static int lowest_without_first(const void *left, const void *right)
 {
     const struct function_spike *a = left, *b = right;
-    int order = LARGER_FIRST(b->without.step_bytes, a->without.step_bytes);
+    int order = SMALLER_FIRST(a->without.step_bytes, b->without.step_bytes);
     order = order ? order : strcmp(a->line->file, b->line->file);
     return order ? order : strcmp(a->line->function, b->line->function);
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
+
 enum { FIRST_CAPACITY = 64 };
 
 struct unpaired {
@@ -61,13 +63,7 @@ static bool make_room(struct audit *audit)
         audit->first = 0;
         return true;
     }
-    size_t capacity = max_u64(FIRST_CAPACITY, 2 * audit->capacity);
-    struct event *grown = reallocarray(audit->waiting, capacity, sizeof *grown);
-    if (grown) {
-        audit->waiting = grown;
-        audit->capacity = capacity;
-    }
-    return grown;
+    return GROW_TO_HOLD(audit->waiting, audit->capacity, audit->count, FIRST_CAPACITY);
 }
 
 void audit_observe(struct audit *audit, const struct event *event)
