@@ -78,7 +78,7 @@ for covered in ("auto", "naive"):  # by the churned auto, and by round
     SETUPS.remove(Setup(covered, "barrier"))
 if SANITIZED:  # slow, and these reach all the code
     SETUPS = [Setup("fine"), Setup("round", "barrier"), Setup("arena", "barrier", "auto")]
-    SETUPS.append(Setup("auto", churn=True))
+    SETUPS += [Setup("auto"), Setup("auto", churn=True)]
 # Not on a GPU, where the cases that fill the device would pin as much of the host.
 SIMULATED_SETUPS = [*SETUPS, Setup("arena", swap="auto")]
 

@@ -1,6 +1,9 @@
 /* MEMPOOL_POOL=auto: which requests reach the arena, and that a program can't tell when they do. */
 #include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
@@ -94,7 +97,9 @@ CASE(auto_leaves_the_arena_once_mpi_is_loaded, AUTO " simulated")
 {
     start_churn();
     EXPECT(churn_reaches_arena());
-    EXPECT(dlopen("$ORIGIN/libmpi.so", RTLD_NOW));
+    char program[PATH_MAX], library[2 * PATH_MAX];
+    snprintf(library, sizeof library, "%s/libmpi.so", dirname(realpath("/proc/self/exe", program)));
+    EXPECT(dlopen(library, RTLD_NOW));
     expect_fine_to_serve();
 }
 
@@ -106,7 +111,7 @@ CASE(auto_avoids_the_arena_without_the_control_socket, AUTO " simulated MEMPOOL_
 
 CASE(auto_avoids_the_arena_under_an_address_space_limit, AUTO " simulated")
 {
-    const rlim_t most = UINT64_C(1) << 46; /* roomy enough for a sanitizer */
+    const rlim_t most = UINT64_C(1) << 60; /* any limit counts, and a sanitizer needs room */
     EXPECT_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){most, most}), 0);
     start_churn();
     expect_fine_to_serve();
@@ -230,7 +235,7 @@ static void expect_room_around_survivors(size_t size, size_t between_size)
 
 CASE(what_fitted_still_fits_among_small_survivors, "own-process whole-device SIMGPU_MEMORY=8G")
 {
-    expect_room_around_survivors(100 * KIB, 30 * MIB);
+    expect_room_around_survivors(128 * KIB, 30 * MIB - 128 * KIB);
 }
 
 CASE(what_fitted_still_fits_among_survivors_that_could_straddle_pages,
