@@ -199,8 +199,9 @@ def test_a_server_without_steps_is_judged_over_time(tmp_path):
     assert memory["left_ns"] == pytest.approx(memory["room_bytes"] / MIB * 10**9, rel=0.2)
 
 
-def test_a_run_of_two_steps_is_too_short_to_tell(tmp_path):
-    assert leaks_of(job(leak(MIB), 2, marks=True), tmp_path)["judged_over"] is None
+@pytest.mark.parametrize(("steps", "marks"), [(2, True), (3, False)])
+def test_a_run_of_a_few_steps_is_too_short_to_tell(steps, marks, tmp_path):
+    assert leaks_of(job(leak(MIB), steps, marks), tmp_path)["judged_over"] is None
     assert "too short" in mempool("leaks", tmp_path).stdout
 
 

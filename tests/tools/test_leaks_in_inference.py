@@ -131,3 +131,15 @@ def test_results_that_are_joined_for_ever_are_a_leak(tmp_path):
             old, joined[line] = joined.get(line), trace.tensor(batch * KIB, f"eval.py:{line}")
             trace.free(*[old] if old else [])
     assert sorted(leaking(leaks_of(trace, tmp_path))) == [20, 21, 22, 23, 24]
+
+
+@pytest.mark.parametrize("passes", [1, 8])
+def test_the_activations_of_a_first_forward_pass_are_no_leak(passes, tmp_path):
+    trace = Trace()
+    call = "/env/site-packages/torch/nn/modules/module.py:1750 in _call_impl", "train.py:9"
+    for _ in range(passes):
+        trace.tensor(MIB, "model.py:3 in forward", *call)
+        for _ in range(32):
+            trace.free(trace.tensor(MIB, "model.py:5 in forward", *call))
+            trace.tensor(8 * MIB, "model.py:6 in forward", *call)
+    assert leaks_of(trace, tmp_path)["verdict"] == ("unknown" if passes == 1 else "grows")

@@ -76,6 +76,9 @@ char *leaks_advice(const struct account_leaks *account)
         if (leak->mechanism && leak->line == fastest->line)
             return must_format("That is %s: %s. Way out: %s.", leak->mechanism->name,
                                leak->mechanism->how, leak->mechanism->way_out);
+    if (fastest->via == VIA_MODULE && fastest->owner == OWNER_DNN)
+        return must_strdup("cuDNN compiles and keeps kernels for each new input shape. Pad the "
+                           "inputs to a few shapes.");
     return must_strdup(kinds[fastest->kind].advice);
 }
 

@@ -9,7 +9,7 @@ char *steps_sentence(const struct steps *steps)
 {
     if (steps->only_layers)
         return must_strdup(
-            "No steps: there are no marks, and too few training steps to show a repeat.");
+            "No steps: there are no marks, and too few passes of the model to show a repeat.");
     if (steps->only_building)
         return must_strdup(
             "No steps: there are no marks, and the run does little but build a model.");

@@ -190,6 +190,8 @@ void history_finish(struct history *history, const struct trace *trace)
         find_repeat(history, trace);
     if (history->steps.source != STEPS_NONE)
         measure_steps(history);
+    if (!history->steps.certain && step_sites_show_few_passes(trace, history->sites))
+        history->steps = (struct steps){STEPS_NONE, .only_layers = true};
 }
 
 struct history *history_read(struct reading *reading)

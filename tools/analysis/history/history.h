@@ -28,7 +28,7 @@ struct steps {
     bool regular;           /* nine in ten have about as many allocations as the step before */
     bool
         certain; /* marked, or with a forward and a backward pass: not an inner loop's iterations */
-    bool only_layers;   /* with STEPS_NONE: it trains, but so briefly that only its layers repeat */
+    bool only_layers;   /* with STEPS_NONE: a model runs so briefly that only its layers repeat */
     bool only_building; /* with STEPS_NONE: it does little but build or load a model */
 };
 

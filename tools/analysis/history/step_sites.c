@@ -9,6 +9,8 @@
 /* A device with fewer allocations than this is not where the program's loop shows. */
 enum { MIN_DEVICE_ALLOCS = 16 };
 
+enum { MIN_PASSES = 3 }; /* the detector needs as many */
+
 static uint64_t activity(const struct account *account)
 {
     uint64_t allocs = account->tallies[LEVEL_LIVE].allocs + account->tallies[LEVEL_TENSOR].allocs;
@@ -48,4 +50,21 @@ struct step_site *step_sites_of(const struct trace *trace)
             step_sites[i].watched && site_phase(&trace->catalog, site) == PHASE_BUILDING;
     }
     return step_sites;
+}
+
+/* The model's first allocation, and any of the loop around it, come once in each pass. */
+bool step_sites_show_few_passes(const struct trace *trace, const struct step_site *step_sites)
+{
+    bool has_forward = false;
+    for (uint32_t i = 0; i < trace->ledger->site_count; i++) {
+        const struct site *site = &trace->ledger->sites[i];
+        if (!step_sites[i].watched)
+            continue;
+        enum phase phase = site_phase(&trace->catalog, site);
+        bool once_a_pass = phase == PHASE_OTHER || (phase == PHASE_FORWARD && !has_forward);
+        if (once_a_pass && site->tally.allocs >= MIN_PASSES)
+            return false;
+        has_forward |= phase == PHASE_FORWARD;
+    }
+    return has_forward;
 }

@@ -14,6 +14,9 @@ struct step_site {
 /* By site, for a trace that has been read to its end. The caller frees them. */
 struct step_site *step_sites_of(const struct trace *trace);
 
+/* Whether a PyTorch model has been called too few times for anything but its layers to repeat. */
+bool step_sites_show_few_passes(const struct trace *trace, const struct step_site *step_sites);
+
 /* The same for stacks that are one call site. Of a Python stack only the Python frames count, since
  * whether it has a native part depends on the block's size. */
 uint64_t stack_origin(const struct catalog *catalog, uint32_t stack);

@@ -4,7 +4,10 @@
 
 #include "trace/oom/breakdown.h"
 
-enum { MIN_BOUNDARIES = 4, MIN_FREES = 8 }; /* for an all-clear, with certain steps and without */
+enum {
+    MIN_BOUNDARIES = 4,
+    MIN_FREES = 8
+}; /* for an all-clear, of a run in steps, and of any other */
 
 const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
     [BLIND_ONLY_BLOCKS] =
@@ -28,7 +31,8 @@ static bool is_too_short(const struct series_set *set)
             busy_ns = fmax(busy_ns, clock_at(clock, series->last_tick).t_ns);
     if (clock->steps->only_layers || clock->steps->only_building)
         return true;
-    if (clock->steps->certain)
+    if (clock->steps->certain ||
+        2 * clock->steps->mean_ticks * (double)clock->steps->count > clock->now.tick)
         return clock->now.steps < MIN_BOUNDARIES;
     return clock->now.frees < MIN_FREES &&
            (double)set->trace->ledger->t_ns - busy_ns < fmax(NS_PER_S, busy_ns);

@@ -50,6 +50,7 @@ static struct leak *add_to(leak_list *list, struct search *search, const struct 
     if (whole_bytes(trend->gained_bytes) > leak->largest_bytes) {
         leak->largest_bytes = whole_bytes(trend->gained_bytes);
         leak->via = site->via;
+        leak->owner = site->owner;
         leak->mechanism =
             mechanism_of(search->set.trace->ledger, &search->set.trace->catalog, site);
         leak->library_line = line_in_library(search->reading, site->stack);
@@ -102,7 +103,9 @@ static void judge_total(struct search *search, size_t total)
                                                     whole.growth.per_second * share / bytes}};
         }
     }
-    if (whole.verdict == VERDICT_GROWS && whole.view == VIEW_BYTE_FLOOR)
+    if (whole.view == VIEW_BYTE_FLOOR
+            ? whole.verdict == VERDICT_GROWS
+            : whole.verdict == VERDICT_UNKNOWN && whole.live.count > 4 * MANY_GAINS)
         search->trends[total] = whole;
 }
 
@@ -130,11 +133,12 @@ static void add_sawtooth(leak_list *list, struct search *search, const struct se
         (saw.bursts == 1 && 2 * series->kept.bytes < saw.most_bytes))
         return;
     const struct steps *steps = search->set.clock.steps;
-    if (!steps->certain && site_phase(&search->set.trace->catalog, series->site) == PHASE_FORWARD)
-        return; /* the steps may be layers */
-    struct trend trend = {.gained_bytes = saw.bytes,
-                          .growth = {steps->certain || steps->regular ? saw.bytes / saw.steps : 0,
-                                     saw.bytes / fmax(1, saw.ns) * NS_PER_S}};
+    if (!steps->certain &&
+        (!steps->regular || site_phase(&search->set.trace->catalog, series->site) == PHASE_FORWARD))
+        return; /* the steps may be layers or tokens */
+    struct trend trend = {
+        .gained_bytes = saw.bytes,
+        .growth = {saw.bytes / saw.steps, saw.bytes / fmax(1, saw.ns) * NS_PER_S}};
     struct sawtooth *sum = &add_to(list, search, series, &trend)->sawtooth;
     sum->bursts = max_u64(sum->bursts, saw.bursts);
     sum->most_bytes += saw.most_bytes;

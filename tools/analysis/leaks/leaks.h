@@ -21,7 +21,7 @@ struct leak {
 
     /* Of its largest stack. */
     uint64_t largest_bytes;
-    uint8_t via;
+    uint8_t via, owner;
     const struct mechanism *mechanism; /* or NULL */
     const struct line *library_line;   /* or NULL */
     line_list frames;                  /* if asked for */

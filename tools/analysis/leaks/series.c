@@ -140,6 +140,7 @@ static void apply(struct series *series, const struct record *record, struct amo
     /* A block that is freed and at once allocated larger never went away. A summary may fall
      * between the two. */
     bool regrowing = was.count + 1 == series->kept.count &&
+                     series->changed_tick > series->kept_tick &&
                      (record->kind == RECORD_SET || series->changed_tick + 1 == tick);
     bool allocates = runs && !(regrowing && is.bytes == was.bytes);
     if (regrowing && is.count == series->kept.count && is.bytes > series->kept.bytes)
@@ -156,6 +157,7 @@ static void apply(struct series *series, const struct record *record, struct amo
             commit_frees(series, clock);
         series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
         series->kept = is;
+        series->kept_tick = tick;
     } else if (record->kind == RECORD_FREE && !series->is_total) {
         series->freeing_tick = series->freed.count ? series->freeing_tick : tick;
         *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};

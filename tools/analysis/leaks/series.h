@@ -64,7 +64,7 @@ struct series {
 
     /* Private. */
     uint64_t stays;
-    double total_stay, changed_tick, freeing_tick;
+    double total_stay, kept_tick, changed_tick, freeing_tick;
     struct amount last_high[VIEWS];
     ARRAY_OF(struct gain) freed; /* since its last allocation: each block's first tick and size */
 };

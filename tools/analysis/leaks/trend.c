@@ -5,8 +5,6 @@
 #include "base/macros.h"
 
 enum {
-    MIN_WORK = 8, /* frees that show that the program did something else before or after */
-
     /* The gains that show a rate. Fewer do where a stack frees nearly all its blocks, since each
      * that stays is then odd. More are needed where chance makes some, as among record sizes. */
     GAINS_AMONG_FREES = 3,
@@ -29,16 +27,17 @@ static bool loop_ends_by(const struct window *window, double tick)
 {
     if (frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
         return window->series->last_tick <= tick;
-    double frees = 0;
+    double frees[2] = {0}; /* of the stacks that go on, and that stop */
     FOR_EACH (other, &window->set->all) {
         double overlap =
             fmin(other->last_tick, window->to.tick) - fmax(other->first_tick, window->from.tick);
-        if (!other->is_total && other->kind == GROWTH_IN_USE && other->last_tick <= tick &&
-            overlap > 0)
-            frees += (double)minus_or_zero(other->allocs, other->kept.count) * overlap /
-                     (other->last_tick - other->first_tick);
+        if (!other->is_total && other->kind == GROWTH_IN_USE && overlap > 0)
+            frees[other->last_tick <= tick] +=
+                (double)minus_or_zero(other->allocs, other->kept.count) * overlap /
+                (other->last_tick - other->first_tick);
     }
-    return frees > 0 && 2 * frees >= window->to.frees - window->from.frees;
+    return frees[true] > 0 &&
+           frees[true] >= fmin(frees[false], (window->to.frees - window->from.frees) / 2);
 }
 
 /* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
@@ -117,6 +116,9 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
            needed = max_u64(least, min_u64(GAINS + skipped / 2, MANY_GAINS) * !!skipped);
     bool regular = !window->series->is_total &&
                    window_regular_gains(window) >= GAINS + min_u64(skipped / 4, GAINS);
+    bool warms_up = !skipped && window->count < MANY_GAINS && !frees_nearly_all(window->series) &&
+                    window_opens_loop(window);
+    needed += warms_up ? 3 : 0;
     bool enough = regular || window->count >= needed;
     double quiet = window_quiet(window);
     double by_chance = regular ? 2.5 * (last->at.tick - last[-1].at.tick)
@@ -124,17 +126,20 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
     size_t suspect = window->view == VIEW_BYTE_FLOOR ? needed - 2
                      : needed > GAINS                ? (needed + 1) / 2
                                                      : needed - 1;
-    if (!regular &&
-        (window->count < suspect ||
-         window_thins_out(window, quiet <= by_chance ? window->horizon : last->at.tick,
-                          skipped || least >= GAINS_AMONG_NOISE || window->view == VIEW_BYTE_FLOOR
-                              ? Z_STRICT
-                              : Z_LENIENT)))
+    if (!regular && (window->count < suspect ||
+                     window_thins_out(window, quiet <= by_chance ? window->horizon : last->at.tick,
+                                      skipped || warms_up || least >= GAINS_AMONG_NOISE ||
+                                              window->view == VIEW_BYTE_FLOOR
+                                          ? Z_STRICT
+                                          : Z_LENIENT)))
         return VERDICT_NONE;
 
     /* A stack that frees its old blocks, as a full replay buffer does, is level as soon as it stops
      * gaining. Any other must stay level for a good part of the time that it grew. */
-    bool recycles = 2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span;
+    bool runs_on = window->view != VIEW_SURVIVORS &&
+                   window->series->last_tick > last->at.tick + window->stay + by_chance;
+    bool recycles =
+        runs_on && 2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span;
     double patience = fmax(by_chance, recycles || window->series->is_total ? 0 : window->span / 2);
     double doubt = recycles || !enough
                        ? 0
@@ -149,7 +154,10 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
         return verdict;
     if (quiet > patience && !(loop_ends && enough))
         return quiet <= doubt ? VERDICT_UNKNOWN : enough ? VERDICT_LEVELS_OFF : VERDICT_NONE;
-    return enough && stands_out(window) ? verdict : VERDICT_UNKNOWN;
+    /* Summaries don't show whether a stack that runs on without gaining frees its old blocks. */
+    bool may_recycle = runs_on && window->set->trace->gap_count &&
+                       !frees_nearly_all(window->series) && 4 * quiet > window->span;
+    return enough && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
 }
 
 /* For gains that fit no steady rate: have they died away? */
@@ -231,15 +239,10 @@ static void judge_view(struct trend *trend, struct window *window)
     if (window->count < 2)
         return;
     struct window whole = *window;
-    size_t widest = 1;
-    for (size_t i = 2; i < whole.count; i++)
-        if (whole.points[i].at.tick - whole.points[i - 1].at.tick >
-            whole.points[widest].at.tick - whole.points[widest - 1].at.tick)
-            widest = i;
     double length = whole.horizon - first->tick;
     double cuts[] = {
         0,          length / 16,    length / 4,
-        length / 2, length * 2 / 3, whole.points[widest - 1].at.tick + 1 - first->tick};
+        length / 2, length * 2 / 3, whole.points[whole.widest - 1].at.tick + 1 - first->tick};
     for (size_t i = 0; i < COUNT_OF(cuts) && trend->verdict != VERDICT_GROWS; i++) {
         const struct gain *start = first;
         while (start < last && start->tick < first->tick + cuts[i])

@@ -10,6 +10,8 @@ void window_fill(struct window *window, const struct gain *first, const struct g
     double width = (last->tick - first->tick) / RESOLUTION;
     bool by_step =
         clock_at(clock, last->tick).steps - clock_at(clock, first->tick).steps >= MIN_STEPS;
+    bool churns =
+        clock_at(clock, last->tick).frees - clock_at(clock, first->tick).frees >= MIN_WORK;
     struct instant opened = {0};
     window->count = 0;
     bool is_first = first == window->series->views[window->view].gains.items;
@@ -18,13 +20,20 @@ void window_fill(struct window *window, const struct gain *first, const struct g
         struct instant at = clock_at(clock, gain->tick);
         bool same_step = by_step && at.steps == opened.steps &&
                          at.tick <= clock->last_step_tick + clock->steps->mean_ticks;
-        if (gain == first || (at.tick - opened.tick > width && !same_step)) {
+        bool same_burst = churns && at.frees == opened.frees && at.steps == opened.steps;
+        if (gain == first || (at.tick - opened.tick > width && !same_step && !same_burst)) {
             opened = at;
             window->count++;
         }
         window->points[window->count - 1] =
             (struct point){at, (double)gain->total.bytes, (double)gain->total.count};
     }
+    const struct point *points = window->points;
+    window->widest = 1;
+    for (size_t i = 2; i < window->count; i++)
+        if (points[i].at.tick - points[i - 1].at.tick >
+            points[window->widest].at.tick - points[window->widest - 1].at.tick)
+            window->widest = i;
     window->from = window->points->at;
     window->to = window->points[window->count - 1].at;
     window->span = window->to.tick - window->from.tick;
@@ -153,34 +162,56 @@ static void find_loop(const struct window *window, double *began, double *ended)
     }
 }
 
+bool window_opens_loop(const struct window *window)
+{
+    double began, ended;
+    find_loop(window, &began, &ended);
+    return 50 * (window->from.tick - began) < window->span;
+}
+
+/* The point after a lone long pause, as between a warm-up and a leak; else the first. */
+static const struct point *after_pause(const struct window *window)
+{
+    const struct point *after = window->points + window->widest;
+    double pause = after->at.tick - after[-1].at.tick;
+    for (const struct point *point = window->points + 1; point < window->points + window->count;
+         point++)
+        if (point != after && 4 * (point->at.tick - point[-1].at.tick) > pause)
+            return window->points;
+    return window->count - window->widest >= STRETCHES ? after : window->points;
+}
+
 struct growth window_growth(const struct window *window)
 {
-    const struct run_clock *clock = &window->set->clock;
-    const struct point *start = window->points, *last = start + window->count - 1;
+    const struct series *series = window->series;
+    const struct point *start = after_pause(window), *last = &window->points[window->count - 1];
+    /* Passing blocks of varying size may hide the bytes of those that stay, but not their count. */
+    bool by_count = window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 &&
+                    series->mean_stay >= 1 && window->rise >= MANY_GAINS;
     bool every_step = fabs(window->to.steps - window->from.steps + 1 - (double)window->count) <= 1;
-    bool at_random = window->count < RESOLUTION / 2 && !every_step &&
-                     last->count - start->count < 10 * (double)window->count &&
+    bool at_random = start == window->points && window->count < RESOLUTION / 2 && !every_step &&
+                     !by_count && last->count - start->count < 10 * (double)window->count &&
                      !window_regular_gains(window) && !window_is_even(window);
-    if (!at_random && window->count > STRETCHES) /* the last may be partial, or a summary late */
+    if (!at_random && last - start >= STRETCHES) /* the last may be partial, or a summary late */
         start = rate_start(start, --last);
     struct instant from = start->at, to = last->at;
     double bytes = last->bytes - start->bytes;
-    /* Passing blocks of varying size may hide the bytes of those that stay, but not their count. */
-    const struct series *series = window->series;
-    if (window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 && series->mean_stay >= 1 &&
-        window->rise >= MANY_GAINS)
-        bytes = (last->count - start->count) * series->lasting_bytes;
+    if (by_count || bytes <= 0)
+        bytes = (last->count - start->count) *
+                (series->lasting_bytes > 0 ? series->lasting_bytes : last->bytes / last->count);
+
     /* From the first to the last of a few random gains, the rate seems higher than it is. */
     if (at_random) {
         double began, ended, reach = window_quiet_by_chance(window, ODDS_RULED_OUT);
-        find_loop(window, &began, &ended);
         double first_bytes = start->bytes - window->bytes_before; /* far more is a warm-up */
-        if (from.tick - began <= reach && first_bytes * (double)(window->count - 1) < 4 * bytes) {
-            from = clock_at(clock, fmin(began, from.tick));
+        find_loop(window, &began, &ended);
+        if (from.tick - began <= reach && first_bytes > 0 &&
+            first_bytes * (double)(window->count - 1) < 4 * bytes) {
+            from = clock_at(&window->set->clock, fmin(began, from.tick));
             bytes += first_bytes;
         }
         if (ended - to.tick <= reach)
-            to = clock_at(clock, fmax(ended - window->stay, to.tick));
+            to = clock_at(&window->set->clock, fmax(ended - window->stay, to.tick));
     }
     return (struct growth){is_in_sure_steps(window, from, to) ? bytes / (to.steps - from.steps) : 0,
                            bytes / fmax(1, to.t_ns - from.t_ns) * NS_PER_S};

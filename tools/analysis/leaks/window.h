@@ -5,8 +5,9 @@
 #include "tools/analysis/leaks/series.h"
 
 enum {
-    RESOLUTION = 128, /* gains within this fraction of a window, or in one step, count as one */
+    RESOLUTION = 128, /* gains within this fraction of a window, a step or a burst are one */
     MIN_STEPS = 2,    /* between a window's first and last gain; less may be one step's layers */
+    MIN_WORK = 8,     /* frees that show that the program was doing something */
     MANY_GAINS = 20,  /* their number varies by less than a quarter by chance */
 };
 
@@ -27,6 +28,7 @@ struct window {
         double bytes, count; /* totals */
     } points[RESOLUTION + 2];
     size_t count;
+    size_t widest; /* the point after the longest wait */
     struct instant from, to;
     double span;    /* in ticks */
     double rise;    /* in the view's unit */
@@ -47,6 +49,10 @@ void window_fill(struct window *window, const struct gain *first, const struct g
  * epoch or when a buffer doubles; 0 unless those cover most of the window. */
 size_t window_regular_gains(const struct window *window);
 bool window_is_even(const struct window *window); /* in its intervals, as record sizes aren't */
+
+/* Whether its first gain came as its loop began, as a cache's does and a rare leak's seldom does.
+ */
+bool window_opens_loop(const struct window *window);
 
 /* Whether the gains up to `end_tick` come ever more seldom, beyond the normal quantile `z`. */
 bool window_thins_out(const struct window *window, double end_tick, double z);
