@@ -2,9 +2,9 @@
  * and gets that memory through a backend: the driver, a replay or a test.
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
- * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain`, `pause` and `run_apart`,
- * and unless there is a plan, inside `map`, `unmap` and `finished`. The pool is consistent, and
- * open to other calls, whenever it calls those. */
+ * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain`, `pause` and
+ * `start_thread`, and unless there is a plan, inside `map`, `unmap` and `finished`. The pool is
+ * consistent, and open to other calls, whenever it calls those. */
 #pragma once
 
 #include <stdbool.h>
@@ -29,7 +29,7 @@ struct pool_backend {
     /* Orders all later device work behind all earlier work, without blocking the host. */
     int (*barrier)(void *user);
     /* What the device has free. Costs microseconds, and at times milliseconds, so the pool asks
-     * rarely, and by how long it took. NULL for pinned. */
+     * rarely, and more rarely the longer it took. NULL for pinned. */
     uint64_t (*free_bytes)(void *user, uint64_t *took_ns);
 
     /* The arena uses the rest in place of `acquire` and `release`. Addresses and sizes are
@@ -45,7 +45,7 @@ struct pool_backend {
     int (*drain)(void *user);
 
     /* Starts `run` on another thread, or returns false. If NULL, plans are made in the call. */
-    bool (*run_apart)(void *user, void (*run)(void *argument), void *argument);
+    bool (*start_thread)(void *user, void (*run)(void *argument), void *argument);
 
     /* Lets another thread's `map` or `unmap` go on for a moment. False if it never will. */
     bool (*pause)(void *user);
@@ -80,7 +80,7 @@ struct block {
     uint64_t addr;
     uint64_t size;    /* asked for */
     uint64_t bytes;   /* set aside for it; at least `size` */
-    uint32_t stack;   /* the caller's: whom to tell router.h of when it is freed, or 0 */
+    uint32_t stack;   /* the caller's: its stack for router_note_free, or 0 */
     bool hit : 1;     /* served without asking the backend for memory */
     bool one_off : 1; /* not worth keeping once it is freed */
     bool planned : 1; /* at the address that a plan gave it */

@@ -1,7 +1,7 @@
 #include "pool/router.h"
 
-/* Bounds the table at 1 MiB. Only recursion or generated code gets here, and then all start anew.
- */
+/* Bounds the table at 1 MiB. Only recursion or generated code gets here, and then the table is
+ * cleared. */
 enum { MAX_STACKS = 49000 };
 
 void router_note_free(struct router *router, uint32_t stack)

@@ -68,8 +68,8 @@ CUresult exports_get_handle(CUipcMemHandle *out, uint64_t addr)
     bool supported = entry->context->arena->properties.requestedHandleTypes,
          first = !entry->block->exported;
     entry->block->exported = true;
-    /* No barrier of ours holds another process back, so the block's last owner must have finished.
-     * PyTorch sends an event along with each tensor for that. */
+    /* A barrier (cuCtxWaitEvent) can't order another process, so wait for the work of the block's
+     * previous owner. Tensors need no wait: PyTorch sends an event with each. */
     if (first && !settings.replace_torch)
         arena_drain(&entry->context->sources[entry->source]);
     shim_unlock();
@@ -115,18 +115,18 @@ static bool take_lease(const struct allocation *entry, const struct control_requ
 }
 
 /* For an address in an arena, the driver gives the range of one cuMemMap. Empty if that fails. */
-static struct chunk {
+static struct mapped_range {
     CUdeviceptr addr;
     size_t bytes;
 } chunk_at(uint64_t addr)
 {
-    struct chunk chunk;
+    struct mapped_range chunk;
     CUresult status = driver.cuMemGetAddressRange_v2(&chunk.addr, &chunk.bytes, addr);
-    return status == CUDA_SUCCESS ? chunk : (struct chunk){0};
+    return status == CUDA_SUCCESS ? chunk : (struct mapped_range){0};
 }
 
 /* Only the mapping keeps a chunk's memory alive, so its handle has to be retained again. */
-static bool export_chunk(struct chunk chunk, int *fd)
+static bool export_chunk(struct mapped_range chunk, int *fd)
 {
     CUmemGenericAllocationHandle handle;
     if (driver.cuMemRetainAllocationHandle(&handle, (void *)chunk.addr) != CUDA_SUCCESS)
@@ -144,14 +144,14 @@ static bool export_chunk(struct chunk chunk, int *fd)
 static void export_chunks(uint64_t addr, uint64_t size, uint64_t from, struct control_chunks *out,
                           struct control_fds *fds)
 {
-    struct chunk first = chunk_at(addr), last = chunk_at(addr + size - 1);
+    struct mapped_range first = chunk_at(addr), last = chunk_at(addr + size - 1);
     if (!first.bytes || !last.bytes)
         return;
     out->all_bytes = last.addr + last.bytes - first.addr;
     out->block_offset = addr - first.addr;
     out->block_bytes = size;
     for (uint64_t at = addr + from; at < addr + size && fds->count < CONTROL_MAX_FDS;) {
-        struct chunk chunk = chunk_at(at);
+        struct mapped_range chunk = chunk_at(at);
         if (!export_chunk(chunk, &fds->fds[fds->count]))
             break;
         out->bytes[fds->count++] = chunk.bytes;

@@ -14,8 +14,8 @@
 #include "interpose/process/neighbours.h"
 #include "pool/size_class.h"
 
-#define OPEN_PATIENCE_NS (30 * NS_PER_S) /* for each reply; the exporter may be stopped */
-#define CLOSE_PATIENCE_NS NS_PER_S
+#define OPEN_TIMEOUT_NS (30 * NS_PER_S) /* for each reply; the exporter may be stopped */
+#define CLOSE_TIMEOUT_NS NS_PER_S
 
 struct import {
     struct import *next;
@@ -43,15 +43,15 @@ static int ask_exporter(struct import *import, enum control_kind kind, uint64_t 
 }
 
 /* Unmaps, and ends the lease. Waiting for the reply lets the exporter count on the memory as soon
- * as the close returns. With no patience it never blocks. */
-static void discard(struct import *import, uint64_t patience_ns)
+ * as the close returns. With a timeout of 0 it never blocks. */
+static void discard(struct import *import, uint64_t timeout_ns)
 {
     HOLD_CANCELLATION();
     if (import->mapped_bytes)
         driver.cuMemUnmap(import->range_addr, import->mapped_bytes);
     if (import->range_addr)
         driver.cuMemAddressFree(import->range_addr, import->range_bytes);
-    uint64_t deadline_ns = clock_now_ns() + patience_ns;
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
     struct control_connection connection;
     struct control_reply reply;
     if (ask_exporter(import, CONTROL_IPC_CLOSE, deadline_ns, &connection) == 0)
@@ -106,7 +106,7 @@ static CUresult explain(int error, const struct import *import)
 
 static CUresult map_next_chunks(struct import *import)
 {
-    uint64_t deadline_ns = clock_now_ns() + OPEN_PATIENCE_NS;
+    uint64_t deadline_ns = clock_now_ns() + OPEN_TIMEOUT_NS;
     struct control_connection connection;
     struct control_reply reply;
     struct control_fds fds;
@@ -162,7 +162,7 @@ static CUresult publish(CUdeviceptr *out, struct import *import)
     }
     shim_unlock();
     if (!is_new)
-        discard(import, CLOSE_PATIENCE_NS);
+        discard(import, CLOSE_TIMEOUT_NS);
     return context ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 
@@ -223,11 +223,11 @@ static struct import *take_out(uint64_t context_id, bool only_closed)
     return taken;
 }
 
-static void discard_all(struct import *list, uint64_t patience_ns)
+static void discard_all(struct import *list, uint64_t timeout_ns)
 {
     for (struct import *next; list; list = next) {
         next = list->next;
-        discard(list, patience_ns);
+        discard(list, timeout_ns);
     }
 }
 
@@ -252,7 +252,7 @@ CUresult imports_close(uint64_t addr)
         }
     }
     shim_unlock();
-    discard_all(closed, CLOSE_PATIENCE_NS);
+    discard_all(closed, CLOSE_TIMEOUT_NS);
     return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -10,8 +10,8 @@
 
 /* How long submissions are held back for running work to finish. The timer only needs an idle
  * device to pass an event, and tries again later; a request comes from a process about to fail. */
-#define IDLE_PATIENCE_NS (200 * NS_PER_US)
-#define REQUEST_PATIENCE_NS (500 * NS_PER_MS)
+#define IDLE_TIMEOUT_NS (200 * NS_PER_US)
+#define REQUEST_TIMEOUT_NS (500 * NS_PER_MS)
 
 struct sweep {
     bool everything; /* or only what is idle */
@@ -88,9 +88,9 @@ static void sweep_pools(struct sweep *sweep)
     }
 }
 
-static void sweep_quiesced(struct sweep *sweep, uint64_t patience_ns)
+static void sweep_quiesced(struct sweep *sweep, uint64_t timeout_ns)
 {
-    sweep->quiesced = quiesce_begin(patience_ns);
+    sweep->quiesced = quiesce_begin(timeout_ns);
     if (sweep->quiesced || sweep->everything)
         sweep_pools(sweep); /* some work on an arena's chunks may have finished in any case */
     if (sweep->quiesced)
@@ -104,7 +104,7 @@ void release_idle(void)
     shim_lock();
     sweep_pools(&sweep);
     if (sweep.needs_quiesce)
-        sweep_quiesced(&sweep, IDLE_PATIENCE_NS);
+        sweep_quiesced(&sweep, IDLE_TIMEOUT_NS);
     shim_unlock();
 }
 
@@ -115,7 +115,7 @@ struct control_trimmed release_all(int device, bool pinned_too)
     shim_lock();
     sweep_pools(&sweep);
     if (reclaimable_bytes(device) > 0 || (pinned_too && reclaimable_bytes(NO_DEVICE) > 0))
-        sweep_quiesced(&sweep, REQUEST_PATIENCE_NS);
+        sweep_quiesced(&sweep, REQUEST_TIMEOUT_NS);
     sweep.released_bytes += arenas_defragment(device);
     struct control_trimmed trimmed = {
         .released_bytes = sweep.released_bytes,

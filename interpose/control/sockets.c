@@ -20,7 +20,7 @@ enum {
     NO_DESCRIPTORS_PAUSE_MS = 50,
 };
 
-#define CLIENT_PATIENCE_NS (10 * NS_PER_S)
+#define CLIENT_TIMEOUT_NS (10 * NS_PER_S)
 
 struct socket {
     int fd; /* 0 if there is none */
@@ -160,7 +160,7 @@ void sockets_serve(uint64_t timeout_ns, request_handler *handle)
     struct pollfd polled[MAX_CLIENTS + MAX_DEVICES];
     size_t count = tend_listeners(open);
     for (size_t i = 0; i < MAX_CLIENTS; i++) {
-        if (clock_now_ns() - clients[i].since_ns > CLIENT_PATIENCE_NS)
+        if (clock_now_ns() - clients[i].since_ns > CLIENT_TIMEOUT_NS)
             drop(&clients[i]);
         polled[i] = readable(&clients[i]);
     }

@@ -9,7 +9,7 @@
 typedef void request_handler(int device, const struct control_request *request,
                              struct control_reply *reply, struct control_fds *fds);
 
-/* Starts to listen for a device that has been introduced. Any thread, with no lock held. */
+/* Starts to listen for a device, after device_init_once. Any thread, with no lock held. */
 void sockets_listen(int device);
 
 /* Any thread. */

@@ -152,7 +152,7 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
     return entry;
 }
 
-/* Frees leave their bits set, which keeps them fast; those are cleared here. */
+/* For speed, a free leaves its bit in the arena's `starts` set. Stale bits are cleared here. */
 struct allocation *allocation_in_arena_around(uint64_t addr)
 {
     const struct context *context = contexts;

@@ -79,13 +79,14 @@ void arenas_note_context(int device)
     }
 }
 
-/* Only the thread that is mapping uses the stray mapping, so that needs no lock. */
-static CUresult undo_stray(struct arena_memory *arena)
+/* Only the thread that is mapping touches `leftover_addr`, so this needs no lock. */
+static CUresult unmap_leftover(struct arena_memory *arena)
 {
-    CUresult status = arena->stray_bytes ? driver.cuMemUnmap(arena->stray_addr, arena->stray_bytes)
-                                         : CUDA_SUCCESS;
+    CUresult status = arena->leftover_bytes
+                          ? driver.cuMemUnmap(arena->leftover_addr, arena->leftover_bytes)
+                          : CUDA_SUCCESS;
     if (status == CUDA_SUCCESS)
-        arena->stray_bytes = 0;
+        arena->leftover_bytes = 0;
     return status;
 }
 
@@ -93,9 +94,9 @@ static CUresult unmap_if_failed(struct arena_memory *arena, CUresult status, uin
                                 uint64_t size)
 {
     if (status != CUDA_SUCCESS) {
-        arena->stray_addr = addr;
-        arena->stray_bytes = size;
-        undo_stray(arena);
+        arena->leftover_addr = addr;
+        arena->leftover_bytes = size;
+        unmap_leftover(arena);
     }
     return status;
 }
@@ -115,7 +116,7 @@ CUresult arena_map_handle(struct context *context, uint64_t addr, uint64_t size,
 static CUresult map_new_memory(const struct context *context, uint64_t addr, uint64_t size)
 {
     CUmemGenericAllocationHandle handle;
-    CUresult status = undo_stray(context->arena);
+    CUresult status = unmap_leftover(context->arena);
     if (status == CUDA_SUCCESS)
         status = driver.cuMemCreate(&handle, size, &context->arena->properties, 0);
     if (status != CUDA_SUCCESS)
@@ -146,7 +147,7 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
     if (nvtx_is_on)
         nvtx_pop();
     arena_relock(context);
-    device_settle(context->device, size);
+    device_end_admission(context->device, size);
     if (status != CUDA_SUCCESS || shim_is_abandoned)
         return shim_is_abandoned ? NOT_POOLED : status;
 
@@ -204,7 +205,7 @@ void arena_teardown(struct context *context)
         unmap_memory(addr_map_key(size), *size); /* a reset may have done it already */
         record_chunk(EVENT_RELEASE, context, addr_map_key(size), *size);
     }
-    undo_stray(arena);
+    unmap_leftover(arena);
     releases_done++;
     arena_unreserve(arena);
     addr_map_clear(&arena->chunks);

@@ -1,5 +1,5 @@
 /* The arena's backend: the driver's virtual memory calls (cuMemCreate, cuMemMap, cuMemUnmap). Under
- * the shim's lock unless noted. The backend's rows drop it where pool.h allows. */
+ * the shim's lock unless noted. The backend's functions drop it where pool.h allows. */
 #pragma once
 
 #include "base/bitset.h"
@@ -8,10 +8,10 @@
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */
 struct arena_memory {
-    uint64_t addr, bytes;             /* the reserved range; empty until the first block */
-    struct addr_map chunks;           /* of uint64_t: the size, by address */
-    uint64_t stray_addr, stray_bytes; /* a mapping that failed halfway and isn't undone yet */
-    CUmemAllocationProp properties;   /* of its chunks */
+    uint64_t addr, bytes;                   /* the reserved range; empty until the first block */
+    struct addr_map chunks;                 /* of uint64_t: the size, by address */
+    uint64_t leftover_addr, leftover_bytes; /* a mapping that failed halfway and isn't undone yet */
+    CUmemAllocationProp properties;         /* of its chunks */
     struct bitset starts; /* where blocks start, or once did, in units of their alignment */
 
     /* See arena_events.c. */

@@ -94,7 +94,8 @@ CUresult arena_block_range(CUdeviceptr *base, size_t *size, uint64_t addr)
 
 #define ANSWER(type, answer) (*(type *)value = (answer), true)
 
-/* What the driver can tell only of the chunk. False for any other attribute. */
+/* The pointer attributes for which the driver would describe the chunk, not the block. False for
+ * any other attribute. */
 static bool describe_block(void *value, CUpointer_attribute attribute, struct found_block block)
 {
     uint64_t first_page = block.base - block.base % DRIVER_PAGE_BYTES;
@@ -125,7 +126,7 @@ static bool describe_block(void *value, CUpointer_attribute attribute, struct fo
     }
 }
 
-/* What the driver tells wrongly while the block's page is on the host, or unmapped. */
+/* The attributes that the driver gets wrong while the block's page is on the host, or unmapped. */
 static bool describe_location(void *value, CUpointer_attribute attribute, uint64_t addr,
                               struct found_block block)
 {
@@ -157,7 +158,7 @@ bool arena_describe_swapped(void *value, CUpointer_attribute attribute, uint64_t
 
 void arena_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr)
 {
-    /* Triton asks for this before each launch, so a right answer is spared the look-up. */
+    /* Triton asks for this before each launch, so skip the look-up if the answer is right. */
     if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER || *(CUdeviceptr *)value != addr)
         describe(value, attribute, addr);
 }

@@ -1,8 +1,9 @@
 /* Tells the arena which epochs of frees the device has finished with, in every context that can
  * reach its memory, so that their chunks can be unmapped.
  *
- * If the fences have completed, all have. But each free records them again, so on a busy device
- * they never do. Hence a second set of events, recorded again only once it has completed. */
+ * * If the fences (order.h) have completed, every epoch has. But each free records them again, so
+ * on a busy device they never do. Hence a second set of events, recorded again only once it has
+ * completed. */
 #include "base/clock.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/capture.h"

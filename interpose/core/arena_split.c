@@ -10,9 +10,10 @@
 #include "interpose/process/sharing.h"
 #include "pool/size_class.h"
 
-/* Both from the start. Together they stay well short of when submissions stop waiting. */
-#define PATIENCE_NS NS_PER_S
-#define LONGEST_NS (2 * NS_PER_S)
+/* Limits on waiting for an idle device, and on the whole split, both from its start. They are well
+ * under the time for which submissions.h holds a launch back. */
+#define IDLE_TIMEOUT_NS NS_PER_S
+#define SPLIT_TIMEOUT_NS (2 * NS_PER_S)
 
 static uint64_t deadline_ns;
 
@@ -118,9 +119,9 @@ uint64_t arenas_defragment(int device)
     while (context && !fragmented_pool(context, device))
         context = context->next;
     uint64_t start_ns = clock_now_ns(), gone = 0;
-    if (!context || sharing_is_possible() || pooling_disabled || !quiesce_begin(PATIENCE_NS))
+    if (!context || sharing_is_possible() || pooling_disabled || !quiesce_begin(IDLE_TIMEOUT_NS))
         return 0;
-    deadline_ns = start_ns + LONGEST_NS;
+    deadline_ns = start_ns + SPLIT_TIMEOUT_NS;
     for (context = contexts; context; context = context_after(context->id)) {
         struct pool *pool = fragmented_pool(context, device);
         gone += pool ? pool_defragment(pool) : 0;

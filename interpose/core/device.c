@@ -27,7 +27,7 @@ struct uuid_text format_uuid(const char *prefix, const uint8_t uuid[16])
     return result;
 }
 
-bool device_introduce(int ordinal)
+bool device_init_once(int ordinal)
 {
     if (!device_in_range(ordinal))
         return false;
@@ -81,7 +81,7 @@ bool device_admit(int ordinal, uint64_t bytes)
     return true;
 }
 
-void device_settle(int ordinal, uint64_t bytes)
+void device_end_admission(int ordinal, uint64_t bytes)
 {
     device_at(ordinal)->admitted_bytes -= bytes;
 }

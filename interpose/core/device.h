@@ -54,7 +54,7 @@ struct uuid_text {
 struct uuid_text format_uuid(const char *prefix, const uint8_t uuid[16]);
 
 /* Reads the device's size and identity, once. False if there is no such device. Takes the lock. */
-bool device_introduce(int ordinal);
+bool device_init_once(int ordinal);
 
 /* The device of the thread's context, or NO_DEVICE. Needs no lock. */
 int device_current(void);
@@ -62,10 +62,10 @@ int device_current(void);
 /* What the limit still allows. */
 uint64_t device_headroom(int ordinal);
 
-/* Counts `bytes` towards the limit while the driver is asked for them, until device_settle. False
- * if they don't fit. */
+/* Counts `bytes` towards the limit while the driver is asked for them, until device_end_admission.
+ * False if they don't fit. */
 bool device_admit(int ordinal, uint64_t bytes);
-void device_settle(int ordinal, uint64_t bytes);
+void device_end_admission(int ordinal, uint64_t bytes);
 
 /* What the driver has free on the thread's current device; 0 if it won't say. Needs no lock. */
 uint64_t device_free_bytes(void);

@@ -83,7 +83,8 @@ CUevent order_make_fence(CUcontext handle)
 
 bool order_defer_always(struct context *owner)
 {
-    /* Tensor reuse is stream-ordered, and swap waits for itself. A fence would cover its copies. */
+    /* Tensor reuse is stream-ordered, and swapping does its own waits. A fence would also wait for
+     * its copies. */
     if (UNLIKELY(owner->swap) && settings.replace_torch && settings.fill == FILL_OFF)
         return !owner->closing;
     for (struct context *other = contexts; other; other = other->next) {

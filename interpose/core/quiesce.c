@@ -7,7 +7,7 @@
 
 static struct addr_map events = CONTEXT_EVENTS_EMPTY;
 static bool taken;
-static uint64_t outlasted_ns; /* the longest patience that the work before `events` has outlasted */
+static uint64_t outlasted_ns; /* the longest timeout that the work before `events` has outlasted */
 
 /* cuMemFree also waits for peers, and the driver enables some of those unseen, for IPC. */
 static bool every_context(const struct context *context, const struct context *owner)
@@ -30,9 +30,9 @@ static bool all_were_synchronized(void)
     return true;
 }
 
-static bool drain(uint64_t patience_ns)
+static bool drain(uint64_t timeout_ns)
 {
-    uint64_t deadline_ns = clock_now_ns() + patience_ns;
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
     while (!submissions_are_stopped())
         if (!pause_until(deadline_ns))
             return false;
@@ -47,7 +47,7 @@ static bool drain(uint64_t patience_ns)
     return status == CUDA_SUCCESS;
 }
 
-bool quiesce_begin(uint64_t patience_ns)
+bool quiesce_begin(uint64_t timeout_ns)
 {
     if (taken || captures_are_open())
         return false;
@@ -55,11 +55,11 @@ bool quiesce_begin(uint64_t patience_ns)
     if (context_events_query(&events) != CUDA_ERROR_NOT_READY)
         outlasted_ns = 0;
     bool idle = false;
-    if (patience_ns > outlasted_ns) {
+    if (timeout_ns > outlasted_ns) {
         taken = true;
         submissions_close();
-        idle = drain(patience_ns);
-        outlasted_ns = idle ? 0 : patience_ns;
+        idle = drain(timeout_ns);
+        outlasted_ns = idle ? 0 : timeout_ns;
         if (!idle)
             quiesce_end();
     }

@@ -7,10 +7,10 @@
 #include <stdint.h>
 
 /* Holds submissions back, and polls for running work to finish. False, with nothing held back, if
- * it doesn't within `patience_ns`, or a capture is open. Work that has outlasted one call, such as
+ * it doesn't within `timeout_ns`, or a capture is open. Work that has outlasted one call, such as
  * a persistent kernel, is not waited for again. Before CUDA 12.5 nothing can be polled, so a
  * context must have been synchronised since the last submission. Drops the lock. */
-bool quiesce_begin(uint64_t patience_ns);
+bool quiesce_begin(uint64_t timeout_ns);
 
 /* Check before each call that could wait: a thread that is held back for seconds ends it. */
 bool quiesce_still_holds(void);

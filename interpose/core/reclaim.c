@@ -82,7 +82,7 @@ static bool evict_pages(unsigned releases_before)
 /* Neighbours can't help if MEMPOOL_LIMIT allows less than the device has free. */
 static bool ask_neighbours(int device, unsigned round)
 {
-    if (settings.control == SWITCH_OFF || !process_is_active() || !device_introduce(device))
+    if (settings.control == SWITCH_OFF || !process_is_active() || !device_init_once(device))
         return false;
     shim_lock();
     uint64_t headroom_bytes = device_headroom(device);

@@ -30,8 +30,8 @@ void reclaim_idle(CUcontext handle, uint64_t submitted);
 /* Under the lock: the device's cache, less what shares an arena's chunk with a live block. */
 uint64_t reclaimable_bytes(int device);
 
-/* Set once another process maps an arena block: frees what only dead importers kept, if anything.
- */
+/* A callback, set once another process maps an arena block: frees the blocks whose importers have
+ * died. */
 extern bool (*_Atomic reclaim_from_importers)(void);
 
 /* How far the retries of one call have got. */

@@ -46,7 +46,7 @@ static CUmemoryPool find_pool(CUdeviceptr addr, struct allocation *what)
     if (type == CU_MEMORYTYPE_HOST) {
         what->memory = MEMORY_PINNED;
         what->device = NO_DEVICE;
-    } else if (device != what->device && device_introduce(device)) {
+    } else if (device != what->device && device_init_once(device)) {
         what->device = device;
     }
     return what->memory == MEMORY_PINNED || what->device != NO_DEVICE ? pool : NULL;

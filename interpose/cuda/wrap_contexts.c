@@ -35,7 +35,7 @@ static struct creation creation_begin(CUdevice device)
 {
     process_activate();
     struct creation creation = {
-        call_begin_request(), device_introduce(device) ? device : NO_DEVICE, {0}};
+        call_begin_request(), device_init_once(device) ? device : NO_DEVICE, {0}};
     if (creation.device != NO_DEVICE)
         service_start(device);
     creation.before = usage_read(creation.device);
@@ -188,14 +188,14 @@ static struct context *close_primary(CUdevice device)
 }
 
 /* A green context retains the primary one internally, so its end can be the last release. */
-static bool primary_died_unseen(CUdevice device)
+static bool primary_died_unhooked(CUdevice device)
 {
     return primary_is_known(device) && !primary_is_active(device, true);
 }
 
 static void teardown_primary_if_inactive(CUdevice device)
 {
-    if (primary_died_unseen(device))
+    if (primary_died_unhooked(device))
         finish_closing(close_primary(device), true);
 }
 
@@ -251,7 +251,7 @@ CUresult hooked_green_destroy(REAL(cuGreenCtxDestroy) real, CUgreenCtx green)
 {
     CUresult status = real(green);
     for (int device = 0; device < MAX_DEVICES; device++) {
-        if (!primary_died_unseen(device))
+        if (!primary_died_unhooked(device))
             continue;
         lock_lifetime(device);
         teardown_primary_if_inactive(device);

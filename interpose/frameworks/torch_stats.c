@@ -48,7 +48,7 @@ static struct torch_stat *figure_in(void *device_stats, enum torch_figure figure
     return (struct torch_stat *)((char *)device_stats + TORCH_FIGURE_OFFSET(figure, gap_bytes));
 }
 
-/* True of every figure, and not of a pointer or container that has taken its place. */
+/* A layout check: true of a statistic, and not of a pointer or container at its offset. */
 static bool adds_up(const struct torch_stat groups[])
 {
     return (uint64_t)groups[ALL_SIZES].current ==

@@ -87,7 +87,7 @@ static int acquire(void *user, uint64_t size, uint64_t *addr)
     unlock_for_driver(source, NVTX_GROW, size);
     CUresult status = source_allocate(source->index, size, addr);
     relock(source);
-    device_settle(given.device, given.held_bytes);
+    device_end_admission(given.device, given.held_bytes);
     if (shim_is_abandoned)
         return NOT_POOLED; /* the pool may be half changed */
 
@@ -129,7 +129,7 @@ static uint64_t free_bytes(void *user, uint64_t *took_ns)
 }
 
 /* Starting a thread can take the dynamic loader's lock, so ours is dropped. */
-static bool run_apart(void *user, void (*run)(void *), void *argument)
+static bool start_thread(void *user, void (*run)(void *), void *argument)
 {
     struct context *context = ((struct source *)user)->context;
     context_use(context);
@@ -152,7 +152,7 @@ static const struct pool_backend device_backend = {
     .unmap = arena_unmap,
     .finished = arena_finished,
     .drain = arena_drain,
-    .run_apart = run_apart,
+    .start_thread = start_thread,
     .pause = arena_pause,
     .split = arena_split,
 };

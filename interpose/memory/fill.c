@@ -8,8 +8,8 @@
 
 enum { POISON_BYTE = 0xff }; /* a NaN in every float type, and -1 as an integer */
 
-/* Non-blocking, so that waiting for the fill waits for none of the program's work. It goes with its
- * context, as does the spare that two racing threads make. */
+/* Non-blocking, so that waiting for the fill waits for none of the program's work. It is destroyed
+ * with its context, as is the extra stream if two threads race. */
 static CUstream own_stream(void)
 {
     CUcontext current = driver_current();

@@ -24,7 +24,7 @@ struct alloc_request request_begin(const struct call *call, enum memory_kind mem
         explain_if_torch_is_missing();
     if (device == CURRENT_DEVICE)
         device = device_current();
-    if (!device_introduce(device))
+    if (!device_init_once(device))
         device = NO_DEVICE;
     return (struct alloc_request){
         .call = *call,
@@ -61,11 +61,11 @@ bool request_admit(const struct alloc_request *request)
 }
 
 /* On success the bytes stay admitted until request_finish counts them as held. */
-CUresult request_settle(const struct alloc_request *request, CUresult status)
+CUresult request_end_admission(const struct alloc_request *request, CUresult status)
 {
     if (status != CUDA_SUCCESS) {
         shim_lock();
-        device_settle(request->what.device, limited_bytes(request));
+        device_end_admission(request->what.device, limited_bytes(request));
         shim_unlock();
     }
     return status;
@@ -128,7 +128,7 @@ CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t
     int current_device = device_current();
     uint64_t end_ns = call_clock_ns(&request->call);
     shim_lock();
-    device_settle(what->device, limited_bytes(request));
+    device_end_admission(what->device, limited_bytes(request));
     what->context = outlives_contexts(what->via) ? NULL : context_owning(current, current_device);
     bool nowhere = key == 0 || (what->memory == MEMORY_DEVICE && what->device == NO_DEVICE);
     struct allocation *entry = nowhere ? NULL : allocation_add(key, what);

@@ -29,19 +29,19 @@ static inline int request_device(const struct alloc_request *request)
 }
 
 bool request_admit(const struct alloc_request *request);
-CUresult request_settle(const struct alloc_request *request, CUresult status);
+CUresult request_end_admission(const struct alloc_request *request, CUresult status);
 
 /* Enters the allocation under `key` if `status` is success, and records a lack of memory. */
 CUresult request_finish(struct alloc_request *request, CUresult status, uint64_t key);
 
 /* Makes `call` under MEMPOOL_LIMIT, and again if the cache held the memory that it lacked. `key` is
  * read only if it succeeds. */
-#define FORWARD_REQUEST(request, call, key)                                                      \
-    ({                                                                                           \
-        CUresult result_ = RETRYING(request_device(request), request_admit(request)              \
-                                                                 ? request_settle(request, call) \
-                                                                 : CUDA_ERROR_OUT_OF_MEMORY);    \
-        request_finish(request, result_, result_ == CUDA_SUCCESS ? (uint64_t)(key) : 0);         \
+#define FORWARD_REQUEST(request, call, key)                                                       \
+    ({                                                                                            \
+        CUresult result_ = RETRYING(request_device(request),                                      \
+                                    request_admit(request) ? request_end_admission(request, call) \
+                                                           : CUDA_ERROR_OUT_OF_MEMORY);           \
+        request_finish(request, result_, result_ == CUDA_SUCCESS ? (uint64_t)(key) : 0);          \
     })
 
 /* Puts a failed request in the trace, and the trace on disk. */

@@ -76,7 +76,7 @@ static void *nvml_device(const struct nvml *nvml, const uint8_t uuid[16])
 
 static uint64_t process_bytes(const struct nvml *nvml, void *device, bool has_context)
 {
-    /* Twice the room: some drivers of the 535 series wrote larger records. */
+    /* The buffer has twice the size needed: some drivers of the 535 series wrote larger records. */
     struct nvml_process *processes = calloc(2 * MAX_PROCESSES, sizeof *processes);
     unsigned count = MAX_PROCESSES;
     uint64_t bytes = 0;

@@ -15,7 +15,7 @@
 enum { MAX_ROUNDS = 4 }; /* a busy neighbour may refill its cache before the call is repeated */
 enum { SILENT_SLOTS = 16 };
 
-#define PATIENCE_NS (3 * NS_PER_S) /* enough to unmap a whole device */
+#define TIMEOUT_NS (3 * NS_PER_S) /* enough to unmap a whole device */
 /* A neighbour that didn't answer, such as a stopped one, is asked but not waited for this long. */
 #define SILENCE_NS (60 * NS_PER_S)
 
@@ -101,7 +101,7 @@ bool neighbours_trim(int device, const uint8_t gpu[GPU_UUID_BYTES], unsigned rou
     HOLD_CANCELLATION();
     struct neighbour *neighbours;
     size_t count = send_requests(gpu, &neighbours);
-    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
     /* One that releases nothing now may have done so just after the call failed. */
     bool repeat = count > 0 && round == 0;
     for (size_t i = 0; i < count; i++) {

@@ -49,7 +49,7 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
 {
     struct pool *pool = &arena->pool;
     struct spans *zone = arena_zone_at(arena, addr);
-    int status = spans_stock(zone) ? pool_order_after(pool, span->epoch) : POOL_NO_MEMORY;
+    int status = spans_reserve_nodes(zone) ? pool_order_after(pool, span->epoch) : POOL_NO_MEMORY;
     if (status != POOL_OK)
         return status;
 

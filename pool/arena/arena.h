@@ -22,7 +22,7 @@ struct arena {
     uint64_t allocs_since_decay;
     uint64_t next_poll_ns;
     uint64_t freed_ns;         /* of the last free */
-    uint64_t one_off_freed_ns; /* one past the last such free; 0 if there was none */
+    uint64_t one_off_freed_ns; /* the time of the last such free, plus 1; or 0 */
     bool is_remapping;         /* see arena_begin_remapping */
 
     /* Deferred frees: blocks that were freed without a wait and are kept out of the free lists, so
@@ -90,9 +90,9 @@ static inline void arena_flush_deferred(struct arena *arena)
     arena->deferred_bytes = 0;
 }
 
-/* One thread at a time maps or unmaps, or two would take each other's chunks. Waits for its turn,
- * and other calls may run meanwhile. False if the turn will never come. Clearing `is_remapping`
- * ends it. */
+/* One thread at a time maps or unmaps, or two would take each other's chunks. Waits, with the lock
+ * dropped, until it can set `is_remapping`; the caller clears that. False if the other thread will
+ * never finish. */
 bool arena_begin_remapping(struct arena *arena);
 
 /* Maps memory until `*out` is a free span of at least `bytes`. */

@@ -13,7 +13,7 @@ void chunks_clear(struct chunks *chunks)
     addr_map_clear(&chunks->sizes);
 }
 
-/* Begins at the flush end, so that the free span there grows. */
+/* Begins at the placement's anchor, so that the free span there grows. */
 static struct range next_chunk(const struct placement *place, uint64_t most_bytes)
 {
     struct range gap = span_range(place->gap);
@@ -33,7 +33,7 @@ int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *ga
                      struct range chunk, struct span **out)
 {
     struct pool *pool = chunks->pool;
-    uint64_t *size = spans_stock(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
+    uint64_t *size = spans_reserve_nodes(spans) ? addr_map_put(&chunks->sizes, chunk.addr) : NULL;
     if (!size)
         return POOL_NO_MEMORY;
     *size = chunk.bytes;
@@ -80,7 +80,7 @@ static struct range first_within(const struct chunks *chunks, uint64_t addr, uin
 static bool unmap(struct chunks *chunks, struct spans *spans, struct span *span, struct range chunk)
 {
     struct pool *pool = chunks->pool;
-    if (!spans_stock(spans))
+    if (!spans_reserve_nodes(spans))
         return false;
     struct span *pending = spans_change(spans, span, chunk, SPAN_PENDING, 0);
     bool gone = pool->backend.unmap(pool->user, chunk.addr, chunk.bytes) == POOL_OK;
@@ -118,7 +118,7 @@ uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t 
             i++;
             continue;
         }
-        /* The walk resumes where the rest of the span is filed. */
+        /* The walk resumes in the size class of what is left of the span. */
         uint64_t rest_bytes = range_end(span_range(span)) - range_end(chunk);
         if (!unmap(chunks, spans, span, chunk))
             break;

@@ -31,7 +31,8 @@ int chunks_map_range(struct chunks *chunks, struct spans *spans, struct span *ga
 struct range chunks_under(const struct chunks *chunks, struct range block);
 
 /* Unmaps chunks that no block or work uses, outside `keep`, until `goal_bytes` have gone or none is
- * left, and returns the bytes. The smallest free spans go first: they are the least use. */
+ * left, and returns the bytes. The smallest free spans go first: they are the least likely to be
+ * reused. */
 uint64_t chunks_unmap_idle(struct chunks *chunks, struct spans *spans, uint64_t goal_bytes,
                            struct range keep);
 

@@ -4,7 +4,7 @@
 #include "pool/arena/arena.h"
 
 enum {
-    ADDRESSES_PER_BYTE = 4, /* gaps cost nothing, but each zone needs room for them */
+    ADDRESSES_PER_BYTE = 4, /* virtual over physical, per zone: room for gaps */
     PLANNED_CHUNK_SHARE = 8,
     MOVES_HALF_LIFE_ALLOCS = 1 << 17,
 };
@@ -13,8 +13,8 @@ enum {
  * can't be unmapped. So larger chunks and more excess over the peak buy speed with memory. */
 struct tuning {
     unsigned chunks_per_peak, chunks_per_room;
-    /* The arena grows this share of its peak over the peak before it moves memory: the first at
-     * the start, and up to the second for a job that keeps it moving. */
+    /* Divisors of the peak: how far past it the arena grows before it moves memory. The first holds
+     * at the start, and it tends to the second while the job keeps moving memory. */
     unsigned least_excess_share, most_excess_share;
     unsigned moved_per_excess_byte;
 };
@@ -29,7 +29,7 @@ static int reserve(struct arena *arena)
     struct pool *pool = &arena->pool;
     unsigned zones = pool->options.plan == PLAN_AUTO ? ZONES : ZONE_PLANNED;
     for (unsigned i = 0; i < zones; i++)
-        if (!spans_stock(&arena->zones[i]))
+        if (!spans_reserve_nodes(&arena->zones[i]))
             return POOL_NO_MEMORY;
     uint64_t bytes = round_up(ADDRESSES_PER_BYTE * pool_room_bytes(pool), GIB);
     int status = pool->backend.reserve(pool->user, zones * bytes, &arena->addr);

@@ -74,7 +74,7 @@ void arena_decay(struct pool *pool, uint64_t now_ns)
         arena->next_poll_ns = now_ns + POLL_EVERY_NS;
         poll_device(arena);
     }
-    /* Whatever is idle has been so since the last free at least. */
+    /* Every free chunk has been unused since the last free, or longer. */
     if (UNLIKELY(minus_or_zero(now_ns, arena->freed_ns) > pool->options.idle_ns) &&
         pool->options.pool == POOL_AUTO && arena->freed_ns && unused_bytes(arena) > 0)
         arena_give_back(arena, UINT64_MAX, (struct range){0});

@@ -52,7 +52,7 @@ struct span *spans_best_fit(const struct spans *spans, uint64_t bytes)
     return class < SPAN_CLASSES ? best_in_class(&spans->classes[class], bytes) : NULL;
 }
 
-static inline void file(struct spans *spans, struct span *span)
+static inline void add_to_list(struct spans *spans, struct span *span)
 {
     if (span->kind == SPAN_FREE) {
         unsigned class = span->class = span_class_of(span->block.bytes);
@@ -64,7 +64,7 @@ static inline void file(struct spans *spans, struct span *span)
     }
 }
 
-static inline void unfile(struct spans *spans, struct span *span)
+static inline void remove_from_list(struct spans *spans, struct span *span)
 {
     if (is_taken(span))
         return;
@@ -75,7 +75,7 @@ static inline void unfile(struct spans *spans, struct span *span)
         spans->words_in_use &= ~(UINT64_C(1) << class / 64);
 }
 
-/* Adds an unfiled span of the same kind and epoch as `before`, right after it. */
+/* Adds a span of the same kind and epoch as `before`, right after it, but to no free list. */
 static inline struct span *insert_after(struct spans *spans, struct span *before,
                                         struct range range)
 {
@@ -89,7 +89,7 @@ static inline struct span *insert_after(struct spans *spans, struct span *before
     return span;
 }
 
-/* Cuts an unfiled span at `addr`, and returns the upper part. */
+/* Cuts a span that is in no free list at `addr`, and returns the upper part. */
 static inline struct span *split(struct spans *spans, struct span *span, uint64_t addr)
 {
     struct range upper = {addr, range_end(span_range(span)) - addr};
@@ -97,7 +97,7 @@ static inline struct span *split(struct spans *spans, struct span *span, uint64_
     return insert_after(spans, span, upper);
 }
 
-/* Both are unfiled. */
+/* Neither may be in a free list. */
 static inline void absorb_next(struct spans *spans, struct span *span)
 {
     struct span *next = span_after(span);
@@ -110,28 +110,28 @@ static inline void absorb_next(struct spans *spans, struct span *span)
 struct span *spans_change(struct spans *spans, struct span *span, struct range part,
                           enum span_kind kind, uint64_t epoch)
 {
-    unfile(spans, span);
+    remove_from_list(spans, span);
     if (part.addr > span->block.addr) {
         span = split(spans, span, part.addr);
-        file(spans, span_before(span));
+        add_to_list(spans, span_before(span));
     }
     if (part.bytes < span->block.bytes)
-        file(spans, split(spans, span, range_end(part)));
+        add_to_list(spans, split(spans, span, range_end(part)));
     span->kind = kind;
     span->epoch = epoch;
     if (is_taken(span))
         return span;
 
     if (span_after(span)->kind == kind) {
-        unfile(spans, span_after(span));
+        remove_from_list(spans, span_after(span));
         absorb_next(spans, span);
     }
     if (span_before(span)->kind == kind) {
         span = span_before(span);
-        unfile(spans, span);
+        remove_from_list(spans, span);
         absorb_next(spans, span);
     }
-    file(spans, span);
+    add_to_list(spans, span);
     return span;
 }
 
@@ -178,7 +178,7 @@ struct placement spans_cheapest_placement(const struct spans *spans, uint64_t by
     return best;
 }
 
-bool spans_stock(struct spans *spans)
+bool spans_reserve_nodes(struct spans *spans)
 {
     /* A change splits twice at most. With fewer than two spares, both ends are the same link. */
     while (spans->spares.next == spans->spares.prev) {

@@ -39,32 +39,33 @@ struct spans {
     struct link classes[SPAN_CLASSES];
 };
 
-/* Where a block could go if the gaps under it were filled. It starts or ends flush with a span. */
+/* Where a block could go if the gaps under it were filled. One of its ends, the anchor, is a span's
+ * edge. */
 struct placement {
     struct range block;
     uint64_t gap_bytes;
-    struct span *gap; /* the nearest to the flush end; NULL if there is no room */
-    bool downwards;   /* the flush end is the upper one */
+    struct span *gap; /* the nearest to the anchor; NULL if there is no room */
+    bool downwards;   /* the anchor is the upper end */
 };
 
 void spans_init(struct spans *spans); /* which is zeroed */
 void spans_clear(struct spans *spans);
 
 /* Makes sure that the next change has the nodes it needs. False if the host is out of memory. */
-bool spans_stock(struct spans *spans);
+bool spans_reserve_nodes(struct spans *spans);
 
-/* Gives an empty, stocked `spans` its range, as one gap. */
+/* Gives an empty `spans` its range, as one gap. Call spans_reserve_nodes first. */
 void spans_set_range(struct spans *spans, struct range range);
 
 /* The smallest free span of at least `bytes` among those looked at, or NULL. */
 struct span *spans_best_fit(const struct spans *spans, uint64_t bytes);
 
-/* The placement that needs the least new memory. Takes time in the number of gaps. */
+/* The placement that needs the least new memory. Linear in the number of gaps. */
 struct placement spans_cheapest_placement(const struct spans *spans, uint64_t bytes);
 
 /* Turns `part` of a span into another kind, merges it with neighbours of that kind, and returns the
- * span that then has it. Needs spans_stock unless the part is the whole. When spans split or
- * merge, the lowest keeps its node. */
+ * span that then has it. Needs spans_reserve_nodes unless the part is the whole. When spans split
+ * or merge, the lowest keeps its node. */
 struct span *spans_change(struct spans *spans, struct span *span, struct range part,
                           enum span_kind kind, uint64_t epoch);
 

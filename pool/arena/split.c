@@ -27,7 +27,7 @@ static void find_holes(struct split *split, struct spans *zone, struct span *spa
     for (; span != &zone->edge && span->block.addr < end && split->hole_count < MAX_HOLES;
          span = span_after(span)) {
         struct range hole = range_overlap(free_pages(span), split->chunk);
-        if (hole.bytes == 0 || !spans_stock(zone))
+        if (hole.bytes == 0 || !spans_reserve_nodes(zone))
             continue;
         span = split->holes[split->hole_count++] = spans_change(zone, span, hole, SPAN_PENDING, 0);
         if (hole.addr > at)

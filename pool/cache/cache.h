@@ -14,7 +14,7 @@ struct cache {
     struct pool pool;
     struct bins bins;
 
-    uint64_t freed_ns[SIZE_CLASSES]; /* one past the class's last free; 0 if there was none */
+    uint64_t freed_ns[SIZE_CLASSES]; /* the time of its last free, plus 1; or 0 */
 };
 
 /* Serves a request that no cached block fits; if `exact`, without rounding up to its class. */

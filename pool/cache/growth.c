@@ -67,7 +67,7 @@ int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, 
     if (status != POOL_OK)
         return status;
 
-    /* No request would ever match a block that is smaller than its rule says. */
+    /* A block under the pool's rounded size would never match a request. */
     bool one_off = bytes < least || (is_fine(cache) && !recurs && bytes >= ONE_OFF_BYTES);
     return adopt(cache, (struct block){addr, size, bytes, .one_off = one_off}, now_ns, out);
 }

@@ -159,13 +159,13 @@ void learner_try(struct learner *learner, const struct arena *arena, uint64_t se
         return;
     learner->next_try = learner->count + learner->count / TRY_GROWTH_SHARE;
     struct repeat_found found;
-    struct planning_job *job = repeat_settle(learner->repeat, &found)
+    struct planning_job *job = repeat_pick_anchor(learner->repeat, &found)
                                    ? make_job(learner, arena, serial, found.allocs_per_step)
                                    : NULL;
     learner->job = job;
     const struct pool *pool = &arena->pool;
-    if (job && !pool->backend.run_apart)
+    if (job && !pool->backend.start_thread)
         run_job(job);
-    else if (job && !pool->backend.run_apart(pool->user, run_job, job))
+    else if (job && !pool->backend.start_thread(pool->user, run_job, job))
         release_job(job); /* no thread started, so release it on its behalf */
 }

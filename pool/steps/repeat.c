@@ -94,7 +94,7 @@ void repeat_free(struct repeat *repeat, uint64_t age)
     repeat->cursor.age_magnitude = age ? 64 - __builtin_clzll(age) : 0;
 }
 
-bool repeat_settle(struct repeat *repeat, struct repeat_found *found)
+bool repeat_pick_anchor(struct repeat *repeat, struct repeat_found *found)
 {
     struct occurrence now = {.position = repeat->cursor.position,
                              .freed_at = repeat->cursor.freed_at};

@@ -39,7 +39,8 @@ static int reserve(struct swap *swap)
     swap->touched = calloc(bytes / page_bytes, sizeof(struct page *));
     swap->granules = calloc(bytes / SWAP_MIN_BYTES + 1, sizeof(struct large_block *));
     if (!swap->pages || !swap->touched || !swap->granules ||
-        !spans_stock(&swap->zones[ZONE_SMALL]) || !spans_stock(&swap->zones[ZONE_LARGE]))
+        !spans_reserve_nodes(&swap->zones[ZONE_SMALL]) ||
+        !spans_reserve_nodes(&swap->zones[ZONE_LARGE]))
         return POOL_NO_MEMORY;
     int status = swap->backend.reserve(swap->pool.user, bytes + page_bytes, &addr);
     if (status != POOL_OK)
@@ -119,7 +120,7 @@ static int take(struct swap *swap, enum swap_zone zone, struct spot spot, uint64
     if (status != POOL_OK)
         return status;
     struct large_block *large = NULL;
-    if (!spans_stock(&swap->zones[zone]) ||
+    if (!spans_reserve_nodes(&swap->zones[zone]) ||
         (zone == ZONE_LARGE && !(large = malloc(sizeof *large))))
         return POOL_NO_MEMORY;
     *out = &spans_change(&swap->zones[zone], spot.span, spot.range, SPAN_LIVE, 0)->block;

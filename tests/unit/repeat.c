@@ -111,12 +111,12 @@ static void assert_steps_found(struct job job)
         program.job = &job;
         run_job(&program, seed);
         struct repeat_found found;
-        assert_true(repeat_settle(program.repeat, &found));
+        assert_true(repeat_pick_anchor(program.repeat, &found));
         assert_in_range(found.steps, job.steps - 1, job.steps);
 
         repeat_rewind(program.repeat);
         run_job(&program, seed);
-        assert_int_equal(program.begun + found.unseen, found.steps);
+        assert_int_equal(program.begun + found.unanchored_steps, found.steps);
         assert_true(job.evaluate_every || job.more_layers || program.begun_above_base == 0);
         repeat_destroy(program.repeat);
     }
@@ -166,7 +166,7 @@ static void random_requests_have_no_step(void **state)
             push(&program, below(&program, origins), 1 + below(&program, 1 << 20));
             pop_to(&program, program.depth - below(&program, 1 + (program.depth > 3 ? 3 : 0)));
         }
-        found += repeat_settle(program.repeat, &(struct repeat_found){0});
+        found += repeat_pick_anchor(program.repeat, &(struct repeat_found){0});
         repeat_destroy(program.repeat);
     }
     assert_in_range(found, 0, PROGRAMS / 100); /* a few do repeat for a while, by chance */
@@ -182,7 +182,7 @@ static void a_step_with_more_call_sites_than_are_kept_is_found(void **state)
         repeat_free(repeat, 0);
     }
     struct repeat_found found;
-    assert_true(repeat_settle(repeat, &found));
+    assert_true(repeat_pick_anchor(repeat, &found));
     assert_int_equal(found.steps, STEPS);
     assert_int_equal(found.allocs_per_step, SITES);
     repeat_destroy(repeat);

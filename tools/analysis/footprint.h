@@ -1,6 +1,6 @@
-/* What a process takes from a device over time, in a fixed amount of memory: the most in each of
- * some equal stretches of the run's clock. Footprints can be added up, since stretches double in
- * length and all start at 0. */
+/* What a process takes from a device over time, in a fixed amount of memory: the maximum in each of
+ * a fixed number of equal time buckets. Footprints can be added up, since buckets double in length
+ * and all start at 0. */
 #pragma once
 
 #include <stddef.h>
@@ -22,8 +22,8 @@ void footprint_note(struct footprint *footprint, uint64_t t_ns, uint64_t bytes);
 /* At some earlier `t_ns` it had `bytes` for a moment. */
 void footprint_raise(struct footprint *footprint, uint64_t t_ns, uint64_t bytes);
 
-/* `sum` is then good only for more of these, and for footprint_peak. */
+/* `sum` can then only be added to, or passed to footprint_peak. */
 void footprint_add(struct footprint *sum, const struct footprint *other);
 
-/* For a sum, highs that fall in the same stretch count as if they were at the same time. */
+/* For a sum, highs that fall in the same bucket count as if they were at the same time. */
 uint64_t footprint_peak(const struct footprint *footprint);

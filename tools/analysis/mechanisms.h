@@ -47,6 +47,7 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
 /* After the last item. Clears the watch; the caller frees the items. */
 mechanism_findings mechanisms_conclude(struct mechanism_watch *watch, struct reading *reading);
 
-/* Only those that have much of an account's peak, which takes no watch. Adds to `findings`. */
+/* Only those that have much of an account's peak, which needs no mechanism_watch. Adds to
+ * `findings`. */
 void mechanisms_at_peak(mechanism_findings *findings, struct reading *reading,
                         const struct account *account);

@@ -5,7 +5,7 @@
 
 enum {
     OUTLIER_PERCENT = 5, /* ranks differ by less than this through their batches alone */
-    STRAY_PERCENT = 50, /* with more than this of its main GPU's use, a process means to be there */
+    STRAY_PERCENT = 50,  /* past this share of its main GPU's use, a context is no stray */
 };
 
 static bool is_on_device(const struct user *user)

@@ -1,5 +1,5 @@
-/* A run's processes side by side: the odd one out of each role, the GPUs that several share, and
- * the contexts left on another's GPU. The results point into the stats. */
+/* A run's processes side by side: the outlier of each role, the GPUs that several share, and the
+ * contexts left on another's GPU. The results point into the stats. */
 #pragma once
 
 #include "tools/analysis/stats.h"

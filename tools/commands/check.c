@@ -30,7 +30,7 @@ static bool parse_rise(const char *text)
     return false;
 }
 
-static bool settle_budgets(void)
+static bool validate_budgets(void)
 {
     if (rise_text && !baseline_path) {
         log_error("--rise needs --baseline TRACE to rise over");
@@ -107,7 +107,7 @@ static int check(const struct invocation *invocation)
 static int run(const struct invocation *invocation)
 {
     static struct run baseline;
-    if (!settle_budgets())
+    if (!validate_budgets())
         return STATUS_BAD_INPUT;
     if (!baseline_path)
         return check(invocation);

@@ -6,7 +6,7 @@
 #include "base/units.h"
 #include "tools/runs/parallel.h"
 
-/* Leaving the default has a price (the arena can't export for IPC), so the gain must be clear. */
+/* Leaving the default has a price (docs/promises.md lists it), so the gain must be clear. */
 #define CLEAR_SAVING_BYTES (64 * MIB)
 enum { CLEAR_SAVING_SHARE = 10, CLEAR_CALL_RATIO = 4, CALLS_WORTH_SAVING = 1000 };
 
@@ -118,7 +118,7 @@ static struct advice case_for(const struct candidate *candidate, const struct ou
     return (struct advice){0};
 }
 
-/* By default tensors stay in PyTorch's cache, so the arena is up against the run itself. */
+/* By default tensors stay in PyTorch's cache, so compare the arena with what the run held. */
 static struct advice recommend_for_tensors(const struct comparison *comparison)
 {
     const struct candidate *arena = comparison->candidates;

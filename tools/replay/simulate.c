@@ -95,7 +95,7 @@ static int take_from_pool(struct replay *replay, const struct replay_op *request
     return status;
 }
 
-/* What a request that goes past the pool takes from the device. */
+/* What a request that bypasses the pool takes from the device. */
 static uint64_t direct_bytes(const struct replay_op *request)
 {
     if (request->kind == OP_LIVE_ONLY)

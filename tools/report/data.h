@@ -23,7 +23,7 @@ static inline size_t row_limit(const struct encoding *encoding)
     return encoding->limit / (TIMELINE_SAMPLES / DETAIL_ROWS);
 }
 
-/* Thins the report's timelines and maps as it goes. `limit` is at least FEWEST_SAMPLES. */
+/* Downsamples the report's timelines and maps as it goes. `limit` is at least FEWEST_SAMPLES. */
 json_t *run_report_json(struct run_report *report, size_t limit);
 
 json_t *memory_json(struct encoding *encoding, struct memory_detail *memory,

@@ -19,12 +19,12 @@ static uint64_t name_id(struct encoding *encoding, const struct line *line)
     return *known - 1;
 }
 
-struct column {
+struct delta_column {
     json_t *array;
     uint64_t last;
 };
 
-static void column_push(struct column *column, uint64_t value)
+static void column_push(struct delta_column *column, uint64_t value)
 {
     json_push(column->array, json_integer((json_int_t)(value - column->last)));
     column->last = value;
@@ -33,7 +33,7 @@ static void column_push(struct column *column, uint64_t value)
 /* The field at `offset` in each sample; null if it is always zero. */
 static json_t *samples_json(const struct timeline *timeline, size_t offset)
 {
-    struct column column = {json_array(), 0};
+    struct delta_column column = {json_array(), 0};
     uint64_t any = 0;
     FOR_EACH (sample, &timeline->samples) {
         column_push(&column, *(const uint64_t *)((const char *)sample + offset));
@@ -77,9 +77,9 @@ static json_t *map_json(struct encoding *encoding, struct block_map *map)
     block_map_thin(map, encoding->limit * (BLOCK_MAP_BLOCKS / TIMELINE_SAMPLES));
     ARRAY_SORT(&map->blocks, by_role_then_address);
     json_t *object = json_object();
-    struct column columns[COUNT_OF(keys)];
+    struct delta_column columns[COUNT_OF(keys)];
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        columns[i] = (struct column){json_array(), 0};
+        columns[i] = (struct delta_column){json_array(), 0};
         json_put(object, keys[i], columns[i].array);
     }
     FOR_EACH (block, &map->blocks) {

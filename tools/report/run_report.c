@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-struct pass {
+struct report_pass {
     struct run_report *report;
     struct run_stats *stats;
     bool in_detail;
@@ -55,7 +55,7 @@ static void keep_main_curve(struct process_report *process, curve_list *curves,
 
 static void analyse(struct reading *reading, void *context)
 {
-    struct pass *pass = context;
+    struct report_pass *pass = context;
     struct process_report *process = &pass->report->processes[reading->index];
     struct detail *detail = pass->in_detail ? detail_new() : NULL;
     curve_list curves = {0};
@@ -101,7 +101,7 @@ static process_list processes_by_interest(const struct run_report *report)
 static bool reread_in_detail(struct run_report *report, const struct run *run)
 {
     stats_begin(&report->reread, run);
-    struct pass pass = {report, &report->reread, true};
+    struct report_pass pass = {report, &report->reread, true};
     process_list list = processes_by_interest(report);
     bool read = true;
     for (size_t i = 0, done = 0; read && i < list.count && done < DETAILED_PROCESSES; i++) {
@@ -120,7 +120,7 @@ bool run_report_read(struct run_report *report, const struct run *run)
     *report = (struct run_report){.processes =
                                       must_calloc(run->processes.count, sizeof *report->processes)};
     stats_begin(&report->stats, run);
-    struct pass pass = {report, &report->stats, run->processes.count <= DETAILED_PROCESSES};
+    struct report_pass pass = {report, &report->stats, run->processes.count <= DETAILED_PROCESSES};
     if (!run_analyse(run, analyse, &pass))
         return false;
     stats_combine(&report->stats);

@@ -35,7 +35,7 @@ void line_amounts_rank(line_amounts *amounts)
             amounts->items[kept++] = *amount;
         }
     }
-    if (kept) /* a thousand ranks keep theirs at once */
+    if (kept) /* shrink to fit: a run may hold a thousand ranks' lists */
         amounts->items = must(reallocarray(amounts->items, kept, sizeof *amounts->items));
     amounts->count = amounts->capacity = kept;
     ARRAY_SORT(amounts, by_bytes_then_name);

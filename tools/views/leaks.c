@@ -1,3 +1,4 @@
+/* What `leaks` found, as sentences and tables. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+/* A process's steps and summary stretches, which `leaks` and `spikes` both show. */
 #include <stdlib.h>
 
 #include "tools/views/findings.h"

@@ -1,4 +1,4 @@
-/* The frame of a command that shows a run's stats: choose, read, compare, show, clear. */
+/* The steps shared by the commands that show a run's stats: choose, read, compare, show, clear. */
 #pragma once
 
 #include "tools/analysis/ranks.h"

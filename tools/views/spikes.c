@@ -1,3 +1,4 @@
+/* What `spikes` found, as sentences, tables and JSON. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -28,7 +28,7 @@ struct breakdown {
     uint64_t remainder_bytes;
     bool has_driver_figure;
     uint64_t total_bytes; /* the shares and the remainder */
-    /* Of the owners' shares, what frameworks carve tensors from that the trace can't see. */
+    /* The part of the owners' shares that is a framework's cache whose tensors aren't traced. */
     uint64_t opaque_bytes;
 };
 

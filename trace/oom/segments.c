@@ -118,7 +118,8 @@ static int by_block_address(const void *a, const void *b)
     return SMALLER_FIRST(x->addr, y->addr);
 }
 
-/* All of a gap under a page stays mapped. Of a wider one, the two ends do: a page on average. */
+/* A free range smaller than a page stays mapped. Of a larger one only the ends do, which come to a
+ * page on average. */
 static uint64_t trapped_beside(const struct live_block *tensors, size_t count, size_t i,
                                struct pages pages)
 {

@@ -26,7 +26,8 @@ struct history {
     /* While replaying by the repeat. */
     struct repeat *repeat;
     struct step_site *sites; /* by site */
-    uint64_t unseen, begun;  /* steps: those before the first that the detector marks, and so far */
+    uint64_t unanchored_steps,
+        begun; /* steps: those before the first that the detector marks, and so far */
     uint64_t building, watched; /* allocations: those that build the model, and all so far */
     struct record boundary;
     const struct record *after_boundary;
@@ -104,10 +105,10 @@ static void find_repeat(struct history *history, const struct trace *trace)
         feed_detector(history, record, &live_bytes);
 
     struct repeat_found found;
-    if (repeat_settle(history->repeat, &found)) {
+    if (repeat_pick_anchor(history->repeat, &found)) {
         history->steps = (struct steps){STEPS_REPEAT, found.steps,
                                         .building_tick = history->steps.building_tick};
-        history->unseen = found.unseen;
+        history->unanchored_steps = found.unanchored_steps;
     }
 }
 
@@ -215,7 +216,7 @@ void history_rewind(struct history *history)
     if (history->repeat)
         repeat_rewind(history->repeat);
     history->watched = 0;
-    history->begun = history->unseen;
+    history->begun = history->unanchored_steps;
     history->after_boundary = NULL;
 }
 

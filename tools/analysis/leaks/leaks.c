@@ -12,7 +12,7 @@ enum {
     MIN_CACHE_BLOCKS = 4, /* a block or two that are regrown for ever are results being joined */
 };
 
-struct search {
+struct leak_search {
     struct reading *reading;
     struct series_set set;
     struct trend *trends; /* by series */
@@ -30,7 +30,7 @@ static void growth_add(struct growth *sum, struct growth more)
     *sum = (struct growth){sum->per_step + more.per_step, sum->per_second + more.per_second};
 }
 
-static struct leak *add_to(leak_list *list, struct search *search, const struct series *series,
+static struct leak *add_to(leak_list *list, struct leak_search *search, const struct series *series,
                            const struct trend *trend)
 {
     const struct site *site = series->site;
@@ -62,7 +62,7 @@ static struct leak *add_to(leak_list *list, struct search *search, const struct 
 }
 
 /* A framework's cache that only follows its tensors is no finding of its own. */
-static struct trend own_trend(const struct search *search, const struct series *series)
+static struct trend own_trend(const struct leak_search *search, const struct series *series)
 {
     struct trend trend = trend_of(&search->set, series);
     bool follows =
@@ -74,7 +74,7 @@ static struct trend own_trend(const struct search *search, const struct series *
 /* Growth may be spread over so many stacks that only their total shows it. Each that gained
  * meanwhile then gets its share. A buffer that is handed from stack to stack stays with the total.
  */
-static void judge_total(struct search *search, size_t total)
+static void judge_total(struct leak_search *search, size_t total)
 {
     const struct series *all = search->set.all.items;
     struct trend whole = own_trend(search, &all[total]);
@@ -111,7 +111,7 @@ static void judge_total(struct search *search, size_t total)
 
 /* During one generation, each layer's keys and values are replaced by larger blocks at every token.
  * Only certain steps tell that from blocks that are regrown for ever. */
-static bool may_be_kv_cache(const struct search *search, const struct series *series,
+static bool may_be_kv_cache(const struct leak_search *search, const struct series *series,
                             const struct trend *trend)
 {
     return trend->view == VIEW_BYTE_FLOOR && series->kind == GROWTH_IN_USE &&
@@ -126,7 +126,7 @@ static bool is_forward(const struct series *series, const struct trend *trend)
 }
 
 /* One burst counts if the blocks are piling up again, as in a run's second epoch. */
-static void add_sawtooth(leak_list *list, struct search *search, const struct series *series)
+static void add_sawtooth(leak_list *list, struct leak_search *search, const struct series *series)
 {
     struct sawtooth saw = series->sawtooth;
     if (series->kind != GROWTH_IN_USE || !saw.bursts ||
@@ -144,7 +144,7 @@ static void add_sawtooth(leak_list *list, struct search *search, const struct se
     sum->most_bytes += saw.most_bytes;
 }
 
-static struct account_leaks collect(struct search *search, const struct account *account)
+static struct account_leaks collect(struct leak_search *search, const struct account *account)
 {
     struct account_leaks found = {.place = place_of(account)};
     struct leaks *leaks = search->leaks;
@@ -246,7 +246,8 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
 {
     const struct trace *trace = &reading->trace;
     struct leaks leaks = {.outline = outline_of(reading, history)};
-    struct search search = {reading, series_gather(trace, history), .leaks = &leaks, with_frames};
+    struct leak_search search = {reading, series_gather(trace, history), .leaks = &leaks,
+                                 with_frames};
     lines_choose(reading);
     const struct series *all = search.set.all.items;
     search.trends = must_calloc(search.set.all.count, sizeof *search.trends);

@@ -112,7 +112,7 @@ static void commit_frees(struct series *series, const struct run_clock *clock)
     }
     series->freed.count = 0;
     series->stays += count;
-    series->settled_tick = series->changed_tick;
+    series->committed_tick = series->changed_tick;
     double *longest = &series->views[VIEW_SURVIVORS].longest_stay;
     *longest = fmax(*longest, series->changed_tick - oldest.tick + 1);
     if (count < MIN_BURST_BLOCKS || 2 * count < series->kept.count ||

@@ -55,7 +55,7 @@ struct series {
     struct staircase views[VIEWS];
     struct sawtooth sawtooth;
     double first_tick, last_tick; /* of its allocations */
-    double settled_tick;          /* of the last free that an allocation followed */
+    double committed_tick;        /* of the last free that an allocation followed */
     struct amount live;           /* at the end */
     struct amount kept;           /* at its last allocation, so before any shutdown */
     uint64_t allocs;

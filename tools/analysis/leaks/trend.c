@@ -91,7 +91,7 @@ static bool is_long_enough(const struct window *window)
 {
     const struct run_clock *clock = &window->set->clock;
     bool passed_over =
-        window->view == VIEW_SURVIVORS && window->from.tick < window->series->settled_tick;
+        window->view == VIEW_SURVIVORS && window->from.tick < window->series->committed_tick;
     return window->count > 1 && (passed_over || window->span >= 1.5 * window->stay) &&
            (window->has_steps || !clock->steps->certain ||
             window->span >= fmin(MIN_STEPS * clock->steps->mean_ticks, clock->now.tick / 2));

@@ -7,8 +7,8 @@
 #include "tools/analysis/spikes/ranking.h"
 
 enum {
-    /* Activations live for much of a step, and what a statement or two makes lives for a few
-     * allocations, however short the step. */
+    /* Activations live for much of a step, while the temporaries of a statement or two live for a
+     * few allocations, however short the step. */
     STEP_SHARE_DIVISOR = 4,
     FEW_ALLOCS = 16,
     UNRANKED = MAX_SPIKES,

@@ -38,8 +38,8 @@ struct account_spikes {
     struct high floor;                         /* without any short-lived block */
     ARRAY_OF(struct spike) lines;              /* the largest fall first; MAX_SPIKES at most */
     ARRAY_OF(struct function_spike) functions; /* of those lines, the largest fall first */
-    /* The first function brings a larger fall than the best line, which is another's. Its own lines
-     * hide each other, and come first. */
+    /* Whether the top function would lower the peak more than the top line, which lies in another
+     * function. Its lines mask each other's peaks, and are then listed first. */
     bool led_by_function;
 };
 
