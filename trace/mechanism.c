@@ -64,7 +64,7 @@ const struct mechanism mechanisms[MECHANISMS] = {
          .name = "PyTorch's pinned-memory cache",
          .how =
              "it rounds each request up to a power of two, and keeps the block after the tensor is "
-             "freed",
+             "freed, so any of it may be idle cache, which the trace counts as in use",
          .way_out = "ask for sizes that are a power of two or just under, and call "
                     "torch._C._host_emptyCache() to return idle blocks",
          .pattern = {.owners = 1 << OWNER_TORCH,
