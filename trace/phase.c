@@ -4,18 +4,41 @@
 
 #include "base/macros.h"
 
-static const struct {
+struct frame_pattern {
     const char *in_path, *function;
-} builders[] = {
-    {"/torch/nn/", "__init__"},     {"/torch/nn/", "_apply"}, {"/torch/serialization.py", "load"},
-    {"/safetensors/", "load_file"}, {"", "from_pretrained"},
 };
+
+static const struct frame_pattern builders[] = {{"/torch/nn/", "__init__"},
+                                                {"/torch/nn/", "_apply"}};
+static const struct frame_pattern loaders[] = {
+    {"/torch/serialization.py", "load"}, {"/safetensors/", "load_file"}, {"", "from_pretrained"}};
 
 /* From Python 3.11 on, a method's name has its class in front. */
 static const char *bare_name(const struct function_info *function)
 {
     const char *dot = strrchr(function->name, '.');
     return dot ? dot + 1 : function->name;
+}
+
+static bool has_frame(const struct catalog *catalog, uint32_t stack,
+                      const struct frame_pattern *patterns, size_t count)
+{
+    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    for (uint32_t depth = 0; depth < part->depth; depth++) {
+        const struct function_info *function =
+            catalog_function(catalog, part->frames[depth].function);
+        const char *name = bare_name(function);
+        for (size_t i = 0; i < count; i++)
+            if (strcmp(name, patterns[i].function) == 0 &&
+                strstr(function->file, patterns[i].in_path))
+                return true;
+    }
+    return false;
+}
+
+bool stack_loads_checkpoint(const struct catalog *catalog, uint32_t stack)
+{
+    return has_frame(catalog, stack, loaders, COUNT_OF(loaders));
 }
 
 /* One constructor may be that of anything that a loop makes. One within another makes a part. An
@@ -32,12 +55,9 @@ static bool builds_model(const struct catalog *catalog, uint32_t stack)
         if (strcmp(name, "_find_and_load") == 0 && imports++ == 0 &&
             depth < catalog_user_line(catalog, stack).depth)
             return true;
-        for (size_t i = 0; i < COUNT_OF(builders); i++)
-            if (strcmp(name, builders[i].function) == 0 &&
-                strstr(function->file, builders[i].in_path))
-                return true;
     }
-    return constructors > 1;
+    return constructors > 1 || has_frame(catalog, stack, builders, COUNT_OF(builders)) ||
+           stack_loads_checkpoint(catalog, stack);
 }
 
 enum phase site_phase(const struct catalog *catalog, const struct site *site)

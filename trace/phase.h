@@ -16,5 +16,8 @@ enum phase {
 
 enum phase site_phase(const struct catalog *catalog, const struct site *site);
 
+/* Whether the stack loads a checkpoint, which may stage and convert weights as it goes. */
+bool stack_loads_checkpoint(const struct catalog *catalog, uint32_t stack);
+
 /* Whether a backward pass has allocated anything so far. */
 bool ledger_saw_backward(const struct ledger *ledger);

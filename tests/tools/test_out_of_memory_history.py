@@ -137,6 +137,54 @@ def test_a_cache_that_has_levelled_off_is_not_growth(diagnose):
     assert diagnose(Job(), program)["cause"] == "live_data"
 
 
+@pytest.mark.parametrize("leaks", [False, True])
+def test_a_full_cache_of_random_sizes_grows_only_beside_a_leak(diagnose, leaks):
+    def program(job):
+        dice, cache = random.Random(next(seeds)), []
+        for request in range(50):
+            job.drop(*job.forward(MIB, layers=3))
+            cache.append(job.take(int(dice.lognormvariate(4, 0.7) * MIB), "serve.py:4"))
+            if len(cache) > 6:
+                job.drop(*[cache.pop(0)] * (not leaks or request % 3 > 0))
+        job.take(job.room, "serve.py:29")
+        job.take(MIB, "serve.py:30")
+
+    seeds = iter(range(12))
+    causes = {diagnose(Job(), program)["cause"] for _ in range(12)}
+    assert causes == {"growth" if leaks else "live_data"}
+
+
+@pytest.mark.parametrize("steps_since", [0, 5])
+@pytest.mark.parametrize("samples", [1, 6])
+def test_what_an_interlude_keeps_is_blamed_when_a_usual_step_fails(diagnose, samples, steps_since):
+    def program(job):
+        job.take(GIB, "train.py:4")
+        for _ in range(20):
+            job.train(800 * MIB)
+        for _ in range(samples):
+            job.drop(*job.forward(MIB, "train.py:20"))
+            job.take(4 * GIB // samples, "train.py:21")
+        for _ in range(steps_since):
+            job.train(300 * MIB)
+        job.train(800 * MIB)
+
+    failure = diagnose(Job(), program)
+    assert blamed(failure) == ("kept_data", 21) and len(failure["blamed_lines"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("frames", "cause"), [([BUILD], "growth"), (["hub.py:9 in from_pretrained"], "live_data")]
+)
+def test_models_that_wait_for_the_collector_are_growth(diagnose, frames, cause):
+    def program(job):
+        while True:
+            models = [[job.take(200 * MIB, *frames, "tune.py:7") for _ in "abcd"] for _ in "abcd"]
+            job.drop(*models[0])
+
+    failure = diagnose(Job(), program)
+    assert (failure["cause"], "gc.collect()" in failure["advice"]) == (cause, cause == "growth")
+
+
 def test_growth_too_small_to_have_made_room_is_not_the_cause(diagnose):
     def program(job):
         for _ in range(20):

@@ -22,10 +22,15 @@ static const struct {
          "torch.cuda.empty_cache() first: the traceback keeps the failed attempt's variables "
          "alive"},
     [CAUSE_MECHANISM] = {"mechanism", NULL, NULL, NULL},
-    [CAUSE_GROWTH] = {"growth", "growth: ", " has built up over the run, and was still rising",
-                      "stop keeping what the lines that have grown allocate: free it, move it to "
-                      "the host, or keep only a summary of it. More memory, or a smaller batch, "
-                      "only puts the failure off"},
+    [CAUSE_GROWTH] =
+        {"growth", "growth: ", " has built up over the run, and was still rising",
+         "stop keeping what the lines that have grown allocate: free it, move it to "
+         "the host, or keep only a summary of it; if it is a cache, give it a smaller "
+         "bound. Without a bound, more memory or a smaller batch only puts the failure off"},
+    [CAUSE_KEPT_DATA] =
+        {"kept_data", "kept data: ",
+         " was allocated between two steps, and is still live; the steps before it fitted",
+         "`del` what those lines allocate, or move it to the host, before the next step"},
     [CAUSE_ABNORMAL_STEP] = {"abnormal_step", NULL, NULL,
                              "cap or split the input of this step, such as its sequence length or "
                              "image size: the steps before it fitted"},
@@ -95,6 +100,7 @@ const char *oom_lines_title(enum oom_cause cause)
         [CAUSE_LEFTOVER] = "lines by what the failed attempt left",
         [CAUSE_MECHANISM] = "lines that it holds memory for",
         [CAUSE_GROWTH] = "lines that have grown",
+        [CAUSE_KEPT_DATA] = "lines by what they have kept since",
         [CAUSE_ABNORMAL_STEP] = "lines by what they hold beyond any earlier step",
         [CAUSE_FRAGMENTATION] = "lines by the free bytes that their tensors trap in segments",
     };
@@ -233,6 +239,10 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
         return sentence("%s. A loss or output that is kept holds its whole autograd graph: keep "
                         ".item() or .detach() instead",
                         advice);
+    if (cause == CAUSE_GROWTH && report->models_grow)
+        advice =
+            "drop each model, and call gc.collect(), before making the next: a reference cycle, "
+            "such as a hook that refers to its module, keeps a dropped model alive";
     if (cause == CAUSE_DRIVER)
         advice = advice_on_driver(&report->breakdown);
     if (cause == CAUSE_MECHANISM)

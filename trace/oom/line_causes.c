@@ -1,5 +1,6 @@
 /* The causes that lie in the program's own use of memory: tensors left over from an earlier
- * failure, a known mechanism, growth, and a step that is larger than those before it. */
+ * failure, a known mechanism, growth, data kept from between steps, and a step that is larger than
+ * those before it. */
 #include <stdlib.h>
 
 #include "trace/oom/watch.h"
@@ -84,6 +85,15 @@ static bool is_abnormal(uint64_t bytes, uint64_t usual_bytes)
     return usual_bytes && bytes > usual_bytes + usual_bytes / ABNORMAL_DIVISOR;
 }
 
+static bool is_requests_call(const struct oom_report *report, const struct ledger *ledger,
+                             const struct catalog *catalog, const struct site *site)
+{
+    const struct event *request = &report->request;
+    const struct account *account = ledger_account(ledger, request->device, request->memory);
+    return site->account == account->index && site_counts_in(site, account_main_level(account)) &&
+           catalog_is_same_call(catalog, request->stack, site->stack);
+}
+
 /* The request is part of the growth if its call grows, as when a buffer is replaced by a larger
  * one; and part of an abnormal step if its call has always asked for much less. Its size then
  * measures the step better than the live bytes do, which are of only part of the step. */
@@ -92,13 +102,10 @@ static void weigh_request(struct oom_watch *watch, const struct ledger *ledger,
 {
     struct oom_report *report = &watch->report;
     const struct event *request = &report->request;
-    const struct account *account = ledger_account(ledger, request->device, request->memory);
     uint64_t largest_bytes = 0;
     bool is_usual = false;
     for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account != account->index || !site_counts_in(site, account_main_level(account)) ||
-            !catalog_is_same_call(catalog, request->stack, site->stack))
+        if (!is_requests_call(report, ledger, catalog, &ledger->sites[i]))
             continue;
         largest_bytes = max_u64(largest_bytes, trend_usual_block_bytes(&watch->trends, ledger, i));
         is_usual |= trend_usual_bytes(&watch->trends, i) > 0;
@@ -155,28 +162,47 @@ static void weigh_mechanisms(struct oom_report *report, const struct ledger *led
     }
 }
 
+/* What the program's own code made in an interlude, such as sampling, and still has when a step
+ * fails. An optimizer's late state, or a library's workspace, is not the program's to drop. */
+static void weigh_kept_data(struct oom_watch *watch, const struct ledger *ledger,
+                            const struct catalog *catalog)
+{
+    struct oom_report *report = &watch->report;
+    for (uint32_t i = 0; i < ledger->site_count; i++) {
+        if (!is_requests_call(report, ledger, catalog, &ledger->sites[i]))
+            continue;
+        for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
+             at++)
+            if (at->owner == OWNER_TORCH && at->phase != PHASE_OPTIMIZER &&
+                at->phase != PHASE_BACKWARD && trend_is_interlude(&watch->trends, at->site, i))
+                at->blamed_bytes[CAUSE_KEPT_DATA] = at->live.bytes;
+    }
+}
+
 void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
                      const struct catalog *catalog)
 {
     struct oom_report *report = &watch->report;
     weigh_leftovers(watch, ledger, catalog);
     weigh_mechanisms(report, ledger, catalog);
-    uint64_t usual_sum = 0, forward_growth = 0;
+    weigh_kept_data(watch, ledger, catalog);
+    uint64_t usual_sum = 0, phase_growth[PHASES] = {0};
     for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
          at++) {
         uint64_t usual_bytes = trend_usual_bytes(&watch->trends, at->site);
-        at->blamed_bytes[CAUSE_GROWTH] = trend_grown_bytes(&watch->trends, ledger, at->site);
+        if (!at->blamed_bytes[CAUSE_KEPT_DATA])
+            at->blamed_bytes[CAUSE_GROWTH] = trend_grown_bytes(&watch->trends, ledger, at->site);
         if (!at->blamed_bytes[CAUSE_GROWTH] && is_abnormal(at->live.bytes, usual_bytes)) {
             at->blamed_bytes[CAUSE_ABNORMAL_STEP] = at->live.bytes - usual_bytes;
             usual_sum += usual_bytes;
         }
-        forward_growth += at->phase == PHASE_FORWARD ? at->blamed_bytes[CAUSE_GROWTH] : 0;
-        report->cause_bytes[CAUSE_LEFTOVER] += at->blamed_bytes[CAUSE_LEFTOVER];
-        report->cause_bytes[CAUSE_GROWTH] += at->blamed_bytes[CAUSE_GROWTH];
-        report->cause_bytes[CAUSE_ABNORMAL_STEP] += at->blamed_bytes[CAUSE_ABNORMAL_STEP];
+        phase_growth[at->phase] += at->blamed_bytes[CAUSE_GROWTH];
+        for (enum oom_cause cause = CAUSE_LEFTOVER; cause <= CAUSE_ABNORMAL_STEP; cause++)
+            report->cause_bytes[cause] += cause == CAUSE_MECHANISM ? 0 : at->blamed_bytes[cause];
     }
-    report->graph_grows =
-        forward_growth > report->cause_bytes[CAUSE_GROWTH] / 2 && ledger_saw_backward(ledger);
+    uint64_t half_growth = report->cause_bytes[CAUSE_GROWTH] / 2;
+    report->graph_grows = phase_growth[PHASE_FORWARD] > half_growth && ledger_saw_backward(ledger);
+    report->models_grow = phase_growth[PHASE_BUILDING] > half_growth;
     if (usual_sum)
         report->step_ratio =
             1 + (double)report->cause_bytes[CAUSE_ABNORMAL_STEP] / (double)usual_sum;

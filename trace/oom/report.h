@@ -13,6 +13,7 @@ enum oom_cause {
     CAUSE_LEFTOVER, /* of the attempt that failed before */
     CAUSE_MECHANISM,
     CAUSE_GROWTH,
+    CAUSE_KEPT_DATA, /* made once, between steps that had fitted */
     CAUSE_ABNORMAL_STEP,
     CAUSE_FRAGMENTATION,
     LINE_CAUSES,
@@ -78,6 +79,7 @@ struct oom_report {
     bool expandable;       /* PyTorch uses expandable segments */
     bool request_grows;
     bool graph_grows;   /* most growth is in the forward pass of a program that trains */
+    bool models_grow;   /* most growth is of models that are made again and again */
     bool in_foreach;    /* the request is for a temporary of a foreach optimizer */
     bool in_first_step; /* of a model, which has yet to show how much it needs */
 

@@ -11,12 +11,13 @@
 enum evidence { NO_ROUND, AFTER_ANY_FREE, AFTER_OWN_FREE, AFTER_PASS, ENOUGH_EVIDENCE = 9 };
 
 enum {
-    LATE_RISES = 2,    /* one alone may be a single large step */
-    LATE_DIVISOR = 5,  /* the later rounds added a fifth of the floor, so it hasn't levelled off */
-    PAUSE_FACTOR = 4,  /* a site that pauses this much longer than ever before has stopped */
-    USUAL_ROUNDS = 3,  /* the fewest that show what is usual */
-    LAYER_REPEATS = 3, /* a site that allocates this often in one pass is in a loop of layers */
-    STEP_FREES = 32,   /* set-up frees fewer between two blocks that it keeps */
+    LATE_RISES = 2,   /* one alone may be a single large step */
+    LATE_DIVISOR = 5, /* the later rounds added a fifth of the floor, so it hasn't levelled off */
+    REGROWN_DIVISOR = 3, /* a regrown buffer rises in more of its rounds than a full cache does */
+    PAUSE_FACTOR = 4,    /* a site that pauses this much longer than ever before has stopped */
+    USUAL_ROUNDS = 3,    /* the fewest that show what is usual */
+    LAYER_REPEATS = 3,   /* a site that allocates this often in one pass is in a loop of layers */
+    STEP_FREES = 32,     /* set-up frees fewer between two blocks that it keeps */
     FIRST_CAPACITY = 64,
 };
 
@@ -37,8 +38,10 @@ static const struct site_trend *trend_of(const struct trends *trends, uint32_t s
 }
 
 static void begin_round(const struct trends *trends, struct site_trend *trend,
-                        uint64_t carried_bytes, enum evidence evidence)
+                        struct amount carried, enum evidence evidence)
 {
+    uint64_t carried_bytes = carried.bytes;
+    trend->floor_blocks = max_u64(trend->floor_blocks, carried.count);
     if (trend->failures == trends->failures)
         trend->usual_bytes = max_u64(trend->usual_bytes, trend->high_bytes);
     trend->failures = trends->failures;
@@ -53,11 +56,14 @@ static void begin_round(const struct trends *trends, struct site_trend *trend,
         trend->rises++;
         trend->evidence += evidence;
     }
-    trend->rounds++;
+    if (++trend->rounds == USUAL_ROUNDS + 1)
+        trend->usual_at = trends->allocs;
     if ((trend->rounds & (trend->rounds - 1)) == 0) {
         trend->earlier[1] = trend->earlier[0];
         trend->earlier[0].floor_bytes = trend->floor_bytes;
+        trend->earlier[0].floor_blocks = trend->floor_blocks;
         trend->earlier[0].rises = trend->rises;
+        trend->earlier[0].rounds = trend->rounds;
     }
 }
 
@@ -88,8 +94,12 @@ static void count_passes(struct trends *trends, struct site_trend *trend,
         trends->passes++;
         trends->forward_passes++;
         trends->forward_ns = block->t_ns;
+        trends->forward_at = trends->allocs;
     }
-    trends->passes += phase == PHASE_BACKWARD && trends->phase != PHASE_BACKWARD;
+    if (phase == PHASE_BACKWARD && trends->phase != PHASE_BACKWARD) {
+        trends->passes++;
+        trends->backward_passes++;
+    }
     trends->phase = phase;
 }
 
@@ -103,14 +113,23 @@ static void note_alloc(struct trends *trends, struct site_trend *trend, const st
 
     uint64_t passes = trends->passes + ledger->steps;
     enum evidence evidence = NO_ROUND;
-    if (passes != trend->passes || trend->rounds == 0)
+    if (passes != trend->passes || trend->rounds == 0 ||
+        (trend->makes_models && site->tally.frees != trend->own_frees))
         evidence = AFTER_PASS;
     else if (phase == PHASE_OTHER && site->tally.frees != trend->own_frees)
         evidence = AFTER_OWN_FREE;
     else if (phase == PHASE_OTHER && !site->tally.frees && trends->frees != trend->frees)
         evidence = trends->frees - trend->frees < STEP_FREES ? AFTER_ANY_FREE : AFTER_PASS;
     if (evidence != NO_ROUND)
-        begin_round(trends, trend, site->live.bytes - block->size, evidence);
+        begin_round(trends, trend,
+                    (struct amount){site->live.bytes - block->size, site->live.count - 1},
+                    evidence);
+    if (site->tally.allocs == 1) {
+        trend->first_at = trends->allocs;
+        trend->first_backward = trends->backward_passes;
+    }
+    trend->last_at = trends->allocs;
+    trend->last_backward = trends->backward_passes;
     trend->block_bytes = site->tally.max_bytes;
     trend->passes = passes;
     trend->frees = trends->frees;
@@ -137,8 +156,12 @@ void trends_observe(struct trends *trends, const struct ledger *ledger,
     struct site_trend *trend = open_trend(trends, change->block.site);
     if (UNLIKELY(!trend))
         return;
-    if (UNLIKELY(!trend->phase))
-        trend->phase = site_phase(catalog, site) + 1;
+    if (UNLIKELY(!trend->phase)) {
+        enum phase phase = site_phase(catalog, site);
+        trend->phase = phase + 1;
+        trend->makes_models =
+            phase == PHASE_BUILDING && !stack_loads_checkpoint(catalog, site->stack);
+    }
     note_alloc(trends, trend, ledger, &change->block);
 }
 
@@ -152,10 +175,10 @@ void trends_observe_summary(struct trends *trends, const struct ledger *ledger)
         if (!trend)
             continue;
         if (trends->has_samples && trend->is_sampled)
-            begin_round(trends, trend, trend->sampled_bytes, AFTER_PASS);
+            begin_round(trends, trend, trend->sampled, AFTER_PASS);
         trend->is_sampled = site->tally.allocs != trend->sampled_allocs;
         trend->sampled_allocs = site->tally.allocs;
-        trend->sampled_bytes = site->live.bytes;
+        trend->sampled = site->live;
         trend->block_bytes = site->tally.max_bytes;
         enum level level = account_main_level(ledger->accounts[site->account]);
         trend->high_bytes = max_u64(trend->high_bytes, site_at_peak(ledger, site, level).bytes);
@@ -182,8 +205,11 @@ uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *led
     const struct site_trend *trend = trend_of(trends, site);
     uint64_t floor_bytes = trend->floor_bytes, live_bytes = ledger->sites[site].live.bytes;
     uint64_t margin = floor_bytes / LATE_DIVISOR;
-    bool grows = trend->evidence >= ENOUGH_EVIDENCE &&
-                 trend->rises - trend->earlier[1].rises >= LATE_RISES &&
+    uint64_t late_rises = trend->rises - trend->earlier[1].rises;
+    /* A full cache of blocks of random sizes sets a new record in bytes now and then. */
+    bool is_steady = trend->floor_blocks - trend->earlier[1].floor_blocks >= LATE_RISES ||
+                     late_rises > (trend->rounds - trend->earlier[1].rounds) / REGROWN_DIVISOR;
+    bool grows = trend->evidence >= ENOUGH_EVIDENCE && late_rises >= LATE_RISES && is_steady &&
                  floor_bytes - trend->earlier[1].floor_bytes >= margin &&
                  live_bytes >= floor_bytes - margin &&
                  (trends->allocs - trend->risen_at) / PAUSE_FACTOR <= trend->longest_pause;
@@ -193,6 +219,15 @@ uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *led
 bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t allocs)
 {
     return trend_of(trends, site)->risen_at > allocs;
+}
+
+bool trend_is_interlude(const struct trends *trends, uint32_t site, uint32_t usual_site)
+{
+    const struct site_trend *trend = trend_of(trends, site), *usual = trend_of(trends, usual_site);
+    return usual->usual_at && trend->first_at > usual->usual_at &&
+           trend->last_at < trends->forward_at &&
+           trend->first_backward >= usual->first_backward + USUAL_ROUNDS &&
+           trend->last_backward == trend->first_backward && !trend->is_sampled;
 }
 
 uint64_t trend_usual_bytes(const struct trends *trends, uint32_t site)

@@ -4,7 +4,8 @@
  *
  * A site's allocations fall into rounds. A round ends when the program passes a step mark or starts
  * a forward or backward pass, so the layers of one pass are one round. Outside PyTorch's passes,
- * where steps may not show, it also ends when memory is freed. */
+ * where steps may not show, it also ends when memory is freed. A model that is made
+ * after an earlier one was freed begins a round too. */
 #pragma once
 
 #include "trace/phase.h"
@@ -19,18 +20,23 @@ struct site_trend {
     uint64_t usual_block_bytes; /* its largest block before this round */
 
     /* The floor is the most that the site has carried from one round into the next. */
-    uint64_t floor_bytes;
+    uint64_t floor_bytes, floor_blocks;
     uint64_t last_rise_bytes;
     uint64_t rises, evidence;
     uint64_t risen_at, longest_pause; /* in the program's allocations */
     struct {
-        uint64_t floor_bytes, rises;
+        uint64_t floor_bytes, floor_blocks, rises, rounds;
     } earlier[2]; /* when `rounds` was last a power of two, and the time before */
 
-    uint64_t sampled_bytes, sampled_allocs; /* at the last summary */
-    uint32_t opening, repeats;              /* how often it has allocated since that opening */
-    uint8_t phase;                          /* enum phase, plus one once it is known */
-    bool is_sampled;
+    /* In the program's allocations: its first and last, and when its rounds became usual. */
+    uint64_t first_at, last_at, usual_at;
+    uint64_t first_backward, last_backward; /* backward passes begun by its first and last */
+
+    struct amount sampled; /* at the last summary */
+    uint64_t sampled_allocs;
+    uint32_t opening, repeats; /* how often it has allocated since that opening */
+    uint8_t phase;             /* enum phase, plus one once it is known */
+    bool is_sampled, makes_models;
 };
 
 /* Starts zeroed. */
@@ -40,9 +46,10 @@ struct trends {
     uint64_t forward_ns;     /* when the last one began */
 
     /* Private. */
+    uint64_t forward_at;      /* the same in allocations */
     struct site_trend *sites; /* by index in the ledger */
     uint32_t capacity;
-    uint64_t passes, frees, failures;
+    uint64_t passes, backward_passes, frees, failures;
     uint8_t phase;       /* of the last allocation */
     uint32_t first_site; /* of the forward pass */
     uint32_t openings;   /* allocations by that site */
@@ -68,6 +75,10 @@ uint64_t trend_grown_bytes(const struct trends *trends, const struct ledger *led
 
 /* Whether its floor rose after the program's first `allocs` allocations. */
 bool trend_rose_after(const struct trends *trends, uint32_t site, uint64_t allocs);
+
+/* Whether `site` ran only once `usual_site` had run for several rounds, between two training steps
+ * and before the forward pass that is under way: to sample or validate, say. */
+bool trend_is_interlude(const struct trends *trends, uint32_t site, uint32_t usual_site);
 
 /* The most that the site had live in earlier rounds; 0 if there were too few to tell, or if it has
  * kept all of that. */
