@@ -10,6 +10,7 @@
 #include "interpose/core/context.h"
 #include "interpose/core/quiesce.h"
 #include "interpose/core/stream_frees.h"
+#include "interpose/frameworks/torch_labels.h"
 #include "interpose/memory/driver_objects.h"
 #include "interpose/memory/driver_pools.h"
 #include "interpose/process/lock.h"
@@ -26,6 +27,7 @@ static void atfork_child(void)
     threads_atfork_child();
     process_atfork_child();
     origin_atfork_child();
+    torch_labels_atfork_child();
     shim_lock_atfork_child();
     devices_atfork_child();
     contexts_atfork_child();

@@ -280,6 +280,14 @@ uint32_t catalog_add_stack(struct catalog *catalog, uint32_t python, uint32_t na
     return add(catalog, TABLE_STACK, &(struct stack_info){python, native});
 }
 
+uint32_t catalog_nn_module_depth(const struct catalog *catalog, uint32_t id)
+{
+    uint32_t depth = 0;
+    for (; id && depth < CATALOG_MAX_NESTING; id = catalog_nn_module(catalog, id)->parent)
+        depth++;
+    return depth;
+}
+
 uint32_t catalog_add_nn_module(struct catalog *catalog, const struct nn_module_info *module)
 {
     if (catalog_nn_module_depth(catalog, module->parent) >= CATALOG_MAX_NESTING)

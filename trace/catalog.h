@@ -283,6 +283,9 @@ uint32_t catalog_nn_module_depth(const struct catalog *catalog, uint32_t id);
 void catalog_nn_module_path(const struct catalog *catalog, uint32_t id,
                             char path[CATALOG_MAX_TEXT + 1]);
 
+/* Whether the file has the name of one that torch.compile generates. */
+bool file_is_generated(const char *file);
+
 struct source_line {
     const char *file; /* NULL if the stack has no Python frames */
     const char *function;

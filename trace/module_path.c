@@ -1,14 +1,6 @@
-/* Queries of the catalog's tree of nn.Modules. */
+/* Spells the path of an nn.Module in the catalog. */
 #include "trace/catalog.h"
 #include "trace/text.h"
-
-uint32_t catalog_nn_module_depth(const struct catalog *catalog, uint32_t id)
-{
-    uint32_t depth = 0;
-    for (; id && depth < CATALOG_MAX_NESTING; id = catalog_nn_module(catalog, id)->parent)
-        depth++;
-    return depth;
-}
 
 void catalog_nn_module_path(const struct catalog *catalog, uint32_t id,
                             char path[CATALOG_MAX_TEXT + 1])

@@ -22,11 +22,10 @@ static const char *const runtime_files[] = {
     "*/mempool/__init__.py",
     AUTOGRAD_FILE,
     NATIVE_FILE,
-    INDUCTOR_FILE,
 };
 
 /* What torch.compile writes is the model, in another form. Each file is named by a hash. */
-static bool is_compiled_model(const char *file)
+bool file_is_generated(const char *file)
 {
     enum { HASH_LETTERS = 52 };
     const char *name = basename(file);
@@ -58,7 +57,7 @@ static enum authorship authorship_of(const char *file)
         packages = strstr(file, "/dist-packages/");
     if (packages)
         return authorship_of_package(strchr(packages + 1, '/') + 1);
-    if (is_compiled_model(file))
+    if (file_is_generated(file) || strcmp(file, INDUCTOR_FILE) == 0)
         return BY_PACKAGE;
     for (size_t i = 0; i < COUNT_OF(runtime_files); i++)
         if (fnmatch(runtime_files[i], file, 0) == 0)

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+#include "base/jump.h"
 #include "base/macros.h"
 #include "interpose/frameworks/abi/torch.h"
 
@@ -27,6 +28,20 @@ uint64_t torch_version(void);
             kept = (__typeof__(hook) *)torch_find_or_abort(name); \
         (__typeof__(hook) *)kept;                                 \
     })
+
+/* Defines the hook `name`, for a function that returns a C++ object, as a trampoline. It runs the
+ * statement `note`, which may use the first integer parameters, declared after it. */
+/* clang-format off */
+#define HOOK_AND_JUMP(name, chooser, note, ...)                                               \
+    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n .type " name ", %function\n" \
+            name ":\n" JUMP_VIA(chooser) ".size " name ", . - " name "\n .popsection\n");     \
+    __attribute__((used)) any_function *chooser(RESULT_ADDRESS __VA_ARGS__)                   \
+    {                                                                                         \
+        note;                                                                                 \
+        return THEIRS(any_function, name);                                                    \
+    }
+/* clang-format on */
+typedef void any_function(void);
 
 /* Tells PyTorch's profiler of a tensor, without a trace event. */
 #define torch_tell_profiler(...) THEIRS(torch_usage_function, TORCH_REPORT_USAGE)(__VA_ARGS__)

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/jump.h"
 #include "interpose/core/capture.h"
 #include "interpose/core/device.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_pools.h"
+#include "interpose/labels/shapes.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/origin.h"
 #include "interpose/process/process.h"
@@ -61,6 +61,8 @@ void report_usage(void *address, int64_t change, size_t allocated, size_t reserv
                                      .block = reserved,
                                      .stack = origin.stack,
                                      .scope = origin.scope,
+                                     .label = origin.labels.label,
+                                     .shape = origin.labels.shape,
                                      .device = device.index,
                                      .memory = MEMORY_DEVICE,
                                      .owner = origin.owner,
@@ -105,41 +107,48 @@ struct torch_tensor_list old_execute(EXECUTE_PARAMETERS)
     return THEIRS(old_execute, TORCH_EXECUTE_UNTIL_2_15)(EXECUTE_ARGUMENTS);
 }
 
-typedef void any_function(void);
-
 /* at::empty. The operators for cuFFT and cuDNN's RNNs make both workspaces and results with it, and
- * only the scalar type tells them apart. It returns a C++ object, so the hook is a trampoline. */
-/* clang-format off */
-#define HOOK_EMPTY(name, chooser)                                                                 \
-    __asm__(".pushsection .text\n .balign 16\n .globl " name "\n .type " name ", %function\n"     \
-            name ":\n" JUMP_VIA(chooser) ".size " name ", . - " name "\n .popsection\n");         \
-    __attribute__((used)) any_function *chooser(RESULT_ADDRESS const int64_t *sizes,              \
-                                                size_t dimensions, uint64_t type)                 \
-    {                                                                                             \
-        origin_expects_bytes = (int8_t)type == TORCH_SCALAR_BYTE && dimensions == 1 && *sizes > 0; \
-        return THEIRS(any_function, name);                                                        \
-    }
-/* clang-format on */
+ * only the scalar type tells them apart. */
+static void note_empty(struct torch_sizes sizes, uint8_t type)
+{
+    origin_expects_bytes = type == TORCH_SCALAR_BYTE && sizes.count == 1 && *sizes.data > 0;
+    shapes_note_type(type);
+}
+
+#define HOOK_EMPTY(name, chooser) \
+    HOOK_AND_JUMP(name, chooser, note_empty(sizes, type), struct torch_sizes sizes, uint64_t type)
+#define HOOK_STRIDED(name, chooser)                                                    \
+    HOOK_AND_JUMP(name, chooser, ((void)sizes, (void)strides, shapes_note_type(type)), \
+                  struct torch_sizes sizes, struct torch_sizes strides, uint64_t type)
 
 HOOK_EMPTY(TORCH_EMPTY, torch_note_empty)
 HOOK_EMPTY(TORCH_EMPTY_2_1, torch_note_old_empty)
+HOOK_STRIDED(TORCH_EMPTY_STRIDED, torch_note_strided)
+HOOK_STRIDED(TORCH_EMPTY_STRIDED_2_1, torch_note_old_strided)
 
-/* PyTorch rounds a pinned request up to a power of two before it calls cudaHostAlloc. The thread
- * has computed the size before rounding just earlier, with one of these. */
+/* The thread computes a storage's size with one of these, just before it allocates. That gives the
+ * tensor's shape, and the size of a pinned one before PyTorch rounds it up to a power of two. */
 EXPORT size_t contiguous_bytes(struct torch_sizes sizes, size_t item_bytes,
                                size_t offset) __asm__(TORCH_CONTIGUOUS_BYTES);
 EXPORT size_t strided_bytes(struct torch_sizes sizes, struct torch_sizes strides, size_t item_bytes,
                             size_t offset) __asm__(TORCH_STRIDED_BYTES);
 
+static size_t note_size(struct torch_sizes sizes, size_t item_bytes, size_t bytes)
+{
+    shapes_note_size(sizes, item_bytes, bytes);
+    return request_wanted_bytes = bytes;
+}
+
 size_t contiguous_bytes(struct torch_sizes sizes, size_t item_bytes, size_t offset)
 {
-    return request_wanted_bytes =
-               THEIRS(contiguous_bytes, TORCH_CONTIGUOUS_BYTES)(sizes, item_bytes, offset);
+    return note_size(sizes, item_bytes,
+                     THEIRS(contiguous_bytes, TORCH_CONTIGUOUS_BYTES)(sizes, item_bytes, offset));
 }
 
 size_t strided_bytes(struct torch_sizes sizes, struct torch_sizes strides, size_t item_bytes,
                      size_t offset)
 {
-    return request_wanted_bytes =
-               THEIRS(strided_bytes, TORCH_STRIDED_BYTES)(sizes, strides, item_bytes, offset);
+    return note_size(
+        sizes, item_bytes,
+        THEIRS(strided_bytes, TORCH_STRIDED_BYTES)(sizes, strides, item_bytes, offset));
 }

@@ -5,6 +5,7 @@
 
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_allocator.h"
+#include "interpose/frameworks/torch_labels.h"
 #include "interpose/frameworks/torch_pools.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/process.h"
@@ -27,6 +28,7 @@ static void start(void)
     if (!replaces && !settings.trace)
         return;
     catalog_add_named(&process_catalog, TABLE_FACT, FACT_TORCH_ALLOC_CONF, alloc_conf_variable());
+    torch_labels_start();
     struct torch_methods methods = torch_methods_find(torch_find(TORCH_COUNT_DEVICES));
     torch_pools_watch(&methods);
     if (replaces)

@@ -58,6 +58,8 @@ static inline struct event call_event(const struct call *call, enum event_kind k
         .stream = call->stream,
         .stack = call->origin.stack,
         .scope = call->origin.scope,
+        .label = call->origin.labels.label,
+        .shape = call->origin.labels.shape,
         .owner = call->origin.owner,
         .flags = call->origin.flags,
     };

@@ -7,6 +7,8 @@
 #include "base/hash.h"
 #include "base/macros.h"
 #include "base/units.h"
+#include "interpose/labels/compiled.h"
+#include "interpose/labels/shapes.h"
 #include "interpose/process/process.h"
 #include "interpose/process/scopes.h"
 #include "interpose/stacks/intern.h"
@@ -155,14 +157,26 @@ static inline uint8_t owner_of(struct attribution attribution, enum request_kind
     return attribution.owner_of_bytes;
 }
 
-static struct origin origin_of(enum request_kind request, bool is_large)
+/* Without its cache, each of PyTorch's tensors is a driver call. */
+static inline bool gets_label(struct origin origin, enum request_kind request,
+                              uint64_t tensor_bytes)
+{
+    if (request == REQUEST_TENSOR)
+        return tensor_bytes >= LABELLED_BYTES;
+    return request == REQUEST_DRIVER && origin.owner == OWNER_TORCH &&
+           !(origin.flags & FLAG_FRAMEWORK);
+}
+
+/* `tensor_bytes` is 0 for other requests. */
+static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes)
 {
     struct thread_cache *cache = enter();
     if (UNLIKELY(!cache))
         return (struct origin){0};
     struct walk_start start;
     walk_start_here(&start);
-    struct origin_needs needs = needs_of(is_large);
+    struct origin_needs needs =
+        needs_of(request != REQUEST_TENSOR || tensor_bytes >= NATIVE_TENSOR_BYTES);
     struct walk walk = walk_or_recall(&cache->walker, &start, reach_of(cache, needs), request);
     cache->has_walked = true;
     cache->runs_backward |= (walk.attribution.flags & FLAG_BACKWARD) || walk.attribution.is_worker;
@@ -182,11 +196,16 @@ static struct origin origin_of(enum request_kind request, bool is_large)
             caller = backward_caller;
         struct stack_parts parts = {.with_python = needs.python,
                                     .node = needs.python ? walk.attribution.node : 0,
-                                    .outer_python = caller.stack};
+                                    .outer_python = caller.stack,
+                                    .is_backward = origin.flags & FLAG_BACKWARD,
+                                    .inner_frames = compiled_frames};
         origin.stack = stack_of(cache, needs.native ? &start : NULL, walk.hash, python_hash, parts);
         origin.scope = scope_current();
         if (origin.scope == 0)
             origin.scope = caller.scope;
+        if (origin.stack && gets_label(origin, request, tensor_bytes))
+            origin.labels = labels_of_tensor(origin.stack, tensor_bytes, parts.is_backward,
+                                             origin.owner != OWNER_TORCH);
     }
     leave();
     return origin;
@@ -194,18 +213,18 @@ static struct origin origin_of(enum request_kind request, bool is_large)
 
 struct origin origin_of_driver_call(void)
 {
-    return origin_of(REQUEST_DRIVER, true);
+    return origin_of(REQUEST_DRIVER, 0);
 }
 
 struct origin origin_of_host_call(void)
 {
     roles_expect_host_calls();
-    return origin_of(REQUEST_HOST, true);
+    return origin_of(REQUEST_HOST, 0);
 }
 
 struct origin origin_of_tensor(uint64_t size)
 {
-    return origin_of(REQUEST_TENSOR, size >= NATIVE_TENSOR_BYTES);
+    return origin_of(REQUEST_TENSOR, size);
 }
 
 /* A nested pass, as in activation checkpointing, stays attributed to the outer one's caller. */

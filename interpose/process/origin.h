@@ -6,13 +6,15 @@
 #include <stdint.h>
 
 #include "base/macros.h"
+#include "interpose/labels/labels.h"
 
 struct origin {
     uint32_t stack; /* 0 if the trace or stacks are off */
     uint32_t scope;
     uint32_t stack_hash; /* for pool/router.h, also with the trace off; 0 if no pool needs it */
-    uint8_t owner;       /* enum owner */
-    uint8_t flags;       /* FLAG_FRAMEWORK, FLAG_BACKWARD */
+    struct tensor_labels labels;
+    uint8_t owner; /* enum owner */
+    uint8_t flags; /* FLAG_FRAMEWORK, FLAG_BACKWARD */
 };
 
 /* For a call to the driver. The owner and flags are right with the trace off too. */

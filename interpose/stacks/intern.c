@@ -62,7 +62,7 @@ static uint32_t *part_slot(enum catalog_table table, uint64_t hash, size_t *used
     return content_slot(table, hash);
 }
 
-static uint32_t function_id(const char *file, const char *name)
+uint32_t intern_function(const char *file, const char *name)
 {
     uint32_t *id = content_slot(TABLE_FUNCTION, hash_text(hash_text(HASH_SEED, file), name));
     if (should_add(id))
@@ -84,14 +84,17 @@ static uint32_t gather_python(const struct stack_parts *parts)
     uint32_t depth = 0;
     if (parts->node)
         python_frames[depth++] = (struct python_frame){
-            function_id(parts->node < FIRST_AUTOGRAD_NODE ? NATIVE_FILE : AUTOGRAD_FILE,
-                        role_node_name(parts->node)),
+            intern_function(parts->node < FIRST_AUTOGRAD_NODE ? NATIVE_FILE : AUTOGRAD_FILE,
+                            role_node_name(parts->node)),
             0};
 
     const void *cursor = parts->with_python ? python_first_frame() : NULL;
-    while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place))
-        python_frames[depth++] =
-            (struct python_frame){function_id(place.file, place.function), place.line};
+    while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place)) {
+        struct python_frame frame = {intern_function(place.file, place.function), place.line};
+        if (parts->inner_frames && depth + MAX_INNER_FRAMES < CATALOG_MAX_FRAMES)
+            depth += parts->inner_frames(frame, parts->is_backward, python_frames + depth);
+        python_frames[depth++] = frame;
+    }
 
     const struct python_part *outer = catalog_python(
         &process_catalog, catalog_stack(&process_catalog, parts->outer_python)->python);

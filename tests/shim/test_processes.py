@@ -26,6 +26,14 @@ OTHER_EXPORTS = (
     "INS1_12MemoryFormatEEE",
     "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm",
     "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm",
+    "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeESt8optionalINS1_"
+    "6DeviceEE",
+    "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeENS1_8optionalINS1_"
+    "6DeviceEEE",
+    "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_"
+    "11InputBufferERKS2_INS0_10ReadyQueueEE",
+    *("_ZN5torch3jit6tracer15getTracingStateEv", "_ZN3c108GradMode11set_enabledEb"),
+    "_ZN2at15sequence_number17get_and_incrementEv",
     "_ZN3c104cuda28device_count_ensure_non_zeroEv",
     "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE",
     "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE",

@@ -57,7 +57,8 @@ static const struct line *source_line(const struct reading *reading, const char 
                                       const char *function, uint32_t number, bool is_python)
 {
     struct line like = {.file = file, .function = function, .is_python = is_python};
-    if (strcmp(file, AUTOGRAD_FILE) == 0 || strcmp(file, NATIVE_FILE) == 0)
+    if (strcmp(file, AUTOGRAD_FILE) == 0 || strcmp(file, NATIVE_FILE) == 0 ||
+        strcmp(file, INDUCTOR_FILE) == 0)
         return intern(reading, must_strdup(function), like);
     like.file = relative_path(&reading->trace.catalog, file);
     like.number = number;

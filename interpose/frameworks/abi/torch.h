@@ -22,8 +22,20 @@
 #define TORCH_EMPTY_2_1 TORCH_EMPTY_OF_TYPE "NS1_8optionalINS1_6DeviceEEENS5_INS1_12MemoryFormatEEE"
 #define TORCH_CONTIGUOUS_BYTES "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm"
 #define TORCH_STRIDED_BYTES "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm"
+#define TORCH_STRIDED_OF_TYPE \
+    "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeE"
+#define TORCH_EMPTY_STRIDED TORCH_STRIDED_OF_TYPE "St8optionalINS1_6DeviceEE"
+#define TORCH_EMPTY_STRIDED_2_1 TORCH_STRIDED_OF_TYPE "NS1_8optionalINS1_6DeviceEEE"
+#define TORCH_TRACING_STATE "_ZN5torch3jit6tracer15getTracingStateEv"
+#define TORCH_SET_GRAD_MODE "_ZN3c108GradMode11set_enabledEb"
+#define TORCH_NEXT_SEQUENCE_NUMBER "_ZN2at15sequence_number17get_and_incrementEv"
+#define TORCH_RUN_NODE                                                                  \
+    TORCH_ENGINE "17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_" \
+                 "11InputBufferERKS2_INS0_10ReadyQueueEE"
 
 /* What the shim looks up. */
+#define TORCH_THREAD_ID "_ZN2at14RecordFunction15currentThreadIdEv"
+#define TORCH_NODE_IS_SHARED "_ZTISt23enable_shared_from_thisIN5torch8autograd4NodeEE"
 #define TORCH_ALLOCATORS "_ZN3c104cuda20CUDACachingAllocator"
 #define TORCH_ALLOCATOR_VARIABLE TORCH_ALLOCATORS "9allocatorE"
 #define TORCH_CURRENT_STREAM "_ZN3c104cuda20getCurrentCUDAStreamEa"
@@ -89,6 +101,23 @@ union torch_device {
     uint64_t word;
 };
 enum { TORCH_DEVICE_CUDA = 1, TORCH_CURRENT_DEVICE = -1, TORCH_SCALAR_BYTE = 0 };
+
+/* The names of c10::ScalarType's values, from 0. Releases only add to the end. */
+#define TORCH_DTYPES                                                                            \
+    "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32",   \
+        "complex64", "complex128", "bool", "qint8", "quint8", "qint32", "bfloat16", "quint4x2", \
+        "quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2",          \
+        "float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64",    \
+        "uint1", "uint2", "uint3", "uint4", "uint5", "uint6", "uint7", "int1", "int2", "int3",  \
+        "int4", "int5", "int6", "int7", "float8_e8m0fnu", "float4_e2m1fn_x2"
+
+/* The first fields of torch::autograd::Node. They follow its base class: enable_shared_from_this,
+ * if the library has TORCH_NODE_IS_SHARED, and else intrusive_ptr_target. */
+struct torch_node_fields {
+    uint64_t sequence_number, topological_number, has_parent, thread;
+};
+enum { TORCH_SHARED_NODE_FIELDS = 24, TORCH_NODE_FIELDS = 16 };
+#define TORCH_NO_SEQUENCE_NUMBER UINT64_MAX
 
 /* c10::DataPtr, with libstdc++'s unique_ptr in the middle. */
 struct torch_data_ptr {
@@ -238,8 +267,14 @@ enum torch_figure {
     X("libtorch_cpu", "which tensors the backward pass makes", TORCH_ENGINE "17evaluate_function") \
     X("libtorch_cuda.", "cuDNN's algorithm search", TORCH_CUDNN_SEARCH)                            \
     X("libtorch_cpu", "autocast's casts", TORCH_AUTOCAST)                                          \
-    X("libtorch_cpu", "the sizes of pinned tensors", TORCH_CONTIGUOUS_BYTES "\0")                  \
-    X("libtorch_cpu", "the sizes of pinned copies", TORCH_STRIDED_BYTES "\0")                      \
+    X("libtorch_cpu", "shapes, and the sizes of pinned tensors", TORCH_CONTIGUOUS_BYTES "\0")      \
+    X("libtorch_cpu", "the shapes and sizes of copies", TORCH_STRIDED_BYTES "\0")                  \
+    X("libtorch_cuda.", "the dtypes of strided tensors", TORCH_EMPTY_STRIDED "\0",                 \
+      TORCH_EMPTY_STRIDED_2_1 "\0")                                                                \
+    X("libtorch_cpu", "nn.Modules", TORCH_TRACING_STATE "\0")                                      \
+    X("libtorch_cpu", "the nn.Modules of parameters and compiled code", TORCH_SET_GRAD_MODE "\0")  \
+    X("libtorch_cpu", "the nn.Modules of autograd nodes", TORCH_NEXT_SEQUENCE_NUMBER "\0")         \
+    X("libtorch_cpu", "the nn.Modules of gradients", TORCH_RUN_NODE "\0")                          \
     X("libtorch_cpu", "autograd's threads", TORCH_ENGINE "11thread_init")                          \
     X("libtorch_cpu", "the names of autograd nodes",                                               \
       TORCH_NODE_NAMESPACE TORCH_NODE_GENERATED "12MulBackward0" TORCH_NODE_METHOD)

@@ -29,7 +29,7 @@ static const char *_Atomic unreadable_version; /* until the user has been told *
 enum { GENERATION_COUNTERS = 1 << 14 };
 static _Atomic uint32_t generations[GENERATION_COUNTERS];
 static void (*_Atomic code_dealloc)(void *code);
-static const void *code_type;
+static const void *_Atomic code_type;
 
 static _Atomic uint32_t *generation_of(const void *code)
 {
@@ -62,10 +62,14 @@ void python_note_function(struct python_functions *functions, const char *name, 
     const char *bare = name + (name[0] == '_');
     if (bare[0] != 'P' || bare[1] != 'y')
         return;
+    python_api_note(&functions->api, name, address);
     if (strcmp(name, "Py_GetVersion") == 0)
         functions->version = (const char *(*)(void))address;
     else if (strcmp(name, "PyGILState_GetThisThreadState") == 0)
         functions->this_thread = (void *(*)(void))address;
+    else if (strcmp(name, "PyThreadState_GetUnchecked") == 0 ||
+             strcmp(name, "_PyThreadState_UncheckedGet") == 0)
+        functions->running_thread = (void *(*)(void))address;
     else if (strcmp(bare, "Py_IsFinalizing") == 0)
         functions->is_finalizing = (int (*)(void))address;
     else if (strcmp(name, "PyCode_Addr2Line") == 0)
@@ -84,6 +88,7 @@ bool python_attach(const struct python_functions *functions, const void *runtime
     if (layout_in_use)
         return true;
     interpreter = *functions;
+    python_api = functions->api;
     if (functions->is_finalizing && functions->line_at && !functions->traces_references &&
         python_layout_find(functions->version(), runtime, &layout))
         layout_in_use = &layout;
@@ -262,4 +267,72 @@ bool python_next_place(const void **cursor, struct python_place *place)
         }
     }
     return false;
+}
+
+bool python_has_gil(void)
+{
+    const void *thread =
+        layout_in_use && interpreter.running_thread ? interpreter.running_thread() : NULL;
+    return thread && thread == interpreter.this_thread();
+}
+
+const void *python_type_of(const void *object)
+{
+    return FIELD(void *, object, layout_in_use->object_type);
+}
+
+const char *python_type_name(const void *object)
+{
+    return FIELD(char *, python_type_of(object), layout_in_use->type_name);
+}
+
+bool python_next_call(const void **cursor, struct python_call *call)
+{
+    const struct python_layout *layout = layout_in_use;
+    while (*cursor) {
+        *call = (struct python_call){*cursor, code_of(layout, *cursor)};
+        *cursor = FIELD(void *, call->frame, layout->frame.previous);
+        if (call->code && (code_type ? python_type_of(call->code) == code_type
+                                     : strcmp(python_type_name(call->code), "code") == 0))
+            return true;
+    }
+    return false;
+}
+
+bool python_is_named(const void *code, const char *name)
+{
+    const struct python_layout *layout = layout_in_use;
+    const void *text = FIELD(void *, code, layout->code.name);
+    unsigned state = FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
+    int64_t length = FIELD(int64_t, text, layout->text.length), wanted = (int64_t)strlen(name);
+    if (length < wanted || !(state & TEXT_IS_COMPACT) || !(state & TEXT_IS_ASCII))
+        return false;
+    const char *last = (const char *)text + layout->text.ascii + length - wanted;
+    return *last == *name && (length == wanted || last[-1] == '.') &&
+           memcmp(last, name, wanted) == 0;
+}
+
+static inline void *first_local(const struct python_layout *layout, const void *frame)
+{
+    return (void *)(FIELD(uintptr_t, frame, layout->frame.locals) & ~(uintptr_t)REFERENCE_TAGS);
+}
+
+void *python_first_argument(struct python_call call)
+{
+    const struct python_layout *layout = layout_in_use;
+    bool has_one = FIELD(int, call.code, layout->code.argument_count) > 0;
+    return has_one ? first_local(layout, call.frame) : NULL;
+}
+
+const void *python_next_self(const void **cursor, const void *code, const void *other_code)
+{
+    const struct python_layout *layout = layout_in_use;
+    for (const void *frame = *cursor; frame; frame = FIELD(void *, frame, layout->frame.previous)) {
+        const void *running = code_of(layout, frame);
+        if ((running == code || running == other_code) && first_local(layout, frame)) {
+            *cursor = FIELD(void *, frame, layout->frame.previous);
+            return first_local(layout, frame);
+        }
+    }
+    return NULL;
 }

@@ -10,18 +10,23 @@ enum { FIRST_IN_TABLE = 10, FIRST_WITH_OFFSETS = 13 };
 /* From 3.10, on 64-bit Linux. */
 static const struct python_layout table[] = {
     {{24, ABSENT},
-     {24, 32, 96, ABSENT, ABSENT},
-     {104, 112, 40, ABSENT, ABSENT, ABSENT},
+     {24, 32, 96, ABSENT, ABSENT, 352},
+     {104, 112, 40, ABSENT, ABSENT, ABSENT, 16},
      {16, 32, 48, 72, 2},
      8,
      24},
     {{56, 8},
-     {48, 32, 56, 69, ABSENT},
-     {112, 128, 72, 168, 184, ABSENT},
+     {48, 32, 56, 69, ABSENT, 72},
+     {112, 128, 72, 168, 184, ABSENT, 56},
      {16, 32, 48, 72, 2},
      8,
      24},
-    {{56, 0}, {8, 0, 56, 70, ABSENT}, {112, 128, 68, 176, 192, ABSENT}, {16, 32, 40, 56, 2}, 8, 24},
+    {{56, 0},
+     {8, 0, 56, 70, ABSENT, 72},
+     {112, 128, 68, 176, 192, ABSENT, 52},
+     {16, 32, 40, 56, 2},
+     8,
+     24},
 };
 
 /* _Py_DebugOffsets is at the start of _PyRuntime. It is 64-bit words: three of a header, then for
@@ -38,8 +43,16 @@ static const struct sections {
 /* Words within the header and the sections. */
 enum { HEADER_VERSION = 1, HEADER_FREE_THREADED = 2 };
 enum { SECTION_SIZE = 0, THREAD_FRAME = 4, OBJECT_TYPE = 1, TYPE_NAME = 1 };
-enum { FRAME_PREVIOUS = 1, FRAME_CODE, FRAME_POSITION, FRAME_OWNER = 5, FRAME_TLBC_INDEX = 7 };
-enum { CODE_FILE = 1, CODE_NAME = 3, CODE_FIRST_LINE = 5, CODE_INSTRUCTIONS = 9, CODE_TLBC };
+enum {
+    FRAME_PREVIOUS = 1,
+    FRAME_CODE,
+    FRAME_POSITION,
+    FRAME_LOCALS,
+    FRAME_OWNER,
+    FRAME_TLBC_INDEX = 7
+};
+enum { CODE_FILE = 1, CODE_NAME = 3, CODE_FIRST_LINE = 5, CODE_ARGUMENT_COUNT };
+enum { CODE_INSTRUCTIONS = 9, CODE_TLBC };
 enum { TEXT_STATE = 1, TEXT_LENGTH, TEXT_ASCII };
 
 /* _co_firsttraceable isn't listed. It and co_extra come just before co_tlbc or the instructions. */
@@ -69,10 +82,12 @@ static bool read_debug_offsets(const uint64_t *words, int minor, struct python_l
     *layout = (struct python_layout){
         .thread = {(int)words[at->thread + THREAD_FRAME], ABSENT},
         .frame = {(int)frame[FRAME_PREVIOUS], (int)frame[FRAME_CODE], (int)frame[FRAME_POSITION],
-                  (int)frame[FRAME_OWNER], has_tlbc ? (int)frame[FRAME_TLBC_INDEX] : ABSENT},
+                  (int)frame[FRAME_OWNER], has_tlbc ? (int)frame[FRAME_TLBC_INDEX] : ABSENT,
+                  (int)frame[FRAME_LOCALS]},
         .code = {(int)code[CODE_FILE], (int)code[CODE_NAME], (int)code[CODE_FIRST_LINE],
                  (int)code[has_tlbc ? CODE_TLBC : CODE_INSTRUCTIONS] - FIRST_TRACEABLE_DISTANCE,
-                 (int)code[CODE_INSTRUCTIONS], has_tlbc ? (int)code[CODE_TLBC] : ABSENT},
+                 (int)code[CODE_INSTRUCTIONS], has_tlbc ? (int)code[CODE_TLBC] : ABSENT,
+                 (int)code[CODE_ARGUMENT_COUNT]},
         .text = {(int)text[TEXT_LENGTH], (int)text[TEXT_STATE], (int)text[TEXT_ASCII],
                  (int)text[TEXT_ASCII] + WIDE_TEXT_FIELDS_BYTES, has_tlbc ? 8 : 2},
         .object_type = (int)words[at->object + OBJECT_TYPE],

@@ -18,10 +18,12 @@ struct python_layout {
     struct {
         int previous, code, position, owner;
         int bytecode_index; /* free-threaded, from 3.14: which of `bytecode_copies` it runs */
+        int locals;
     } frame;
     struct {
         int file, name, first_line, first_traceable, instructions;
         int bytecode_copies; /* co_tlbc, with a copy for each thread */
+        int argument_count;
     } code;
     struct {
         int length, state;

@@ -1,0 +1,83 @@
+/* Each hook is on a small function that one of PyTorch's libraries calls in another, or through its
+ * own PLT, and passes the call on unchanged. */
+#include "interpose/frameworks/torch_labels.h"
+
+#include <dlfcn.h>
+
+#include "interpose/frameworks/abi/torch_python.h"
+#include "interpose/frameworks/torch.h"
+#include "interpose/labels/backward.h"
+#include "interpose/labels/dynamo.h"
+#include "interpose/labels/labels.h"
+#include "interpose/labels/modules.h"
+#include "interpose/process/process.h"
+#include "interpose/stacks/pc_cache.h"
+
+EXPORT const void *tracing_state(void) __asm__(TORCH_TRACING_STATE);
+EXPORT void set_grad_mode(bool enabled) __asm__(TORCH_SET_GRAD_MODE);
+EXPORT uint64_t next_sequence_number(void) __asm__(TORCH_NEXT_SEQUENCE_NUMBER);
+EXPORT void run_node(void *engine, void *task, void *node, void *inputs,
+                     const void *queue) __asm__(TORCH_RUN_NODE);
+
+/* The other two are set first. */
+static atomic_bool are_on;
+static uint64_t (*thread_id)(void);
+static size_t node_fields_offset;
+
+/* Module._call_impl begins by asking whether the JIT is tracing. */
+const void *tracing_state(void)
+{
+    if (are_on)
+        modules_note_call();
+    return THEIRS(tracing_state, TORCH_TRACING_STATE)();
+}
+
+/* Module._apply moves each parameter under no_grad, and Dynamo restores the grad mode just before
+ * it hands a graph to the compiler. */
+void set_grad_mode(bool enabled)
+{
+    if (are_on) {
+        modules_note_apply(TORCH_GRAD_MODE_DEPTH);
+        dynamo_note_graph();
+    }
+    THEIRS(set_grad_mode, TORCH_SET_GRAD_MODE)(enabled);
+}
+
+uint64_t next_sequence_number(void)
+{
+    uint64_t number = THEIRS(next_sequence_number, TORCH_NEXT_SEQUENCE_NUMBER)();
+    if (are_on)
+        backward_note_node(number, thread_id(), modules_current());
+    return number;
+}
+
+void run_node(void *engine, void *task, void *node, void *inputs, const void *queue)
+{
+    if (are_on)
+        backward_note_run((const void *)((const char *)node + node_fields_offset));
+    THEIRS(run_node, TORCH_RUN_NODE)(engine, task, node, inputs, queue);
+}
+
+/* No stack has been walked yet, so the interpreter is found by one of its functions. The program's
+ * first model.cuda() may be under way. */
+void torch_labels_start(void)
+{
+    if (!settings.trace || settings.stacks == STACKS_NATIVE || settings.stacks == STACKS_OFF)
+        return;
+    const char *function = dlsym(RTLD_DEFAULT, "Py_GetVersion");
+    if (!function)
+        return;
+    thread_id = torch_find(TORCH_THREAD_ID);
+    node_fields_offset =
+        torch_find(TORCH_NODE_IS_SHARED) ? TORCH_SHARED_NODE_FIELDS : TORCH_NODE_FIELDS;
+    struct pc_info unused;
+    are_on = thread_id && pc_cache_find((uintptr_t)function + 1, &unused);
+    if (are_on)
+        modules_note_apply(TORCH_START_DEPTH);
+}
+
+void torch_labels_atfork_child(void)
+{
+    are_on = false;
+    labels_atfork_child();
+}
