@@ -100,12 +100,14 @@ static void clear_process(struct process_stats *process)
         free(account->library_lines.items);
         free(account->scopes.items);
         free(account->nodes.items);
+        free(account->modules.items);
         clear_stacks(&account->stacks);
     }
     oom_report_clear(&process->failure.report);
     free(process->failure.lines.items);
     free(process->failure.library_lines.items);
     free(process->failure.nodes.items);
+    free(process->failure.modules.items);
     free(process->failure.pinning.items);
     free(process->failure.parts.items);
     free(process->failure.blamed.items);

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "tools/analysis/categories/categories.h"
 #include "tools/analysis/footprint.h"
+#include "tools/analysis/groups/module_tree.h"
 #include "tools/analysis/last_failure.h"
 #include "tools/analysis/line_times.h"
 #include "tools/analysis/mechanisms.h"
@@ -33,6 +34,7 @@ struct account_stats {
     struct breakdown breakdown;
     struct account_categories categories;
     line_amounts lines, library_lines, scopes, nodes;
+    module_tree modules;
     line_amounts parts; /* by split_line_of */
     stack_list stacks;  /* of the first `stack_count` lines */
 
@@ -51,6 +53,7 @@ struct failure_stats {
     const struct line *line;              /* that asked */
     const struct line *library_line;      /* where in a library it did; or NULL */
     line_amounts lines, library_lines, nodes;
+    module_tree modules;
     line_amounts parts;   /* by split_line_of */
     line_amounts blamed;  /* the same; `bytes` are the line's part in oom_line_cause */
     line_amounts pinning; /* `bytes` are the free ones that the line's tensors trap in segments */

@@ -39,6 +39,7 @@ void stats_prepare(struct reading *reading)
 {
     reading->grouping = grouping_chosen();
     reading->categories = categories_new();
+    reading->labels = label_groups_new();
 }
 
 void stats_observe(struct run_stats *stats, const struct reading *reading, enum item_kind kind,
@@ -47,6 +48,8 @@ void stats_observe(struct run_stats *stats, const struct reading *reading, enum 
     struct process_stats *process = &stats->processes.items[reading->index];
     const struct ledger *ledger = reading->trace.ledger;
     categories_observe(reading->categories, &reading->trace, kind, item);
+    if (ledger->part_count || reading->grouping)
+        label_groups_observe(reading->labels, &reading->trace, kind, item);
     last_failure_observe(&process->last_failure, &reading->trace, kind, item);
     if (kind == ITEM_SUMMARY) {
         for (uint32_t i = 0; i < ledger->account_count; i++)
@@ -113,6 +116,9 @@ static void conclude_peak(struct account_stats *stats, struct reading *reading,
     stats->library_lines = library_lines_at_peak(reading, account, level);
     stats->scopes = scopes_at_peak(reading, account, level);
     stats->nodes = nodes_at_peak(reading, account, level);
+    label_amounts labels = labels_at_peak(ledger, account);
+    stats->modules = module_tree_of(reading, &labels);
+    free(labels.items);
     if (stats->used_bytes) {
         stats->peak = account->peaks[level];
         stats->breakdown = breakdown_at_peak(ledger, account, level);
@@ -141,6 +147,7 @@ static void group_failure(struct failure_stats *failure, struct reading *reading
     const struct account *account =
         ledger_account(reading->trace.ledger, request->device, request->memory);
     failure->categories = *categories_of_account(reading->categories, account->index);
+    failure->modules = module_tree_of(reading, &reading->labels->at_failure);
     if (reading->grouping && reading->grouping->at_failure) {
         free(failure->lines.items);
         failure->lines = reading->grouping->at_failure(reading, account);
@@ -228,4 +235,6 @@ void stats_conclude(struct run_stats *stats, struct reading *reading)
     process->mechanisms = mechanisms_conclude(&process->mechanism_watch, reading);
     categories_free(reading->categories);
     reading->categories = NULL;
+    label_groups_free(reading->labels);
+    reading->labels = NULL;
 }

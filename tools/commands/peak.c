@@ -10,6 +10,7 @@
 #include "tools/views/json.h"
 #include "tools/views/mechanisms.h"
 #include "tools/views/model/categories.h"
+#include "tools/views/model/modules.h"
 #include "tools/views/present.h"
 #include "tools/views/process_peak.h"
 #include "tools/views/source_text.h"
@@ -53,8 +54,12 @@ static bool has_line(const line_amounts *amounts, const struct line *line, uint6
 /* A call into a library that holds much of the memory gives way to its parts. Otherwise the
  * libraries' lines get a table of their own. */
 static void print_lines(const line_amounts *lines, const line_amounts *parts,
-                        const line_amounts *library_lines, uint64_t top)
+                        const line_amounts *library_lines, const module_tree *modules, uint64_t top)
 {
+    if (grouping_chosen() && grouping_chosen()->of_site == module_of_site) {
+        print_module_tree(modules);
+        return;
+    }
     if (grouping_chosen()) {
         print_line_amounts(lines, grouping_word(), top);
         return;
@@ -87,7 +92,7 @@ static void print_peak(const struct account_stats *account, uint64_t top)
                phrase_when(account->peak.t_ns, account->peak.step).text);
     if (!grouping_chosen() && print_categories(&account->categories, &account->categories.at_peak))
         puts("\nBy line:");
-    print_lines(&account->lines, &account->parts, &account->library_lines, top);
+    print_lines(&account->lines, &account->parts, &account->library_lines, &account->modules, top);
     print_ranking("By scope:", &account->scopes, "scope", top);
     print_ranking(BACKWARD_TITLE, &account->nodes, "node", top);
     print_ledger(&account->breakdown, account->memory);
@@ -171,7 +176,8 @@ static void print_failure(const struct process_stats *process, const struct rank
     }
     if (failure->lines.count) {
         puts(grouping_chosen() ? "\nWhat was in use:" : "\nLines by what they had live:");
-        print_lines(&failure->lines, &failure->parts, &failure->library_lines, top);
+        print_lines(&failure->lines, &failure->parts, &failure->library_lines, &failure->modules,
+                    top);
     }
     print_ranking(BACKWARD_TITLE, &failure->nodes, "node", top);
     print_ledger(&report->breakdown, report->request.memory);

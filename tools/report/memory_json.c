@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 #include "tools/report/data.h"
+#include "tools/views/model/modules.h"
 #include "tools/views/process_peak.h"
 #include "trace/format/format.h"
 
@@ -188,6 +189,7 @@ static void put_totals(json_t *object, const struct account_stats *account)
     json_put_u64(object, "flushes", account->flushes);
     json_put_u64(object, "opaque_bytes", account->breakdown.opaque_bytes);
     json_put(object, "process_peak", process_peak_json(account, PROCESS_LINES));
+    json_put(object, "modules", module_tree_json(&account->modules));
     json_put(object, "ledger", breakdown_json(&account->breakdown));
 }
 

@@ -27,6 +27,7 @@ struct reading {
     /* Set by the pass that computes stats; else NULL. */
     const struct grouping *grouping; /* NULL for lines too */
     struct categories *categories;
+    struct label_groups *labels;
 
     /* Private. */
     struct reader *reader; /* NULL after the end or an error */

@@ -2,6 +2,7 @@
 #include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "tools/views/model/categories.h"
+#include "tools/views/model/modules.h"
 #include "tools/views/process_peak.h"
 #include "trace/format/format.h"
 
@@ -78,6 +79,7 @@ json_t *peak_json(const struct account_stats *account, uint64_t top)
     json_put(object, "lines", lines_json(&account->lines, &account->stacks, top));
     json_put(object, "library_lines", lines_json(&account->library_lines, NULL, top));
     json_put(object, "parts", lines_json(&account->parts, NULL, top));
+    json_put(object, "modules", module_tree_json(&account->modules));
     json_put(object, "process_peak", process_peak_json(account, top));
     json_put(object, "scopes", named_json(&account->scopes, "scope", top));
     json_put(object, "backward", named_json(&account->nodes, "node", top));
@@ -131,6 +133,7 @@ json_t *failure_json(const struct failure_stats *failure, uint64_t top)
     json_put(object, "library_lines", lines_json(&failure->library_lines, NULL, top));
     json_put(object, "backward", named_json(&failure->nodes, "node", top));
     json_put(object, "parts", lines_json(&failure->parts, NULL, top));
+    json_put(object, "modules", module_tree_json(&failure->modules));
     json_put(object, "blamed_lines", lines_json(&failure->blamed, NULL, top));
     json_put(object, "pinning_lines", lines_json(&failure->pinning, NULL, top));
     return object;

@@ -1,5 +1,6 @@
 #include "tools/analysis/groups/groupings.h"
 
+#include "tools/analysis/groups/labels.h"
 #include "trace/format/format.h"
 
 static const struct line *owner_of(struct reading *reading, const struct site *site,
@@ -67,12 +68,14 @@ static group_tallies category_tallies(struct reading *reading, const struct acco
 }
 
 int chosen_grouping;
-const char *const grouping_words[] = {"line", "category", "owner", NULL};
+const char *const grouping_words[] = {"line", "category", "module", "shape", "owner", NULL};
 
 /* In the order of the words. */
 static const struct grouping groupings[] = {
     {.of_site = NULL},
     {category_of, categories_at_peak, categories_at_failure, category_tallies},
+    {module_of_site, modules_at_peak, modules_at_failure, NULL},
+    {shape_of_site, shapes_at_peak, shapes_at_failure, NULL},
     {.of_site = owner_of},
 };
 
