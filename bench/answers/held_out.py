@@ -1,5 +1,5 @@
-"""Programs that the detector was not tuned on. Once it has been, move them to leaking.py and
-healthy.py and write new ones."""
+"""Programs that were written after the detector, and are scored apart. Their first score, which is in
+docs/performance.md, has since led to fixes, so a fresh estimate needs new ones."""
 
 from collections import deque
 from collections.abc import Callable

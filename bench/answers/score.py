@@ -1,6 +1,6 @@
 """Scores `mempool leaks` on seeded programs with a known truth. Needs no GPU.
 
-A third of the shapes are held out: they are scored apart, and the detector is not tuned on them.
+A third of the shapes are held out: they are scored apart; see held_out.py.
 """
 
 import argparse
