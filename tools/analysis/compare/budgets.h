@@ -5,7 +5,14 @@
 #include "tools/analysis/compare/doubts.h"
 #include "tools/analysis/compare/profile.h"
 
-enum budget_kind { BUDGET_PEAK, BUDGET_HELD, BUDGET_PROCESS, BUDGET_GROWTH, BUDGET_RISE, BUDGET_KINDS };
+enum budget_kind {
+    BUDGET_PEAK,
+    BUDGET_HELD,
+    BUDGET_PROCESS,
+    BUDGET_GROWTH,
+    BUDGET_RISE,
+    BUDGET_KINDS
+};
 
 #define NO_BUDGET UINT64_MAX
 
@@ -28,7 +35,7 @@ struct budget_result {
     struct place place;
     const struct process *process;
     line_amounts blamed; /* by their part in `found_bytes` */
-    bool per_minute; /* of growth that has no steps, against a budget of 0 */
+    bool per_minute;     /* of growth that has no steps, against a budget of 0 */
 };
 
 static inline bool is_broken(const struct budget_result *result)
