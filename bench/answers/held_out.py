@@ -1,4 +1,4 @@
-"""Programs that were written after the detector, and are scored apart. Their first score, which is in
+"""Programs that were written after the detector, and are scored apart. Their first score, in
 docs/performance.md, has since led to fixes, so a fresh estimate needs new ones."""
 
 from collections import deque
