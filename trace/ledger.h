@@ -85,6 +85,11 @@ struct amount {
     uint64_t count;
 };
 
+static inline void amount_add(struct amount *sum, struct amount more)
+{
+    *sum = (struct amount){sum->bytes + more.bytes, sum->count + more.count};
+}
+
 /* What was live at the peak that `peak_id` stands for. See ledger_moves.h. */
 struct saved_amount {
     uint64_t peak_id;
@@ -192,6 +197,17 @@ struct account *ledger_account(const struct ledger *ledger, int device, enum mem
  * reserved bytes of the driver's pools and graphs are in sites and totals, but are not blocks. */
 bool account_next_block(const struct account *account, enum level level, size_t *cursor,
                         struct live_block *block);
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `site` is declared
+/* The body must add no site. */
+#define FOR_EACH_SITE(site, ledger)                 \
+    for (const struct site *site = (ledger)->sites; \
+         site && site < (ledger)->sites + (ledger)->site_count; site++)
+
+#define FOR_EACH_SITE_OF(site, ledger, of_account) \
+    FOR_EACH_SITE (site, ledger)                   \
+        if (site->account == (of_account)->index)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline uint64_t account_peak(const struct account *account, enum level level)
 {

@@ -172,9 +172,8 @@ bool ledger_match_driver_sites(struct ledger *ledger, struct account *account)
 {
     uint64_t context_bytes = account->context_bytes, code_bytes = account->code_bytes;
     account->context_bytes = account->code_bytes = 0;
-    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++)
-        if (site->account == account->index && site->level == LEVEL_DRIVER &&
-            site->via != VIA_REMAINDER)
+    FOR_EACH_SITE_OF (site, ledger, account)
+        if (site->level == LEVEL_DRIVER && site->via != VIA_REMAINDER)
             *total_of(account, site->via) += site->live.bytes;
     return match_total(ledger, account, context_bytes, VIA_CONTEXT) &&
            match_total(ledger, account, code_bytes, VIA_MALLOC);

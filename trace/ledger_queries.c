@@ -23,9 +23,7 @@ void ledger_owner_bytes(const struct ledger *ledger, const struct account *accou
 {
     for (int owner = 0; owner < OWNERS; owner++)
         bytes[owner] = 0;
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account == account->index && site_counts_in(site, level))
+    FOR_EACH_SITE_OF (site, ledger, account)
+        if (site_counts_in(site, level))
             bytes[site->owner] += site->live.bytes;
-    }
 }

@@ -136,16 +136,15 @@ void mechanisms_in_use(const struct ledger *ledger, const struct catalog *catalo
                        struct mechanism_use uses[MECHANISMS])
 {
     memset(uses, 0, MECHANISMS * sizeof *uses);
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account != account->index || !site_counts_in(site, account_main_level(account)))
+    FOR_EACH_SITE_OF (site, ledger, account) {
+        if (!site_counts_in(site, account_main_level(account)))
             continue;
         struct amount live = peak == LEVELS ? site->live : site_at_peak(ledger, site, peak);
         const struct mechanism *mechanism = live.bytes ? mechanism_of(ledger, catalog, site) : NULL;
         if (!mechanism)
             continue;
         struct mechanism_use *use = &uses[mechanism - mechanisms];
-        use->live = (struct amount){use->live.bytes + live.bytes, use->live.count + live.count};
+        amount_add(&use->live, live);
         if (live.bytes > use->stack_bytes)
             *use = (struct mechanism_use){use->live, site->stack, live.bytes};
     }

@@ -6,8 +6,7 @@ line_times times_by_line(struct reading *reading)
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_times times = {0};
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
+    FOR_EACH_SITE (site, ledger) {
         const struct tally *tally = &site->tally;
         /* The driver's time is inside that of the program's calls. */
         if (site->level == LEVEL_LIVE && tally->dur_ns)

@@ -16,8 +16,7 @@ static line_amounts lines_of(struct reading *reading, const struct account *acco
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_amounts lines = {0};
-    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count;
-         site++) {
+    FOR_EACH_SITE (site, ledger) {
         struct amount amount = site_at_peak(ledger, site, LEVEL_PROCESS);
         if (site->account == account->index && amount.bytes &&
             (site->level == LEVEL_LIVE || site->level == LEVEL_DRIVER))

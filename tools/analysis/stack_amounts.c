@@ -29,9 +29,8 @@ stack_amounts stack_amounts_of(const struct ledger *ledger, const struct account
 {
     enum level level = account_main_level(account);
     stack_amounts amounts = {0};
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account != account->index || !site_counts_in(site, level))
+    FOR_EACH_SITE_OF (site, ledger, account) {
+        if (!site_counts_in(site, level))
             continue;
         struct amount choices[] = {
             [STACKS_AT_PEAK] = site_at_peak(ledger, site, level),

@@ -67,9 +67,8 @@ static void extract_live_blocks(struct reading *reading, void *extraction)
 
 static bool has_segments(const struct ledger *ledger, const struct account *account)
 {
-    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++)
-        if (site->account == account->index && site->level == LEVEL_LIVE &&
-            !site_counts_in(site, LEVEL_USED))
+    FOR_EACH_SITE_OF (site, ledger, account)
+        if (site->level == LEVEL_LIVE && !site_counts_in(site, LEVEL_USED))
             return true;
     return false;
 }

@@ -139,11 +139,9 @@ static void add_missed_peak(struct timeline *timeline, const struct ledger *ledg
     if (timeline_highest(timeline, total) >= account_peak(account, level))
         return;
     struct sample state = sample_of(&account->peaks[level]);
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account == account->index && site_counts_in(site, LEVEL_USED))
+    FOR_EACH_SITE_OF (site, ledger, account)
+        if (site_counts_in(site, LEVEL_USED))
             state.parts[site->owner] += site_at_peak(ledger, site, level).bytes;
-    }
     timeline_insert(timeline, &state);
 }
 

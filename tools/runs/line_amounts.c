@@ -65,9 +65,8 @@ static line_amounts at_peak(struct reading *reading, const struct account *accou
 {
     const struct ledger *ledger = reading->trace.ledger;
     line_amounts amounts = {0};
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
-        if (site->account != account->index || !site_counts_in(site, account_main_level(account)))
+    FOR_EACH_SITE_OF (site, ledger, account) {
+        if (!site_counts_in(site, account_main_level(account)))
             continue;
         struct amount amount = site_at_peak(ledger, site, level);
         if (amount.bytes == 0)

@@ -26,8 +26,7 @@ static uint64_t weigh_lines(struct reading *reading, const struct account *accou
     const struct ledger *ledger = reading->trace.ledger;
     uint64_t total = 0;
     lines->count = 0;
-    for (uint32_t i = 0; i < ledger->site_count; i++) {
-        const struct site *site = &ledger->sites[i];
+    FOR_EACH_SITE (site, ledger) {
         if (!is_counted(site, account) || !site->tally.allocs)
             continue;
         uint64_t at_peak = site_at_peak(ledger, site, account_main_level(account)).bytes;
@@ -58,8 +57,7 @@ static unsigned count_callers(struct reading *reading, const struct account *acc
 {
     const struct trace *trace = &reading->trace;
     unsigned count = 0;
-    for (uint32_t i = 0; i < trace->ledger->site_count; i++) {
-        const struct site *site = &trace->ledger->sites[i];
+    FOR_EACH_SITE (site, trace->ledger) {
         if (!is_counted(site, account) || line_of(reading, site->stack) != line)
             continue;
         if (catalog_library_line(&trace->catalog, site->stack).file ||

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/views/findings.h"
 #include "tools/views/json.h"
 #include "tools/views/text.h"
 
@@ -15,10 +16,8 @@ void print_process_peak(const struct account_stats *account, uint64_t top)
     const struct process_peak *peak = &account->process_peak;
     if (!peak->is_notable)
         return;
-    char *sentence = process_peak_sentence(peak, account->title.text);
     putchar('\n');
-    text_print("%s", sentence);
-    free(sentence);
+    print_sentence(process_peak_sentence(peak, account->title.text));
     if (top == 0)
         return;
     struct table *table = table_new(">bytes", ">share", "what", "line", NULL);

@@ -88,11 +88,9 @@ static struct breakdown add_up(const struct ledger *ledger, const struct account
     struct breakdown breakdown = {0};
     struct sums sums = {0};
     bool tensors_known = account_main_level(account) == LEVEL_USED;
-    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count; site++)
-        if (site->account == account->index)
-            add_site(&breakdown, &sums, site,
-                     now ? site->live.bytes : site_at_peak(ledger, site, peak).bytes,
-                     tensors_known);
+    FOR_EACH_SITE_OF (site, ledger, account)
+        add_site(&breakdown, &sums, site,
+                 now ? site->live.bytes : site_at_peak(ledger, site, peak).bytes, tensors_known);
     add_unused(&breakdown, &sums);
     add_total(&breakdown, account);
     return breakdown;

@@ -53,11 +53,6 @@ static void append(struct categories *categories, struct entry entry)
     *(struct entry *)tape_append(&categories->tape) = entry;
 }
 
-static void amount_add(struct amount *sum, struct amount more)
-{
-    *sum = (struct amount){sum->bytes + more.bytes, sum->count + more.count};
-}
-
 /* Returns the change, which wraps around to subtract. */
 static struct amount apply_entry(const struct entry *entry, struct amount *live)
 {

@@ -93,7 +93,7 @@ uint32_t by_line_apply(struct by_line *by_line, const struct record *record)
         return NO_ROW;
     struct amount more = record_apply(record, &by_line->site_live[record->site]);
     struct line_row *row = &by_line->rows.items[index];
-    row->live = (struct amount){row->live.bytes + more.bytes, row->live.count + more.count};
+    amount_add(&row->live, more);
     by_line->account_bytes[row->account] += more.bytes;
     return index;
 }

@@ -39,7 +39,7 @@ static inline struct amount record_apply(const struct record *record, struct amo
         more = (struct amount){-more.bytes, -more.count};
     else if (record->kind == RECORD_SET)
         more = (struct amount){more.bytes - live->bytes, record->age - live->count};
-    *live = (struct amount){live->bytes + more.bytes, live->count + more.count};
+    amount_add(live, more);
     return more;
 }
 

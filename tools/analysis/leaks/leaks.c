@@ -44,8 +44,7 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
     if (!leak)
         *(leak = ARRAY_PUSH(list)) = fresh;
     growth_add(&leak->growth, trend->growth);
-    leak->live =
-        (struct amount){leak->live.bytes + trend->live.bytes, leak->live.count + trend->live.count};
+    amount_add(&leak->live, trend->live);
     leak->until = trend->to.tick > leak->until.tick ? trend->to : leak->until;
     if (whole_bytes(trend->gained_bytes) > leak->largest_bytes) {
         leak->largest_bytes = whole_bytes(trend->gained_bytes);

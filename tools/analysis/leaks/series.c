@@ -42,8 +42,7 @@ static uint32_t *open_all(struct series_set *set)
     const struct ledger *ledger = set->trace->ledger;
     uint32_t *series_of = must_calloc(ledger->site_count, sizeof *series_of);
     struct addr_map indexes = ADDR_MAP_OF(uint32_t);
-    for (const struct site *site = ledger->sites; site < ledger->sites + ledger->site_count;
-         site++) {
+    FOR_EACH_SITE (site, ledger) {
         if (site->level == LEVEL_HELD)
             continue;
         enum growth_kind kind = kind_of(ledger, site);
