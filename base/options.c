@@ -139,6 +139,9 @@ const struct option_row option_rows[] = {
      .help = "paused records only between start and stop calls"},
     {ROW("STACKS", "stacks", stacks, "auto", "a kind of stack"),
      WORDS("auto", "python", "native", "all", "off"), .help = "which frames to record"},
+    {ROW("HOLDERS", "holders", holders, "on", "a switch"), WORDS("off", "on"),
+     .help =
+         "search Python's objects for `mempool holders`, and after a fatal out-of-memory error"},
     {ROW("AUDIT", "audit", audit, "off", "a switch"), WORDS("off", "on"),
      .help = "check the trace against CUPTI"},
     {ROW("NVTX_SCOPES", "nvtx-scopes", nvtx_scopes, "off", "a switch"), WORDS("off", "on"),

@@ -41,6 +41,7 @@ struct options {
     enum start_mode start;
     enum stacks_mode stacks;
     enum switch_mode audit;
+    enum switch_mode holders;
     enum switch_mode nvtx_scopes;
     uint64_t host_min_bytes;
     const char *role; /* NULL: ask the launcher */

@@ -9,6 +9,7 @@
     X(peak) \
     X(spikes) \
     X(leaks) \
+    X(holders) \
     X(diff) \
     X(check) \
     X(report) \

@@ -37,7 +37,7 @@ struct holders {
     uint64_t live_bytes;  /* in all tensors, by the trace; 0 without one */
     uint8_t at_failure;   /* the program was dying of an out-of-memory error */
     uint8_t stopped;      /* at its limit of time or objects, so it missed some */
-    uint8_t lacks_graphs; /* another thread might have been freeing them */
+    uint8_t lacks_graphs; /* and gradients, which it was not safe to read */
     uint32_t group_count;
     struct holder_group groups[HOLDER_MAX_GROUPS]; /* the largest first */
 };
@@ -46,11 +46,8 @@ struct holder_sentence {
     char text[320]; /* "" if there is nothing to say */
 };
 
-/* Whether most of the group's memory is outside its tensors. */
-bool holder_is_small_view(const struct holder_group *group);
-
-/* How the group is held and what would free it, unless its path says it all. */
-struct holder_sentence holder_note(const struct holder_group *group);
+/* How a group is held and what would free it, unless its path or a larger group's note says so. */
+struct holder_sentence holder_note(const struct holders *holders, uint32_t index);
 
 /* What the search didn't see. */
 struct holder_sentence holders_caveat(const struct holders *holders);

@@ -14,6 +14,7 @@ enum control_kind {
     CONTROL_TRIM,      /* release the cache on the socket's GPU */
     CONTROL_IPC_OPEN,  /* send descriptors for an exported block's chunks */
     CONTROL_IPC_CLOSE, /* the sender has unmapped them */
+    CONTROL_HOLDERS,   /* EINPROGRESS until it sends a descriptor with a struct holders in it */
     CONTROL_KINDS
 };
 
@@ -25,6 +26,9 @@ struct control_request {
         struct {
             uint32_t pinned_too;
         } trim;
+        struct {
+            uint32_t is_waiting; /* for the search that it asked for before */
+        } holders;
         struct {
             uint64_t addr;   /* of the block, in the exporter */
             uint64_t from;   /* the first chunk to send has this offset of the block in it */

@@ -12,6 +12,7 @@
 #include "interpose/control/release.h"
 #include "interpose/control/sockets.h"
 #include "interpose/core/context.h"
+#include "interpose/holders/holders.h"
 #include "interpose/process/process.h"
 
 /* Bounds on how often the thread wakes, whatever MEMPOOL_IDLE is. */
@@ -35,6 +36,7 @@ static request_handler *const handlers[CONTROL_KINDS] = {
     [CONTROL_TRIM] = trim,
     [CONTROL_IPC_OPEN] = exports_answer_open,
     [CONTROL_IPC_CLOSE] = exports_answer_close,
+    [CONTROL_HOLDERS] = holders_answer,
 };
 
 /* Call before any driver call; false once the process is exiting. Call work_end either way. */
@@ -84,6 +86,7 @@ static void run_service(void *unused)
 void service_start(int device)
 {
     HOLD_CANCELLATION();
+    holders_prepare();
     if (settings.control == SWITCH_ON)
         sockets_listen(device);
     else if (settings.pool == POOL_OFF || settings.idle_ns == OPTION_UNLIMITED)
@@ -118,4 +121,5 @@ void service_atfork_child(void)
     stopping = working = false;
     sockets_atfork_child();
     exports_atfork_child();
+    holders_atfork_child();
 }

@@ -12,11 +12,11 @@ gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
                    inlined library.so wide_library.so trampolines static_torch)
 
-test-pythons: ## get each supported CPython from conda-forge, and test its stacks
+test-pythons: ## get each supported CPython from conda-forge, and test its stacks and holders
 	@$(SETUP) build test pythons
 	$(MAKE) all sim origin-programs
 	TEST_PYTHONS='$(PYTHON_NAMES:%=$(abspath $(DEPS))/%/bin/python)' \
-	    $(PYTEST) $(call origin_source,test_python_stacks.py)
+	    $(PYTEST) $(call origin_source,test_python_stacks.py) tests/shim/holders
 
 # Tail calls would drop the frames that the tests look for.
 BUILD_ORIGIN = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -g -Wl,--build-id -fno-optimize-sibling-calls -o $@ \

@@ -82,7 +82,7 @@ def test_completion_offers_commands_flags_and_choices():
     assert complete("run", "--pool", "r") == ["round"]
     assert complete("export", "-f", "p") == ["perfetto"]
     assert complete("run", "--pool", "=", "n") == ["naive"]
-    assert complete("run", "--limit", "8G", "--ho") == ["--host", "--host-min"]
+    assert complete("run", "--limit", "8G", "--hos") == ["--host", "--host-min"]
     assert "printf" in complete("run", "--host", "print")
 
 

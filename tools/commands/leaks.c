@@ -63,9 +63,9 @@ static char *brief(const void *result)
 
 static int run(const struct invocation *invocation)
 {
-    return present_each_process(invocation,
-                                &(struct process_analysis){sizeof(struct leaks), find, clear, print,
-                                                           json, weight, .brief = brief});
+    return present_each_process(
+        invocation, &(struct process_analysis){sizeof(struct leaks), find, clear, print, json,
+                                               weight, .brief = brief, .shows_holders = true});
 }
 
 static const struct flag flags[] = {

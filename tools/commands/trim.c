@@ -3,48 +3,24 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/clock.h"
-#include "base/control/protocol.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "tools/alloc.h"
-#include "tools/command.h"
+#include "tools/launch/running.h"
 #include "tools/output/json.h"
 
-#define PATIENCE_NS (10 * NS_PER_S)
-
 typedef ARRAY_OF(struct control_trimmed) answers;
-
-/* ESRCH if the socket is another process's. Only the kernel can translate a pid from a container's
- * namespace, which it does for a connection. */
-static int trim_at(const struct control_address *address, uint32_t pid, struct control_reply *reply)
-{
-    if (address->pid_namespace != control_pid_namespace(pid) ||
-        (address->pid_namespace == control_pid_namespace(0) && address->pid != pid))
-        return ESRCH;
-    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
-    struct control_connection connection;
-    int error = control_connect(address, deadline_ns, &connection);
-    if (error)
-        return error == EAGAIN ? ETIMEDOUT : ESRCH;
-    if (connection.pid != pid) {
-        close(connection.fd);
-        return ESRCH;
-    }
-    error = control_request(
-        connection, (struct control_request){.kind = CONTROL_TRIM, .trim.pinned_too = true});
-    return error ? error : control_await(connection, deadline_ns, reply, NULL);
-}
 
 static bool trim_process(uint32_t pid, answers *all)
 {
     struct control_address *addresses;
     size_t count = control_list(&addresses);
+    struct control_request request = {.kind = CONTROL_TRIM, .trim.pinned_too = true};
     int error = 0;
     for (size_t i = 0; i < count && (!error || error == ESRCH); i++) {
         struct control_reply reply;
-        if (!(error = trim_at(&addresses[i], pid, &reply)))
+        if (!(error = running_ask(&addresses[i], pid, request, &reply, NULL)))
             *ARRAY_PUSH(all) = reply.trimmed;
     }
     free(addresses);
@@ -54,9 +30,7 @@ static bool trim_process(uint32_t pid, answers *all)
     else if (error && error != ESRCH)
         log_error("process %u didn't trim: %s", pid, strerror(error));
     else if (all->count == 0)
-        log_error("process %u has no control socket; it must be yours, run under the shim with "
-                  "MEMPOOL_CONTROL=on, have a CUDA context and be in this network namespace",
-                  pid);
+        running_log_no_socket(pid);
     else
         return true;
     return false;
@@ -95,12 +69,9 @@ static void print_json(uint64_t pid, const answers *all, uint64_t pinned_bytes)
 
 static int run(const struct invocation *invocation)
 {
-    const char *text = invocation->operand_count == 1 ? invocation->operands[0] : "";
-    uint64_t pid, pinned_bytes = 0, cached_bytes = 0;
-    if (strchr(text, '%') || !parse_count(text, &pid) || pid == 0 || pid > INT32_MAX) {
-        log_error("trim takes one process id, as nvidia-smi or ps shows it");
+    uint64_t pid = running_pid("trim", invocation), pinned_bytes = 0, cached_bytes = 0;
+    if (!pid)
         return STATUS_BAD_INPUT;
-    }
     answers all = {0};
     bool answered = trim_process(pid, &all);
     FOR_EACH (gpu, &all) {

@@ -1,28 +1,33 @@
 #include "tools/views/holders.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tools/alloc.h"
-#include "tools/output/table.h"
 #include "tools/output/text.h"
 #include "trace/format/format.h"
 
+#define ROW "  %11s  %7s  "
+enum { NOTE_COLUMN = 26 };
+
+/* Not a table, which would cut a long path: its end is the part that matters most. */
 void print_holders(const struct holders *holders, uint64_t top)
 {
     uint64_t shown = min_u64(holders->group_count, top), shown_bytes = 0;
-    if (shown) {
-        struct table *table = table_new(">live", ">tensors", "kept by", NULL);
-        for (const struct holder_group *group = holders->groups; group < holders->groups + shown;
-             group++) {
-            table_size(table, group->bytes);
-            table_count(table, group->storages);
-            table_text(table, "%s", group->path);
-            struct holder_sentence note = holder_note(group);
-            if (*note.text)
-                table_quote(table, note.text);
-            shown_bytes += group->bytes;
+    if (shown)
+        printf(ROW "kept by\n", "live", "tensors");
+    for (uint32_t i = 0; i < shown; i++) {
+        const struct holder_group *group = &holders->groups[i];
+        char *path = text_safe(group->path);
+        printf(ROW "%s\n", format_size(group->bytes).text, format_count(group->storages).text,
+               path);
+        free(path);
+        struct holder_sentence note = holder_note(holders, i);
+        if (*note.text) {
+            printf("%*s", NOTE_COLUMN, "");
+            text_print_hanging(note.text, NOTE_COLUMN);
         }
-        table_print(table);
+        shown_bytes += group->bytes;
     }
     if (holders->found_bytes > shown_bytes)
         text_print("  and %s in smaller groups",

@@ -151,7 +151,7 @@ static void log_holders(const struct holders *holders)
     for (uint32_t i = 0; i < holders->group_count && i < LINES_SHOWN; i++) {
         const struct holder_group *group = &holders->groups[i];
         log_error("%12s  %s", format_size(group->bytes).text, group->path);
-        struct holder_sentence note = holder_note(group);
+        struct holder_sentence note = holder_note(holders, i);
         if (*note.text)
             log_error("%12s    %s", "", note.text);
     }

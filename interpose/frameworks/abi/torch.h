@@ -127,6 +127,20 @@ struct torch_data_ptr {
     union torch_device device;
 };
 
+/* A c10::TensorImpl and a c10::StorageImpl begin with the header of an intrusive_ptr_target, whose
+ * reference count follows its vtable. Next a tensor has the address of its storage, and a storage
+ * has this. interpose/holders/tensors.c checks that against a live tensor. */
+enum { TORCH_HEADER_BYTES = 16, TORCH_OLD_HEADER_BYTES = 24 };
+struct torch_storage {
+    struct torch_data_ptr data;
+    uint64_t bytes;
+};
+
+/* In Python, an autograd node's properties with this prefix give its SavedVariables, each of which
+ * begins with its tensor. */
+#define TORCH_RAW_SAVED "_raw_saved_"
+#define TORCH_SAVED_TENSOR_TYPE "torch._C._autograd.SavedTensor"
+
 /* c10::cuda::CUDAStream. */
 struct torch_stream {
     union torch_device device;

@@ -7,16 +7,12 @@
 #include "interpose/stacks/python/layout.h"
 #include "trace/record/notice.h"
 
-#define FIELD(type, object, offset) (*(type const *)((const char *)(object) + (offset)))
-
 /* The same in every version that we read. */
 enum {
     NAME_TO_DEALLOC = 24, /* from tp_name to tp_dealloc */
     TEXT_WIDTH_MASK = 7,
     TEXT_IS_COMPACT = 8,
     TEXT_IS_ASCII = 16,
-    FIRST_INTERNAL_OWNER = 3, /* frames that the interpreter pushes for itself */
-    REFERENCE_TAGS = 3,       /* 3.14 keeps flags in the low bits of a frame's code pointer */
     INSTRUCTION_BYTES = 2,
 };
 
@@ -45,8 +41,8 @@ static void wrap_code_dealloc(void *code)
 /* Wraps tp_dealloc on the first code object that it sees. */
 static bool is_code(const struct python_layout *layout, const void *object)
 {
-    char *type = FIELD(char *, object, layout->object_type);
-    if (!code_type && strcmp(FIELD(char *, type, layout->type_name), "code") == 0) {
+    char *type = PY_FIELD(char *, object, layout->object_type);
+    if (!code_type && strcmp(PY_FIELD(char *, type, layout->type_name), "code") == 0) {
         void (*_Atomic *dealloc)(void *) = (void *)(type + layout->type_name + NAME_TO_DEALLOC);
         if (*dealloc != wrap_code_dealloc) {
             code_dealloc = *dealloc;
@@ -113,25 +109,16 @@ first_frame(const struct python_layout *layout)
     const void *thread = !layout || interpreter.is_finalizing() ? NULL : interpreter.this_thread();
     if (!thread)
         return NULL;
-    const void *top = FIELD(void *, thread, layout->thread.frame);
+    const void *top = PY_FIELD(void *, thread, layout->thread.frame);
     atomic_thread_fence(memory_order_acquire);
     if (!top || interpreter.is_finalizing())
         return NULL;
-    return layout->thread.cframe == ABSENT ? top : FIELD(void *, top, layout->thread.cframe);
+    return layout->thread.cframe == ABSENT ? top : PY_FIELD(void *, top, layout->thread.cframe);
 }
 
 const void *python_first_frame(void)
 {
     return first_frame(layout_in_use);
-}
-
-/* NULL for a frame that runs no code of the user's. */
-static inline const void *code_of(const struct python_layout *layout, const void *frame)
-{
-    if (layout->frame.owner != ABSENT &&
-        FIELD(uint8_t, frame, layout->frame.owner) >= FIRST_INTERNAL_OWNER)
-        return NULL;
-    return (const void *)(FIELD(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)REFERENCE_TAGS);
 }
 
 /* Where the bytecode that the frame runs starts. In a free-threaded build another thread may
@@ -142,14 +129,14 @@ bytecode_of(const struct python_layout *layout, const void *frame, const void *c
 {
     int index = layout->frame.bytecode_index == ABSENT
                     ? 0
-                    : FIELD(int32_t, frame, layout->frame.bytecode_index);
+                    : PY_FIELD(int32_t, frame, layout->frame.bytecode_index);
     if (index == 0)
         return (const char *)code + layout->code.instructions;
     const struct {
         int64_t size;
         const char *entries[];
     } * copies;
-    void *const *field = &FIELD(void *, code, layout->code.bytecode_copies);
+    void *const *field = &PY_FIELD(void *, code, layout->code.bytecode_copies);
     const char *bytecode;
     do {
         copies = __atomic_load_n(field, __ATOMIC_ACQUIRE);
@@ -178,12 +165,12 @@ uint64_t python_stack_hash(void)
         return 0;
     uint64_t hash = HASH_SEED;
     for (int depth = 0; frame && depth < CATALOG_MAX_FRAMES;
-         frame = FIELD(void *, frame, layout->frame.previous)) {
-        const void *code = code_of(layout, frame);
+         frame = PY_FIELD(void *, frame, layout->frame.previous)) {
+        const void *code = python_frame_code(layout, frame);
         if (!code)
             continue;
         /* 3.10's instruction number, or the low half of an instruction's address. */
-        uint64_t position = FIELD(uint32_t, frame, layout->frame.position);
+        uint64_t position = PY_FIELD(uint32_t, frame, layout->frame.position);
         if (UNLIKELY(layout->frame.bytecode_index != ABSENT))
             position = (uint32_t)(position - (uintptr_t)bytecode_of(layout, frame, code));
         uint64_t generation = atomic_load_explicit(generation_of(code), memory_order_relaxed);
@@ -212,15 +199,15 @@ static void copy_text(const struct python_layout *layout, const void *text,
 {
     enum { LONGEST_CHARACTER = 4 };
     const char *last = out + CATALOG_MAX_TEXT - 1 - LONGEST_CHARACTER;
-    unsigned state = FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
-    int64_t length = state & TEXT_IS_COMPACT ? FIELD(int64_t, text, layout->text.length) : 0;
+    unsigned state = PY_FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
+    int64_t length = state & TEXT_IS_COMPACT ? PY_FIELD(int64_t, text, layout->text.length) : 0;
     int64_t width = state & TEXT_WIDTH_MASK;
     const char *characters =
         (const char *)text + (state & TEXT_IS_ASCII ? layout->text.ascii : layout->text.wide);
     for (int64_t i = 0; i < length && out <= last; i++)
-        out = put_utf8(out, width == 1   ? FIELD(uint8_t, characters, i)
-                            : width == 2 ? FIELD(uint16_t, characters, 2 * i)
-                                         : FIELD(uint32_t, characters, 4 * i));
+        out = put_utf8(out, width == 1   ? PY_FIELD(uint8_t, characters, i)
+                            : width == 2 ? PY_FIELD(uint16_t, characters, 2 * i)
+                                         : PY_FIELD(uint32_t, characters, 4 * i));
     *out = '\0';
 }
 
@@ -241,15 +228,15 @@ static bool find_line(const struct python_layout *layout, const void *frame, con
 {
     int offset;
     if (layout->code.instructions == ABSENT) {
-        offset = FIELD(int, frame, layout->frame.position) * INSTRUCTION_BYTES;
+        offset = PY_FIELD(int, frame, layout->frame.position) * INSTRUCTION_BYTES;
     } else {
-        offset =
-            (int)(FIELD(char *, frame, layout->frame.position) - bytecode_of(layout, frame, code));
-        if (offset < FIELD(int, code, layout->code.first_traceable) * INSTRUCTION_BYTES)
+        offset = (int)(PY_FIELD(char *, frame, layout->frame.position) -
+                       bytecode_of(layout, frame, code));
+        if (offset < PY_FIELD(int, code, layout->code.first_traceable) * INSTRUCTION_BYTES)
             return false;
     }
     int found = line_at(code, offset);
-    *line = found > 0 ? found : FIELD(int, code, layout->code.first_line);
+    *line = found > 0 ? found : PY_FIELD(int, code, layout->code.first_line);
     return true;
 }
 
@@ -258,11 +245,11 @@ bool python_next_place(const void **cursor, struct python_place *place)
     const struct python_layout *layout = layout_in_use;
     while (*cursor) {
         const void *frame = *cursor;
-        const void *code = code_of(layout, frame);
-        *cursor = FIELD(void *, frame, layout->frame.previous);
+        const void *code = python_frame_code(layout, frame);
+        *cursor = PY_FIELD(void *, frame, layout->frame.previous);
         if (code && is_code(layout, code) && find_line(layout, frame, code, &place->line)) {
-            copy_text(layout, FIELD(void *, code, layout->code.file), place->file);
-            copy_text(layout, FIELD(void *, code, layout->code.name), place->function);
+            copy_text(layout, PY_FIELD(void *, code, layout->code.file), place->file);
+            copy_text(layout, PY_FIELD(void *, code, layout->code.name), place->function);
             return true;
         }
     }
@@ -278,20 +265,20 @@ bool python_has_gil(void)
 
 const void *python_type_of(const void *object)
 {
-    return FIELD(void *, object, layout_in_use->object_type);
+    return PY_FIELD(void *, object, layout_in_use->object_type);
 }
 
 const char *python_type_name(const void *object)
 {
-    return FIELD(char *, python_type_of(object), layout_in_use->type_name);
+    return PY_FIELD(char *, python_type_of(object), layout_in_use->type_name);
 }
 
 bool python_next_call(const void **cursor, struct python_call *call)
 {
     const struct python_layout *layout = layout_in_use;
     while (*cursor) {
-        *call = (struct python_call){*cursor, code_of(layout, *cursor)};
-        *cursor = FIELD(void *, call->frame, layout->frame.previous);
+        *call = (struct python_call){*cursor, python_frame_code(layout, *cursor)};
+        *cursor = PY_FIELD(void *, call->frame, layout->frame.previous);
         if (call->code && (code_type ? python_type_of(call->code) == code_type
                                      : strcmp(python_type_name(call->code), "code") == 0))
             return true;
@@ -302,9 +289,9 @@ bool python_next_call(const void **cursor, struct python_call *call)
 bool python_is_named(const void *code, const char *name)
 {
     const struct python_layout *layout = layout_in_use;
-    const void *text = FIELD(void *, code, layout->code.name);
-    unsigned state = FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
-    int64_t length = FIELD(int64_t, text, layout->text.length), wanted = (int64_t)strlen(name);
+    const void *text = PY_FIELD(void *, code, layout->code.name);
+    unsigned state = PY_FIELD(uint16_t, text, layout->text.state) >> layout->text.kind_shift;
+    int64_t length = PY_FIELD(int64_t, text, layout->text.length), wanted = (int64_t)strlen(name);
     if (length < wanted || !(state & TEXT_IS_COMPACT) || !(state & TEXT_IS_ASCII))
         return false;
     const char *last = (const char *)text + layout->text.ascii + length - wanted;
@@ -314,23 +301,25 @@ bool python_is_named(const void *code, const char *name)
 
 static inline void *first_local(const struct python_layout *layout, const void *frame)
 {
-    return (void *)(FIELD(uintptr_t, frame, layout->frame.locals) & ~(uintptr_t)REFERENCE_TAGS);
+    return (void *)(PY_FIELD(uintptr_t, frame, layout->frame.locals) &
+                    ~(uintptr_t)PYTHON_REFERENCE_TAGS);
 }
 
 void *python_first_argument(struct python_call call)
 {
     const struct python_layout *layout = layout_in_use;
-    bool has_one = FIELD(int, call.code, layout->code.argument_count) > 0;
+    bool has_one = PY_FIELD(int, call.code, layout->code.argument_count) > 0;
     return has_one ? first_local(layout, call.frame) : NULL;
 }
 
 const void *python_next_self(const void **cursor, const void *code, const void *other_code)
 {
     const struct python_layout *layout = layout_in_use;
-    for (const void *frame = *cursor; frame; frame = FIELD(void *, frame, layout->frame.previous)) {
-        const void *running = code_of(layout, frame);
+    for (const void *frame = *cursor; frame;
+         frame = PY_FIELD(void *, frame, layout->frame.previous)) {
+        const void *running = python_frame_code(layout, frame);
         if ((running == code || running == other_code) && first_local(layout, frame)) {
-            *cursor = FIELD(void *, frame, layout->frame.previous);
+            *cursor = PY_FIELD(void *, frame, layout->frame.previous);
             return first_local(layout, frame);
         }
     }

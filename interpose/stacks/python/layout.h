@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define PYTHON_VERSIONS "CPython 3.10 to 3.15"
@@ -18,7 +19,7 @@ struct python_layout {
     struct {
         int previous, code, position, owner;
         int bytecode_index; /* free-threaded, from 3.14: which of `bytecode_copies` it runs */
-        int locals;
+        int locals;         /* the array of its variables */
     } frame;
     struct {
         int file, name, first_line, first_traceable, instructions;
@@ -36,3 +37,20 @@ struct python_layout {
 /* `version` is what Py_GetVersion returns, and `runtime` is _PyRuntime or NULL. False if we can't
  * read this interpreter. */
 bool python_layout_find(const char *version, const uint64_t *runtime, struct python_layout *layout);
+
+enum {
+    FIRST_INTERNAL_OWNER = 3,  /* frames that the interpreter pushes for itself */
+    PYTHON_REFERENCE_TAGS = 3, /* from 3.14 a frame keeps flags in the low bits of its pointers */
+};
+
+#define PY_FIELD(type, object, offset) (*(type const *)((const char *)(object) + (offset)))
+
+/* NULL for a frame that runs no code of the user's. */
+static inline const void *python_frame_code(const struct python_layout *layout, const void *frame)
+{
+    if (layout->frame.owner != ABSENT &&
+        PY_FIELD(uint8_t, frame, layout->frame.owner) >= FIRST_INTERNAL_OWNER)
+        return NULL;
+    return (const void *)(PY_FIELD(uintptr_t, frame, layout->frame.code) &
+                          ~(uintptr_t)PYTHON_REFERENCE_TAGS);
+}

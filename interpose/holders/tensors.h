@@ -1,0 +1,40 @@
+/* What a walk's nodes are to PyTorch: tensors and their storages, nn.Modules, and autograd's nodes
+ * with the tensors that they have saved. It goes through PyTorch's C getters, never a subclass's,
+ * and with __torch_function__ off. The caller holds the GIL. */
+#pragma once
+
+#include "interpose/holders/walk.h"
+
+struct storage {
+    uint64_t bytes, viewed_bytes;
+    uint32_t node; /* the first that keeps it */
+    bool is_saved; /* by that node, of a graph */
+};
+
+struct tensors {
+    struct addr_map storages; /* on a CUDA device, by address */
+    py_object *tensor_type;
+    bool follows_graphs; /* and gradients */
+    bool unknown_layout;
+
+    /* Private. */
+    struct walk *walk;
+    struct addr_map roles; /* by type */
+    uint32_t inspected;    /* the nodes before this */
+    py_object *module_type, *guard, *dispatch_name;
+    py_object *address, *base, *grad, *grad_fn, *is_leaf, *numel, *element_size, *untyped_storage;
+    size_t header_bytes; /* of a c10::intrusive_ptr_target; 0 until a tensor has shown it */
+};
+
+/* Returns 0, ENODATA if PyTorch hasn't been imported, or ENOEXEC if it lacks what we need. Call
+ * tensors_end either way. */
+int tensors_begin(struct tensors *tensors, struct walk *walk, bool may_follow_graphs);
+
+/* Notes the storages of the nodes that are new, and adds nodes for their gradients and graphs. */
+void tensors_inspect(struct tensors *tensors);
+
+/* Puts each submodule, parameter and buffer from node `first` on beneath its nn.Module, even if an
+ * optimizer or a frame has a shorter path to it. */
+void tensors_group_by_module(struct tensors *tensors, uint32_t first);
+
+void tensors_end(struct tensors *tensors);
