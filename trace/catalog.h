@@ -260,6 +260,11 @@ static inline const struct stack_info *catalog_stack(const struct catalog *catal
     return catalog_get(catalog, TABLE_STACK, id);
 }
 
+static inline const struct python_part *stack_python(const struct catalog *catalog, uint32_t stack)
+{
+    return catalog_python(catalog, catalog_stack(catalog, stack)->python);
+}
+
 static inline const struct scope_info *catalog_scope(const struct catalog *catalog, uint32_t id)
 {
     return catalog_get(catalog, TABLE_SCOPE, id);

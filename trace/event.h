@@ -21,8 +21,9 @@ enum event_kind {
     /* `addr` is the context's handle and `size` what making it took from the device. */
     EVENT_CONTEXT,
     EVENT_CONTEXT_END,
-    /* The driver took `size` bytes in the context `addr` for its own use, which `via` names, or
-     * gave them back. A release cites the stack, scope and owner that took them. */
+    /* The driver took `size` bytes in the context `addr` for its own use, or gave them back.
+     * Despite the trace's name, that is any use that `via` names, not only code. A release has the
+     * stack, scope and owner of the call that took them. */
     EVENT_CODE,
     EVENT_CODE_FREE,
     /* NVML says that this process uses `size` bytes (0 if unknown); the device has `block` free. */
@@ -44,14 +45,15 @@ enum event_kind {
     EVENT_ACCESS,
     EVENT_WORK,
     EVENT_TIMED,
-    /* A page of `size` bytes takes `dur_ns` to copy, and `wait_ns` to map if it is on the host. */
+    /* Swapping measured PCIe: a page of `size` bytes takes `dur_ns` to copy, and `wait_ns` to map
+     * if it is on the host. */
     EVENT_LINK,
     /* Before an EVENT_OOM of the same thread: another process under the shim, with pid `addr` (0 if
      * it is in another pid namespace), holds `size` bytes of the device. Of those, `block` are
      * cache that it was asked for and couldn't release. */
     EVENT_NEIGHBOUR,
     /* Of the pinned block or tensor at `addr`, of `block` bytes, PyTorch wanted only `size`. In no
-       total. */
+     * total. */
     EVENT_ROUNDED,
     EVENT_KINDS
 };

@@ -94,7 +94,7 @@ const struct mechanism mechanisms[MECHANISMS] = {
 static bool has_python_frame(const struct catalog *catalog, uint32_t stack,
                              const struct site_pattern *pattern)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     for (uint32_t i = 0; i < part->depth; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);
         if (strcmp(pattern->function, function->name) == 0 &&

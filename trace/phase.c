@@ -23,7 +23,7 @@ static const char *bare_name(const struct function_info *function)
 static bool has_frame(const struct catalog *catalog, uint32_t stack,
                       const struct frame_pattern *patterns, size_t count)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     for (uint32_t depth = 0; depth < part->depth; depth++) {
         const struct function_info *function =
             catalog_function(catalog, part->frames[depth].function);
@@ -45,7 +45,7 @@ bool stack_loads_checkpoint(const struct catalog *catalog, uint32_t stack)
  * import counts if it is a package's, since the user's own module may be the whole program. */
 static bool builds_model(const struct catalog *catalog, uint32_t stack)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     unsigned constructors = 0, imports = 0;
     for (uint32_t depth = 0; depth < part->depth; depth++) {
         const struct function_info *function =
@@ -66,8 +66,7 @@ enum phase site_phase(const struct catalog *catalog, const struct site *site)
         return PHASE_BACKWARD;
     if (builds_model(catalog, site->stack))
         return PHASE_BUILDING;
-    const struct python_part *part =
-        catalog_python(catalog, catalog_stack(catalog, site->stack)->python);
+    const struct python_part *part = stack_python(catalog, site->stack);
     for (uint32_t depth = 0; depth < part->depth; depth++) {
         const struct function_info *function =
             catalog_function(catalog, part->frames[depth].function);

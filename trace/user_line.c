@@ -69,7 +69,7 @@ static enum authorship authorship_of(const char *file)
 static struct source_line innermost_by(const struct catalog *catalog, uint32_t stack,
                                        enum authorship wanted)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     struct source_line best = {0};
     enum authorship best_authorship = BY_FRAMEWORK;
     for (uint32_t i = 0; i < part->depth && best_authorship > wanted; i++) {
@@ -92,7 +92,7 @@ struct source_line catalog_user_line(const struct catalog *catalog, uint32_t sta
 struct source_line catalog_user_caller(const struct catalog *catalog, uint32_t stack,
                                        struct source_line callee)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     for (uint32_t i = callee.depth + 1; i < part->depth; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);
         if (authorship_of(function->file) == BY_USER)

@@ -27,7 +27,7 @@ static bool is_wanted(union torch_device device)
 
 static struct origin origin_of_request(uint64_t size)
 {
-    torch_pools_settle();
+    torch_pools_forget_closed();
     struct origin origin = origin_of_tensor(size);
     origin.flags |= captures_are_open() ? FLAG_CAPTURE : 0;
     return origin;

@@ -15,7 +15,7 @@ extern atomic_int torch_open_pools; /* in all threads */
 void torch_pools_watch(const struct torch_methods *methods);
 
 /* Forgets a pool that this thread opened and another one closed. */
-static inline void torch_pools_settle(void)
+static inline void torch_pools_forget_closed(void)
 {
     if (UNLIKELY(origin_private_pools) && torch_open_pools == 0)
         origin_private_pools = 0;

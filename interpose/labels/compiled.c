@@ -158,7 +158,7 @@ uint32_t compiled_frames(struct python_frame frame, bool is_backward,
 uint32_t compiled_module_of(uint32_t stack, uint32_t module)
 {
     const struct catalog *catalog = &process_catalog;
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     for (uint32_t i = 0; tables.lines.count && i < part->depth; i++) {
         const struct explained_line *line = find_line(part->frames[i]);
         if (line && line->node.module)

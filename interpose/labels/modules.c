@@ -264,7 +264,7 @@ void modules_check_stack(uint32_t stack)
     enum { ENOUGH_STACKS = 8 };
     static _Atomic int stacks_seen;
     const struct catalog *catalog = &process_catalog;
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     int calls = 0;
     for (uint32_t i = 0; !has_seen_call && !is_unreadable && i < part->depth; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);

@@ -23,7 +23,7 @@ struct driver_use {
 
 struct driver_memory_probe {
     int device;             /* NO_DEVICE: not measured */
-    uint64_t unnamed_bytes; /* free, or in our accounts: what only the driver's own use lowers */
+    uint64_t unnamed_bytes; /* free plus accounted; falls only as the driver takes its own */
     size_t stack_bytes;     /* CU_LIMIT_STACK_SIZE, which a launch raises with its local memory */
 };
 

@@ -210,7 +210,7 @@ static bool calls_empty_cache(const struct catalog *catalog, uint32_t stack)
     struct source_line caller = catalog_library_line(catalog, stack);
     if (!caller.file)
         caller = catalog_user_line(catalog, stack);
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     return caller.depth == 0 ||
            strcmp(catalog_function(catalog, part->frames[caller.depth - 1].function)->name,
                   "empty_cache") == 0;

@@ -184,8 +184,7 @@ const struct line *line_named(const struct reading *reading, const char *name)
 const struct line *line_of_node(const struct reading *reading, uint32_t stack)
 {
     const struct catalog *catalog = &reading->trace.catalog;
-    const struct python_part *python =
-        catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *python = stack_python(catalog, stack);
     const struct function_info *innermost =
         catalog_function(catalog, python->depth ? python->frames[0].function : 0);
     if (strcmp(innermost->file, AUTOGRAD_FILE) != 0)
@@ -209,8 +208,7 @@ static const struct line *python_frame_line(struct reading *reading, struct pyth
 line_list frames_of(struct reading *reading, uint32_t stack, bool native)
 {
     const struct catalog *catalog = &reading->trace.catalog;
-    const struct python_part *python =
-        catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *python = stack_python(catalog, stack);
     line_list lines = {0};
     named_frames named =
         native || !python->depth ? name_native_frames(catalog, stack) : (named_frames){0};

@@ -8,15 +8,10 @@
 /* Batches vary by this part of their size without being abnormal. */
 enum { ABNORMAL_DIVISOR = 4 };
 
-static const struct python_part *python_of(const struct catalog *catalog, uint32_t stack)
-{
-    return catalog_python(catalog, catalog_stack(catalog, stack)->python);
-}
-
 /* How many of their outermost Python frames two stacks have in common. */
 static uint32_t common_frames(const struct catalog *catalog, uint32_t stack, uint32_t other)
 {
-    const struct python_part *a = python_of(catalog, stack), *b = python_of(catalog, other);
+    const struct python_part *a = stack_python(catalog, stack), *b = stack_python(catalog, other);
     uint32_t count = 0;
     for (; count < a->depth && count < b->depth; count++) {
         struct python_frame x = a->frames[a->depth - 1 - count],
@@ -45,7 +40,8 @@ static uint64_t attempt_start_ns(const struct oom_watch *watch, const struct led
         return is_same_pass ? UINT64_MAX : earlier->forward_ns;
     uint32_t failed = earlier->request.stack;
     uint32_t shared = common_frames(catalog, watch->last.request.stack, failed);
-    uint32_t callers = python_of(catalog, failed)->depth - catalog_user_line(catalog, failed).depth;
+    uint32_t callers =
+        stack_python(catalog, failed)->depth - catalog_user_line(catalog, failed).depth;
     return shared + 1 < callers && common_frames(catalog, holder->stack, failed) > shared
                ? 0
                : UINT64_MAX;

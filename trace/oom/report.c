@@ -239,8 +239,7 @@ static void describe_request(struct oom_report *report, const struct trends *tre
         site_phase(catalog, &(struct site){.stack = request->stack, .flags = request->flags});
     report->in_first_step =
         trends->forward_passes <= 1 && report->step == 0 && report->request_phase != PHASE_OTHER;
-    const struct python_part *python =
-        catalog_python(catalog, catalog_stack(catalog, request->stack)->python);
+    const struct python_part *python = stack_python(catalog, request->stack);
     for (uint32_t i = 0; i < python->depth; i++)
         report->in_foreach |=
             !!strstr(catalog_function(catalog, python->frames[i].function)->name, "_multi_tensor_");

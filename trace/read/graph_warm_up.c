@@ -5,7 +5,8 @@
 uint32_t graph_warm_up_function(const struct catalog *catalog)
 {
     uint32_t id = catalog_last_id(catalog, TABLE_FUNCTION);
-    /* The shim writes that fact when it starts to follow the pools. */
+    /* A trace with this fact has FLAG_CAPTURE already: torch_start.c writes it as it hooks
+     * PyTorch's private pools. */
     bool is_wanted = strcmp(catalog_function(catalog, id)->name, "CUDAWarmupNode.run") == 0 &&
                      !catalog_find_named(catalog, TABLE_FACT, FACT_TORCH_ALLOC_CONF);
     return is_wanted ? id : 0;
@@ -16,8 +17,7 @@ void graph_warm_up_mark(const struct catalog *catalog, uint32_t function, struct
     bool is_segment = event->kind == EVENT_ALLOC && (event->flags & FLAG_FRAMEWORK);
     if (!is_segment && event->kind != EVENT_TENSOR_ALLOC)
         return;
-    const struct python_part *part =
-        catalog_python(catalog, catalog_stack(catalog, event->stack)->python);
+    const struct python_part *part = stack_python(catalog, event->stack);
     for (uint32_t i = 0; i < part->depth; i++)
         if (part->frames[i].function == function)
             event->flags |= FLAG_CAPTURE;

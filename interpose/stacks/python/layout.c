@@ -7,7 +7,8 @@
 
 enum { FIRST_IN_TABLE = 10, FIRST_WITH_OFFSETS = 13 };
 
-/* From 3.10, on 64-bit Linux. */
+/* CPython 3.10, 3.11 and 3.12 on 64-bit Linux. Each has the offsets of struct python_layout in
+ * order: thread, frame, code, text, object_type, type_name. */
 static const struct python_layout table[] = {
     {{24, ABSENT},
      {24, 32, 96, ABSENT, ABSENT, 352},

@@ -91,7 +91,7 @@ static enum maker maker_of_function(const struct catalog *catalog, uint32_t id)
 static enum maker maker_of_stack(const struct catalog *catalog, uint32_t stack,
                                  struct addr_map *known)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     for (uint32_t depth = 0; depth < part->depth; depth++) {
         uint32_t function = part->frames[depth].function;
         enum maker *maker = addr_map_get(known, function);

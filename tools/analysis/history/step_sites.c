@@ -20,7 +20,7 @@ static uint64_t activity(const struct account *account)
 
 uint64_t stack_origin(const struct catalog *catalog, uint32_t stack)
 {
-    const struct python_part *part = catalog_python(catalog, catalog_stack(catalog, stack)->python);
+    const struct python_part *part = stack_python(catalog, stack);
     uint64_t hash = HASH_SEED;
     for (const struct python_frame *at = part->frames; at < part->frames + part->depth; at++)
         if (strcmp(catalog_function(catalog, at->function)->file, NATIVE_FILE) != 0)
