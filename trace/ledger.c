@@ -26,17 +26,11 @@ static void count_time(struct tally *tally, const struct event *event)
     tally->wait_ns += event->wait_ns;
 }
 
-/* For cuMemAllocAsync's pools and for graphs, only the reserved total is known, not its blocks. */
-static bool is_reservation(const struct event *event, enum level level)
-{
-    return level == LEVEL_HELD && (event->via == VIA_POOL || event->via == VIA_GRAPH);
-}
-
 static struct site *site_of(struct ledger *ledger, struct account *account,
                             const struct event *event, enum level level)
 {
     struct site_key key = {.level = level, .via = event->via};
-    if (!is_reservation(event, level))
+    if (!is_reservation(level, event->via))
         key = (struct site_key){event->stack, event->scope, level,
                                 event->owner, event->via,   event->flags & SITE_FLAGS};
     return account_open_site(ledger, account, &key);
@@ -86,7 +80,7 @@ static enum ledger_status begin_block(struct ledger *ledger, const struct event 
         .part =
             event->label && level != LEVEL_HELD ? ledger_open_part(ledger, site, event->label) : 0,
     };
-    bool reservation = is_reservation(event, level);
+    bool reservation = is_reservation(level, event->via);
     if (!reservation && !insert_block(ledger, account, level, event->via, &change->block))
         return LEDGER_NO_MEMORY;
 
@@ -216,7 +210,7 @@ enum ledger_status ledger_apply(struct ledger *ledger, const struct event *event
 
     if (event->kind == EVENT_FREE)
         return end_block(ledger, event, LEVEL_LIVE, change);
-    if (event->kind == EVENT_RELEASE && !is_reservation(event, LEVEL_HELD))
+    if (event->kind == EVENT_RELEASE && !is_reservation(LEVEL_HELD, event->via))
         return end_block(ledger, event, LEVEL_HELD, change);
     if (event->kind == EVENT_TENSOR_FREE) {
         enum ledger_status status = end_block(ledger, event, LEVEL_TENSOR, change);

@@ -232,6 +232,12 @@ static inline uint64_t account_main_peak(const struct account *account)
     return account_peak(account, account_main_level(account));
 }
 
+/* For cuMemAllocAsync's pools and for graphs, only the reserved total is known, not its blocks. */
+static inline bool is_reservation(enum level level, enum via via)
+{
+    return level == LEVEL_HELD && (via == VIA_POOL || via == VIA_GRAPH);
+}
+
 /* Whether the site's bytes are part of `level`'s total. PyTorch's segments (FLAG_FRAMEWORK, on the
  * host too) are not part of LEVEL_USED, since their tensors are. */
 static inline bool site_counts_in(const struct site *site, enum level level)

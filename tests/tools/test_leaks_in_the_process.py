@@ -46,6 +46,92 @@ def test_streams_that_are_never_destroyed_are_growth(destroys, tmp_path):
     mempool("check", "--growth", "0", tmp_path, status=0 if destroys else 1)
 
 
+def test_streams_that_are_destroyed_at_the_end_are_blamed_on_their_line_alone(tmp_path):
+    trace, stream = Trace(), {**DEVICE, "addr": 1, "size": MIB}
+    for _ in range(40):
+        trace.event("code", "job.py:9", **stream, via="stream")
+        trace.step()
+    for _ in range(40):
+        trace.event("code_free", "job.py:9", **stream, via="stream")
+        trace.event("code", **stream, via="pool")
+    assert growth(judged(trace, tmp_path)) == [("driver", 9, MIB)]
+    mempool("check", "--growth", "0", tmp_path, status=1)  # though it allocates no block
+
+
+def test_modules_pile_up_after_the_last_free(tmp_path):
+    trace = Trace()
+    for call in range(14):
+        for _ in range(10 * (call < 3)):
+            trace.free(trace.alloc(MIB, "tune.py:5"))
+        trace.t += 300_000_000
+        trace.event("code", "job.py:9", **DEVICE, addr=1, size=16 * MIB, via="module")
+    assert [line[:2] for line in growth(judged(trace, tmp_path))] == [("driver", 9)]
+
+
+@pytest.mark.parametrize("releases", [False, True])
+@pytest.mark.parametrize(("via", "advice"), [("pool", "PoolDestroy"), ("graph", "cudaFreeAsync")])
+def test_what_the_driver_reserves_is_growth(via, advice, releases, tmp_path):
+    def reserve(trace, step):
+        fields = {**DEVICE, "addr": 0, "size": 32 * MIB, "via": via}
+        if via == "graph":
+            trace.event("map", "job.py:9", **fields, block=32 * MIB)
+        trace.event("acquire", **fields)
+        if via == "pool":
+            trace.free([trace.begin("alloc", MIB, "job.py:9", via=via)])
+        if releases:
+            trace.event("release", **fields)
+
+    process = judged(loop(reserve), tmp_path)
+    assert growth(process) == ([] if releases else [("driver_pools", 9, 32 * MIB)])
+    assert releases or advice in mempool("leaks", tmp_path).stdout
+
+
+def test_a_driver_pool_that_follows_its_blocks_is_no_growth(tmp_path):
+    def longer_input(trace, step):
+        trace.event("acquire", **DEVICE, addr=0, size=32 * MIB, via="pool")
+        trace.free([trace.begin("alloc", (step + 1) * 32 * MIB, "job.py:9", via="pool")])
+
+    assert judged(loop(longer_input), tmp_path)["verdict"] == "none"
+
+
+def test_graphs_that_are_kept_get_advice_on_graphs(tmp_path):
+    def capture(trace, step):
+        _, segment = trace.alloc(20 * MIB, "job.py:9", **SEGMENT, capture=True)
+        trace.free(trace.tensor(MIB, "job.py:9", addr=segment["addr"], capture=True))
+
+    judged(loop(capture), tmp_path)
+    assert "private pool" in " ".join(mempool("leaks", tmp_path).stdout.split())
+
+
+def test_gradients_that_pile_up_with_their_graph_get_advice_on_create_graph(tmp_path):
+    def keep(trace, step):
+        for line in (7, 8, 9):
+            trace.tensor(MIB, f"job.py:{line}", backward=line == 9)
+
+    judged(loop(keep), tmp_path)
+    text = mempool("leaks", tmp_path).stdout
+    assert "create_graph" in text and "item()" not in text
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(10, "unknown"), (1000, "none")])
+def test_a_busy_loop_before_the_steps_is_set_up_only_if_it_is_short(steps, verdict, tmp_path):
+    trace = Trace()
+    for _ in range(60):
+        trace.free(*[trace.alloc(MIB, "eval.py:5") for _ in range(4)])
+        trace.alloc(MIB, "eval.py:9")
+    for _ in range(steps):
+        trace.free(trace.alloc(MIB, "train.py:5"))
+        trace.step()
+    assert judged(trace, tmp_path)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("weights_mib", "verdict"), [(10, "unknown"), (400, "none")])
+def test_a_last_phase_that_makes_the_peak_gives_no_all_clear(weights_mib, verdict, tmp_path):
+    trace = loop(lambda trace, step: step or trace.alloc(weights_mib * MIB, "job.py:1"))
+    trace.free(*[trace.alloc(4 * MIB, "job.py:20") for _ in range(100)])
+    assert judged(trace, tmp_path)["verdict"] == verdict
+
+
 @pytest.mark.parametrize("keeps_tensors", [False, True])
 def test_a_cache_is_growth_of_its_own_only_if_its_tensors_are_level(keeps_tensors, tmp_path):
     def new_segment(trace, step):

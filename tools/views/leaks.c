@@ -29,6 +29,11 @@ static const struct {
     [GROWTH_UNEXPLAINED] = {"Unexplained memory",
                             "NVML counts it for this process, but no call that the shim sees "
                             "accounts for it. Run with --audit to look for missed allocations."},
+    [GROWTH_DRIVER_POOLS] =
+        {"What the driver reserves",
+         "The blocks in use don't grow, but cudaMallocAsync's pools do. Make one pool and reuse "
+         "it, or "
+         "destroy each with cudaMemPoolDestroy; with one pool, lower its release threshold."},
 };
 
 char *growth_phrase(struct growth growth)
@@ -67,6 +72,13 @@ char *leaks_sentence(const struct account_leaks *account)
 char *leaks_advice(const struct account_leaks *account)
 {
     const struct leak *fastest = account->lines.items;
+    if (account->retained_graph && account->keeps_gradients)
+        return must_strdup(
+            "What the forward and backward passes allocate grows together. If "
+            "`backward(create_graph=True)` is called, each tensor and its .grad keep each other "
+            "alive: "
+            "use `torch.autograd.grad`, or set .grad to None. Otherwise look for what keeps "
+            "the gradients, or the tensors that have them.");
     if (account->retained_graph)
         return must_strdup("Many forward-pass allocations grow together, so each step's autograd "
                            "graph is probably "
@@ -77,6 +89,16 @@ char *leaks_advice(const struct account_leaks *account)
         if (leak->mechanism && leak->line == fastest->line)
             return must_format("That is %s: %s. Way out: %s.", leak->mechanism->name,
                                leak->mechanism->how, leak->mechanism->way_out);
+    if (fastest->kind == GROWTH_DRIVER_POOLS && fastest->via == VIA_GRAPH)
+        return must_strdup(
+            "What a graph allocates with cudaMallocAsync outlives the graph, even with "
+            "cudaGraphInstantiateFlagAutoFreeOnLaunch. Free it with cudaFreeAsync, in "
+            "the graph or after its last launch.");
+    if (fastest->kind == GROWTH_FRAMEWORK_CACHE && fastest->in_private_pool)
+        return must_strdup(
+            "Each CUDA graph or MemPool keeps a private pool for as long as it lives. "
+            "Capture once and replay, delete the graphs that are done with, or give them one "
+            "pool.");
     if (fastest->via == VIA_MODULE && fastest->owner == OWNER_DNN)
         return must_strdup("cuDNN compiles and keeps kernels for each new input shape. Pad the "
                            "inputs to a few shapes.");
@@ -130,6 +152,8 @@ static void table_what(struct table *table, const struct leak *leak)
 {
     if (leak->kind == GROWTH_IN_USE)
         table_count(table, leak->live.count);
+    else if (leak->kind == GROWTH_DRIVER_POOLS)
+        table_text(table, "%s", leak->via == VIA_GRAPH ? "graph memory" : "pools");
     else
         table_text(table, "%s",
                    leak->kind == GROWTH_FRAMEWORK_CACHE ? "cache" : driver_memory_title(leak->via));

@@ -14,7 +14,7 @@ static json_t *with_growth(json_t *object, struct growth growth)
 static json_t *leak_json(json_t *object, const struct leak *leak, bool stacks)
 {
     static const char *const kinds[GROWTH_KINDS] = {"in_use", "framework_cache", "driver",
-                                                    "unexplained"};
+                                                    "unexplained", "driver_pools"};
     json_put(object, "kind", json_text(kinds[leak->kind]));
     json_put(object, "via", json_text(via_words[leak->via]));
     json_put_u64(object, "live_bytes", leak->live.bytes);

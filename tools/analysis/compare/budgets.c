@@ -22,11 +22,11 @@ static void gather_leaks(struct reading *reading, void *leaks)
     history_free(history);
 }
 
-static memory_set memories_used(const struct profile *profile)
+static memory_set memories_used(const struct profile *profile, enum level level)
 {
     memory_set used = 0;
     FOR_EACH (place, &profile->places)
-        if (place->peak_bytes[LEVEL_USED])
+        if (place->peak_bytes[level])
             used |= MEMORY_BIT(place->place.memory);
     return used;
 }
@@ -94,7 +94,7 @@ static bool judge_rise(struct budget_result *result, const struct budgets *budge
                        const struct profile *baseline, struct check *check)
 {
     static const struct place_profile unused;
-    if (!(memories_used(baseline) & result->judged)) {
+    if (!(memories_used(baseline, LEVEL_USED) & result->judged)) {
         doubt_add(&check->doubts, DOUBT_UNANSWERABLE, "the baseline uses no %s memory",
                   memory_words[result->place.memory]);
         return false;
@@ -129,7 +129,9 @@ static void judge(struct check *check, enum budget_kind kind, const struct budge
         judge_process(check, budgets->bytes[kind]);
         return;
     }
-    memory_set judged = memories_to_judge(budgets->memory, kind, check->used);
+    /* A process with no blocks at all may still grow, in streams or graphs. */
+    memory_set growable = kind == BUDGET_GROWTH ? memories_used(&check->profile, LEVEL_PROCESS) : 0;
+    memory_set judged = memories_to_judge(budgets->memory, kind, check->used | growable);
     if (kind == BUDGET_HELD) /* memory from malloc is not held from the driver */
         judged &= ~MEMORY_BIT(MEMORY_HOST);
     if (!judged) {
@@ -165,7 +167,7 @@ bool budgets_check(struct check *check, const struct budgets *budgets, const str
         profile_read(&check->profile, run, evidence.leaks ? gather_leaks : NULL, evidence.leaks) &&
         (!budgets->baseline || profile_read(&evidence.baseline, budgets->baseline, NULL, NULL));
     if (readable) {
-        check->used = memories_used(&check->profile);
+        check->used = memories_used(&check->profile, LEVEL_USED);
         doubts_about_run(&check->doubts, &check->profile.compared.stats);
         for (int kind = 0; kind < BUDGET_KINDS; kind++)
             if (budgets->bytes[kind] != NO_BUDGET)

@@ -53,10 +53,11 @@ static bool judge_process(struct budget_result *result, const struct leaks *leak
     return answered;
 }
 
-static bool uses_any(const struct process_stats *process, memory_set memories)
+static bool uses_any(const struct process_stats *process, memory_set memories, bool or_driver)
 {
     FOR_EACH (account, &process->accounts)
-        if (account->used_bytes && (memories & MEMORY_BIT(account->memory)))
+        if ((account->used_bytes || (or_driver && account->process_peak.breakdown.total_bytes)) &&
+            (memories & MEMORY_BIT(account->memory)))
             return true;
     return false;
 }
@@ -69,9 +70,10 @@ bool growth_budget_judge(struct budget_result *result, const struct run_stats *s
     for (size_t i = 0; i < stats->processes.count; i++) {
         const struct process_stats *process = &stats->processes.items[i];
         all_answered &= judge_process(result, &leaks[i], doubts);
-        if (!uses_any(process, result->judged))
+        any_judged |=
+            uses_any(process, result->judged, true) && !leaks[i].blind_spots[BLIND_TOO_SHORT];
+        if (!uses_any(process, result->judged, false))
             continue;
-        any_judged |= !leaks[i].blind_spots[BLIND_TOO_SHORT];
         for (int spot = BLIND_TOO_SHORT; spot <= BLIND_LONG_GAP; spot++)
             if (leaks[i].blind_spots[spot] && leaks[i].verdict != VERDICT_GROWS)
                 doubt_add(doubts, DOUBT_INCOMPLETE, "how %s grows is unknown, since %s",

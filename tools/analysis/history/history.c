@@ -210,6 +210,11 @@ const struct steps *history_steps(const struct history *history)
     return &history->steps;
 }
 
+uint32_t history_reserving_stack(const struct history *history, uint32_t site)
+{
+    return records_reserving_stack(&history->records, site);
+}
+
 void history_rewind(struct history *history)
 {
     tape_rewind(&history->records.tape);

@@ -48,6 +48,8 @@ struct history *history_read(struct reading *reading);
 
 const struct steps *history_steps(const struct history *history);
 
+uint32_t history_reserving_stack(const struct history *history, uint32_t site); /* see records.h */
+
 /* Replays from the start. A record is good until the next call; NULL at the end. */
 void history_rewind(struct history *history);
 const struct record *history_next(struct history *history);

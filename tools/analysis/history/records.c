@@ -10,6 +10,8 @@ struct live_alloc {
 struct site_on_tape {
     struct amount live;
     uint64_t allocs;
+    uint32_t stack; /* of a reservation: the leader of a majority vote, by bytes */
+    uint64_t lead_bytes;
 };
 
 struct records records_empty(void)
@@ -40,14 +42,15 @@ static void append(struct records *records, struct record record)
 static void update_site(struct records *records, const struct ledger *ledger, uint32_t index)
 {
     const struct site *site = &ledger->sites[index];
-    struct site_on_tape *had = site_on_tape(records, index), has = {site->live, site->tally.allocs};
-    if (site->level == LEVEL_HELD ||
-        (had->live.bytes == has.live.bytes && had->live.count == has.live.count &&
-         had->allocs == has.allocs))
+    struct site_on_tape *had = site_on_tape(records, index);
+    if ((site->level == LEVEL_HELD && !is_reservation(site->level, site->via)) ||
+        (had->live.bytes == site->live.bytes && had->live.count == site->live.count &&
+         had->allocs == site->tally.allocs))
         return;
-    append(records, (struct record){ledger->t_ns, has.live.bytes, RECORD_SET, index,
-                                    min_u64(has.live.count, UINT32_MAX), records->tick});
-    *had = has;
+    append(records, (struct record){ledger->t_ns, site->live.bytes, RECORD_SET, index,
+                                    min_u64(site->live.count, UINT32_MAX), records->tick});
+    had->live = site->live;
+    had->allocs = site->tally.allocs;
 }
 
 static void update_sites(struct records *records, const struct ledger *ledger)
@@ -100,6 +103,44 @@ static void add_summary(struct records *records, const struct ledger *ledger)
            (struct record){ledger->t_ns, ledger->steps, RECORD_SUMMARY, .tick = records->tick});
 }
 
+static void vote(struct records *records, const struct live_block *rise, uint32_t stack)
+{
+    struct site_on_tape *site = site_on_tape(records, rise->site);
+    bool agrees = site->stack == stack;
+    site->stack = rise->size > site->lead_bytes ? stack : site->stack;
+    site->lead_bytes =
+        agrees ? site->lead_bytes + rise->size : distance(site->lead_bytes, rise->size);
+}
+
+/* A reservation has no stack of its own. A pool's rise is recorded just before the allocation that
+ * caused it; that of graph memory at the launch, after the allocation was captured. */
+static void follow_reservations(struct records *records, const struct ledger *ledger,
+                                const struct item *item)
+{
+    const struct event *event = &item->event;
+    const struct change *change = &item->change;
+    if (event->kind == EVENT_MAP && event->via == VIA_GRAPH) {
+        records->graph_stack = event->stack;
+    } else if (event->kind == EVENT_ALLOC && event->via == VIA_POOL && records->pool_rise.size) {
+        vote(records, &records->pool_rise, event->stack);
+        records->pool_rise.size = 0;
+    } else if (change->sign && is_reservation(change->level, event->via)) {
+        if (change->sign > 0 && event->via == VIA_POOL) {
+            records->pool_rise = change->block;
+        } else if (change->sign > 0) {
+            vote(records, &change->block, records->graph_stack);
+            records->tick++;
+            records->other_ticks++;
+        }
+        update_site(records, ledger, change->block.site);
+    }
+}
+
+uint32_t records_reserving_stack(const struct records *records, uint32_t site)
+{
+    return site < records->sites.count ? records->sites.items[site].stack : 0;
+}
+
 void records_add(struct records *records, const struct trace *trace, enum item_kind kind,
                  const struct item *item)
 {
@@ -116,10 +157,15 @@ void records_add(struct records *records, const struct trace *trace, enum item_k
     } else if (item->event.kind == EVENT_CONTEXT_END) {
         update_sites(records, ledger);
     } else if (item->change.driver_bytes) {
-        records->tick += item->change.driver_bytes > 0;
-        records->other_ticks += item->change.driver_bytes > 0;
+        /* Destroying an object moves its bytes to VIA_POOL, and a shutdown is no time to be level
+         * in. */
+        bool takes_more = item->change.driver_bytes > 0 && item->event.via != VIA_POOL;
+        records->tick += takes_more;
+        records->other_ticks += takes_more;
         update_site(records, ledger, item->change.block.site);
     }
+    if (kind != ITEM_SUMMARY)
+        follow_reservations(records, ledger, item);
     records->unmatched = ledger->unmatched;
 }
 

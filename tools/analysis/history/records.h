@@ -21,7 +21,7 @@ struct record {
     uint64_t t_ns;
     uint64_t bytes : 61;
     uint64_t kind : 3; /* enum record_kind */
-    uint32_t site;     /* index in the ledger's sites; never one of LEVEL_HELD */
+    uint32_t site;     /* index in the ledger's sites; of LEVEL_HELD, only a reservation's */
     /* Of an alloc and its free alike: how many of its level's allocations came between them, or
      * LONG_LIVED past some 10^4. */
     uint32_t age;
@@ -51,10 +51,16 @@ struct records {
     ARRAY_OF(struct site_on_tape) sites; /* what the tape says of each */
     uint64_t tick, other_ticks;          /* all, and those that the ledger doesn't count */
     uint64_t summary_tick, unmatched;
+    uint32_t graph_stack;        /* of the last allocation that was captured */
+    struct live_block pool_rise; /* that the next allocation from a pool is the cause of */
 };
 
 struct records records_empty(void);
 void records_add(struct records *records, const struct trace *trace, enum item_kind kind,
                  const struct item *item);
 void records_finish(struct records *records, const struct trace *trace); /* after the last item */
+
+/* The stack that made a reservation grow, if one caused most of that; 0 if unknown. */
+uint32_t records_reserving_stack(const struct records *records, uint32_t site);
+
 void records_clear(struct records *records);

@@ -9,7 +9,7 @@
 struct instant {
     double tick, t_ns, steps;
     double frees;
-    double tensor_high_bytes; /* the most that tensors have had */
+    double tensor_high_bytes; /* the most that tensors and cuMemAllocAsync's blocks have had */
 };
 
 /* Starts zeroed, but for `steps`. The owner frees `samples.items`. */

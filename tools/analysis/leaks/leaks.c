@@ -14,6 +14,7 @@ enum {
 
 struct leak_search {
     struct reading *reading;
+    const struct history *history;
     struct series_set set;
     struct trend *trends; /* by series */
     struct leaks *leaks;
@@ -34,8 +35,14 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
                            const struct trend *trend)
 {
     const struct site *site = series->site;
-    struct leak fresh = {place_of(search->set.trace->ledger->accounts[site->account]),
-                         group_of_site(search->reading, site, LASTING_BLOCKS, line_of),
+    const struct ledger *ledger = search->set.trace->ledger;
+    bool reserves = series->kind == GROWTH_DRIVER_POOLS;
+    uint32_t stack =
+        reserves ? history_reserving_stack(search->history, site - ledger->sites) : site->stack;
+    struct leak fresh = {place_of(ledger->accounts[site->account]),
+                         reserves && !search->reading->grouping
+                             ? line_of(search->reading, stack)
+                             : group_of_site(search->reading, site, LASTING_BLOCKS, line_of),
                          .kind = series->kind};
     struct leak *leak = NULL;
     FOR_EACH (other, list)
@@ -50,22 +57,30 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
         leak->largest_bytes = whole_bytes(trend->gained_bytes);
         leak->via = site->via;
         leak->owner = site->owner;
-        leak->mechanism =
-            mechanism_of(search->set.trace->ledger, &search->set.trace->catalog, site);
-        leak->library_line = line_in_library(search->reading, site->stack);
+        leak->in_private_pool = site->flags & FLAG_CAPTURE;
+        leak->mechanism = mechanism_of(ledger, &search->set.trace->catalog, site);
+        leak->library_line = line_in_library(search->reading, stack);
         free(leak->frames.items);
         leak->frames =
-            search->with_frames ? frames_of(search->reading, site->stack, true) : (line_list){0};
+            search->with_frames ? frames_of(search->reading, stack, true) : (line_list){0};
     }
     return leak;
 }
 
-/* A framework's cache that only follows its tensors is no finding of its own. */
+static bool is_cache(enum growth_kind kind)
+{
+    return kind == GROWTH_FRAMEWORK_CACHE || kind == GROWTH_DRIVER_POOLS;
+}
+
+/* A cache that only follows what is carved from it is no finding of its own. Nor is the memory of
+ * destroyed streams and graphs, which only moved there; it still counts in its total. */
 static struct trend own_trend(const struct leak_search *search, const struct series *series)
 {
+    if (series->kind == GROWTH_DRIVER && series->site->via == VIA_POOL && !series->is_total)
+        return (struct trend){0};
     struct trend trend = trend_of(&search->set, series);
     bool follows =
-        series->kind == GROWTH_FRAMEWORK_CACHE &&
+        is_cache(series->kind) &&
         2 * (trend.to.tensor_high_bytes - trend.from.tensor_high_bytes) > trend.gained_bytes;
     return follows ? (struct trend){0} : trend;
 }
@@ -148,7 +163,7 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
     struct account_leaks found = {.place = place_of(account)};
     struct leaks *leaks = search->leaks;
     const struct series *all = search->set.all.items;
-    uint64_t cache_blocks = 0, forward_stacks = 0;
+    uint64_t cache_blocks = 0, forward_stacks = 0, backward_stacks = 0;
     double rates[GROWTH_KINDS] = {0};
     for (size_t i = 0; i < search->set.all.count; i++) {
         const struct trend *trend = &search->trends[i];
@@ -156,17 +171,18 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
             continue;
         cache_blocks += may_be_kv_cache(search, &all[i], trend) ? trend->live.count : 0;
         forward_stacks += is_forward(&all[i], trend);
+        backward_stacks += all[i].kind == GROWTH_IN_USE && all[i].site->flags & FLAG_BACKWARD;
         rates[all[i].kind] += trend->growth.per_second;
     }
-    found.retained_graph =
-        forward_stacks >= MIN_GRAPH_STACKS && ledger_saw_backward(search->set.trace->ledger);
+    found.retained_graph = forward_stacks && forward_stacks + backward_stacks >= MIN_GRAPH_STACKS &&
+                           ledger_saw_backward(search->set.trace->ledger);
+    found.keeps_gradients = backward_stacks > 0;
 
     for (size_t i = 0; i < search->set.all.count; i++) {
         const struct trend *trend = &search->trends[i];
         /* The cache, and the driver's rounding, grow with what is in use. */
-        bool explained =
-            (all[i].kind == GROWTH_FRAMEWORK_CACHE || all[i].kind == GROWTH_UNEXPLAINED) &&
-            2 * rates[GROWTH_IN_USE] > rates[all[i].kind];
+        bool explained = (is_cache(all[i].kind) || all[i].kind == GROWTH_UNEXPLAINED) &&
+                         2 * rates[GROWTH_IN_USE] > rates[all[i].kind];
         if (all[i].site->account != account->index || explained)
             continue;
         add_sawtooth(&found.sawtooths, search, &all[i]);
@@ -245,7 +261,7 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
 {
     const struct trace *trace = &reading->trace;
     struct leaks leaks = {.outline = outline_of(reading, history)};
-    struct leak_search search = {reading, series_gather(trace, history), .leaks = &leaks,
+    struct leak_search search = {reading, history, series_gather(trace, history), .leaks = &leaks,
                                  with_frames};
     lines_choose(reading);
     const struct series *all = search.set.all.items;

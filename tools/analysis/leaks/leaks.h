@@ -22,6 +22,7 @@ struct leak {
     /* Of its largest stack. */
     uint64_t largest_bytes;
     uint8_t via, owner;
+    bool in_private_pool;
     const struct mechanism *mechanism; /* or NULL */
     const struct line *library_line;   /* or NULL */
     line_list frames;                  /* if asked for */
@@ -33,8 +34,9 @@ struct account_leaks {
     struct place place;
     struct growth growth; /* of all its leaks */
     bool retained_graph;
-    bool room_known;     /* not for host memory, or a device of unknown size */
-    uint64_t room_bytes; /* between the peak and a full device, or MEMPOOL_LIMIT */
+    bool keeps_gradients; /* what backward passes allocate grows too */
+    bool room_known;      /* not for host memory, or a device of unknown size */
+    uint64_t room_bytes;  /* between the peak and a full device, or MEMPOOL_LIMIT */
     leak_list lines;
     leak_list sawtooths; /* no leaks, since they are freed in bursts */
 };

@@ -14,6 +14,8 @@ enum {
 
 static enum growth_kind kind_of(const struct ledger *ledger, const struct site *site)
 {
+    if (site->level == LEVEL_HELD)
+        return GROWTH_DRIVER_POOLS;
     if (site->level == LEVEL_DRIVER)
         return site->via == VIA_REMAINDER ? GROWTH_UNEXPLAINED : GROWTH_DRIVER;
     return site_counts_in(site, account_main_level(ledger->accounts[site->account]))
@@ -43,7 +45,7 @@ static uint32_t *open_all(struct series_set *set)
     uint32_t *series_of = must_calloc(ledger->site_count, sizeof *series_of);
     struct addr_map indexes = ADDR_MAP_OF(uint32_t);
     FOR_EACH_SITE (site, ledger) {
-        if (site->level == LEVEL_HELD)
+        if (site->level == LEVEL_HELD && !is_reservation(site->level, site->via))
             continue;
         enum growth_kind kind = kind_of(ledger, site);
         uint64_t key = hash_word(HASH_SEED, site->account * GROWTH_KINDS + kind);
@@ -135,7 +137,8 @@ static void apply(struct series *series, const struct record *record, struct amo
         (struct amount){was.bytes + more.bytes, was.count + more.count};
     double tick = clock->now.tick;
     bool runs = record->kind != RECORD_FREE && is.bytes >= was.bytes;
-    bool mid_summary = record->kind == RECORD_SET && series->changed_tick == tick;
+    bool mid_summary = record->kind == RECORD_SET && series->changed_tick == tick &&
+                       series->kind != GROWTH_DRIVER_POOLS; /* whose changes take no tick */
     /* A block that is freed and at once allocated larger never went away. A summary may fall
      * between the two. */
     bool regrowing = was.count + 1 == series->kept.count &&
@@ -220,7 +223,9 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
                 fmax(set.longest_rising_gap, set.clock.now.tick - set.clock.before_tick);
         apply(series, record, more, &set.clock);
         apply(&set.all.items[series->total], record, more, &set.clock);
-        tensor_bytes += series->site->level == LEVEL_TENSOR ? more.bytes : 0;
+        bool is_carved = series->site->level == LEVEL_TENSOR ||
+                         (series->kind == GROWTH_IN_USE && series->site->via == VIA_POOL);
+        tensor_bytes += is_carved ? more.bytes : 0;
         if ((double)tensor_bytes > set.clock.now.tensor_high_bytes)
             set.clock.now.tensor_high_bytes = (double)tensor_bytes;
     }

@@ -9,6 +9,7 @@ enum growth_kind {
     GROWTH_FRAMEWORK_CACHE, /* PyTorch's segments */
     GROWTH_DRIVER,          /* contexts, streams, graphs, modules, local memory */
     GROWTH_UNEXPLAINED,     /* what NVML reports beyond all the rest */
+    GROWTH_DRIVER_POOLS,    /* what the driver reserves for cuMemAllocAsync and for graphs */
     GROWTH_KINDS
 };
 

@@ -40,9 +40,20 @@ static bool loop_ends_by(const struct window *window, double tick)
            frees[true] >= fmin(frees[false], (window->to.frees - window->from.frees) / 2);
 }
 
+/* Whether the window's gains are many, and two thirds of the peak, which a copy of a model is not.
+ */
+static bool makes_the_peak(const struct window *window)
+{
+    const struct account *account =
+        window->set->trace->ledger->accounts[window->series->site->account];
+    return window->count > RESOLUTION / 2 &&
+           3 * (window->points[window->count - 1].bytes - window->points->bytes) >
+               2 * (double)account_main_peak(account);
+}
+
 /* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
  * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
- */
+ * A busy loop that is much of the run, or a last phase that makes the peak, isn't taken for it. */
 static enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
 {
     const struct run_clock *clock = &window->set->clock;
@@ -54,12 +65,13 @@ static enum verdict unless_set_up(const struct window *window, double due_tick, 
         clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
     bool released = 2 * window->series->live.bytes < window->series->kept.bytes;
     if (clock->steps->certain && to.tick <= clock->first_step_tick)
-        return VERDICT_NONE;
+        return freed_share >= 0.6 && run_share >= 1.0 / 3 ? VERDICT_UNKNOWN : VERDICT_NONE;
     if (freed_share < 0.25) {
         double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
         bool rests = idle_ns > to.t_ns - from.t_ns;
         if (work_after || released || (rests && idle_ns > NS_PER_S))
-            return VERDICT_NONE;
+            return work_before && !work_after && makes_the_peak(window) ? VERDICT_UNKNOWN
+                                                                        : VERDICT_NONE;
         return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
     }
     if (!work_after || !loop_ends)

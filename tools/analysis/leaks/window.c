@@ -2,7 +2,10 @@
 
 #include <math.h>
 
-enum { STRETCHES = 8 }; /* in which a change of rate is looked for */
+enum {
+    STRETCHES = 8,      /* in which a change of rate is looked for */
+    BURST_DIVISOR = 16, /* gains that take more of a window's time are a loop, not one burst */
+};
 
 void window_fill(struct window *window, const struct gain *first, const struct gain *last)
 {
@@ -12,6 +15,8 @@ void window_fill(struct window *window, const struct gain *first, const struct g
         clock_at(clock, last->tick).steps - clock_at(clock, first->tick).steps >= MIN_STEPS;
     bool churns =
         clock_at(clock, last->tick).frees - clock_at(clock, first->tick).frees >= MIN_WORK;
+    double burst_ns =
+        (clock_at(clock, last->tick).t_ns - clock_at(clock, first->tick).t_ns) / BURST_DIVISOR;
     struct instant opened = {0};
     window->count = 0;
     bool is_first = first == window->series->views[window->view].gains.items;
@@ -20,7 +25,8 @@ void window_fill(struct window *window, const struct gain *first, const struct g
         struct instant at = clock_at(clock, gain->tick);
         bool same_step = by_step && at.steps == opened.steps &&
                          at.tick <= clock->last_step_tick + clock->steps->mean_ticks;
-        bool same_burst = churns && at.frees == opened.frees && at.steps == opened.steps;
+        bool same_burst = churns && at.frees == opened.frees && at.steps == opened.steps &&
+                          at.t_ns - opened.t_ns <= burst_ns;
         if (gain == first || (at.tick - opened.tick > width && !same_step && !same_burst)) {
             opened = at;
             window->count++;
