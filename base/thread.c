@@ -70,7 +70,7 @@ static void exit_process(void *unused)
 
 /* Needs no descriptor. /proc/self/exe vanishes when the main thread ends, though that thread stays
  * in /proc/self/task; a folder's link count is its subfolders plus two. */
-void thread_exit_if_abandoned(void)
+void thread_exit_if_orphaned(void)
 {
     static atomic_bool exiting;
     char first;

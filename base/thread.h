@@ -13,7 +13,7 @@ bool thread_is_ours(void);
 
 /* Calls exit, as libc would have, if the program's threads have all ended by pthread_exit and only
  * the shim's keep the process alive. */
-void thread_exit_if_abandoned(void);
+void thread_exit_if_orphaned(void);
 
 void threads_atfork_child(void);
 

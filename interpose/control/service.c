@@ -79,7 +79,7 @@ static void run_service(void *unused)
             release_idle();
         }
         work_end();
-        thread_exit_if_abandoned();
+        thread_exit_if_orphaned();
     }
 }
 

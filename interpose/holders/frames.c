@@ -73,7 +73,7 @@ static struct text_buffer list_frames(void)
 /* The main thread is the last in the interpreter's list, so it comes first here. */
 static void add_frames(void *context)
 {
-    struct walk *walk = context;
+    struct object_walk *walk = context;
     struct text_buffer frames = list_frames();
     walk->stopped |= frames.failed;
     for (size_t end = frames.size; end && walk_has_time(walk); end -= sizeof(void *)) {
@@ -90,7 +90,7 @@ static void add_frames(void *context)
     free(frames.data);
 }
 
-void frames_add_running(struct walk *walk)
+void frames_add_running(struct object_walk *walk)
 {
     py_with_threads_stopped(add_frames, walk);
 }

@@ -6,7 +6,7 @@
 #include "interpose/holders/walk.h"
 
 /* Adds each thread's frames as roots, outermost first, and their variables. */
-void frames_add_running(struct walk *walk);
+void frames_add_running(struct object_walk *walk);
 
 /* Whether a thread is inside backward() or grad(), where autograd frees saved tensors and sets
  * gradients without the GIL. Not for a program that runs without it. */

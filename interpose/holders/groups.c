@@ -11,13 +11,13 @@
 #define CUT "..."
 
 /* What is known of a node that is on a path. */
-struct place {
+struct path_place {
     uint64_t group; /* its key */
     enum keys keys;
 };
 
-struct grouping {
-    struct labeller labeller;
+struct group_builder {
+    struct path_labeller labeller;
     struct addr_map places; /* by node */
     struct addr_map groups; /* of struct holder_group, by a hash of the path and the kind */
     struct text_buffer pending;
@@ -44,7 +44,7 @@ static void append(char path[HOLDER_PATH_BYTES], const char *label)
 }
 
 /* Returns the key of the group that is one step beyond `parent`, which is 0 for a root. */
-static uint64_t extend(struct grouping *grouping, uint64_t parent, const struct label *label)
+static uint64_t extend(struct group_builder *grouping, uint64_t parent, const struct label *label)
 {
     const struct holder_group *before = addr_map_get(&grouping->groups, parent);
     struct holder_group next = {.kind = max_u64(before ? before->kind : 0, label->kind)};
@@ -59,7 +59,7 @@ static uint64_t extend(struct grouping *grouping, uint64_t parent, const struct 
 }
 
 /* A model's parameters make one group, whichever layer has them. */
-static uint32_t path_parent(const struct walk *walk, uint32_t index)
+static uint32_t path_parent(const struct object_walk *walk, uint32_t index)
 {
     const struct node *node = walk_node(walk, index);
     uint32_t parent = node->parent;
@@ -70,22 +70,22 @@ static uint32_t path_parent(const struct walk *walk, uint32_t index)
 }
 
 /* 0 if the time or the host's memory ran out. Paths can be too long for recursion. */
-static uint64_t group_of(struct grouping *grouping, uint32_t node)
+static uint64_t group_of(struct group_builder *grouping, uint32_t node)
 {
-    struct walk *walk = grouping->labeller.walk;
+    struct object_walk *walk = grouping->labeller.walk;
     struct text_buffer *pending = &grouping->pending;
-    const struct place *known = NULL;
+    const struct path_place *known = NULL;
     for (pending->size = 0; node != NO_NODE && !(known = addr_map_get(&grouping->places, node));
          node = path_parent(walk, node))
         text_append(pending, (const char *)&node, sizeof node);
-    struct place place = known ? *known : (struct place){0};
+    struct path_place place = known ? *known : (struct path_place){0};
     for (; pending->size; pending->size -= sizeof node) {
         node = PY_FIELD(uint32_t, pending->data, pending->size - sizeof node);
         if (pending->failed || !walk_has_time(walk))
             return 0;
         struct label label = label_of(&grouping->labeller, node, place.keys);
-        place = (struct place){extend(grouping, place.group, &label), label.keys};
-        struct place *stored = addr_map_put(&grouping->places, node);
+        place = (struct path_place){extend(grouping, place.group, &label), label.keys};
+        struct path_place *stored = addr_map_put(&grouping->places, node);
         if (stored)
             *stored = place;
     }
@@ -108,12 +108,12 @@ static void rank(struct holders *holders, const struct holder_group *group)
         holders->groups[at] = *group;
 }
 
-void groups_make(struct walk *walk, const struct addr_map *storages, struct holders *holders)
+void groups_make(struct object_walk *walk, const struct addr_map *storages, struct holders *holders)
 {
-    struct grouping grouping = {{walk, ADDR_MAP_OF(void *), ADDR_MAP_OF(char)},
-                                ADDR_MAP_OF(struct place),
-                                ADDR_MAP_OF(struct holder_group),
-                                {0}};
+    struct group_builder grouping = {{walk, ADDR_MAP_OF(void *), ADDR_MAP_OF(char)},
+                                     ADDR_MAP_OF(struct path_place),
+                                     ADDR_MAP_OF(struct holder_group),
+                                     {0}};
     size_t cursor = 0;
     for (const struct storage *storage;
          walk_has_time(walk) && (storage = addr_map_next(storages, &cursor));) {

@@ -6,4 +6,5 @@
 #include "trace/holders.h"
 
 /* Sets the groups and `found_bytes`. */
-void groups_make(struct walk *walk, const struct addr_map *storages, struct holders *holders);
+void groups_make(struct object_walk *walk, const struct addr_map *storages,
+                 struct holders *holders);

@@ -16,7 +16,7 @@
 #define PLAIN(...) LABEL(HELD_BY_REFERENCE, __VA_ARGS__)
 #define HIDDEN(dict_keys) ((struct label){.keys = (dict_keys)})
 
-static bool is_in_code(struct labeller *labeller, const char *name)
+static bool is_in_code(struct path_labeller *labeller, const char *name)
 {
     struct addr_map *names = &labeller->code_names;
     size_t cursor = 0;
@@ -29,7 +29,7 @@ static bool is_in_code(struct labeller *labeller, const char *name)
     return addr_map_get(names, hash_text(HASH_SEED, name));
 }
 
-static struct label attribute(struct labeller *labeller, py_object *key, enum keys keys)
+static struct label attribute(struct path_labeller *labeller, py_object *key, enum keys keys)
 {
     const char *name = py_text(key);
     return *name && (keys == KEYS_GLOBALS || is_in_code(labeller, name)) ? PLAIN(".%s", name)
@@ -42,7 +42,7 @@ static uint64_t pair_hash(py_object *dict, py_object *value)
 }
 
 /* The first key that has the value, or NULL. Each dict is read once. */
-static py_object *key_of(struct labeller *labeller, py_object *dict, py_object *value)
+static py_object *key_of(struct path_labeller *labeller, py_object *dict, py_object *value)
 {
     if (!addr_map_get(&labeller->keys, pair_hash(dict, NULL)) &&
         addr_map_put(&labeller->keys, pair_hash(dict, NULL)))
@@ -105,7 +105,8 @@ static const char *exception_link(py_object *exception, py_object *value)
                                                                     : NULL;
 }
 
-static struct label closure_cell(const struct walk *walk, const struct node *tuple, py_object *cell)
+static struct label closure_cell(const struct object_walk *walk, const struct node *tuple,
+                                 py_object *cell)
 {
     py_object *function = tuple->parent == NO_NODE ? NULL : walk_node(walk, tuple->parent)->object;
     py_object *each;
@@ -116,7 +117,8 @@ static struct label closure_cell(const struct walk *walk, const struct node *tup
 }
 
 /* From 3.11 an instance's attributes may have no dict until one is asked for. */
-static struct label member_or_item(struct labeller *labeller, py_object *parent, py_object *child)
+static struct label member_or_item(struct path_labeller *labeller, py_object *parent,
+                                   py_object *child)
 {
     const char *member = member_name(parent, child);
     if (member && strcmp(member, "__closure__") == 0)
@@ -144,8 +146,8 @@ static struct label member_or_item(struct labeller *labeller, py_object *parent,
                : PLAIN(ITEM);
 }
 
-static struct label reference(struct labeller *labeller, const struct node *from, py_object *child,
-                              enum keys keys)
+static struct label reference(struct path_labeller *labeller, const struct node *from,
+                              py_object *child, enum keys keys)
 {
     py_object *parent = from->object, *suspended = frame_of(parent);
     const char *link;
@@ -166,7 +168,7 @@ static struct label reference(struct labeller *labeller, const struct node *from
     return member_or_item(labeller, parent, child);
 }
 
-struct label label_of(struct labeller *labeller, uint32_t index, enum keys parent_keys)
+struct label label_of(struct path_labeller *labeller, uint32_t index, enum keys parent_keys)
 {
     const struct node *node = walk_node(labeller->walk, index);
     struct label label;
@@ -205,7 +207,7 @@ struct label label_of(struct labeller *labeller, uint32_t index, enum keys paren
     }
 }
 
-void labeller_clear(struct labeller *labeller)
+void labeller_clear(struct path_labeller *labeller)
 {
     addr_map_clear(&labeller->keys);
     addr_map_clear(&labeller->code_names);

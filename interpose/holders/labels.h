@@ -16,13 +16,13 @@ struct label {
 };
 
 /* Set `walk` and the maps. */
-struct labeller {
-    struct walk *walk;
+struct path_labeller {
+    struct object_walk *walk;
     struct addr_map keys;       /* of py_object *, by a hash of the dict and the value */
     struct addr_map code_names; /* of nothing, by their hashes */
 };
 
 /* `parent_keys` is from the parent's label. */
-struct label label_of(struct labeller *labeller, uint32_t node, enum keys parent_keys);
+struct label label_of(struct path_labeller *labeller, uint32_t node, enum keys parent_keys);
 
-void labeller_clear(struct labeller *labeller);
+void labeller_clear(struct path_labeller *labeller);

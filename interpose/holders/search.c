@@ -44,7 +44,7 @@ bool search_is_timely(void)
     return py_runs_without_gil() || !frames_are_in_backward();
 }
 
-static void add_module(struct walk *walk, py_object *name, py_object *module)
+static void add_module(struct object_walk *walk, py_object *name, py_object *module)
 {
     py_object *globals = module ? py.PyModule_GetDict(module) : NULL;
     py.PyErr_Clear();
@@ -52,7 +52,7 @@ static void add_module(struct walk *walk, py_object *name, py_object *module)
 }
 
 /* Those frames were running when it failed, so they are roots like any that still run. */
-static void add_failed_frames(struct walk *walk, py_object *failure)
+static void add_failed_frames(struct object_walk *walk, py_object *failure)
 {
     for (py_object *entry = py_keep(py.PyException_GetTraceback(failure));
          py_is(entry, "traceback") && walk_has_time(walk); entry = py_attribute(entry, "tb_next")) {
@@ -62,7 +62,7 @@ static void add_failed_frames(struct walk *walk, py_object *failure)
 }
 
 /* Of two paths that are as short, __main__'s wins, then another module's, then a frame's. */
-static void add_roots(struct walk *walk, py_object *failure)
+static void add_roots(struct object_walk *walk, py_object *failure)
 {
     py_object *modules = py.PyImport_GetModuleDict();
     add_module(walk, py_keep(py.PyUnicode_InternFromString("__main__")),
@@ -76,7 +76,7 @@ static void add_roots(struct walk *walk, py_object *failure)
 }
 
 /* A graph's nodes refer to Python objects, and those to more graphs. */
-static void follow_references(struct walk *walk, struct tensors *tensors, uint32_t first,
+static void follow_references(struct object_walk *walk, struct tensors *tensors, uint32_t first,
                               uint64_t start_ns)
 {
     do {
@@ -87,7 +87,7 @@ static void follow_references(struct walk *walk, struct tensors *tensors, uint32
     tensors_group_by_module(tensors, first);
 }
 
-static void find_storages(struct walk *walk, struct tensors *tensors, py_object *failure,
+static void find_storages(struct object_walk *walk, struct tensors *tensors, py_object *failure,
                           uint64_t start_ns)
 {
     walk_set_deadline(walk, start_ns + WALK_ENDS_NS);
@@ -106,7 +106,7 @@ int search_run(py_object *failure, struct holders *holders)
     /* Until 3.11 any allocation can start a collection, which would run finalizers. */
     bool pauses_collector = !py.PyUnstable_GC_VisitObjects && py.PyGC_Disable();
     bool graphs_stand_still = py_runs_without_gil() ? failure != NULL : !frames_are_in_backward();
-    struct walk walk = {.index = ADDR_MAP_OF(uint32_t), .codes = ADDR_MAP_OF(char)};
+    struct object_walk walk = {.index = ADDR_MAP_OF(uint32_t), .codes = ADDR_MAP_OF(char)};
     struct tensors tensors;
     struct totals totals;
     *holders = (struct holders){.at_failure = failure != NULL};

@@ -11,10 +11,10 @@
 #define ALL_OF_IT UINT64_MAX
 #define ONLY_IF_NEW (ALL_OF_IT - 1) /* all, unless another tensor has the storage */
 
-enum role { UNKNOWN_ROLE, OTHER, TENSOR, DISPATCHING_TENSOR, MODULE, GRAPH_NODE };
+enum tensor_role { UNKNOWN_ROLE, OTHER, TENSOR, DISPATCHING_TENSOR, MODULE, GRAPH_NODE };
 
 /* A subclass with __torch_dispatch__ may compute its sizes in Python. */
-static enum role find_role(const struct tensors *tensors, py_object *type)
+static enum tensor_role find_role(const struct tensors *tensors, py_object *type)
 {
     if (py.PyType_IsSubtype(type, tensors->tensor_type)) {
         py_object *dispatch = py._PyType_Lookup(type, tensors->dispatch_name);
@@ -26,9 +26,10 @@ static enum role find_role(const struct tensors *tensors, py_object *type)
     return py_find_getset(type, "next_functions") ? GRAPH_NODE : OTHER;
 }
 
-static enum role role_of(struct tensors *tensors, py_object *object)
+static enum tensor_role role_of(struct tensors *tensors, py_object *object)
 {
-    enum role *role = object ? addr_map_put(&tensors->roles, (uintptr_t)py_type(object)) : NULL;
+    enum tensor_role *role =
+        object ? addr_map_put(&tensors->roles, (uintptr_t)py_type(object)) : NULL;
     if (role && !*role)
         *role = find_role(tensors, py_type(object));
     return role ? *role : OTHER;
@@ -49,12 +50,12 @@ static bool is_checked_release(void)
            strtol(version + 2, NULL, DECIMAL) <= TORCH_NEWEST_MINOR;
 }
 
-int tensors_begin(struct tensors *tensors, struct walk *walk, bool may_follow_graphs)
+int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_follow_graphs)
 {
     *tensors = (struct tensors){.storages = ADDR_MAP_OF(struct storage),
                                 .follows_graphs = may_follow_graphs && is_checked_release(),
                                 .walk = walk,
-                                .roles = ADDR_MAP_OF(enum role)};
+                                .roles = ADDR_MAP_OF(enum tensor_role)};
     py_object *bindings = py_module_dict("torch._C");
     if (!bindings)
         return ENODATA;
@@ -133,7 +134,7 @@ static void add_child(struct tensors *tensors, uint32_t parent, py_object *objec
 {
     if (!object || object == py.None)
         return;
-    struct walk *walk = tensors->walk;
+    struct object_walk *walk = tensors->walk;
     uint32_t known = walk_find(walk, object);
     if (known == NO_NODE)
         walk_add(walk, (struct node){object, NULL, parent, edge});
@@ -143,7 +144,7 @@ static void add_child(struct tensors *tensors, uint32_t parent, py_object *objec
 
 /* A view's own grad_fn saves nothing, and reading it may rebuild it; its base has the graph.
  * Reading the grad of a tensor that isn't a leaf would warn. */
-static void inspect_tensor(struct tensors *tensors, uint32_t node, enum role role)
+static void inspect_tensor(struct tensors *tensors, uint32_t node, enum tensor_role role)
 {
     py_object *tensor = walk_node(tensors->walk, node)->object;
     const void *impl = (const void *)py_call_for_size(tensors->address, tensor);
@@ -208,9 +209,9 @@ static void inspect_graph_node(struct tensors *tensors, uint32_t node)
 
 void tensors_inspect(struct tensors *tensors)
 {
-    struct walk *walk = tensors->walk;
+    struct object_walk *walk = tensors->walk;
     for (; tensors->inspected < walk_count(walk) && walk_has_time(walk); tensors->inspected++) {
-        enum role role = role_of(tensors, walk_node(walk, tensors->inspected)->object);
+        enum tensor_role role = role_of(tensors, walk_node(walk, tensors->inspected)->object);
         if (role == TENSOR || role == DISPATCHING_TENSOR)
             inspect_tensor(tensors, tensors->inspected, role);
         else if (role == GRAPH_NODE && tensors->follows_graphs)
@@ -218,14 +219,14 @@ void tensors_inspect(struct tensors *tensors)
     }
 }
 
-static bool is_beneath(struct walk *walk, uint32_t node, uint32_t ancestor)
+static bool is_beneath(struct object_walk *walk, uint32_t node, uint32_t ancestor)
 {
     while (node != NO_NODE && node != ancestor && walk_has_time(walk))
         node = walk_node(walk, node)->parent;
     return node != NO_NODE;
 }
 
-static void adopt(struct walk *walk, uint32_t module, py_object *dict, enum edge edge,
+static void adopt(struct object_walk *walk, uint32_t module, py_object *dict, enum edge edge,
                   uint32_t first)
 {
     for (struct py_items items = py_items_of(dict); py_next_item(&items);) {
@@ -238,7 +239,7 @@ static void adopt(struct walk *walk, uint32_t module, py_object *dict, enum edge
 
 void tensors_group_by_module(struct tensors *tensors, uint32_t first)
 {
-    struct walk *walk = tensors->walk;
+    struct object_walk *walk = tensors->walk;
     for (uint32_t node = first; node < walk_count(walk) && walk_has_time(walk); node++) {
         py_object *module = walk_node(walk, node)->object;
         if (role_of(tensors, module) != MODULE)

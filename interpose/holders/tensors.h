@@ -18,7 +18,7 @@ struct tensors {
     bool unknown_layout;
 
     /* Private. */
-    struct walk *walk;
+    struct object_walk *walk;
     struct addr_map roles; /* by type */
     uint32_t inspected;    /* the nodes before this */
     py_object *module_type, *guard, *dispatch_name;
@@ -28,7 +28,7 @@ struct tensors {
 
 /* Returns 0, ENODATA if PyTorch hasn't been imported, or ENOEXEC if it lacks what we need. Call
  * tensors_end either way. */
-int tensors_begin(struct tensors *tensors, struct walk *walk, bool may_follow_graphs);
+int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_follow_graphs);
 
 /* Notes the storages of the nodes that are new, and adds nodes for their gradients and graphs. */
 void tensors_inspect(struct tensors *tensors);

@@ -10,7 +10,7 @@ struct stray {
 };
 
 struct census {
-    struct walk *walk;
+    struct object_walk *walk;
     struct text_buffer strays;
     struct addr_map index; /* of uint32_t */
     uint32_t current;      /* whose referents are being counted */
@@ -114,7 +114,7 @@ static bool is_unreached_tensor(const struct census *census, uint32_t index, py_
 /* Counts from a census that was cut short would make garbage look alive. */
 static void add_native_roots(struct census *census, py_object *tensor_type, bool only_exceptions)
 {
-    struct walk *walk = census->walk;
+    struct object_walk *walk = census->walk;
     py_object *getrefcount = py_builtin("sys", "getrefcount");
     walk->stopped |= !getrefcount;
     for (uint32_t i = 0; i < stray_count(census) && walk_has_time(walk) && !walk->stopped; i++) {
@@ -131,7 +131,7 @@ static void add_native_roots(struct census *census, py_object *tensor_type, bool
  * may refer to a tensor's object, so a tensor is a root only if nothing else leads to it. */
 static void add_roots(struct census *census, py_object *tensor_type)
 {
-    struct walk *walk = census->walk;
+    struct object_walk *walk = census->walk;
     add_native_roots(census, tensor_type, true);
     add_native_roots(census, tensor_type, false);
     for (uint32_t i = 0, member; i < stray_count(census) && !walk->stopped; i++)
@@ -144,7 +144,7 @@ static void add_roots(struct census *census, py_object *tensor_type)
             add_root(census, i, ROOT_NATIVE);
 }
 
-void unreached_add(struct walk *walk, py_object *tensor_type)
+void unreached_add(struct object_walk *walk, py_object *tensor_type)
 {
     struct census census = {.walk = walk, .index = ADDR_MAP_OF(uint32_t)};
     py_visit_all_objects(note_object, &census);

@@ -7,4 +7,4 @@
 
 /* For a walk that has been expanded to its end. Adds roots, and expands it again, until it has
  * every instance of `tensor_type`. */
-void unreached_add(struct walk *walk, py_object *tensor_type);
+void unreached_add(struct object_walk *walk, py_object *tensor_type);

@@ -6,13 +6,13 @@
 
 enum { STEPS_PER_CLOCK_READING = 64 };
 
-uint32_t walk_find(const struct walk *walk, py_object *object)
+uint32_t walk_find(const struct object_walk *walk, py_object *object)
 {
     const uint32_t *index = addr_map_get(&walk->index, (uintptr_t)object);
     return index ? *index : NO_NODE;
 }
 
-uint32_t walk_add(struct walk *walk, struct node node)
+uint32_t walk_add(struct object_walk *walk, struct node node)
 {
     /* Several frames may run one code object. */
     if (!node.object || (node.edge != ROOT_FRAME && walk_find(walk, node.object) != NO_NODE))
@@ -30,20 +30,20 @@ uint32_t walk_add(struct walk *walk, struct node node)
     return *index;
 }
 
-void walk_note_code(struct walk *walk, py_object *code)
+void walk_note_code(struct object_walk *walk, py_object *code)
 {
     if (!addr_map_get(&walk->codes, (uintptr_t)code) && addr_map_put(&walk->codes, (uintptr_t)code))
         py.Py_IncRef(code);
 }
 
 struct expansion {
-    struct walk *walk;
+    struct object_walk *walk;
     uint32_t count;
 };
 
 static int add_referent(py_object *object, void *context)
 {
-    struct walk *walk = context;
+    struct object_walk *walk = context;
     if (py_type(object) == py.code_type)
         walk_note_code(walk, object);
     else if (py_is_container(object))
@@ -54,31 +54,31 @@ static int add_referent(py_object *object, void *context)
 static void expand(void *context)
 {
     const struct expansion *expansion = context;
-    struct walk *walk = expansion->walk;
+    struct object_walk *walk = expansion->walk;
     for (; walk->expanded < min_u64(expansion->count, walk_count(walk)) && walk_has_time(walk);
          walk->expanded++)
         py_visit_referents(walk_node(walk, walk->expanded)->object, add_referent, walk);
 }
 
-void walk_expand(struct walk *walk, uint32_t count)
+void walk_expand(struct object_walk *walk, uint32_t count)
 {
     py_with_threads_stopped(expand, &(struct expansion){walk, count});
 }
 
-void walk_set_deadline(struct walk *walk, uint64_t deadline_ns)
+void walk_set_deadline(struct object_walk *walk, uint64_t deadline_ns)
 {
     walk->deadline_ns = deadline_ns;
     walk->out_of_time = false;
 }
 
-bool walk_has_time(struct walk *walk)
+bool walk_has_time(struct object_walk *walk)
 {
     if (++walk->steps % STEPS_PER_CLOCK_READING == 0 && clock_now_ns() > walk->deadline_ns)
         walk->out_of_time = walk->stopped = true;
     return !walk->out_of_time;
 }
 
-void walk_clear(struct walk *walk)
+void walk_clear(struct object_walk *walk)
 {
     for (uint32_t i = 0; i < walk_count(walk); i++)
         py.Py_DecRef(walk_node(walk, i)->object);

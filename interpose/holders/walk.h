@@ -35,7 +35,7 @@ struct node {
 };
 
 /* Set `deadline_ns` and the two maps. */
-struct walk {
+struct object_walk {
     struct text_buffer nodes;
     struct addr_map index; /* of uint32_t: each object's node */
     struct addr_map codes; /* of nothing: the code objects that it has come across */
@@ -48,30 +48,30 @@ struct walk {
 
 enum { WALK_MAX_OBJECTS = 4000000 }; /* with their tables, about 400 MB */
 
-static inline uint32_t walk_count(const struct walk *walk)
+static inline uint32_t walk_count(const struct object_walk *walk)
 {
     return walk->nodes.size / sizeof(struct node);
 }
 
 /* Good until the next node is added. */
-static inline struct node *walk_node(const struct walk *walk, uint32_t index)
+static inline struct node *walk_node(const struct object_walk *walk, uint32_t index)
 {
     return (struct node *)walk->nodes.data + index;
 }
 
-uint32_t walk_find(const struct walk *walk, py_object *object); /* or NO_NODE */
+uint32_t walk_find(const struct object_walk *walk, py_object *object); /* or NO_NODE */
 
 /* Returns its index, or NO_NODE if the object is NULL, has a node already, or finds no room. */
-uint32_t walk_add(struct walk *walk, struct node node);
+uint32_t walk_add(struct object_walk *walk, struct node node);
 
-void walk_note_code(struct walk *walk, py_object *code);
+void walk_note_code(struct object_walk *walk, py_object *code);
 
 /* Adds what the first `count` nodes refer to; with NO_NODE, all that can be reached. */
-void walk_expand(struct walk *walk, uint32_t count);
+void walk_expand(struct object_walk *walk, uint32_t count);
 
-void walk_set_deadline(struct walk *walk, uint64_t deadline_ns);
+void walk_set_deadline(struct object_walk *walk, uint64_t deadline_ns);
 
 /* Cheap enough to ask for each object. */
-bool walk_has_time(struct walk *walk);
+bool walk_has_time(struct object_walk *walk);
 
-void walk_clear(struct walk *walk);
+void walk_clear(struct object_walk *walk);

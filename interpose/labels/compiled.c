@@ -27,7 +27,7 @@ struct explained_line {
     struct graph_node node;
 };
 
-static struct tables {
+static struct compiled_tables {
     struct addr_map files; /* that have been read, by the hash of the path */
     struct addr_map lines; /* of struct explained_line *, by that hash and the line's number */
 } tables;
@@ -52,10 +52,10 @@ static char *read_file(const char *name)
 }
 
 /* A fused kernel's nodes are in order, so the last one makes its result. */
-static const struct graph_node *last_node(unsigned age, struct span nodes)
+static const struct graph_node *last_node(unsigned age, struct text_span nodes)
 {
     const struct graph_node *last = NULL;
-    for (struct span name; (name = span_take_item(&nodes)).length;) {
+    for (struct text_span name; (name = span_take_item(&nodes)).length;) {
         const struct graph_node *node = dynamo_find_node(age, name.start, name.length);
         last = node && node->depth ? node : last;
     }
@@ -89,8 +89,8 @@ static void name_line(const struct inductor_line *line, char name[NAME_BYTES])
     size_t used = snprintf(name, NAME_BYTES, "%.*s", (int)line->buffer.length,
                            line->buffer.length ? line->buffer.start : "");
     const char *separator = used ? ": " : "";
-    struct span operators = line->operators;
-    for (struct span item; used < NAME_BYTES && (item = span_take_item(&operators)).length;) {
+    struct text_span operators = line->operators;
+    for (struct text_span item; used < NAME_BYTES && (item = span_take_item(&operators)).length;) {
         size_t skipped = strncmp(item.start, usual, strlen(usual)) == 0 ? strlen(usual) : 0;
         used += snprintf(name + used, NAME_BYTES - used, "%s%.*s", separator,
                          (int)(item.length - skipped), item.start + skipped);
@@ -181,5 +181,5 @@ void compiled_report_losses(void)
 
 void compiled_atfork_child(void)
 {
-    tables = (struct tables){0};
+    tables = (struct compiled_tables){0};
 }

@@ -15,47 +15,47 @@ struct name {
     bool is_written;
 };
 
-struct reading {
+struct code_reader {
     struct text_buffer lines; /* of struct inductor_line */
     struct addr_map names;
     struct inductor_line here; /* this line's number, and the last comment */
 };
 
-static const char *end_of(struct span span)
+static const char *end_of(struct text_span span)
 {
     return span.start + span.length;
 }
 
-static const char *find(struct span span, const char *text)
+static const char *find(struct text_span span, const char *text)
 {
     return memmem(span.start, span.length, text, strlen(text));
 }
 
-static bool starts_with(struct span span, const char *text)
+static bool starts_with(struct text_span span, const char *text)
 {
     return span.length >= strlen(text) && memcmp(span.start, text, strlen(text)) == 0;
 }
 
-static struct span from(struct span span, const char *start)
+static struct text_span from(struct text_span span, const char *start)
 {
-    return (struct span){start, end_of(span) - start};
+    return (struct text_span){start, end_of(span) - start};
 }
 
 /* What follows `opening`, up to the next "]". */
-static struct span list_after(struct span line, const char *opening)
+static struct text_span list_after(struct text_span line, const char *opening)
 {
     const char *start = find(line, opening);
-    struct span rest = from(line, start ? start + strlen(opening) : end_of(line));
+    struct text_span rest = from(line, start ? start + strlen(opening) : end_of(line));
     const char *end = find(rest, "]");
-    return (struct span){rest.start, end ? end - rest.start : 0};
+    return (struct text_span){rest.start, end ? end - rest.start : 0};
 }
 
-struct span span_take_item(struct span *list)
+struct text_span span_take_item(struct text_span *list)
 {
     if (list->length == 0)
         return *list;
     const char *comma = find(*list, ", ");
-    struct span item = {list->start, comma ? (size_t)(comma - list->start) : list->length};
+    struct text_span item = {list->start, comma ? (size_t)(comma - list->start) : list->length};
     *list = from(*list, comma ? comma + strlen(", ") : end_of(*list));
     return item;
 }
@@ -66,7 +66,7 @@ static bool is_in_word(char letter)
 }
 
 /* Takes the next word that ends like "buf12"; a subgraph's buffers have a prefix. */
-static struct span take_buffer(struct span *text)
+static struct text_span take_buffer(struct text_span *text)
 {
     for (const char *at; (at = find(*text, "buf"));) {
         const char *start = at, *digits = at + strlen("buf"), *end = digits;
@@ -76,23 +76,23 @@ static struct span take_buffer(struct span *text)
             end++;
         *text = from(*text, end);
         if (end > digits && (text->length == 0 || !is_in_word(*end)))
-            return (struct span){start, end - start};
+            return (struct text_span){start, end - start};
     }
-    return (struct span){0};
+    return (struct text_span){0};
 }
 
-static uint64_t key_of(struct span word)
+static uint64_t key_of(struct text_span word)
 {
     return hash_bytes(HASH_SEED, word.start, word.length);
 }
 
-static size_t add_line(struct reading *reading, struct inductor_line line)
+static size_t add_line(struct code_reader *reading, struct inductor_line line)
 {
     text_append(&reading->lines, (const char *)&line, sizeof line);
     return reading->lines.size / sizeof line - 1;
 }
 
-static void describe(struct reading *reading, const struct name *name)
+static void describe(struct code_reader *reading, const struct name *name)
 {
     if (reading->lines.failed)
         return;
@@ -101,9 +101,10 @@ static void describe(struct reading *reading, const struct name *name)
     line->operators = name->writer.operators;
 }
 
-static void read_assignment(struct reading *reading, struct span target, struct span value)
+static void read_assignment(struct code_reader *reading, struct text_span target,
+                            struct text_span value)
 {
-    struct span rest = value, source = take_buffer(&rest);
+    struct text_span rest = value, source = take_buffer(&rest);
     const struct name *old = addr_map_get(&reading->names, key_of(source));
     struct name name = {.writer = reading->here};
     if (source.start == value.start || starts_with(value, "reinterpret_tensor(")) {
@@ -124,9 +125,9 @@ static void read_assignment(struct reading *reading, struct span target, struct 
 }
 
 /* A kernel's line may allocate too: a workspace, or a copy of an argument. */
-static void read_use(struct reading *reading, struct span text, bool returns)
+static void read_use(struct code_reader *reading, struct text_span text, bool returns)
 {
-    struct span word = take_buffer(&text);
+    struct text_span word = take_buffer(&text);
     if (word.length && !returns)
         add_line(reading, reading->here);
     for (; word.length; word = take_buffer(&text)) {
@@ -141,7 +142,7 @@ static void read_use(struct reading *reading, struct span text, bool returns)
     }
 }
 
-static void read_line(struct reading *reading, struct span line)
+static void read_line(struct code_reader *reading, struct text_span line)
 {
     while (line.length && *line.start == ' ')
         line = from(line, line.start + 1);
@@ -152,7 +153,7 @@ static void read_line(struct reading *reading, struct span line)
         reading->here = (struct inductor_line){.number = reading->here.number};
     } else if (!starts_with(line, "#") && !starts_with(line, "del ") &&
                !starts_with(line, "assert")) {
-        struct span rest = line, target = take_buffer(&rest);
+        struct text_span rest = line, target = take_buffer(&rest);
         if (target.start == line.start && starts_with(rest, " = "))
             read_assignment(reading, target, from(rest, rest.start + strlen(" = ")));
         else
@@ -162,9 +163,9 @@ static void read_line(struct reading *reading, struct span line)
 
 struct inductor_line *inductor_read(const char *code, size_t *count)
 {
-    struct reading reading = {.names = ADDR_MAP_OF(struct name)};
+    struct code_reader reading = {.names = ADDR_MAP_OF(struct name)};
     while (*code) {
-        struct span line = {code, strcspn(code, "\n")};
+        struct text_span line = {code, strcspn(code, "\n")};
         reading.here.number++;
         read_line(&reading, line);
         code += line.length + (code[line.length] == '\n');

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct span {
+struct text_span {
     const char *start;
     size_t length;
 };
@@ -19,9 +19,9 @@ struct span {
 /* The spans point into the code, and are empty for what it doesn't say. */
 struct inductor_line {
     uint32_t number;
-    struct span buffer;    /* "buf3" */
-    struct span nodes;     /* "linear_2, h" */
-    struct span operators; /* "aten.addmm, aten.gelu" */
+    struct text_span buffer;    /* "buf3" */
+    struct text_span nodes;     /* "linear_2, h" */
+    struct text_span operators; /* "aten.addmm, aten.gelu" */
 };
 
 /* The lines that make or write a buffer, in order. A buffer that is reused and then returned is
@@ -29,4 +29,4 @@ struct inductor_line {
 struct inductor_line *inductor_read(const char *code, size_t *count);
 
 /* Takes the first item of a list such as `nodes`. It is empty when none is left. */
-struct span span_take_item(struct span *list);
+struct text_span span_take_item(struct text_span *list);

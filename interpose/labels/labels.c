@@ -15,7 +15,8 @@
 #include "trace/record/notice.h"
 
 enum {
-    /* How many shapes a call keeps. Outside modules, one line makes the state of every layer. */
+    /* How many exact shapes each stack and module keep. Outside modules, one line makes the state
+     * of every layer. */
     SHAPES_IN_A_MODULE = 4,
     SHAPES_ELSEWHERE = 64,
     RECORD_SHAPES = 12, /* then a new largest one counts only if it is larger by an eighth */
@@ -30,7 +31,7 @@ enum {
 };
 
 /* The tensors of one stack, module, dtype and number of dimensions. */
-struct call {
+struct call_shapes {
     uint64_t largest_bytes; /* of the shapes that it keeps */
     uint32_t module;
     uint32_t first_label;
@@ -38,7 +39,7 @@ struct call {
     uint32_t varied; /* a bit for each dimension */
 };
 
-static struct tables {
+static struct label_tables {
     struct addr_map calls;
     struct addr_map kept; /* labels, by tensor key */
     struct addr_map ids;  /* labels, by content */
@@ -77,7 +78,7 @@ static uint32_t intern(uint32_t module, const struct shape *shape, bool may_add)
     return id ? *id : 0;
 }
 
-static bool keeps_shape(const struct call *call, uint64_t bytes)
+static bool keeps_shape(const struct call_shapes *call, uint64_t bytes)
 {
     uint32_t usual = call->module ? SHAPES_IN_A_MODULE : SHAPES_ELSEWHERE;
     if (call->kept_shapes && tables.kept.count >= tables.calls.count + MAX_FURTHER_SHAPES)
@@ -87,7 +88,7 @@ static bool keeps_shape(const struct call *call, uint64_t bytes)
     return call->kept_shapes < usual || bytes > call->largest_bytes + margin;
 }
 
-static struct tensor_labels fold(const struct call *call, struct shape shape)
+static struct tensor_labels fold(const struct call_shapes *call, struct shape shape)
 {
     uint32_t newest = catalog_last_id(&process_catalog, TABLE_LABEL);
     uint32_t exact = intern(0, &shape, tables.exact_shapes < MAX_EXACT_SHAPES);
@@ -98,7 +99,7 @@ static struct tensor_labels fold(const struct call *call, struct shape shape)
     return (struct tensor_labels){intern(call->module, &shape, true), exact};
 }
 
-static struct tensor_labels label_new_shape(struct call *call, const struct tensor *tensor)
+static struct tensor_labels label_new_shape(struct call_shapes *call, const struct tensor *tensor)
 {
     const struct label_info *first = catalog_label(&process_catalog, call->first_label);
     for (uint32_t i = 0; i < first->dimensions; i++)
@@ -117,7 +118,7 @@ static struct tensor_labels label_new_shape(struct call *call, const struct tens
 static struct tensor_labels label_under_lock(const struct tensor *tensor)
 {
     if (!tables.cache) {
-        tables.calls = ADDR_MAP_OF(struct call);
+        tables.calls = ADDR_MAP_OF(struct call_shapes);
         tables.kept = tables.ids = ADDR_MAP_OF(uint32_t);
         if (!(tables.cache = calloc(CACHE_WORDS, sizeof(uint64_t))))
             return (struct tensor_labels){0};
@@ -127,7 +128,7 @@ static struct tensor_labels label_under_lock(const struct tensor *tensor)
         tables.cache[tensor->key % CACHE_WORDS] = (tensor->key & ~(uint64_t)LABEL_MASK) | *kept;
         return (struct tensor_labels){*kept, 0};
     }
-    struct call *call = addr_map_get(&tables.calls, tensor->call_key);
+    struct call_shapes *call = addr_map_get(&tables.calls, tensor->call_key);
     if (!call && tables.calls.count < MAX_CALLS &&
         (call = addr_map_put(&tables.calls, tensor->call_key)))
         call->module = compiled_module_of(tensor->stack, tensor->module);
@@ -176,7 +177,7 @@ struct tensor_labels labels_of_tensor(uint32_t stack, uint64_t size, bool is_bac
 
 void labels_atfork_child(void)
 {
-    tables = (struct tables){0}; /* not freed: another thread may have been changing them */
+    tables = (struct label_tables){0}; /* not freed: another thread may have been changing them */
     module_table_atfork_child();
     backward_atfork_child();
     dynamo_atfork_child();

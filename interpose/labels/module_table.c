@@ -20,13 +20,13 @@ enum {
     ALIGNMENT_BITS = 4,
 };
 
-struct entry {
+struct object_entry {
     struct known_module module;
     uint64_t searches, walk;
 };
 
-static struct tables {
-    struct addr_map by_object;    /* of struct entry */
+static struct module_tables {
+    struct addr_map by_object;    /* of struct object_entry */
     struct addr_map by_weakref;   /* of the object's address */
     struct addr_map ids;          /* by parent and name, with the class and without */
     struct addr_map root_objects; /* by id: the last to have it */
@@ -38,7 +38,7 @@ static bool lock_tables(void)
     if (!stacks_lock())
         return false;
     if (!tables.cache) {
-        tables.by_object = ADDR_MAP_OF(struct entry);
+        tables.by_object = ADDR_MAP_OF(struct object_entry);
         tables.by_weakref = tables.root_objects = ADDR_MAP_OF(uintptr_t);
         tables.ids = ADDR_MAP_OF(uint32_t);
         tables.cache = calloc(CACHE_WORDS, sizeof(uint64_t));
@@ -61,7 +61,7 @@ struct known_module module_table_find(const void *object)
         return (struct known_module){(word & ((1 << VALUE_BITS) - 1)) >> 1, word & 1};
     if (!lock_tables())
         return (struct known_module){0};
-    const struct entry *entry = addr_map_get(&tables.by_object, address);
+    const struct object_entry *entry = addr_map_get(&tables.by_object, address);
     struct known_module module = entry ? entry->module : (struct known_module){0};
     word = address >> ALIGNMENT_BITS << VALUE_BITS | module.id << 1 | module.is_provisional;
     if (entry && word >> VALUE_BITS << ALIGNMENT_BITS == address)
@@ -77,7 +77,7 @@ static void *forget(void *self, void *weakref)
     if (!lock_tables())
         return weakref;
     uintptr_t *object = addr_map_get(&tables.by_weakref, (uintptr_t)weakref);
-    struct entry *entry = object ? addr_map_get(&tables.by_object, *object) : NULL;
+    struct object_entry *entry = object ? addr_map_get(&tables.by_object, *object) : NULL;
     if (entry) {
         *cache_word(*object) = 0;
         addr_map_remove(&tables.by_object, entry);
@@ -103,7 +103,7 @@ static void *new_weakref(void *object)
 /* Changes the entry, or adds it if there is a `weakref`, and says whether that was taken. */
 static bool store(uintptr_t object, struct known_module module, void *weakref)
 {
-    struct entry *entry = addr_map_get(&tables.by_object, object);
+    struct object_entry *entry = addr_map_get(&tables.by_object, object);
     bool adds = !entry && weakref && addr_map_reserve(&tables.by_object, 1) &&
                 addr_map_reserve(&tables.by_weakref, 1);
     if (adds) {
@@ -134,7 +134,7 @@ bool module_table_should_search(const void *object)
 {
     if (!lock_tables())
         return false;
-    struct entry *entry = addr_map_get(&tables.by_object, (uintptr_t)object);
+    struct object_entry *entry = addr_map_get(&tables.by_object, (uintptr_t)object);
     uint64_t searches = entry ? ++entry->searches : 0;
     stacks_unlock();
     return searches <= EAGER_SEARCHES || (searches & (searches - 1)) == 0;
@@ -144,7 +144,7 @@ bool module_table_visit(const void *object, uint64_t walk)
 {
     if (!lock_tables())
         return false;
-    struct entry *entry = addr_map_get(&tables.by_object, (uintptr_t)object);
+    struct object_entry *entry = addr_map_get(&tables.by_object, (uintptr_t)object);
     bool is_first = entry && entry->walk != walk;
     if (entry)
         entry->walk = walk;
@@ -189,7 +189,7 @@ uint32_t module_table_child(uint32_t parent, const char *name, const char *class
 static bool is_taken(uint32_t root, uintptr_t object)
 {
     const uintptr_t *holder = addr_map_get(&tables.root_objects, root);
-    const struct entry *entry =
+    const struct object_entry *entry =
         holder && *holder != object ? addr_map_get(&tables.by_object, *holder) : NULL;
     return entry && entry->module.id == root;
 }
@@ -232,5 +232,5 @@ uint32_t module_table_rebase(uint32_t id, uint32_t base, uint32_t new_base)
 
 void module_table_atfork_child(void)
 {
-    tables = (struct tables){0}; /* not freed: another thread may have been changing them */
+    tables = (struct module_tables){0}; /* not freed: another thread may have been changing them */
 }

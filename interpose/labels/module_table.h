@@ -33,8 +33,8 @@ uint32_t module_table_child(uint32_t parent, const char *name, const char *class
 /* The id for `object` as a root. Live roots of one class are told apart as "GPT" and "GPT#2". */
 uint32_t module_table_root(const void *object, const char *class_name);
 
-/* The module that is to `new_base` what `id` is to its ancestor `base`; or else `id`. Call with the
- * stacks lock held. */
+/* The module with the same path under `new_base` as `id` has under `base`; or else `id`. Call with
+ * the stacks lock held. */
 uint32_t module_table_rebase(uint32_t id, uint32_t base, uint32_t new_base);
 
 void module_table_atfork_child(void);

@@ -106,8 +106,9 @@ static void release_nest(const struct nest *nest)
         python_release(nest->objects[i]);
 }
 
-/* Names the descendants as named_modules() does: a shared one by its first path. One that has a
- * place keeps it, so that `layers[:3]` takes none away, unless an ancestor has just moved. */
+/* Names the descendants as named_modules() does: a shared one by its first path. A module that has
+ * a name keeps it, unless an ancestor was just renamed. So a slice such as `layers[:3]` renames
+ * nothing. */
 static void name_children(void *object, bool has_moved, uint64_t walk, int depth)
 {
     uint32_t parent = module_table_find(object).id;

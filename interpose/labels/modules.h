@@ -20,5 +20,6 @@ void modules_note_object(void *object);
  * under an allocator's lock, but not with the stacks lock. */
 uint32_t modules_current(void);
 
-/* Says that modules are lost if `stack`, which has none, goes through one. */
+/* Gives a notice that module names are missing, if `stack` got none though it has a module's
+ * frame. */
 void modules_check_stack(uint32_t stack);

@@ -17,7 +17,7 @@
         }                              \
     }
 #define ROW(library, lost, ...) {library, lost, NAMES(__VA_ARGS__, "", "")},
-static const struct row {
+static const struct expected_row {
     const char *library, *lost;
     struct {
         const char *start;
@@ -38,7 +38,7 @@ struct expected expected_of(const char *library)
 void expected_note(struct expected *expected, const char *symbol)
 {
     for (uint64_t left = expected->missing; left; left &= left - 1) {
-        const struct row *row = &rows[__builtin_ctzll(left)];
+        const struct expected_row *row = &rows[__builtin_ctzll(left)];
         for (size_t i = 0; i < COUNT_OF(row->names) && row->names[i].length; i++)
             if (strncmp(symbol, row->names[i].start, row->names[i].length) == 0)
                 expected->missing &= ~(UINT64_C(1) << (row - rows));

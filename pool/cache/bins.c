@@ -9,7 +9,7 @@ enum { BINS_SEARCHED_PER_CLASS = 16 };
 enum { SLAB_ENTRIES = 127 };
 
 struct slab {
-    struct entry entries[SLAB_ENTRIES];
+    struct cache_entry entries[SLAB_ENTRIES];
     struct slab *next;
 };
 
@@ -59,21 +59,21 @@ static struct bin *bin_of_size(struct bins *bins, uint64_t bytes)
     return *slot = bin;
 }
 
-struct entry *bins_add(struct bins *bins, uint64_t bytes)
+struct cache_entry *bins_add(struct bins *bins, uint64_t bytes)
 {
     bool has_spare = !list_is_empty(&bins->spare) || add_slab(bins);
     struct bin *bin = has_spare ? bin_of_size(bins, bytes) : NULL;
     if (!bin)
         return NULL;
-    struct entry *entry = HOLDER_OF(bins->spare.next, struct entry, by_age);
+    struct cache_entry *entry = HOLDER_OF(bins->spare.next, struct cache_entry, by_age);
     list_remove(&entry->by_age);
     bin->members++;
-    *entry = (struct entry){.block.bytes = bytes, .bin = bin};
+    *entry = (struct cache_entry){.block.bytes = bytes, .bin = bin};
     list_insert(&bins->live, &entry->by_age);
     return entry;
 }
 
-void bins_drop(struct bins *bins, struct entry *entry)
+void bins_drop(struct bins *bins, struct cache_entry *entry)
 {
     struct bin *bin = entry->bin;
     list_remove(&entry->by_age);
@@ -120,7 +120,7 @@ const char *bins_check(const struct bins *bins)
             return "a bin is misfiled or has no members";
         members += bin->members;
         FOR_EACH_LINK (link, &bin->cached) {
-            const struct entry *entry = HOLDER_OF(link, struct entry, in_bin);
+            const struct cache_entry *entry = HOLDER_OF(link, struct cache_entry, in_bin);
             if (entry->bin != bin)
                 return "a cached block is in the wrong bin";
             in_bins++;

@@ -17,7 +17,7 @@ struct bin {
 };
 
 /* One cuMemAlloc block, live or cached. There may be millions, so the two states overlap. */
-struct entry {
+struct cache_entry {
     union {
         struct block block; /* while live */
         struct {            /* while cached */
@@ -31,7 +31,8 @@ struct entry {
     uint64_t since_ns;  /* when it became live or cached */
 };
 
-_Static_assert(offsetof(struct entry, addr) == offsetof(struct entry, block.addr), "one address");
+_Static_assert(offsetof(struct cache_entry, addr) == offsetof(struct cache_entry, block.addr),
+               "one address");
 
 struct bins {
     struct addr_map by_bytes; /* of struct bin * */
@@ -47,9 +48,9 @@ void bins_init(struct bins *bins);
 void bins_clear(struct bins *bins);
 
 /* A live entry for an allocation of `bytes`; NULL if the host is out of memory. */
-struct entry *bins_add(struct bins *bins, uint64_t bytes);
+struct cache_entry *bins_add(struct bins *bins, uint64_t bytes);
 /* Frees a live entry. */
-void bins_drop(struct bins *bins, struct entry *entry);
+void bins_drop(struct bins *bins, struct cache_entry *entry);
 
 /* The smallest bin from `least` to `most` bytes with a cached block, among those looked at. */
 struct bin *bins_best_fit(const struct bins *bins, uint64_t least, uint64_t most);
@@ -64,12 +65,13 @@ static inline struct bin *bins_exact_fit(const struct bins *bins, uint64_t bytes
     return bin && !list_is_empty(&(*bin)->cached) ? *bin : NULL;
 }
 
-static inline struct entry *bins_oldest_cached(const struct bins *bins)
+static inline struct cache_entry *bins_oldest_cached(const struct bins *bins)
 {
-    return list_is_empty(&bins->cached) ? NULL : HOLDER_OF(bins->cached.prev, struct entry, by_age);
+    return list_is_empty(&bins->cached) ? NULL
+                                        : HOLDER_OF(bins->cached.prev, struct cache_entry, by_age);
 }
 
-static inline void bins_make_cached(struct bins *bins, struct entry *entry)
+static inline void bins_make_cached(struct bins *bins, struct cache_entry *entry)
 {
     struct bin *bin = entry->bin;
     if (list_is_empty(&bin->cached))
@@ -79,7 +81,7 @@ static inline void bins_make_cached(struct bins *bins, struct entry *entry)
     list_insert(&bins->cached, &entry->by_age);
 }
 
-static inline void bins_make_live(struct bins *bins, struct entry *entry)
+static inline void bins_make_live(struct bins *bins, struct cache_entry *entry)
 {
     list_remove(&entry->in_bin);
     if (list_is_empty(&entry->bin->cached))

@@ -6,11 +6,12 @@
 enum { MAX_STRETCH = 4 }; /* `fine` reuses a block of up to this many times the request */
 
 static struct bin *larger_fit(const struct cache *cache, uint64_t bytes);
-static bool is_worth_keeping(const struct cache *cache, const struct entry *entry, uint64_t now_ns);
-static void release(struct cache *cache, struct entry *entry);
+static bool is_worth_keeping(const struct cache *cache, const struct cache_entry *entry,
+                             uint64_t now_ns);
+static void release(struct cache *cache, struct cache_entry *entry);
 static void cache_decay(struct pool *pool, uint64_t now_ns);
 
-static void end_life(struct pool *pool, const struct entry *entry)
+static void end_life(struct pool *pool, const struct cache_entry *entry)
 {
     pool->budget->live_bytes -= entry->block.size;
     pool->budget->slack_bytes -= slack_of(entry);
@@ -26,9 +27,9 @@ ALWAYS_INLINE int take(struct pool *pool, uint64_t size, bool exact, uint64_t no
         return cache_grow(cache, size, exact, now_ns, out);
 
     /* The newest, so that spare blocks age and go back; but the oldest may save a barrier. */
-    struct entry *entry = HOLDER_OF(bin->cached.next, struct entry, in_bin);
+    struct cache_entry *entry = HOLDER_OF(bin->cached.next, struct cache_entry, in_bin);
     if (pool_needs_barrier(pool, entry->epoch))
-        entry = HOLDER_OF(bin->cached.prev, struct entry, in_bin);
+        entry = HOLDER_OF(bin->cached.prev, struct cache_entry, in_bin);
     if (UNLIKELY(pool_needs_barrier(pool, entry->epoch)))
         return cache_order_or_add_spare(cache, entry, size, now_ns, out);
     *out = reuse(cache, entry, size, now_ns);
@@ -48,7 +49,7 @@ int cache_alloc_exact(struct pool *pool, uint64_t size, uint64_t now_ns, struct 
 static void cache_free(struct pool *pool, struct block *block, bool idle, uint64_t now_ns)
 {
     struct cache *cache = (struct cache *)pool;
-    struct entry *entry = HOLDER_OF(block, struct entry, block);
+    struct cache_entry *entry = HOLDER_OF(block, struct cache_entry, block);
     end_life(pool, entry);
     cache->freed_ns[size_class_of(round_like_driver(block->size))] = now_ns + 1;
 
@@ -71,7 +72,8 @@ static struct bin *larger_fit(const struct cache *cache, uint64_t bytes)
     return bins_best_fit(&cache->bins, bytes, most);
 }
 
-static bool is_worth_keeping(const struct cache *cache, const struct entry *entry, uint64_t now_ns)
+static bool is_worth_keeping(const struct cache *cache, const struct cache_entry *entry,
+                             uint64_t now_ns)
 {
     return !entry->block.one_off && !has_expired(cache, entry->since_ns, now_ns) &&
            entry->bin->held_bytes <= cache->pool.budget->max_cached_bytes;
@@ -89,7 +91,7 @@ static bool holds_too_much(const struct cache *cache)
 }
 
 /* The entry is neither cached nor counted as live. */
-static void release(struct cache *cache, struct entry *entry)
+static void release(struct cache *cache, struct cache_entry *entry)
 {
     struct pool *pool = &cache->pool;
     struct block block = entry->block;
@@ -102,7 +104,7 @@ static void cache_decay(struct pool *pool, uint64_t now_ns)
 {
     struct cache *cache = (struct cache *)pool;
     pool_update_shortfall(pool, now_ns);
-    for (struct entry *oldest; (oldest = bins_oldest_cached(&cache->bins));) {
+    for (struct cache_entry *oldest; (oldest = bins_oldest_cached(&cache->bins));) {
         if (LIKELY(!holds_too_much(cache) && !has_expired(cache, oldest->since_ns, now_ns)))
             return;
         uncache(cache, oldest);
@@ -112,7 +114,7 @@ static void cache_decay(struct pool *pool, uint64_t now_ns)
 
 static uint64_t cache_expired_bytes(struct pool *pool, uint64_t now_ns)
 {
-    const struct entry *oldest = bins_oldest_cached(&((struct cache *)pool)->bins);
+    const struct cache_entry *oldest = bins_oldest_cached(&((struct cache *)pool)->bins);
     bool expired = oldest && minus_or_zero(now_ns, oldest->since_ns) > pool->options.idle_ns;
     return expired ? oldest->bin->held_bytes : 0;
 }
@@ -121,7 +123,8 @@ static uint64_t cache_shrink(struct pool *pool, uint64_t goal)
 {
     struct cache *cache = (struct cache *)pool;
     uint64_t released = 0;
-    for (struct entry *oldest; released < goal && (oldest = bins_oldest_cached(&cache->bins));) {
+    for (struct cache_entry *oldest;
+         released < goal && (oldest = bins_oldest_cached(&cache->bins));) {
         released += oldest->bin->held_bytes;
         uncache(cache, oldest);
         release(cache, oldest);
@@ -137,7 +140,7 @@ static uint64_t cache_trim(struct pool *pool)
 
 static void cache_detach(struct pool *pool, struct block *block)
 {
-    struct entry *entry = HOLDER_OF(block, struct entry, block);
+    struct cache_entry *entry = HOLDER_OF(block, struct cache_entry, block);
     end_life(pool, entry);
     bins_drop(&((struct cache *)pool)->bins, entry);
 }
@@ -146,8 +149,8 @@ static void cache_destroy(struct pool *pool)
 {
     struct cache *cache = (struct cache *)pool;
     while (!list_is_empty(&cache->bins.live))
-        cache_detach(pool, &HOLDER_OF(cache->bins.live.next, struct entry, by_age)->block);
-    for (struct entry *oldest; (oldest = bins_oldest_cached(&cache->bins));) {
+        cache_detach(pool, &HOLDER_OF(cache->bins.live.next, struct cache_entry, by_age)->block);
+    for (struct cache_entry *oldest; (oldest = bins_oldest_cached(&cache->bins));) {
         uncache(cache, oldest);
         bins_drop(&cache->bins, oldest);
     }
@@ -160,14 +163,14 @@ static const char *cache_check(const struct pool *pool)
     const struct bins *bins = &((const struct cache *)pool)->bins;
     uint64_t live = 0, slack = 0, cached = 0;
     FOR_EACH_LINK (link, &bins->live) {
-        const struct entry *entry = HOLDER_OF(link, struct entry, by_age);
+        const struct cache_entry *entry = HOLDER_OF(link, struct cache_entry, by_age);
         if (entry->block.size > entry->block.bytes || entry->block.bytes != entry->bin->bytes)
             return "a live block is too small or in the wrong bin";
         live += entry->block.size;
         slack += slack_of(entry);
     }
     FOR_EACH_LINK (link, &bins->cached)
-        cached += HOLDER_OF(link, struct entry, by_age)->bin->held_bytes;
+        cached += HOLDER_OF(link, struct cache_entry, by_age)->bin->held_bytes;
 
     const struct pool_budget *budget = pool->budget;
     if (live > budget->live_bytes || slack > budget->slack_bytes || cached > budget->cached_bytes)

@@ -21,7 +21,7 @@ struct cache {
 int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, struct block **out);
 
 /* Serves a request whose cached block, `entry`, needs a barrier. */
-int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
+int cache_order_or_add_spare(struct cache *cache, struct cache_entry *entry, uint64_t size,
                              uint64_t now_ns, struct block **out);
 
 static inline bool is_fine(const struct cache *cache)
@@ -42,12 +42,12 @@ static inline bool has_expired(const struct cache *cache, uint64_t since_ns, uin
     return is_fine(cache) && minus_or_zero(now_ns, since_ns) > cache->pool.options.idle_ns;
 }
 
-static inline uint64_t slack_of(const struct entry *entry)
+static inline uint64_t slack_of(const struct cache_entry *entry)
 {
     return entry->bin->held_bytes - round_like_driver(entry->block.size);
 }
 
-static inline struct block *begin_life(struct pool *pool, struct entry *entry, uint64_t size,
+static inline struct block *begin_life(struct pool *pool, struct cache_entry *entry, uint64_t size,
                                        uint64_t now_ns)
 {
     entry->block.size = size;
@@ -57,13 +57,13 @@ static inline struct block *begin_life(struct pool *pool, struct entry *entry, u
     return &entry->block;
 }
 
-static inline void uncache(struct cache *cache, struct entry *entry)
+static inline void uncache(struct cache *cache, struct cache_entry *entry)
 {
     bins_make_live(&cache->bins, entry);
     cache->pool.budget->cached_bytes -= entry->bin->held_bytes;
 }
 
-static inline struct block *reuse(struct cache *cache, struct entry *entry, uint64_t size,
+static inline struct block *reuse(struct cache *cache, struct cache_entry *entry, uint64_t size,
                                   uint64_t now_ns)
 {
     uncache(cache, entry);

@@ -47,7 +47,7 @@ static uint64_t with_room_to_grow(const struct cache *cache, uint64_t bytes)
 static int adopt(struct cache *cache, struct block block, uint64_t now_ns, struct block **out)
 {
     struct pool *pool = &cache->pool;
-    struct entry *entry = bins_add(&cache->bins, block.bytes);
+    struct cache_entry *entry = bins_add(&cache->bins, block.bytes);
     if (!entry) {
         pool->backend.release(pool->user, block.addr, block.bytes);
         return POOL_NO_MEMORY;
@@ -72,7 +72,7 @@ int cache_grow(struct cache *cache, uint64_t size, bool exact, uint64_t now_ns, 
     return adopt(cache, (struct block){addr, size, bytes, .one_off = one_off}, now_ns, out);
 }
 
-int cache_order_or_add_spare(struct cache *cache, struct entry *entry, uint64_t size,
+int cache_order_or_add_spare(struct cache *cache, struct cache_entry *entry, uint64_t size,
                              uint64_t now_ns, struct block **out)
 {
     struct pool *pool = &cache->pool;

@@ -54,7 +54,7 @@ static enum plan_status validate(const struct plan_block *blocks, size_t count, 
 }
 
 /* At one time, blocks end before others start. */
-enum edge { EDGE_END, EDGE_START };
+enum lifetime_edge { EDGE_END, EDGE_START };
 
 /* A section closes at each end that follows a start. */
 static void cut_sections(struct plan_problem *problem, const struct plan_key *edges)

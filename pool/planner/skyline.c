@@ -11,7 +11,7 @@
 enum { WORK_PER_NODE = 8, WORK_PER_ITEM = 150, MAX_TREE_DEPTH = 32 };
 
 /* Summarises the unplaced items below it. A rank is a position in the order. */
-struct node {
+struct rank_node {
     uint32_t best_rank;
     uint32_t latest_first;
     uint32_t earliest_end;
@@ -20,7 +20,7 @@ struct node {
 /* Node n has children 2n and 2n + 1. The leaves follow the Z-order curve through (first, end), so
  * a subtree holds similar lifetimes and a search can skip most subtrees whole. */
 struct unplaced {
-    struct node *nodes;
+    struct rank_node *nodes;
     uint32_t leaves;
 };
 
@@ -37,7 +37,7 @@ struct skyline {
     struct skyline_piece *after;
 };
 
-static const struct node empty_node = {NO_RANK, 0, UINT32_MAX};
+static const struct rank_node empty_node = {NO_RANK, 0, UINT32_MAX};
 
 static uint64_t spread_bits(uint64_t bits)
 {
@@ -48,12 +48,12 @@ static uint64_t spread_bits(uint64_t bits)
     return (bits | bits << 1) & UINT64_C(0x5555555555555555);
 }
 
-static void update_node(struct node *nodes, size_t n)
+static void update_node(struct rank_node *nodes, size_t n)
 {
-    const struct node *left = &nodes[2 * n], *right = left + 1;
-    nodes[n] = (struct node){min_u64(left->best_rank, right->best_rank),
-                             max_u64(left->latest_first, right->latest_first),
-                             min_u64(left->earliest_end, right->earliest_end)};
+    const struct rank_node *left = &nodes[2 * n], *right = left + 1;
+    nodes[n] = (struct rank_node){min_u64(left->best_rank, right->best_rank),
+                                  max_u64(left->latest_first, right->latest_first),
+                                  min_u64(left->earliest_end, right->earliest_end)};
 }
 
 static void fill_tree(struct plan_problem *problem, const struct plan_key *order,
@@ -69,10 +69,10 @@ static void fill_tree(struct plan_problem *problem, const struct plan_key *order
     }
     plan_sort(problem, curve, problem->count);
 
-    struct node *leaves = tree->nodes + tree->leaves;
+    struct rank_node *leaves = tree->nodes + tree->leaves;
     for (uint32_t i = 0; i < problem->count; i++) {
         const struct plan_item *item = &problem->items[order[curve[i].item].item];
-        leaves[i] = (struct node){curve[i].item, item->first, item->end};
+        leaves[i] = (struct rank_node){curve[i].item, item->first, item->end};
     }
     for (uint32_t i = problem->count; i < tree->leaves; i++)
         leaves[i] = empty_node;
@@ -89,7 +89,7 @@ static uint32_t take_best(struct plan_problem *problem, struct unplaced *tree,
     uint32_t best_rank = NO_RANK, best_leaf = 0;
     while (depth > 0) {
         uint32_t n = pending[--depth];
-        const struct node *node = &tree->nodes[n];
+        const struct rank_node *node = &tree->nodes[n];
         problem->work_left -= WORK_PER_NODE;
         if (node->best_rank >= best_rank || node->latest_first < valley.first ||
             node->earliest_end > valley.end)

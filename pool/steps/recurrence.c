@@ -131,7 +131,7 @@ static bool is_regular(const struct symbol_stats *symbol, const struct occurrenc
            (!now->freed_at || 2 * symbol->freeing_gaps >= symbol->count - 1);
 }
 
-struct ranking {
+struct anchor_ranking {
     const struct symbol_stats **symbols; /* with MIN_REPEATS or more, the most frequent first */
     size_t count;
     uint64_t occurrences; /* of all symbols in the sample */
@@ -162,7 +162,7 @@ static bool is_significant(const struct cluster *cluster)
 }
 
 /* `at` is the first symbol with its count, and `before` the occurrences of those before it. */
-static struct cluster cluster_at(const struct ranking *ranking, size_t at, uint64_t before)
+static struct cluster cluster_at(const struct anchor_ranking *ranking, size_t at, uint64_t before)
 {
     struct cluster cluster = {.repeats = ranking->symbols[at]->count};
     size_t i = at;
@@ -206,7 +206,7 @@ static bool prefers_outer(const struct cluster *outer, const struct cluster *inn
            (outer->repeats >= MIN_OUTER_REPEATS || outer->votes > inner->votes);
 }
 
-static struct cluster find_step(const struct ranking *ranking)
+static struct cluster find_step(const struct anchor_ranking *ranking)
 {
     struct cluster step = {0};
     uint64_t before = 0;
@@ -234,7 +234,7 @@ static int more_frequent_first(const void *a, const void *b)
 bool recurrence_choose(const struct recurrence *recurrence, const struct occurrence *now,
                        uint64_t min_period, uint64_t *anchor, struct repeat_found *found)
 {
-    struct ranking ranking = {.now = now, .min_period = min_period};
+    struct anchor_ranking ranking = {.now = now, .min_period = min_period};
     ranking.symbols = calloc(recurrence->symbols.count + 1, sizeof *ranking.symbols);
     if (!ranking.symbols)
         return false;

@@ -48,7 +48,7 @@ struct account_stats {
 };
 
 struct failure_stats {
-    struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no holders */
+    struct oom_report report; /* its cause is CAUSE_NONE if nothing failed; it has no live_sites */
     struct account_categories categories; /* of the account in which it failed */
     const struct line *line;              /* that asked */
     const struct line *library_line;      /* where in a library it did; or NULL */

@@ -159,21 +159,21 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
     struct oom_report *report = &failure->report;
     failure->line = line_of(reading, report->request.stack);
     failure->library_line = line_in_library(reading, report->request.stack);
-    for (size_t i = 0; i < report->holder_count; i++) {
-        const struct oom_holder *holder = &report->holders[i];
-        struct site site = {.stack = holder->stack, .owner = holder->owner};
+    for (size_t i = 0; i < report->live_site_count; i++) {
+        const struct oom_site *live_site = &report->live_sites[i];
+        struct site site = {.stack = live_site->stack, .owner = live_site->owner};
         struct line_amount amount = {group_of_site(reading, &site, LASTING_BLOCKS, line_of),
-                                     holder->live.bytes, holder->live.count, holder->stack,
-                                     .owner = holder->owner};
+                                     live_site->live.bytes, live_site->live.count, live_site->stack,
+                                     .owner = live_site->owner};
         *ARRAY_PUSH(&failure->lines) = amount;
-        count_under(&failure->library_lines, line_in_library(reading, holder->stack), amount);
-        count_under(&failure->nodes, line_of_node(reading, holder->stack), amount);
-        const struct line *part = split_line_of(reading, holder->stack);
+        count_under(&failure->library_lines, line_in_library(reading, live_site->stack), amount);
+        count_under(&failure->nodes, line_of_node(reading, live_site->stack), amount);
+        const struct line *part = split_line_of(reading, live_site->stack);
         count_under(&failure->parts, part, amount);
-        amount.bytes = holder->blamed_bytes[CAUSE_FRAGMENTATION];
-        count_under(&failure->pinning, amount.bytes ? line_of(reading, holder->stack) : NULL,
+        amount.bytes = live_site->blamed_bytes[CAUSE_FRAGMENTATION];
+        count_under(&failure->pinning, amount.bytes ? line_of(reading, live_site->stack) : NULL,
                     amount);
-        amount.bytes = holder->blamed_bytes[oom_line_cause(report)];
+        amount.bytes = live_site->blamed_bytes[oom_line_cause(report)];
         count_under(&failure->blamed, amount.bytes ? part : NULL, amount);
     }
     line_amounts_rank(&failure->lines);
@@ -184,9 +184,9 @@ static void conclude_failure(struct failure_stats *failure, struct reading *read
     line_amounts_rank(&failure->pinning);
     line_amounts_rank(&failure->parts);
     line_amounts_rank(&failure->blamed);
-    free(report->holders);
-    report->holders = NULL;
-    report->holder_count = 0;
+    free(report->live_sites);
+    report->live_sites = NULL;
+    report->live_site_count = 0;
 }
 
 static int devices_first(const void *a, const void *b)

@@ -66,9 +66,9 @@ static void fold_failure(struct reading *reading, void *context)
     struct oom_report report = last_failure_conclude(&last, reading);
     if (report.cause != CAUSE_NONE) {
         stack_amounts amounts = {0};
-        for (size_t i = 0; i < report.holder_count; i++)
+        for (size_t i = 0; i < report.live_site_count; i++)
             *ARRAY_PUSH(&amounts) =
-                (struct stack_amount){report.holders[i].stack, report.holders[i].live};
+                (struct stack_amount){report.live_sites[i].stack, report.live_sites[i].live};
         stack_amounts_rank(&amounts);
         put_stacks(folding, reading,
                    ledger_account(trace->ledger, report.request.device, report.request.memory),

@@ -26,23 +26,23 @@ static uint32_t common_frames(const struct catalog *catalog, uint32_t stack, uin
  * exception's traceback keeps alive; UINT64_MAX if none do. That attempt is its forward pass, and
  * whatever was made under a call that the present attempt doesn't share. */
 static uint64_t attempt_start_ns(const struct oom_watch *watch, const struct ledger *ledger,
-                                 const struct catalog *catalog, const struct oom_holder *holder)
+                                 const struct catalog *catalog, const struct oom_site *live_site)
 {
     const struct past_failure *earlier = &watch->earlier;
-    bool has_grown_since = trend_grown_bytes(&watch->trends, ledger, holder->site) &&
-                           trend_rose_after(&watch->trends, holder->site, earlier->allocs);
-    if (has_grown_since || holder->phase == PHASE_BUILDING || holder->phase == PHASE_OPTIMIZER ||
-        holder->phase == PHASE_BACKWARD)
+    bool has_grown_since = trend_grown_bytes(&watch->trends, ledger, live_site->site) &&
+                           trend_rose_after(&watch->trends, live_site->site, earlier->allocs);
+    if (has_grown_since || live_site->phase == PHASE_BUILDING ||
+        live_site->phase == PHASE_OPTIMIZER || live_site->phase == PHASE_BACKWARD)
         return UINT64_MAX;
     bool is_same_pass =
         watch->last.forward_ns == earlier->forward_ns && watch->report.request_phase != PHASE_OTHER;
-    if (holder->phase == PHASE_FORWARD)
+    if (live_site->phase == PHASE_FORWARD)
         return is_same_pass ? UINT64_MAX : earlier->forward_ns;
     uint32_t failed = earlier->request.stack;
     uint32_t shared = common_frames(catalog, watch->last.request.stack, failed);
     uint32_t callers =
         stack_python(catalog, failed)->depth - catalog_user_line(catalog, failed).depth;
-    return shared + 1 < callers && common_frames(catalog, holder->stack, failed) > shared
+    return shared + 1 < callers && common_frames(catalog, live_site->stack, failed) > shared
                ? 0
                : UINT64_MAX;
 }
@@ -54,13 +54,13 @@ static void weigh_leftovers(struct oom_watch *watch, const struct ledger *ledger
     const struct event *earlier = &watch->earlier.request;
     struct {
         uint64_t from_ns;
-        struct oom_holder *holder;
+        struct oom_site *live_site;
     } *sites = earlier->kind == EVENT_OOM ? calloc(ledger->site_count + 1, sizeof *sites) : NULL;
     if (!sites)
         return;
-    for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
-         at++) {
-        sites[at->site].holder = at;
+    for (struct oom_site *at = report->live_sites;
+         at < report->live_sites + report->live_site_count; at++) {
+        sites[at->site].live_site = at;
         sites[at->site].from_ns = attempt_start_ns(watch, ledger, catalog, at);
     }
     const struct account *account =
@@ -68,9 +68,9 @@ static void weigh_leftovers(struct oom_watch *watch, const struct ledger *ledger
     for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++) {
         size_t cursor = 0;
         for (struct live_block block; account_next_block(account, level, &cursor, &block);)
-            if (sites[block.site].holder && sites[block.site].from_ns <= block.t_ns &&
+            if (sites[block.site].live_site && sites[block.site].from_ns <= block.t_ns &&
                 block.t_ns <= earlier->t_ns)
-                sites[block.site].holder->blamed_bytes[CAUSE_LEFTOVER] += block.size;
+                sites[block.site].live_site->blamed_bytes[CAUSE_LEFTOVER] += block.size;
     }
     report->earlier_ns = earlier->t_ns;
     free(sites);
@@ -119,11 +119,12 @@ static bool only_casts_accumulate(const struct oom_report *report)
 {
     const struct mechanism *autocast = &mechanisms[MECHANISM_AUTOCAST_CACHE];
     bool has_layers = false;
-    for (size_t i = 0; i < report->holder_count; i++) {
-        const struct oom_holder *holder = &report->holders[i];
-        has_layers |= holder->mechanism == autocast && holder->live.count > autocast->fewest_blocks;
-        if (holder->phase == PHASE_FORWARD && holder->owner == OWNER_TORCH && !holder->mechanism &&
-            holder->live.count >= autocast->fewest_blocks)
+    for (size_t i = 0; i < report->live_site_count; i++) {
+        const struct oom_site *live_site = &report->live_sites[i];
+        has_layers |=
+            live_site->mechanism == autocast && live_site->live.count > autocast->fewest_blocks;
+        if (live_site->phase == PHASE_FORWARD && live_site->owner == OWNER_TORCH &&
+            !live_site->mechanism && live_site->live.count >= autocast->fewest_blocks)
             return false;
     }
     return has_layers;
@@ -151,10 +152,10 @@ static void weigh_mechanisms(struct oom_report *report, const struct ledger *led
             report->mechanism = &mechanisms[id];
         }
     }
-    for (size_t i = 0; report->mechanism && i < report->holder_count; i++) {
-        struct oom_holder *holder = &report->holders[i];
-        if (holder->mechanism == report->mechanism)
-            holder->blamed_bytes[CAUSE_MECHANISM] = holder->live.bytes;
+    for (size_t i = 0; report->mechanism && i < report->live_site_count; i++) {
+        struct oom_site *live_site = &report->live_sites[i];
+        if (live_site->mechanism == report->mechanism)
+            live_site->blamed_bytes[CAUSE_MECHANISM] = live_site->live.bytes;
     }
 }
 
@@ -167,8 +168,8 @@ static void weigh_kept_data(struct oom_watch *watch, const struct ledger *ledger
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         if (!is_requests_call(report, ledger, catalog, &ledger->sites[i]))
             continue;
-        for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
-             at++)
+        for (struct oom_site *at = report->live_sites;
+             at < report->live_sites + report->live_site_count; at++)
             if (at->owner == OWNER_TORCH && at->phase != PHASE_OPTIMIZER &&
                 at->phase != PHASE_BACKWARD && trend_is_interlude(&watch->trends, at->site, i))
                 at->blamed_bytes[CAUSE_KEPT_DATA] = at->live.bytes;
@@ -183,8 +184,8 @@ void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
     weigh_mechanisms(report, ledger, catalog);
     weigh_kept_data(watch, ledger, catalog);
     uint64_t usual_sum = 0, phase_growth[PHASES] = {0};
-    for (struct oom_holder *at = report->holders; at < report->holders + report->holder_count;
-         at++) {
+    for (struct oom_site *at = report->live_sites;
+         at < report->live_sites + report->live_site_count; at++) {
         uint64_t usual_bytes = trend_usual_bytes(&watch->trends, at->site);
         if (!at->blamed_bytes[CAUSE_KEPT_DATA])
             at->blamed_bytes[CAUSE_GROWTH] = trend_grown_bytes(&watch->trends, ledger, at->site);

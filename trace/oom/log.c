@@ -93,22 +93,23 @@ static void rank_lines(struct named_amount *lines, size_t count)
 static void log_lines(const struct oom_report *report, const struct catalog *catalog,
                       enum oom_cause cause, bool in_libraries, const char *title)
 {
-    struct named_amount *lines = calloc(report->holder_count + 1, sizeof *lines);
+    struct named_amount *lines = calloc(report->live_site_count + 1, sizeof *lines);
     if (!lines)
         return;
     size_t count = 0;
-    for (size_t i = 0; i < report->holder_count; i++) {
-        const struct oom_holder *holder = &report->holders[i];
-        uint64_t bytes = cause == CAUSE_NONE ? holder->live.bytes : holder->blamed_bytes[cause];
+    for (size_t i = 0; i < report->live_site_count; i++) {
+        const struct oom_site *live_site = &report->live_sites[i];
+        uint64_t bytes =
+            cause == CAUSE_NONE ? live_site->live.bytes : live_site->blamed_bytes[cause];
         if (!bytes)
             continue;
         char *name =
-            name_of_line(catalog, in_libraries ? catalog_library_line(catalog, holder->stack)
+            name_of_line(catalog, in_libraries ? catalog_library_line(catalog, live_site->stack)
                                                : (struct source_line){0});
         if (!name && cause != CAUSE_NONE)
-            name = name_with_caller(catalog, holder->stack);
+            name = name_with_caller(catalog, live_site->stack);
         if (!name && (!in_libraries || cause != CAUSE_NONE))
-            name = name_of_stack(catalog, holder->stack);
+            name = name_of_stack(catalog, live_site->stack);
         if (name)
             lines[count++] = (struct named_amount){name, bytes};
     }

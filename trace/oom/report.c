@@ -29,13 +29,13 @@ static const enum oom_cause wastes[] = {CAUSE_FRAGMENTATION, CAUSE_FRAMEWORK_CAC
                                         CAUSE_GRAPH_POOLS,   CAUSE_WAITING_FREES,
                                         CAUSE_ROUNDING,      CAUSE_OTHER_PROCESS};
 
-static void note_holders(struct oom_report *report, const struct ledger *ledger,
-                         const struct catalog *catalog, const struct account *account,
-                         const uint64_t *fragmented_by_site)
+static void note_live_sites(struct oom_report *report, const struct ledger *ledger,
+                            const struct catalog *catalog, const struct account *account,
+                            const uint64_t *fragmented_by_site)
 {
     enum level level = account_main_level(account);
     uint64_t most_framework_bytes = 0;
-    report->holders = calloc(ledger->site_count + 1, sizeof *report->holders);
+    report->live_sites = calloc(ledger->site_count + 1, sizeof *report->live_sites);
     for (uint32_t i = 0; i < ledger->site_count; i++) {
         const struct site *site = &ledger->sites[i];
         if (site->account != account->index || site->live.bytes == 0)
@@ -47,18 +47,19 @@ static void note_holders(struct oom_report *report, const struct ledger *ledger,
                 report->framework = site->owner;
             }
         }
-        if (!report->holders || !site_counts_in(site, level))
+        if (!report->live_sites || !site_counts_in(site, level))
             continue;
-        struct oom_holder *holder = &report->holders[report->holder_count++];
-        *holder = (struct oom_holder){i,
-                                      site->stack,
-                                      site->owner,
-                                      site_phase(catalog, site),
-                                      mechanism_of(ledger, catalog, site),
-                                      .live = site->live};
-        holder->blamed_bytes[CAUSE_FRAGMENTATION] = fragmented_by_site ? fragmented_by_site[i] : 0;
+        struct oom_site *live_site = &report->live_sites[report->live_site_count++];
+        *live_site = (struct oom_site){i,
+                                       site->stack,
+                                       site->owner,
+                                       site_phase(catalog, site),
+                                       mechanism_of(ledger, catalog, site),
+                                       .live = site->live};
+        live_site->blamed_bytes[CAUSE_FRAGMENTATION] =
+            fragmented_by_site ? fragmented_by_site[i] : 0;
         if (site->owner == OWNER_TORCH) /* a library's workspace doesn't follow the batch */
-            report->phase_bytes[holder->phase] += site->live.bytes;
+            report->phase_bytes[live_site->phase] += site->live.bytes;
     }
 }
 
@@ -251,7 +252,7 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
     struct oom_report *report = &watch->report;
     const struct event *failure = &watch->last.request;
     const struct account *account = ledger_account(ledger, failure->device, failure->memory);
-    free(report->holders);
+    free(report->live_sites);
     *report = (struct oom_report){
         .request = *failure,
         .step = ledger->steps,
@@ -270,7 +271,7 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
     struct segment_usage usage = {0};
     if (fragmented_by_site)
         usage = segment_usage_of(ledger, account, fragmented_by_site);
-    note_holders(report, ledger, catalog, account, fragmented_by_site);
+    note_live_sites(report, ledger, catalog, account, fragmented_by_site);
     free(fragmented_by_site);
     oom_weigh_lines(watch, ledger, catalog);
     choose(watch, account, usage);
@@ -278,6 +279,6 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
 
 void oom_report_clear(struct oom_report *report)
 {
-    free(report->holders);
+    free(report->live_sites);
     *report = (struct oom_report){0};
 }

@@ -33,7 +33,7 @@ enum oom_cause {
 };
 
 /* What one site had live. */
-struct oom_holder {
+struct oom_site {
     uint32_t site, stack;
     uint8_t owner;
     uint8_t phase;                     /* enum phase */
@@ -64,8 +64,8 @@ struct oom_report {
     uint64_t lacking_bytes;  /* advice must free this much */
     struct breakdown breakdown;
     uint64_t cause_bytes[OOM_CAUSES]; /* how much each cause accounts for */
-    struct oom_holder *holders;       /* in no order */
-    size_t holder_count;
+    struct oom_site *live_sites;      /* in no order */
+    size_t live_site_count;
 
     /* For the wording. */
     double step_ratio;   /* of an abnormal step to the largest before it */

@@ -43,7 +43,7 @@ bool oom_reaches_program(const struct ledger *ledger, const struct event *failur
 void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
                   const struct catalog *catalog);
 
-/* Part of that: fills in the causes from CAUSE_LEFTOVER to
- * CAUSE_ABNORMAL_STEP, and each holder's share of them. */
+/* Part of that: fills in the causes from CAUSE_LEFTOVER to CAUSE_ABNORMAL_STEP, and each live
+ * site's share of them. */
 void oom_weigh_lines(struct oom_watch *watch, const struct ledger *ledger,
                      const struct catalog *catalog);

@@ -204,7 +204,7 @@ static void run_writer(void *argument)
         }
         if (now_ns - checked_ns >= NS_PER_S) {
             checked_ns = now_ns;
-            thread_exit_if_abandoned();
+            thread_exit_if_orphaned();
         }
         bool waiting = writer->output.text.size > 0 && !writer->journal.disabled;
         eventcount_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);

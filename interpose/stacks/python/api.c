@@ -7,14 +7,14 @@
 struct python_api python_api;
 
 #define ROW(name, ...) {#name, offsetof(struct python_api, name)},
-static const struct row {
+static const struct api_row {
     const char *name;
     size_t offset;
 } rows[] = {PYTHON_API(ROW) ROW(PyDict_GetItemStringRef)};
 
 void python_api_note(struct python_api *api, const char *name, uintptr_t address)
 {
-    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
+    for (const struct api_row *row = rows; row < rows + COUNT_OF(rows); row++)
         if (strcmp(name, row->name) == 0)
             memcpy((char *)api + row->offset, &address, sizeof address);
 }

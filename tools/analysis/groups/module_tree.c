@@ -33,7 +33,7 @@ struct group {
 
 typedef ARRAY_OF(struct group) group_list;
 
-struct builder {
+struct tree_builder {
     const struct reading *reading;
     module_tree rows;
     uint64_t small_bytes;
@@ -44,7 +44,7 @@ static void add_amount(struct amount *sum, struct amount more)
     *sum = (struct amount){sum->bytes + more.bytes, sum->count + more.count};
 }
 
-static const struct line *take_name(const struct builder *builder, char *text)
+static const struct line *take_name(const struct tree_builder *builder, char *text)
 {
     const struct line *line = line_named(builder->reading, text);
     free(text);
@@ -181,7 +181,7 @@ static char *name_of(struct group *group)
     return name;
 }
 
-static struct module_row row_of(const struct builder *builder, const struct group *group)
+static struct module_row row_of(const struct tree_builder *builder, const struct group *group)
 {
     struct module_row row = {.class_name = line_named(builder->reading, info_of(group)->class_name),
                              .amount = group->amount,
@@ -200,7 +200,7 @@ static struct module_row row_of(const struct builder *builder, const struct grou
 }
 
 /* A module that has nothing but one child, such as a ModuleList of equal layers, shares its row. */
-static void add_row(struct builder *builder, struct module_row row, bool is_only_child)
+static void add_row(struct tree_builder *builder, struct module_row row, bool is_only_child)
 {
     struct module_row *parent =
         is_only_child && row.depth ? &builder->rows.items[builder->rows.count - 1] : NULL;
@@ -213,7 +213,7 @@ static void add_row(struct builder *builder, struct module_row row, bool is_only
     }
 }
 
-static void add_children(struct builder *builder, const module_list *parents, const char *path,
+static void add_children(struct tree_builder *builder, const module_list *parents, const char *path,
                          uint32_t depth)
 {
     group_list groups = children_of(parents);
@@ -275,7 +275,7 @@ module_tree module_tree_of(const struct reading *reading, const label_amounts *l
         parent->first_child = module;
     }
 
-    struct builder builder = {reading, .small_bytes = top->amount.bytes / SMALL_DIVISOR};
+    struct tree_builder builder = {reading, .small_bytes = top->amount.bytes / SMALL_DIVISOR};
     add_children(&builder, &outside.modules, "", 0);
     if (builder.rows.count && outside.amount.bytes) {
         struct module_row row = row_of(&builder, &outside);

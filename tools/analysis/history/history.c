@@ -113,13 +113,13 @@ static void find_repeat(struct history *history, const struct trace *trace)
 }
 
 /* Forward and backward allocations, in repeats that may be steps or only layers. */
-struct passes {
+struct pass_counts {
     uint64_t allocs[2], in_step[2]; /* forward, then backward */
     uint64_t with_both, in_a_row;   /* steps */
     bool trains_steadily;
 };
 
-static void count_passes(struct passes *passes, const struct history *history,
+static void count_passes(struct pass_counts *passes, const struct history *history,
                          const struct record *record)
 {
     if (record->kind == RECORD_STEP) {
@@ -136,7 +136,7 @@ static void count_passes(struct passes *passes, const struct history *history,
 
 /* A run of very few training steps may have no repeat but that of its layers, whose activations
  * would look like a leak. Such a repeat has a forward or a backward pass, and not both. */
-static void check_repeat(struct steps *steps, const struct passes *passes)
+static void check_repeat(struct steps *steps, const struct pass_counts *passes)
 {
     steps->certain = passes->trains_steadily || passes->with_both >= MIN_TRAINING_STEPS;
     if (!steps->certain && steps->boundaries > 2 * passes->with_both &&
@@ -148,7 +148,7 @@ static void check_repeat(struct steps *steps, const struct passes *passes)
 static void measure_steps(struct history *history)
 {
     struct steps *steps = &history->steps;
-    struct passes passes = {0};
+    struct pass_counts passes = {0};
     struct record began = {0};
     uint64_t whole = 0, alike = 0, allocs = 0, ns = 0, ticks = 0, allocs_now = 0, allocs_before = 0;
     bool intact = false;

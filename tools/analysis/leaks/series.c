@@ -99,7 +99,8 @@ static void update_floor(struct series *series, enum view view, struct amount lo
         add_gain(stairs, (struct gain){since, low});
 }
 
-/* The stack runs again, so what it freed meanwhile was no shutdown. */
+/* The stack allocates again, so its frees since the last time were not part of a shutdown, and now
+ * count. */
 static void commit_frees(struct series *series, const struct run_clock *clock)
 {
     struct gain oldest = {.tick = INFINITY};

@@ -6,7 +6,8 @@
 
 enum {
     /* The gains that show a rate. Fewer do where a stack frees nearly all its blocks, since each
-     * that stays is then odd. More are needed where chance makes some, as among record sizes. */
+     * that stays is then unusual. More are needed where gains happen by chance, as when random
+     * sizes set new maxima. */
     GAINS_AMONG_FREES = 3,
     GAINS = 4,
     GAINS_AMONG_NOISE = 10,
@@ -192,7 +193,7 @@ static void keep_worse(struct trend *trend, const struct window *window, enum ve
         return;
     const struct point *last = &window->points[window->count - 1];
     double gained = last->bytes - window->points->bytes;
-    /* Where the blocks only became more, the other views know better. */
+    /* Where only the number of blocks grew, the other views are more exact. */
     const struct point *first = window->points;
     bool regrown = window->series->is_total
                        ? 4 * (last->count - first->count) < (double)window->count &&

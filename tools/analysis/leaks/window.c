@@ -191,7 +191,8 @@ struct growth window_growth(const struct window *window)
 {
     const struct series *series = window->series;
     const struct point *start = after_pause(window), *last = &window->points[window->count - 1];
-    /* Passing blocks of varying size may hide the bytes of those that stay, but not their count. */
+    /* Short-lived blocks of varying size may hide the bytes of those that stay, but not their
+     * count. */
     bool by_count = window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 &&
                     series->mean_stay >= 1 && window->rise >= MANY_GAINS;
     bool every_step = fabs(window->to.steps - window->from.steps + 1 - (double)window->count) <= 1;

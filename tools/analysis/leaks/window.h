@@ -45,7 +45,7 @@ struct growth {
 /* The others need two points or more. */
 void window_fill(struct window *window, const struct gain *first, const struct gain *last);
 
-/* How many of the last gains came like clockwork, each in proportion to the wait for it, as once an
+/* How many of the last gains came on a schedule, each in proportion to the wait for it, as once an
  * epoch or when a buffer doubles; 0 unless those cover most of the window. */
 size_t window_regular_gains(const struct window *window);
 bool window_is_even(const struct window *window); /* in its intervals, as record sizes aren't */

@@ -6,7 +6,7 @@
 /* Lines under this share of all that is short-lived at the high are noise. */
 enum { NOISE_DIVISOR = 200 };
 
-struct account_state {
+struct ranked_account {
     struct running_max total, floor;
     uint64_t short_bytes;
     uint64_t top_step; /* the highest whole step so far, counted from 1 */
@@ -30,7 +30,7 @@ struct row_state {
 
 struct ranker {
     struct by_line *by_line;
-    struct account_state *accounts;
+    struct ranked_account *accounts;
     struct row_state *rows;
     ARRAY_OF(struct row_state *) active; /* rows that have short-lived blocks in this step */
     uint64_t whole_steps;
@@ -62,7 +62,7 @@ static uint64_t at_high(const struct ranker *ranker, const struct row_state *sta
 static void note_short_lived(struct ranker *ranker, struct row_state *state,
                              const struct record *record)
 {
-    struct account_state *account = &ranker->accounts[state->row->account];
+    struct ranked_account *account = &ranker->accounts[state->row->account];
     state->saved_bytes = at_high(ranker, state);
     state->saved_at_highs = account->highs;
     uint64_t bytes = record->bytes;
@@ -80,7 +80,7 @@ static void note_short_lived(struct ranker *ranker, struct row_state *state,
 
 static void note_total(struct ranker *ranker, uint32_t index)
 {
-    struct account_state *account = &ranker->accounts[index];
+    struct ranked_account *account = &ranker->accounts[index];
     uint64_t total = ranker->by_line->account_bytes[index];
     account->highs += total > account->total.open_bytes;
     high_raise(&account->total, total);
@@ -145,7 +145,7 @@ static void replay(struct ranker *ranker, struct history *history, uint64_t shor
 
 static void weigh(const struct ranker *ranker, struct row_state *state)
 {
-    const struct account_state *account = &ranker->accounts[state->row->account];
+    const struct ranked_account *account = &ranker->accounts[state->row->account];
     uint64_t floor_bytes = account->floor.high.step_bytes;
     state->at_high_bytes = (uint64_t)(state->sum_at_highs / (double)ranker->whole_steps);
     state->hidden_bytes =

@@ -14,7 +14,7 @@
 /* Smaller blocks get no range: they are many, hold few bytes, and would hide the rest. */
 #define LARGE_BLOCK_BYTES MIB
 
-enum category { CATEGORY_CALL = 1, CATEGORY_BLOCK, CATEGORY_TENSOR };
+enum nvtx_category { CATEGORY_CALL = 1, CATEGORY_BLOCK, CATEGORY_TENSOR };
 
 enum { LETTERS = 26 };
 
@@ -49,7 +49,8 @@ static uint32_t colour_of(const char *name)
     return 0xff000000 | letter_colours[index];
 }
 
-static nvtxEventAttributes_t attributes_of(const char *name, enum category category, uint64_t size)
+static nvtxEventAttributes_t attributes_of(const char *name, enum nvtx_category category,
+                                           uint64_t size)
 {
     return (nvtxEventAttributes_t){
         .version = NVTX_VERSION,
