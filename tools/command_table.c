@@ -11,6 +11,7 @@
     X(leaks) \
     X(holders) \
     X(diff) \
+    X(fit) \
     X(check) \
     X(report) \
     X(export) \

@@ -198,9 +198,11 @@ NOT_IN_EVERY_RELEASE = {
 
 
 @tensors_column
-def test_categories_count_what_tensors_asked_for(torch, tmp_path):
+def test_categories_count_what_tensors_asked_for_and_fit_finds_the_batch(torch, tmp_path):
     trace = torch.call("tensors", "layers", tmp_path).trace
     (peak,) = [each for each in mempool_json("peak", trace)["peaks"] if each["mem"] == "device"]
     most = peak["category_peaks"]
     assert most["parameters"] == most["gradients"] == 3 * 1664 * 1024 * 4
-    assert most["activations"] == 512 * (1664 + 1024 + 1664) * 4
+    assert most["activations"] == 1024 * (1664 + 1024 + 1664) * 4
+    fit = mempool_json("fit", "--size", "2G", trace)
+    assert (fit["unit"], fit["recorded"]["batch"]) == ("batch", 1024)

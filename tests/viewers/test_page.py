@@ -178,7 +178,7 @@ def test_the_stack_is_by_owner_or_by_line_and_layers_can_be_hidden(page):
 
 def test_a_model_opens_stacked_by_category(page):
     page.open(Job().train(20, 20, 20))
-    titles = ["parameters", "gradients", "optimizer state", "activations", "temporaries"]
+    titles = ["parameters", "optimizer state", "gradients", "activations", "temporaries"]
     assert page.texts("#timeline-legend > *")[:5] == titles
     assert page.pixels("#timeline", "category-3")
     page.press("#stack-by", "By line")

@@ -48,8 +48,8 @@ def layers():
     """A segment of 20 MiB has room for three of these weights, and 0.5 MiB that can't be split."""
     shapes = [(1664, 1024), (1024, 1664), (1664, 1024)]
     model = torch.nn.Sequential(*(torch.nn.Linear(*shape, bias=False) for shape in shapes)).cuda()
-    for _ in range(3):
-        model(torch.empty(512, 1664, device="cuda")).sum().backward()
+    for batch in (512, 1024, 768):
+        model(torch.empty(batch, 1664, device="cuda")).sum().backward()
         model.zero_grad()
 
 

@@ -53,7 +53,8 @@ function lineLayer(memory, index) {
 
 function categoryLayer(_, index) {
   const title = run.categories[index];
-  return { title, colour: title === "other" ? "others" : `category-${index}` };
+  const isSteady = ["parameters", "optimizer state", "workspace"].includes(title);
+  return { title, colour: title === "other" ? "others" : `category-${index}`, isSteady };
 }
 
 const STACKINGS = {
@@ -76,6 +77,8 @@ export function stackOf(memory) {
     const layer = layerOf(memory, index);
     return { ...layer, key: `part ${layer.title}`, values };
   });
+  // What hardly changes goes at the bottom, so that the rest has a level base.
+  layers.sort((a, b) => Boolean(b.isSteady) - Boolean(a.isSteady));
   return { timeline, layers };
 }
 

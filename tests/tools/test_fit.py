@@ -1,0 +1,155 @@
+"""`fit` gives the largest batch that fits, or says what to record."""
+
+import pytest
+from harness import mempool, mempool_json
+from traces import GIB, MIB, Trace
+from training_job import Job
+
+CONTEXT = 500 * MIB
+
+
+def job(*batches, segments=False, **options):
+    """Without segments, the allocator is one that maps pages, and wastes nothing."""
+    made = Job(**options)
+    made.event("context", dev=0, addr=1, size=CONTEXT)
+    if segments:
+        made.free(made.alloc(2 * MIB, owner="torch", framework=True))
+    return made.train(*batches)
+
+
+@pytest.fixture
+def save(tmp_path):
+    return lambda *jobs: [each.save(tmp_path / f"{i}.jsonl") for i, each in enumerate(jobs)]
+
+
+def peak_of(path):
+    return mempool_json("peak", path)["peaks"][0]["used_bytes"] + CONTEXT
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(),
+        dict(weight=100 * MIB),  # the recorded peaks are in the optimizer's step
+        dict(sizes=lambda n: (n * n * MIB // 4, n * MIB)),
+    ],
+    ids=["linear", "peak moves", "square"],
+)
+@pytest.mark.parametrize("runs", [[(4, 4), (8, 8)], [(8, 8), (4, 4)], [(5, 8, 4, 6)]], ids=str)
+def test_the_batch_fits_and_a_little_more_does_not(save, options, runs):
+    stated = ",".join(str(max(batches)) for batches in runs)
+    paths = save(*(job(*batches, **options) for batches in runs))
+    found = mempool_json("fit", "--size", "8G", "--batch", stated, *paths)
+    batch = found["batch"]
+    fits, more = map(
+        peak_of, save(*(job(n, n, **options) for n in (batch, batch * 101 // 100 + 2)))
+    )
+    assert fits <= 8 * GIB < more
+    assert found["predicted"]["total_bytes"] == fits
+    assert found["predicted"]["outside_bytes"] == CONTEXT
+    assert bool(found["predicted"]["quadratic_bytes"]) == ("sizes" in options)
+
+
+def test_the_slack_of_pytorchs_segments_is_counted(save):
+    """Two tensors of 7 MiB share a segment of 20 MiB, and the rest of it is no use to a third."""
+    options = dict(layers=100, weight=512, sizes=lambda n: (n * MIB // 4, 512))
+    batches = []
+    for segments in (False, True):
+        paths = save(*(job(n, n, segments=segments, **options) for n in (8, 16)))
+        batches += [mempool_json("fit", "--size", "1400M", "--batch", "8,16", *paths)["batch"]]
+    assert batches == [35, 26]  # three tensors of 6.5 MiB do share one
+
+
+def test_a_reductions_staging_buffer_stops_growing(save):
+    class Summing(Job):
+        def forward(self, batch):
+            sizes = (512, 10 * batch * MIB, 512)
+            result, staging, semaphores = (self.make(size, "model.py:30") for size in sizes)
+            self.drop(semaphores, staging, result)
+            return super().forward(batch)
+
+    paths = save(*(Summing(layers=1).train(n, n) for n in (4, 8)))
+    assert mempool_json("fit", "--size", "400M", "--batch", "4,8", *paths)["batch"] > 150
+
+
+def test_scratch_space_that_only_large_steps_need_does_not_pass_for_a_square(save):
+    class Summing(Job):
+        def forward(self, batch):
+            result = self.make(512, "model.py:30")
+            if batch > 4:
+                self.drop(*reversed([self.make(size, "model.py:30") for size in (8 * MIB, 512)]))
+            self.drop(result, self.make(512, "model.py:30"))
+            return super().forward(batch)
+
+    found = mempool_json("fit", "--size", "8G", *save(Summing().train(4, 8, 4)))
+    assert found["predicted"]["quadratic_bytes"] == 0
+    assert (
+        found["batch"] == mempool_json("fit", "--size", "8G", *save(Job().train(4, 8, 4)))["batch"]
+    )
+
+
+def test_the_size_comes_from_shapes_or_else_is_a_percentage(save):
+    def with_shapes(made):
+        for line in [line for line in made.lines if line["ev"] == "tensor_alloc"]:
+            if line["size"] % (3 * MIB) == 0:
+                label = made.define(
+                    "label", dtype="uint8", sizes=[3, line["size"] // MIB // 3, MIB]
+                )
+                if made.lines[-1]["ev"] == "label":  # defined before it is used
+                    made.lines.insert(1, made.lines.pop())
+                line["label"] = label
+        return made
+
+    options = dict(sizes=lambda n: (3 * n * MIB, 512))
+    (path,) = save(job(10, 20, 15, **options))
+    percent = mempool_json("fit", "--size", "8G", path)
+    assert percent["unit"] == "percent"
+    assert "--batch states it" in mempool("fit", "--size", "8G", path).stdout
+    found = mempool_json("fit", "--size", "8G", *save(with_shapes(job(10, 20, 15, **options))))
+    assert (found["unit"], found["tokens"]) == ("length", 3 * found["batch"])
+    assert found["batch"] == pytest.approx(percent["batch"] / 5, rel=0.01)
+
+
+def test_it_fails_if_nothing_fits(save):
+    done = mempool("fit", "--size", "550M", "--batch", "4,8", *save(job(4, 4), job(8, 8)), status=1)
+    assert done.stdout.startswith("Nothing fits in 550.00 MiB, not even a batch of 1.")
+
+
+def failed():
+    made = job(4, 4)
+    made.stop_after = 5
+    with pytest.raises(MemoryError):
+        made.train(8)
+    return made
+
+
+def other_program():
+    made = job(8, 8)
+    for line in made.lines:
+        if line.get("name") == "MmBackward0":
+            line["name"] = "ConvolutionBackward0"
+    return made
+
+
+@pytest.mark.parametrize(
+    "jobs, flags, advice",
+    [
+        (lambda: [job(4, 4, 4)], [], "record a second run"),
+        (lambda: [job(4, 4), job(4, 4)], [], "twice or half the batch"),
+        (lambda: [job(4), job(8)], [], "at least two steps"),
+        (lambda: [job(4, 4), other_program()], [], "the same program twice"),
+        (lambda: [job(4, 4), job(8, 8)], ["--batch", "8,4"], "in the runs' order"),
+        (lambda: [job(4, 4), job(8, 8)], ["--batch", "8"], "one whole number for each run"),
+        (lambda: [job(4, 4), job(8, 8)], ["--batch", "0,8"], "one whole number for each run"),
+        (lambda: [job(4, 4)] * 3, [], "one or two runs"),
+        (lambda: [Trace()], [], "none of PyTorch's GPU tensors"),
+    ],
+)
+def test_it_says_what_to_record_where_it_cannot_tell(save, jobs, flags, advice):
+    done = mempool("fit", "--size", "8G", *flags, *save(*jobs()), status=2)
+    assert advice in done.stderr and not done.stdout
+
+
+def test_a_run_that_ran_out_of_memory_is_refused(tmp_path):
+    path = failed().save(tmp_path / "a.jsonl", status=1)
+    assert "record a batch that fits" in mempool("fit", "--size", "8G", path, status=2).stderr

@@ -1,0 +1,74 @@
+/* The rules that give a block its category, and the state that labels.c keeps for them. Private to
+ * this folder. */
+#pragma once
+
+#include "tools/analysis/categories/log.h"
+#include "tools/analysis/categories/passes.h"
+
+/* About one layer's allocations: what is no older than this is still being worked on. */
+enum { RECENT_TICKS = 64 };
+
+#define UNDECIDED CATEGORIES
+
+struct block {
+    uint64_t bytes, tick, round;
+    uint32_t site, serial;
+};
+
+/* The state of an account when its lifetimes were cut short: by a failure, or the trace's end. */
+struct cut {
+    struct passes passes;
+    bool is_recorded; /* its forward pass was keeping tensors for a backward pass */
+};
+
+struct account_state {
+    struct passes passes;
+    struct cut failure;      /* valid if its tick isn't 0 */
+    struct addr_map sizes;   /* of parameters */
+    uint64_t kept;           /* live blocks of this round's forward pass */
+    uint64_t kept_round;     /* that round */
+    bool has_released;       /* a backward pass has freed something that a forward pass made */
+    uint64_t gradient_bytes; /* of all so far */
+    uint64_t bucket_bytes;   /* of all so far */
+    bool has_state;          /* an optimizer's set-up was seen */
+};
+
+/* What became of a site's blocks. */
+struct fates {
+    uint64_t longest_ticks[CATEGORIES];
+    double weight[CATEGORIES]; /* bytes times ticks */
+    uint64_t last_bytes;
+    uint64_t rises; /* in the size of its blocks, since the last fall */
+    uint64_t live;
+};
+
+struct labeller {
+    struct categories *categories;
+    uint8_t *makers;     /* by site */
+    struct fates *fates; /* by site */
+    struct account_state *accounts;
+    struct addr_map live; /* of struct block, by site and serial */
+    ARRAY_OF(struct block) buckets;
+};
+
+static inline struct account_state *state_of(const struct labeller *labeller, uint32_t site)
+{
+    return &labeller->accounts[labeller->categories->sites.items[site].account];
+}
+
+struct cut cut_now(const struct account_state *state);
+
+/* What the maker alone says. */
+enum category by_maker(enum maker maker);
+
+/* For a block that the program freed in its ordinary course. */
+enum category by_lifetime(const struct labeller *labeller, const struct block *block,
+                          uint64_t all_ticks);
+
+/* The heaviest category of the site's earlier blocks that got as old. */
+enum category by_precedent(const struct fates *fates, uint64_t age);
+
+/* For a block whose lifetime isn't known: the trace ended first, or it was live at a failure, or it
+ * was freed after the last allocation, perhaps only because the program exited. */
+enum category without_lifetime(const struct labeller *labeller, const struct block *block,
+                               bool was_freed, bool is_cut_short);
