@@ -13,7 +13,7 @@ from conformance import (
     run_cases,
     sharing_a_process,
 )
-from harness import SIM, read_events
+from harness import SANITIZED, SIM, read_events
 
 CASES = list_cases()
 BLOCK = 4 << 20
@@ -31,6 +31,8 @@ def run_everywhere(cases, folder, setups=SETUPS, **settings):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_promise(case, tmp_path):
+    if SANITIZED and case.name in STILL_OBSERVABLE:
+        pytest.skip("it holds only without a pool, and the sanitizers' setups all have one")
     run_everywhere([case], tmp_path, SIMULATED_SETUPS)
 
 
