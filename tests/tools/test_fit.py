@@ -123,6 +123,14 @@ def failed():
     return made
 
 
+def one_tensor_varies():
+    made = job()
+    for size in (1, 2, 3):
+        made.drop(made.make(size * MIB, "model.py:9 in Layer.forward"))
+        made.backward(made.forward(4))
+    return made
+
+
 def other_program():
     made = job(8, 8)
     for line in made.lines:
@@ -135,6 +143,7 @@ def other_program():
     "jobs, flags, advice",
     [
         (lambda: [job(4, 4, 4)], [], "record a second run"),
+        (lambda: [one_tensor_varies()], [], "record a second run"),
         (lambda: [job(4, 4), job(4, 4)], [], "twice or half the batch"),
         (lambda: [job(4), job(8)], [], "at least two steps"),
         (lambda: [job(4, 4), other_program()], [], "the same program twice"),

@@ -17,7 +17,8 @@
 #define POWER_TOLERANCE 0.35
 
 enum { SMALLEST_TELLING_BYTES = 64 * KIB }; /* rounding to 512 B blurs the ratio of smaller ones */
-enum { SHAPE_VOTES_DIVISOR = 20 };          /* a dimension that fewer tensors have is a chance */
+enum { CHANGED_DIVISOR = 4 };      /* the rest may be copies of weights, or an evaluation's */
+enum { SHAPE_VOTES_DIVISOR = 20 }; /* a dimension that fewer tensors have is a chance */
 
 struct pair {
     struct slot *slot;
@@ -83,19 +84,24 @@ static int by_value(const void *a, const void *b)
     return LARGER_FIRST(*(const double *)a, *(const double *)b);
 }
 
-/* Of the tensors that changed, most grow in proportion. Those of the forward pass are asked first,
- * since in an old trace a gradient's size changes with the block that it got. 1 if none changed. */
+/* Of the forward pass's tensors that changed, most grow in proportion. A program without modules
+ * goes by its own code's. 1 if too few changed, as when only a compiler's first step differs. */
 static double median_ratio(const pairs *all)
 {
     ARRAY_OF(double) ratios = {0};
-    for (int pass = 0; pass < 2 && !ratios.count; pass++)
-        FOR_EACH (pair, all)
-            if ((pass ? !is_fixed(pair->slot) : pair->slot->maker == MAKER_FORWARD) &&
-                pair->small.bytes && pair->large.bytes >= SMALLEST_TELLING_BYTES &&
-                ratio_of(pair) > sqrt(LEAST_RATIO))
+    size_t asked = 0;
+    for (int pass = 0; pass < 2 && !asked; pass++) {
+        FOR_EACH (pair, all) {
+            if (pair->slot->maker != (pass ? MAKER_LOOP : MAKER_FORWARD) || !pair->small.bytes ||
+                pair->large.bytes < SMALLEST_TELLING_BYTES)
+                continue;
+            asked++;
+            if (ratio_of(pair) > sqrt(LEAST_RATIO))
                 *ARRAY_PUSH(&ratios) = ratio_of(pair);
+        }
+    }
     ARRAY_SORT(&ratios, by_value);
-    double median = ratios.count ? ratios.items[ratios.count / 2] : 1;
+    double median = ratios.count * CHANGED_DIVISOR > asked ? ratios.items[ratios.count / 2] : 1;
     free(ratios.items);
     return median;
 }
