@@ -11,6 +11,7 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/arena_blocks.h"
+#include "interpose/core/order.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/process/neighbours.h"
 #include "interpose/process/process.h"
@@ -70,7 +71,7 @@ CUresult exports_get_handle(CUipcMemHandle *out, uint64_t addr)
     entry->block->exported = true;
     /* A barrier (cuCtxWaitEvent) can't order another process, so wait for the work of the block's
      * previous owner. Tensors need no wait: PyTorch sends an event with each. */
-    if (first && !settings.replace_torch)
+    if (first && !settings.replace_torch && order_allows_barriers())
         arena_drain(&entry->context->sources[entry->source]);
     shim_unlock();
 

@@ -155,7 +155,9 @@ static CUresult publish(CUdeviceptr *out, struct import *import)
     const struct context *context = context_with_id(import->context_id);
     bool is_new = context && !reopen(out, &import->handle, import->context_id);
     if (is_new) {
-        arena_allow_in_reach(context, import->range_addr, import->mapped_bytes, true);
+        for (const struct context *other = contexts; other; other = other->next)
+            if (other->device != context->device)
+                arena_allow(other->device, import->range_addr, import->mapped_bytes, true);
         import->next = imports;
         imports = import;
         *out = import->addr;
@@ -304,11 +306,10 @@ void imports_correct_attribute(void *value, CUpointer_attribute attribute, uint6
         *(CUcontext *)value = block.context;
 }
 
-void imports_share(const struct context *owner, int device)
+void imports_share(int device)
 {
     for (const struct import *import = imports; import; import = import->next)
-        if (import->context_id == owner->id)
-            arena_allow(device, import->range_addr, import->mapped_bytes, true);
+        arena_allow(device, import->range_addr, import->mapped_bytes, true);
 }
 
 void imports_teardown(const struct context *context)

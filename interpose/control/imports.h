@@ -19,8 +19,9 @@ CUresult imports_close(uint64_t addr);
 bool imports_correct_range(CUdeviceptr *base, size_t *size, uint64_t addr);
 void imports_correct_attribute(void *value, CUpointer_attribute attribute, uint64_t addr);
 
-/* Under the shim's lock: opens what `owner` has imported to a device that has become its peer. */
-void imports_share(const struct context *owner, int device);
+/* Under the shim's lock: opens every import to a device that has got a context, since cuMemcpy
+ * reaches the driver's own imports without peer access. */
+void imports_share(int device);
 
 /* Under the shim's lock: a context's imports end with it. */
 void imports_teardown(const struct context *context);

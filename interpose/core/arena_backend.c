@@ -148,6 +148,9 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
         nvtx_pop();
     arena_relock(context);
     device_end_admission(context->device, size);
+    if (status != CUDA_SUCCESS && status != CUDA_ERROR_OUT_OF_MEMORY &&
+        settings.pool == POOL_AUTO && context->arena->chunks.count == 0)
+        arena_give_up(context, "a driver that maps its chunks");
     if (status != CUDA_SUCCESS || shim_is_abandoned)
         return shim_is_abandoned ? NOT_POOLED : status;
 

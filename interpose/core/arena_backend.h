@@ -22,6 +22,10 @@ struct arena_memory {
 
 /* Gives the context its `arena`, if it has none yet. False if the driver or the device can't. */
 bool arena_open(struct context *context);
+
+/* Sends the context's later requests to `fine`. `need` completes "the arena needs ...". */
+void arena_give_up(struct context *context, const char *need);
+
 void arena_teardown(struct context *context);
 void arena_unreserve(struct arena_memory *arena);
 void arenas_atfork_child(void);
@@ -36,6 +40,9 @@ void arenas_note_context(int device);
 /* Gives back the free pages of the device's partly used chunks, and returns how many bytes that
  * was. Polls for running work to finish, for a bounded time. Drops the lock. */
 uint64_t arenas_defragment(int device);
+
+/* Whether the device has finished the work that came before every deferred free. Doesn't wait. */
+bool arena_frees_have_finished(const struct context *owner);
 
 /* These bracket a driver call that may run without the lock. */
 void arena_unlock(struct context *context);

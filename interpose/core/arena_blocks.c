@@ -33,23 +33,38 @@ CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
     return live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* The driver can't free an arena block. To return the error that cuMemFree would, such as a
- * capture's or a kernel fault's, allocate and free one byte and pass its status on. */
-CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
+/* The driver can't free an arena block. To wait as cuMemFree would, and return its error, such as a
+ * capture's or a kernel fault's, allocate and free one byte in the block's context. */
+static CUresult free_stand_in(CUcontext owner)
 {
-    shim_lock();
-    bool known = allocation_at(BY_ADDRESS, addr);
-    shim_unlock();
-    if (!known) /* an exit from a signal handler has dropped the table */
-        return shim_is_abandoned ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-
+    if (driver.cuCtxPushCurrent_v2(owner) != CUDA_SUCCESS)
+        return CUDA_SUCCESS;
     CUdeviceptr stand_in;
     CUresult status = driver.cuMemAlloc_v2(&stand_in, 1);
     if (status == CUDA_SUCCESS)
         status = driver.cuMemFree_v2(stand_in);
-    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_INVALID_CONTEXT ||
-             status == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        status = CUDA_SUCCESS; /* a free needs neither memory nor a current context */
+    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        status = CUDA_SUCCESS; /* a free needs no memory, and a signal handler may have reset */
+    driver_pop_context();
+    return status;
+}
+
+CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
+{
+    shim_lock();
+    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    struct context *owner = entry ? entry->context : NULL;
+    CUresult status = CUDA_SUCCESS;
+    if (owner && !owner->closing) {
+        context_use(owner);
+        shim_unlock();
+        status = free_stand_in(owner->handle);
+        shim_lock();
+        context_end_use(owner);
+    }
+    shim_unlock();
+    if (shim_is_abandoned) /* an exit from a signal handler has dropped the table */
+        return CUDA_SUCCESS;
     return status == CUDA_SUCCESS ? arena_free_without_wait(call, addr) : status;
 }
 

@@ -31,7 +31,7 @@ static bool complete_within_grace(struct context *owner)
     return false;
 }
 
-static bool fences_have_completed(const struct context *owner)
+bool arena_frees_have_finished(const struct context *owner)
 {
     CUstreamCaptureMode mode = driver_relax();
     bool completed = true;
@@ -46,7 +46,7 @@ uint64_t arena_finished(void *user, uint64_t epoch)
 {
     struct context *owner = ((struct source *)user)->context;
     struct arena_memory *arena = owner->arena;
-    if (fences_have_completed(owner))
+    if (arena_frees_have_finished(owner))
         return epoch;
     if (captures_are_open() || context_events_query(&arena->events) != CUDA_SUCCESS)
         return arena->finished_epoch;

@@ -86,7 +86,7 @@ static bool can_stand_in_for_driver(int device)
            addresses.rlim_cur == RLIM_INFINITY;
 }
 
-static void give_up(struct context *context, const char *need)
+void arena_give_up(struct context *context, const char *need)
 {
     static bool warned;
     context->arena_failed = true;
@@ -103,9 +103,9 @@ bool arena_open(struct context *context)
         return !context->arena_failed;
     int device = context->device;
     if (!context->fence || !maps_whole_pages(device))
-        give_up(context, "a driver for CUDA 12.5 or later and a device that can map memory");
+        arena_give_up(context, "a driver for CUDA 12.5 or later and a device that can map memory");
     else if (settings.pool == POOL_AUTO && !can_stand_in_for_driver(device))
-        give_up(context, "the control socket, peer access from every GPU and no ulimit -v");
+        arena_give_up(context, "the control socket, peer access from every GPU and no ulimit -v");
     else
         context->arena = malloc(sizeof *context->arena);
     if (!context->arena)
@@ -127,7 +127,7 @@ int arena_reserve(void *user, uint64_t size, uint64_t *addr)
     if (slot == MAX_ARENAS || !bitset_create(&arena->starts, size / DRIVER_ALIGNMENT) ||
         driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0) != CUDA_SUCCESS) {
         bitset_destroy(&arena->starts);
-        give_up(context, "more virtual addresses than the process may have (see ulimit -v)");
+        arena_give_up(context, "more virtual addresses than the process may have (see ulimit -v)");
         return NOT_POOLED;
     }
     ranges[slot].addr = *addr = arena->addr = base;

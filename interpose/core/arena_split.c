@@ -17,6 +17,14 @@
 
 static uint64_t deadline_ns;
 
+/* Another process or a network card may know the old pages. A library that registers them may have
+ * been loaded since the last pooled allocation. */
+static bool pages_may_move(void)
+{
+    sharing_poll_libraries(clock_now_ns());
+    return !sharing_is_possible();
+}
+
 /* Makes a handle with the contents of `part`, through a mapping at `scratch`. */
 static CUresult copy_part(struct context *context, struct range part, uint64_t scratch,
                           CUmemGenericAllocationHandle *out)
@@ -80,8 +88,7 @@ int arena_split(void *user, struct range chunk, const struct range *kept, size_t
 {
     struct context *context = ((struct source *)user)->context;
     struct addr_map *chunks = &context->arena->chunks;
-    /* Another process or a network card may know the old pages. */
-    if (sharing_is_possible() || context->closing || !quiesce_still_holds() ||
+    if (!pages_may_move() || context->closing || !quiesce_still_holds() ||
         clock_now_ns() > deadline_ns || !addr_map_reserve(chunks, count))
         return POOL_NO_MEMORY;
     CUmemGenericAllocationHandle *copies = calloc(count + 1, sizeof *copies);
@@ -119,7 +126,7 @@ uint64_t arenas_defragment(int device)
     while (context && !fragmented_pool(context, device))
         context = context->next;
     uint64_t start_ns = clock_now_ns(), gone = 0;
-    if (!context || sharing_is_possible() || pooling_disabled || !quiesce_begin(IDLE_TIMEOUT_NS))
+    if (!context || !pages_may_move() || pooling_disabled || !quiesce_begin(IDLE_TIMEOUT_NS))
         return 0;
     deadline_ns = start_ns + SPLIT_TIMEOUT_NS;
     for (context = contexts; context; context = context_after(context->id)) {

@@ -81,6 +81,11 @@ CUevent order_make_fence(CUcontext handle)
     return NULL;
 }
 
+bool order_allows_barriers(void)
+{
+    return settings.pool != POOL_AUTO || settings.free == FREE_BARRIER;
+}
+
 bool order_defer_always(struct context *owner)
 {
     /* Tensor reuse is stream-ordered, and swapping does its own waits. A fence would also wait for
@@ -96,7 +101,7 @@ bool order_defer_always(struct context *owner)
     }
     atomic_store_explicit(&frees_need_fence, true, memory_order_relaxed);
     /* PyTorch orders its own copies between devices. */
-    if (UNLIKELY(!owner->has_deferred_frees) && !settings.replace_torch)
+    if (UNLIKELY(!owner->has_deferred_frees) && !settings.replace_torch && order_allows_barriers())
         frees_were_deferred = owner->has_deferred_frees = true;
     return true;
 }

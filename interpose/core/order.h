@@ -16,6 +16,11 @@ CUevent order_make_event(CUcontext handle);
 /* An event for the context's `fence`; NULL if frees wait instead. Call with no lock held. */
 CUevent order_make_fence(CUcontext handle);
 
+/* Whether a deferred free's block may be reused while earlier work runs. Not under the defaults,
+ * where only a free that can't wait is deferred: its fence may come late, cover a kernel that waits
+ * for later work, and so deadlock a barrier (rule 5, no new way to hang). */
+bool order_allows_barriers(void);
+
 /* Notes that a block of `owner` was freed without a wait. False if the free must wait after all. */
 bool order_defer(struct context *owner);
 

@@ -12,7 +12,8 @@
  * context must have been synchronised since the last submission. Drops the lock. */
 bool quiesce_begin(uint64_t timeout_ns);
 
-/* Check before each call that could wait: a thread that is held back for seconds ends it. */
+/* Check before each call that could wait: a thread that is held back for seconds ends it, though
+ * only while the lock is dropped. */
 bool quiesce_still_holds(void);
 
 void quiesce_end(void);

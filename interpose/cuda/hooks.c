@@ -32,8 +32,10 @@
 
 #define WRAP_HOOKED(symbol, handler, ...) \
     WRAPPER(symbol, handler(LIST(driver.symbol, ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
-#define WRAP_RETRIED(symbol, ...) \
-    WRAPPER(symbol, RETRYING(SOME_DEVICE, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
+/* Gated, since some of these put work on a stream, and others look up a block's mapping. */
+#define WRAP_RETRIED(symbol, ...)                                                        \
+    WRAPPER(symbol, RETRYING(SOME_DEVICE, GATED(driver.symbol(ARGUMENTS(__VA_ARGS__)))), \
+            __VA_ARGS__)
 #define WRAP_MEASURED(symbol, use, ...) \
     WRAPPER(symbol, MEASURING(use, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
 

@@ -59,6 +59,7 @@ static CUresult creation_finish(const struct creation *creation, CUresult status
     if (context) {
         context->fence = fence;
         arenas_note_context(context->device);
+        imports_share(context->device);
         /* The device's free bytes also move as other processes come and go. */
         event.size = after.process_bytes
                          ? minus_or_zero(after.process_bytes, creation->before.process_bytes)

@@ -1,6 +1,5 @@
 /* Tracks peer access, since a free must wait for every context that can reach the block (rule
  * 1). */
-#include "interpose/control/imports.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/order.h"
 #include "interpose/core/reclaim.h"
@@ -16,8 +15,6 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
     struct context *owner = context_of(peer_handle), *other = context_owning(current, device);
     bool *peer =
         status == CUDA_SUCCESS && owner && other ? addr_map_put(&owner->peers, other->id) : NULL;
-    if (peer && enabled)
-        imports_share(owner, other->device);
     if (peer && !enabled)
         addr_map_remove(&owner->peers, peer);
     else if (peer && owner->arena)

@@ -35,6 +35,14 @@ ALWAYS_INLINE bool arena_is_unusable(struct context *context)
             (UNLIKELY(!context->arena || context->arena_failed) && !arena_open(context)));
 }
 
+/* cuMemCreate and cuMemMap can fail where cuMemAlloc doesn't, so under `auto` the driver has the
+ * last word. A lack of room under MEMPOOL_LIMIT is ours to answer. */
+static bool leaves_failure_to_driver(const struct source *source, CUresult status)
+{
+    return settings.pool == POOL_AUTO && source->index == DEVICE_SOURCE &&
+           (status != CUDA_ERROR_OUT_OF_MEMORY || settings.limit_bytes == OPTION_UNLIMITED);
+}
+
 /* Under the lock, which the pool may drop. */
 ALWAYS_INLINE CUresult take_routed(struct context *context, struct route_query query,
                                    const struct call *call, unsigned source_index, uint64_t size,
@@ -53,7 +61,7 @@ ALWAYS_INLINE CUresult take_routed(struct context *context, struct route_query q
     CUresult status =
         (may_last ? pool_alloc_exact : pool_alloc)(source->pool, size, call->start_ns, &block);
     if (UNLIKELY(status != CUDA_SUCCESS))
-        return status;
+        return leaves_failure_to_driver(source, status) ? NOT_POOLED : status;
     block->stack = may_last ? stack : 0;
     const struct allocation *entry = allocation_take_from_pool(source, block, call->start_ns);
     if (UNLIKELY(!entry))

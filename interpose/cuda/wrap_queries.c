@@ -98,6 +98,11 @@ static CUresult mark_exported(CUresult status, CUdeviceptr addr)
     return status;
 }
 
+/* Evaluates `call`, in which the driver looks up the mapping under `addr`. `auto` unmaps live
+ * blocks for a moment when it splits a chunk, but only while the gate is closed. */
+#define WHILE_MAPPED(addr, call) \
+    (settings.pool == POOL_AUTO && arena_has(addr) ? GATED(call) : (call))
+
 static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
 {
     if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
@@ -110,8 +115,8 @@ static void correct_attribute(void *value, CUpointer_attribute attribute, CUdevi
     imports_correct_attribute(value, attribute, addr);
 }
 
-CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
-                                  CUpointer_attribute attribute, CUdeviceptr addr)
+static CUresult get_attribute(REAL(cuPointerGetAttribute) real, void *value,
+                              CUpointer_attribute attribute, CUdeviceptr addr)
 {
     addr = address_unless_freed(addr);
     CUresult status = real(value, attribute, addr);
@@ -123,8 +128,14 @@ CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
     return status;
 }
 
-CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
-                                   CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
+CUresult hooked_pointer_attribute(REAL(cuPointerGetAttribute) real, void *value,
+                                  CUpointer_attribute attribute, CUdeviceptr addr)
+{
+    return WHILE_MAPPED(addr, get_attribute(real, value, attribute, addr));
+}
+
+static CUresult get_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
+                               CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
 {
     CUdeviceptr queried = address_unless_freed(addr);
     CUresult status = real(count, attributes, values, queried);
@@ -137,6 +148,12 @@ CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned c
             *(CUdeviceptr *)values[i] = addr;
     }
     return status;
+}
+
+CUresult hooked_pointer_attributes(REAL(cuPointerGetAttributes) real, unsigned count,
+                                   CUpointer_attribute *attributes, void **values, CUdeviceptr addr)
+{
+    return WHILE_MAPPED(addr, get_attributes(real, count, attributes, values, addr));
 }
 
 CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const void *value,
@@ -179,5 +196,5 @@ CUresult hooked_range_export(REAL(cuMemGetHandleForAddressRange) real, void *han
     addr = address_unless_freed(addr);
     if (arena_refuses_alias(addr))
         return CUDA_ERROR_NOT_SUPPORTED;
-    return mark_exported(real(handle, addr, size, type, flags), addr);
+    return WHILE_MAPPED(addr, mark_exported(real(handle, addr, size, type, flags), addr));
 }

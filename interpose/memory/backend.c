@@ -106,7 +106,10 @@ static int barrier(void *user)
         return POOL_OK;
     if (captures_are_open()) /* it began while the pool waited for the device */
         return NOT_POOLED;
-    return order_barrier(((struct source *)user)->context);
+    struct context *context = ((struct source *)user)->context;
+    if (!order_allows_barriers())
+        return arena_frees_have_finished(context) ? POOL_OK : NOT_POOLED;
+    return order_barrier(context);
 }
 
 static uint64_t free_bytes(void *user, uint64_t *took_ns)

@@ -30,8 +30,9 @@ void sharing_note(const char *reason)
 
 static bool shares_memory(const char *path)
 {
-    static const char *const prefixes[] = {"libmpi",    "libucp",     "libuct",    "libibverbs",
-                                           "libfabric", "libnvshmem", "libcufile", "libgdrapi"};
+    static const char *const prefixes[] = {
+        "libmpi",    "libucp",    "libuct",     "libibverbs",       "libfabric", "libnvshmem",
+        "libcufile", "libgdrapi", "libnvcuvid", "libnvidia-encode", "libnvoptix"};
     const char *name = basename(path);
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
@@ -46,7 +47,7 @@ static NOINLINE void check_libraries(uint64_t version)
     maps_read(&maps);
     for (size_t i = 0; i < maps.count; i++)
         if (shares_memory(maps.items[i].path))
-            sharing_note("loaded a library for MPI, RDMA or direct storage");
+            sharing_note("loaded a library for MPI, RDMA, direct storage, video or ray tracing");
     maps_free(&maps);
     version_checked = version;
 }

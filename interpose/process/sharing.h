@@ -17,6 +17,6 @@ static inline bool sharing_is_possible(void)
 /* `reason` completes "because the process has ...", for the debug log. */
 void sharing_note(const char *reason);
 
-/* Notices MPI, UCX, verbs and similar libraries, however they were loaded. Call with no lock
- * held. */
+/* Notices MPI, UCX, verbs and similar libraries, however they were loaded. Reads a file
+ * after a dlopen, so a common path calls it with no lock held. */
 void sharing_poll_libraries(uint64_t now_ns);

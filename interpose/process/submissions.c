@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "interpose/process/lock.h"
 
 /* Far longer than a release takes. If the service thread is stuck all the same, behind work that
  * reached the driver unhooked, the program goes on. */
@@ -19,7 +20,9 @@ void submissions_wait_at_gate(void)
         uint32_t seen = eventcount_read(&opened);
         uint64_t left_ns = minus_or_zero(deadline_ns, clock_now_ns());
         if (left_ns == 0) {
+            shim_lock(); /* whose holder may have live blocks unmapped; see arena_split.c */
             submissions_open();
+            shim_unlock();
             break;
         }
         if (atomic_fetch_sub(&submissions.word, SUBMISSION_ENTERS) & SUBMISSIONS_CLOSED)

@@ -13,6 +13,7 @@ struct call {
     _Atomic uint64_t count;
     _Atomic uint64_t fail_from, fail_until; /* in calls counted */
     atomic_int status;
+    void (*_Atomic before)(void);
 };
 
 enum { MAX_ENTRIES = 512 };
@@ -72,6 +73,9 @@ CUresult call_begin(struct call *_Atomic *cache, const char *symbol)
         dprintf(log_fd, "%d %ld %.*s\n", getpid(), syscall(SYS_gettid), (int)name_length(symbol),
                 symbol);
 
+    void (*before)(void) = call->before;
+    if (before)
+        before();
     CUresult status = injected_failure(call, symbol);
     if (status != CUDA_SUCCESS) {
         chaos.failures++;
@@ -98,6 +102,11 @@ EXPORT void simgpu_fail(const char *name, uint64_t skip, uint64_t times, int sta
     call->status = status;
     call->fail_from = from;
     call->fail_until = from + min_u64(times, UINT64_MAX - from);
+}
+
+EXPORT void simgpu_before(const char *name, void (*run)(void))
+{
+    call_named(name)->before = run;
 }
 
 EXPORT void simgpu_fail_randomly(uint64_t seed, uint32_t one_in)

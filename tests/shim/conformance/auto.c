@@ -1,22 +1,11 @@
 /* MEMPOOL_POOL=auto: which requests reach the arena, and that a program can't tell when they do. */
-#include <dlfcn.h>
-#include <libgen.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #include "tests/shim/conformance/support/case.h"
 
 #define AUTO "auto own-process"
-
-static CUdeviceptr churning_block(size_t size)
-{
-    CUdeviceptr block = 0;
-    OK(alloc_from_one_stack(&block, size));
-    return block;
-}
 
 static void expect_fine_to_serve(void)
 {
@@ -97,9 +86,7 @@ CASE(auto_leaves_the_arena_once_mpi_is_loaded, AUTO " simulated")
 {
     start_churn();
     EXPECT(churn_reaches_arena());
-    char program[PATH_MAX], library[2 * PATH_MAX];
-    snprintf(library, sizeof library, "%s/libmpi.so", dirname(realpath("/proc/self/exe", program)));
-    EXPECT(dlopen(library, RTLD_NOW));
+    load_mpi();
     expect_fine_to_serve();
 }
 
@@ -135,6 +122,29 @@ CASE(arena_gives_way_to_fine_if_it_gets_no_addresses, "arena simulated")
     expect_fine_without_addresses();
 }
 
+CASE(auto_gives_way_to_fine_if_the_driver_refuses_its_chunks, AUTO " simulated")
+{
+    driver_fail("cuMemCreate", UINT64_MAX, CUDA_ERROR_NOT_SUPPORTED);
+    start_churn();
+    expect_usable(churning_block(BLOCK), BLOCK);
+    expect_fine_to_serve();
+}
+
+CASE(auto_asks_the_driver_whenever_the_arena_fails, AUTO " simulated")
+{
+    const char *calls[] = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
+    const CUresult errors[] = {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_NOT_PERMITTED};
+    start_churn();
+    churning_block(KIB);
+    for (size_t i = 0; i < COUNT_OF(calls) * COUNT_OF(errors); i++) {
+        const char *call = calls[i / COUNT_OF(errors)];
+        driver_fail(call, UINT64_MAX, errors[i % COUNT_OF(errors)]);
+        expect_usable(churning_block(BLOCK), BLOCK);
+        driver_fail(call, 0, CUDA_SUCCESS);
+    }
+    EXPECT(is_in_arena(churning_block(BLOCK)));
+}
+
 CASE(auto_avoids_the_arena_if_a_visible_gpu_could_not_reach_it, AUTO " " TWO_DEVICES)
 {
     driver_fail("cuDeviceCanAccessPeer", UINT64_MAX, CUDA_ERROR_NOT_SUPPORTED);
@@ -149,6 +159,8 @@ CASE(a_gpu_that_comes_into_use_later_copies_from_earlier_blocks, "auto " TWO_DEV
     EXPECT(is_in_arena(earlier));
     expect_usable(earlier, BLOCK);
     struct gpu other = gpu_open_primary(1);
+    /* The simulated driver checks only a kernel's access to the mapping. */
+    OK(launch_copy(&other.kernels, other.stream, device_block(KIB), earlier, KIB, 0));
     for (int with_peer_access = 0; with_peer_access < 2; with_peer_access++) {
         CUdeviceptr copy = device_block(BLOCK);
         OK(cuMemcpyDtoD(copy, earlier, BLOCK / 2));

@@ -90,6 +90,22 @@ CASE(alloc_and_free_work_in_a_relaxed_capture, "")
     OK(cuMemFree(block));
 }
 
+CASE(a_free_in_a_capture_waits_for_the_owner_when_another_context_is_current, "simulated")
+{
+    CUcontext others[] = {second_context()->ctx, NULL};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        CUdeviceptr block = device_block(BLOCK);
+        CUgraph graph;
+        start_slow_work(&gpu);
+        OK(cuStreamBeginCapture(gpu.other_stream, RELAXED));
+        OK(cuCtxSetCurrent(others[i]));
+        OK(cuMemFree(block));
+        OK(cuCtxSetCurrent(gpu.ctx));
+        EXPECT(slow_work_is_done(&gpu));
+        OK(cuStreamEndCapture(gpu.other_stream, &graph));
+    }
+}
+
 /* What PyTorch does around its own allocations. */
 CASE(a_relaxed_thread_may_allocate_in_a_global_capture, "")
 {

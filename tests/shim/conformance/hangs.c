@@ -46,6 +46,24 @@ CASE(work_goes_on_beside_a_persistent_kernel_after_a_free_on_a_stream, "simulate
     OK(cuMemFree(block));
 }
 
+/* No event can be recorded during the capture, and a later one would cover the kernel. */
+CASE(work_goes_on_beside_a_persistent_kernel_after_a_free_in_a_capture,
+     "auto simulated own-process")
+{
+    CUgraph graph;
+    start_churn();
+    CUdeviceptr block = churning_block(BLOCK), kept = churning_block(BLOCK);
+    OK(cuStreamBeginCapture(gpu.other_stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemFree(block));
+    start_persistent_kernel();
+    OK(cuStreamEndCapture(gpu.other_stream, &graph));
+    for (int i = 0; i < 16; i++)
+        OK(launch_fill(&gpu.kernels, gpu.other_stream, churning_block(BLOCK), KIB, NEW_WORD, 0));
+    OK(cuStreamSynchronize(gpu.other_stream));
+    OK(cuIpcGetMemHandle(&(CUipcMemHandle){0}, kept));
+    stop_persistent_kernel();
+}
+
 static void *free_block(void *block)
 {
     OK(cuMemFree(*(CUdeviceptr *)block));

@@ -135,6 +135,24 @@ CASE(an_import_outlasts_its_free_and_its_exporter, "ipc")
     EXPECT_EQ(cuIpcOpenMemHandle(&late, unopened.handle, LAZY_PEERS), CUDA_ERROR_INVALID_HANDLE);
 }
 
+/* cuMemcpy needs that without peer access. The simulated driver checks only a kernel's access. */
+CASE(an_import_is_mapped_for_every_gpu_in_use, "ipc arena simulated SIMGPU_DEVICES=3")
+{
+    struct peer peer = peer_start(true);
+    struct gpu earlier = gpu_open_primary(1);
+    OK(cuCtxSetCurrent(gpu.ctx));
+    CUdeviceptr block = open_handle(peers_block(peer, BLOCK).handle);
+    const struct gpu others[] = {earlier, gpu_open_primary(2)};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        OK(cuCtxSetCurrent(others[i].ctx));
+        CUdeviceptr copy = device_block(BLOCK);
+        OK(launch_copy(&others[i].kernels, others[i].stream, copy, block, BLOCK, 0));
+        OK(cuCtxSynchronize());
+        expect_filled(copy, BLOCK, OLD_WORD);
+    }
+    peer_stop(peer);
+}
+
 CASE(an_importer_without_the_shim_gets_the_right_bytes_or_an_error, "ipc")
 {
     struct peer peer = peer_start(false);

@@ -111,6 +111,8 @@ extern bool cases_churn;
 void start_churn(void);
 bool churn_reaches_arena(void);
 bool is_in_arena(CUdeviceptr block);
+CUdeviceptr churning_block(size_t size);
+void load_mpi(void); /* an empty library of that name */
 typeof(cuMemAlloc_v2) alloc_from_one_stack, __real_cuMemAlloc_v2;
 typeof(cuMemAllocPitch_v2) pitch_from_one_stack, __real_cuMemAllocPitch_v2;
 
@@ -119,6 +121,7 @@ void expect_pool_at_work(void);
 uint64_t driver_calls(const char *call);
 uint64_t driver_bytes(int device);
 void driver_fail(const char *call, uint64_t times, CUresult status);
+void driver_before(const char *call, void (*run)(void));
 
 /* The version that every driver exports; cuda.h now names a later one. */
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned flags, CUdevice device);

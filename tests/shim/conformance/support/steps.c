@@ -218,3 +218,8 @@ void driver_fail(const char *call, uint64_t times, CUresult status)
 {
     LOOK_UP(simgpu_fail)(call, 0, times, status);
 }
+
+void driver_before(const char *call, void (*run)(void))
+{
+    LOOK_UP(simgpu_before)(call, run);
+}

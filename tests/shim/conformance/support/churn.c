@@ -1,5 +1,9 @@
 /* With CONFORMANCE_CHURN set, every allocation of every case comes from one call stack that churns,
  * so MEMPOOL_POOL=auto serves it from the arena. The linker sends the cases' calls here. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/shim/conformance/support/case.h"
@@ -32,6 +36,20 @@ void start_churn(void)
         OK(cuMemFree(block));
         OK(cuMemFree(rows));
     }
+}
+
+CUdeviceptr churning_block(size_t size)
+{
+    CUdeviceptr block = 0;
+    OK(alloc_from_one_stack(&block, size));
+    return block;
+}
+
+void load_mpi(void)
+{
+    char program[PATH_MAX], library[2 * PATH_MAX];
+    snprintf(library, sizeof library, "%s/libmpi.so", dirname(realpath("/proc/self/exe", program)));
+    EXPECT(dlopen(library, RTLD_NOW));
 }
 
 /* The shim numbers these blocks itself, far above the driver's own ids. */
