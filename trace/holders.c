@@ -50,7 +50,7 @@ struct holder_sentence holders_caveat(const struct holders *holders)
         snprintf(caveat.text, sizeof caveat.text, "No path was found to %s of tensors. %s",
                  format_size(unreached_bytes).text,
                  reason ? reason
-                        : "C++ code keeps those, as it does workspaces and DDP's buckets.");
+                        : "That is rounding, or C++ code's, such as workspaces and DDP's buckets.");
     else if (reason)
         snprintf(caveat.text, sizeof caveat.text, "%s Some holders may be missing.", reason);
     return caveat;

@@ -16,24 +16,34 @@
 #define PLAIN(...) LABEL(HELD_BY_REFERENCE, __VA_ARGS__)
 #define HIDDEN(dict_keys) ((struct label){.keys = (dict_keys)})
 
-static bool is_in_code(struct path_labeller *labeller, const char *name)
+static void collect_code_names(struct path_labeller *labeller)
 {
-    struct addr_map *names = &labeller->code_names;
+    const struct py_member *member = py.PyType_GetSlot(py.code_type, TP_MEMBERS);
+    while (member->name && strcmp(member->name, "co_names") != 0)
+        member++;
     size_t cursor = 0;
-    if (!names->count)
-        for (void *code; (code = addr_map_next(&labeller->walk->codes, &cursor));) {
-            py_object *tuple = py_attribute((py_object *)addr_map_key(code), "co_names"), *each;
-            for (size_t i = 0; (each = py_tuple_item(tuple, i)); i++)
-                addr_map_put(names, hash_text(HASH_SEED, py_text(each)));
-        }
-    return addr_map_get(names, hash_text(HASH_SEED, name));
+    for (void *code; member->name && walk_has_time(labeller->walk) &&
+                     (code = addr_map_next(&labeller->walk->codes, &cursor));) {
+        py_object *names = PY_FIELD(py_object *, addr_map_key(code), member->offset), *name;
+        for (size_t i = 0; (name = py_tuple_item(names, i)); i++)
+            addr_map_put(&labeller->code_names, (uintptr_t)name);
+    }
+}
+
+/* The names in code are interned. So is nearly every attribute's, and one that isn't was computed.
+ */
+static bool is_in_code(struct path_labeller *labeller, py_object *name)
+{
+    if (!labeller->code_names.count)
+        collect_code_names(labeller);
+    return addr_map_get(&labeller->code_names, (uintptr_t)name);
 }
 
 static struct label attribute(struct path_labeller *labeller, py_object *key, enum keys keys)
 {
     const char *name = py_text(key);
-    return *name && (keys == KEYS_GLOBALS || is_in_code(labeller, name)) ? PLAIN(".%s", name)
-                                                                         : PLAIN(ITEM);
+    return *name && (keys == KEYS_GLOBALS || is_in_code(labeller, key)) ? PLAIN(".%s", name)
+                                                                        : PLAIN(ITEM);
 }
 
 static uint64_t pair_hash(py_object *dict, py_object *value)

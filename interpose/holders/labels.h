@@ -19,7 +19,7 @@ struct label {
 struct path_labeller {
     struct object_walk *walk;
     struct addr_map keys;       /* of py_object *, by a hash of the dict and the value */
-    struct addr_map code_names; /* of nothing, by their hashes */
+    struct addr_map code_names; /* of nothing */
 };
 
 /* `parent_keys` is from the parent's label. */

@@ -9,11 +9,10 @@
 #include "interpose/holders/unreached.h"
 #include "trace/record/recorder.h"
 
-/* When each part must end, so that one that is cut short leaves time to use what it found. The rest
- * of the 2 s is for dropping the references. */
-#define WALK_ENDS_NS (1000 * NS_PER_MS)
-#define INSPECTION_ENDS_NS (1400 * NS_PER_MS)
-#define GROUPING_ENDS_NS (1750 * NS_PER_MS)
+/* The walk ends early, to leave time to use what it found. The rest of the 2 s is for dropping the
+ * references. */
+#define WALK_ENDS_NS (1300 * NS_PER_MS)
+#define GROUPING_ENDS_NS (1850 * NS_PER_MS)
 
 enum { MAX_CHAINED_EXCEPTIONS = 16 };
 
@@ -81,7 +80,8 @@ static void follow_references(struct object_walk *walk, struct tensors *tensors,
 {
     do {
         walk_expand(walk, NO_NODE);
-        walk_set_deadline(walk, start_ns + INSPECTION_ENDS_NS);
+        uint64_t halfway_ns = clock_now_ns() / 2 + (start_ns + GROUPING_ENDS_NS) / 2;
+        walk_set_deadline(walk, max_u64(walk->deadline_ns, halfway_ns));
         tensors_inspect(tensors);
     } while (walk->expanded < walk_count(walk) && !walk->stopped);
     tensors_group_by_module(tensors, first);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/units.h"
 
 enum { STEPS_PER_CLOCK_READING = 64 };
 
@@ -12,11 +13,21 @@ uint32_t walk_find(const struct object_walk *walk, py_object *object)
     return index ? *index : NO_NODE;
 }
 
+/* A large addr_map grows by a tenth at a time, which would be most of the walk's cost. */
+static void grow_index(struct object_walk *walk)
+{
+    enum { FIRST_RESERVE = 1 << 14, GROWTH = 2 };
+    walk->reserved = min_u64(max_u64(FIRST_RESERVE, GROWTH * walk->index.count), WALK_MAX_OBJECTS);
+    addr_map_reserve(&walk->index, walk->reserved - walk->index.count);
+}
+
 uint32_t walk_add(struct object_walk *walk, struct node node)
 {
     /* Several frames may run one code object. */
     if (!node.object || (node.edge != ROOT_FRAME && walk_find(walk, node.object) != NO_NODE))
         return NO_NODE;
+    if (walk->index.count == walk->reserved)
+        grow_index(walk);
     uint32_t *index = walk_count(walk) < WALK_MAX_OBJECTS && text_reserve(&walk->nodes, sizeof node)
                           ? addr_map_put(&walk->index, (uintptr_t)node.object)
                           : NULL;

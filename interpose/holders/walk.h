@@ -40,6 +40,7 @@ struct object_walk {
     struct addr_map index; /* of uint32_t: each object's node */
     struct addr_map codes; /* of nothing: the code objects that it has come across */
     uint32_t expanded;     /* the nodes before this have had their referents added */
+    uint32_t reserved;     /* the index has room for this many */
     uint32_t steps;
     uint64_t deadline_ns;
     bool out_of_time; /* for this deadline */

@@ -80,7 +80,7 @@ def test_no_other_ending_is_searched(python, case, switch, tmp_path):
 def test_it_says_why_it_cannot_search(start):
     assert "MEMPOOL_HOLDERS=off" in start(MEMPOOL_HOLDERS="off").refusal()
     puppet = start(MEMPOOL_TRACE="off")
-    puppet.value("setattr(torch.TensorBase, '_cdata', torch.constant(id(bytes(64))))")
+    puppet.value("[each.impl.__setitem__(2, 0) for each in kept]")
     assert "lays out tensors" in puppet.refusal()
     puppet.value("sys.modules.pop('torch._C')")
     assert "hasn't imported PyTorch" in puppet.refusal()
