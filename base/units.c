@@ -11,30 +11,30 @@
 /* More than anyone types, and few enough that digits times any unit fits 128 bits. */
 enum { MAX_DIGITS = 22 };
 
-struct unit {
+struct unit_row {
     const char *name;
     uint64_t scale;
 };
 
 /* Each list ends with a NULL name. */
-static const struct unit typed_sizes[] = {
+static const struct unit_row typed_sizes[] = {
     {"", 1},      {"b", 1},    {"k", KIB},   {"kb", KIB},  {"kib", KIB},
     {"m", MIB},   {"mb", MIB}, {"mib", MIB}, {"g", GIB},   {"gb", GIB},
     {"gib", GIB}, {"t", TIB},  {"tb", TIB},  {"tib", TIB}, {0},
 };
-static const struct unit typed_durations[] = {
+static const struct unit_row typed_durations[] = {
     {"", NS_PER_S},       {"ns", 1},
     {"us", NS_PER_US},    {"ms", NS_PER_MS},
     {"s", NS_PER_S},      {"sec", NS_PER_S},
     {"m", NS_PER_MINUTE}, {"min", NS_PER_MINUTE},
     {"h", NS_PER_HOUR},   {0},
 };
-static const struct unit typed_counts[] = {{"", 1}, {"%", 1}, {0}};
-static const struct unit shown_sizes[] = {
+static const struct unit_row typed_counts[] = {{"", 1}, {"%", 1}, {0}};
+static const struct unit_row shown_sizes[] = {
     {"B", 1},     {"KiB", KIB},      {"MiB", MIB},      {"GiB", GIB},
     {"TiB", TIB}, {"PiB", TIB *KIB}, {"EiB", TIB *MIB}, {0},
 };
-static const struct unit shown_durations[] = {
+static const struct unit_row shown_durations[] = {
     {"ns", 1},
     {"us", NS_PER_US},
     {"ms", NS_PER_MS},
@@ -49,7 +49,7 @@ static const char *skip_blanks(const char *text)
     return text + strspn(text, " \t\r\n");
 }
 
-static const struct unit *find_unit(const char *text, const struct unit *units)
+static const struct unit_row *find_unit(const char *text, const struct unit_row *units)
 {
     for (; units->name; units++) {
         size_t length = strlen(units->name);
@@ -60,7 +60,7 @@ static const struct unit *find_unit(const char *text, const struct unit *units)
 }
 
 /* strtod would follow the traced program's locale, and lose the low digits of a size in bytes. */
-static bool parse_quantity(const char *text, const struct unit *units, uint64_t *out)
+static bool parse_quantity(const char *text, const struct unit_row *units, uint64_t *out)
 {
     unsigned __int128 digits = 0, divisor = 1;
     int count = 0;
@@ -76,7 +76,7 @@ static bool parse_quantity(const char *text, const struct unit *units, uint64_t 
             break;
         }
     }
-    const struct unit *unit = find_unit(skip_blanks(text), units);
+    const struct unit_row *unit = find_unit(skip_blanks(text), units);
     if (!unit || count == 0 || count > MAX_DIGITS || (unit->scale == 1 && digits % divisor))
         return false;
     unsigned __int128 value = digits * unit->scale / divisor;
@@ -101,7 +101,7 @@ bool parse_count(const char *text, uint64_t *count)
     return parse_quantity(text, typed_counts, count);
 }
 
-static struct short_text format_quantity(uint64_t value, const struct unit *unit)
+static struct short_text format_quantity(uint64_t value, const struct unit_row *unit)
 {
     while (unit[1].name && value >= unit[1].scale)
         unit++;

@@ -131,7 +131,8 @@ static CUresult map_block(struct import *import, int device)
     do
         status = map_next_chunks(import);
     while (status == CUDA_SUCCESS && import->request.ipc.from < import->size);
-    return status ? status : arena_allow(device, import->range_addr, import->mapped_bytes, true);
+    return status ? status
+                  : arena_set_access(device, import->range_addr, import->mapped_bytes, true);
 }
 
 /* Opening a handle again in a context gives the same address, and takes one more close. */
@@ -157,7 +158,7 @@ static CUresult publish(CUdeviceptr *out, struct import *import)
     if (is_new) {
         for (const struct context *other = contexts; other; other = other->next)
             if (other->device != context->device)
-                arena_allow(other->device, import->range_addr, import->mapped_bytes, true);
+                arena_set_access(other->device, import->range_addr, import->mapped_bytes, true);
         import->next = imports;
         imports = import;
         *out = import->addr;
@@ -309,7 +310,7 @@ void imports_correct_attribute(void *value, CUpointer_attribute attribute, uint6
 void imports_share(int device)
 {
     for (const struct import *import = imports; import; import = import->next)
-        arena_allow(device, import->range_addr, import->mapped_bytes, true);
+        arena_set_access(device, import->range_addr, import->mapped_bytes, true);
 }
 
 void imports_teardown(const struct context *context)

@@ -7,7 +7,8 @@
 #include "interpose/process/sharing.h"
 #include "trace/record/profiler/nvtx.h"
 
-/* A plan's code is not open to other calls in mid-step. */
+/* Under MEMPOOL_PLAN the lock is kept, since pool/live_plan/ can't take calls from other threads
+ * while it maps. */
 void arena_unlock(struct context *context)
 {
     context_use(context);
@@ -31,7 +32,7 @@ bool arena_pause(void *user)
     return goes_on;
 }
 
-CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable)
+CUresult arena_set_access(int device, uint64_t addr, uint64_t size, bool writable)
 {
     CUmemAccessDesc access = {
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
@@ -40,22 +41,22 @@ CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable)
     return driver.cuMemSetAccess(addr, size, &access, 1);
 }
 
-static CUresult allow_peers(const struct context *owner, uint64_t addr, uint64_t size,
-                            bool writable)
+static CUresult set_peer_access(const struct context *owner, uint64_t addr, uint64_t size,
+                                bool writable)
 {
     CUresult status = CUDA_SUCCESS;
     for (struct context *other = contexts; other && status == CUDA_SUCCESS; other = other->next)
         if (other->device != owner->device &&
             (settings.pool == POOL_AUTO || context_reaches(other, owner)))
-            status = arena_allow(other->device, addr, size, writable);
+            status = arena_set_access(other->device, addr, size, writable);
     return status;
 }
 
-CUresult arena_allow_in_reach(const struct context *owner, uint64_t addr, uint64_t size,
-                              bool writable)
+CUresult arena_set_access_for_all(const struct context *owner, uint64_t addr, uint64_t size,
+                                  bool writable)
 {
-    CUresult status = arena_allow(owner->device, addr, size, writable);
-    return status == CUDA_SUCCESS ? allow_peers(owner, addr, size, writable) : status;
+    CUresult status = arena_set_access(owner->device, addr, size, writable);
+    return status == CUDA_SUCCESS ? set_peer_access(owner, addr, size, writable) : status;
 }
 
 CUresult arena_share(const struct context *owner, int device)
@@ -64,7 +65,7 @@ CUresult arena_share(const struct context *owner, int device)
     CUresult status = CUDA_SUCCESS;
     size_t cursor = 0;
     for (uint64_t *size; status == CUDA_SUCCESS && (size = addr_map_next(chunks, &cursor));)
-        status = *size ? arena_allow(device, addr_map_key(size), *size, true) : status;
+        status = *size ? arena_set_access(device, addr_map_key(size), *size, true) : status;
     return status;
 }
 
@@ -107,8 +108,8 @@ CUresult arena_map_handle(struct context *context, uint64_t addr, uint64_t size,
     CUresult status = driver.cuMemMap(addr, size, 0, handle, 0);
     if (status != CUDA_SUCCESS)
         return status;
-    return unmap_if_failed(context->arena, arena_allow_in_reach(context, addr, size, true), addr,
-                           size);
+    return unmap_if_failed(context->arena, arena_set_access_for_all(context, addr, size, true),
+                           addr, size);
 }
 
 /* Needs no lock. The mapping keeps the memory alive, so the handle goes at once and unmapping frees
@@ -125,8 +126,8 @@ static CUresult map_new_memory(const struct context *context, uint64_t addr, uin
     driver.cuMemRelease(handle);
     if (status != CUDA_SUCCESS)
         return status;
-    return unmap_if_failed(context->arena, arena_allow(context->device, addr, size, true), addr,
-                           size);
+    return unmap_if_failed(context->arena, arena_set_access(context->device, addr, size, true),
+                           addr, size);
 }
 
 static void record_chunk(enum event_kind kind, const struct context *context, uint64_t addr,
@@ -154,7 +155,7 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
     if (status != CUDA_SUCCESS || shim_is_abandoned)
         return shim_is_abandoned ? NOT_POOLED : status;
 
-    status = allow_peers(context, addr, size, true);
+    status = set_peer_access(context, addr, size, true);
     uint64_t *known = status == CUDA_SUCCESS ? addr_map_put(&context->arena->chunks, addr) : NULL;
     if (!known)
         return unmap_if_failed(context->arena, status ? status : CUDA_ERROR_OUT_OF_MEMORY, addr,

@@ -53,9 +53,9 @@ CUresult arena_map_handle(struct context *context, uint64_t addr, uint64_t size,
                           CUmemGenericAllocationHandle handle);
 
 /* Opens mapped memory to a device, or to all that can reach the owner's memory. */
-CUresult arena_allow(int device, uint64_t addr, uint64_t size, bool writable);
-CUresult arena_allow_in_reach(const struct context *owner, uint64_t addr, uint64_t size,
-                              bool writable);
+CUresult arena_set_access(int device, uint64_t addr, uint64_t size, bool writable);
+CUresult arena_set_access_for_all(const struct context *owner, uint64_t addr, uint64_t size,
+                                  bool writable);
 
 /* Opens the owner's chunks to a device that has just been given peer access. */
 CUresult arena_share(const struct context *owner, int device);

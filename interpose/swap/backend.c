@@ -89,7 +89,7 @@ CUresult swap_share(const struct context *owner, int device)
     const struct swap_memory *memory = owner->swap;
     size_t cursor = 0;
     for (const bool *writable; (writable = addr_map_next(&memory->mapped_pages, &cursor));)
-        if (arena_allow(device, addr_map_key(writable), memory->page_bytes, *writable) !=
+        if (arena_set_access(device, addr_map_key(writable), memory->page_bytes, *writable) !=
             CUDA_SUCCESS)
             return CUDA_ERROR_OUT_OF_MEMORY;
     return CUDA_SUCCESS;
@@ -103,7 +103,7 @@ bool frame_map_alias(const struct context *context, struct frame *frame)
         return false;
     frame->alias = alias;
     if (driver.cuMemMap(alias, bytes, 0, frame->handle, 0) == CUDA_SUCCESS) {
-        if (arena_allow(context->device, alias, bytes, true) == CUDA_SUCCESS)
+        if (arena_set_access(context->device, alias, bytes, true) == CUDA_SUCCESS)
             return true;
         driver.cuMemUnmap(alias, bytes);
     }
@@ -187,8 +187,8 @@ static bool map(void *user, uint64_t addr, const struct frame *frame, bool writa
     *entry = writable;
     struct call_scope scope = enter(user, NVTX_REMAP, memory->page_bytes);
     bool mapped = driver.cuMemMap(addr, memory->page_bytes, 0, frame->handle, 0) == CUDA_SUCCESS;
-    if (mapped &&
-        arena_allow_in_reach(scope.context, addr, memory->page_bytes, writable) == CUDA_SUCCESS) {
+    if (mapped && arena_set_access_for_all(scope.context, addr, memory->page_bytes, writable) ==
+                      CUDA_SUCCESS) {
         uint64_t *best_ns = &memory->best_link.host_map_ns;
         if (frame->location == ON_HOST)
             *best_ns = min_u64(*best_ns, clock_now_ns() - scope.start_ns);

@@ -11,7 +11,7 @@ static bool is_worth_keeping(const struct cache *cache, const struct cache_entry
 static void release(struct cache *cache, struct cache_entry *entry);
 static void cache_decay(struct pool *pool, uint64_t now_ns);
 
-static void end_life(struct pool *pool, const struct cache_entry *entry)
+static void end_live(struct pool *pool, const struct cache_entry *entry)
 {
     pool->budget->live_bytes -= entry->block.size;
     pool->budget->slack_bytes -= slack_of(entry);
@@ -50,7 +50,7 @@ static void cache_free(struct pool *pool, struct block *block, bool idle, uint64
 {
     struct cache *cache = (struct cache *)pool;
     struct cache_entry *entry = HOLDER_OF(block, struct cache_entry, block);
-    end_life(pool, entry);
+    end_live(pool, entry);
     cache->freed_ns[size_class_of(round_like_driver(block->size))] = now_ns + 1;
 
     if (LIKELY(is_worth_keeping(cache, entry, now_ns))) {
@@ -141,7 +141,7 @@ static uint64_t cache_trim(struct pool *pool)
 static void cache_detach(struct pool *pool, struct block *block)
 {
     struct cache_entry *entry = HOLDER_OF(block, struct cache_entry, block);
-    end_life(pool, entry);
+    end_live(pool, entry);
     bins_drop(&((struct cache *)pool)->bins, entry);
 }
 

@@ -47,8 +47,8 @@ static inline uint64_t slack_of(const struct cache_entry *entry)
     return entry->bin->held_bytes - round_like_driver(entry->block.size);
 }
 
-static inline struct block *begin_life(struct pool *pool, struct cache_entry *entry, uint64_t size,
-                                       uint64_t now_ns)
+static inline struct block *make_live(struct pool *pool, struct cache_entry *entry, uint64_t size,
+                                      uint64_t now_ns)
 {
     entry->block.size = size;
     entry->since_ns = now_ns;
@@ -67,5 +67,5 @@ static inline struct block *reuse(struct cache *cache, struct cache_entry *entry
                                   uint64_t now_ns)
 {
     uncache(cache, entry);
-    return begin_life(&cache->pool, entry, size, now_ns);
+    return make_live(&cache->pool, entry, size, now_ns);
 }

@@ -53,7 +53,7 @@ static int adopt(struct cache *cache, struct block block, uint64_t now_ns, struc
         return POOL_NO_MEMORY;
     }
     entry->block = block;
-    *out = begin_life(pool, entry, block.size, now_ns);
+    *out = make_live(pool, entry, block.size, now_ns);
     return POOL_OK;
 }
 

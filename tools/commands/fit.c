@@ -12,13 +12,13 @@ enum { MOST_RUNS = 2 };
 static uint64_t size_bytes;
 static const char *stated_batches;
 
-struct input {
+struct fit_input {
     struct run run;
     struct recording recording;
     uint64_t batch; /* 0 unless stated */
 };
 
-static bool parse_batches(struct input *inputs, size_t count)
+static bool parse_batches(struct fit_input *inputs, size_t count)
 {
     char *copy = must_strdup(stated_batches), *rest = copy;
     bool is_valid = true;
@@ -41,9 +41,9 @@ static uint64_t largest_step_bytes(const struct recording *recording)
     return bytes;
 }
 
-static int answer(struct input *inputs, size_t count, const struct invocation *invocation)
+static int answer(struct fit_input *inputs, size_t count, const struct invocation *invocation)
 {
-    struct input *small = &inputs[0], *large = &inputs[count - 1];
+    struct fit_input *small = &inputs[0], *large = &inputs[count - 1];
     if (largest_step_bytes(&small->recording) > largest_step_bytes(&large->recording)) {
         small = large;
         large = &inputs[0];
@@ -63,7 +63,7 @@ static int answer(struct input *inputs, size_t count, const struct invocation *i
 }
 
 /* `operand` is NULL for the newest run. Clear the input either way. */
-static bool read_input(struct input *input, const char *operand,
+static bool read_input(struct fit_input *input, const char *operand,
                        const struct invocation *invocation)
 {
     if (!(operand ? run_choose_from(&input->run, operand, invocation)
@@ -85,7 +85,7 @@ static int run(const struct invocation *invocation)
         log_error("fit takes a size and one or two runs: mempool fit --size 24G SMALL LARGE");
         return STATUS_BAD_INPUT;
     }
-    struct input inputs[MOST_RUNS] = {0};
+    struct fit_input inputs[MOST_RUNS] = {0};
     bool is_read = !stated_batches || parse_batches(inputs, count);
     for (size_t i = 0; i < count && is_read; i++)
         is_read = read_input(&inputs[i], invocation->operands[i], invocation);

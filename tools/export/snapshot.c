@@ -9,7 +9,7 @@ struct exporter {
     const struct export *export;
     FILE *file;
     struct reading *reading;
-    struct recording recording;
+    struct snapshot_recording recording;
     bool has_written;
 };
 
@@ -50,9 +50,9 @@ static const struct account *choose_memory(const struct ledger *ledger)
 static void export_process(struct reading *reading, void *context)
 {
     struct exporter *exporter = context;
-    struct recording *recording = &exporter->recording;
+    struct snapshot_recording *recording = &exporter->recording;
     exporter->reading = reading;
-    *recording = (struct recording){
+    *recording = (struct snapshot_recording){
         TAPE_OF(struct snapshot_entry),
         {.began = record_beginning, .ended = record_ending, .context = exporter}};
     struct item item;

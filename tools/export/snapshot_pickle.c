@@ -198,7 +198,7 @@ static void put_device_traces(struct snapshot *snapshot, enum memory_kind memory
     }
 }
 
-void snapshot_write(FILE *file, struct reading *reading, struct recording *recording,
+void snapshot_write(FILE *file, struct reading *reading, struct snapshot_recording *recording,
                     const struct account *main, bool native)
 {
     struct snapshot *snapshot =

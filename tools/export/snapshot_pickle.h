@@ -17,12 +17,12 @@ struct snapshot_entry {
 
 /* The format lists one device after another, and whether a device has tensors is known only at the
  * end, so the entries are buffered until then. */
-struct recording {
+struct snapshot_recording {
     struct tape entries;
     struct lifetimes lifetimes;
 };
 
 /* Writes every account with the same kind of memory as `main`. Only clear `recording`
  * afterwards. */
-void snapshot_write(FILE *file, struct reading *reading, struct recording *recording,
+void snapshot_write(FILE *file, struct reading *reading, struct snapshot_recording *recording,
                     const struct account *main, bool native);

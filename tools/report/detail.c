@@ -13,26 +13,26 @@ static struct memory_detail *memory_of(struct detail *detail, const struct accou
     return detail->memories.items[account->index];
 }
 
-static void place_block(void *context, const struct account *account, const struct lifetime *life,
-                        uint64_t t_ns)
+static void place_block(void *context, const struct account *account,
+                        const struct lifetime *lifetime, uint64_t t_ns)
 {
-    if (!life->has_address)
+    if (!lifetime->has_address)
         return;
     struct block_map *map = &memory_of(context, account)->map;
     map->marks_ns[MARK_PEAK] = account->peaks[account_main_level(account)].t_ns;
     map->marks_ns[MARK_FAILURE] = account->failure.t_ns;
-    uint8_t role = life->level == LEVEL_HELD ? ROLE_HELD
-                   : life->is_segment        ? ROLE_SEGMENT
-                                             : ROLE_IN_USE;
-    block_map_add(map, &(struct placed_block){life->addr, life->size, life->from_ns, t_ns,
-                                              .stack = life->stack, .role = role});
+    uint8_t role = lifetime->level == LEVEL_HELD ? ROLE_HELD
+                   : lifetime->is_segment        ? ROLE_SEGMENT
+                                                 : ROLE_IN_USE;
+    block_map_add(map, &(struct placed_block){lifetime->addr, lifetime->size, lifetime->from_ns,
+                                              t_ns, .stack = lifetime->stack, .role = role});
 }
 
 static void place_last_block(void *context, const struct account *account,
-                             const struct lifetime *life, uint64_t t_ns)
+                             const struct lifetime *lifetime, uint64_t t_ns)
 {
     memory_of(context, account)->map.marks_ns[MARK_END] = t_ns;
-    place_block(context, account, life, t_ns + 1); /* it is live at `t_ns` itself */
+    place_block(context, account, lifetime, t_ns + 1); /* it is live at `t_ns` itself */
 }
 
 struct detail *detail_new(void)

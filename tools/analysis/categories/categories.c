@@ -18,7 +18,7 @@ enum { MOST_ROUNDING_BYTES = 2 * MIB }; /* PyTorch splits off a rest of more tha
 struct categories *categories_new(void)
 {
     struct categories *categories = must_calloc(1, sizeof *categories);
-    categories->tape = TAPE_OF(struct entry);
+    categories->tape = TAPE_OF(struct log_entry);
     categories->roundings = ADDR_MAP_OF(uint32_t);
     return categories;
 }
@@ -48,13 +48,13 @@ static void follow_ledger(struct categories *categories, const struct ledger *le
     }
 }
 
-static void append(struct categories *categories, struct entry entry)
+static void append(struct categories *categories, struct log_entry entry)
 {
-    *(struct entry *)tape_append(&categories->tape) = entry;
+    *(struct log_entry *)tape_append(&categories->tape) = entry;
 }
 
 /* Returns the change, which wraps around to subtract. */
-static struct amount apply_entry(const struct entry *entry, struct amount *live)
+static struct amount apply_entry(const struct log_entry *entry, struct amount *live)
 {
     struct amount more = {entry->bytes, 1};
     if (entry->kind == ENTRY_FREE)
@@ -72,18 +72,19 @@ static void log_summary(struct categories *categories, const struct ledger *ledg
         struct amount live = ledger->sites[i].live, *logged = &categories->sites.items[i].live;
         if (live.bytes != logged->bytes || live.count != logged->count)
             append(categories,
-                   (struct entry){ledger->t_ns, live.bytes, i, live.count, .kind = ENTRY_SET});
+                   (struct log_entry){ledger->t_ns, live.bytes, i, live.count, .kind = ENTRY_SET});
         *logged = live;
     }
-    append(categories, (struct entry){ledger->t_ns, .kind = ENTRY_SUMMARY});
+    append(categories, (struct log_entry){ledger->t_ns, .kind = ENTRY_SUMMARY});
 }
 
 static void log_block(struct categories *categories, const struct item *item)
 {
     const struct change *change = &item->change;
-    struct entry entry = {item->event.t_ns,   change->block.size,
-                          change->block.site, change->block.serial,
-                          item->event.tid,    .kind = change->sign > 0 ? ENTRY_ALLOC : ENTRY_FREE};
+    struct log_entry entry = {
+        item->event.t_ns,   change->block.size,
+        change->block.site, change->block.serial,
+        item->event.tid,    .kind = change->sign > 0 ? ENTRY_ALLOC : ENTRY_FREE};
     uint32_t *rounding =
         change->sign < 0 ? addr_map_get(&categories->roundings, key_of(&entry)) : NULL;
     if (rounding) {
@@ -108,7 +109,7 @@ static void log_rounding(struct categories *categories, const struct event *even
     if (!event->addr || event->addr != categories->last_tensor_addr ||
         categories->last_tensor_position + 1 != categories->tape.count)
         return;
-    struct entry *entry = tape_recent(&categories->tape, categories->last_tensor_position);
+    struct log_entry *entry = tape_recent(&categories->tape, categories->last_tensor_position);
     entry->rounding = min_u64(minus_or_zero(entry->bytes, event->size), MOST_ROUNDING_BYTES);
     *(uint32_t *)must(addr_map_put(&categories->roundings, key_of(entry))) = entry->rounding;
 }
@@ -125,8 +126,8 @@ void categories_observe(struct categories *categories, const struct trace *trace
     else if (item->event.kind == EVENT_ROUNDED)
         log_rounding(categories, &item->event);
     else if (item->event.kind == EVENT_OOM && oom_reaches_program(trace->ledger, &item->event))
-        append(categories, (struct entry){item->event.t_ns, .site = change->account->index,
-                                          .kind = ENTRY_FAILURE});
+        append(categories, (struct log_entry){item->event.t_ns, .site = change->account->index,
+                                              .kind = ENTRY_FAILURE});
 }
 
 static void note_split(void *context, uint32_t account, uint64_t t_ns,
@@ -153,7 +154,7 @@ static void turn_to_estimates(const struct categories *categories, struct catego
             amount_add(&splits[site->account].of[site->usual], site->live);
 }
 
-static void replay_entry(struct categories *categories, const struct entry *entry,
+static void replay_entry(struct categories *categories, const struct log_entry *entry,
                          struct category_split *splits, split_fn *visit, void *context)
 {
     if (entry->kind == ENTRY_FAILURE) {
@@ -186,7 +187,7 @@ void categories_replay(struct categories *categories, split_fn *visit, void *con
     FOR_EACH (site, &categories->sites)
         site->live = (struct amount){0};
     tape_rewind(&categories->tape);
-    for (const struct entry *entry; (entry = tape_next(&categories->tape));) {
+    for (const struct log_entry *entry; (entry = tape_next(&categories->tape));) {
         if (entry->kind >= ENTRY_SET && !splits->is_estimate)
             turn_to_estimates(categories, splits);
         replay_entry(categories, entry, splits, visit, context);

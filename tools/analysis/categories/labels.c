@@ -6,8 +6,8 @@
 
 enum { BLOCK_UNIT_BYTES = 512 }; /* PyTorch rounds every size up to it */
 
-static void settle(struct labeller *labeller, const struct block *block, enum category category,
-                   bool is_precedent)
+static void assign(struct labeller *labeller, const struct logged_block *block,
+                   enum category category, bool is_precedent)
 {
     struct account_state *state = state_of(labeller, block->site);
     struct fates *fates = &labeller->fates[block->site];
@@ -24,7 +24,7 @@ static void settle(struct labeller *labeller, const struct block *block, enum ca
     }
 }
 
-static void begin_block(struct labeller *labeller, const struct entry *entry)
+static void begin_block(struct labeller *labeller, const struct log_entry *entry)
 {
     struct account_state *state = state_of(labeller, entry->site);
     enum maker maker = labeller->makers[entry->site];
@@ -45,13 +45,14 @@ static void begin_block(struct labeller *labeller, const struct entry *entry)
     state->kept_round = state->passes.round;
     state->kept += maker == MAKER_FORWARD;
     state->has_state |= maker == MAKER_STATE;
-    *(struct block *)must(addr_map_put(&labeller->live, key_of(entry))) =
-        (struct block){bytes, state->passes.tick, state->passes.round, entry->site, entry->serial};
+    *(struct logged_block *)must(addr_map_put(&labeller->live, key_of(entry))) =
+        (struct logged_block){bytes, state->passes.tick, state->passes.round, entry->site,
+                              entry->serial};
 }
 
-static void end_block(struct labeller *labeller, const struct entry *entry)
+static void end_block(struct labeller *labeller, const struct log_entry *entry)
 {
-    struct block *block = addr_map_get(&labeller->live, key_of(entry));
+    struct logged_block *block = addr_map_get(&labeller->live, key_of(entry));
     if (!block)
         return;
     struct account_state *state = state_of(labeller, entry->site);
@@ -65,12 +66,12 @@ static void end_block(struct labeller *labeller, const struct entry *entry)
 
     if (by_backward && can_be_saved) {
         state->has_released |= maker == MAKER_FORWARD;
-        settle(labeller, block, CATEGORY_ACTIVATIONS, true);
+        assign(labeller, block, CATEGORY_ACTIVATIONS, true);
     } else if ((failure->tick >= block->tick && failure->round == block->round) ||
                (state->passes.tick == all_ticks && !by_backward)) {
-        settle(labeller, block, without_lifetime(labeller, block, true, false), false);
+        assign(labeller, block, without_lifetime(labeller, block, true, false), false);
     } else {
-        settle(labeller, block, by_lifetime(labeller, block, all_ticks), true);
+        assign(labeller, block, by_lifetime(labeller, block, all_ticks), true);
     }
     state->kept -= maker == MAKER_FORWARD && block->round == state->kept_round;
     labeller->fates[entry->site].live--;
@@ -78,7 +79,7 @@ static void end_block(struct labeller *labeller, const struct entry *entry)
 }
 
 /* With gradient_as_bucket_view, the backward pass leaves no gradients but DDP's buckets. */
-static void settle_buckets(struct labeller *labeller)
+static void assign_buckets(struct labeller *labeller)
 {
     FOR_EACH (block, &labeller->buckets) {
         const struct account_state *state = state_of(labeller, block->site);
@@ -90,7 +91,7 @@ static void settle_buckets(struct labeller *labeller)
     free(labeller->buckets.items);
 }
 
-static void settle_site(struct labeller *labeller, uint32_t site)
+static void assign_site(struct labeller *labeller, uint32_t site)
 {
     struct site_log *log = &labeller->categories->sites.items[site];
     enum category usual = by_precedent(&labeller->fates[site], 0);
@@ -108,13 +109,13 @@ void labels_assign(struct categories *categories, const struct trace *trace)
         makers_of_sites(trace),
         must_calloc(categories->sites.count, sizeof(struct fates)),
         must_calloc(categories->accounts.count, sizeof(struct account_state)),
-        .live = ADDR_MAP_OF(struct block),
+        .live = ADDR_MAP_OF(struct logged_block),
     };
     for (size_t i = 0; i < categories->accounts.count; i++)
         labeller.accounts[i].sizes = ADDR_MAP_OF(bool);
 
     tape_rewind(&categories->tape);
-    for (const struct entry *entry;
+    for (const struct log_entry *entry;
          (entry = tape_next(&categories->tape)) && entry->kind < ENTRY_SET;) {
         if (entry->kind == ENTRY_ALLOC)
             begin_block(&labeller, entry);
@@ -125,11 +126,11 @@ void labels_assign(struct categories *categories, const struct trace *trace)
     }
     bool is_cut_short = !trace->ended || trace->end.status || categories->has_summary;
     size_t cursor = 0;
-    for (const struct block *block; (block = addr_map_next(&labeller.live, &cursor));)
-        settle(&labeller, block, without_lifetime(&labeller, block, false, is_cut_short), false);
+    for (const struct logged_block *block; (block = addr_map_next(&labeller.live, &cursor));)
+        assign(&labeller, block, without_lifetime(&labeller, block, false, is_cut_short), false);
     for (uint32_t site = 0; site < categories->sites.count; site++)
-        settle_site(&labeller, site);
-    settle_buckets(&labeller);
+        assign_site(&labeller, site);
+    assign_buckets(&labeller);
 
     for (size_t i = 0; i < categories->accounts.count; i++)
         addr_map_clear(&labeller.accounts[i].sizes);

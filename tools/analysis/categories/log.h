@@ -13,7 +13,7 @@ enum entry_kind {
     ENTRY_SUMMARY, /* follows its ENTRY_SETs */
 };
 
-struct entry {
+struct log_entry {
     uint64_t t_ns, bytes;
     uint32_t site, serial, tid;
     uint32_t rounding : 29; /* the part of `bytes` that the tensor didn't ask for */
@@ -36,7 +36,7 @@ struct site_log {
 };
 
 struct categories {
-    struct tape tape; /* of struct entry */
+    struct tape tape; /* of struct log_entry */
     ARRAY_OF(struct account_log) accounts;
     ARRAY_OF(struct site_log) sites;
     struct addr_map roundings;                       /* of live blocks, by key_of */
@@ -44,7 +44,7 @@ struct categories {
     bool has_summary, is_finished;
 };
 
-static inline uint64_t key_of(const struct entry *entry)
+static inline uint64_t key_of(const struct log_entry *entry)
 {
     return (uint64_t)entry->site << 32 | entry->serial;
 }

@@ -27,14 +27,15 @@ enum category by_maker(enum maker maker)
     return maker <= MAKER_CACHE ? fixed[maker] : UNDECIDED;
 }
 
-static bool has_a_parameters_size(const struct account_state *state, const struct block *block)
+static bool has_a_parameters_size(const struct account_state *state,
+                                  const struct logged_block *block)
 {
     return addr_map_get(&state->sizes, block->bytes);
 }
 
 /* What is certain from having lived until now, however much longer the block might have. */
-static enum category by_survival(const struct account_state *state, const struct block *block,
-                                 enum maker maker)
+static enum category by_survival(const struct account_state *state,
+                                 const struct logged_block *block, enum maker maker)
 {
     const struct passes *passes = &state->passes;
     bool met_backward = block->round && passes->backward_round == block->round + 1;
@@ -52,7 +53,7 @@ static enum category by_survival(const struct account_state *state, const struct
     return by_maker(maker);
 }
 
-enum category by_lifetime(const struct labeller *labeller, const struct block *block,
+enum category by_lifetime(const struct labeller *labeller, const struct logged_block *block,
                           uint64_t all_ticks)
 {
     const struct account_state *state = state_of(labeller, block->site);
@@ -89,7 +90,7 @@ enum category by_precedent(const struct fates *fates, uint64_t age)
 
 /* One autograd node makes both a parameter's gradient and the one that it passes on. */
 static enum category of_backward(const struct account_state *state, const struct fates *fates,
-                                 const struct block *block, const struct cut *cut)
+                                 const struct logged_block *block, const struct cut *cut)
 {
     if (cut->passes.ended_tick >= block->tick || has_a_parameters_size(state, block))
         return CATEGORY_GRADIENTS;
@@ -101,7 +102,7 @@ static enum category of_backward(const struct account_state *state, const struct
 
 /* For a block of a first step that never finished. */
 static enum category in_unfinished_step(const struct account_state *state,
-                                        const struct block *block, enum maker maker,
+                                        const struct logged_block *block, enum maker maker,
                                         const struct cut *cut)
 {
     if (maker == MAKER_FORWARD && cut->is_recorded)
@@ -115,7 +116,7 @@ static enum category in_unfinished_step(const struct account_state *state,
                : CATEGORY_OTHER;
 }
 
-enum category without_lifetime(const struct labeller *labeller, const struct block *block,
+enum category without_lifetime(const struct labeller *labeller, const struct logged_block *block,
                                bool was_freed, bool is_cut_short)
 {
     const struct account_state *state = state_of(labeller, block->site);

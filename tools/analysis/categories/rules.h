@@ -10,7 +10,7 @@ enum { RECENT_TICKS = 64 };
 
 #define UNDECIDED CATEGORIES
 
-struct block {
+struct logged_block {
     uint64_t bytes, tick, round;
     uint32_t site, serial;
 };
@@ -47,8 +47,8 @@ struct labeller {
     uint8_t *makers;     /* by site */
     struct fates *fates; /* by site */
     struct account_state *accounts;
-    struct addr_map live; /* of struct block, by site and serial */
-    ARRAY_OF(struct block) buckets;
+    struct addr_map live; /* of struct logged_block, by site and serial */
+    ARRAY_OF(struct logged_block) buckets;
 };
 
 static inline struct account_state *state_of(const struct labeller *labeller, uint32_t site)
@@ -62,7 +62,7 @@ struct cut cut_now(const struct account_state *state);
 enum category by_maker(enum maker maker);
 
 /* For a block that the program freed in its ordinary course. */
-enum category by_lifetime(const struct labeller *labeller, const struct block *block,
+enum category by_lifetime(const struct labeller *labeller, const struct logged_block *block,
                           uint64_t all_ticks);
 
 /* The heaviest category of the site's earlier blocks that got as old. */
@@ -70,5 +70,5 @@ enum category by_precedent(const struct fates *fates, uint64_t age);
 
 /* For a block whose lifetime isn't known: the trace ended first, or it was live at a failure, or it
  * was freed after the last allocation, perhaps only because the program exited. */
-enum category without_lifetime(const struct labeller *labeller, const struct block *block,
+enum category without_lifetime(const struct labeller *labeller, const struct logged_block *block,
                                bool was_freed, bool is_cut_short);

@@ -21,19 +21,19 @@ enum { FULL_STAGING_BYTES = 132 * MIB, STAGING_DIVISOR = 16 };
 #define MOST_BATCH (UINT64_C(1) << 32)
 #define MOST_TENSOR_BYTES 0x1p50 /* so that sums don't overflow */
 
-struct search {
+struct fit_search {
     const struct recording *recording;
     uint64_t recorded_batch;
     double staging_factor; /* their sizes are only roughly known, so two are tried */
     uint32_t *blocks;      /* by tensor */
 };
 
-static const struct slot *slot_of(const struct search *search, uint32_t tensor)
+static const struct recorded_slot *slot_of(const struct fit_search *search, uint32_t tensor)
 {
     return &search->recording->slots.items[search->recording->tensors.items[tensor].slot];
 }
 
-static uint64_t bytes_at(const struct search *search, uint32_t tensor, uint64_t batch)
+static uint64_t bytes_at(const struct fit_search *search, uint32_t tensor, uint64_t batch)
 {
     const struct tensor *recorded = &search->recording->tensors.items[tensor];
     double bytes = (double)recorded->bytes;
@@ -46,11 +46,11 @@ static uint64_t bytes_at(const struct search *search, uint32_t tensor, uint64_t 
 }
 
 /* With no slack yet. */
-static struct need tensors_at(const struct search *search, uint64_t batch)
+static struct need tensors_at(const struct fit_search *search, uint64_t batch)
 {
     struct need now = {batch, .outside_bytes = search->recording->outside_bytes}, peak = now;
     FOR_EACH (operation, &search->recording->operations) {
-        const struct slot *slot = slot_of(search, operation->tensor);
+        const struct recorded_slot *slot = slot_of(search, operation->tensor);
         uint64_t bytes = slot->is_optional ? 0 : bytes_at(search, operation->tensor, batch);
         now.tensor_bytes[slot->power] += operation->is_free ? -bytes : bytes;
         if (need_total(&now) > need_total(&peak))
@@ -62,7 +62,7 @@ static struct need tensors_at(const struct search *search, uint64_t batch)
 }
 
 /* The most that the allocator reserves; UINT64_MAX if a tensor doesn't fit. */
-static uint64_t replay(const struct search *search, uint64_t batch, uint64_t limit_bytes,
+static uint64_t replay(const struct fit_search *search, uint64_t batch, uint64_t limit_bytes,
                        bool addresses_fall)
 {
     struct torch_cache *cache = torch_cache_new(limit_bytes, addresses_fall);
@@ -84,7 +84,8 @@ static uint64_t replay(const struct search *search, uint64_t batch, uint64_t lim
 
 /* The same for the worse order of addresses. An allocator that maps pages has no segments to model.
  */
-static uint64_t modelled_bytes(const struct search *search, uint64_t batch, uint64_t limit_bytes)
+static uint64_t modelled_bytes(const struct fit_search *search, uint64_t batch,
+                               uint64_t limit_bytes)
 {
     if (!search->recording->has_segments) {
         struct need need = tensors_at(search, batch);
@@ -102,7 +103,7 @@ static struct need with_slack(struct need need, uint64_t reserved_bytes)
 }
 
 /* The largest whose tensors would fit if they were packed; 0 if there is none. */
-static uint64_t upper_bound(const struct search *search, uint64_t size_bytes)
+static uint64_t upper_bound(const struct fit_search *search, uint64_t size_bytes)
 {
     uint64_t low = 0, high = MOST_BATCH;
     while (low < high) {
@@ -119,8 +120,8 @@ static uint64_t upper_bound(const struct search *search, uint64_t size_bytes)
 struct fit fit_find(const struct recording *recording, struct growth_model model,
                     uint64_t size_bytes)
 {
-    struct search search = {recording, model.recorded, 1,
-                            must_calloc(recording->tensors.count, sizeof(uint32_t))};
+    struct fit_search search = {recording, model.recorded, 1,
+                                must_calloc(recording->tensors.count, sizeof(uint32_t))};
     /* As when other streams have segments of their own. It may grow, so the margin has it again. */
     uint64_t unmodelled_bytes = minus_or_zero(
         recording->reserved_bytes, modelled_bytes(&search, model.recorded, UINT64_MAX - 1));
@@ -130,7 +131,7 @@ struct fit fit_find(const struct recording *recording, struct growth_model model
 
     uint64_t room_bytes = minus_or_zero(size_bytes, recording->outside_bytes + unmodelled_bytes);
     uint64_t safe_bytes = minus_or_zero(room_bytes, size_bytes / MARGIN_DIVISOR + unmodelled_bytes);
-    struct search varied = search;
+    struct fit_search varied = search;
     varied.staging_factor = LARGER_STAGING_FACTOR;
     uint64_t batch = upper_bound(&search, size_bytes), bytes = UINT64_MAX;
     for (; batch; batch -= max_u64(1, batch / STEP_DIVISOR)) {

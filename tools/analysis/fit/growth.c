@@ -21,8 +21,8 @@ enum { CHANGED_DIVISOR = 4 };      /* the rest may be copies of weights, or an e
 enum { SHAPE_VOTES_DIVISOR = 20 }; /* a dimension that fewer tensors have is a chance */
 
 struct pair {
-    struct slot *slot;
-    struct extent small, large;
+    struct recorded_slot *slot;
+    struct recorded_extent small, large;
 };
 
 typedef ARRAY_OF(struct pair) pairs;
@@ -52,12 +52,12 @@ static pairs pair_slots(struct recording *large, const struct recording *small)
     FOR_EACH (slot, &large->slots) {
         const struct call_span *ours = addr_map_get(&large_spans, slot->call);
         const struct call_span *theirs = addr_map_get(&small_spans, slot->call);
-        const struct slot *other = recording_slot(small, slot);
+        const struct recorded_slot *other = recording_slot(small, slot);
         struct pair pair = {slot, .large = slot->most};
         if (small == large)
             pair.small = slot->least;
         else if (theirs && theirs->visits == ours->visits)
-            pair.small = other ? other->most : (struct extent){0};
+            pair.small = other ? other->most : (struct recorded_extent){0};
         else if (theirs)
             pair = (struct pair){slot, {.bytes = theirs->most_bytes}, {.bytes = ours->most_bytes}};
         *ARRAY_PUSH(&all) = pair;
@@ -72,7 +72,7 @@ static double ratio_of(const struct pair *pair)
     return (double)pair->large.bytes / (double)max_u64(pair->small.bytes, 1);
 }
 
-static bool is_fixed(const struct slot *slot)
+static bool is_fixed(const struct recorded_slot *slot)
 {
     return slot->maker != MAKER_LIBRARY && slot->maker != MAKER_CACHE &&
            slot->maker != MAKER_LOOP && slot->maker != MAKER_FORWARD &&
@@ -122,7 +122,7 @@ static const char *assign_powers(const pairs *all, double ratio, bool has_exact_
 {
     double bytes = 0, paired = 0, regular = 0;
     FOR_EACH (pair, all) {
-        struct slot *slot = pair->slot;
+        struct recorded_slot *slot = pair->slot;
         if (is_fixed(slot))
             continue;
         double power = power_of(pair, ratio, has_exact_sizes);

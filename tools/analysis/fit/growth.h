@@ -15,10 +15,10 @@ enum unit {
 
 struct growth_model {
     enum unit unit;
-    uint64_t recorded;     /* the largest step, in that unit */
-    uint64_t sequences;    /* with UNIT_LENGTH: how many have that length, or 0 if unknown */
-    struct extent example; /* the shape that gave the size, if one did */
-    const char *flaw;      /* why there is no answer, and what to record instead; or NULL */
+    uint64_t recorded;  /* the largest step, in that unit */
+    uint64_t sequences; /* with UNIT_LENGTH: how many have that length, or 0 if unknown */
+    struct recorded_extent example; /* the shape that gave the size, if one did */
+    const char *flaw; /* why there is no answer, and what to record instead; or NULL */
 };
 
 /* Sets the power of each of `large`'s slots. `small` may be the same recording. The batches are

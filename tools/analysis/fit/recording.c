@@ -7,7 +7,7 @@
 #include "tools/analysis/stats.h"
 #include "trace/frame_paths.h"
 
-struct source {
+struct recording_source {
     struct recording *recording;
     int device;
     uint64_t peak_bytes; /* of the tensors that were taken */
@@ -19,7 +19,7 @@ static uint64_t mix(uint64_t hash, uint64_t value)
     return hash ^ hash >> 29;
 }
 
-static uint64_t slot_key(const struct slot *slot)
+static uint64_t slot_key(const struct recorded_slot *slot)
 {
     return mix(slot->call, (uint64_t)slot->visit << 32 | slot->place) >> 1;
 }
@@ -46,9 +46,9 @@ static uint64_t call_of(const struct catalog *catalog, const struct site *site)
     return hash >> 1;
 }
 
-static struct extent extent_of(const struct catalog *catalog, const struct tensor *tensor)
+static struct recorded_extent extent_of(const struct catalog *catalog, const struct tensor *tensor)
 {
-    struct extent extent = {.bytes = tensor->bytes};
+    struct recorded_extent extent = {.bytes = tensor->bytes};
     const struct label_info *label = catalog_label(catalog, tensor->label);
     if (label->dimensions > MOST_DIMENSIONS)
         return extent;
@@ -59,7 +59,8 @@ static struct extent extent_of(const struct catalog *catalog, const struct tenso
     return extent;
 }
 
-static void put_in_slot(struct recording *recording, struct tensor *tensor, struct slot like)
+static void put_in_slot(struct recording *recording, struct tensor *tensor,
+                        struct recorded_slot like)
 {
     uint32_t *id = must(addr_map_put(&recording->slot_ids, slot_key(&like)));
     if (!*id) {
@@ -67,7 +68,7 @@ static void put_in_slot(struct recording *recording, struct tensor *tensor, stru
         *id = recording->slots.count;
     }
     tensor->slot = *id - 1;
-    struct slot *slot = &recording->slots.items[tensor->slot];
+    struct recorded_slot *slot = &recording->slots.items[tensor->slot];
     if (tensor->bytes < slot->least.bytes)
         slot->least = like.least;
     if (tensor->bytes > slot->most.bytes)
@@ -85,7 +86,7 @@ static void assign_slots(struct recording *recording, const struct trace *trace)
     uint64_t *calls = must_calloc(trace->ledger->site_count, sizeof *calls);
     struct addr_map counts = ADDR_MAP_OF(struct call_count);
     struct passes passes = {0};
-    struct slot last_slots[2] = {0};
+    struct recorded_slot last_slots[2] = {0};
     uint64_t first_update_round = UINT64_MAX, first_backward_round = 0;
     FOR_EACH (tensor, &recording->tensors) {
         const struct site *site = &trace->ledger->sites[tensor->site];
@@ -104,19 +105,19 @@ static void assign_slots(struct recording *recording, const struct trace *trace)
         struct call_count *count = must(addr_map_put(&counts, call));
         if (count->round != passes.round)
             *count = (struct call_count){.round = passes.round};
-        struct slot *last = &last_slots[maker == MAKER_LIBRARY];
+        struct recorded_slot *last = &last_slots[maker == MAKER_LIBRARY];
         bool goes_on = last->call == call && count->visits;
         count->visits += !goes_on;
-        struct extent extent = extent_of(&trace->catalog, tensor);
-        *last = (struct slot){call,
-                              count->visits - 1,
-                              goes_on ? last->place + 1 : 0,
-                              maker,
-                              0,
-                              site->owner == OWNER_DNN,
-                              tensor->is_staging,
-                              extent,
-                              extent};
+        struct recorded_extent extent = extent_of(&trace->catalog, tensor);
+        *last = (struct recorded_slot){call,
+                                       count->visits - 1,
+                                       goes_on ? last->place + 1 : 0,
+                                       maker,
+                                       0,
+                                       site->owner == OWNER_DNN,
+                                       tensor->is_staging,
+                                       extent,
+                                       extent};
         put_in_slot(recording, tensor, *last);
     }
     if (passes.backward_round && (passes.backward_round == first_backward_round ||
@@ -177,7 +178,7 @@ static void take_tensor(struct recording *recording, struct addr_map *live, cons
 
 static void take_events(struct reading *reading, void *context)
 {
-    struct source *source = context;
+    struct recording_source *source = context;
     struct recording *recording = source->recording;
     struct addr_map live = ADDR_MAP_OF(uint32_t);
     for (struct item item;
@@ -223,7 +224,7 @@ static bool take_highest(struct recording *recording, const struct run_stats *st
         recording->flaw = "has none of PyTorch's GPU tensors, which are what `fit` goes by";
     if (!highest || recording->flaw)
         return true;
-    struct source source = {recording, .device = highest->device};
+    struct recording_source source = {recording, .device = highest->device};
     if (!run_analyse_one(stats->run, index, take_events, &source))
         return false;
     if (source.peak_bytes < highest->peak_bytes[LEVEL_TENSOR])
@@ -249,7 +250,8 @@ void recording_clear(struct recording *recording)
     addr_map_clear(&recording->slot_ids);
 }
 
-const struct slot *recording_slot(const struct recording *recording, const struct slot *like)
+const struct recorded_slot *recording_slot(const struct recording *recording,
+                                           const struct recorded_slot *like)
 {
     const uint32_t *id = addr_map_get(&recording->slot_ids, slot_key(like));
     return id ? &recording->slots.items[*id - 1] : NULL;

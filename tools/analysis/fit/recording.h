@@ -13,13 +13,13 @@ enum {
 
 enum { MOST_SEMAPHORE_BYTES = 8 * KIB }; /* that come with a staging buffer */
 
-struct extent {
+struct recorded_extent {
     uint64_t bytes;
     uint32_t dimensions; /* 0 if the shape is unknown */
     int64_t sizes[MOST_DIMENSIONS];
 };
 
-struct slot {
+struct recorded_slot {
     uint64_t call;  /* a hash of the stack, which is the same in every run */
     uint32_t visit; /* how often the step had come to that call before, as in earlier layers */
     uint32_t place; /* among the visit's allocations: scratch space comes last, and only at times */
@@ -27,7 +27,7 @@ struct slot {
     uint8_t power;  /* its bytes go with this power of the batch; growth.h sets it */
     bool is_optional; /* cuDNN's workspace: if it doesn't fit, cuDNN takes another algorithm */
     bool is_staging;  /* as for a tensor */
-    struct extent least, most;
+    struct recorded_extent least, most;
 };
 
 struct tensor {
@@ -45,7 +45,7 @@ struct operation {
 struct recording {
     ARRAY_OF(struct tensor) tensors;
     ARRAY_OF(struct operation) operations;
-    ARRAY_OF(struct slot) slots;
+    ARRAY_OF(struct recorded_slot) slots;
     struct addr_map slot_ids; /* by call, visit and place: the index plus one */
     uint64_t reserved_bytes;  /* the most that PyTorch's allocator had */
     uint64_t outside_bytes;   /* the most that the process had beside that */
@@ -60,4 +60,5 @@ bool recording_read(struct recording *recording, const struct run *run);
 void recording_clear(struct recording *recording);
 
 /* Its slot for the same allocation as another recording's; NULL if it has none. */
-const struct slot *recording_slot(const struct recording *recording, const struct slot *like);
+const struct recorded_slot *recording_slot(const struct recording *recording,
+                                           const struct recorded_slot *like);

@@ -15,7 +15,7 @@ enum {
     SHARED_SEGMENT = 20 * MIB,
 };
 
-struct block {
+struct cached_block {
     uint64_t bytes, offset;
     int64_t segment;        /* in order of address */
     uint32_t before, after; /* its neighbours in the segment, or 0 */
@@ -25,7 +25,7 @@ struct block {
 typedef ARRAY_OF(uint32_t) block_ids;
 
 struct torch_cache {
-    ARRAY_OF(struct block) blocks; /* by id; the first is unused */
+    ARRAY_OF(struct cached_block) blocks; /* by id; the first is unused */
     block_ids spare_ids;
     block_ids free_lists[2]; /* by is_small; in order of size, then of address */
     uint64_t limit_bytes, reserved_bytes, peak_bytes;
@@ -49,7 +49,7 @@ void torch_cache_destroy(struct torch_cache *cache)
     free(cache);
 }
 
-static bool precedes(const struct block *a, const struct block *b)
+static bool precedes(const struct cached_block *a, const struct cached_block *b)
 {
     if (a->bytes != b->bytes)
         return a->bytes < b->bytes;
@@ -57,7 +57,7 @@ static bool precedes(const struct block *a, const struct block *b)
 }
 
 /* The first place in the block's free list that doesn't precede it. */
-static size_t place_of(const struct torch_cache *cache, const struct block *block)
+static size_t place_of(const struct torch_cache *cache, const struct cached_block *block)
 {
     const block_ids *list = &cache->free_lists[block->is_small];
     size_t low = 0, high = list->count;
@@ -73,7 +73,7 @@ static size_t place_of(const struct torch_cache *cache, const struct block *bloc
 
 static void list_block(struct torch_cache *cache, uint32_t id)
 {
-    struct block *block = &cache->blocks.items[id];
+    struct cached_block *block = &cache->blocks.items[id];
     block_ids *list = &cache->free_lists[block->is_small];
     size_t place = place_of(cache, block);
     ARRAY_PUSH(list);
@@ -84,14 +84,14 @@ static void list_block(struct torch_cache *cache, uint32_t id)
 
 static void unlist_block(struct torch_cache *cache, uint32_t id)
 {
-    struct block *block = &cache->blocks.items[id];
+    struct cached_block *block = &cache->blocks.items[id];
     block_ids *list = &cache->free_lists[block->is_small];
     size_t place = place_of(cache, block);
     memmove(&list->items[place], &list->items[place + 1], (--list->count - place) * sizeof id);
     block->is_free = false;
 }
 
-static uint32_t add_block(struct torch_cache *cache, struct block block)
+static uint32_t add_block(struct torch_cache *cache, struct cached_block block)
 {
     if (!cache->spare_ids.count) {
         *ARRAY_PUSH(&cache->blocks) = block;
@@ -107,7 +107,7 @@ static void release_unused_segments(struct torch_cache *cache)
     for (block_ids *list = cache->free_lists; list < cache->free_lists + 2; list++) {
         size_t kept = 0;
         FOR_EACH (id, list) {
-            const struct block *block = &cache->blocks.items[*id];
+            const struct cached_block *block = &cache->blocks.items[*id];
             if (block->before || block->after) {
                 list->items[kept++] = *id;
             } else {
@@ -119,7 +119,7 @@ static void release_unused_segments(struct torch_cache *cache)
     }
 }
 
-static uint32_t add_segment(struct torch_cache *cache, struct block wanted)
+static uint32_t add_segment(struct torch_cache *cache, struct cached_block wanted)
 {
     uint64_t bytes = !wanted.is_small && wanted.bytes < SMALLEST_UNSHARED
                          ? SHARED_SEGMENT
@@ -131,13 +131,13 @@ static uint32_t add_segment(struct torch_cache *cache, struct block wanted)
     cache->reserved_bytes += bytes;
     cache->peak_bytes = max_u64(cache->peak_bytes, cache->reserved_bytes);
     cache->last_segment += cache->direction;
-    return add_block(cache,
-                     (struct block){bytes, 0, cache->last_segment, .is_small = wanted.is_small});
+    return add_block(
+        cache, (struct cached_block){bytes, 0, cache->last_segment, .is_small = wanted.is_small});
 }
 
 static void split(struct torch_cache *cache, uint32_t id, uint64_t bytes)
 {
-    struct block rest = cache->blocks.items[id];
+    struct cached_block rest = cache->blocks.items[id];
     rest.bytes -= bytes;
     rest.offset += bytes;
     rest.before = id;
@@ -154,7 +154,7 @@ static void split(struct torch_cache *cache, uint32_t id, uint64_t bytes)
 uint32_t torch_cache_alloc(struct torch_cache *cache, uint64_t bytes)
 {
     bytes = round_up(max_u64(bytes, 1), BLOCK_UNIT);
-    struct block wanted = {bytes, 0, INT64_MIN, .is_small = bytes <= LARGEST_SMALL};
+    struct cached_block wanted = {bytes, 0, INT64_MIN, .is_small = bytes <= LARGEST_SMALL};
     const block_ids *list = &cache->free_lists[wanted.is_small];
     size_t place = place_of(cache, &wanted);
     uint32_t id = place < list->count ? list->items[place] : 0;
@@ -170,7 +170,7 @@ uint32_t torch_cache_alloc(struct torch_cache *cache, uint64_t bytes)
 /* Neither is listed. */
 static void merge(struct torch_cache *cache, uint32_t first, uint32_t second)
 {
-    struct block *blocks = cache->blocks.items;
+    struct cached_block *blocks = cache->blocks.items;
     blocks[first].bytes += blocks[second].bytes;
     blocks[first].after = blocks[second].after;
     if (blocks[first].after)
