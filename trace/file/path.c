@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static char start_folder[PATH_MAX]; /* with its last slash; empty if unknown */
@@ -39,6 +40,13 @@ static const char *expand_field(FILE *out, const char *at, const struct path_fie
     return at + 1;
 }
 
+static bool is_folder(const char *path)
+{
+    struct stat status;
+    return *path &&
+           (path[strlen(path) - 1] == '/' || (stat(path, &status) == 0 && S_ISDIR(status.st_mode)));
+}
+
 bool path_expand(const char *pattern, const struct path_fields *fields, char path[PATH_MAX])
 {
     char *expanded = NULL;
@@ -64,7 +72,11 @@ bool path_expand(const char *pattern, const struct path_fields *fields, char pat
         fclose(out) == 0 &&
         snprintf(path, PATH_MAX, "%s%s", *expanded == '/' ? "" : start_folder, expanded) < PATH_MAX;
     free(expanded);
-    return fits;
+    if (!fits || !is_folder(path))
+        return fits;
+    size_t end = strlen(path);
+    return snprintf(path + end, PATH_MAX - end, "%s%s.%d.jsonl", path[end - 1] == '/' ? "" : "/",
+                    fields->host, fields->pid) < (int)(PATH_MAX - end);
 }
 
 bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX])

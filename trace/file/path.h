@@ -11,7 +11,8 @@ struct path_fields {
 };
 
 /* Replaces %h, %p, %r, %q{VAR} and %%; any other % stands for itself. A relative result is taken
- * from the folder in which the process started, since the program may have left it by now. False
+ * from the folder in which the process started, since the program may have left it by now. A folder
+ * gets %h.%p.jsonl added. False
  * if the result is too long. */
 bool path_expand(const char *pattern, const struct path_fields *fields, char path[PATH_MAX]);
 

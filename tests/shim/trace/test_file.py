@@ -119,14 +119,22 @@ def test_trace_can_go_to_stdout(stage):
         ("/dev/full", "No space left"),
         ("/proc/mempool/t.jsonl", "No such file"),  # read-only for root too
         ("file/t.jsonl", "Not a directory"),
-        (".", "Is a directory"),
         ("x" * 5000, "too long"),
     ],
-    ids=["full", "read-only", "under-a-file", "folder", "long"],
+    ids=["full", "read-only", "under-a-file", "long"],
 )
 def test_unwritable_trace_costs_one_line(stage, path, cause):
     (stage.folder / "file").touch()
     assert cause in the_one_complaint(stage.run("pairs=50000", MEMPOOL_TRACE=path).stderr)
+
+
+@pytest.mark.parametrize("path", ["new/", "old", "old/"])
+def test_a_folder_gets_a_trace_for_each_process(stage, path):
+    (stage.folder / "old").mkdir()
+    for _ in range(2):
+        assert "can't write" not in stage.run("pairs=5", MEMPOOL_TRACE=path).stderr
+    assert len(list((stage.folder / path).glob("*.*.jsonl"))) == 2
+    assert mempool_json("stats", stage.folder / path)["allocs"] == 5
 
 
 def test_file_size_limit_does_not_kill_the_program(stage):
