@@ -226,7 +226,7 @@ def test_the_layers_of_a_few_uneven_steps_are_not_steps(tmp_path):
     assert leaks_of(trace, tmp_path)["steps"]["count"] <= 5
 
 
-def summarise(trace, seconds, steps, live):
+def summarise(trace, seconds, steps, live, never_frees=None):
     """A summary in which each line of `live` has that many MiB, in blocks of one."""
     trace.t = seconds * 10**9
     place, total = {"dev": 0, "mem": "device"}, sum(live.values()) * MIB
@@ -236,7 +236,8 @@ def summarise(trace, seconds, steps, live):
     for peak in ("tensor_peak", "used_peak"):
         trace.event("moment", of=peak, **place, **levels | {"tensor": 64 * GIB, "used": 64 * GIB})
     for line, blocks in live.items():
-        site = {"level": "tensor", "stack": stacks[line], "owner": "torch", "allocs": steps}
+        allocs = blocks if line == never_frees else steps
+        site = {"level": "tensor", "stack": stacks[line], "owner": "torch", "allocs": allocs}
         trace.event("site", **place, **site, bytes=blocks * MIB, count=blocks)
     trace.event("summary", kind="totals", lines=3 + len(live), steps=steps)
 
@@ -257,6 +258,17 @@ def test_a_week_in_summary_still_shows_its_leak(tmp_path):
     assert process["judged_over"] == "summaries"
     assert rates(process["memory"][0]) == [(20, pytest.approx(MIB / 40, rel=0.01))]
     assert "in summary" in mempool("leaks", tmp_path).stdout
+
+
+@pytest.mark.parametrize(("late_mib", "verdict"), [(0, "none"), (700, "unknown")])
+def test_a_leak_that_begins_in_the_last_summary_gets_no_all_clear(late_mib, verdict, tmp_path):
+    trace = Trace()
+    trace.event("gap", why="limit")
+    for hour in range(1, 31):
+        live = {"train.py:3": 100} | ({"train.py:20": late_mib} if hour == 30 else {})
+        summarise(trace, 3600 * hour, 3600 * hour, live, never_frees="train.py:20")
+    (process,) = mempool_json("leaks", trace.save(tmp_path / "a.jsonl"))["processes"]
+    assert process["verdict"] == verdict
 
 
 def test_a_leak_shows_in_summaries_that_are_the_lesser_part_of_a_run(tmp_path):

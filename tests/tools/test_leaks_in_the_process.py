@@ -61,10 +61,12 @@ def test_streams_that_are_destroyed_at_the_end_are_blamed_on_their_line_alone(tm
 def test_modules_pile_up_after_the_last_free(tmp_path):
     trace = Trace()
     for call in range(14):
-        for _ in range(10 * (call < 3)):
-            trace.free(trace.alloc(MIB, "tune.py:5"))
+        for line in [1, 2, 3, 4, 5, 6, 4, 5, 6] * (call < 3):
+            trace.free(trace.alloc(MIB, f"tune.py:{line}"))
         trace.t += 300_000_000
         trace.event("code", "job.py:9", **DEVICE, addr=1, size=16 * MIB, via="module")
+    for _ in range(14):
+        trace.event("code_free", "job.py:9", **DEVICE, addr=1, size=16 * MIB, via="module")
     assert [line[:2] for line in growth(judged(trace, tmp_path))] == [("driver", 9)]
 
 

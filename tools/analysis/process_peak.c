@@ -8,6 +8,8 @@ static const char *what_of(const struct site *site)
 {
     if (site->level == LEVEL_DRIVER)
         return driver_memory_title(site->via);
+    if (site->level == LEVEL_HELD)
+        return share_title(SHARE_GRAPH_POOLS);
     return site_counts_in(site, LEVEL_USED) ? share_title(SHARE_OWNER + site->owner)
                                             : SEGMENTS_TITLE;
 }
@@ -19,7 +21,8 @@ static line_amounts lines_of(struct reading *reading, const struct account *acco
     FOR_EACH_SITE (site, ledger) {
         struct amount amount = site_at_peak(ledger, site, LEVEL_PROCESS);
         if (site->account == account->index && amount.bytes &&
-            (site->level == LEVEL_LIVE || site->level == LEVEL_DRIVER))
+            (site->level == LEVEL_LIVE || site->level == LEVEL_DRIVER ||
+             (site->level == LEVEL_HELD && site->via == VIA_GRAPH))) /* which has no blocks */
             *ARRAY_PUSH(&lines) = (struct line_amount){
                 line_of(reading, site->stack), amount.bytes, amount.count, site->stack, site->owner,
                 .what = what_of(site)};

@@ -211,6 +211,10 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
         clock_advance(&set.clock, record);
+        for (int i = LATE_SUMMARIES;
+             i >= 0 && (record->kind == RECORD_ALLOC || record->kind == RECORD_SUMMARY); i--)
+            set.late_ticks[i] =
+                i && record->kind == RECORD_SUMMARY ? set.late_ticks[i - 1] : set.clock.now.tick;
         if (record->kind == RECORD_STEP || record->kind == RECORD_SUMMARY)
             continue;
         struct series *series = &set.all.items[series_of[record->site]];

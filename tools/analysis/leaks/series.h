@@ -70,12 +70,16 @@ struct series {
     ARRAY_OF(struct gain) freed; /* since its last allocation: each block's first tick and size */
 };
 
+enum { LATE_SUMMARIES = 3 }; /* too few to show a rate */
+
 struct series_set {
     const struct trace *trace;
     struct run_clock clock;
     ARRAY_OF(struct series) all; /* a total comes before its stacks */
-    double longest_rising_gap;   /* in ticks: the longest gap between summaries over which a stack
-                                     rose */
+    /* The ticks of the last summaries, newest first, but none before the last single allocation. */
+    double late_ticks[LATE_SUMMARIES + 1];
+    double longest_rising_gap; /* in ticks: the longest gap between summaries over which a stack
+                                   rose */
 };
 
 struct series_set series_gather(const struct trace *trace, struct history *history);

@@ -269,6 +269,31 @@ static void judge_view(struct trend *trend, struct window *window)
     keep_worse(trend, &whole, judge_remains(&whole));
 }
 
+/* Late in a long run, summaries are hours apart, so a leak that begins then shows in too few for a
+ * rate. It shows as a stack that ends with many more blocks than it kept before them. */
+static void judge_last_summaries(struct trend *trend, const struct series_set *set,
+                                 const struct series *series)
+{
+    struct instant from = clock_at(&set->clock, set->late_ticks[LATE_SUMMARIES]);
+    struct amount before = {0}, kept = {0};
+    FOR_EACH (gain, &series->views[VIEW_COUNT_FLOOR].gains) {
+        before = gain->tick <= from.tick ? gain->total : before;
+        kept = gain->total;
+    }
+    uint64_t noise = MIN_WORK + 2 * series->views[VIEW_COUNT_FLOOR].deepest_fall;
+    if (min_u64(kept.count, series->live.count) < before.count + noise)
+        return;
+    double bytes = (double)minus_or_zero(kept.bytes, before.bytes);
+    *trend =
+        (struct trend){VERDICT_UNKNOWN,
+                       VIEW_COUNT_FLOOR,
+                       from,
+                       set->clock.now,
+                       bytes,
+                       kept,
+                       {.per_second = bytes / fmax(1, set->clock.now.t_ns - from.t_ns) * NS_PER_S}};
+}
+
 struct trend trend_of(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
@@ -277,5 +302,7 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
         if (series->views[view].gains.count && trend.verdict != VERDICT_GROWS)
             judge_view(&trend, &(struct window){set, series, view,
                                                 .stay = series->views[view].longest_stay});
+    if (trend.verdict < VERDICT_UNKNOWN && set->trace->gap_count && series->kind == GROWTH_IN_USE)
+        judge_last_summaries(&trend, set, series);
     return trend;
 }
