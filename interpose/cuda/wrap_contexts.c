@@ -42,10 +42,17 @@ static struct creation creation_begin(CUdevice device)
     return creation;
 }
 
+/* With less than this free, CUDA_ERROR_UNKNOWN is taken for a lack of memory. */
+#define LARGEST_CONTEXT_BYTES GIB
+
 static CUresult creation_finish(const struct creation *creation, CUresult status,
                                 const CUcontext *handle, bool primary)
 {
-    if (status == CUDA_ERROR_OUT_OF_MEMORY && creation->device != NO_DEVICE)
+    uint64_t free_bytes = creation->before.free_bytes;
+    bool is_full =
+        status == CUDA_ERROR_OUT_OF_MEMORY ||
+        (status == CUDA_ERROR_UNKNOWN && free_bytes && free_bytes < LARGEST_CONTEXT_BYTES);
+    if (is_full && creation->device != NO_DEVICE)
         request_record_failure(&creation->call, MEMORY_DEVICE, VIA_MALLOC, creation->device, 0);
     if (status != CUDA_SUCCESS || creation->device == NO_DEVICE)
         return status;

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "interpose/memory/driver_objects.h"
+#include "interpose/memory/forward.h"
 #include "interpose/memory/nvml.h"
 #include "interpose/process/call.h"
 #include "interpose/process/lock.h"
@@ -122,6 +123,15 @@ static void release(int device, enum via via, uint64_t bytes)
     if (context)
         driver_objects_release(context, via, bytes);
     shim_unlock();
+}
+
+void driver_memory_record_failure(enum via via)
+{
+    int device = recorder_is_on() && driver_current() ? device_current() : NO_DEVICE;
+    if (device == NO_DEVICE)
+        return;
+    struct call call = call_begin_request();
+    request_record_failure(&call, MEMORY_DEVICE, via, device, 0);
 }
 
 void driver_memory_probe_end(const struct driver_memory_probe *before, struct driver_use use)

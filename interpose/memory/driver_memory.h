@@ -30,10 +30,14 @@ struct driver_memory_probe {
 struct driver_memory_probe driver_memory_probe_begin(struct driver_use use);
 void driver_memory_probe_end(const struct driver_memory_probe *before, struct driver_use use);
 
+/* The call found no room for the driver's own memory, whose size it doesn't tell. */
+void driver_memory_record_failure(enum via via);
+
 /* A key for a module's function. */
 uintptr_t driver_memory_key(const void *module, const char *name);
 
-/* Evaluates `call`, again if releasing our cache can cure its failure, and records what it took. */
+/* Evaluates `call`, again if releasing our cache can cure its failure, and records what it took, or
+ * that it found no room. */
 #define MEASURING(use, call)                                                   \
     ({                                                                         \
         struct driver_use use_ = use;                                          \
@@ -41,5 +45,7 @@ uintptr_t driver_memory_key(const void *module, const char *name);
         CUresult measured_ = RETRYING(SOME_DEVICE, call);                      \
         if (UNLIKELY(probe_.device != NO_DEVICE) && measured_ == CUDA_SUCCESS) \
             driver_memory_probe_end(&probe_, use_);                            \
+        else if (UNLIKELY(measured_ == CUDA_ERROR_OUT_OF_MEMORY))              \
+            driver_memory_record_failure(use_.via);                            \
         measured_;                                                             \
     })

@@ -294,6 +294,14 @@ def test_waste_that_would_not_have_made_room_under_the_limit_is_not_advised(tmp_
     assert (failure["also"], failure["lacking_bytes"]) == ("live_data", 3 * GIB)
 
 
+def test_a_driver_pool_needs_a_whole_chunk(tmp_path):
+    job = Trace(total=16 * GIB)
+    job.alloc(16 * GIB - 20 * MIB, "a.py:1")
+    job.begin("oom", 8 * MIB, "a.py:2", block=20 * MIB, via="pool")
+    failure = mempool_json("peak", job.save(tmp_path / "a", status=1))["failure"]
+    assert (failure["cause"], failure["lacking_bytes"]) == ("live_data", 12 * MIB)
+
+
 def test_the_largest_neighbour_is_named(tmp_path):
     job = Trace(total=16 * GIB)
     job.begin("neighbour", 11 * GIB, addr=77)

@@ -210,12 +210,16 @@ static struct oom_sentence advice_on_live_data(const struct oom_report *report)
     return sentence("%s", causes[CAUSE_LIVE_DATA].advice);
 }
 
-/* By the largest part of the driver's memory. */
-static const char *advice_on_driver(const struct breakdown *breakdown)
+/* By the largest part of the driver's memory. Local memory that a launch was refused is in none. */
+static const char *advice_on_driver(const struct oom_report *report)
 {
+    const struct breakdown *breakdown = &report->breakdown;
     enum share largest = SHARE_CONTEXT;
     for (enum share share = SHARE_CONTEXT; share < SHARES; share++)
         largest = breakdown->bytes[share] > breakdown->bytes[largest] ? share : largest;
+    if (largest == SHARE_CONTEXT && report->request.via == VIA_MODULE)
+        return "shrink the local arrays of the kernel that this line launches, or the module that "
+               "it loads";
     if (largest == SHARE_CONTEXT)
         return causes[CAUSE_DRIVER].advice;
     if (largest == SHARE_CODE)
@@ -244,7 +248,7 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
             "drop each model, and call gc.collect(), before making the next: a reference cycle, "
             "such as a hook that refers to its module, keeps a dropped model alive";
     if (cause == CAUSE_DRIVER)
-        advice = advice_on_driver(&report->breakdown);
+        advice = advice_on_driver(report);
     if (cause == CAUSE_MECHANISM)
         advice = report->mechanism->way_out;
     if (cause == CAUSE_TOO_LARGE && report->request.size > INT64_MAX)

@@ -14,6 +14,8 @@
 enum {
     /* The driver takes this much at least, and up to this much more than it was asked for. */
     DRIVER_GRANULE_BYTES = 2 * MIB,
+    /* Its stream-ordered pools grow by multiples of this. */
+    POOL_CHUNK_BYTES = 32 * MIB,
     /* A job always has some unusable bytes, and a small request always fits in them. They are the
      * cause only from this part of the device on. */
     SIGNIFICANT_PERCENT = 5,
@@ -215,6 +217,8 @@ static void choose(struct oom_watch *watch, const struct account *account,
 
     /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
     uint64_t needed = request->size;
+    if (request->via == VIA_POOL && needed <= MAX_EVENT_BYTES)
+        needed = round_up(needed, POOL_CHUNK_BYTES);
     if (request->flags & FLAG_TENSOR && cap != CAUSE_FRAMEWORK_LIMIT)
         needed = max_u64(needed, watch->refusal.size); /* a whole segment */
     report->lacking_bytes = max_u64(

@@ -37,6 +37,21 @@ def destroyed_streams():
         assert cuda.cuStreamDestroy_v2(stream) == 0
 
 
+def endless_streams():
+    while True:
+        leaks_one()
+
+
+def endless_modules():
+    while True:
+        make(cuda.cuModuleLoadData, b".global .b8 table[8388608]")
+
+
+def endless_contexts():
+    while True:
+        make(cuda.cuCtxCreate_v2, 0, 0)
+
+
 def events():
     for _ in range(40):
         make(cuda.cuEventCreate, 0)

@@ -41,6 +41,24 @@ def test_each_kind_has_what_is_not_destroyed(tmp_path, case, expected, limit):
     assert shares_at_end(path) == {"context": 100} | expected
 
 
+@pytest.mark.parametrize(
+    "case, advice",
+    [
+        ("streams", "reuse streams"),
+        ("modules", "unload"),
+        ("contexts", "fewer contexts"),
+        ("", "local arrays"),
+    ],
+)
+def test_the_driver_running_out_for_itself_is_diagnosed(tmp_path, case, advice):
+    path = tmp_path / "a.jsonl"
+    command = [sys.executable, PROGRAM, f"endless_{case}" if case else "local_memory"]
+    done = run(command, status=1, MEMPOOL_TRACE=path, SIMGPU_MEMORY="250M", **SIMULATED)
+    assert "out of memory: a driver call found no room" in done.stderr
+    failure = mempool_json("peak", path)["failure"]
+    assert failure["cause"] == "driver" and advice in failure["advice"]
+
+
 def test_a_reset_takes_all(tmp_path):
     assert shares_at_end(record(tmp_path, "reset")[0]) == {}
 
