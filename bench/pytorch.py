@@ -64,23 +64,25 @@ def judge_step(session: Session, job: str, times: Times, most_percent: float) ->
     session.judge(what, f"+{most_percent:g}%", figure, percent <= most_percent)
 
 
-def judge_tensors(session: Session, processes: Processes) -> None:
+def judge_tensors(session: Session, processes: Processes, labelled: bool) -> None:
+    kind = "a tensor with its module and shape" if labelled else "a tensor"
+
     def turn(name: str, process: Process) -> float:
-        return float(process.call("tensor_us", TENSOR_RUNS, TENSORS, RECORDERS.get(name)))
+        return float(process.call("tensor_us", TENSOR_RUNS, TENSORS, RECORDERS.get(name), labelled))
 
     groups = {**processes, **dict.fromkeys(RECORDERS, processes["plain"])}
     times = take_turns(groups, TENSOR_ROUNDS, turn)
-    session.measured["tensor_us"] = times
+    session.measured["labelled_tensor_us" if labelled else "tensor_us"] = times
     costs = {name: difference(times, name, "plain") for name in groups}
     rows = [
         [name, f"{c.baseline + c.added:.2f}", f"{c.added:+.2f}", f"± {c.noise:.2f}"]
         for name, c in costs.items()
     ]
-    print_table("Microseconds for torch.empty and its free", [["", "in all", "added", ""], *rows])
+    print_table(f"Microseconds to make and free {kind}", [["", "in all", "added", ""], *rows])
     for recorder, stacks in RECORDERS.items():
         most, ours = costs[recorder].added / 2, costs[f"stacks={stacks}"]
         figure = f"{ours.added:+.2f} us ± {ours.noise:.2f}"
-        what = f"a tensor, stacks={stacks}: half the recorder"
+        what = f"{kind}, stacks={stacks}: half the recorder"
         session.judge(what, f"{most:+.2f} us", figure, ours.added <= most)
 
 
@@ -95,10 +97,11 @@ def measure_tracing(session: Session) -> None:
         judge_step(session, "GPU-bound", times, most_percent=1)
         times = run_side_by_side(pair, LAUNCH_BOUND_ROUNDS, "step_ms", "launch-bound")
         judge_step(session, "launch-bound", times, most_percent=2)
-        judge_tensors(session, processes)
+        for labelled in (False, True):
+            judge_tensors(session, processes, labelled)
 
         time.sleep(WRITER_DELAY_SECONDS)
-        made = TENSOR_ROUNDS * TENSOR_RUNS * TENSORS
+        made = 2 * TENSOR_ROUNDS * TENSOR_RUNS * TENSORS
         for name in VARIANTS.keys() - {"plain"}:
             for process in processes[name]:
                 require_every_event(process.trace, "tensor_alloc", made, or_more=True)

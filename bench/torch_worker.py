@@ -14,6 +14,8 @@ import train
 DEVICE = torch.device("cuda")
 STACK_DEPTH = 12  # about that of a tensor made inside a model
 TENSOR_FLOATS = 1024
+LABELLED_SHAPE = (4, 128, 512)  # 1 MiB, from which a tensor gets its module and shape
+MODULE_DEPTH = 4  # each is three frames
 
 
 class Worker:
@@ -69,23 +71,37 @@ class Worker:
                 too_large = size
         return largest
 
-    def tensor_us(self, runs: int, count: int, recorder_stacks: str | None) -> float:
+    def tensor_us(
+        self, runs: int, count: int, recorder_stacks: str | None, labelled: bool
+    ) -> float:
         """To make a tensor and drop it; under PyTorch's own recorder if given its `stacks`."""
         if recorder_stacks:
             torch.cuda.memory._record_memory_history(stacks=recorder_stacks, max_entries=100_000)
-        seconds = median(make_tensors(count, STACK_DEPTH) for _ in range(runs))
+        make = Nested(MODULE_DEPTH) if labelled else make_tensors
+        seconds = median(make(count) for _ in range(runs))
         if recorder_stacks:
             torch.cuda.memory._record_memory_history(enabled=None)
         return 1e6 * seconds / count
 
 
-def make_tensors(count: int, depth: int) -> float:
-    if depth:
-        return make_tensors(count, depth - 1)
+def time_empty(count: int, shape: tuple[int, ...]) -> float:
     start = time.perf_counter()
     for _ in range(count):
-        torch.empty(TENSOR_FLOATS, device=DEVICE)
+        torch.empty(shape, device=DEVICE)
     return time.perf_counter() - start
+
+
+def make_tensors(count: int, depth: int = STACK_DEPTH) -> float:
+    return make_tensors(count, depth - 1) if depth > 1 else time_empty(count, (TENSOR_FLOATS,))
+
+
+class Nested(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        self.inner = Nested(depth - 1) if depth > 1 else None
+
+    def forward(self, count: int) -> float:
+        return float(self.inner(count)) if self.inner else time_empty(count, LABELLED_SHAPE)
 
 
 def main() -> None:

@@ -65,6 +65,15 @@ static enum authorship authorship_of(const char *file)
     return is_entry_point(file) || !*file ? BY_FRAMEWORK : BY_USER;
 }
 
+/* A buffer of torch.compile is the best there is only if the model's own lines don't follow it. */
+static bool is_stand_in(const struct catalog *catalog, const struct python_part *part, uint32_t i)
+{
+    const char *file = catalog_function(catalog, part->frames[i].function)->file;
+    if (strcmp(file, INDUCTOR_FILE) == 0 && i + 1 < part->depth)
+        return !file_is_generated(catalog_function(catalog, part->frames[i + 1].function)->file);
+    return strcmp(file, NATIVE_FILE) == 0;
+}
+
 /* The innermost frame that is at least as useful as `wanted`, or else the most useful one. */
 static struct source_line innermost_by(const struct catalog *catalog, uint32_t stack,
                                        enum authorship wanted)
@@ -75,8 +84,7 @@ static struct source_line innermost_by(const struct catalog *catalog, uint32_t s
     for (uint32_t i = 0; i < part->depth && best_authorship > wanted; i++) {
         const struct function_info *function = catalog_function(catalog, part->frames[i].function);
         enum authorship authorship = authorship_of(function->file);
-        bool is_stand_in = strcmp(function->file, NATIVE_FILE) == 0;
-        if (!is_stand_in && (!best.file || authorship < best_authorship)) {
+        if (!is_stand_in(catalog, part, i) && (!best.file || authorship < best_authorship)) {
             best = (struct source_line){function->file, function->name, part->frames[i].line, i};
             best_authorship = authorship;
         }

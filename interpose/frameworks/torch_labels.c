@@ -12,6 +12,7 @@
 #include "interpose/labels/modules.h"
 #include "interpose/process/process.h"
 #include "interpose/stacks/pc_cache.h"
+#include "interpose/stacks/python/frames.h"
 
 EXPORT const void *tracing_state(void) __asm__(TORCH_TRACING_STATE);
 EXPORT void set_grad_mode(bool enabled) __asm__(TORCH_SET_GRAD_MODE);
@@ -24,11 +25,14 @@ static atomic_bool are_on;
 static uint64_t (*thread_id)(void);
 static size_t node_fields_offset;
 
-/* Module._call_impl begins by asking whether the JIT is tracing. */
+/* Module._call_impl begins by asking whether the JIT is tracing. So does reading a tensor's shape.
+ */
 const void *tracing_state(void)
 {
-    if (are_on)
+    if (are_on) {
         modules_note_call();
+        dynamo_note_backend();
+    }
     return THEIRS(tracing_state, TORCH_TRACING_STATE)();
 }
 
@@ -36,9 +40,9 @@ const void *tracing_state(void)
  * it hands a graph to the compiler. */
 void set_grad_mode(bool enabled)
 {
-    if (are_on) {
+    if (are_on && python_has_gil()) {
         modules_note_apply(TORCH_GRAD_MODE_DEPTH);
-        dynamo_note_graph();
+        dynamo_note_handover();
     }
     THEIRS(set_grad_mode, TORCH_SET_GRAD_MODE)(enabled);
 }

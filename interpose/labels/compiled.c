@@ -10,6 +10,7 @@
 #include "base/addr_map.h"
 #include "base/hash.h"
 #include "base/units.h"
+#include "interpose/frameworks/abi/torch_python.h"
 #include "interpose/labels/dynamo.h"
 #include "interpose/labels/inductor_code.h"
 #include "interpose/labels/module_table.h"
@@ -27,10 +28,15 @@ struct explained_line {
     struct graph_node node;
 };
 
+/* One file may be the code of several graphs, each run by another module, so it may have several
+ * explanations. They are numbered from 1. */
 static struct compiled_tables {
-    struct addr_map files; /* that have been read, by the hash of the path */
-    struct addr_map lines; /* of struct explained_line *, by that hash and the line's number */
+    struct addr_map explanations; /* by file and module, and the first by file alone */
+    struct addr_map lines;        /* of struct explained_line *, by explanation and line */
+    uint32_t last_explanation;
 } tables;
+
+#define NO_GRAPH UINT32_MAX
 
 static atomic_bool lacks_code, lacks_graph;
 
@@ -52,35 +58,42 @@ static char *read_file(const char *name)
 }
 
 /* A fused kernel's nodes are in order, so the last one makes its result. */
-static const struct graph_node *last_node(unsigned age, struct text_span nodes)
+static const struct graph_node *last_node(uint32_t graph, struct text_span nodes, size_t *found)
 {
     const struct graph_node *last = NULL;
-    for (struct text_span name; (name = span_take_item(&nodes)).length;) {
-        const struct graph_node *node = dynamo_find_node(age, name.start, name.length);
+    for (struct text_span name; graph != NO_GRAPH && (name = span_take_item(&nodes)).length;) {
+        const struct graph_node *node = dynamo_find_node(graph, name.start, name.length);
         last = node && node->depth ? node : last;
+        *found += node != NULL;
     }
     return last;
 }
 
-/* Code first runs right after its graph is compiled, so that is the newest unless an older one has
- * more of its nodes. KEPT_GRAPHS if none has any. */
-static unsigned age_of_graph(const struct inductor_line *lines, size_t count)
+static bool is_in_piece(uint32_t module)
 {
-    unsigned best = KEPT_GRAPHS;
-    size_t most = 0, named = 0;
+    const char *name = catalog_nn_module(&process_catalog, module)->name;
+    return strncmp(name, TORCH_GRAPH_PIECE, strlen(TORCH_GRAPH_PIECE)) == 0;
+}
+
+/* Graphs first run in the order in which they were compiled, but one that allocates nothing goes
+ * unseen. So this is the first that has most of the code's nodes. */
+static uint32_t graph_of(const struct inductor_line *lines, size_t count, uint32_t module)
+{
+    enum { MOST_UNSEEN = 4 };
+    if (dynamo_graph_is_whole() && is_in_piece(module))
+        return NO_GRAPH;
+    size_t named = 0;
     for (size_t i = 0; i < count; i++)
-        named += lines[i].nodes.length > 0;
-    for (unsigned age = 0; age < KEPT_GRAPHS; age++) {
+        for (struct text_span nodes = lines[i].nodes; span_take_item(&nodes).length;)
+            named++;
+    for (uint32_t graph = 0; graph < min_u64(dynamo_graph_count(), MOST_UNSEEN); graph++) {
         size_t found = 0;
         for (size_t i = 0; i < count; i++)
-            found += last_node(age, lines[i].nodes) != NULL;
-        if (found > most) {
-            most = found;
-            best = age;
-        }
+            last_node(graph, lines[i].nodes, &found);
+        if (2 * found > named)
+            return graph;
     }
-    lacks_graph |= named && !most;
-    return best;
+    return NO_GRAPH;
 }
 
 static void name_line(const struct inductor_line *line, char name[NAME_BYTES])
@@ -98,56 +111,77 @@ static void name_line(const struct inductor_line *line, char name[NAME_BYTES])
     }
 }
 
-static uint64_t line_key(const char *file, uint32_t line)
+static uint64_t line_key(uint32_t explanation, uint32_t line)
 {
-    return hash_word(hash_text(HASH_SEED, file), line);
+    return (uint64_t)explanation << 32 | line;
 }
 
-static void explain_file(const char *file, bool is_backward)
+static uint32_t explain_lines(const struct inductor_line *lines, size_t count, uint32_t graph)
 {
-    char *code = read_file(file);
-    size_t count = 0;
-    struct inductor_line *lines = code ? inductor_read(code, &count) : NULL;
-    lacks_code |= !code || tables.lines.count + count > MAX_LINES;
-    unsigned age = is_backward ? KEPT_GRAPHS : age_of_graph(lines, count);
-    for (size_t i = 0; i < count && tables.lines.count < MAX_LINES; i++) {
-        struct explained_line **slot = addr_map_put(&tables.lines, line_key(file, lines[i].number));
+    uint32_t explanation = ++tables.last_explanation;
+    lacks_code |= tables.lines.count + count > MAX_LINES;
+    for (size_t i = 0, found = 0; i < count && tables.lines.count < MAX_LINES; i++) {
+        struct explained_line **slot =
+            addr_map_put(&tables.lines, line_key(explanation, lines[i].number));
         if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
             break;
         name_line(&lines[i], (*slot)->name);
-        const struct graph_node *node = age < KEPT_GRAPHS ? last_node(age, lines[i].nodes) : NULL;
+        const struct graph_node *node = last_node(graph, lines[i].nodes, &found);
         if (node)
             (*slot)->node = *node;
     }
-    free(lines);
-    free(code);
+    return explanation;
 }
 
-static const struct explained_line *find_line(struct python_frame frame)
+/* `first` is the file's first explanation, or 0. It stands unless a new graph awaits this code. */
+static uint32_t explain_file(const char *file, uint32_t module, bool is_backward, uint32_t first)
+{
+    if (first && (is_backward || dynamo_graph_count() == 0))
+        return first;
+    char *code = read_file(file);
+    size_t count = 0;
+    struct inductor_line *lines = code ? inductor_read(code, &count) : NULL;
+    lacks_code |= !code && !first;
+    uint32_t graph = is_backward ? NO_GRAPH : graph_of(lines, count, module);
+    for (size_t i = 0; !first && !is_backward && graph == NO_GRAPH && i < count; i++)
+        lacks_graph |= lines[i].nodes.length > 0;
+    uint32_t explanation = first && graph == NO_GRAPH ? first : explain_lines(lines, count, graph);
+    if (graph != NO_GRAPH)
+        dynamo_drop_graph(graph);
+    free(lines);
+    free(code);
+    return explanation;
+}
+
+static const struct explained_line *explain(struct python_frame frame, uint32_t module,
+                                            bool is_backward)
 {
     const char *file = catalog_function(&process_catalog, frame.function)->file;
-    struct explained_line **slot =
-        file_is_generated(file) ? addr_map_get(&tables.lines, line_key(file, frame.line)) : NULL;
+    if (!file_is_generated(file))
+        return NULL;
+    if (tables.explanations.capacity == 0) {
+        tables.explanations = ADDR_MAP_OF(uint32_t);
+        tables.lines = ADDR_MAP_OF(struct explained_line *);
+    }
+    if (!addr_map_reserve(&tables.explanations, 2))
+        return NULL;
+    uint64_t file_key = hash_text(HASH_SEED, file);
+    addr_map_put(&tables.explanations, file_key);
+    uint32_t *own = addr_map_put(&tables.explanations, hash_word(file_key, module));
+    uint32_t *first = addr_map_get(&tables.explanations, file_key);
+    if (!*own)
+        *own = explain_file(file, module, is_backward, *first);
+    if (!*first)
+        *first = *own;
+    struct explained_line **slot = addr_map_get(&tables.lines, line_key(*own, frame.line));
     return slot ? *slot : NULL;
 }
 
-uint32_t compiled_frames(struct python_frame frame, bool is_backward,
+uint32_t compiled_frames(struct python_frame frame, const struct stack_parts *parts,
                          struct python_frame inner[MAX_INNER_FRAMES])
 {
     _Static_assert(1 + NODE_FRAMES <= MAX_INNER_FRAMES, "the buffer's frame, and its node's");
-    const char *file = catalog_function(&process_catalog, frame.function)->file;
-    if (!file_is_generated(file))
-        return 0;
-    if (tables.files.capacity == 0) {
-        tables.files = ADDR_MAP_OF(bool);
-        tables.lines = ADDR_MAP_OF(struct explained_line *);
-    }
-    bool *is_read = addr_map_put(&tables.files, hash_text(HASH_SEED, file));
-    if (is_read && !*is_read) {
-        *is_read = true;
-        explain_file(file, is_backward);
-    }
-    const struct explained_line *line = find_line(frame);
+    const struct explained_line *line = explain(frame, parts->nn_module, parts->is_backward);
     if (!line || !*line->name)
         return 0;
     inner[0] = (struct python_frame){intern_function(INDUCTOR_FILE, line->name), 0};
@@ -155,16 +189,19 @@ uint32_t compiled_frames(struct python_frame frame, bool is_backward,
     return 1 + line->node.depth;
 }
 
-uint32_t compiled_module_of(uint32_t stack, uint32_t module)
+uint32_t compiled_module_of(uint32_t stack, uint32_t module, bool is_backward)
 {
     const struct catalog *catalog = &process_catalog;
     const struct python_part *part = stack_python(catalog, stack);
+    uint32_t own_module = module;
+    for (int up = is_in_piece(module) ? 2 : 0; up > 0; up--) /* past the piece and its graph */
+        own_module = catalog_nn_module(catalog, own_module)->parent;
     for (uint32_t i = 0; tables.lines.count && i < part->depth; i++) {
-        const struct explained_line *line = find_line(part->frames[i]);
+        const struct explained_line *line = explain(part->frames[i], module, is_backward);
         if (line && line->node.module)
-            return module_table_rebase(line->node.module, line->node.base_module, module);
+            return module_table_rebase(line->node.module, line->node.base_module, own_module);
     }
-    return module;
+    return own_module;
 }
 
 void compiled_report_losses(void)

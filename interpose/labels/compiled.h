@@ -1,6 +1,6 @@
 /* Explains a frame in the code that torch.compile generates: which buffer the line makes, with
  * which operators, and in which nn.Module and source lines those were written. It all goes into the
- * stack, so the trace doesn't need Inductor's cache. Each file is read once, when it first
+ * stack, so the trace doesn't need Inductor's cache. A file is read when it first
  * allocates. Call with the stacks lock held, except where noted. */
 #pragma once
 
@@ -13,7 +13,7 @@ inner_frames_fn compiled_frames;
 
 /* The module of the buffer that `stack` allocates, for a thread that is in `module`; or `module`.
  */
-uint32_t compiled_module_of(uint32_t stack, uint32_t module);
+uint32_t compiled_module_of(uint32_t stack, uint32_t module, bool is_backward);
 
 /* Tells the user what couldn't be explained so far. Call without the lock. */
 void compiled_report_losses(void);

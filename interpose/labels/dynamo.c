@@ -5,6 +5,7 @@
 
 #include "base/addr_map.h"
 #include "base/hash.h"
+#include "base/macros.h"
 #include "interpose/frameworks/abi/torch_python.h"
 #include "interpose/labels/module_table.h"
 #include "interpose/labels/modules.h"
@@ -13,12 +14,20 @@
 #include "interpose/stacks/python/api.h"
 #include "interpose/stacks/python/frames.h"
 
-enum { MAX_NODES = 1 << 16 };
+enum { MAX_NODES = 1 << 17, MAX_GRAPHS = 4096 }; /* in one handover */
 
 static struct graphs {
-    struct addr_map nodes[KEPT_GRAPHS]; /* of struct graph_node, by the hash of its name */
-    unsigned count;
+    struct addr_map *nodes; /* of struct graph_node, by the hash of its name */
+    uint32_t first, count;  /* those before `first` are dropped */
+    size_t node_count;
+    bool is_whole;
 } graphs;
+
+static THREAD_LOCAL struct {
+    bool is_open;
+    uint32_t base_module;
+    const void *last_kept; /* only compared */
+} handover;
 
 /* Reads a line of a formatted traceback: `  File "train.py", line 12, in forward`. */
 static bool read_frame(char *line, struct python_frame *frame)
@@ -93,67 +102,142 @@ static void name_modules_in(void *output, const char *scope)
     python_release(variables);
 }
 
-/* OutputGraph.tracers[0].graph._root, the sentinel of a circular list of nodes. */
-static void *root_node_of(void *output)
+static bool store_graph(struct addr_map nodes, bool is_whole)
 {
-    void *tracers = python_field(output, "tracers");
-    void *tracer = tracers ? python_api.PyList_GetItem(tracers, 0) : NULL;
-    python_api.PyErr_Clear();
-    void *graph = python_field(tracer, "graph");
-    void *root = python_field(graph, "_root");
-    python_release(graph);
-    python_release(tracers);
-    return root;
+    if (!stacks_lock())
+        return false;
+    if (!graphs.nodes)
+        graphs.nodes = calloc(MAX_GRAPHS, sizeof *graphs.nodes);
+    bool fits =
+        graphs.nodes && graphs.count < MAX_GRAPHS && graphs.node_count + nodes.count <= MAX_NODES;
+    if (fits) {
+        graphs.nodes[graphs.count++] = nodes;
+        graphs.node_count += nodes.count;
+        graphs.is_whole = is_whole;
+    }
+    stacks_unlock();
+    return fits;
 }
 
-static void keep_graph(void *output)
+/* A Graph's `_root` is the sentinel of a circular list of its nodes. */
+static void keep_graph(void *graph, bool is_whole)
 {
-    name_modules_in(output, "local_scope");
-    name_modules_in(output, "global_scope");
     struct addr_map nodes = ADDR_MAP_OF(struct graph_node);
-    uint32_t base_module = modules_current();
-    void *root = root_node_of(output), *node = python_attribute(root, "_next");
+    void *root = python_field(graph, "_root"), *node = python_attribute(root, "_next");
     for (int count = 0; node && node != root && count < MAX_NODES; count++) {
-        add_node(&nodes, node, base_module);
+        add_node(&nodes, node, handover.base_module);
         void *next = python_attribute(node, "_next");
         python_release(node);
         node = next;
     }
     python_release(node);
     python_release(root);
-    if (stacks_lock()) {
-        struct addr_map *slot = &graphs.nodes[graphs.count++ % KEPT_GRAPHS], oldest = *slot;
-        *slot = nodes;
-        nodes = oldest;
-        stacks_unlock();
-    }
-    addr_map_clear(&nodes);
+    if (nodes.count == 0 || !store_graph(nodes, is_whole))
+        addr_map_clear(&nodes);
 }
 
-void dynamo_note_graph(void)
+static void begin_handover(void *output)
+{
+    name_modules_in(output, "local_scope");
+    name_modules_in(output, "global_scope");
+    handover.is_open = true;
+    handover.base_module = modules_current();
+    handover.last_kept = NULL;
+    if (!stacks_lock())
+        return;
+    if (dynamo_graph_count())
+        dynamo_drop_graph(dynamo_graph_count() - 1);
+    graphs = (struct graphs){.nodes = graphs.nodes};
+    stacks_unlock();
+}
+
+static void end_handover(void *output)
+{
+    handover.is_open = false;
+    if (handover.last_kept)
+        return;
+    void *tracers = python_field(output, "tracers");
+    void *tracer = tracers ? python_api.PyList_GetItem(tracers, 0) : NULL;
+    python_api.PyErr_Clear();
+    void *graph = python_field(tracer, "graph");
+    keep_graph(graph, true);
+    python_release(graph);
+    python_release(tracers);
+}
+
+void dynamo_note_handover(void)
 {
     const void *cursor = python_first_frame();
-    struct python_call call;
+    struct python_call call, caller;
     for (int depth = 0; depth < TORCH_GRAD_MODE_DEPTH && python_next_call(&cursor, &call);
          depth++) {
         struct python_use use;
-        if (python_is_named(call.code, TORCH_DYNAMO_HANDS_OVER) && python_begin(&use)) {
-            keep_graph(python_first_argument(call));
+        if (python_is_named(call.code, TORCH_DYNAMO_HANDS_OVER) &&
+            python_next_call(&cursor, &caller) && python_begin(&use)) {
+            if (python_is_named(caller.code, "__enter__"))
+                begin_handover(python_first_argument(call));
+            else
+                end_handover(python_first_argument(call));
             python_end(&use);
             return;
         }
     }
 }
 
-const struct graph_node *dynamo_find_node(unsigned age, const char *name, size_t length)
+static void keep_graph_of(void *argument)
 {
-    if (age >= graphs.count)
-        return NULL;
-    return addr_map_get(&graphs.nodes[(graphs.count - 1 - age) % KEPT_GRAPHS],
-                        hash_bytes(HASH_SEED, name, length));
+    bool is_cell = strcmp(python_type_name(argument), "cell") == 0;
+    void *content = is_cell ? python_api.PyCell_Get(argument) : NULL,
+         *module = is_cell ? content : argument;
+    void *graph = module != handover.last_kept ? python_field(module, "_graph") : NULL;
+    if (graph) {
+        handover.last_kept = module;
+        keep_graph(graph, false);
+    }
+    python_release(graph);
+    python_release(content);
+}
+
+void dynamo_note_backend(void)
+{
+    const void *cursor =
+        UNLIKELY(handover.is_open) && python_has_gil() ? python_first_frame() : NULL;
+    for (struct python_call call; cursor && python_next_call(&cursor, &call);) {
+        if (!python_is_named(call.code, TORCH_AOT_AUTOGRAD))
+            continue;
+        void *argument = python_first_argument(call);
+        struct python_use use;
+        if (argument && python_begin(&use)) {
+            keep_graph_of(argument);
+            python_end(&use);
+        }
+        return;
+    }
+}
+
+uint32_t dynamo_graph_count(void)
+{
+    return graphs.count - graphs.first;
+}
+
+bool dynamo_graph_is_whole(void)
+{
+    return graphs.is_whole;
+}
+
+const struct graph_node *dynamo_find_node(uint32_t graph, const char *name, size_t length)
+{
+    return addr_map_get(&graphs.nodes[graphs.first + graph], hash_bytes(HASH_SEED, name, length));
+}
+
+void dynamo_drop_graph(uint32_t graph)
+{
+    for (uint32_t end = graphs.first + graph + 1; graphs.first < end; graphs.first++)
+        addr_map_clear(&graphs.nodes[graphs.first]);
 }
 
 void dynamo_atfork_child(void)
 {
     graphs = (struct graphs){0};
+    handover.is_open = false;
 }

@@ -1,4 +1,4 @@
-/* Keeps what Dynamo knew of the nodes of the last few graphs that it compiled: each one's nn.Module
+/* Keeps what Dynamo knew of the nodes of the graphs that it compiled last: each one's nn.Module
  * and source lines. Inductor's code names these nodes, but records neither. */
 #pragma once
 
@@ -14,13 +14,23 @@ struct graph_node {
     uint32_t base_module;
 };
 
-/* Call wherever Dynamo may be handing a graph to its compiler. No lock may be held. */
-void dynamo_note_graph(void);
+/* Call wherever Dynamo may be handing a graph to its backend, or be back from that. */
+void dynamo_note_handover(void);
 
-enum { KEPT_GRAPHS = 8 };
+/* Call often, from wherever the backend handles tensors. Neither call may hold a lock. */
+void dynamo_note_backend(void);
 
-/* The node of that name in the graph that is `age` before the newest; or NULL. Call with the stacks
- * lock held, and copy it before unlocking. */
-const struct graph_node *dynamo_find_node(unsigned age, const char *name, size_t length);
+/* The rest needs the stacks lock. The graphs that await their first run are numbered from 0, in the
+ * order in which they will run. */
+uint32_t dynamo_graph_count(void);
+
+/* Whether it is Dynamo's whole graph, since the backend's own couldn't be read. */
+bool dynamo_graph_is_whole(void);
+
+/* NULL if the graph has no such node. Copy it before unlocking. */
+const struct graph_node *dynamo_find_node(uint32_t graph, const char *name, size_t length);
+
+/* It has run, and so have those before it. */
+void dynamo_drop_graph(uint32_t graph);
 
 void dynamo_atfork_child(void);

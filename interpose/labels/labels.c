@@ -51,6 +51,7 @@ struct tensor {
     struct shape shape;
     uint32_t stack, module;
     uint64_t call_key, key;
+    bool is_backward;
 };
 
 static uint64_t hash_sizes(uint64_t hash, const struct shape *shape)
@@ -131,7 +132,7 @@ static struct tensor_labels label_under_lock(const struct tensor *tensor)
     struct call_shapes *call = addr_map_get(&tables.calls, tensor->call_key);
     if (!call && tables.calls.count < MAX_CALLS &&
         (call = addr_map_put(&tables.calls, tensor->call_key)))
-        call->module = compiled_module_of(tensor->stack, tensor->module);
+        call->module = compiled_module_of(tensor->stack, tensor->module, tensor->is_backward);
     return call ? label_new_shape(call, tensor) : (struct tensor_labels){0};
 }
 
@@ -158,7 +159,7 @@ static NOINLINE struct tensor_labels learn(const struct tensor *tensor)
 struct tensor_labels labels_of_tensor(uint32_t stack, uint64_t size, bool is_backward,
                                       bool is_workspace)
 {
-    struct tensor tensor = {.stack = stack};
+    struct tensor tensor = {.stack = stack, .is_backward = is_backward};
     if (!shapes_take(size, &tensor.shape) && size == 0)
         return (struct tensor_labels){0};
     if (is_workspace)

@@ -8,6 +8,7 @@
 #include "base/macros.h"
 #include "base/units.h"
 #include "interpose/labels/compiled.h"
+#include "interpose/labels/modules.h"
 #include "interpose/labels/shapes.h"
 #include "interpose/process/process.h"
 #include "interpose/process/scopes.h"
@@ -129,6 +130,7 @@ static NOINLINE uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
         parts.native = cache->walker.frames;
         parts.native_depth = cache->walker.depth;
     }
+    parts.nn_module = parts.inner_frames ? modules_current() : 0;
     uint32_t id = intern_stack(key, &parts);
     cache->stacks[key % KNOWN_STACKS] = (struct known_stack){key, id};
     return id;

@@ -92,7 +92,7 @@ static uint32_t gather_python(const struct stack_parts *parts)
     while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place)) {
         struct python_frame frame = {intern_function(place.file, place.function), place.line};
         if (parts->inner_frames && depth + MAX_INNER_FRAMES < CATALOG_MAX_FRAMES)
-            depth += parts->inner_frames(frame, parts->is_backward, python_frames + depth);
+            depth += parts->inner_frames(frame, parts, python_frames + depth);
         python_frames[depth++] = frame;
     }
 

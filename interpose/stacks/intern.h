@@ -9,19 +9,22 @@
 
 enum { MAX_INNER_FRAMES = 16 };
 
+struct stack_parts;
+
 /* Gives the frames that stand inside a Python frame, innermost first, and returns how many. It is
  * called with the stacks lock held. */
-typedef uint32_t inner_frames_fn(struct python_frame frame, bool is_backward,
+typedef uint32_t inner_frames_fn(struct python_frame frame, const struct stack_parts *parts,
                                  struct python_frame inner[MAX_INNER_FRAMES]);
 
 struct stack_parts {
     const uintptr_t *native; /* return addresses, innermost first */
     uint32_t native_depth;
-    bool with_python;      /* the thread's own Python frames */
-    uint16_t node;         /* the autograd node to put inside them, or 0 */
-    uint32_t outer_python; /* a stack whose Python frames go outside them, or 0 */
+    bool with_python;              /* the thread's own Python frames */
+    uint16_t node;                 /* the autograd node to put inside them, or 0 */
+    uint32_t outer_python;         /* a stack whose Python frames go outside them, or 0 */
+    inner_frames_fn *inner_frames; /* or NULL. The rest is for it, and not part of the key. */
+    uint32_t nn_module;
     bool is_backward;
-    inner_frames_fn *inner_frames; /* or NULL */
 };
 
 /* `key` is a hash that is equal for equal parts within one stacks_epoch. Gives 0 for a stack

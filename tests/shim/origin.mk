@@ -10,13 +10,13 @@ PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14
 test-programs: origin-programs
 gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
-                   inlined library.so wide_library.so trampolines static_torch)
+                   inlined library.so wide_library.so trampolines static_torch hook_targets.so)
 
 test-pythons: ## get each supported CPython from conda-forge, and test its stacks and holders
 	@$(SETUP) build test pythons
 	$(MAKE) all sim origin-programs
 	TEST_PYTHONS='$(PYTHON_NAMES:%=$(abspath $(DEPS))/%/bin/python)' \
-	    $(PYTEST) $(call origin_source,test_python_stacks.py) tests/shim/holders
+	    $(PYTEST) $(call origin_source,test_python_stacks.py) tests/shim/holders tests/shim/labels
 
 # Tail calls would drop the frames that the tests look for.
 BUILD_ORIGIN = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -g -Wl,--build-id -fno-optimize-sibling-calls -o $@ \
@@ -46,6 +46,9 @@ $(ORIGIN_TESTS)/library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
 
 $(ORIGIN_TESTS)/wide_library.so: $(call origin_source,library.c) $(ORIGIN_NEEDS)
 	$(BUILD_ORIGIN) -shared -DFRAME_BYTES=2000 $(LINK_DRIVER)
+
+$(ORIGIN_TESTS)/hook_targets.so: tests/shim/labels/hook_targets.c interpose/frameworks/abi/torch.h
+	$(BUILD_ORIGIN) -shared
 
 $(ORIGIN_TESTS)/trampolines: $(call origin_source,trampolines.cpp) \
                              $(call objects,$(call origin_source,trampolines_in_c.c))

@@ -129,3 +129,12 @@ def test_compiled_buffers_have_their_operator_module_and_line(torch, tmp_path):
     origins = read_origins(tmp_path / TRACE, "tensor_alloc")
     sine = next(each for each in origins if each.python[0][:2] == ("<inductor>", "buf4: sin"))
     assert sine.line == place(HERE / "programs/modules.py", "hidden")
+
+
+@pytest.mark.column("Modules under torch.compile")
+def test_so_do_those_of_the_pieces_that_ddp_cuts_a_graph_into(torch, tmp_path):
+    torch.needs(5, "operators only")
+    tensors = tensors_of(torch, "compiled_under_ddp", tmp_path)
+    wide = [each.path for each in tensors if each.sizes == (1024, 600)]
+    assert wide == [f"layers.{i}{end}" for i in range(4) for end in (".up", "")]
+    assert any("compiled_submod_2" in each["name"] for each in read_events(tmp_path / TRACE, "nn_module"))

@@ -5,6 +5,7 @@ import re
 import pytest
 from browser import prefer
 from harness import mempool
+from labels import uneven_model
 from sample_runs import (
     FORWARD,
     HOSTILE,
@@ -261,3 +262,13 @@ def test_a_run_without_allocations_says_so(page):
     page.open(Trace())
     assert "Nothing was allocated" in page.finding("Peak")
     assert not page.find("#memory-sections").is_displayed()
+
+
+def test_the_tree_of_modules_shows_the_layer_that_differs_and_folds(page):
+    page.open(uneven_model())
+    assert page.texts("#modules .differs") == ["9.45\u00d7 the rest"]
+    assert page.texts("#modules .leaf").count("up") == 2
+    page.press("#modules", "{0-1,3-4}")
+    assert page.texts("#modules .leaf").count("up") == 1
+    page.open(training())
+    assert not page.find("#modules-section").is_displayed()

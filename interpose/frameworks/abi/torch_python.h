@@ -22,5 +22,10 @@
 /* The method of OutputGraph that sets the grad mode around the call of Dynamo's backend. */
 #define TORCH_DYNAMO_HANDS_OVER "restore_global_state"
 
+/* Its first argument is the graph whose nodes Inductor's comments name. Under DDP that is one of
+ * several pieces of Dynamo's graph, each with names of its own and run by a module so named. */
+#define TORCH_AOT_AUTOGRAD "aot_module_simplified"
+#define TORCH_GRAPH_PIECE "compiled_submod_"
+
 /* How far out those methods' frames may be, when the grad mode is set and when CUDA starts. */
 enum { TORCH_GRAD_MODE_DEPTH = 3, TORCH_START_DEPTH = 8 };

@@ -27,6 +27,7 @@ enum { PYTHON_ONE_ARGUMENT = 8 }; /* METH_O */
     X(PyGC_Disable, int, void)                                                 \
     X(PyGC_Enable, int, void)                                                  \
     X(PyCFunction_NewEx, void *, const struct python_method *, void *, void *) \
+    X(PyCell_Get, void *, void *)                                              \
     X(PyDict_GetItemString, void *, void *, const char *)                      \
     X(PyDict_Items, void *, void *)                                            \
     X(PyImport_GetModuleDict, void *, void)                                    \

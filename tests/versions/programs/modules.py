@@ -1,7 +1,9 @@
 """Programs whose traces test_labels.py reads. Every tensor that matters has a shape of its own."""
 
+import base64
 import functools
 import gc
+import hashlib
 import os
 import threading
 import weakref
@@ -155,32 +157,59 @@ def unknown_module_call():
 
 def compiled():
     """Dynamo is the real one. Inductor needs a GPU, so this backend writes code in its style."""
+    torch.set_grad_enabled(False)
     net = Net().cuda()
-    torch.compile(net, backend=write_like_inductor)(batch())
+    torch.compile(net, backend=backend())(batch())
     for layer in net.layers:
         layer.up.weight.data = empty(600, 512)
         layer.down.weight.data = empty(512, 600)
         layer.up.out_features = layer.down.in_features = 600
     for i, layer in enumerate(net.layers):
-        net.layers[i] = torch.compile(layer, backend=write_like_inductor)
+        net.layers[i] = torch.compile(layer, backend=backend())
     net(batch(2 * ROWS))
 
 
+def compiled_under_ddp():
+    """Dynamo cuts the graph into pieces with the same names, and here mostly the same code."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    nn.parallel.distributed._verify_param_shape_across_processes = lambda *_: None
+    net = nn.parallel.DistributedDataParallel(Net([600] * 4).cuda(), bucket_cap_mb=2)
+    with torch.no_grad():
+        torch.compile(net, backend=backend())(batch())
+
+
+@functools.cache
+def backend():
+    from torch._dynamo.backends.common import aot_autograd
+
+    return aot_autograd(fw_compiler=write_like_inductor)
+
+
 def write_like_inductor(graph, _):
-    lines, name = ["def call(*_):"], None
-    for i, node in enumerate(node for node in graph.graph.nodes if node.op.startswith("call")):
-        name, sizes = f"buf{i}", tuple(node.meta["example_value"].shape)
-        operator = "sin" if node.target == "sin" else "mm"
-        lines += [
-            f"    {name} = empty_strided_cuda({sizes}, ({sizes[1]}, 1))",
-            f"    # Topologically Sorted Source Nodes: [{node.name}], "
-            f"Original ATen: [aten.{operator}]",
-            f"    kernel({name})",
-        ]
-    code = "\n".join([*lines, f"    return ({name}, )"])
-    path = f"{os.getcwd()}/c{'abcdefgh'[len(lines) % 8] * 51}.py"
+    lines, names = ["def call(_):"], {}
+    for node in graph.graph.nodes:
+        operator = getattr(node.target, "_opname", None)
+        if operator in ("mm", "sin"):
+            source = node.meta["from_node"][0]
+            source = source[0] if isinstance(source, tuple) else source.name
+            names[node] = name = f"buf{len(names)}"
+            sizes = tuple(node.meta["val"].shape)
+            lines += [
+                f"    {name} = empty_strided_cuda({sizes}, ({sizes[1]}, 1))",
+                f"    # Topologically Sorted Source Nodes: [{source}], "
+                f"Original ATen: [aten.{operator}]",
+                f"    kernel({name})",
+            ]
+    results = ", ".join(names[each] for each in node.args[0])
+    code = "\n".join([*lines, f"    return ({results}, )"])
+    digest = base64.b32encode(hashlib.sha256(code.encode()).digest()).decode().lower()
+    path = f"{os.getcwd()}/c{digest[:51]}.py"
     with open(path, "w") as file:
         file.write(code)
-    scope = {"empty_strided_cuda": functools.partial(torch.empty_strided, device="cuda")}
-    exec(compile(code, path, "exec"), scope := scope | {"kernel": id})
+    allocate = functools.partial(torch.empty_strided, device="cuda")
+    scope = {"empty_strided_cuda": allocate, "kernel": id}
+    exec(compile(code, path, "exec"), scope)
+    scope["call"]._boxed_call = True
     return scope["call"]

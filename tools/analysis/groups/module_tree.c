@@ -5,7 +5,8 @@
 #include <string.h>
 
 enum {
-    ALIKE_DIVISOR = 20,  /* siblings within a twentieth of each other fold */
+    ALIKE_DIVISOR = 10,  /* siblings within a tenth of each other fold */
+    DIFFERS_DIVISOR = 4, /* one is marked if it is a quarter larger or smaller */
     SMALL_DIVISOR = 200, /* a row has at least this share of all */
     MOST_RANGES = 4,     /* in a folded row's name */
     MOST_DIGITS = 9,
@@ -116,7 +117,7 @@ static int by_series_then_bytes(const void *a, const void *b)
     return order ? order : by_bytes(a, b);
 }
 
-/* In each series, tells the siblings that stayed alone what the most numerous fold has. */
+/* In each list of layers, tells those that stayed alone what the most numerous fold has. */
 static void mark_those_that_differ(group_list *groups)
 {
     for (size_t first = 0, end; first < groups->count; first = end) {
@@ -125,9 +126,13 @@ static void mark_those_that_differ(group_list *groups)
              end++)
             if (groups->items[end].numbers.count > usual->numbers.count)
                 usual = &groups->items[end];
-        for (struct group *group = groups->items + first; group < groups->items + end; group++)
-            if (group->numbers.count == 1 && usual->numbers.count > 1)
-                group->usual_bytes = usual->amount.bytes / usual->modules.count;
+        uint64_t usual_bytes = usual->amount.bytes / usual->modules.count;
+        for (struct group *group = groups->items + first; group < groups->items + end; group++) {
+            uint64_t bytes = group->amount.bytes / group->modules.count;
+            if (group->numbers.count == 1 && usual->numbers.count > 1 && group->stem_length == 0 &&
+                max_u64(bytes, usual_bytes) - min_u64(bytes, usual_bytes) > usual_bytes / DIFFERS_DIVISOR)
+                group->usual_bytes = usual_bytes;
+        }
     }
 }
 

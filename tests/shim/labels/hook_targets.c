@@ -1,0 +1,15 @@
+/* The functions of PyTorch that the shim's hooks pass their calls on to. No wheel exists for every
+ * Python, so modules.py calls those hooks itself; `make test-versions` checks when PyTorch does. */
+#include "interpose/frameworks/abi/torch.h"
+
+#define TARGET(name, symbol)                                                    \
+    __attribute__((visibility("default"))) uint64_t name(void) __asm__(symbol); \
+    uint64_t name(void)                                                         \
+    {                                                                           \
+        return 1;                                                               \
+    }
+
+TARGET(count_devices, TORCH_COUNT_DEVICES)
+TARGET(tracing_state, TORCH_TRACING_STATE)
+TARGET(thread_id, TORCH_THREAD_ID)
+TARGET(report_usage, TORCH_REPORT_USAGE)
