@@ -76,24 +76,29 @@ static bool is_in_piece(uint32_t module)
 }
 
 /* Graphs first run in the order in which they were compiled, but one that allocates nothing goes
- * unseen. So this is the first that has most of the code's nodes. */
+ * unseen. So this is the first that has most of the code's nodes, unless a later one has
+ * clearly more. */
 static uint32_t graph_of(const struct inductor_line *lines, size_t count, uint32_t module)
 {
-    enum { MOST_UNSEEN = 4 };
+    enum { MOST_UNSEEN = 4, CLEAR_DIVISOR = 8 };
     if (dynamo_graph_is_whole() && is_in_piece(module))
         return NO_GRAPH;
     size_t named = 0;
     for (size_t i = 0; i < count; i++)
         for (struct text_span nodes = lines[i].nodes; span_take_item(&nodes).length;)
             named++;
+    uint32_t best = NO_GRAPH;
+    size_t to_beat = named / 2;
     for (uint32_t graph = 0; graph < min_u64(dynamo_graph_count(), MOST_UNSEEN); graph++) {
         size_t found = 0;
         for (size_t i = 0; i < count; i++)
             last_node(graph, lines[i].nodes, &found);
-        if (2 * found > named)
-            return graph;
+        if (found > to_beat) {
+            best = graph;
+            to_beat = found + found / CLEAR_DIVISOR;
+        }
     }
-    return NO_GRAPH;
+    return best;
 }
 
 static void name_line(const struct inductor_line *line, char name[NAME_BYTES])

@@ -127,7 +127,7 @@ def test_compiled_buffers_have_their_operator_module_and_line(torch, tmp_path):
     one_graph_for_all = [each.path for each in tensors if each.sizes == (2048, 600)]
     assert one_graph_for_all == [layer + end for layer in WIDTHS.values() for end in (".up", "")]
     origins = read_origins(tmp_path / TRACE, "tensor_alloc")
-    sine = next(each for each in origins if each.python[0][:2] == ("<inductor>", "buf4: sin"))
+    sine = next(each for each in origins if ("<inductor>", "buf4: sin", 0) in each.python)
     assert sine.line == place(HERE / "programs/modules.py", "hidden")
 
 
