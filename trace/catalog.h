@@ -117,7 +117,8 @@ struct scope_info {
 struct nn_module_info {
     const char *name; /* in its parent; a root has the name of its class */
     const char *class_name;
-    uint32_t parent; /* 0, or a smaller id */
+    uint32_t parent;  /* 0, or a smaller id */
+    uint32_t earlier; /* the smaller id that it had before it was put in this tree; or 0 */
 };
 
 #define SIZE_VARIES (-1)

@@ -1,7 +1,7 @@
 /* Labels PyTorch's large tensors with their nn.Module, dtype and shape. Any thread may call, under
  * an allocator's lock too; this may take the stacks lock, but never the GIL.
  *
- * * Each label at a stack adds an entry to the ledger's `parts`, so their number is bounded. A
+ * Each label at a stack adds an entry to the ledger's `parts`, so their number is bounded. A
  * stack and module keep their first few shapes and each new largest one. Other tensors share a
  * label in which the sizes that have varied are left open, and have their exact shape beside it. */
 #pragma once

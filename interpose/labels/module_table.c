@@ -7,7 +7,6 @@
 #include "base/hash.h"
 #include "interpose/stacks/pc_cache.h"
 #include "interpose/stacks/python/api.h"
-#include "trace/catalog.h"
 #include "trace/record/notice.h"
 
 enum {
@@ -22,6 +21,7 @@ enum {
 
 struct object_entry {
     struct known_module module;
+    uint32_t first_id;
     uint64_t searches, walk;
 };
 
@@ -108,6 +108,7 @@ static bool store(uintptr_t object, struct known_module module, void *weakref)
                 addr_map_reserve(&tables.by_weakref, 1);
     if (adds) {
         entry = addr_map_put(&tables.by_object, object);
+        entry->first_id = module.id;
         *(uintptr_t *)addr_map_put(&tables.by_weakref, (uintptr_t)weakref) = object;
     }
     if (entry) {
@@ -157,26 +158,25 @@ static uint64_t name_key(uint32_t parent, const char *name)
     return hash_text(hash_word(HASH_SEED, parent), name);
 }
 
-static uint32_t intern(uint32_t parent, const char *name, const char *class_name)
+static uint32_t intern(struct nn_module_info module)
 {
-    uint64_t key = hash_text(name_key(parent, name), class_name);
+    uint64_t key = hash_text(name_key(module.parent, module.name), module.class_name);
     const uint32_t *known = addr_map_get(&tables.ids, key);
     if (known)
         return *known;
     if (catalog_last_id(&process_catalog, TABLE_NN_MODULE) >= MAX_MODULES ||
         tables.ids.count >= 2 * (size_t)MAX_MODULES || !addr_map_reserve(&tables.ids, 2))
-        return parent;
-    uint32_t id =
-        catalog_add_nn_module(&process_catalog, &(struct nn_module_info){name, class_name, parent});
-    *(uint32_t *)addr_map_put(&tables.ids, name_key(parent, name)) = id;
+        return module.parent;
+    uint32_t id = catalog_add_nn_module(&process_catalog, &module);
+    *(uint32_t *)addr_map_put(&tables.ids, name_key(module.parent, module.name)) = id;
     return *(uint32_t *)addr_map_put(&tables.ids, key) = id;
 }
 
-uint32_t module_table_child(uint32_t parent, const char *name, const char *class_name)
+uint32_t module_table_child(struct nn_module_info child)
 {
     if (!lock_tables())
         return 0;
-    uint32_t id = intern(parent, name, class_name);
+    uint32_t id = intern(child);
     stacks_unlock();
     if (id == MAX_MODULES)
         notice("module_limit",
@@ -191,19 +191,19 @@ static bool is_taken(uint32_t root, uintptr_t object)
     const uintptr_t *holder = addr_map_get(&tables.root_objects, root);
     const struct object_entry *entry =
         holder && *holder != object ? addr_map_get(&tables.by_object, *holder) : NULL;
-    return entry && entry->module.id == root;
+    return entry && entry->first_id == root;
 }
 
 uint32_t module_table_root(const void *object, const char *class_name)
 {
     if (!lock_tables())
         return 0;
-    uint32_t id = intern(0, class_name, class_name);
+    uint32_t id = intern((struct nn_module_info){class_name, .class_name = class_name});
     for (int number = 2; number <= MAX_ROOTS_OF_A_CLASS && is_taken(id, (uintptr_t)object);
          number++) {
         char name[256];
         snprintf(name, sizeof name, "%.240s#%d", class_name, number);
-        id = intern(0, name, class_name);
+        id = intern((struct nn_module_info){name, .class_name = class_name});
     }
     uintptr_t *holder = addr_map_put(&tables.root_objects, id);
     if (holder)

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "trace/catalog.h"
+
 struct known_module {
     uint32_t id; /* in TABLE_NN_MODULE; 0 if the object is unknown */
     /* It is a root, or no attribute of the module that called it. A parent may yet turn up. */
@@ -27,10 +29,11 @@ bool module_table_should_search(const void *object);
 /* Marks the object, and says whether this is the first time under that nonzero `walk`. */
 bool module_table_visit(const void *object, uint64_t walk);
 
-/* The id of that child, which is added if it is new; `parent` itself once the table is full. */
-uint32_t module_table_child(uint32_t parent, const char *name, const char *class_name);
+/* The id of that child, which is added if it is new; its parent's once the table is full. */
+uint32_t module_table_child(struct nn_module_info child);
 
-/* The id for `object` as a root. Live roots of one class are told apart as "GPT" and "GPT#2". */
+/* The id for `object` as a root. Live modules of one class that have been roots are told apart as
+ * "GPT" and "GPT#2". */
 uint32_t module_table_root(const void *object, const char *class_name);
 
 /* The module with the same path under `new_base` as `id` has under `base`; or else `id`. Call with

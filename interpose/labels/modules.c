@@ -125,7 +125,9 @@ static void name_children(void *object, bool has_moved, uint64_t walk, int depth
             bool moves = has_moved || !known.id || known.is_provisional;
             if (moves)
                 known = (struct known_module){
-                    module_table_child(parent, name, python_type_name(nest.inner)), false};
+                    module_table_child((struct nn_module_info){name, python_type_name(nest.inner),
+                                                               parent, known.id}),
+                    false};
             name_nest(&nest, known);
             module_table_visit(nest.inner, walk);
             name_children(nest.inner, moves, walk, depth + 1);
@@ -174,7 +176,8 @@ static void place(const struct callers *callers, int index)
         const char *class_name = python_type_name(nest.inner);
         char name[256];
         snprintf(name, sizeof name, "<%.250s>", class_name);
-        known.id = caller ? module_table_child(module_table_find(caller).id, name, class_name)
+        known.id = caller ? module_table_child((struct nn_module_info){
+                                name, class_name, module_table_find(caller).id, 0})
                           : module_table_root(nest.inner, class_name);
         known.is_provisional = true;
     }

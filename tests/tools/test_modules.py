@@ -41,13 +41,17 @@ def test_the_rows_of_any_tree_add_up_and_stay_few(seed, tmp_path):
     assert len(rows) < 300
     for i, row in enumerate(rows):
         end = next((j for j in range(i + 1, len(rows)) if rows[j]["depth"] <= row["depth"]), None)
-        children = [each["bytes"] for each in rows[i + 1 : end] if each["depth"] == row["depth"] + 1]
+        children = [
+            each["bytes"] for each in rows[i + 1 : end] if each["depth"] == row["depth"] + 1
+        ]
         assert not children or sum(children) + row["own_bytes"] == row["bytes"]
 
 
 def test_shapes_are_those_at_the_peak_or_the_failure(tmp_path):
     trace = LabelledTrace()
-    trace.free(trace.labelled(50, "Net.a"), trace.labelled(50, "Net.b"), trace.tensor(512, "t.py:1"))
+    trace.free(
+        trace.labelled(50, "Net.a"), trace.labelled(50, "Net.b"), trace.tensor(512, "t.py:1")
+    )
     trace.labelled(3, "Net.c")
     trace.begin("oom", 900 * MIB, "t.py:2", owner="torch", for_tensor=True)
     path = trace.save(tmp_path / "a.jsonl", status=1)

@@ -1,7 +1,7 @@
 """Tensors' nn.Modules, dtypes and shapes on each release."""
 
 import pytest
-from harness import read_events
+from harness import mempool_json, read_events
 from labels import read_tensors
 from origins import TRACE, place, read_origins
 from versions.real_torch import HERE, PYTHON
@@ -46,6 +46,16 @@ def test_and_those_that_pytorch_does_not_cache(torch, tmp_path):
     command = [PYTHON, "-c", "from programs import modules; modules.training()"]
     torch.run(command, tmp_path, PYTORCH_NO_CUDA_MEMORY_CACHING=1)
     assert_layers_are_right(read_tensors(tmp_path / TRACE, "alloc"), 1024)
+
+
+def test_a_model_that_is_wrapped_after_it_has_allocated_is_one_tree(torch, tmp_path):
+    trace = torch.call("modules", "wrapped_late", tmp_path).trace
+    rows = mempool_json("peak", trace)["peaks"][0]["modules"]
+    assert {each.root for each in read_tensors(trace)} >= {"Net", "Sequential"}
+    assert [row["name"] for row in rows if row["depth"] == 0] == [
+        "Sequential.0.layers",
+        "(no module)",
+    ]
 
 
 def test_checkpointing_keeps_each_layers_module(torch, tmp_path):
@@ -137,4 +147,6 @@ def test_so_do_those_of_the_pieces_that_ddp_cuts_a_graph_into(torch, tmp_path):
     tensors = tensors_of(torch, "compiled_under_ddp", tmp_path)
     wide = [each.path for each in tensors if each.sizes == (1024, 600)]
     assert wide == [f"layers.{i}{end}" for i in range(4) for end in (".up", "")]
-    assert any("compiled_submod_2" in each["name"] for each in read_events(tmp_path / TRACE, "nn_module"))
+    assert any(
+        "compiled_submod_2" in each["name"] for each in read_events(tmp_path / TRACE, "nn_module")
+    )

@@ -156,8 +156,9 @@ static json_t *entry_fields(const struct catalog *catalog, enum catalog_table ta
     case TABLE_STACK:
         return stack_fields(catalog, id);
     case TABLE_NN_MODULE:
-        return json_pack("{ss ss sI}", "name", entry->nn_module.name, "class",
-                         entry->nn_module.class_name, "parent", integer(entry->nn_module.parent));
+        return json_pack("{ss ss sI so*}", "name", entry->nn_module.name, "class",
+                         entry->nn_module.class_name, "parent", integer(entry->nn_module.parent),
+                         "earlier", integer_if(entry->nn_module.earlier, entry->nn_module.earlier));
     case TABLE_LABEL:
         return label_fields(catalog, &entry->label);
     case TABLE_NOTICE:

@@ -236,7 +236,8 @@ bool parse_entry(const struct value *line, enum catalog_table table, struct cata
         break;
     case TABLE_NN_MODULE:
         entry.nn_module = (struct nn_module_info){take_text(from, "name"), take_text(from, "class"),
-                                                  take_parent(from, catalog, table, id)};
+                                                  take_parent(from, catalog, table, id),
+                                                  take_number(from, "earlier", id - 1)};
         break;
     case TABLE_LABEL:
         entry.label = take_label(from, sizes);

@@ -46,6 +46,11 @@ def training():
     Net().cuda()(batch()).sum().backward()
 
 
+def wrapped_late():
+    net = Net().cuda()
+    nn.Sequential(net)(batch()).sum().backward()
+
+
 def shapes():
     empty(3, 7, 1 << 15, dtype=torch.bfloat16)
     torch.empty_strided((7, 1 << 16), (1, 7), dtype=torch.int64, device="cuda")

@@ -55,6 +55,7 @@ void label_groups_free(struct label_groups *groups)
 {
     free(groups->at_failure.items);
     addr_map_clear(&groups->site_groups);
+    free(groups->later_names);
     free(groups);
 }
 
@@ -69,6 +70,30 @@ void label_groups_observe(struct label_groups *groups, const struct trace *trace
     groups->has_reached_program = reaches;
     free(groups->at_failure.items);
     groups->at_failure = labels_of(trace->ledger, item->change.account, false);
+}
+
+/* A name that several modules have had stays as it is. */
+static uint32_t *find_later_names(const struct catalog *catalog)
+{
+    uint32_t last_id = catalog_last_id(catalog, TABLE_NN_MODULE);
+    uint32_t *later = must_calloc(last_id + 1, sizeof *later);
+    for (uint32_t id = last_id; id > 0; id--) {
+        uint32_t earlier = catalog_nn_module(catalog, id)->earlier;
+        later[id] = later[id] ? later[id] : id;
+        if (earlier)
+            later[earlier] = later[earlier] ? earlier : later[id];
+    }
+    return later;
+}
+
+uint32_t module_of_label(const struct reading *reading, const struct label_info *label)
+{
+    const struct catalog *catalog = &reading->trace.catalog;
+    if (!catalog_has(catalog, TABLE_NN_MODULE, label->nn_module))
+        return 0;
+    if (!reading->labels->later_names)
+        reading->labels->later_names = find_later_names(catalog);
+    return reading->labels->later_names[label->nn_module];
 }
 
 const struct line *line_of_shape(const struct reading *reading, const struct label_info *label)
@@ -91,13 +116,14 @@ static const struct line *line_of_module(const struct reading *reading,
                                          const struct label_info *label)
 {
     const struct catalog *catalog = &reading->trace.catalog;
-    if (!label->nn_module)
+    uint32_t id = module_of_label(reading, label);
+    if (!id)
         return line_named(reading, NO_MODULE_NAME);
-    const struct nn_module_info *root = catalog_nn_module(catalog, label->nn_module);
+    const struct nn_module_info *root = catalog_nn_module(catalog, id);
     while (root->parent)
         root = catalog_nn_module(catalog, root->parent);
     char path[CATALOG_MAX_TEXT + 1];
-    catalog_nn_module_path(catalog, label->nn_module, path);
+    catalog_nn_module_path(catalog, id, path);
     char *name = must_format("%s%s%s", root->name, *path ? "." : "", path);
     const struct line *line = line_named(reading, name);
     free(name);

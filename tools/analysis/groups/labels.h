@@ -24,6 +24,7 @@ struct label_groups {
     /* Private. */
     bool has_reached_program;
     struct addr_map site_groups;
+    uint32_t *later_names; /* by module */
 };
 
 struct label_groups *label_groups_new(void);
@@ -32,6 +33,10 @@ void label_groups_free(struct label_groups *groups);
 /* Call for every item, if `at_failure` is wanted. */
 void label_groups_observe(struct label_groups *groups, const struct trace *trace,
                           enum item_kind kind, const struct item *item);
+
+/* The label's module under its last name, since a model may be wrapped after it has allocated, as
+ * PEFT does. 0 if it has none. After the last item. */
+uint32_t module_of_label(const struct reading *reading, const struct label_info *label);
 
 /* "bfloat16[8, *, 4096]", where * varies; or "(no shape)". */
 const struct line *line_of_shape(const struct reading *reading, const struct label_info *label);

@@ -117,22 +117,24 @@ static int by_series_then_bytes(const void *a, const void *b)
     return order ? order : by_bytes(a, b);
 }
 
-/* In each list of layers, tells those that stayed alone what the most numerous fold has. */
-static void mark_those_that_differ(group_list *groups)
+/* Compares each layer that stayed alone with the median of its list, which is sorted by bytes.
+ * Unless most are alike, only one that has twice as much stands out. */
+static void mark_those_that_differ(struct group *first, const struct group *end)
 {
-    for (size_t first = 0, end; first < groups->count; first = end) {
-        const struct group *usual = &groups->items[first];
-        for (end = first; end < groups->count && compare_series(usual, &groups->items[end]) == 0;
-             end++)
-            if (groups->items[end].numbers.count > usual->numbers.count)
-                usual = &groups->items[end];
-        uint64_t usual_bytes = usual->amount.bytes / usual->modules.count;
-        for (struct group *group = groups->items + first; group < groups->items + end; group++) {
-            uint64_t bytes = group->amount.bytes / group->modules.count;
-            if (group->numbers.count == 1 && usual->numbers.count > 1 && group->stem_length == 0 &&
-                max_u64(bytes, usual_bytes) - min_u64(bytes, usual_bytes) > usual_bytes / DIFFERS_DIVISOR)
-                group->usual_bytes = usual_bytes;
-        }
+    size_t layers = 0, passed = 0;
+    for (const struct group *group = first; group < end; group++)
+        layers += group->numbers.count;
+    const struct group *median = first;
+    while (2 * (passed += median->numbers.count) < layers)
+        median++;
+    uint64_t usual = median->amount.bytes / median->modules.count;
+    bool are_alike = 2 * median->numbers.count > layers;
+    for (struct group *group = first; group < end && first->stem_length == 0; group++) {
+        uint64_t bytes = group->amount.bytes / group->modules.count;
+        uint64_t distance = max_u64(bytes, usual) - min_u64(bytes, usual);
+        if (group->numbers.count == 1 &&
+            (are_alike ? distance > usual / DIFFERS_DIVISOR : bytes / 2 >= usual))
+            group->usual_bytes = usual;
     }
 }
 
@@ -156,7 +158,11 @@ static void fold(group_list *groups)
         *ARRAY_PUSH(&last->numbers) = number;
     }
     groups->count = kept;
-    mark_those_that_differ(groups);
+    for (size_t first = 0, end = 0; first < kept; first = end) {
+        while (end < kept && compare_series(&groups->items[first], &groups->items[end]) == 0)
+            end++;
+        mark_those_that_differ(groups->items + first, groups->items + end);
+    }
     ARRAY_SORT(groups, by_bytes);
 }
 
@@ -257,9 +263,7 @@ module_tree module_tree_of(const struct reading *reading, const label_amounts *l
     struct module *modules = must_calloc(last_id + 1, sizeof *modules); /* 0 is above the roots */
     FOR_EACH (each, labels) {
         const struct label_info *label = catalog_label(catalog, each->label);
-        struct module *module =
-            &modules[catalog_has(catalog, TABLE_NN_MODULE, label->nn_module) ? label->nn_module
-                                                                             : 0];
+        struct module *module = &modules[module_of_label(reading, label)];
         add_amount(&module->amount, each->amount);
         module->own_bytes += each->amount.bytes;
         if (*label->dtype)
@@ -267,7 +271,7 @@ module_tree module_tree_of(const struct reading *reading, const label_amounts *l
                 (struct line_amount){line_of_shape(reading, label), .bytes = each->amount.bytes};
     }
     struct module *top = modules;
-    top->info = &(struct nn_module_info){NO_MODULE_NAME, "", 0};
+    top->info = &(struct nn_module_info){NO_MODULE_NAME, .class_name = ""};
     struct group outside = {{&top, 1, 1}, .amount = top->amount};
     for (uint32_t id = last_id; id > 0; id--) { /* a parent has a smaller id */
         struct module *module = &modules[id];

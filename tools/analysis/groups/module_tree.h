@@ -12,8 +12,8 @@ struct module_row {
     const struct line *shape;      /* that has the most of its own bytes; or NULL */
     struct amount amount;          /* with its descendants, over all copies */
     uint64_t own_bytes;            /* without them */
-    uint64_t usual_bytes;          /* if it differs from folded siblings, what each has; else 0 */
-    uint32_t copies;               /* the modules that it stands for */
+    uint64_t usual_bytes; /* if it differs from its siblings, what they each have; else 0 */
+    uint32_t copies;      /* the modules that it stands for */
     uint32_t depth;
 };
 
