@@ -187,19 +187,21 @@ static void daemonise(void)
     work();
 }
 
-/* Its own files then get the numbers that the trace had. */
+/* Its own files then get the numbers that the trace had, less any that the service thread has
+ * taken meanwhile for a new socket. */
 static void close_everything(void)
 {
     work();
     usleep(FLUSH_US);
     for (int fd = STDERR_FILENO + 1; fd < MAX_FD; fd++)
         close(fd);
-    while (open("own-file", O_WRONLY | O_CREAT | O_APPEND, 0644) < MAX_FD / 16)
-        continue;
+    int own[MAX_FD / 16];
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
+        own[i] = open("own-file", O_WRONLY | O_CREAT | O_APPEND, 0644);
     use_block(SECOND_SIZE);
     usleep(FLUSH_US);
-    for (int fd = STDERR_FILENO + 1; fd <= MAX_FD / 16; fd++)
-        CHECK(fcntl(fd, F_GETFD) == 0);
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
+        CHECK(fcntl(own[i], F_GETFD) == 0);
 }
 
 static void change_directory(void)
