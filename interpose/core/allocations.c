@@ -62,16 +62,31 @@ void allocation_retire_stale(uint64_t addr)
     retire_stale(&allocations[BY_ADDRESS], addr);
 }
 
-struct allocation *allocation_add(uint64_t key, const struct allocation *given)
+/* An entry that is zeroed but for its serial. NULL if the host is out of memory. */
+ALWAYS_INLINE struct allocation *new_entry(struct addr_map *table, uint64_t key)
 {
     static uint32_t last_serial;
-    retire_stale(table_of(given), key);
-    struct allocation *entry = addr_map_put(table_of(given), key);
+    struct allocation *entry = addr_map_put(table, key);
+    if (UNLIKELY(!entry || entry->serial)) {
+        retire_stale(table, key);
+        if (!(entry = addr_map_put(table, key)))
+            return NULL;
+        *entry = (struct allocation){0};
+    }
+    if (UNLIKELY(++last_serial == 0)) /* never 0, however long the job */
+        last_serial = 1;
+    entry->serial = last_serial;
+    return entry;
+}
+
+struct allocation *allocation_add(uint64_t key, const struct allocation *given)
+{
+    struct allocation *entry = new_entry(table_of(given), key);
     if (!entry)
         return NULL;
+    uint32_t serial = entry->serial;
     *entry = *given;
-    last_serial = last_serial % UINT32_MAX + 1; /* never 0, however long the job */
-    entry->serial = last_serial;
+    entry->serial = serial;
     if (entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
         entry->page = page_join(&devices[entry->device], key, entry->held_bytes);
     if (entry->page && entry->state != STATE_CACHED)
@@ -132,12 +147,8 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
 {
     struct context *context = source->context;
     struct arena_memory *arena = source->index == DEVICE_SOURCE ? context->arena : NULL;
-    struct allocation *entry =
-        arena ? allocation_add(block->addr, &(struct allocation){.context = context,
-                                                                 .device = context->device,
-                                                                 .pooled = true,
-                                                                 .source = DEVICE_SOURCE})
-              : allocation_at(BY_ADDRESS, block->addr);
+    struct allocation *entry = arena ? new_entry(&allocations[BY_ADDRESS], block->addr)
+                                     : allocation_at(BY_ADDRESS, block->addr);
     if (UNLIKELY(!entry)) {
         pool_free(source->pool, block, false, now_ns);
         return NULL;
@@ -147,8 +158,13 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
     entry->state = STATE_LIVE;
     if (entry->page)
         page_note_live(entry->page, entry->held_bytes);
-    if (arena)
+    if (arena) {
+        entry->context = context;
+        entry->device = context->device;
+        entry->pooled = true;
+        entry->source = DEVICE_SOURCE;
         bitset_add(&arena->starts, (block->addr - arena->addr) / DRIVER_ALIGNMENT);
+    }
     return entry;
 }
 

@@ -7,13 +7,13 @@ enum { DEFERRED_SHARE = 256 }; /* of the peak; more would push blocks from their
 
 /* Defers a free so that several share one barrier. Off under MEMPOOL_PLAN, which reuses the address
  * at once, and for tensors, whose reuse is stream-ordered. */
-static bool defer_free(struct arena *arena, struct span *span, uint64_t epoch)
+static NOINLINE bool defer_free(struct arena *arena, struct span *span, uint64_t epoch)
 {
     const struct options *options = &arena->pool.options;
     uint64_t most = max_u64(arena->peak_bytes / DEFERRED_SHARE, ARENA_SMALL_BYTES);
     if (arena_mimics_driver(arena))
         most = max_u64(most, pool_spare_limit(&arena->pool));
-    if (epoch == 0 || span->block.bytes > most || options->plan || options->replace_torch)
+    if (span->block.bytes > most || options->plan || options->replace_torch)
         return false;
     if (arena->deferred_count == MAX_DEFERRED || arena->deferred_bytes + span->block.bytes > most)
         arena_flush_deferred(arena);
@@ -44,17 +44,17 @@ static uint64_t bytes_for(const struct arena *arena, uint64_t size)
     return round_up(size, is_large ? 64 * KIB : DRIVER_ALIGNMENT);
 }
 
-int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t size,
-               struct block **out)
+ALWAYS_INLINE int take(struct arena *arena, struct span *span, struct range part, uint64_t size,
+                       struct block **out)
 {
+    uint64_t addr = part.addr, bytes = part.bytes;
     struct pool *pool = &arena->pool;
     struct spans *zone = arena_zone_at(arena, addr);
     int status = spans_reserve_nodes(zone) ? pool_order_after(pool, span->epoch) : POOL_NO_MEMORY;
     if (status != POOL_OK)
         return status;
 
-    uint64_t bytes = bytes_for(arena, size);
-    span = spans_change(zone, span, (struct range){addr, bytes}, SPAN_LIVE, 0);
+    span = spans_change(zone, span, part, SPAN_LIVE, 0);
     span->block = (struct block){addr, size, bytes, .hit = true};
     arena->allocs_since_decay++;
     arena->live_bytes += bytes;
@@ -64,6 +64,12 @@ int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t s
     budget_add_live(pool->budget, size);
     *out = &span->block;
     return POOL_OK;
+}
+
+int arena_take(struct arena *arena, struct span *span, uint64_t addr, uint64_t size,
+               struct block **out)
+{
+    return take(arena, span, (struct range){addr, bytes_for(arena, size)}, size, out);
 }
 
 /* Where a block starts in a free span: at the next page, if it would otherwise add slack that can't
@@ -94,7 +100,7 @@ int arena_alloc(struct pool *pool, uint64_t size, uint64_t now_ns, struct block 
         }
         addr = start_in(arena, span, bytes);
     }
-    int status = arena_take(arena, span, addr, size, out);
+    int status = take(arena, span, (struct range){addr, bytes}, size, out);
     if (status == POOL_OK) {
         (*out)->hit = hit && arena->chunks.mapped_bytes == mapped_bytes;
         (*out)->one_off = bytes >= ONE_OFF_BYTES && bytes > mapped_bytes;
@@ -130,7 +136,7 @@ void arena_free(struct pool *pool, struct block *block, bool idle, uint64_t now_
     pool->budget->live_bytes -= block->size;
     pool->budget->slack_bytes -= arena_slack_at(arena, block->addr, bytes);
     uint64_t epoch = pool_epoch(pool, idle);
-    if (!defer_free(arena, span, epoch))
+    if (epoch == 0 || !defer_free(arena, span, epoch))
         spans_change(arena_zone_at(arena, block->addr), span, span_range(span), SPAN_FREE, epoch);
     if (UNLIKELY(!keeps) && bytes > DRIVER_SMALL_BYTES)
         arena_give_back(arena, bytes, (struct range){0});
