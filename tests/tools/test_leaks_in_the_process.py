@@ -195,6 +195,17 @@ def test_there_is_no_autograd_graph_without_a_backward_pass(tmp_path):
     assert "autograd" not in text and "serve.py:3" in text
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_one_line_of_tensors_gets_the_ways_to_keep_them_unawares(trains, tmp_path):
+    def keep(trace, step):
+        trace.free(trace.tensor(MIB, "job.py:8", backward=trains))
+        trace.tensor(MIB, "job.py:9")
+
+    judged(loop(keep), tmp_path)
+    text = mempool("leaks", tmp_path).stdout
+    assert "slice" in text and ("detached" in text) == trains
+
+
 def test_no_shape_of_the_benchmark_gets_the_opposite_answer(tmp_path):
     right = 0
     for index, shape in enumerate(shapes := score.GROUPS["Tuning shapes"]):

@@ -102,6 +102,14 @@ char *leaks_advice(const struct account_leaks *account)
     if (fastest->via == VIA_MODULE && fastest->owner == OWNER_DNN)
         return must_strdup("cuDNN compiles and keeps kernels for each new input shape. Pad the "
                            "inputs to a few shapes.");
+    if (fastest->kind == GROWTH_IN_USE && fastest->owner == OWNER_TORCH &&
+        fastest->place.memory == MEMORY_DEVICE)
+        return must_format("Look for what keeps this line's tensors. A slice keeps the whole "
+                           "tensor, unless it is cloned%s.",
+                           account->trains
+                               ? "; and a value computed from them, such as a running average of a "
+                                 "loss, keeps them in its autograd graph, unless it is detached"
+                               : "");
     return must_strdup(kinds[fastest->kind].advice);
 }
 

@@ -174,8 +174,9 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
         backward_stacks += all[i].kind == GROWTH_IN_USE && all[i].site->flags & FLAG_BACKWARD;
         rates[all[i].kind] += trend->growth.per_second;
     }
-    found.retained_graph = forward_stacks && forward_stacks + backward_stacks >= MIN_GRAPH_STACKS &&
-                           ledger_saw_backward(search->set.trace->ledger);
+    found.trains = ledger_saw_backward(search->set.trace->ledger);
+    found.retained_graph =
+        forward_stacks && forward_stacks + backward_stacks >= MIN_GRAPH_STACKS && found.trains;
     found.keeps_gradients = backward_stacks > 0;
 
     for (size_t i = 0; i < search->set.all.count; i++) {

@@ -33,6 +33,7 @@ typedef ARRAY_OF(struct leak) leak_list; /* the fastest first */
 struct account_leaks {
     struct place place;
     struct growth growth; /* of all its leaks */
+    bool trains;          /* a backward pass has run */
     bool retained_graph;
     bool keeps_gradients; /* what backward passes allocate grows too */
     bool room_known;      /* not for host memory, or a device of unknown size */
