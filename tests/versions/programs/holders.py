@@ -245,7 +245,7 @@ def while_training():
         while not done.is_set():
             hidden = weight
             for _ in range(20):
-                hidden = hidden.exp().relu_()
+                hidden = (hidden * weight).relu_()
             hidden.sum().backward()
             weight.grad = None
 
@@ -255,6 +255,7 @@ def while_training():
     kept.extend(tensor() for _ in range(8))
     for _ in range(int(os.environ.get("TEST_SEARCHES", 3))):
         ask()
+    assert trainer.is_alive()
     done.set()
     trainer.join()
 
