@@ -157,9 +157,13 @@ static void inspect_tensor(struct tensors *tensors, uint32_t node, enum tensor_r
         viewed_bytes = py_call_for_size(tensors->numel, tensor) *
                        py_call_for_size(tensors->element_size, tensor);
     }
-    /* Such is the object of a view's base, once the program has dropped it. */
-    if (walk_node(tensors->walk, node)->edge == ROOT_NATIVE)
+    /* Such is the object of a view's base, once the program has dropped it. So is a gradient's or a
+     * saved tensor's if graphs aren't followed, and native code mustn't be blamed for those. */
+    if (walk_node(tensors->walk, node)->edge == ROOT_NATIVE) {
+        if (!tensors->follows_graphs)
+            return;
         viewed_bytes = ONLY_IF_NEW;
+    }
     note_storage(tensors, impl, (struct storage){.viewed_bytes = viewed_bytes, .node = node});
     if (!tensors->follows_graphs)
         return;

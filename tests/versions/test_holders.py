@@ -1,5 +1,7 @@
 """`mempool holders` reads each release's tensors, storages and autograd graphs."""
 
+import json
+
 import holder_cases
 import pytest
 from harness import mempool, mempool_json
@@ -18,6 +20,14 @@ def test_the_right_path_comes_first(torch, case, tmp_path):
         text = mempool(command, done.trace).stdout
         assert path in text
         assert ("views of only 8.00 KiB" in text) == (case == "in_view")
+
+
+def test_gradients_that_are_left_out_are_blamed_on_nothing(torch, tmp_path):
+    done = torch.call("holders", "in_model_of_a_newer_release", tmp_path, **SETTINGS)
+    paths = [group["path"] for group in json.loads(done.stdout)["groups"]]
+    assert paths == ["programs.holders.kept[*].parameters()"]
+    text = " ".join(mempool("peak", done.trace).stdout.split())
+    assert "No path was found to 32.00 MiB of tensors. Graphs and gradients weren't" in text
 
 
 def test_a_program_trains_on_while_it_is_searched(torch, tmp_path):

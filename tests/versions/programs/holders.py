@@ -183,6 +183,11 @@ def in_custom_function():
     ask()
 
 
+def in_model_of_a_newer_release():
+    torch.version.__version__ = "2.99.0"
+    in_model()
+
+
 def in_model():
     layers = [torch.nn.Linear(1024, 1024, bias=False, device="cuda") for _ in range(8)]
     kept.append(torch.nn.Sequential(*layers))
