@@ -40,6 +40,7 @@ CASES = IN_PYTHON | IN_PYTORCH
 def check(case, output, module="__main__"):
     assert "secret" not in output
     found = json.loads(output)
+    assert not found["stopped"], output
     first = found["groups"][0]
     path, kind = CASES[case]
     assert (first["path"], first["kind"]) == (path.replace("@", module), kind), output

@@ -108,15 +108,15 @@ int search_run(py_object *failure, struct holders *holders)
     bool graphs_stand_still = py_runs_without_gil() ? failure != NULL : !frames_are_in_backward();
     struct object_walk walk = {.index = ADDR_MAP_OF(uint32_t), .codes = ADDR_MAP_OF(char)};
     struct tensors tensors;
-    struct totals totals;
     *holders = (struct holders){.at_failure = failure != NULL};
     int error = tensors_begin(&tensors, &walk, graphs_stand_still);
     if (!error) {
-        recorder_totals(ALL_DEVICES, MEMORY_DEVICE, &totals);
-        holders->live_bytes = totals.bytes[LEVEL_TENSOR];
         find_storages(&walk, &tensors, failure, start_ns);
         walk_set_deadline(&walk, start_ns + GROUPING_ENDS_NS);
         groups_make(&walk, &tensors.storages, holders);
+        /* Exact while the program stands still, but it may take the writer a second. */
+        if (clock_now_ns() - start_ns < NS_PER_S)
+            holders->live_bytes = recorder_tensor_bytes();
     }
     holders->objects = walk_count(&walk);
     holders->stopped = walk.stopped;

@@ -136,11 +136,20 @@ bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
     return true;
 }
 
+uint64_t recorder_tensor_bytes(void)
+{
+    struct totals totals;
+    recorder_totals(ALL_DEVICES, MEMORY_DEVICE, &totals);
+    return totals.bytes[LEVEL_TENSOR];
+}
+
 void recorder_add_holders(struct holders *holders)
 {
     if (!has_writer())
         return;
     holders->t_ns = clock_now_ns() - start_ns;
+    if (!holders->live_bytes)
+        holders->live_bytes = recorder_tensor_bytes();
     catalog_add_holders(&process_catalog, holders);
     recorder_flush();
 }

@@ -29,7 +29,9 @@ void recorder_flush(void);
 /* The totals, with all earlier events counted. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
 
-/* Sets the search's time, and writes it to the trace. */
+uint64_t recorder_tensor_bytes(void); /* live on all devices, as recorder_totals has them */
+
+/* Sets the search's time, and its live bytes if they are 0, and writes it to the trace. */
 void recorder_add_holders(struct holders *holders);
 
 /* A call before recorder_start, or before a fork, decides how the new trace starts. */

@@ -59,7 +59,7 @@ def start(python, tmp_path):
 @pytest.mark.parametrize("case", holder_cases.IN_PYTHON)
 def test_the_right_path_comes_first(python, case, tmp_path):
     found = holder_cases.check(case, run([python, PROGRAM, case], cwd=tmp_path, **SETTINGS).stdout)
-    (line,) = read_events(tmp_path / TRACE, "holders")
+    *_, line = read_events(tmp_path / TRACE, "holders")
     assert line["groups"] == found["groups"]
     assert "secret" not in (tmp_path / TRACE).read_text()
 

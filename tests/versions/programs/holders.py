@@ -24,8 +24,11 @@ def tensor(mib=4, **options):
 def ask():
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     command = [os.environ["TEST_MEMPOOL"], "holders", str(os.getpid()), "--json", "--top", "32"]
-    sys.stdout.flush()
-    subprocess.run(command, env=environment, check=True)
+    for _ in range(10):  # on a loaded machine, 2 s may not be enough
+        output = subprocess.check_output(command, env=environment, text=True)
+        if '"stopped": false' in output:
+            break
+    print(output, flush=True)
 
 
 class Layer:
