@@ -13,12 +13,14 @@ enum {
     /* An entry is the rest of the sequence number, then the thread, then the module. */
     MODULE_BITS = 20,
     THREAD_BITS = 20,
-    ENOUGH_MISSES = 1000,
+    ENOUGH_MISSES = 100,
 };
 
 static _Atomic(_Atomic uint64_t *) rings[RINGS];
 static atomic_bool has_noted, has_matched;
-static THREAD_LOCAL uint32_t running_module;
+static THREAD_LOCAL struct {
+    uint64_t sequence_number, thread;
+} running; /* the node that this thread ran last */
 
 static uint64_t tag_of(uint64_t sequence_number, uint64_t thread)
 {
@@ -55,22 +57,26 @@ static void count_miss(void)
 /* AccumulateGrad has no number. It runs right after the node that made its gradient. */
 void backward_note_run(const struct torch_node_fields *node)
 {
-    if (!has_noted || node->sequence_number == TORCH_NO_SEQUENCE_NUMBER)
-        return;
-    _Atomic uint64_t *ring = rings[node->thread % RINGS];
-    uint64_t entry = ring ? ring[node->sequence_number % RING_NODES] : 0;
-    uint64_t module = entry ^ tag_of(node->sequence_number, node->thread);
-    bool matches = entry && module < 1 << MODULE_BITS;
-    running_module = matches ? module : 0;
-    if (!matches)
-        count_miss();
-    else if (UNLIKELY(!has_matched))
-        has_matched = true;
+    if (node->sequence_number != TORCH_NO_SEQUENCE_NUMBER) {
+        running.sequence_number = node->sequence_number;
+        running.thread = node->thread;
+    }
 }
 
 uint32_t backward_module(void)
 {
-    return running_module;
+    if (!has_noted)
+        return 0;
+    _Atomic uint64_t *ring = rings[running.thread % RINGS];
+    uint64_t entry = ring ? ring[running.sequence_number % RING_NODES] : 0;
+    uint64_t module = entry ^ tag_of(running.sequence_number, running.thread);
+    if (!entry || module >= 1 << MODULE_BITS) {
+        count_miss();
+        return 0;
+    }
+    if (UNLIKELY(!has_matched))
+        has_matched = true;
+    return module;
 }
 
 void backward_atfork_child(void)
@@ -78,5 +84,4 @@ void backward_atfork_child(void)
     for (int i = 0; i < RINGS; i++)
         rings[i] = NULL;
     has_noted = false;
-    running_module = 0;
 }

@@ -94,7 +94,7 @@ static size_t add_line(struct code_reader *reading, struct inductor_line line)
 
 static void describe(struct code_reader *reading, const struct name *name)
 {
-    if (reading->lines.failed)
+    if (reading->lines.failed || !reading->lines.data)
         return;
     struct inductor_line *line = (struct inductor_line *)reading->lines.data + name->line;
     line->nodes = name->writer.nodes;
@@ -132,7 +132,8 @@ static void read_use(struct code_reader *reading, struct text_span text, bool re
         add_line(reading, reading->here);
     for (; word.length; word = take_buffer(&text)) {
         struct name *name = addr_map_get(&reading->names, key_of(word));
-        if (!name || reading->lines.failed || (returns ? !name->is_written : name->is_written))
+        if (!name || reading->lines.failed || !reading->lines.data ||
+            (returns ? !name->is_written : name->is_written))
             continue;
         if (!returns)
             *name = (struct name){name->line, reading->here, true};

@@ -121,7 +121,8 @@ static struct tensor_labels label_under_lock(const struct tensor *tensor)
     if (!tables.cache) {
         tables.calls = ADDR_MAP_OF(struct call_shapes);
         tables.kept = tables.ids = ADDR_MAP_OF(uint32_t);
-        if (!(tables.cache = calloc(CACHE_WORDS, sizeof(uint64_t))))
+        tables.cache = calloc(CACHE_WORDS, sizeof(uint64_t));
+        if (!tables.cache)
             return (struct tensor_labels){0};
     }
     const uint32_t *kept = addr_map_get(&tables.kept, tensor->key);
