@@ -95,7 +95,7 @@ def make_tensors(count: int, depth: int = STACK_DEPTH) -> float:
     return make_tensors(count, depth - 1) if depth > 1 else time_empty(count, (TENSOR_FLOATS,))
 
 
-class Nested(torch.nn.Module):  # type: ignore[misc]
+class Nested(torch.nn.Module):
     def __init__(self, depth: int) -> None:
         super().__init__()
         self.inner = Nested(depth - 1) if depth > 1 else None
