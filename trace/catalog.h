@@ -74,7 +74,8 @@ struct function_info {
 /* The file of a frame that stands for an autograd node; its function is the node's name. */
 #define AUTOGRAD_FILE "<autograd>"
 
-/* The same for a native function that trace/mechanism.h looks for, and the names of those. */
+/* The same for a native function that trace/ledger/mechanism.h looks for, and the names of those.
+ */
 #define NATIVE_FILE "<native>"
 #define AUTOCAST_FUNCTION "autocast's cast"
 #define CUDNN_SEARCH_FUNCTION "cuDNN's algorithm search"

@@ -11,8 +11,8 @@
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/order.h"
 #include "interpose/core/reclaim.h"
+#include "interpose/core/state/order.h"
 #include "interpose/process/neighbours.h"
 #include "interpose/process/process.h"
 

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "interpose/control/exports.h"
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 #include "interpose/process/neighbours.h"
 #include "pool/size_class.h"
 

@@ -3,7 +3,7 @@
  * with no lock held unless noted. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 bool imports_is_arena_handle(const CUipcMemHandle *handle);
 

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/order.h"
 #include "interpose/core/quiesce.h"
 #include "interpose/core/reclaim.h"
+#include "interpose/core/state/order.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/process/submissions.h"
 

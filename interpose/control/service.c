@@ -11,7 +11,7 @@
 #include "interpose/control/exports.h"
 #include "interpose/control/release.h"
 #include "interpose/control/sockets.h"
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 #include "interpose/holders/holders.h"
 #include "interpose/process/process.h"
 

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "interpose/core/device.h"
+#include "interpose/core/state/device.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/neighbours.h"
 

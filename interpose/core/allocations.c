@@ -1,8 +1,8 @@
 #include "interpose/core/allocations.h"
 
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/pages.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/pages.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
 

@@ -5,7 +5,7 @@
  * here first. That thread then records the free, and the trace keeps its true order. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 #include "interpose/process/call.h"
 
 enum allocation_state {

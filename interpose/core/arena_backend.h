@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/bitset.h"
-#include "interpose/core/context_events.h"
+#include "interpose/core/state/context_events.h"
 
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
  * they are undone by hand when it dies. */

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "interpose/core/allocations.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "pool/size_class.h"

@@ -6,8 +6,8 @@
  * completed. */
 #include "base/clock.h"
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/order.h"
 #include "interpose/process/lock.h"
 
 /* Enough for an idle device to complete a new event, and less than mapping a chunk costs. */

@@ -1,8 +1,8 @@
 #include "interpose/core/quiesce.h"
 
 #include "base/clock.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/context_events.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/context_events.h"
 #include "interpose/process/submissions.h"
 
 static struct addr_map events = CONTEXT_EVENTS_EMPTY;

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/neighbours.h"

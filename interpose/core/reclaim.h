@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 #include "interpose/process/submissions.h"
 
 /* Besides a device's ordinal, or NO_DEVICE for pinned memory. */

@@ -1,7 +1,7 @@
 #include "interpose/core/stream_waits.h"
 
 #include "base/hash.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 
 /* If two streams' keys collide, their waits only complete later. */
 static uint64_t key_of(CUstream stream, const struct context *context)

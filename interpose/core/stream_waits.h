@@ -4,7 +4,7 @@
  * The caller owns the queues, and each wait, which it embeds in a struct of its own. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 struct stream_wait {
     struct stream_wait *next;

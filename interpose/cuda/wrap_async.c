@@ -1,7 +1,7 @@
 /* Stream-ordered allocations (cuMemAllocAsync) are traced but not pooled. Their memory belongs to
  * the driver's memory pool, or to the graph if the stream is capturing. */
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_pools.h"

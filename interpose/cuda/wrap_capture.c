@@ -1,6 +1,6 @@
 /* Tracks the start and end of stream captures, during which the pool is bypassed (rule 8). */
-#include "interpose/core/capture.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
 

@@ -1,8 +1,8 @@
 /* Copies, fills and stream waits. Swapping, deferred frees and the idle release need to see them.
  */
 #include "interpose/core/allocations.h"
-#include "interpose/core/order.h"
 #include "interpose/core/reclaim.h"
+#include "interpose/core/state/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/address.h"
 #include "interpose/swap/swap.h"

@@ -1,7 +1,7 @@
 /* cuMemFree and cuMemFreeHost: a pooled block goes back to its pool, any other to the driver. */
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/order.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/lock.h"

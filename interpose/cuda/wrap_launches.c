@@ -1,6 +1,6 @@
 /* Kernel and graph launches. A kernel's first launch may load its module or grow local memory, so
  * it can run out of memory. It then hasn't run, and is safe to retry. */
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
 #include "interpose/memory/driver_pools.h"

@@ -1,8 +1,8 @@
 /* Tracks peer access, since a free must wait for every context that can reach the block (rule
  * 1). */
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/order.h"
 #include "interpose/core/reclaim.h"
+#include "interpose/core/state/order.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/swap/swap.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "interpose/core/arena_backend.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/core/stream_frees.h"
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/backend.h"

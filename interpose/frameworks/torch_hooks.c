@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/device.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/device.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_pools.h"
 #include "interpose/labels/shapes.h"

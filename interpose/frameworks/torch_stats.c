@@ -1,7 +1,7 @@
 #include "interpose/frameworks/torch_stats.h"
 
 #include "base/macros.h"
-#include "interpose/core/device.h"
+#include "interpose/core/state/device.h"
 #include "pool/size_class.h"
 
 static struct torch_stats stats_of[MAX_DEVICES];

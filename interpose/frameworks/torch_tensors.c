@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "interpose/core/allocations.h"
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/core/stream_waits.h"
 #include "interpose/cuda/wrap_pooled.h"
 #include "interpose/frameworks/torch.h"

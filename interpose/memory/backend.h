@@ -2,7 +2,7 @@
  * shim's lock, which it drops around those calls. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 /* The source's pool, made on first use. NULL if the host is out of memory, or the pool is an
  * arena that the driver can't provide. */

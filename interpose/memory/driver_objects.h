@@ -6,7 +6,7 @@
  * leak would be blamed on whichever line happened to need a new slab. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 #include "interpose/process/call.h"
 
 /* The driver grew by `bytes` in `call`, which made the object `handle`; 0 if it made none. */

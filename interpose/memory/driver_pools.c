@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/process/lock.h"
 
 /* `held_bytes` is what a pool, or a device's graphs, had reserved at the last poll. These queries

@@ -1,8 +1,8 @@
 #include "interpose/memory/nested_frees.h"
 
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/capture.h"
-#include "interpose/core/context.h"
+#include "interpose/core/state/capture.h"
+#include "interpose/core/state/context.h"
 
 /* Blocks that one handler frees beyond these stay allocated until their context ends. */
 enum { QUEUE_SLOTS = 4096 };

@@ -2,7 +2,7 @@
  * while tracing. Any thread may call, with no lock held unless noted. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 struct usage {
     uint64_t process_bytes; /* 0 if unknown */

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/swap/memory.h"
 
 /* A long queue isn't a hang, so the first timeouts only double the next one. Each later one is

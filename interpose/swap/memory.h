@@ -2,7 +2,7 @@
  * lock, which nothing here drops: holding it is what blocks the program's submissions. */
 #pragma once
 
-#include "interpose/core/context_events.h"
+#include "interpose/core/state/context_events.h"
 #include "interpose/swap/swap.h"
 #include "pool/swap/swap.h"
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/process/lock.h"
 #include "interpose/swap/memory.h"
 #include "trace/record/recorder.h"

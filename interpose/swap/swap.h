@@ -2,7 +2,7 @@
  * that swaps owns one pool and one struct swap_memory. Any thread may call. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 #include "interpose/process/process.h"
 #include "interpose/process/submissions.h"
 

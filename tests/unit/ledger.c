@@ -9,7 +9,7 @@
 
 #include "base/units.h"
 #include "tests/unit/random_events.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* The model copies what is live at every new peak. */
 static void what_was_live_at_the_peak_matches_a_copy_taken_then(void **state)

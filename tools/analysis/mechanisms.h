@@ -1,9 +1,9 @@
-/* Finds the mechanisms of trace/mechanism.h that matter in one process: those that have much of a
- * peak, and those that show in the order of its events. One thread at a time. */
+/* Finds the mechanisms of trace/ledger/mechanism.h that matter in one process: those that have much
+ * of a peak, and those that show in the order of its events. One thread at a time. */
 #pragma once
 
 #include "tools/runs/lines.h"
-#include "trace/mechanism.h"
+#include "trace/ledger/mechanism.h"
 
 struct mechanism_finding {
     const struct mechanism *mechanism;

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "tools/command.h"
-#include "tools/views/check.h"
+#include "tools/views/compare/check.h"
 
 static struct budgets budgets = {{NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET, NO_BUDGET},
                                  .memory = MEMORY_AUTO};

@@ -1,5 +1,5 @@
 /* mempool diff: two runs, side by side. */
-#include "tools/views/diff.h"
+#include "tools/views/compare/diff.h"
 #include "base/log.h"
 #include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"

@@ -3,8 +3,8 @@
 
 #include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
-#include "tools/views/each_process.h"
 #include "tools/views/findings.h"
+#include "tools/views/findings/each_process.h"
 
 static bool shows_stacks;
 

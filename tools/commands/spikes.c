@@ -1,8 +1,8 @@
 /* mempool spikes: which lines' temporaries raise the peak. */
 #include "tools/analysis/groups/groupings.h"
 #include "tools/command.h"
-#include "tools/views/each_process.h"
 #include "tools/views/findings.h"
+#include "tools/views/findings/each_process.h"
 
 static bool shows_stacks;
 

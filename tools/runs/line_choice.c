@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "tools/runs/lines.h"
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 enum {
     WRAPPER_DIVISOR = 2, /* a wrapper has over half of its account's bytes */

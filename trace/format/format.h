@@ -6,7 +6,7 @@
 
 #include "trace/catalog.h"
 #include "trace/event.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 #include "trace/text.h"
 
 enum { TRACE_FORMAT = 1 };

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 #include "trace/text.h"
 
 enum gap_reason { GAP_LIMIT, GAP_STALL, GAP_PAUSE, GAP_REASONS };

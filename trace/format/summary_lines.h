@@ -4,7 +4,7 @@
 
 #include "trace/format/fields.h"
 #include "trace/format/summary.h"
-#include "trace/ledger_tables.h"
+#include "trace/ledger/tables.h"
 
 enum summary_line_kind {
     LINE_GAP,

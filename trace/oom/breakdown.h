@@ -2,7 +2,7 @@
  * state of its own. */
 #pragma once
 
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 enum share {
     SHARE_TENSORS,         /* but for the libraries' workspaces, which are theirs */

@@ -3,9 +3,9 @@
  * each report. */
 #pragma once
 
-#include "trace/mechanism.h"
+#include "trace/ledger/mechanism.h"
+#include "trace/ledger/phase.h"
 #include "trace/oom/breakdown.h"
-#include "trace/phase.h"
 
 enum oom_cause {
     CAUSE_NONE,

@@ -3,7 +3,7 @@
  * segments from the sums. Keeps no state. */
 #pragma once
 
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 struct segment_usage {
     uint64_t empty_bytes;      /* in segments with no tensor */

@@ -8,7 +8,7 @@
  * after an earlier one was freed begins a round too. */
 #pragma once
 
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 /* All private. */
 struct site_trend {

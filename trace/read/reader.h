@@ -12,7 +12,7 @@
 
 #include "trace/catalog.h"
 #include "trace/format/summary.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 #include "trace/read/input.h"
 #include "trace/read/progress.h"
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "trace/ledger_driver.h"
-#include "trace/ledger_moves.h"
+#include "trace/ledger/driver.h"
+#include "trace/ledger/moves.h"
 
 /* Staged lines are packed, each after a byte for its kind, since a snapshot has many small ones. */
 static const size_t record_bytes[SUMMARY_LINE_KINDS] = {

@@ -5,7 +5,7 @@
 
 #include "trace/format/format.h"
 #include "trace/format/summary.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* A caching allocator routinely fails, empties its cache and retries. Those failures have their own
  * allowance of snapshots, so that they can't use up the one for fatal failures. */

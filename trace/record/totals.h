@@ -1,7 +1,7 @@
 /* A copy of the ledger's totals, for mempool_totals. The writer thread publishes; any may read. */
 #pragma once
 
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 enum { ALL_DEVICES = -2 }; /* bytes add up; peaks are the largest */
 

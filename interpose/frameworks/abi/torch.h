@@ -248,7 +248,8 @@ enum torch_figure {
     X(TORCH_ENGINE "17evaluate_function", ROLE_BACKWARD, OWNER_TORCH)        \
     X(TORCH_ENGINE "11thread_init", ROLE_AUTOGRAD_THREAD, OWNER_TORCH)
 
-/* Those of them that get a frame in the Python stack, for trace/mechanism.h: X(start, node). */
+/* Those of them that get a frame in the Python stack, for trace/ledger/mechanism.h: X(start, node).
+ */
 #define TORCH_NAMED_FRAMES(X)                \
     X(TORCH_AUTOCAST, NODE_AUTOCAST)         \
     X(TORCH_CUDNN_SEARCH, NODE_CUDNN_SEARCH) \

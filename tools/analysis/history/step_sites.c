@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "tools/alloc.h"
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 /* A device with fewer allocations than this is not where the program's loop shows. */
 enum { MIN_DEVICE_ALLOCS = 16 };

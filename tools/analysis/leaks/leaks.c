@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "tools/runs/grouping.h"
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 enum {
     MIN_GRAPH_STACKS = 3, /* two may be the keys and values of a cache */

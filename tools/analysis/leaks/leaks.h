@@ -6,7 +6,7 @@
 #include "tools/analysis/history/by_line.h"
 #include "tools/analysis/leaks/blind_spots.h"
 #include "tools/analysis/leaks/trend.h"
-#include "trace/mechanism.h"
+#include "trace/ledger/mechanism.h"
 
 /* The stacks of one line that grow, or grew, in one kind of memory. */
 struct leak {

@@ -9,7 +9,7 @@
 #include "base/addr_map.h"
 #include "base/units.h"
 #include "trace/format/format.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* Smaller blocks get no range: they are many, hold few bytes, and would hide the rest. */
 #define LARGE_BLOCK_BYTES MIB

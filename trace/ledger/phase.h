@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trace/catalog.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 enum phase {
     PHASE_OTHER,    /* the loop's own code, and all that isn't PyTorch */

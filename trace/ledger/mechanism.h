@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trace/catalog.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 enum mechanism_id {
     /* Told by a site's stack, owner and kind of memory. The first match counts. */

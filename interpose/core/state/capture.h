@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 extern atomic_uint open_captures; /* changes under the lock */
 

@@ -1,6 +1,6 @@
-#include "interpose/core/context_events.h"
+#include "interpose/core/state/context_events.h"
 
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 
 static CUresult record_in(struct addr_map *events, const struct context *context)
 {

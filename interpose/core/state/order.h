@@ -3,7 +3,7 @@
  * (cuCtxWaitEvent) makes later work wait for it. Under the shim's lock unless noted. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 /* Waits for every context that can reach the memory of `owner`, or for all if that is NULL. Drops
  * the lock, and `owner` may be gone afterwards. False if it couldn't: a capture is open, a context

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "base/addr_map.h"
-#include "interpose/core/device.h"
+#include "interpose/core/state/device.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/process/lock.h"
 #include "pool/router.h"

@@ -1,4 +1,4 @@
-#include "tools/views/diff.h"
+#include "tools/views/compare/diff.h"
 
 #include <stdio.h>
 #include <stdlib.h>

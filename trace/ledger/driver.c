@@ -1,7 +1,7 @@
-#include "trace/ledger_driver.h"
+#include "trace/ledger/driver.h"
 
-#include "trace/ledger_moves.h"
-#include "trace/ledger_tables.h"
+#include "trace/ledger/moves.h"
+#include "trace/ledger/tables.h"
 
 /* The account's total that bytes of this kind count in. The remainder has none of its own. */
 static uint64_t *total_of(struct account *account, enum via via)

@@ -6,7 +6,7 @@
  * and destroyed with its context. */
 #pragma once
 
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 #define CONTEXT_EVENTS_EMPTY ADDR_MAP_OF(CUevent) /* by the id of its context */
 

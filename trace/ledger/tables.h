@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trace/catalog.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* Identifies a site within its account. */
 struct site_key {

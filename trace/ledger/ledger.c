@@ -1,12 +1,12 @@
-/* How events change the ledger's blocks. Its tables are in ledger_tables.c, and the driver's own
- * memory in ledger_driver.c. */
-#include "trace/ledger.h"
+/* How events change the ledger's blocks. Its tables are in tables.c, and the driver's own
+ * memory in driver.c. */
+#include "trace/ledger/ledger.h"
 
 #include "base/macros.h"
 #include "base/units.h"
-#include "trace/ledger_driver.h"
-#include "trace/ledger_moves.h"
-#include "trace/ledger_tables.h"
+#include "trace/ledger/driver.h"
+#include "trace/ledger/moves.h"
+#include "trace/ledger/tables.h"
 
 static void count_alloc(struct tally *tally, const struct event *event)
 {

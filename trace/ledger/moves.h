@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/macros.h"
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* Far below where sums could wrap, and far above any machine. */
 #define MAX_TOTAL_BYTES (UINT64_C(1) << 60)

@@ -2,7 +2,7 @@
  * figure for the process that nothing explains. For the ledger's own files, and its thread. */
 #pragma once
 
-#include "trace/ledger.h"
+#include "trace/ledger/ledger.h"
 
 /* Applies an EVENT_CONTEXT, _CONTEXT_END, _CODE, _CODE_FREE or _USAGE to `change->account`. */
 enum ledger_status ledger_apply_driver(struct ledger *ledger, const struct event *event,

@@ -1,4 +1,4 @@
-#include "tools/views/check.h"
+#include "tools/views/compare/check.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 #include <string.h>
 

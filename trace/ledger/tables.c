@@ -1,4 +1,4 @@
-#include "trace/ledger_tables.h"
+#include "trace/ledger/tables.h"
 
 #include <stdlib.h>
 

@@ -90,7 +90,7 @@ static inline void amount_add(struct amount *sum, struct amount more)
     *sum = (struct amount){sum->bytes + more.bytes, sum->count + more.count};
 }
 
-/* What was live at the peak that `peak_id` stands for. See ledger_moves.h. */
+/* What was live at the peak that `peak_id` stands for. See moves.h. */
 struct saved_amount {
     uint64_t peak_id;
     struct amount amount;

@@ -1,4 +1,4 @@
-#include "tools/views/each_process.h"
+#include "tools/views/findings/each_process.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "interpose/core/pages.h"
+#include "interpose/core/state/pages.h"
 
 #include <stdlib.h>
 

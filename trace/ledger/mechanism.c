@@ -1,9 +1,9 @@
-#include "trace/mechanism.h"
+#include "trace/ledger/mechanism.h"
 
 #include <fnmatch.h>
 #include <string.h>
 
-#include "trace/phase.h"
+#include "trace/ledger/phase.h"
 
 #define BLOCKS (1 << LEVEL_LIVE)
 #define TENSORS (1 << LEVEL_TENSOR)

@@ -1,5 +1,5 @@
-/* Read-only queries of a ledger. ledger_moves.h explains how it keeps what was live at a peak. */
-#include "trace/ledger.h"
+/* Read-only queries of a ledger. moves.h explains how it keeps what was live at a peak. */
+#include "trace/ledger/ledger.h"
 
 enum level account_main_level(const struct account *account)
 {

@@ -1,4 +1,4 @@
-#include "interpose/core/context.h"
+#include "interpose/core/state/context.h"
 
 #include <stdlib.h>
 

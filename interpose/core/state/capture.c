@@ -1,4 +1,4 @@
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 
 #include "base/clock.h"
 #include "interpose/process/lock.h"

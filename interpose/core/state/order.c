@@ -1,7 +1,7 @@
-#include "interpose/core/order.h"
+#include "interpose/core/state/order.h"
 
 #include "base/log.h"
-#include "interpose/core/capture.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "interpose/process/submissions.h"

@@ -1,4 +1,4 @@
-#include "interpose/core/device.h"
+#include "interpose/core/state/device.h"
 
 #include <stdio.h>
 #include <string.h>

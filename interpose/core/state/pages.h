@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "interpose/core/device.h"
+#include "interpose/core/state/device.h"
 
 struct driver_page {
     struct device *device;
