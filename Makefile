@@ -1,7 +1,7 @@
 # Builds the shim and the command. `make help` lists the targets; each folder with targets of its
 # own describes them in a *.mk file beside its sources.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD   := build
 DEPS    ?= .deps
 PYTHON  ?= $(DEPS)/venv/bin/python
