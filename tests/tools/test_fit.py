@@ -88,24 +88,82 @@ def test_scratch_space_that_only_large_steps_need_does_not_pass_for_a_square(sav
     )
 
 
+def with_shapes(made, shape_of):
+    for line in [line for line in made.lines if line["ev"] == "tensor_alloc"]:
+        if sizes := shape_of(line["size"]):
+            label = made.define("label", dtype="uint8", sizes=sizes)
+            if made.lines[-1]["ev"] == "label":  # defined before it is used
+                made.lines.insert(1, made.lines.pop())
+            line["label"] = label
+    return made
+
+
+@pytest.mark.parametrize("flags", [["--batch", "4,8"], []], ids=["stated", "from shapes"])
+def test_the_batch_fits_the_longest_input_of_either_run(save, flags):
+    def padded(batch, length):
+        row = 2049
+        made = job(batch, batch, sizes=lambda n: (n * length * row, n * length * 1024))
+        shapes = {
+            batch * length * row: [batch, length, row],
+            batch * length * 1024: [batch * length, 1024],
+        }
+        return with_shapes(made, shapes.get)
+
+    found = mempool_json("fit", "--size", "8G", *flags, *save(padded(4, 500), padded(8, 440)))
+    assert (found["unit"], found["recorded"]["batch"]) == ("batch", 8)
+    fits, more = map(peak_of, save(*(padded(found["batch"] * n // 100, 500) for n in (100, 102))))
+    assert fits <= 8 * GIB < more
+
+
+def with_cupy(batch):
+    made = job()
+    made.alloc(30 * batch * MIB, "train.py:8", owner="cupy")
+    return made.train(batch, batch)
+
+
+def with_private_pool(*batches):
+    made, reserved = job(), 40 * max(batches) * MIB
+    made.alloc(reserved, "train.py:8", owner="torch", framework=True)
+    for line in made.train(*batches).lines:
+        if line["ev"] in ("tensor_alloc", "tensor_free"):
+            line["block"] = reserved
+    return made
+
+
+@pytest.mark.parametrize(
+    "make, sample_bytes",
+    [(with_cupy, 37 * MIB), (lambda n: with_private_pool(n, n), 40 * MIB)],
+    ids=["cupy", "graph"],
+)
+def test_memory_that_grows_beside_the_tensors_is_counted(save, make, sample_bytes):
+    paths = save(make(16), make(32))
+    batch = mempool_json("fit", "--size", "8G", "--batch", "16,32", *paths)["batch"]
+    assert 6.5 * GIB < batch * sample_bytes < 8 * GIB - CONTEXT
+
+
+def test_a_run_that_stopped_while_accumulating_gradients_is_refused(tmp_path):
+    def paths(status):
+        for batch in (4, 8):
+            made = job()
+            made.update = lambda: None
+            yield made.train(batch, accumulation=3).save(tmp_path / f"{batch}.jsonl", status)
+
+    assert "two steps" in mempool("fit", "--size", "8G", *paths(130), status=2).stderr
+    assert mempool_json("fit", "--size", "8G", *paths(0))["batch"]  # as with plain SGD
+
+
 def test_the_size_comes_from_shapes_or_else_is_a_percentage(save):
-    def with_shapes(made):
-        for line in [line for line in made.lines if line["ev"] == "tensor_alloc"]:
-            if line["size"] % (3 * MIB) == 0:
-                label = made.define(
-                    "label", dtype="uint8", sizes=[3, line["size"] // MIB // 3, MIB]
-                )
-                if made.lines[-1]["ev"] == "label":  # defined before it is used
-                    made.lines.insert(1, made.lines.pop())
-                line["label"] = label
-        return made
+    def shape_of(size):
+        return size % (3 * MIB) == 0 and [3, size // MIB // 3, MIB]
 
     options = dict(sizes=lambda n: (3 * n * MIB, 512))
     (path,) = save(job(10, 20, 15, **options))
     percent = mempool_json("fit", "--size", "8G", path)
     assert percent["unit"] == "percent"
     assert "--batch states it" in mempool("fit", "--size", "8G", path).stdout
-    found = mempool_json("fit", "--size", "8G", *save(with_shapes(job(10, 20, 15, **options))))
+    found = mempool_json(
+        "fit", "--size", "8G", *save(with_shapes(job(10, 20, 15, **options), shape_of))
+    )
     assert (found["unit"], found["tokens"]) == ("length", 3 * found["batch"])
     assert found["batch"] == pytest.approx(percent["batch"] / 5, rel=0.01)
 
@@ -144,6 +202,7 @@ def other_program():
     [
         (lambda: [job(4, 4, 4)], [], "record a second run"),
         (lambda: [one_tensor_varies()], [], "record a second run"),
+        (lambda: [with_private_pool(16, 32, 16)], [], "CUDA graphs"),
         (lambda: [job(4, 4), job(4, 4)], [], "twice or half the batch"),
         (lambda: [job(4), job(8)], [], "at least two steps"),
         (lambda: [job(4, 4), other_program()], [], "the same program twice"),

@@ -50,11 +50,13 @@ static int answer(struct fit_input *inputs, size_t count, const struct invocatio
     }
     struct growth_model model =
         growth_find(&large->recording, large->batch, &small->recording, small->batch);
-    if (model.flaw) {
-        log_error("can't tell: %s", model.flaw);
+    struct fit fit = {.model = model};
+    if (!model.flaw)
+        fit = fit_find(&large->recording, &small->recording, model, size_bytes);
+    if (fit.model.flaw) {
+        log_error("can't tell: %s", fit.model.flaw);
         return STATUS_BAD_INPUT;
     }
-    struct fit fit = fit_find(&large->recording, model, size_bytes);
     if (invocation->json)
         json_print(fit_json(&fit));
     else

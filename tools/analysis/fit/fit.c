@@ -18,6 +18,12 @@ enum { FULL_STAGING_BYTES = 132 * MIB, STAGING_DIVISOR = 16 };
 
 #define LARGER_STAGING_FACTOR 1.125 /* as on a GPU with 148 */
 
+/* Two runs differ by less than this in which kernels they load and where their segments end. */
+enum { NOISE_BYTES = 64 * MIB };
+
+/* With more than this part of PyTorch's memory unexplained, it matters how that grows. */
+enum { UNMODELLED_DIVISOR = 10 };
+
 #define MOST_BATCH (UINT64_C(1) << 32)
 #define MOST_TENSOR_BYTES 0x1p50 /* so that sums don't overflow */
 
@@ -26,6 +32,8 @@ struct fit_search {
     uint64_t recorded_batch;
     double staging_factor; /* their sizes are only roughly known, so two are tried */
     uint32_t *blocks;      /* by tensor */
+    bool stretches;        /* false for the run as it was recorded */
+    double outside_rate;   /* bytes for each unit of the batch beyond the recorded one */
 };
 
 static const struct recorded_slot *slot_of(const struct fit_search *search, uint32_t tensor)
@@ -37,6 +45,8 @@ static uint64_t bytes_at(const struct fit_search *search, uint32_t tensor, uint6
 {
     const struct tensor *recorded = &search->recording->tensors.items[tensor];
     double bytes = (double)recorded->bytes;
+    if (search->stretches)
+        bytes *= 1 + (double)slot_of(search, tensor)->stretch;
     for (unsigned power = slot_of(search, tensor)->power; power; power--)
         bytes = bytes * (double)batch / (double)search->recorded_batch;
     if (recorded->is_staging && recorded->bytes <= FULL_STAGING_BYTES)
@@ -45,10 +55,21 @@ static uint64_t bytes_at(const struct fit_search *search, uint32_t tensor, uint6
     return (uint64_t)ceil(fmin(bytes, MOST_TENSOR_BYTES));
 }
 
+static uint64_t grown(const struct fit_search *search, uint64_t bytes, double rate, uint64_t batch)
+{
+    double more = rate * (double)minus_or_zero(batch, search->recorded_batch);
+    return bytes + (uint64_t)fmin(more, MOST_TENSOR_BYTES);
+}
+
+static uint64_t outside_at(const struct fit_search *search, uint64_t batch)
+{
+    return grown(search, search->recording->outside_bytes, search->outside_rate, batch);
+}
+
 /* With no slack yet. */
 static struct need tensors_at(const struct fit_search *search, uint64_t batch)
 {
-    struct need now = {batch, .outside_bytes = search->recording->outside_bytes}, peak = now;
+    struct need now = {batch, .outside_bytes = outside_at(search, batch)}, peak = now;
     FOR_EACH (operation, &search->recording->operations) {
         const struct recorded_slot *slot = slot_of(search, operation->tensor);
         uint64_t bytes = slot->is_optional ? 0 : bytes_at(search, operation->tensor, batch);
@@ -117,24 +138,58 @@ static uint64_t upper_bound(const struct fit_search *search, uint64_t size_bytes
     return low;
 }
 
-struct fit fit_find(const struct recording *recording, struct growth_model model,
-                    uint64_t size_bytes)
+static struct fit_search search_of(const struct recording *recording, uint64_t batch)
 {
-    struct fit_search search = {recording, model.recorded, 1,
-                                must_calloc(recording->tensors.count, sizeof(uint32_t))};
-    /* As when other streams have segments of their own. It may grow, so the margin has it again. */
-    uint64_t unmodelled_bytes = minus_or_zero(
-        recording->reserved_bytes, modelled_bytes(&search, model.recorded, UINT64_MAX - 1));
+    return (struct fit_search){recording, batch, 1,
+                               .blocks = must_calloc(recording->tensors.count, sizeof(uint32_t))};
+}
+
+/* What PyTorch reserved beyond the model, as for other streams and CUDA graphs' private pools. */
+static uint64_t unmodelled_in(const struct recording *recording)
+{
+    struct fit_search search = search_of(recording, 1);
+    uint64_t bytes = modelled_bytes(&search, 1, UINT64_MAX - 1);
+    free(search.blocks);
+    return minus_or_zero(recording->reserved_bytes, bytes);
+}
+
+/* What isn't replayed is taken to go on growing as it did from the small run to the large. */
+static double rate_of(struct growth_model model, uint64_t small_bytes, uint64_t large_bytes)
+{
+    uint64_t more = minus_or_zero(large_bytes, small_bytes);
+    double units = (double)model.recorded * (1 - 1 / model.ratio);
+    return more > NOISE_BYTES && units > 0 ? (double)more / units : 0;
+}
+
+struct fit fit_find(const struct recording *recording, const struct recording *small,
+                    struct growth_model model, uint64_t size_bytes)
+{
+    struct fit_search search = search_of(recording, model.recorded);
+    uint64_t unmodelled_bytes = unmodelled_in(recording);
     struct fit fit = {
         size_bytes, model,
         .recorded = with_slack(tensors_at(&search, model.recorded), recording->reserved_bytes)};
+    if (small == recording &&
+        unmodelled_bytes > max_u64(NOISE_BYTES, recording->reserved_bytes / UNMODELLED_DIVISOR))
+        fit.model.flaw = "PyTorch reserved more than its tensors explain, as for CUDA graphs or "
+                         "other streams; record a second run with twice or half the batch, and "
+                         "give both";
+    double unmodelled_rate =
+        small == recording ? 0 : rate_of(model, unmodelled_in(small), unmodelled_bytes);
+    search.outside_rate = rate_of(model, small->outside_bytes, recording->outside_bytes);
+    search.stretches = true;
 
-    uint64_t room_bytes = minus_or_zero(size_bytes, recording->outside_bytes + unmodelled_bytes);
-    uint64_t safe_bytes = minus_or_zero(room_bytes, size_bytes / MARGIN_DIVISOR + unmodelled_bytes);
     struct fit_search varied = search;
     varied.staging_factor = LARGER_STAGING_FACTOR;
     uint64_t batch = upper_bound(&search, size_bytes), bytes = UINT64_MAX;
     for (; batch; batch -= max_u64(1, batch / STEP_DIVISOR)) {
+        uint64_t room_bytes =
+            minus_or_zero(size_bytes, outside_at(&search, batch) +
+                                          grown(&search, unmodelled_bytes, unmodelled_rate, batch));
+        /* Unmodelled memory that showed no growth may still have some, so the margin has it. */
+        uint64_t safe_bytes =
+            minus_or_zero(room_bytes, size_bytes / MARGIN_DIVISOR +
+                                          (unmodelled_rate > 0 ? NOISE_BYTES : unmodelled_bytes));
         /* The limit decides when the cache is emptied, so more room isn't always better. */
         bytes = modelled_bytes(&search, batch, safe_bytes);
         if (bytes != UINT64_MAX && modelled_bytes(&search, batch, room_bytes) != UINT64_MAX &&
@@ -144,7 +199,8 @@ struct fit fit_find(const struct recording *recording, struct growth_model model
     fit.fits = batch != 0;
     if (!fit.fits)
         bytes = modelled_bytes(&search, ++batch, UINT64_MAX - 1);
-    fit.largest = with_slack(tensors_at(&search, batch), bytes + unmodelled_bytes);
+    fit.largest = with_slack(tensors_at(&search, batch),
+                             bytes + grown(&search, unmodelled_bytes, unmodelled_rate, batch));
     free(search.blocks);
     return fit;
 }

@@ -21,8 +21,9 @@ struct fit {
     bool fits;
 };
 
-struct fit fit_find(const struct recording *recording, struct growth_model model,
-                    uint64_t size_bytes);
+/* `small` may be the same recording. There is no answer if the result's model has a flaw. */
+struct fit fit_find(const struct recording *recording, const struct recording *small,
+                    struct growth_model model, uint64_t size_bytes);
 
 static inline uint64_t need_total(const struct need *need)
 {

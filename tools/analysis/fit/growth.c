@@ -11,6 +11,7 @@
 
 /* How far the tensors' ratio may be from the stated one, as when the lengths vary too. */
 #define RATIO_TOLERANCE 1.25
+#define SAME_LENGTH_TOLERANCE 1.002
 
 /* Of the bytes, those that must be found in both runs, and that must follow one of the powers. */
 #define LEAST_SHARE 0.8
@@ -148,22 +149,27 @@ static const char *assign_powers(const pairs *all, double ratio, bool has_exact_
     return NULL;
 }
 
-/* The one dimension in which the shapes differ; or -1. */
+/* The one dimension in which the shapes differ; or -1. The first still counts if longer ones differ
+ * too, as when each batch is padded to its own longest input. */
 static int changed_dimension(const struct pair *pair)
 {
+    const int64_t *small = pair->small.sizes, *large = pair->large.sizes;
+    if (pair->small.dimensions != pair->large.dimensions)
+        return -1;
     int changed = -1;
     for (uint32_t i = 0; i < pair->large.dimensions; i++) {
-        if (pair->small.dimensions != pair->large.dimensions ||
-            (pair->small.sizes[i] != pair->large.sizes[i] && changed >= 0))
+        if (small[i] == large[i] || (changed == 0 && small[0] < large[0] && large[0] < large[i]))
+            continue;
+        if (changed >= 0)
             return -1;
-        changed = pair->small.sizes[i] != pair->large.sizes[i] ? (int)i : changed;
+        changed = (int)i;
     }
     return changed;
 }
 
 /* A batch is also multiplied into other dimensions, as in [batch * length, width], so it is the
  * smallest of those that changed. */
-static bool size_from_shapes(struct growth_model *model, const pairs *all)
+static void size_from_shapes(struct growth_model *model, const pairs *all)
 {
     struct addr_map votes = ADDR_MAP_OF(uint64_t);
     uint64_t voters = 0;
@@ -180,14 +186,24 @@ static bool size_from_shapes(struct growth_model *model, const pairs *all)
                 (is_found && size >= model->recorded))
                 continue;
             bool is_sequence = changed == 1 && pair->large.dimensions == 3;
-            *model = (struct growth_model){changed ? UNIT_LENGTH : UNIT_BATCH, size,
-                                           is_sequence ? pair->large.sizes[0] : 0,
-                                           .example = pair->large};
+            *model = (struct growth_model){
+                changed ? UNIT_LENGTH : UNIT_BATCH, size, is_sequence ? pair->large.sizes[0] : 0,
+                (double)size / (double)pair->small.sizes[changed], .example = pair->large};
             is_found = true;
         }
     }
     addr_map_clear(&votes);
-    return is_found;
+}
+
+/* The smaller batch may have had the longer inputs, which the answer must fit too. */
+static void stretch_to_longest(const pairs *all, double batch_ratio)
+{
+    FOR_EACH (pair, all) {
+        struct recorded_slot *slot = pair->slot;
+        if (slot->power && slot->maker != MAKER_LIBRARY &&
+            pair->small.bytes >= SMALLEST_TELLING_BYTES)
+            slot->stretch = (float)fmax(0, pow(batch_ratio, slot->power) / ratio_of(pair) - 1);
+    }
 }
 
 static bool is_near(double ratio, double other)
@@ -199,8 +215,8 @@ struct growth_model growth_find(struct recording *large, uint64_t large_batch,
                                 const struct recording *small, uint64_t small_batch)
 {
     pairs all = pair_slots(large, small);
-    struct growth_model model = {UNIT_PERCENT, .recorded = 100};
     double ratio = median_ratio(&all);
+    struct growth_model model = {UNIT_PERCENT, 100, .ratio = ratio};
     double stated =
         small != large && small_batch ? (double)large_batch / (double)small_batch : ratio;
     bool is_squared =
@@ -217,9 +233,12 @@ struct growth_model growth_find(struct recording *large, uint64_t large_batch,
         model.flaw = assign_powers(&all, is_squared ? sqrt(ratio) : ratio, large->has_exact_sizes);
 
     if (!model.flaw && large_batch)
-        model = (struct growth_model){UNIT_BATCH, .recorded = large_batch};
+        model = (struct growth_model){UNIT_BATCH, large_batch, .ratio = stated};
     else if (!model.flaw)
         size_from_shapes(&model, &all);
+    if (!model.flaw && small != large && model.unit == UNIT_BATCH &&
+        model.ratio > ratio * SAME_LENGTH_TOLERANCE)
+        stretch_to_longest(&all, model.ratio);
     free(all.items);
     return model;
 }

@@ -116,6 +116,7 @@ static void assign_slots(struct recording *recording, const struct trace *trace)
                                        0,
                                        site->owner == OWNER_DNN,
                                        tensor->is_staging,
+                                       0,
                                        extent,
                                        extent};
         put_in_slot(recording, tensor, *last);
@@ -124,6 +125,12 @@ static void assign_slots(struct recording *recording, const struct trace *trace)
                                   passes.backward_round == first_update_round))
         recording->flaw = "ends with its first step, which doesn't yet have the optimizer's state; "
                           "record at least two steps of the optimizer";
+    /* Plain SGD allocates nothing either, so only a run that was stopped is in doubt. */
+    else if (passes.backward_round && first_update_round == UINT64_MAX &&
+             (!trace->ended || trace->end.status))
+        recording->flaw = "has no step of an optimizer that keeps state, and didn't finish, so it "
+                          "may still have been accumulating gradients; record at least two steps "
+                          "of the optimizer, and let the program end";
     addr_map_clear(&counts);
     free(calls);
     free(makers);

@@ -27,6 +27,7 @@ struct recorded_slot {
     uint8_t power;  /* its bytes go with this power of the batch; growth.h sets it */
     bool is_optional; /* cuDNN's workspace: if it doesn't fit, cuDNN takes another algorithm */
     bool is_staging;  /* as for a tensor */
+    float stretch;    /* the part by which its tensors were larger, per sample, in the other run */
     struct recorded_extent least, most;
 };
 
