@@ -2,8 +2,6 @@
  * own PLT, and passes the call on unchanged. */
 #include "interpose/frameworks/torch_labels.h"
 
-#include <dlfcn.h>
-
 #include "interpose/frameworks/abi/torch_python.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/labels/backward.h"
@@ -12,6 +10,7 @@
 #include "interpose/labels/modules.h"
 #include "interpose/process/process.h"
 #include "interpose/stacks/pc_cache.h"
+#include "interpose/stacks/python/api.h"
 #include "interpose/stacks/python/frames.h"
 
 EXPORT const void *tracing_state(void) __asm__(TORCH_TRACING_STATE);
@@ -68,14 +67,13 @@ void torch_labels_start(void)
 {
     if (!settings.trace || settings.stacks == STACKS_NATIVE || settings.stacks == STACKS_OFF)
         return;
-    const char *function = dlsym(RTLD_DEFAULT, "Py_GetVersion");
-    if (!function)
+    if (!python_api_find())
         return;
     thread_id = torch_find(TORCH_THREAD_ID);
     node_fields_offset =
         torch_find(TORCH_NODE_IS_SHARED) ? TORCH_SHARED_NODE_FIELDS : TORCH_NODE_FIELDS;
     struct pc_info unused;
-    are_on = thread_id && pc_cache_find((uintptr_t)function + 1, &unused);
+    are_on = thread_id && pc_cache_find((uintptr_t)py.Py_GetVersion + 1, &unused);
     if (are_on)
         modules_note_apply(TORCH_START_DEPTH);
 }

@@ -1,38 +1,18 @@
 #include "interpose/holders/cpython.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "interpose/cuda/driver/next.h"
 #include "trace/text.h"
 
-struct cpython py;
+struct python_layout py_layout;
 
 static struct text_buffer kept; /* of py_object pointers */
 
-/* Extension modules find the interpreter in the global scope too, however it was loaded. */
-static void *find(const char *name)
-{
-    void *address = lookup_next(RTLD_DEFAULT, name);
-    if (!address)
-        dlerror();
-    return address;
-}
-
 bool cpython_find(void)
 {
-    bool found = true;
-#define FIND(result, name, ...) found = found && (py.name = (__typeof__(py.name))find(#name));
-    CPYTHON_FUNCTIONS(FIND)
-    if (!found || find("PyModule_Create2TraceRefs"))
-        return false;
-    py.PyUnstable_GC_VisitObjects =
-        (__typeof__(py.PyUnstable_GC_VisitObjects))find("PyUnstable_GC_VisitObjects");
-    py.None = find("_Py_NoneStruct");
-    py.code_type = find("PyCode_Type");
-    return py.None && py.code_type &&
-           python_layout_find(py.Py_GetVersion(), find("_PyRuntime"), &py.layout);
+    return python_api_find() && !python_symbol("PyModule_Create2TraceRefs") &&
+           python_layout_find(py.Py_GetVersion(), python_symbol("_PyRuntime"), &py_layout);
 }
 
 py_object *py_keep(py_object *reference)
@@ -67,7 +47,7 @@ static py_object *keep_borrowed(py_object *object)
 
 const char *py_type_name(py_object *object)
 {
-    return object ? PY_FIELD(char *, py_type(object), py.layout.type_name) : "";
+    return object ? PY_FIELD(char *, py_type(object), py_layout.type_name) : "";
 }
 
 bool py_has_flag(py_object *object, unsigned long flag)
@@ -84,7 +64,7 @@ bool py_is(py_object *object, const char *builtin_type)
 static bool is_free_threaded_build(void)
 {
     enum { OBJECT_TYPE_WITH_GIL = 8 };
-    return py.layout.object_type != OBJECT_TYPE_WITH_GIL;
+    return py_layout.object_type != OBJECT_TYPE_WITH_GIL;
 }
 
 /* An object that the collector doesn't track refers to none that it does. But a free-threaded 3.13

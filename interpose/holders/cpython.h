@@ -1,4 +1,4 @@
-/* CPython's C API, found at run time, and helpers over it that run no bytecode. So the interpreter
+/* Helpers over CPython's C API that run no bytecode. So the interpreter
  * can't switch threads, run a signal handler or reach the program's code while they are in use.
  *
  * But for cpython_find, the caller holds the GIL, and only one thread at a time may call. A helper
@@ -9,17 +9,8 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#include "interpose/stacks/python/api.h"
 #include "interpose/stacks/python/layout.h"
-
-typedef struct py_object py_object;
-typedef int py_visitor(py_object *object, void *context);
-
-struct py_method { /* PyMethodDef */
-    const char *name;
-    py_object *(*function)(py_object *self, py_object *unused);
-    int flags;
-    const char *doc;
-};
 
 struct py_member { /* PyMemberDef */
     const char *name;
@@ -38,7 +29,7 @@ struct py_getset { /* PyGetSetDef */
 };
 
 /* Numbers of the stable ABI. */
-enum { METH_NOARGS = 4, MEMBER_OBJECT = 6, MEMBER_OBJECT_EX = 16 };
+enum { MEMBER_OBJECT = 6, MEMBER_OBJECT_EX = 16 };
 enum py_slot { TP_BASE = 48, TP_DESCR_GET = 54, TP_TRAVERSE = 71, TP_MEMBERS, TP_GETSET };
 #define TPFLAGS_HEAPTYPE (1UL << 9)
 #define TPFLAGS_TUPLE (1UL << 26)
@@ -47,59 +38,13 @@ enum py_slot { TP_BASE = 48, TP_DESCR_GET = 54, TP_TRAVERSE = 71, TP_MEMBERS, TP
 #define TPFLAGS_EXCEPTION (1UL << 30)
 #define TPFLAGS_TYPE (1UL << 31)
 
-#define CPYTHON_FUNCTIONS(X)                                              \
-    X(const char *, Py_GetVersion, void)                                  \
-    X(int, Py_IsInitialized, void)                                        \
-    X(int, Py_AddPendingCall, int (*)(void *), void *)                    \
-    X(void, Py_IncRef, py_object *)                                       \
-    X(void, Py_DecRef, py_object *)                                       \
-    X(int, PyGILState_Ensure, void)                                       \
-    X(void, PyGILState_Release, int)                                      \
-    X(void *, PyEval_SaveThread, void)                                    \
-    X(void, PyEval_RestoreThread, void *)                                 \
-    X(void *, PyInterpreterState_Get, void)                               \
-    X(void *, PyInterpreterState_ThreadHead, void *)                      \
-    X(void *, PyThreadState_Next, void *)                                 \
-    X(void, PyErr_Clear, void)                                            \
-    X(int, PyGC_Disable, void)                                            \
-    X(int, PyGC_Enable, void)                                             \
-    X(int, PyObject_IS_GC, py_object *)                                   \
-    X(int, PyObject_GC_IsTracked, py_object *)                            \
-    X(py_object *, PyObject_GetAttrString, py_object *, const char *)     \
-    X(py_object *, PyObject_GenericGetDict, py_object *, void *)          \
-    X(py_object *, PyObject_CallFunctionObjArgs, py_object *, ...)        \
-    X(py_object *, PyCFunction_NewEx, struct py_method *, void *, void *) \
-    X(py_object *, PyImport_GetModuleDict, void)                          \
-    X(py_object *, PyModule_GetDict, py_object *)                         \
-    X(py_object *, PyDict_GetItemString, py_object *, const char *)       \
-    X(py_object *, PyDict_Items, py_object *)                             \
-    X(py_object *, PyList_GetItem, py_object *, ssize_t)                  \
-    X(ssize_t, PyTuple_Size, py_object *)                                 \
-    X(py_object *, PyTuple_GetItem, py_object *, ssize_t)                 \
-    X(size_t, PyLong_AsSize_t, py_object *)                               \
-    X(py_object *, PyUnicode_InternFromString, const char *)              \
-    X(const char *, PyUnicode_AsUTF8, py_object *)                        \
-    X(py_object *, PyException_GetCause, py_object *)                     \
-    X(py_object *, PyException_GetContext, py_object *)                   \
-    X(py_object *, PyException_GetTraceback, py_object *)                 \
-    X(int, PyType_IsSubtype, py_object *, py_object *)                    \
-    X(unsigned long, PyType_GetFlags, py_object *)                        \
-    X(void *, PyType_GetSlot, py_object *, int)                           \
-    X(py_object *, _PyType_Lookup, py_object *, py_object *)
+extern struct python_layout py_layout;
 
-extern struct cpython {
-#define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
-    CPYTHON_FUNCTIONS(DECLARE)
-#undef DECLARE
-    void (*PyUnstable_GC_VisitObjects)(py_visitor *visit, void *context); /* NULL before 3.12 */
-    py_object *None, *code_type;
-    struct python_layout layout;
-} py;
-
-/* Fills in `py`; false unless the process has a CPython that we know. Uses the dynamic loader. */
+/* Fills in `py` and `py_layout`; false unless the process has a CPython that we know. Uses the
+ * dynamic loader. */
 bool cpython_find(void);
 
-#define PY_OBJECT_BYTES (py.layout.object_type + sizeof(void *))
+#define PY_OBJECT_BYTES (py_layout.object_type + sizeof(void *))
 
 /* Takes over a new reference until py_release_kept. The helpers' own results are kept that way. */
 py_object *py_keep(py_object *reference);
@@ -109,7 +54,7 @@ void py_release_kept(void);
 
 static inline py_object *py_type(py_object *object)
 {
-    return PY_FIELD(py_object *, object, py.layout.object_type);
+    return PY_FIELD(py_object *, object, py_layout.object_type);
 }
 
 const char *py_type_name(py_object *object);

@@ -12,17 +12,17 @@ static const int old_name_tuples[] = {32, 16, 24}, name_tuples[] = {16};
 /* 3.10's frame object has the variables itself. Later it points to a _PyInterpreterFrame. */
 static bool frames_are_objects(void)
 {
-    return py.layout.frame.owner == ABSENT;
+    return py_layout.frame.owner == ABSENT;
 }
 
 py_object *code_file(py_object *code)
 {
-    return PY_FIELD(py_object *, code, py.layout.code.file);
+    return PY_FIELD(py_object *, code, py_layout.code.file);
 }
 
 py_object *code_name(py_object *code)
 {
-    return PY_FIELD(py_object *, code, py.layout.code.name);
+    return PY_FIELD(py_object *, code, py_layout.code.name);
 }
 
 /* NULL past the last. */
@@ -31,7 +31,7 @@ static py_object *variable_name(py_object *code, size_t index)
     const int *distances = frames_are_objects() ? old_name_tuples : name_tuples;
     size_t count = frames_are_objects() ? COUNT_OF(old_name_tuples) : COUNT_OF(name_tuples);
     for (size_t i = 0; i < count; i++) {
-        py_object *names = PY_FIELD(py_object *, code, py.layout.code.file - distances[i]);
+        py_object *names = PY_FIELD(py_object *, code, py_layout.code.file - distances[i]);
         if (index < (size_t)py.PyTuple_Size(names))
             return py_tuple_item(names, index);
         index -= py.PyTuple_Size(names);
@@ -43,14 +43,14 @@ static py_object *variable_name(py_object *code, size_t index)
 static py_object *variable_value(const void *frame, size_t index)
 {
     uintptr_t reference =
-        PY_FIELD(uintptr_t, frame, py.layout.frame.locals + index * sizeof(void *));
+        PY_FIELD(uintptr_t, frame, py_layout.frame.locals + index * sizeof(void *));
     bool is_integer = (reference & PYTHON_REFERENCE_TAGS) == PYTHON_REFERENCE_TAGS;
     return is_integer ? NULL : (py_object *)(reference & ~(uintptr_t)PYTHON_REFERENCE_TAGS);
 }
 
 static py_object *code_of(const void *frame)
 {
-    py_object *code = (py_object *)python_frame_code(&py.layout, frame);
+    py_object *code = (py_object *)python_frame_code(&py_layout, frame);
     return code && py_type(code) == py.code_type ? code : NULL;
 }
 
@@ -60,10 +60,10 @@ static struct text_buffer list_frames(void)
     struct text_buffer frames = {0};
     for (void *thread = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Get()); thread;
          thread = py.PyThreadState_Next(thread)) {
-        const void *frame = PY_FIELD(void *, thread, py.layout.thread.frame);
-        if (frame && py.layout.thread.cframe != ABSENT)
-            frame = PY_FIELD(void *, frame, py.layout.thread.cframe);
-        for (; frame; frame = PY_FIELD(void *, frame, py.layout.frame.previous))
+        const void *frame = PY_FIELD(void *, thread, py_layout.thread.frame);
+        if (frame && py_layout.thread.cframe != ABSENT)
+            frame = PY_FIELD(void *, frame, py_layout.thread.cframe);
+        for (; frame; frame = PY_FIELD(void *, frame, py_layout.frame.previous))
             if (code_of(frame))
                 text_append(&frames, (const char *)&frame, sizeof frame);
     }

@@ -124,7 +124,7 @@ static py_object *at_python_exit(py_object *self, py_object *unused)
 static int register_at_exit(void *unused)
 {
     (void)unused;
-    static struct py_method method = {"mempool_holders", at_python_exit, METH_NOARGS, NULL};
+    static struct python_method method = {"mempool_holders", at_python_exit, METH_NOARGS, NULL};
     py_object *module = py.PyDict_GetItemString(py.PyImport_GetModuleDict(), "atexit");
     py_object *globals = module ? py.PyModule_GetDict(module) : NULL;
     py_object *add = globals ? py.PyDict_GetItemString(globals, "register") : NULL;

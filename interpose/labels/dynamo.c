@@ -157,8 +157,8 @@ static void end_handover(void *output)
     if (handover.last_kept)
         return;
     void *tracers = python_field(output, "tracers");
-    void *tracer = tracers ? python_api.PyList_GetItem(tracers, 0) : NULL;
-    python_api.PyErr_Clear();
+    void *tracer = tracers ? py.PyList_GetItem(tracers, 0) : NULL;
+    py.PyErr_Clear();
     void *graph = python_field(tracer, "graph");
     keep_graph(graph, true);
     python_release(graph);
@@ -187,7 +187,7 @@ void dynamo_note_handover(void)
 static void keep_graph_of(void *argument)
 {
     bool is_cell = strcmp(python_type_name(argument), "cell") == 0;
-    void *content = is_cell ? python_api.PyCell_Get(argument) : NULL,
+    void *content = is_cell ? py.PyCell_Get(argument) : NULL,
          *module = is_cell ? content : argument;
     void *graph = module != handover.last_kept ? python_field(module, "_graph") : NULL;
     if (graph) {

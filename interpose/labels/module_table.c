@@ -71,7 +71,7 @@ struct known_module module_table_find(const void *object)
 }
 
 /* The weak reference's callback. Its caller releases the result, and so our reference. */
-static void *forget(void *self, void *weakref)
+static py_object *forget(py_object *self, py_object *weakref)
 {
     (void)self;
     if (!lock_tables())
@@ -90,13 +90,12 @@ static void *forget(void *self, void *weakref)
 
 static void *new_weakref(void *object)
 {
-    static const struct python_method method = {"mempool_forget_module", forget,
-                                                PYTHON_ONE_ARGUMENT, NULL};
+    static const struct python_method method = {"mempool_forget_module", forget, METH_O, NULL};
     static void *_Atomic callback;
     if (!callback)
-        callback = python_api.PyCFunction_NewEx(&method, NULL, NULL);
-    void *weakref = callback ? python_api.PyWeakref_NewRef(object, callback) : NULL;
-    python_api.PyErr_Clear();
+        callback = py.PyCFunction_NewEx(&method, NULL, NULL);
+    void *weakref = callback ? py.PyWeakref_NewRef(object, callback) : NULL;
+    py.PyErr_Clear();
     return weakref;
 }
 

@@ -32,8 +32,8 @@ static void report_unreadable(void)
 
 static const void *code_of_method(void *type, const char *name)
 {
-    void *function = type ? python_api.PyObject_GetAttrString(type, name) : NULL;
-    python_api.PyErr_Clear();
+    void *function = type ? py.PyObject_GetAttrString(type, name) : NULL;
+    py.PyErr_Clear();
     void *code = python_attribute(function, "__code__");
     python_release(function);
     return code;
@@ -43,7 +43,7 @@ static bool find_torch_module(void)
 {
     if (torch_module.type || is_unreadable)
         return torch_module.type != NULL;
-    void *source = python_item(python_api.PyImport_GetModuleDict(), TORCH_MODULE_SOURCE);
+    void *source = python_item(py.PyImport_GetModuleDict(), TORCH_MODULE_SOURCE);
     void *type = python_field(source, "Module");
     python_release(source);
     torch_module.call = code_of_method(type, TORCH_MODULE_CALL);
@@ -58,7 +58,7 @@ static bool find_torch_module(void)
 
 static bool is_module(const void *object)
 {
-    return object && python_api.PyType_IsSubtype(python_type_of(object), torch_module.type);
+    return object && py.PyType_IsSubtype(python_type_of(object), torch_module.type);
 }
 
 /* A new reference to the module that `object` only wraps, or NULL. */
@@ -88,7 +88,7 @@ struct nest {
 static struct nest nest_of(void *object)
 {
     struct nest nest = {.count = 0};
-    python_api.Py_IncRef(object);
+    py.Py_IncRef(object);
     for (; object; object = nest.count < MAX_WRAPPERS ? wrapped_by(object) : NULL)
         nest.inner = nest.objects[nest.count++] = object;
     return nest;

@@ -1,20 +1,37 @@
 #include "interpose/stacks/python/api.h"
 
-#include <string.h>
+#include <dlfcn.h>
 
-#include "base/macros.h"
+#include "interpose/cuda/driver/next.h"
 
-struct python_api python_api;
+struct python_api py;
 
-#define ROW(name, ...) {#name, offsetof(struct python_api, name)},
-static const struct api_row {
-    const char *name;
-    size_t offset;
-} rows[] = {PYTHON_API(ROW) ROW(PyDict_GetItemStringRef)};
-
-void python_api_note(struct python_api *api, const char *name, uintptr_t address)
+/* Extension modules find the interpreter in the global scope too, however it was loaded. */
+void *python_symbol(const char *name)
 {
-    for (const struct api_row *row = rows; row < rows + COUNT_OF(rows); row++)
-        if (strcmp(name, row->name) == 0)
-            memcpy((char *)api + row->offset, &address, sizeof address);
+    void *address = lookup_next(RTLD_DEFAULT, name);
+    if (!address)
+        dlerror();
+    return address;
+}
+
+bool python_api_find(void)
+{
+    if (py.is_found)
+        return true;
+    bool found = true;
+#define FIND(result, name, ...) py.name = (result(*)(__VA_ARGS__))python_symbol(#name);
+#define NEED(result, name, ...)         \
+    if (found) {                        \
+        FIND(result, name, __VA_ARGS__) \
+        found = py.name != NULL;        \
+    }
+    PYTHON_API(NEED)
+    if (!found)
+        return false;
+    PYTHON_NEWER_API(FIND)
+    py.None = python_symbol("_Py_NoneStruct");
+    py.code_type = python_symbol("PyCode_Type");
+    py.is_found = py.None != NULL && py.code_type != NULL;
+    return py.is_found;
 }

@@ -1,7 +1,6 @@
 /* The part of CPython's C API that the shim calls, for reading objects without running Python code.
- * The shim never takes the GIL for this: callers are hooks on threads that python_has_gil() finds
- * to hold it. They hold no lock of ours, since a free-threaded build may suspend them in any call.
- */
+ * Callers hold the GIL, and no lock of ours, since a free-threaded build may suspend them in any
+ * call. Hooks never take the GIL for this: they use it only where python_has_gil(). */
 #pragma once
 
 #include <stdbool.h>
@@ -9,50 +8,84 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-/* PyMethodDef, for a function of one argument. */
-struct python_method {
+typedef struct py_object py_object;
+typedef int py_visitor(py_object *object, void *context);
+
+struct python_method { /* PyMethodDef */
     const char *name;
-    void *(*function)(void *self, void *argument);
+    py_object *(*function)(py_object *self, py_object *argument);
     int flags;
     const char *doc;
 };
-enum { PYTHON_ONE_ARGUMENT = 8 }; /* METH_O */
+enum { METH_NOARGS = 4, METH_O = 8 };
 
-/* X(name, result, parameters...). Every CPython whose frames we read has them all. */
-#define PYTHON_API(X)                                                          \
-    X(Py_IncRef, void, void *)                                                 \
-    X(Py_DecRef, void, void *)                                                 \
-    X(PyErr_Occurred, void *, void)                                            \
-    X(PyErr_Clear, void, void)                                                 \
-    X(PyGC_Disable, int, void)                                                 \
-    X(PyGC_Enable, int, void)                                                  \
-    X(PyCFunction_NewEx, void *, const struct python_method *, void *, void *) \
-    X(PyCell_Get, void *, void *)                                              \
-    X(PyDict_GetItemString, void *, void *, const char *)                      \
-    X(PyDict_Items, void *, void *)                                            \
-    X(PyImport_GetModuleDict, void *, void)                                    \
-    X(PyList_GetItem, void *, void *, ssize_t)                                 \
-    X(PyList_Size, ssize_t, void *)                                            \
-    X(PyObject_GenericGetAttr, void *, void *, void *)                         \
-    X(PyObject_GenericGetDict, void *, void *, void *)                         \
-    X(PyObject_GetAttrString, void *, void *, const char *)                    \
-    X(PyTuple_GetItem, void *, void *, ssize_t)                                \
-    X(PyType_IsSubtype, int, const void *, const void *)                       \
-    X(PyUnicode_AsUTF8, const char *, void *)                                  \
-    X(PyUnicode_FromString, void *, const char *)                              \
-    X(PyWeakref_NewRef, void *, void *, void *)
+/* X(result, name, parameters...). Every CPython whose frames we read has them all. */
+#define PYTHON_API(X)                                                               \
+    X(const char *, Py_GetVersion, void)                                            \
+    X(int, Py_IsInitialized, void)                                                  \
+    X(int, Py_AddPendingCall, int (*)(void *), void *)                              \
+    X(void, Py_IncRef, py_object *)                                                 \
+    X(void, Py_DecRef, py_object *)                                                 \
+    X(int, PyGILState_Ensure, void)                                                 \
+    X(void, PyGILState_Release, int)                                                \
+    X(void *, PyEval_SaveThread, void)                                              \
+    X(void, PyEval_RestoreThread, void *)                                           \
+    X(void *, PyInterpreterState_Get, void)                                         \
+    X(void *, PyInterpreterState_ThreadHead, void *)                                \
+    X(void *, PyThreadState_Next, void *)                                           \
+    X(py_object *, PyErr_Occurred, void)                                            \
+    X(void, PyErr_Clear, void)                                                      \
+    X(int, PyGC_Disable, void)                                                      \
+    X(int, PyGC_Enable, void)                                                       \
+    X(int, PyObject_IS_GC, py_object *)                                             \
+    X(int, PyObject_GC_IsTracked, py_object *)                                      \
+    X(py_object *, PyObject_GetAttrString, py_object *, const char *)               \
+    X(py_object *, PyObject_GenericGetAttr, py_object *, py_object *)               \
+    X(py_object *, PyObject_GenericGetDict, py_object *, void *)                    \
+    X(py_object *, PyObject_CallFunctionObjArgs, py_object *, ...)                  \
+    X(py_object *, PyCFunction_NewEx, const struct python_method *, void *, void *) \
+    X(py_object *, PyCell_Get, py_object *)                                         \
+    X(py_object *, PyImport_GetModuleDict, void)                                    \
+    X(py_object *, PyModule_GetDict, py_object *)                                   \
+    X(py_object *, PyDict_GetItemString, py_object *, const char *)                 \
+    X(py_object *, PyDict_Items, py_object *)                                       \
+    X(ssize_t, PyList_Size, py_object *)                                            \
+    X(py_object *, PyList_GetItem, py_object *, ssize_t)                            \
+    X(ssize_t, PyTuple_Size, py_object *)                                           \
+    X(py_object *, PyTuple_GetItem, py_object *, ssize_t)                           \
+    X(size_t, PyLong_AsSize_t, py_object *)                                         \
+    X(py_object *, PyUnicode_FromString, const char *)                              \
+    X(py_object *, PyUnicode_InternFromString, const char *)                        \
+    X(const char *, PyUnicode_AsUTF8, py_object *)                                  \
+    X(py_object *, PyException_GetCause, py_object *)                               \
+    X(py_object *, PyException_GetContext, py_object *)                             \
+    X(py_object *, PyException_GetTraceback, py_object *)                           \
+    X(int, PyType_IsSubtype, const void *, const void *)                            \
+    X(unsigned long, PyType_GetFlags, py_object *)                                  \
+    X(void *, PyType_GetSlot, py_object *, int)                                     \
+    X(py_object *, PyWeakref_NewRef, py_object *, py_object *)                      \
+    X(py_object *, _PyType_Lookup, py_object *, py_object *)
 
-struct python_api {
-#define MEMBER(name, result, ...) result (*name)(__VA_ARGS__);
+/* From 3.12 and 3.13; NULL before. */
+#define PYTHON_NEWER_API(X)                                   \
+    X(void, PyUnstable_GC_VisitObjects, py_visitor *, void *) \
+    X(int, PyDict_GetItemStringRef, py_object *, const char *, void **)
+
+extern struct python_api {
+#define MEMBER(result, name, ...) result (*_Atomic name)(__VA_ARGS__);
     PYTHON_API(MEMBER)
-    MEMBER(PyDict_GetItemStringRef, int, void *, const char *, void **) /* from 3.13 */
+    PYTHON_NEWER_API(MEMBER)
 #undef MEMBER
-};
+    py_object *_Atomic None, *_Atomic code_type;
+    _Atomic bool is_found; /* set last */
+} py;
 
-/* Set when the interpreter is attached; see frames.h. */
-extern struct python_api python_api;
+/* The address of one of the interpreter's symbols, or NULL. Uses the dynamic loader. */
+void *python_symbol(const char *name);
 
-void python_api_note(struct python_api *api, const char *name, uintptr_t address);
+/* Fills in `py`; false if something is missing. Threads that call it at once store the same
+ * values, so none waits for another that may itself be waiting for the dynamic loader. */
+bool python_api_find(void);
 
 /* Brackets a use of the API. False, with nothing to end, if the thread doesn't hold the GIL, an
  * exception is being raised, or the interpreter lacks a function. In between, no garbage collection
@@ -81,5 +114,5 @@ void *python_value_at(struct python_items items, ssize_t index); /* borrowed */
 
 static inline void python_release(void *object)
 {
-    python_api.Py_DecRef(object); /* takes NULL */
+    py.Py_DecRef(object); /* takes NULL */
 }

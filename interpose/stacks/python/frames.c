@@ -58,7 +58,6 @@ void python_note_function(struct python_functions *functions, const char *name, 
     const char *bare = name + (name[0] == '_');
     if (bare[0] != 'P' || bare[1] != 'y')
         return;
-    python_api_note(&functions->api, name, address);
     if (strcmp(name, "Py_GetVersion") == 0)
         functions->version = (const char *(*)(void))address;
     else if (strcmp(name, "PyGILState_GetThisThreadState") == 0)
@@ -84,7 +83,6 @@ bool python_attach(const struct python_functions *functions, const void *runtime
     if (layout_in_use)
         return true;
     interpreter = *functions;
-    python_api = functions->api;
     if (functions->is_finalizing && functions->line_at && !functions->traces_references &&
         python_layout_find(functions->version(), runtime, &layout))
         layout_in_use = &layout;

@@ -7,10 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "interpose/stacks/python/api.h"
 #include "trace/catalog.h"
 
-/* The interpreter's functions that we call. Only those in `api` need the GIL. Starts zeroed. */
+/* The interpreter's functions that we call without the GIL. Starts zeroed. */
 struct python_functions {
     const char *(*version)(void);
     void *(*this_thread)(void);
@@ -19,7 +18,6 @@ struct python_functions {
     int (*line_at)(const void *code, int byte_offset);
     int (*location_at)(const void *code, int byte_offset, int *line, int *column, int *last_line,
                        int *last_column); /* from 3.11 */
-    struct python_api api;
     bool traces_references; /* a Py_TRACE_REFS build before 3.13, whose objects are longer */
 };
 

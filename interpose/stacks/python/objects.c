@@ -6,41 +6,40 @@
  * and in a free-threaded build the switch would race with the program's own gc.disable(). */
 bool python_begin(struct python_use *use)
 {
-#define IS_THERE(name, ...) python_api.name &&
-    if (!(PYTHON_API(IS_THERE) python_has_gil()) || python_api.PyErr_Occurred())
+    if (!py.is_found || !python_has_gil() || py.PyErr_Occurred())
         return false;
-    use->collects = !python_api.PyDict_GetItemStringRef && python_api.PyGC_Disable();
+    use->collects = !py.PyDict_GetItemStringRef && py.PyGC_Disable();
     return true;
 }
 
 void python_end(const struct python_use *use)
 {
-    python_api.PyErr_Clear();
+    py.PyErr_Clear();
     if (use->collects)
-        python_api.PyGC_Enable();
+        py.PyGC_Enable();
 }
 
 /* No call of the API may start while an error is set. */
 static void *or_clear(void *result)
 {
     if (!result)
-        python_api.PyErr_Clear();
+        py.PyErr_Clear();
     return result;
 }
 
 void *python_item(void *dict, const char *key)
 {
     void *value = NULL;
-    if (dict && python_api.PyDict_GetItemStringRef)
-        python_api.PyDict_GetItemStringRef(dict, key, &value);
+    if (dict && py.PyDict_GetItemStringRef)
+        py.PyDict_GetItemStringRef(dict, key, &value);
     else if (dict)
-        python_api.Py_IncRef(value = python_api.PyDict_GetItemString(dict, key));
+        py.Py_IncRef(value = py.PyDict_GetItemString(dict, key));
     return or_clear(value);
 }
 
 void *python_field(void *object, const char *name)
 {
-    void *dict = object ? or_clear(python_api.PyObject_GenericGetDict(object, NULL)) : NULL;
+    void *dict = object ? or_clear(py.PyObject_GenericGetDict(object, NULL)) : NULL;
     void *value = python_item(dict, name);
     python_release(dict);
     return value;
@@ -48,29 +47,29 @@ void *python_field(void *object, const char *name)
 
 void *python_attribute(void *object, const char *name)
 {
-    void *key = object ? python_api.PyUnicode_FromString(name) : NULL;
-    void *value = or_clear(key ? python_api.PyObject_GenericGetAttr(object, key) : NULL);
+    void *key = object ? py.PyUnicode_FromString(name) : NULL;
+    void *value = or_clear(key ? py.PyObject_GenericGetAttr(object, key) : NULL);
     python_release(key);
     return value;
 }
 
 const char *python_text(void *string)
 {
-    return string ? or_clear((void *)python_api.PyUnicode_AsUTF8(string)) : NULL;
+    return string ? or_clear((void *)py.PyUnicode_AsUTF8(string)) : NULL;
 }
 
 struct python_items python_items_of(void *dict)
 {
-    void *list = dict ? or_clear(python_api.PyDict_Items(dict)) : NULL;
-    return (struct python_items){list, list ? python_api.PyList_Size(list) : 0};
+    void *list = dict ? or_clear(py.PyDict_Items(dict)) : NULL;
+    return (struct python_items){list, list ? py.PyList_Size(list) : 0};
 }
 
 const char *python_key_at(struct python_items items, ssize_t index)
 {
-    return python_text(python_api.PyTuple_GetItem(python_api.PyList_GetItem(items.list, index), 0));
+    return python_text(py.PyTuple_GetItem(py.PyList_GetItem(items.list, index), 0));
 }
 
 void *python_value_at(struct python_items items, ssize_t index)
 {
-    return python_api.PyTuple_GetItem(python_api.PyList_GetItem(items.list, index), 1);
+    return py.PyTuple_GetItem(py.PyList_GetItem(items.list, index), 1);
 }
