@@ -139,6 +139,28 @@ def test_pytorchs_rounding_is_not_counted_as_parameters(peak):
     assert sum(found["categories"].values()) == found["used_bytes"]
 
 
+def test_a_peak_in_summary_goes_by_each_stacks_usual_category(peak, tmp_path):
+    job = Job().train(20, 20, 20)
+    job.event("gap", why="limit")
+    saved = job.stack("model.py:11 in Layer.forward", CALL, "train.py:21")
+    live = {saved: 600, job.weights[0][0]["stack"]: 24, job.state[0][0]["stack"]: 48}
+    place, total = dict(dev=0, mem="device"), sum(live.values()) * MIB
+    levels = dict(held=0, live=0, tensor=total, used=total)
+    job.event("account", **place, **levels)
+    for moment in ("tensor_peak", "used_peak"):
+        job.event("moment", of=moment, **place, **levels)
+    for stack, size in live.items():
+        site = dict(level="tensor", stack=stack, owner="torch", allocs=100)
+        for prefix in ("", "tensor_peak_", "used_peak_"):
+            site |= {prefix + "bytes": size * MIB, prefix + "count": 6}
+        job.event("site", **place, **site)
+    job.event("summary", kind="totals", lines=3 + len(live))
+    found = peak(job)
+    assert mib(found["categories"]) == dict(parameters=24, optimizer_state=48, activations=600)
+    assert found["categories_estimated"]
+    assert "These are estimates" in mempool("peak", tmp_path / "a.jsonl").stdout
+
+
 def test_a_program_without_a_model_is_all_other_and_shows_no_table(peak, tmp_path):
     trace = Trace()
     trace.free(trace.alloc(8 * MIB, "solver.py:1"))

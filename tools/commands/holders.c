@@ -63,7 +63,8 @@ static const char *reason_for(int error)
     case EACCES:
         return "it runs with MEMPOOL_HOLDERS=off";
     case ENOSYS:
-        return "it doesn't run PyTorch on a supported CPython; `mempool peak` shows its lines";
+        return "it doesn't run PyTorch on a supported CPython, or it started CUDA before it "
+               "imported torch or atexit; `mempool peak` shows its lines";
     case ENODATA:
         return "it hasn't imported PyTorch; `mempool peak` shows its lines";
     case ENOEXEC:
