@@ -29,7 +29,7 @@ static void analyse(struct reading *reading)
     if (!reading->failed)
         check_sums(reading->trace.ledger);
     struct spikes spikes = spikes_find(reading, history);
-    struct leaks leaks = leaks_find(reading, history);
+    struct leaks leaks = leaks_find(reading, history, true);
     spikes_clear(&spikes);
     leaks_clear(&leaks);
     history_free(history);
