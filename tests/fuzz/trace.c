@@ -44,13 +44,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
 
     struct process process = {.path = path};
-    struct reading reading = {.process = &process, .stack_lines = ADDR_MAP_OF(void *)};
+    struct reading reading = {.process = &process};
+    reading.stack_lines = reading.frame_lines = reading.line_roles = ADDR_MAP_OF(void *);
     reading.reader = reader_open(path, &reading.trace, 1, &reading.error);
     if (reading.reader) {
         process.info = reading.trace.catalog.process;
         analyse(&reading);
         trace_clear(&reading.trace);
         addr_map_clear(&reading.stack_lines);
+        addr_map_clear(&reading.frame_lines);
+        addr_map_clear(&reading.line_roles);
     }
     close(fd);
     return 0;

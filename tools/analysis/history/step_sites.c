@@ -22,7 +22,7 @@ uint64_t stack_origin(const struct catalog *catalog, uint32_t stack)
 {
     const struct python_part *part = stack_python(catalog, stack);
     uint64_t hash = HASH_SEED;
-    for (const struct python_frame *at = part->frames; at < part->frames + part->depth; at++)
+    for (const struct python_frame *at = part->frames; at && at < part->frames + part->depth; at++)
         if (strcmp(catalog_function(catalog, at->function)->file, NATIVE_FILE) != 0)
             hash = hash_word(hash, (uint64_t)at->function << 32 | at->line);
     return part->depth ? hash : stack;
