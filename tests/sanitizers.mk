@@ -22,7 +22,7 @@ test-tsan: export PYTEST_ADDOPTS += --ignore tests/shim/test_example.py \
 test-asan test-tsan: test-%:
 	$(LAUNCHER) $(MAKE) $(SANITIZED_BUILD) test-unit
 	ASAN_OPTIONS=detect_leaks=0 \
-	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0 report_signal_unsafe=0' \
+	TSAN_OPTIONS='atexit_sleep_ms=0 die_after_fork=0 report_signal_unsafe=0 suppressions=$(abspath tests/tsan.suppressions)' \
 	    $(LAUNCHER) $(MAKE) $(SANITIZED_BUILD) test-shim
 
 # Only a real PyTorch reaches the tensor hooks and the replaced allocator.

@@ -47,7 +47,7 @@ static struct socket adopt(int fd, int device)
     return (struct socket){fd, device, status.st_dev, status.st_ino, clock_now_ns()};
 }
 
-static bool is_ours(const struct socket *socket)
+static bool socket_is_ours(const struct socket *socket)
 {
     struct stat status;
     return socket->fd && fstat(socket->fd, &status) == 0 && status.st_dev == socket->file_system &&
@@ -56,7 +56,7 @@ static bool is_ours(const struct socket *socket)
 
 static void drop(struct socket *socket)
 {
-    if (is_ours(socket))
+    if (socket_is_ours(socket))
         close(socket->fd);
     *socket = (struct socket){0};
 }
@@ -68,7 +68,7 @@ void sockets_listen(int device)
     socklen_t size = control_socket_name(&address, &name);
     struct socket *listener = &listeners[device];
     shim_lock();
-    if (!is_ours(listener)) {
+    if (!socket_is_ours(listener)) {
         *listener =
             adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), device);
         if (!listener->fd || bind(listener->fd, (struct sockaddr *)&name, size) != 0 ||
@@ -92,7 +92,7 @@ bool sockets_are_listening(int device)
 static void answer(struct socket *client, request_handler *handle)
 {
     struct control_request request;
-    int error = is_ours(client) ? control_read_request(client->fd, &request) : EBADF;
+    int error = socket_is_ours(client) ? control_read_request(client->fd, &request) : EBADF;
     if (error == EAGAIN)
         return;
     struct control_reply reply;
@@ -102,7 +102,7 @@ static void answer(struct socket *client, request_handler *handle)
         reply.error = error;
     else
         handle(client->device, &request, &reply, &fds);
-    if (is_ours(client))
+    if (socket_is_ours(client))
         control_write_reply(client->fd, &reply, &fds);
     control_close_fds(&fds);
     drop(client);
@@ -110,7 +110,7 @@ static void answer(struct socket *client, request_handler *handle)
 
 static void admit(const struct socket *listener, request_handler *handle)
 {
-    int fd = is_ours(listener) ? accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC) : -1;
+    int fd = socket_is_ours(listener) ? accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC) : -1;
     if (fd < 0 && (errno == EMFILE || errno == ENFILE))
         poll(NULL, 0, NO_DESCRIPTORS_PAUSE_MS); /* the listener stays readable */
     struct socket client = adopt(fd, listener->device);
@@ -139,7 +139,7 @@ static size_t tend_listeners(struct socket *out)
             out[count++] = *listener;
     shim_unlock();
     for (size_t i = 0; i < count; i++) {
-        if (!is_ours(&out[i])) {
+        if (!socket_is_ours(&out[i])) {
             sockets_listen(out[i].device);
             shim_lock();
             out[i] = listeners[out[i].device];
