@@ -61,7 +61,7 @@ bool py_is(py_object *object, const char *builtin_type)
            strcmp(py_type_name(object), builtin_type) == 0;
 }
 
-static bool is_free_threaded_build(void)
+bool py_is_free_threaded(void)
 {
     enum { OBJECT_TYPE_WITH_GIL = 8 };
     return py_layout.object_type != OBJECT_TYPE_WITH_GIL;
@@ -73,7 +73,7 @@ bool py_is_container(py_object *object)
 {
     enum { OB_REF_LOCAL = 12 };
     return py.PyObject_GC_IsTracked(object) ||
-           (is_free_threaded_build() && PY_FIELD(uint32_t, object, OB_REF_LOCAL) == UINT32_MAX &&
+           (py_is_free_threaded() && PY_FIELD(uint32_t, object, OB_REF_LOCAL) == UINT32_MAX &&
             py.PyObject_IS_GC(object));
 }
 
@@ -165,8 +165,7 @@ bool py_next_item(struct py_items *items)
 
 bool py_runs_without_gil(void)
 {
-    return is_free_threaded_build() &&
-           !py_call_for_size(py_builtin("sys", "_is_gil_enabled"), NULL);
+    return py_is_free_threaded() && !py_call_for_size(py_builtin("sys", "_is_gil_enabled"), NULL);
 }
 
 struct stopped_call {

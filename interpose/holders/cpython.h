@@ -92,6 +92,9 @@ struct py_items {
 struct py_items py_items_of(py_object *dict);
 bool py_next_item(struct py_items *items);
 
+/* Whether CPython was built with Py_GIL_DISABLED, even if the GIL is now on. */
+bool py_is_free_threaded(void);
+
 /* Whether other threads run meanwhile, as in a free-threaded build. */
 bool py_runs_without_gil(void);
 

@@ -60,6 +60,10 @@ static int start_search(void)
         return EACCES;
     if (!has_python)
         return ENOSYS;
+    /* The search stops the world. A child that is forked while it waits for that inherits a locked
+     * mutex, and hangs in its next garbage collection. */
+    if (py_is_free_threaded())
+        return EDEADLK;
     if (atomic_exchange(&searching, true))
         return 0;
     serial++;

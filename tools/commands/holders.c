@@ -60,6 +60,8 @@ static const char *reason_for(int error)
         return "it doesn't answer, and may be stopped";
     case ESHUTDOWN:
         return "it is exiting";
+    case EDEADLK:
+        return "it runs on a free-threaded CPython, where a search could hang a forked child";
     case EACCES:
         return "it runs with MEMPOOL_HOLDERS=off";
     case ENOSYS:

@@ -22,6 +22,16 @@ def python(request):
     return request.param
 
 
+def is_free_threaded(python):
+    return "free-threading" in run([python, "-VV"], shim=False).stdout
+
+
+@pytest.fixture
+def takes_requests(python):
+    if is_free_threaded(python):
+        pytest.skip("a free-threaded build refuses requests")
+
+
 class Puppet(subprocess.Popen):
     def send(self, line):
         print(line, file=self.stdin, flush=True)
@@ -57,6 +67,7 @@ def start(python, tmp_path):
 
 
 @pytest.mark.parametrize("case", holder_cases.IN_PYTHON)
+@pytest.mark.usefixtures("takes_requests")
 def test_the_right_path_comes_first(python, case, tmp_path):
     found = holder_cases.check(case, run([python, PROGRAM, case], cwd=tmp_path, **SETTINGS).stdout)
     *_, line = read_events(tmp_path / TRACE, "holders")
@@ -77,6 +88,7 @@ def test_no_other_ending_is_searched(python, case, switch, tmp_path):
     assert not read_events(tmp_path / TRACE, "holders")
 
 
+@pytest.mark.usefixtures("takes_requests")
 def test_it_says_why_it_cannot_search(start):
     assert "MEMPOOL_HOLDERS=off" in start(MEMPOOL_HOLDERS="off").refusal()
     puppet = start(MEMPOOL_TRACE="off")
@@ -87,6 +99,7 @@ def test_it_says_why_it_cannot_search(start):
     assert "one process id" in mempool("holders", "me", status=2).stderr
 
 
+@pytest.mark.usefixtures("takes_requests")
 def test_busy_threads_are_unharmed(start, capfd):
     puppet = start()
     puppet.value("start_churning()")
@@ -95,6 +108,7 @@ def test_busy_threads_are_unharmed(start, capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
+@pytest.mark.usefixtures("takes_requests")
 def test_a_gil_that_is_never_released_holds_nothing_up(start):
     puppet = start()
     if puppet.value("getattr(sys, '_is_gil_enabled', lambda: True)()") == "False":
@@ -110,6 +124,7 @@ def test_a_gil_that_is_never_released_holds_nothing_up(start):
     assert puppet.first_path() == "__main__.kept[*]"
 
 
+@pytest.mark.usefixtures("takes_requests")
 def test_the_program_may_fork_and_exit_during_a_search(start):
     for _ in range(int(os.environ.get("TEST_SEARCHES", 2))):
         puppet = start(PYTHONWARNINGS="ignore")
@@ -121,7 +136,14 @@ def test_the_program_may_fork_and_exit_during_a_search(start):
         assert b"exiting" in errors or b"no control socket" in errors or json.loads(output)
 
 
+@pytest.mark.usefixtures("takes_requests")
 def test_a_search_that_is_cut_short_says_so(start):
     puppet = start()
     puppet.value("shared.update(rows=torch.gc.disable() or [[] for _ in range(4_100_000)])")
     assert "The search stopped at its limit" in mempool("holders", puppet.pid).stdout
+
+
+def test_a_free_threaded_build_refuses_requests(python, start):
+    if not is_free_threaded(python):
+        pytest.skip("this build has a GIL")
+    assert "free-threaded" in mempool("holders", start().pid, status=2).stderr
