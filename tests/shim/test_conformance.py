@@ -13,7 +13,7 @@ from conformance import (
     run_cases,
     sharing_a_process,
 )
-from harness import SANITIZED, SIM, read_events
+from harness import SANITIZED, SIM, UNDER_TSAN, read_events
 
 CASES = list_cases()
 BLOCK = 4 << 20
@@ -33,7 +33,9 @@ def run_everywhere(cases, folder, setups=SETUPS, **settings):
 def test_promise(case, tmp_path):
     if SANITIZED and case.name in STILL_OBSERVABLE:
         pytest.skip("it holds only without a pool, and the sanitizers' setups all have one")
-    run_everywhere([case], tmp_path, SIMULATED_SETUPS)
+    # Swapping copies this case's gigabyte, which under TSan can outlast its time limit.
+    too_slow = UNDER_TSAN and case.name == "the_reserve_can_be_raised"
+    run_everywhere([case], tmp_path, SETUPS if too_slow else SIMULATED_SETUPS)
 
 
 @pytest.mark.parametrize("whole_device", [False, True])

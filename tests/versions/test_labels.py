@@ -43,7 +43,9 @@ def test_so_do_those_of_the_replaced_allocator(torch, tmp_path):
 
 
 def test_and_those_that_pytorch_does_not_cache(torch, tmp_path):
-    command = [PYTHON, "-c", "from programs import modules; modules.training()"]
+    # Autograd's thread aborts the process if it is still at work when Python finalises.
+    source = "import time; from programs import modules; modules.training(); time.sleep(1)"
+    command = [PYTHON, "-c", source]
     torch.run(command, tmp_path, PYTORCH_NO_CUDA_MEMORY_CACHING=1)
     assert_layers_are_right(read_tensors(tmp_path / TRACE, "alloc"), 1024)
 
