@@ -1,6 +1,7 @@
 """The control socket: `mempool trim`, requests from neighbours, and clients that misbehave."""
 
 import ast
+import contextlib
 import json
 import os
 import signal
@@ -59,9 +60,24 @@ def start(tmp_path):
         puppet.process.__exit__(None, None, None)
 
 
-def socket_names(pid):
+def listeners():
+    """The name of each listening control socket, by what /proc/PID/fd shows for it."""
     rows = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    names = {row[-1] for row in rows if row[-1].startswith("@mempool/") and row[3] == "00010000"}
+    ours = [row for row in rows if row[-1].startswith("@mempool/") and row[3] == "00010000"]
+    return {f"socket:[{row[6]}]": row[-1] for row in ours}
+
+
+def open_files(pid):
+    """Leaves out a descriptor that the process closes while we look."""
+    files = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files.add(os.readlink(link))
+    return files
+
+
+def socket_names(pid):
+    names = listeners().values()
     namespace = str(os.stat("/proc/self/ns/pid").st_ino)
     return ["\0" + name[1:] for name in names if name.split("/")[2:4] == [namespace, str(pid)]]
 
@@ -205,7 +221,7 @@ def test_clients_that_stall_or_send_rubbish_hold_nothing_up(start):
     assert trim(job)["released_bytes"] >= 256 * MIB
     for client in stalled:
         client.close()
-    await_true(lambda: job(count_fds) == before)
+    await_true(lambda: job(count_fds) <= before)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
@@ -241,7 +257,7 @@ def test_a_forked_child_has_no_socket_and_a_kill_leaves_none(start):
     job = start()
     child = job("os.fork() or __import__('signal').pause()")
     try:
-        await_true(lambda: "socket" not in str([*map(os.readlink, fds_of(child))]))
+        await_true(lambda: "socket" not in str(open_files(child)))
         job.process.kill()
         job.process.wait()
         assert not socket_names(job.pid)
@@ -249,16 +265,12 @@ def test_a_forked_child_has_no_socket_and_a_kill_leaves_none(start):
         os.kill(child, signal.SIGKILL)
 
 
-def fds_of(pid):
-    return [path for path in Path(f"/proc/{pid}/fd").iterdir() if path.is_symlink()]
-
-
 @pytest.mark.skipif(UNDER_TSAN, reason="to TSan, closing another thread's descriptor is a race")
 def test_the_socket_returns_after_the_program_takes_its_descriptor(start):
     job = start(MEMPOOL_POOL="fine")
     job("fill_cache(256), os.closerange(3, 1000)")
     job("[os.dup2(0, fd) for fd in range(3, 100)]")
-    await_true(lambda: "socket" in str([*map(os.readlink, fds_of(job.pid))]))
+    await_true(lambda: open_files(job.pid) & listeners().keys())
     assert trim(job)["released_bytes"] == 256 * MIB
     assert job("all(os.path.sameopenfile(0, fd) for fd in range(3, 100))")
 

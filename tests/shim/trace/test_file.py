@@ -214,10 +214,14 @@ def test_pipe_that_only_trickles_counts_as_stalled(stage):
 def test_our_threads_take_no_signal(stage):
     actor = stage.start("pairs=10 await")
     until(lambda: has_line(stage.trace, "alloc"))
-    tasks = [task / "status" for task in Path(f"/proc/{actor.pid}/task").iterdir()]
-    statuses = [dict(line.split(":\t", 1) for line in t.read_text().splitlines()) for t in tasks]
-    ours = [status for status in statuses if status["Name"].startswith("mempool-")]
-    assert len(ours) == 3
-    for status in ours:
+
+    def ours():
+        tasks = Path(f"/proc/{actor.pid}/task").glob("*/status")
+        texts = [task.read_text().splitlines() for task in tasks]
+        statuses = [dict(line.split(":\t", 1) for line in text) for text in texts]
+        return [status for status in statuses if status["Name"].startswith("mempool-")]
+
+    until(lambda: len(ours()) == 3)  # each names itself once it runs
+    for status in ours():
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             assert int(status["SigBlk"], 16) >> (number - 1) & 1
