@@ -127,7 +127,7 @@ const struct option_row option_rows[] = {
      .shapes_pool = true, .needs_arena = true},
     {ROW("REPLACE_TORCH_ALLOCATOR", "replace-torch-allocator", replace_torch, "off", "a switch"),
      WORDS("off", "on"),
-     .help = "allocate PyTorch's tensors from the arena, not from its caching allocator",
+     .help = "allocate PyTorch's tensors from the arena, not its cache; if unset, on for swapping",
      .needs_arena = true},
     {ROW("TRACE", "trace", trace, "mempool-traces/%h.%p.jsonl", "a trace path"), .parse = read_path,
      .hint = "a path with %h (host), %p (pid), %r (rank), %q{VAR} or %%, or off",
@@ -235,6 +235,9 @@ bool options_from_environment(struct options *options, struct option_error *erro
         if (copies[i] && !options_set(options, &option_rows[i], copies[i], error))
             return false;
     }
+    const char *replace = getenv(PREFIX "REPLACE_TORCH_ALLOCATOR");
+    options->swap_replaces_torch =
+        options->swap != SWAP_OFF && (!replace || length_less_line_end(replace) == 0);
     return options_choose_pool(options, copies[0] && !is_word(copies[0], ""), error);
 }
 

@@ -36,7 +36,8 @@ struct options {
     enum fill_mode fill;
     enum plan_mode plan;
     enum switch_mode replace_torch;
-    const char *trace; /* the path pattern; NULL for `off` */
+    bool swap_replaces_torch; /* that is unset, so swapping turns it on if PyTorch starts */
+    const char *trace;        /* the path pattern; NULL for `off` */
     uint64_t trace_limit_bytes;
     enum start_mode start;
     enum stacks_mode stacks;

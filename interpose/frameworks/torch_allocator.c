@@ -1,7 +1,5 @@
 #include "interpose/frameworks/torch_allocator.h"
 
-#include <unistd.h>
-
 #include "base/log.h"
 #include "interpose/control/exports.h"
 #include "interpose/core/arena_blocks.h"
@@ -136,7 +134,7 @@ VTABLE_LARGE_RESULT(share, struct torch_shareable_handle *out, void *self, void 
         return vtable_call_for_large_result(out, self, (intptr_t)address, theirs.share);
     if (exports_get_handle(&handle, base) != CUDA_SUCCESS) {
         log_error("this tensor on the arena can't be shared with another process; clone it under "
-                  "torch.cuda.stream(torch.cuda.Stream()), or leave out --replace-torch-allocator");
+                  "torch.cuda.stream(torch.cuda.Stream()), or use --replace-torch-allocator=off");
         /* It throws "invalid device pointer". */
         return vtable_call_for_large_result(out, self, (intptr_t)address, theirs.share);
     }
@@ -155,24 +153,15 @@ static int copy(void *self, void *to, int to_device, const void *from, int from_
     return theirs.copy(self, to, to_device, from, from_device, size, stream, are_peers);
 }
 
-static _Noreturn void refuse(const char *reason, uint64_t signature)
-{
-    log_error("can't replace this PyTorch's allocator: %s (signature %#llx); leave out "
-              "--replace-torch-allocator, or use MEMPOOL_POOL=arena MEMPOOL_FREE=barrier "
-              "PYTORCH_NO_CUDA_MEMORY_CACHING=1 instead",
-              reason, (unsigned long long)signature);
-    _exit(STATUS_BAD_OPTION);
-}
-
-void torch_allocator_replace(const struct torch_methods *methods)
+const char *torch_allocator_replace(const struct torch_methods *methods)
 {
     if (!methods->signature)
-        refuse("it isn't the native one, or libc10_cuda.so is stripped", 0);
+        return "it isn't the native one, or libc10_cuda.so is stripped";
 #define GAP_IF_MATCHING(first, last, known, gap_bytes) methods->signature == (known) ? (gap_bytes):
     stats_gap_bytes = TORCH_RELEASES(GAP_IF_MATCHING) SIZE_MAX;
     /* A newer release may have kept its methods and changed a layout, so its version counts too. */
     if (stats_gap_bytes == SIZE_MAX || torch_version() > TORCH_VERSION_OF(2, TORCH_NEWEST_MINOR))
-        refuse("only the releases from " TORCH_CHECKED_RELEASES " are checked", methods->signature);
+        return "only the releases from " TORCH_CHECKED_RELEASES " are checked";
 
     theirs.current_stream = torch_find(TORCH_CURRENT_STREAM);
     theirs.stream_handle = torch_find(TORCH_STREAM_HANDLE);
@@ -191,6 +180,7 @@ void torch_allocator_replace(const struct torch_methods *methods)
           OVERRIDE(RESET_SUMS, reset_sums) && OVERRIDE(SET_FRACTION, set_fraction) &&
           OVERRIDE(SHARE, share) && OVERRIDE(COPY, copy) && methods->slots[METHOD_BEGIN_POOL] &&
           methods->slots[METHOD_END_POOL]))
-        refuse("this build lacks a function that the releases have", methods->signature);
+        return "this build lacks a function that the releases have";
 #undef OVERRIDE
+    return NULL;
 }

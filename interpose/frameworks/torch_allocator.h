@@ -7,5 +7,6 @@
 
 #include "interpose/frameworks/torch_methods.h"
 
-/* Once, before `methods` are installed. Ends the process unless this is a checked release. */
-void torch_allocator_replace(const struct torch_methods *methods);
+/* Once, before `methods` are installed. Returns NULL, or why this PyTorch's allocator can't be
+ * replaced; `methods` must then not be installed. */
+const char *torch_allocator_replace(const struct torch_methods *methods);

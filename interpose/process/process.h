@@ -5,7 +5,8 @@
 
 #include "base/options.h"
 
-/* Read-only, and valid once process_configure or process_activate has returned. */
+/* Valid once process_configure or process_activate has returned. Read-only, except that
+ * swap_keep_for_tensors may turn `replace_torch` on before anything is pooled. */
 extern struct options settings;
 
 enum { STATUS_BAD_OPTION = 2 };

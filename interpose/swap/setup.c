@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "interpose/process/lock.h"
 #include "interpose/swap/memory.h"
 #include "trace/record/recorder.h"
 
@@ -85,6 +86,18 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
     if (pool && unseen_writes_expected)
         swap_disable_background(pool);
     return pool;
+}
+
+bool swap_keep_for_tensors(void)
+{
+    shim_lock();
+    const struct context *context = contexts;
+    while (context && !context->swap)
+        context = context->next;
+    if (!context)
+        settings.replace_torch = SWITCH_ON;
+    shim_unlock();
+    return !context;
 }
 
 /* The driver has destroyed its streams and events with the context. */

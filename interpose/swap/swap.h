@@ -19,6 +19,8 @@ void swap_make_room(int device, uint64_t bytes, enum owner owner);
 
 /* With no lock held. */
 
+/* Turns `settings.replace_torch` on. False if it is too late: an arena has other blocks. */
+bool swap_keep_for_tensors(void);
 /* If swapping may have caused `status`, prints how, once per process. */
 void swap_explain_fault(CUresult status);
 /* The same for a process that fails with no error that we saw. Makes no CUDA call. */
