@@ -55,6 +55,11 @@ enum event_kind {
     /* Of the pinned block or tensor at `addr`, of `block` bytes, PyTorch wanted only `size`. In no
      * total. */
     EVENT_ROUNDED,
+    /* A pause, or MEMPOOL_SLEEP_AFTER, freed `size` bytes of the device and left `block`; or they
+     * came back, after `wait_ns` without them. In no total. */
+    EVENT_PAUSE,
+    EVENT_SLEEP,
+    EVENT_RESUME,
     EVENT_KINDS
 };
 

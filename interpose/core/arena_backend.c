@@ -1,6 +1,7 @@
 #include "interpose/core/arena_backend.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "interpose/core/allocations.h"
 #include "interpose/process/process.h"
@@ -65,7 +66,8 @@ CUresult arena_share(const struct context *owner, int device)
     CUresult status = CUDA_SUCCESS;
     size_t cursor = 0;
     for (uint64_t *size; status == CUDA_SUCCESS && (size = addr_map_next(chunks, &cursor));)
-        status = *size ? arena_set_access(device, addr_map_key(size), *size, true) : status;
+        if (*size && !addr_map_get(&owner->arena->host_copies, addr_map_key(size)))
+            status = arena_set_access(device, addr_map_key(size), *size, true);
     return status;
 }
 
@@ -130,6 +132,14 @@ static CUresult map_new_memory(const struct context *context, uint64_t addr, uin
                            addr, size);
 }
 
+CUresult arena_map_chunk(const struct context *context, uint64_t addr, uint64_t size)
+{
+    CUresult status = map_new_memory(context, addr, size);
+    if (status != CUDA_SUCCESS)
+        return status;
+    return unmap_if_failed(context->arena, set_peer_access(context, addr, size, true), addr, size);
+}
+
 static void record_chunk(enum event_kind kind, const struct context *context, uint64_t addr,
                          uint64_t size)
 {
@@ -165,7 +175,7 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
     return POOL_OK;
 }
 
-static CUresult unmap_memory(uint64_t addr, uint64_t size)
+CUresult arena_unmap_chunk(uint64_t addr, uint64_t size)
 {
     if (nvtx_is_on)
         nvtx_push(NVTX_TRIM, size);
@@ -177,14 +187,27 @@ static CUresult unmap_memory(uint64_t addr, uint64_t size)
     return status;
 }
 
+/* False if the chunk is on the device. */
+static bool drop_host_copy(struct context *context, uint64_t addr, uint64_t size)
+{
+    void **copy = addr_map_get(&context->arena->host_copies, addr);
+    if (!copy)
+        return false;
+    munmap(*copy, size);
+    addr_map_remove(&context->arena->host_copies, copy);
+    devices[context->device].evicted_bytes -= size;
+    return true;
+}
+
 int arena_unmap(void *user, uint64_t addr, uint64_t size)
 {
     struct context *context = ((struct source *)user)->context;
     struct addr_map *chunks = &context->arena->chunks;
     *(uint64_t *)addr_map_get(chunks, addr) = 0; /* so that arena_share passes it over */
     devices[context->device].releasing++;
+    bool was_evicted = drop_host_copy(context, addr, size);
     arena_unlock(context);
-    CUresult status = unmap_memory(addr, size);
+    CUresult status = was_evicted ? CUDA_SUCCESS : arena_unmap_chunk(addr, size);
     arena_relock(context);
     devices[context->device].releasing--;
     if (shim_is_abandoned)
@@ -206,13 +229,15 @@ void arena_teardown(struct context *context)
         return;
     size_t cursor = 0;
     for (uint64_t *size; (size = addr_map_next(&arena->chunks, &cursor));) {
-        unmap_memory(addr_map_key(size), *size); /* a reset may have done it already */
+        if (!drop_host_copy(context, addr_map_key(size), *size))
+            arena_unmap_chunk(addr_map_key(size), *size); /* a reset may have done it already */
         record_chunk(EVENT_RELEASE, context, addr_map_key(size), *size);
     }
     unmap_leftover(arena);
     releases_done++;
     arena_unreserve(arena);
     addr_map_clear(&arena->chunks);
+    addr_map_clear(&arena->host_copies);
     addr_map_clear(&arena->events);
     free(arena);
     context->arena = NULL;

@@ -14,6 +14,9 @@ struct arena_memory {
     CUmemAllocationProp properties;         /* of its chunks */
     struct bitset starts; /* where blocks start, or once did, in units of their alignment */
 
+    /* Of void *: the contents of each chunk that a pause has unmapped, by its address. */
+    struct addr_map host_copies;
+
     /* See arena_events.c. */
     struct addr_map events; /* for context_events.h */
     uint64_t recorded_epoch;
@@ -47,6 +50,13 @@ bool arena_frees_have_finished(const struct context *owner);
 /* These bracket a driver call that may run without the lock. */
 void arena_unlock(struct context *context);
 void arena_relock(struct context *context);
+
+/* For a pause, which keeps the lock: the driver's part of mapping and unmapping a chunk. */
+CUresult arena_map_chunk(const struct context *context, uint64_t addr, uint64_t size);
+CUresult arena_unmap_chunk(uint64_t addr, uint64_t size);
+
+/* Set once the program has asked for a second handle to an arena's physical memory. */
+extern atomic_bool arenas_are_aliased;
 
 /* Maps a handle and opens it to every device that may use it. */
 CUresult arena_map_handle(struct context *context, uint64_t addr, uint64_t size,

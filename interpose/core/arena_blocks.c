@@ -5,6 +5,7 @@
 #include "interpose/core/state/order.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "interpose/process/submissions.h"
 #include "pool/size_class.h"
 
 /* Keeps the ids of arena blocks apart from the driver's, which count up from 0. */
@@ -207,11 +208,17 @@ CUresult arena_set_sync_memops(uint64_t addr, bool on)
     return status;
 }
 
+atomic_bool arenas_are_aliased;
+
 bool arena_refuses_alias(uint64_t addr)
 {
     static atomic_flag explained = ATOMIC_FLAG_INIT;
-    if (settings.swap != SWAP_AUTO || !arena_has(addr))
+    if (!arena_has(addr))
         return false;
+    if (settings.swap != SWAP_AUTO) {
+        arenas_are_aliased = true;
+        return GATED(false); /* a pause that came first has then mapped the memory again */
+    }
     if (!atomic_flag_test_and_set(&explained))
         log_error("the memory behind a block moves under MEMPOOL_SWAP=auto, so it can't be given "
                   "out; try MEMPOOL_SWAP=spill");

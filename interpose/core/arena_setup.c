@@ -112,6 +112,7 @@ bool arena_open(struct context *context)
         return false;
     *context->arena = (struct arena_memory){.chunks = ADDR_MAP_OF(uint64_t),
                                             .properties = chunk_properties(device),
+                                            .host_copies = ADDR_MAP_OF(void *),
                                             .events = CONTEXT_EVENTS_EMPTY};
     return true;
 }

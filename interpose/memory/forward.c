@@ -3,6 +3,7 @@
 #include "interpose/memory/nvml.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
+#include "interpose/process/sharing.h"
 #include "interpose/swap/swap.h"
 #include "trace/record/notice.h"
 
@@ -22,6 +23,8 @@ struct alloc_request request_begin(const struct call *call, enum memory_kind mem
 {
     if (UNLIKELY(settings.replace_torch) && memory == MEMORY_DEVICE && via == VIA_MALLOC)
         explain_if_torch_is_missing();
+    if (UNLIKELY(call->origin.owner == OWNER_NCCL))
+        sharing_has_nccl = true;
     if (device == CURRENT_DEVICE)
         device = device_current();
     if (!device_init_once(device))

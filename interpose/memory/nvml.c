@@ -29,14 +29,8 @@ struct nvml_process {
     unsigned gpu_instance, compute_instance;
 };
 
-struct nvml {
-    int (*device_by_uuid)(const char *uuid, void **device);
-    int (*memory)(void *device, struct nvml_memory *memory);
-    int (*processes)(void *device, unsigned *count, struct nvml_process *processes);
-};
-
 /* Threads that race here load the same library and find the same functions. */
-static bool nvml_load(struct nvml *nvml)
+bool nvml_load(struct nvml *nvml)
 {
     static struct nvml loaded;
     static bool tried;
@@ -90,26 +84,30 @@ static uint64_t process_bytes(const struct nvml *nvml, void *device, bool has_co
     return bytes == NVML_NOT_AVAILABLE ? 0 : bytes;
 }
 
-struct usage usage_read(int device)
+struct usage usage_query(const struct nvml *nvml, int device, bool has_context)
 {
-    HOLD_CANCELLATION();
     struct usage usage = {0};
-    struct nvml nvml;
-    if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
-        return usage;
-    void *handle = nvml_device(&nvml, devices[device].uuid);
+    void *handle = nvml->device_by_uuid ? nvml_device(nvml, devices[device].uuid) : NULL;
     if (!handle)
         return usage;
     /* A device that shares host memory (DGX Spark) has no totals, but lists processes. */
     struct nvml_memory memory;
-    if (nvml.memory(handle, &memory) == NVML_SUCCESS)
+    if (nvml->memory(handle, &memory) == NVML_SUCCESS)
         usage.free_bytes = memory.free_bytes;
+    usage.process_bytes = process_bytes(nvml, handle, has_context);
+    return usage;
+}
 
+struct usage usage_read(int device)
+{
+    HOLD_CANCELLATION();
+    struct nvml nvml;
+    if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
+        return (struct usage){0};
     shim_lock();
     bool has_context = devices[device].driver_bytes > 0;
     shim_unlock();
-    usage.process_bytes = process_bytes(&nvml, handle, has_context);
-    return usage;
+    return usage_query(&nvml, device, has_context);
 }
 
 void usage_put(int device, const struct usage *usage)

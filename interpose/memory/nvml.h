@@ -9,6 +9,19 @@ struct usage {
     uint64_t free_bytes;    /* of the device; 0 if unknown */
 };
 
+struct nvml_memory;
+struct nvml_process;
+struct nvml {
+    int (*device_by_uuid)(const char *uuid, void **device);
+    int (*memory)(void *device, struct nvml_memory *memory);
+    int (*processes)(void *device, unsigned *count, struct nvml_process *processes);
+};
+
+/* These two work with the trace off too. The first calls the dynamic loader once. The second takes
+ * no lock and makes no CUDA call; `has_context` says that NVML must list this process. */
+bool nvml_load(struct nvml *nvml);
+struct usage usage_query(const struct nvml *nvml, int device, bool has_context);
+
 struct usage usage_read(int device);
 void usage_record(int device);
 

@@ -18,7 +18,7 @@ struct loader_state {
     _Atomic unsigned library_count;
 };
 
-atomic_bool sharing_seen;
+atomic_bool sharing_seen, sharing_has_nccl;
 static const struct loader_state *loader; /* NULL if its layout is not that one */
 static _Atomic uint64_t version_checked = UINT64_MAX;
 

@@ -14,6 +14,8 @@ static inline bool sharing_is_possible(void)
     return atomic_load_explicit(&sharing_seen, memory_order_relaxed);
 }
 
+extern atomic_bool sharing_has_nccl; /* NCCL has allocated memory */
+
 /* `reason` completes "because the process has ...", for the debug log. */
 void sharing_note(const char *reason);
 

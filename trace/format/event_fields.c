@@ -29,6 +29,9 @@ const char *const event_kind_words[EVENT_KINDS] = {
     [EVENT_LINK] = "link",
     [EVENT_ROUNDED] = "rounded",
     [EVENT_NEIGHBOUR] = "neighbour",
+    [EVENT_PAUSE] = "pause",
+    [EVENT_SLEEP] = "sleep",
+    [EVENT_RESUME] = "resume",
 };
 
 const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "host"};
