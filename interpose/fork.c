@@ -5,8 +5,8 @@
 #include "interpose/control/imports.h"
 #include "interpose/control/service.h"
 #include "interpose/core/allocations.h"
-#include "interpose/core/arena_backend.h"
 #include "interpose/core/quiesce.h"
+#include "interpose/core/state/arena_ranges.h"
 #include "interpose/core/state/capture.h"
 #include "interpose/core/state/context.h"
 #include "interpose/core/stream_frees.h"
@@ -31,7 +31,7 @@ static void atfork_child(void)
     shim_lock_atfork_child();
     devices_atfork_child();
     contexts_atfork_child();
-    arenas_atfork_child();
+    arena_ranges_atfork_child();
     allocations_atfork_child();
     captures_atfork_child();
     driver_objects_atfork_child();

@@ -1,7 +1,6 @@
 #include "interpose/control/release.h"
 
 #include "base/clock.h"
-#include "interpose/core/arena_backend.h"
 #include "interpose/core/quiesce.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/core/state/order.h"
@@ -116,7 +115,6 @@ struct control_trimmed release_all(int device, bool pinned_too)
     sweep_pools(&sweep);
     if (reclaimable_bytes(device) > 0 || (pinned_too && reclaimable_bytes(NO_DEVICE) > 0))
         sweep_quiesced(&sweep, REQUEST_TIMEOUT_NS);
-    sweep.released_bytes += arenas_defragment(device);
     struct control_trimmed trimmed = {
         .released_bytes = sweep.released_bytes,
         .released_pinned_bytes = sweep.released_pinned_bytes,

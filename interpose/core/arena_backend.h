@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/bitset.h"
+#include "interpose/core/state/arena_ranges.h"
 #include "interpose/core/state/context_events.h"
 
 /* What one context's arena has from the driver. Mappings belong to the device, not the context, so
@@ -31,17 +32,14 @@ void arena_give_up(struct context *context, const char *need);
 
 void arena_teardown(struct context *context);
 void arena_unreserve(struct arena_memory *arena);
-void arenas_atfork_child(void);
-
-/* Whether the address lies in some arena's range, be it in a block or not. Needs no lock. */
-bool arena_has(uint64_t addr);
 
 /* A context has been made on the device. cuMemcpy reaches another GPU's cuMemAlloc blocks without
  * peer access, so `auto` opens its chunks to every GPU that comes into use. */
 void arenas_note_context(int device);
 
 /* Gives back the free pages of the device's partly used chunks, and returns how many bytes that
- * was. Polls for running work to finish, for a bounded time. Drops the lock. */
+ * was. Polls for running work to finish, for a bounded time. Drops the lock. Live blocks are
+ * unmapped for a moment, so this is only for a call of the program's own that would fail. */
 uint64_t arenas_defragment(int device);
 
 /* Whether the device has finished the work that came before every deferred free. Doesn't wait. */

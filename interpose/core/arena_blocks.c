@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "interpose/core/allocations.h"
+#include "interpose/core/state/capture.h"
 #include "interpose/core/state/order.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
@@ -34,9 +35,8 @@ CUresult arena_free_without_wait(const struct call *call, uint64_t addr)
     return live ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* The driver can't free an arena block. To wait as cuMemFree would, and return its error, such as a
- * capture's or a kernel fault's, allocate and free one byte in the block's context. */
-static CUresult free_stand_in(CUcontext owner)
+/* The driver can't free an arena block, so this allocates and frees one byte in its context. */
+CUresult arena_wait_as_free_would(CUcontext owner)
 {
     if (driver.cuCtxPushCurrent_v2(owner) != CUDA_SUCCESS)
         return CUDA_SUCCESS;
@@ -44,8 +44,10 @@ static CUresult free_stand_in(CUcontext owner)
     CUresult status = driver.cuMemAlloc_v2(&stand_in, 1);
     if (status == CUDA_SUCCESS)
         status = driver.cuMemFree_v2(stand_in);
-    else if (status == CUDA_ERROR_OUT_OF_MEMORY || status == CUDA_ERROR_CONTEXT_IS_DESTROYED)
-        status = CUDA_SUCCESS; /* a free needs no memory, and a signal handler may have reset */
+    else if (status == CUDA_ERROR_OUT_OF_MEMORY) /* a free needs no memory */
+        status = captures_are_open() ? CUDA_SUCCESS : driver.cuCtxSynchronize();
+    else if (status == CUDA_ERROR_CONTEXT_IS_DESTROYED) /* a signal handler has reset the device */
+        status = CUDA_SUCCESS;
     driver_pop_context();
     return status;
 }
@@ -59,7 +61,7 @@ CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr)
     if (owner && !owner->closing) {
         context_use(owner);
         shim_unlock();
-        status = free_stand_in(owner->handle);
+        status = arena_wait_as_free_would(owner->handle);
         shim_lock();
         context_end_use(owner);
     }

@@ -13,6 +13,10 @@ CUresult arena_free_without_wait(const struct call *call, uint64_t addr);
 /* The same, for a live block's entry. Under the lock, which it may drop. */
 void arena_free_entry(struct allocation *entry, const struct call *call);
 
+/* Waits as cuMemFree of a block of `owner` would, for that context and its peers, and returns the
+ * error that it would, such as a capture's or a kernel fault's. Uses nothing under the lock. */
+CUresult arena_wait_as_free_would(CUcontext owner);
+
 /* cuMemFree where we couldn't wait: during a capture, or after a fault. */
 CUresult arena_free_if_driver_would(const struct call *call, uint64_t addr);
 

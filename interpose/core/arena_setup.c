@@ -7,30 +7,6 @@
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
 
-enum { MAX_ARENAS = 64 };
-
-/* The reserved ranges, for arena_has. A slot is empty while its `bytes` is 0. */
-static struct {
-    _Atomic uint64_t addr, bytes;
-} ranges[MAX_ARENAS];
-static atomic_uint range_count;
-
-bool arena_has(uint64_t addr)
-{
-    for (unsigned i = 0, count = range_count; i < count; i++) {
-        uint64_t bytes = ranges[i].bytes;
-        if (addr - ranges[i].addr < bytes)
-            return true;
-    }
-    return false;
-}
-
-void arenas_atfork_child(void)
-{
-    for (; range_count > 0; range_count--)
-        ranges[range_count - 1].bytes = 0;
-}
-
 static CUmemAllocationProp memory_on(int device)
 {
     return (CUmemAllocationProp){
@@ -121,27 +97,24 @@ int arena_reserve(void *user, uint64_t size, uint64_t *addr)
 {
     struct context *context = ((struct source *)user)->context;
     struct arena_memory *arena = context->arena;
-    unsigned slot = 0;
-    while (slot < MAX_ARENAS && ranges[slot].bytes)
-        slot++;
-    CUdeviceptr base;
-    if (slot == MAX_ARENAS || !bitset_create(&arena->starts, size / DRIVER_ALIGNMENT) ||
-        driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0) != CUDA_SUCCESS) {
+    CUdeviceptr base = 0;
+    if (!bitset_create(&arena->starts, size / DRIVER_ALIGNMENT) ||
+        driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0) != CUDA_SUCCESS ||
+        !arena_ranges_add(context, base, size)) {
+        if (base)
+            driver.cuMemAddressFree(base, size);
         bitset_destroy(&arena->starts);
         arena_give_up(context, "more virtual addresses than the process may have (see ulimit -v)");
         return NOT_POOLED;
     }
-    ranges[slot].addr = *addr = arena->addr = base;
-    ranges[slot].bytes = arena->bytes = size;
-    range_count = max_u64(range_count, slot + 1);
+    *addr = arena->addr = base;
+    arena->bytes = size;
     return POOL_OK;
 }
 
 void arena_unreserve(struct arena_memory *arena)
 {
-    for (unsigned i = 0; i < range_count; i++)
-        if (ranges[i].addr == arena->addr)
-            ranges[i].bytes = 0;
+    arena_ranges_remove(arena->addr);
     bitset_destroy(&arena->starts);
     if (arena->bytes > 0)
         driver.cuMemAddressFree(arena->addr, arena->bytes);

@@ -64,10 +64,12 @@ static void remove_object(uintptr_t handle)
     shim_unlock();
 }
 
-static bool needs_probe(struct driver_use use, CUcontext context)
+static bool needs_probe(struct driver_use use)
 {
-    if (use.action == USE_LOADS)
+    if (use.action == USE_LOADS) {
+        CUcontext context = driver_current();
         return context && is_first_use(use.subject, context);
+    }
     if (use.action == USE_CREATES)
         return use.via != VIA_EVENT || is_new_high_in_events();
     if (use.via == VIA_EVENT)
@@ -93,8 +95,7 @@ struct driver_memory_probe driver_memory_probe_begin(struct driver_use use)
 {
     if (!recorder_is_on())
         return (struct driver_memory_probe){.device = NO_DEVICE};
-    CUcontext context = driver_current();
-    int device = UNLIKELY(needs_probe(use, context)) && context ? device_current() : NO_DEVICE;
+    int device = UNLIKELY(needs_probe(use)) && driver_current() ? device_current() : NO_DEVICE;
     return device == NO_DEVICE ? (struct driver_memory_probe){.device = NO_DEVICE}
                                : read_probe(device);
 }

@@ -1,7 +1,6 @@
 #include "interpose/memory/nested_frees.h"
 
 #include "interpose/core/arena_blocks.h"
-#include "interpose/core/state/capture.h"
 #include "interpose/core/state/context.h"
 
 /* Blocks that one handler frees beyond these stay allocated until their context ends. */
@@ -22,11 +21,11 @@ static CUresult enqueue(uint64_t addr)
 /* cuMemFree waits for the device, and the handler may rely on that. */
 static CUresult mem_free(CUdeviceptr addr)
 {
-    if (!arena_has(addr))
+    const struct arena_range *range = arena_range_of(addr);
+    if (!range)
         return driver.cuMemFree_v2(addr);
-    if (!captures_are_open())
-        driver.cuCtxSynchronize();
-    return enqueue(addr);
+    CUresult status = arena_wait_as_free_would(range->owner);
+    return status == CUDA_SUCCESS ? enqueue(addr) : status;
 }
 
 static CUresult mem_free_async(CUdeviceptr addr, CUstream stream)

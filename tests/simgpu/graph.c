@@ -83,15 +83,19 @@ CUresult capture_check_stream(CUstream stream)
     return stream->capture ? invalidate(stream->capture) : CUDA_SUCCESS;
 }
 
-CUresult capture_append(struct capture *capture, const struct operation *operation)
+static void append(CUgraph graph, const struct operation *operation)
 {
-    if (capture->invalidated)
-        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    CUgraph graph = capture->graph;
     struct operation *node = zalloc(sizeof *node);
     *node = *operation;
     *(graph->last ? &graph->last->next : &graph->first) = node;
     graph->last = node;
+}
+
+CUresult capture_append(struct capture *capture, const struct operation *operation)
+{
+    if (capture->invalidated)
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    append(capture->graph, operation);
     return CUDA_SUCCESS;
 }
 
@@ -240,6 +244,22 @@ API(cuGraphCreate, 10000, CUgraph *out, unsigned flags)
     ENTER();
     REQUIRE(out && flags == 0);
     *out = object_create(GRAPH, sizeof **out, NULL, finish_graph);
+    return CUDA_SUCCESS;
+}
+
+API(cuGraphAddMemsetNode, 10000, CUgraphNode *out, CUgraph graph, const CUgraphNode *after,
+    size_t count, const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext ctx)
+{
+    ENTER();
+    REQUIRE(out && object_check(graph, GRAPH) == CUDA_SUCCESS && fill && fill->height == 1 && ctx);
+    struct operation op = {.kind = OP_FILL,
+                           .to = fill->dst,
+                           .bytes = fill->width * fill->elementSize,
+                           .value = fill->value,
+                           .width = fill->elementSize};
+    REQUIRE(memory_is_usable(NULL, ctx->device, op.to, op.bytes));
+    append(graph, &op);
+    *out = (CUgraphNode)graph->last;
     return CUDA_SUCCESS;
 }
 

@@ -28,7 +28,7 @@ NEEDS_NO_ROW = {
     "neither begins nor ends a capture": r"cuThreadExchangeStreamCaptureMode"
     r"|cuStreamUpdateCaptureDependencies",
     "edits a graph, whose launch is hooked": r"cuGraphConditionalHandleCreate"
-    r"|cuGraph(Add|Exec)?(Memcpy|Memset|MemFree|EventWait|ExternalSemaphoresWait)Node\w*",
+    r"|cuGraph(Add|Exec)?(MemFree|EventWait|ExternalSemaphoresWait)Node\w*",
     "is for managed or stream-ordered memory, which no pool of ours serves": r"cuMemAdvise"
     r"|cuMem(Prefetch|Discard)\w*|cuMemRangeGetAttributes?|cuStreamAttachMemAsync"
     r"|cuMemPoolExportPointer",

@@ -255,6 +255,17 @@
     MEASURED(cuOccupancyMaxActiveClusters, FIRST_USE(a2), int *, CUfunction, \
              const CUlaunchConfig *) \
     MEASURED(cuFuncSetCacheConfig, FIRST_USE(a1), CUfunction, CUfunc_cache) \
+    /* The driver looks up the memory of these nodes, so they wait at the gate */                  \
+    RETRIED(cuGraphAddMemcpyNode, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,             \
+            const CUDA_MEMCPY3D *, CUcontext)                                                      \
+    RETRIED(cuGraphMemcpyNodeSetParams, CUgraphNode, const CUDA_MEMCPY3D *)                        \
+    RETRIED(cuGraphExecMemcpyNodeSetParams, CUgraphExec, CUgraphNode, const CUDA_MEMCPY3D *,       \
+            CUcontext)                                                                             \
+    RETRIED(cuGraphAddMemsetNode, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,             \
+            const CUDA_MEMSET_NODE_PARAMS *, CUcontext)                                            \
+    RETRIED(cuGraphMemsetNodeSetParams, CUgraphNode, const CUDA_MEMSET_NODE_PARAMS *)              \
+    RETRIED(cuGraphExecMemsetNodeSetParams, CUgraphExec, CUgraphNode,                              \
+            const CUDA_MEMSET_NODE_PARAMS *, CUcontext)                                            \
     /* Not hooked */ \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \

@@ -133,3 +133,15 @@ CASE(look_ups_of_unknown_calls_get_the_drivers_answer, "")
         EXPECT_EQ(result, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
     }
 }
+
+CASE(an_event_that_is_not_measured_costs_no_other_driver_call, "auto simulated MEMPOOL_IDLE=never")
+{
+    uint64_t calls = 0;
+    for (int round = 0; round < 2; round++) {
+        CUevent event;
+        calls = driver_calls(NULL);
+        OK(cuEventCreate(&event, 0));
+        OK(cuEventDestroy(event));
+    }
+    EXPECT_EQ(driver_calls(NULL) - calls, 2);
+}

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
-#include "tests/shim/conformance/support/case.h"
+#include "tests/shim/conformance/support/peer.h"
 
 #define SPLITS "auto simulated own-process SIMGPU_MEMORY=2G"
 
@@ -71,6 +71,20 @@ CASE(no_chunk_is_split_once_mpi_is_loaded, SPLITS)
     EXPECT(!is_unmapped);
 }
 
+/* Not every call that looks up a pointer is hooked, so only the program's own failure may split. */
+CASE(a_neighbours_failure_splits_no_chunk, SPLITS " SIMGPU_SHARED=gpu")
+{
+    struct peer peer = peer_start(true);
+    leave_one_block_in_a_large_chunk(0);
+    uint64_t before = driver_bytes(0);
+    EXPECT_EQ(PEER_TRY(peer, PEER_TRY_ALLOC, .size = total_bytes()).status,
+              CUDA_ERROR_OUT_OF_MEMORY);
+    peer_stop(peer);
+    EXPECT(!is_unmapped);
+    run_out_of_memory();
+    EXPECT(is_unmapped && driver_bytes(0) < before);
+}
+
 static void stall_query(void)
 {
     is_querying = true;
@@ -105,6 +119,24 @@ CASE(a_query_of_several_attributes_does_not_see_a_split, SPLITS)
     leave_one_block_in_a_large_chunk(SLOW_NS);
     driver_before("cuPointerGetAttributes", stall_query);
     run_out_beside(query_several, &is_querying);
+}
+
+static void *add_fill_node(void *unused)
+{
+    CUgraph graph;
+    CUDA_MEMSET_NODE_PARAMS fill = {.dst = survivor, .elementSize = 4, .width = 1, .height = 1};
+    OK(cuCtxSetCurrent(gpu.ctx));
+    OK(cuGraphCreate(&graph, 0));
+    OK(cuGraphAddMemsetNode(&(CUgraphNode){0}, graph, NULL, 0, &fill, gpu.ctx));
+    OK(cuGraphDestroy(graph));
+    return unused;
+}
+
+CASE(a_graphs_node_does_not_see_a_split, SPLITS)
+{
+    leave_one_block_in_a_large_chunk(SLOW_NS);
+    driver_before("cuGraphAddMemsetNode", stall_query);
+    run_out_beside(add_fill_node, &is_querying);
 }
 
 static void *read_meanwhile(void *unused)

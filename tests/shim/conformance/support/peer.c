@@ -26,6 +26,8 @@ static CUresult make_call(struct peer_message *message)
     case PEER_ALLOC:
         message->addr = churned_block(message->size);
         return CUDA_SUCCESS;
+    case PEER_TRY_ALLOC:
+        return cuMemAlloc(&message->addr, message->size);
     case PEER_FREE:
         return cuMemFree(message->addr);
     case PEER_FILL:

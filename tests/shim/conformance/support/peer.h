@@ -6,13 +6,14 @@
 #include "tests/shim/conformance/support/case.h"
 
 enum peer_call {
-    PEER_ALLOC,  /* `size`; gives `addr`, after enough churn for any pool to take it */
-    PEER_FREE,   /* `addr` */
-    PEER_FILL,   /* `size` bytes at `addr` with `word` */
-    PEER_READ,   /* `addr`; gives `word` */
-    PEER_EXPORT, /* `addr`; gives `handle` */
-    PEER_OPEN,   /* `handle`; gives `addr` */
-    PEER_CLOSE,  /* `addr` */
+    PEER_ALLOC,     /* `size`; gives `addr`, after enough churn for any pool to take it */
+    PEER_TRY_ALLOC, /* `size`, in one call that may fail */
+    PEER_FREE,      /* `addr` */
+    PEER_FILL,      /* `size` bytes at `addr` with `word` */
+    PEER_READ,      /* `addr`; gives `word` */
+    PEER_EXPORT,    /* `addr`; gives `handle` */
+    PEER_OPEN,      /* `handle`; gives `addr` */
+    PEER_CLOSE,     /* `addr` */
     PEER_RESET,
 };
 
