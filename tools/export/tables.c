@@ -10,42 +10,86 @@
 #include "tools/plan/from_trace.h"
 #include "tools/runs/lines.h"
 #include "trace/format/format.h"
+#include "trace/format/put_fields.h"
 
 struct events {
     const struct export *export;
     FILE *file;
     bool is_terminal;
-    struct addr_map scopes; /* of the process being read: id to line */
+    /* Of the process being read. Each name is quoted once, since rows number millions. */
+    char *process;
+    struct addr_map stacks, scopes; /* id to char * */
 };
 
-static void put_name(const struct events *events, const char *name, char after)
+/* The cells of a row between the process and the line: numbers and our own words. */
+enum { MIDDLE_BYTES = 18 * VALUE_BYTES };
+
+static char *cell_of(const struct events *events, const char *name)
 {
-    char *safe = events->is_terminal ? text_safe(name) : NULL;
-    cell_write(events->file, safe ? safe : name);
-    putc(after, events->file);
+    char *safe = events->is_terminal ? text_safe(name) : NULL, *cell;
+    size_t size;
+    FILE *memory = must(open_memstream(&cell, &size));
+    cell_write(memory, safe ? safe : name);
     free(safe);
+    return must(fclose(memory) == 0 ? cell : NULL);
 }
 
-static const char *scope_name(struct events *events, const struct reading *reading, uint32_t scope)
+static const char *stack_cell(struct events *events, struct reading *reading, uint32_t stack)
 {
-    const struct line **known = must(addr_map_put(&events->scopes, scope));
-    if (!*known)
-        *known = line_of_scope(reading, scope);
-    return scope ? (*known)->name : "";
+    char **cell = must(addr_map_put(&events->stacks, stack));
+    if (!*cell)
+        *cell = cell_of(events, stack ? line_of(reading, stack)->name : "");
+    return *cell;
 }
 
-static void begin_row(const struct events *events, const struct reading *reading, const char *kind,
-                      const struct account *account)
+static const char *scope_cell(struct events *events, const struct reading *reading, uint32_t scope)
 {
-    put_name(events, reading->process->label, ',');
-    fprintf(events->file, "%" PRIu64 ",%s,", export_now(reading), kind);
-    if (account)
-        fprintf(events->file, "%s,%d,%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",",
-                memory_words[account->memory], account->device,
-                account->bytes[account_main_level(account)], account->bytes[LEVEL_LIVE],
-                account->bytes[LEVEL_HELD]);
-    else
-        fputs(",,,,,", events->file);
+    char **cell = must(addr_map_put(&events->scopes, scope));
+    if (!*cell)
+        *cell = cell_of(events, scope ? line_of_scope(reading, scope)->name : "");
+    return *cell;
+}
+
+static void clear_cells(struct addr_map *cells)
+{
+    size_t cursor = 0;
+    for (char **cell; (cell = addr_map_next(cells, &cursor));)
+        free(*cell);
+    addr_map_clear(cells);
+}
+
+/* These write a comma and a cell at `at`, and return the new end. */
+static char *add_number(char *at, uint64_t number)
+{
+    *at = ',';
+    return put_number(at + 1, number);
+}
+
+static char *add_word(char *at, const char *word)
+{
+    *at = ',';
+    return stpcpy(at + 1, word);
+}
+
+static char *begin_row(char *at, const struct reading *reading, const char *kind,
+                       const struct account *account)
+{
+    at = add_word(add_number(at, export_now(reading)), kind);
+    if (!account)
+        return stpcpy(at, ",,,,,");
+    at = add_word(at, memory_words[account->memory]);
+    at = account->device == NO_DEVICE ? add_word(at, "-1") : add_number(at, account->device);
+    at = add_number(at, account->bytes[account_main_level(account)]);
+    at = add_number(at, account->bytes[LEVEL_LIVE]);
+    return add_number(at, account->bytes[LEVEL_HELD]);
+}
+
+static void write_row(const struct events *events, const char *middle, const char *line,
+                      const char *scope)
+{
+    const char *pieces[] = {events->process, middle, line, ",", scope, "\n"};
+    for (size_t i = 0; i < COUNT_OF(pieces); i++)
+        fputs_unlocked(pieces[i], events->file);
 }
 
 /* A free's row gets its block's size, owner and line, so that the rows of a line add up. */
@@ -59,26 +103,33 @@ static void put_event(struct events *events, struct reading *reading, const stru
         event.scope = site->scope;
         event.owner = site->owner;
     }
-    begin_row(events, reading, event_kind_words[event.kind], item->change.account);
-    fprintf(events->file,
-            "%" PRIu64 ",%" PRIu64 ",%s,%s,%d,%" PRIu32 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",",
-            event.addr, event.size, owner_words[event.owner], via_words[event.via],
-            !!(event.flags & FLAG_HIT), event.tid, event.stream, event.dur_ns, event.wait_ns);
-    put_name(events, event.stack ? line_of(reading, event.stack)->name : "", ',');
-    put_name(events, scope_name(events, reading, event.scope), '\n');
+    char middle[MIDDLE_BYTES];
+    char *at = begin_row(middle, reading, event_kind_words[event.kind], item->change.account);
+    at = add_number(add_number(at, event.addr), event.size);
+    at = add_word(add_word(at, owner_words[event.owner]), via_words[event.via]);
+    const uint64_t rest[] = {!!(event.flags & FLAG_HIT), event.tid, event.stream, event.dur_ns,
+                             event.wait_ns};
+    for (size_t i = 0; i < COUNT_OF(rest); i++)
+        at = add_number(at, rest[i]);
+    stpcpy(at, ",");
+    write_row(events, middle, stack_cell(events, reading, event.stack),
+              scope_cell(events, reading, event.scope));
 }
 
 static void put_summary(const struct events *events, const struct reading *reading)
 {
     for (uint32_t i = 0; i < reading->trace.ledger->account_count; i++) {
-        begin_row(events, reading, "summary", reading->trace.ledger->accounts[i]);
-        fputs("0,0,,,0,0,0,0,0,,\n", events->file);
+        char middle[MIDDLE_BYTES];
+        stpcpy(begin_row(middle, reading, "summary", reading->trace.ledger->accounts[i]),
+               ",0,0,,,0,0,0,0,0,");
+        write_row(events, middle, "", "");
     }
 }
 
 static void put_process(struct reading *reading, void *context)
 {
     struct events *events = context;
+    events->process = cell_of(events, reading->process->label);
     struct item item;
     for (enum item_kind kind; (kind = export_next(events->export, reading, &item)) > ITEM_END;) {
         if (export_now(reading) < events->export->from_ns)
@@ -88,13 +139,16 @@ static void put_process(struct reading *reading, void *context)
         else
             put_summary(events, reading);
     }
-    addr_map_clear(&events->scopes);
+    free(events->process);
+    clear_cells(&events->stacks);
+    clear_cells(&events->scopes);
     export_note_gaps(reading);
 }
 
 bool export_events(FILE *file, void *export)
 {
-    struct events events = {export, file, isatty(fileno(file)), ADDR_MAP_OF(void *)};
+    struct events events = {export, file, isatty(fileno(file)), .stacks = ADDR_MAP_OF(char *),
+                            .scopes = ADDR_MAP_OF(char *)};
     fputs("process,t_ns,ev,mem,dev,used_bytes,live_bytes,held_bytes,"
           "addr,size,owner,via,hit,tid,stream,dur_ns,wait_ns,line,scope\n",
           file);
