@@ -25,16 +25,13 @@
 /* Binary search, as std::partition_point: the first index `i` below `count` at which the expression
  * `is_before` is false, or else `count`. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared
-#define PARTITION_POINT(i, count, is_before)          \
-    ({                                                \
-        size_t low_ = 0;                              \
-        for (size_t high_ = (count); low_ < high_;) { \
-            size_t i = low_ + (high_ - low_) / 2;     \
-            if (is_before)                            \
-                low_ = i + 1;                         \
-            else                                      \
-                high_ = i;                            \
-        }                                             \
-        low_;                                         \
+#define PARTITION_POINT(i, count, is_before)                                            \
+    ({                                                                                  \
+        size_t low_ = 0;                                                                \
+        for (size_t left_ = (count); left_; left_ /= 2) { /* no branch to mispredict */ \
+            size_t i = low_ + left_ / 2;                                                \
+            low_ += (is_before) ? left_ - left_ / 2 : 0;                                \
+        }                                                                               \
+        low_;                                                                           \
     })
 // NOLINTEND(bugprone-macro-parentheses)

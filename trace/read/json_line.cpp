@@ -108,7 +108,9 @@ bool has_nul_in_text(const flattener &parsed)
 
 } // namespace
 
-bool json_parse_line(char *text, size_t size, value *values, json_failure *failure)
+/* Inlining all of the parser keeps its position in a register. */
+__attribute__((flatten)) bool json_parse_line(char *text, size_t size, value *values,
+                                              json_failure *failure)
 {
     /* Checking the encoding doubles the time, and plain ASCII is always valid. */
     bool needs_check = has_escapes_or_non_ascii(text, size);

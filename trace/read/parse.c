@@ -15,11 +15,20 @@ bool parse_error_set(struct parse_error *fault, const char *format, ...)
     return false;
 }
 
+/* Keys and words are a few bytes long, for which a call to strcmp costs more than the work. */
+static inline bool is_same_word(const char *a, const char *b)
+{
+    for (; *a == *b; a++, b++)
+        if (!*a)
+            return true;
+    return false;
+}
+
 const struct value *member_of(const struct value *object, const char *key)
 {
     const struct value *end = value_after(object);
     for (const struct value *name = object + 1; name < end; name = value_after(name + 1))
-        if (strcmp(name->text, key) == 0)
+        if (is_same_word(name->text, key))
             return name[1].type == VALUE_NULL ? NULL : name + 1;
     return NULL;
 }
@@ -76,7 +85,7 @@ bool parse_number(const struct value *value, const char *name, int64_t min, int6
 int find_word(const char *word, const char *const *words, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (words[i][0] == word[0] && strcmp(words[i], word) == 0)
+        if (is_same_word(words[i], word))
             return (int)i;
     return -1;
 }
@@ -114,19 +123,14 @@ static bool parse_value(const struct value *value, const struct field *field, in
     }
 }
 
-/* Keys mostly come in the table's order, so the search starts after the last one found. */
-static const struct field *find_field(const struct field_table *table, size_t *next,
-                                      const char *key, size_t key_size)
+/* Keys mostly come in the table's order, so the search starts at `from`, after the last found. */
+static const struct field *find_field(const struct field *from, const struct field *end,
+                                      const struct value *key)
 {
-    for (size_t tried = 0, i = *next; tried < table->count; tried++, i++) {
-        i = i < table->count ? i : 0;
-        const struct field *field = &table->fields[i];
-        if (field->key_bytes == key_size + FIELD_KEY_PUNCTUATION &&
-            memcmp(field->name, key, key_size) == 0) {
-            *next = i + 1;
-            return field;
-        }
-    }
+    size_t key_bytes = key->size + FIELD_KEY_PUNCTUATION;
+    for (; from < end; from++)
+        if (from->key_bytes == key_bytes && is_same_word(from->name, key->text))
+            return from;
     return NULL;
 }
 
@@ -134,28 +138,32 @@ static bool parse_table(const struct value *line, const struct line_layout *layo
                         const struct field_table *table, void *record, struct parse_error *fault)
 {
     uint64_t seen = 0;
-    size_t next = 0;
+    const struct field *first = table->fields, *next = first, *after = first + table->count;
     const struct value *end = value_after(line);
     for (const struct value *key = line + 1; key < end; key = value_after(key + 1)) {
-        const struct field *field = find_field(table, &next, key->text, key->size);
         const struct value *value = key + 1;
-        if (!field || value->type == VALUE_NULL)
+        if (value->type == VALUE_NULL || is_same_word(key->text, "ev"))
+            continue;
+        const struct field *field = find_field(next, after, key) ?: find_field(first, next, key);
+        if (!field)
             continue;
         int64_t number = 0;
         if (!parse_value(value, field, &number, fault))
             return false;
         field_set(field, record, number);
-        seen |= UINT64_C(1) << (field - table->fields);
+        seen |= UINT64_C(1) << (field - first);
+        next = field + 1;
     }
-    for (size_t i = 0; i < table->count; i++)
-        if ((table->fields[i].needed & layout->kind_bit) && !(seen >> i & 1))
+    for (const struct field *field = first; field < after; field++)
+        if (UNLIKELY(field->needed & layout->kind_bit) && !(seen >> (field - first) & 1))
             return parse_error_set(fault, "this \"%s\" line has no \"%s\"", layout->kind,
-                                   table->fields[i].name);
+                                   field->name);
     return true;
 }
 
-bool parse_fields(const struct value *line, const struct line_layout *layout, void *record,
-                  struct parse_error *fault)
+__attribute__((flatten)) bool parse_fields(const struct value *line,
+                                           const struct line_layout *layout, void *record,
+                                           struct parse_error *fault)
 {
     for (size_t i = 0; i < COUNT_OF(layout->tables) && layout->tables[i]; i++)
         if (!parse_table(line, layout, layout->tables[i], record, fault))
