@@ -48,7 +48,7 @@ def test_every_command_has_help_that_fits_100_columns():
         (["stats", "--top"], "--top needs a value"),
         (["stats", "--top", "many"], "--top=many is not a whole number"),
         (["stats", "--json=yes"], "--json takes no value"),
-        (["peak", "--at", "noon"], "use auto, peak or failure"),
+        (["peak", "--at", "noon"], "use auto, peak, failure, now, end or a time"),
         (["path", "extra"], "takes no argument"),
     ],
 )

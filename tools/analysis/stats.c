@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tools/analysis/live_at.h"
+
 void stats_begin(struct run_stats *stats, const struct run *run)
 {
     *stats = (struct run_stats){.run = run};
@@ -73,6 +75,33 @@ bool stats_compute(struct run_stats *stats, const struct run *run, uint64_t stac
     stats_begin(stats, run);
     stats->stack_count = stack_count;
     return run_pass(&(struct stats_pass){.stats = stats});
+}
+
+struct chosen_time {
+    struct run_stats *stats;
+    uint64_t t_ns;
+};
+
+static void replace_peaks(struct reading *reading, void *context)
+{
+    const struct chosen_time *chosen = context;
+    struct live_at at = {.wanted_ns = chosen->t_ns};
+    struct item item;
+    for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;)
+        live_at_observe(&at, reading->trace.ledger, kind, &item);
+    lines_choose(reading); /* these two go by the true peaks */
+    categories_finish(reading->categories, &reading->trace);
+    live_at_conclude(&at, &reading->trace);
+    categories_replace_peaks(reading->categories, reading->trace.ledger, at.shown_ns);
+    chosen->stats->processes.items[reading->index].shown_ns = at.shown_ns;
+}
+
+bool stats_compute_at(struct run_stats *stats, const struct run *run, uint64_t stack_count,
+                      uint64_t t_ns)
+{
+    stats_begin(stats, run);
+    stats->stack_count = stack_count;
+    return run_pass(&(struct stats_pass){stats, replace_peaks, &(struct chosen_time){stats, t_ns}});
 }
 
 bool stats_compute_beside(struct run_stats *stats, const struct run *run, analysis_fn *analyse,

@@ -65,6 +65,7 @@ struct process_stats {
     uint64_t length_ns, events, steps;
     uint64_t failures;    /* but for those that a framework answers with a flush */
     struct amount missed; /* allocations that only CUPTI saw */
+    uint64_t shown_ns;    /* stats_compute_at: the moment that its accounts' peaks describe */
     bool ended;
     bool lacks_lines; /* some are cut short, or allocations and frees don't pair up */
     struct process_end end;
@@ -98,6 +99,10 @@ struct run_stats {
 /* Reads the run. False after one line on stderr; clear the stats either way. */
 bool stats_compute(struct run_stats *stats, const struct run *run, uint64_t stack_count);
 void stats_clear(struct run_stats *stats);
+
+/* The same, but each account's peak is what it had at `t_ns` (live_at.h). */
+bool stats_compute_at(struct run_stats *stats, const struct run *run, uint64_t stack_count,
+                      uint64_t t_ns);
 
 /* The same, and in the same pass runs another analysis as run_analyse would. */
 bool stats_compute_beside(struct run_stats *stats, const struct run *run, analysis_fn *analyse,

@@ -1,10 +1,12 @@
-/* mempool peak: what was live at the peak, or at a failure, by source line. */
+/* mempool peak: what was live at the peak, a failure or a chosen time, by source line. */
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/log.h"
 #include "tools/analysis/groups/groupings.h"
+#include "tools/analysis/live_at.h"
 #include "tools/command.h"
 #include "tools/views/holders.h"
 #include "tools/views/json.h"
@@ -23,9 +25,12 @@ enum { SOURCE_COLUMNS = TEXT_COLUMNS - 11 }; /* beneath a labelled line, and ind
 
 enum { MOST_SPLIT_LINES = 2 };
 
-enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE };
+enum moment_choice { AT_AUTO, AT_PEAK, AT_FAILURE, AT_NOW, AT_END, AT_TIME };
 
-static int chosen_moment = AT_AUTO;
+static const char *const moment_words[] = {"auto", "peak", "failure", "now", "end", "TIME", NULL};
+static const char *moment_text = "auto";
+static enum moment_choice chosen_moment;
+static uint64_t chosen_ns = AT_THE_END;
 static bool shows_stacks;
 
 static void print_stacks(const line_amounts *lines, const stack_list *stacks)
@@ -87,8 +92,8 @@ static void print_ledger(const struct breakdown *breakdown, enum memory_kind mem
 static void print_peak(const struct account_stats *account, uint64_t top)
 {
     putchar('\n');
-    text_print("Peak of %s: %s in use, %s.", account->title.text,
-               format_size(account->used_bytes).text,
+    text_print("%s %s: %s in use, %s.", chosen_moment < AT_NOW ? "Peak of" : "Live on",
+               account->title.text, format_size(account->used_bytes).text,
                phrase_when(account->peak.t_ns, account->peak.step).text);
     if (!grouping_chosen() && print_categories(&account->categories, &account->categories.at_peak))
         puts("\nBy line:");
@@ -189,21 +194,21 @@ static void print_failure(const struct process_stats *process, const struct rank
 }
 
 static json_t *focus_json(const struct process_stats *process, const struct ranks *ranks,
-                          bool at_failure, uint64_t top)
+                          const char *at, uint64_t top)
 {
     json_t *peaks = json_array();
     FOR_EACH (account, &process->accounts)
         if (account->used_bytes)
             json_push(peaks, peak_json(account, top));
     json_t *object = json_object();
-    json_put(object, "at", json_text(at_failure ? "failure" : "peak"));
+    json_put(object, "at", json_text(at));
     json_put(object, "process", process_json(process->process));
     json_put(object, "peaks", peaks);
     json_put(object, "failure", failure_json(&process->failure, top));
     json_put(object, "mechanisms", mechanisms_json(&process->mechanisms));
     json_put(object, "holders", holders_json(process->holders, top));
     json_put(object, "summary_stretches", gaps_json(process->gaps.items, process->gaps.count));
-    json_put(object, "ranks", ranks_json(ranks, top));
+    json_put(object, "ranks", ranks ? ranks_json(ranks, top) : json_null());
     json_put(object, "notices", notices_json());
     return object;
 }
@@ -233,7 +238,7 @@ static int show_peak(const struct run_stats *stats, const struct ranks *ranks,
     bool at_failure =
         chosen_moment == AT_AUTO ? ran_out_of_memory(focus) : chosen_moment == AT_FAILURE;
     if (invocation->json) {
-        json_print(focus_json(focus, ranks, at_failure, invocation->top));
+        json_print(focus_json(focus, ranks, at_failure ? "failure" : "peak", invocation->top));
         return STATUS_OK;
     }
     if (stats->processes.count > 1)
@@ -249,15 +254,73 @@ static int show_peak(const struct run_stats *stats, const struct ranks *ranks,
     return STATUS_OK;
 }
 
+static uint64_t used_by(const struct process_stats *process)
+{
+    const struct account_stats *account = main_account(process);
+    return account ? account->used_bytes : 0;
+}
+
+static void print_chosen_time(const struct process_stats *process, uint64_t top)
+{
+    if (chosen_moment == AT_TIME && process->shown_ns < chosen_ns)
+        text_print(chosen_ns > process->length_ns
+                       ? "The trace ends before %s, so this shows its end, at %s."
+                       : "%s lies in a summary stretch, so this shows the last moment before it "
+                         "that the trace has, at %s.",
+                   format_duration(chosen_ns).text, format_duration(process->shown_ns).text);
+    if (!main_account(process))
+        text_print("Nothing was live after %s.", format_duration(process->shown_ns).text);
+    FOR_EACH (account, &process->accounts)
+        if (account->used_bytes && is_worth_detail(process, account))
+            print_peak(account, top);
+}
+
+static int show_chosen_time(const struct run_stats *stats, const struct ranks *ranks,
+                            const struct invocation *invocation)
+{
+    (void)ranks; /* they compare peaks */
+    const struct process_stats *focus = stats->processes.items;
+    FOR_EACH (process, &stats->processes) {
+        focus = used_by(process) > used_by(focus) ? process : focus;
+        process->mechanisms.count = 0; /* their findings speak of peaks, as does the next */
+        FOR_EACH (account, &process->accounts)
+            account->process_peak = (struct process_peak){0};
+    }
+    if (invocation->json) {
+        json_t *object =
+            focus_json(focus, NULL, chosen_moment == AT_TIME ? "time" : "end", invocation->top);
+        json_put_u64(object, "t_ns", focus->shown_ns);
+        json_print(object);
+        return STATUS_OK;
+    }
+    if (stats->processes.count > 1)
+        text_print("%s has the most in use then; --rank or --pid picks another.",
+                   focus->process->label);
+    print_process_heading(focus);
+    print_gaps(focus->process, focus->gaps.items, focus->gaps.count);
+    print_chosen_time(focus, invocation->top);
+    return STATUS_OK;
+}
+
 static int run(const struct invocation *invocation)
 {
-    return present_stats(invocation, shows_stacks ? invocation->top : 0, show_peak);
+    while (chosen_moment < AT_TIME && strcasecmp(moment_text, moment_words[chosen_moment]) != 0)
+        chosen_moment++;
+    if (chosen_moment == AT_TIME && !parse_duration(moment_text, &chosen_ns)) {
+        log_error(
+            "--at %s is not a moment; use auto, peak, failure, now, end or a time such as 90s",
+            moment_text);
+        return STATUS_BAD_INPUT;
+    }
+    uint64_t stack_count = shows_stacks ? invocation->top : 0;
+    return chosen_moment < AT_NOW
+               ? present_stats(invocation, stack_count, NULL, show_peak)
+               : present_stats(invocation, stack_count, &chosen_ns, show_chosen_time);
 }
 
 static const struct flag flags[] = {
-    {"at", 0, ARGUMENT_WORD, &chosen_moment,
-     "which moment; auto is the failure if that ended the program, else the peak",
-     (const char *const[]){"auto", "peak", "failure", NULL}},
+    {"at", 0, ARGUMENT_TEXT, &moment_text,
+     "which moment; auto is the failure if that ended the program, else the peak", moment_words},
     GROUPING_FLAG,
     {"stacks", 0, ARGUMENT_NONE, &shows_stacks, .help = "show each line's largest stack in full"},
     {0},
@@ -270,7 +333,9 @@ const struct command peak_command = {
     .description =
         "Ranks source lines by what they had live when the memory in use was at its highest. If "
         "the program ran out of memory, shows that moment instead, with the cause and one thing to "
-        "try.\n"
+        "try. --at now or end shows the latest moment, also of a running process, and --at 90s "
+        "that "
+        "long after the process began to use CUDA.\n"
         "Of several processes it shows the first to run out, or else the highest.",
     .takes = TAKES_TRACES | TAKES_TOP | TAKES_JSON,
     .flags = flags,

@@ -176,7 +176,7 @@ static int show_stats(const struct run_stats *stats, const struct ranks *ranks,
 
 static int run(const struct invocation *invocation)
 {
-    return present_stats(invocation, 0, show_stats);
+    return present_stats(invocation, 0, NULL, show_stats);
 }
 
 const struct command stats_command = {

@@ -6,4 +6,6 @@
 /* Both return an exit_status. */
 typedef int show_stats_fn(const struct run_stats *stats, const struct ranks *ranks,
                           const struct invocation *invocation);
-int present_stats(const struct invocation *invocation, uint64_t stack_count, show_stats_fn *show);
+/* With `at_ns`, the stats are those of stats_compute_at. */
+int present_stats(const struct invocation *invocation, uint64_t stack_count, const uint64_t *at_ns,
+                  show_stats_fn *show);

@@ -215,3 +215,24 @@ bool account_next_block(const struct account *account, enum level level, size_t 
     }
     return false;
 }
+
+static void save_for_all_peaks(struct saved_amount saved[LEVELS], struct amount amount,
+                               const struct account *account)
+{
+    for (int level = 0; level < LEVELS; level++)
+        saved[level] = (struct saved_amount){account_peak_id(account, level), amount};
+}
+
+void ledger_replace_peaks(struct ledger *ledger, const struct moment *accounts,
+                          const struct amount *sites, const struct amount *parts)
+{
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        for (int level = 0; level < LEVELS; level++)
+            ledger->accounts[i]->peaks[level] = accounts[i];
+    for (uint32_t i = 0; i < ledger->site_count; i++)
+        save_for_all_peaks(ledger->sites[i].saved, sites[i],
+                           ledger->accounts[ledger->sites[i].account]);
+    for (uint32_t i = 0; i < ledger->part_count; i++)
+        save_for_all_peaks(ledger->parts[i].saved, parts[i],
+                           ledger->accounts[ledger->sites[ledger->parts[i].site].account]);
+}

@@ -1,5 +1,6 @@
-/* The ledger's hash tables, for ledger.c and trace/read/restore.c, on the ledger's thread. Nothing
- * here changes a total. Arguments must be in range; NULL means the host is out of memory. */
+/* The ledger's hash tables, for code that builds or copies a ledger, on the ledger's thread.
+ * Nothing here changes a total. Arguments must be in range; NULL means the host is out of memory.
+ */
 #pragma once
 
 #include "trace/catalog.h"
@@ -34,3 +35,8 @@ bool account_take_block(struct account *account, enum level level, enum via via,
                         struct live_block *block);
 
 void ledger_forget_blocks(struct ledger *ledger);
+
+/* Makes one moment the peak of every level. The arrays are by the index of each account, site and
+ * part, and hold what they had then. The ledger takes no events afterwards. */
+void ledger_replace_peaks(struct ledger *ledger, const struct moment *accounts,
+                          const struct amount *sites, const struct amount *parts);

@@ -231,6 +231,27 @@ void categories_finish(struct categories *categories, const struct trace *trace)
         use_ledgers_peak(categories, ledger, ledger->accounts[i]);
 }
 
+struct until {
+    struct categories *categories;
+    uint64_t t_ns;
+};
+
+static void keep_split(void *context, uint32_t account, uint64_t t_ns,
+                       const struct category_split *split)
+{
+    const struct until *until = context;
+    if (t_ns <= until->t_ns)
+        until->categories->accounts.items[account].result.at_peak = *split;
+}
+
+void categories_replace_peaks(struct categories *categories, const struct ledger *ledger,
+                              uint64_t t_ns)
+{
+    categories_replay(categories, keep_split, &(struct until){categories, t_ns});
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        use_ledgers_peak(categories, ledger, ledger->accounts[i]);
+}
+
 const struct account_categories *categories_of_account(const struct categories *categories,
                                                        uint32_t account)
 {

@@ -56,6 +56,10 @@ void categories_finish(struct categories *categories, const struct trace *trace)
 const struct account_categories *categories_of_account(const struct categories *categories,
                                                        uint32_t account);
 
+/* After ledger_replace_peaks with the moment at `t_ns`: makes each `at_peak` follow. */
+void categories_replace_peaks(struct categories *categories, const struct ledger *ledger,
+                              uint64_t t_ns);
+
 /* The category that has most of the site's bytes over time; or that of its briefest blocks. */
 enum category category_of_site(const struct categories *categories, uint32_t site, bool briefest);
 
