@@ -158,12 +158,22 @@ static uint32_t explain_file(const char *file, uint32_t module, bool is_backward
     return explanation;
 }
 
+/* The compiler runs generated code too: it imports each file, backward graphs included, which loads
+ * kernels and may take device memory, and it benchmarks candidates. That says nothing of which
+ * graph the code is, or of the pass that it belongs to. */
+static bool is_run_by_model(const struct function_info *function)
+{
+    return file_is_generated(function->file) && strcmp(function->name, "<module>") != 0 &&
+           !dynamo_is_compiling();
+}
+
 static const struct explained_line *explain(struct python_frame frame, uint32_t module,
                                             bool is_backward)
 {
-    const char *file = catalog_function(&process_catalog, frame.function)->file;
-    if (!file_is_generated(file))
+    const struct function_info *function = catalog_function(&process_catalog, frame.function);
+    if (!is_run_by_model(function))
         return NULL;
+    const char *file = function->file;
     if (tables.explanations.capacity == 0) {
         tables.explanations = ADDR_MAP_OF(uint32_t);
         tables.lines = ADDR_MAP_OF(struct explained_line *);

@@ -1,7 +1,7 @@
 /* Explains a frame in the code that torch.compile generates: which buffer the line makes, with
  * which operators, and in which nn.Module and source lines those were written. It all goes into the
- * stack, so the trace doesn't need Inductor's cache. A file is read when it first
- * allocates. Call with the stacks lock held, except where noted. */
+ * stack, so the trace doesn't need Inductor's cache. A file is read when the model first allocates
+ * in it. Call with the stacks lock held, except where noted. */
 #pragma once
 
 #include "interpose/stacks/intern.h"

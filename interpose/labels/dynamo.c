@@ -215,6 +215,11 @@ void dynamo_note_backend(void)
     }
 }
 
+bool dynamo_is_compiling(void)
+{
+    return handover.is_open;
+}
+
 uint32_t dynamo_graph_count(void)
 {
     return graphs.count - graphs.first;

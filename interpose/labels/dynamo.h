@@ -20,6 +20,9 @@ void dynamo_note_handover(void);
 /* Call often, from wherever the backend handles tensors. Neither call may hold a lock. */
 void dynamo_note_backend(void);
 
+/* Whether this thread is inside Dynamo's backend. */
+bool dynamo_is_compiling(void);
+
 /* The rest needs the stacks lock. The graphs that await their first run are numbered from 0, in the
  * order in which they will run. */
 uint32_t dynamo_graph_count(void);

@@ -144,10 +144,12 @@ def test_compiled_buffers_have_their_operator_module_and_line(torch, tmp_path):
 
 
 @pytest.mark.column("Modules under torch.compile")
-def test_so_do_those_of_the_pieces_that_ddp_cuts_a_graph_into(torch, tmp_path):
+@pytest.mark.parametrize("program", ["compiled_under_ddp", "compiled_while_kernels_load"])
+def test_so_do_those_of_the_pieces_that_ddp_cuts_a_graph_into(torch, tmp_path, program):
     torch.needs(5, "operators only")
-    tensors = tensors_of(torch, "compiled_under_ddp", tmp_path)
+    tensors = tensors_of(torch, program, tmp_path)
     wide = [each.path for each in tensors if each.sizes == (1024, 600)]
+    assert read_events(tmp_path / TRACE, "notice") == []
     assert wide == [f"layers.{i}{end}" for i in range(4) for end in (".up", "")]
     assert any(
         "compiled_submod_2" in each["name"] for each in read_events(tmp_path / TRACE, "nn_module")

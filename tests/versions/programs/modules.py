@@ -1,6 +1,7 @@
 """Programs whose traces test_labels.py reads. Every tensor that matters has a shape of its own."""
 
 import base64
+import ctypes
 import functools
 import gc
 import hashlib
@@ -174,7 +175,7 @@ def compiled():
     net(batch(2 * ROWS))
 
 
-def compiled_under_ddp():
+def compiled_under_ddp(**options):
     """Dynamo cuts the graph into pieces with the same names, and here mostly the same code."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -182,18 +183,43 @@ def compiled_under_ddp():
     nn.parallel.distributed._verify_param_shape_across_processes = lambda *_: None
     net = nn.parallel.DistributedDataParallel(Net([600] * 4).cuda(), bucket_cap_mb=2)
     with torch.no_grad():
-        torch.compile(net, backend=backend())(batch())
+        torch.compile(net, backend=backend(**options))(batch())
+
+
+def compiled_while_kernels_load():
+    compiled_under_ddp(loads_kernels=True)
 
 
 @functools.cache
-def backend():
+def backend(**options):
     from torch._dynamo.backends.common import aot_autograd
 
-    return aot_autograd(fw_compiler=write_like_inductor)
+    return aot_autograd(fw_compiler=functools.partial(write_like_inductor, **options))
 
 
-def write_like_inductor(graph, _):
-    lines, names = ["def call(_):"], {}
+def take_device_memory():
+    assert ctypes.CDLL(None).cuMemAlloc_v2(ctypes.byref(ctypes.c_uint64()), 4096) == 0
+
+
+def import_generated(code, **scope):
+    digest = base64.b32encode(hashlib.sha256(code.encode()).digest()).decode().lower()
+    path = f"{os.getcwd()}/c{digest[:51]}.py"
+    with open(path, "w") as file:
+        file.write(code)
+    exec(compile(code, path, "exec"), scope)
+    return scope["call"]
+
+
+# With a warm cache, Inductor imports the backward graph's code together with the forward one's.
+OTHER_CODE = """load_kernels()
+def call(_):
+    # Topologically Sorted Source Nodes: [permute_11, mm_1], Original ATen: [aten.t, aten.mm]
+    buf0 = load_kernels()
+"""
+
+
+def write_like_inductor(graph, _, loads_kernels=False):
+    lines, names = ["load_kernels()", "def call(_):"], {}
     for node in graph.graph.nodes:
         operator = getattr(node.target, "_opname", None)
         if operator in ("mm", "sin"):
@@ -209,12 +235,9 @@ def write_like_inductor(graph, _):
             ]
     results = ", ".join(names[each] for each in node.args[0])
     code = "\n".join([*lines, f"    return ({results}, )"])
-    digest = base64.b32encode(hashlib.sha256(code.encode()).digest()).decode().lower()
-    path = f"{os.getcwd()}/c{digest[:51]}.py"
-    with open(path, "w") as file:
-        file.write(code)
     allocate = functools.partial(torch.empty_strided, device="cuda")
-    scope = {"empty_strided_cuda": allocate, "kernel": id}
-    exec(compile(code, path, "exec"), scope)
-    scope["call"]._boxed_call = True
-    return scope["call"]
+    load = take_device_memory if loads_kernels else tuple
+    import_generated(OTHER_CODE, load_kernels=load)(None)  # as when a candidate is benchmarked
+    call = import_generated(code, empty_strided_cuda=allocate, kernel=id, load_kernels=load)
+    call._boxed_call = True
+    return call
