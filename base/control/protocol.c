@@ -1,9 +1,12 @@
 #include "base/control/protocol.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -116,6 +119,24 @@ int control_await(struct control_connection connection, uint64_t deadline_ns,
     if (fds)
         *fds = received;
     return error == EAGAIN ? ETIMEDOUT : error;
+}
+
+/* Only a file in memory has seals; reading any other could block. */
+bool control_read_attached(const struct control_fds *fds, void *data, size_t size)
+{
+    struct stat status;
+    return fds->count == 1 && fcntl(fds->fds[0], F_GET_SEALS) >= 0 &&
+           fstat(fds->fds[0], &status) == 0 && (size_t)status.st_size == size &&
+           pread(fds->fds[0], data, size, 0) == (ssize_t)size;
+}
+
+int control_attach(struct control_fds *fds, const void *data, size_t size)
+{
+    int fd = memfd_create("mempool-reply", MFD_CLOEXEC);
+    if (fd < 0)
+        return errno;
+    fds->fds[fds->count++] = fd;
+    return write(fd, data, size) == (ssize_t)size ? 0 : ENOSPC;
 }
 
 /* With no room given for them, the kernel closes any descriptors that came along. */

@@ -15,6 +15,7 @@ enum control_kind {
     CONTROL_IPC_OPEN,  /* send descriptors for an exported block's chunks */
     CONTROL_IPC_CLOSE, /* the sender has unmapped them */
     CONTROL_HOLDERS,   /* EINPROGRESS until it sends a descriptor with a struct holders in it */
+    CONTROL_FIGURES,   /* sends a descriptor with a struct live_figures, unless the trace is off */
     CONTROL_KINDS
 };
 
@@ -52,11 +53,17 @@ struct control_chunks {
     uint64_t bytes[CONTROL_MAX_FDS];    /* one for each descriptor */
 };
 
+struct control_figures {
+    uint64_t held_bytes, cached_bytes; /* only if the trace is off */
+    int32_t device;
+};
+
 struct control_reply {
     int32_t error; /* 0, or an errno value */
     union {
         struct control_trimmed trimmed;
         struct control_chunks chunks;
+        struct control_figures figures;
     };
 };
 
@@ -87,12 +94,18 @@ int control_request(struct control_connection connection, struct control_request
 int control_await(struct control_connection connection, uint64_t deadline_ns,
                   struct control_reply *reply, struct control_fds *fds);
 
-/* ---- The server. Neither blocks. ---- */
+/* Reads what control_attach sent. False unless that is all there is, and it has this size. */
+bool control_read_attached(const struct control_fds *fds, void *data, size_t size);
+
+/* ---- The server. None blocks. ---- */
 
 /* EAGAIN if it hasn't come yet; EPROTO for anything but a request of this version. */
 int control_read_request(int fd, struct control_request *request);
 
 void control_write_reply(int fd, const struct control_reply *reply, const struct control_fds *fds);
+
+/* Adds a descriptor that has a copy of `data`. Returns 0 or an errno value. */
+int control_attach(struct control_fds *fds, const void *data, size_t size);
 
 /* Who is at the other end. The uid is -1 if that can't be told. */
 struct ucred control_peer(int fd);

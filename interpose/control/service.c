@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "interpose/control/exports.h"
+#include "interpose/control/figures.h"
 #include "interpose/control/release.h"
 #include "interpose/control/sockets.h"
 #include "interpose/core/state/context.h"
@@ -37,6 +38,7 @@ static request_handler *const handlers[CONTROL_KINDS] = {
     [CONTROL_IPC_OPEN] = exports_answer_open,
     [CONTROL_IPC_CLOSE] = exports_answer_close,
     [CONTROL_HOLDERS] = holders_answer,
+    [CONTROL_FIGURES] = figures_answer,
 };
 
 /* Call before any driver call; false once the process is exiting. Call work_end either way. */

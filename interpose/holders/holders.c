@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -77,15 +76,6 @@ static int start_search(void)
     return error;
 }
 
-static int send_result(struct control_fds *fds)
-{
-    int fd = memfd_create("mempool-holders", MFD_CLOEXEC);
-    if (fd < 0)
-        return errno;
-    fds->fds[fds->count++] = fd;
-    return write(fd, &found, sizeof found) == sizeof found ? 0 : ENOSPC;
-}
-
 void holders_answer(int device, const struct control_request *request, struct control_reply *reply,
                     struct control_fds *fds)
 {
@@ -97,7 +87,7 @@ void holders_answer(int device, const struct control_request *request, struct co
     if (searching)
         reply->error = EINPROGRESS;
     else
-        reply->error = search_error ? search_error : send_result(fds);
+        reply->error = search_error ? search_error : control_attach(fds, &found, sizeof found);
 }
 
 /* sys.last_value still has the frames that failed, and no module has been torn down. */

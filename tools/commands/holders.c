@@ -5,7 +5,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -19,7 +18,7 @@ static uint64_t patience_ns = 15 * NS_PER_S;
 /* Whatever came, it is safe to print afterwards. */
 static bool read_holders(const struct control_fds *fds, struct holders *holders)
 {
-    if (fds->count != 1 || pread(fds->fds[0], holders, sizeof *holders, 0) != sizeof *holders ||
+    if (!control_read_attached(fds, holders, sizeof *holders) ||
         holders->group_count > HOLDER_MAX_GROUPS)
         return false;
     for (uint32_t i = 0; i < holders->group_count; i++) {

@@ -10,14 +10,33 @@
 
 #define PATIENCE_NS (10 * NS_PER_S)
 
+static uint32_t pid_in(const char *text)
+{
+    uint64_t pid;
+    return !strchr(text, '%') && parse_count(text, &pid) && pid <= INT32_MAX ? pid : 0;
+}
+
 uint32_t running_pid(const char *command, const struct invocation *invocation)
 {
-    const char *text = invocation->operand_count == 1 ? invocation->operands[0] : "";
-    uint64_t pid;
-    if (!strchr(text, '%') && parse_count(text, &pid) && pid > 0 && pid <= INT32_MAX)
-        return pid;
-    log_error("%s takes one process id, as nvidia-smi or ps shows it", command);
-    return 0;
+    uint32_t pid = invocation->operand_count == 1 ? pid_in(invocation->operands[0]) : 0;
+    if (!pid)
+        log_error("%s takes one process id, as nvidia-smi or ps shows it", command);
+    return pid;
+}
+
+uint32_t running_parse_pid(const char *command, const char *text)
+{
+    uint32_t pid = pid_in(text);
+    if (!pid)
+        log_error("%s takes process ids, as nvidia-smi or ps shows them, not %s", command, text);
+    return pid;
+}
+
+bool running_may_own(const struct control_address *address, uint32_t pid)
+{
+    return address->pid_namespace == control_pid_namespace(0)
+               ? address->pid == pid
+               : address->pid_namespace == control_pid_namespace(pid);
 }
 
 /* Only the kernel can translate a pid from a container's namespace, which it does for a
@@ -25,8 +44,7 @@ uint32_t running_pid(const char *command, const struct invocation *invocation)
 int running_ask(const struct control_address *address, uint32_t pid, struct control_request request,
                 struct control_reply *reply, struct control_fds *fds)
 {
-    if (address->pid_namespace != control_pid_namespace(pid) ||
-        (address->pid_namespace == control_pid_namespace(0) && address->pid != pid))
+    if (!running_may_own(address, pid))
         return ESRCH;
     uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
     struct control_connection connection;

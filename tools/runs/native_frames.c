@@ -82,6 +82,12 @@ bool is_interpreter_frame(const struct named_frame *frame)
     return (name && matches(name, interpreter_modules)) || kind_of(frame) == START_UP;
 }
 
+bool module_may_be_users(const char *path)
+{
+    struct named_frame frame = {.module = path, .function = "", .file = ""};
+    return kind_of(&frame) == USER_UNNAMED && !is_interpreter_frame(&frame);
+}
+
 named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
 {
     const struct native_part *part = catalog_native(catalog, catalog_stack(catalog, stack)->native);

@@ -23,5 +23,8 @@ const struct named_frame *user_caller(const named_frames *frames, const struct n
 /* Whether it is CPython's own, or the C library's that started it. Python's frames say more. */
 bool is_interpreter_frame(const struct named_frame *frame);
 
+/* Whether a frame of this module can be the user's. It needs no symbols. */
+bool module_may_be_users(const char *path);
+
 /* The innermost frame that is the user's; failing that, a library's. `frames` isn't empty. */
 const struct named_frame *user_frame(const named_frames *frames);

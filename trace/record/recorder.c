@@ -143,6 +143,13 @@ uint64_t recorder_tensor_bytes(void)
     return totals.bytes[LEVEL_TENSOR];
 }
 
+bool recorder_figures(int device, struct live_figures **out)
+{
+    bool is_on = has_writer();
+    *out = is_on ? writer_figures(writer, device) : NULL;
+    return is_on;
+}
+
 void recorder_add_holders(struct holders *holders)
 {
     if (!has_writer())

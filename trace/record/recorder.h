@@ -31,6 +31,11 @@ bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
 
 uint64_t recorder_tensor_bytes(void); /* live on all devices, as recorder_totals has them */
 
+/* For one thread only, which frees `*out`. False if the trace is off. `*out` is NULL then, and if
+ * the background thread is stuck. */
+struct live_figures;
+bool recorder_figures(int device, struct live_figures **out);
+
 /* Sets the search's time, and its live bytes if they are 0, and writes it to the trace. */
 void recorder_add_holders(struct holders *holders);
 

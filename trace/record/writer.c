@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "trace/file/path.h"
+#include "trace/live/figures.h"
 #include "trace/oom/watch.h"
 #include "trace/record/exit_report.h"
 #include "trace/record/journal.h"
@@ -30,6 +31,7 @@ struct writer {
     struct journal journal;
     struct output output;
     struct oom_watch oom;
+    struct live_watch live;
     struct audit audit;
     bool audits;
 
@@ -40,6 +42,7 @@ struct writer {
     _Atomic uint64_t heartbeat_ns;
     struct eventcount reply;
     struct published_totals totals;
+    struct live_figures *_Atomic figures; /* the last that were made, until they are taken */
 };
 
 static uint64_t trace_now_ns(const struct writer *writer)
@@ -86,6 +89,10 @@ static void run_command(struct writer *writer, const struct event *request)
         check_file(writer);
     } else if (request->kind == COMMAND_TOTALS) {
         totals_publish(&writer->totals, writer->journal.ledger);
+    } else if (request->kind == COMMAND_FIGURES) {
+        free(atomic_exchange(&writer->figures,
+                             live_figures_of(&writer->live, &writer->oom, writer->journal.ledger,
+                                             &process_catalog, request->device)));
     } else {
         journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == COMMAND_PAUSE,
                            request->t_ns);
@@ -109,6 +116,8 @@ static void process_event(struct writer *writer, struct event event)
     journal_event(&writer->journal, &event);
     oom_watch_event(&writer->oom, writer->journal.ledger, &process_catalog, &event,
                     &writer->journal.change, true);
+    if (writer->journal.change.sign < 0)
+        floors_observe_free(&writer->live.floors, writer->journal.ledger, &writer->journal.change);
 }
 
 /* Waits for a thread that was preempted inside ring_put. At exit, it may be in the signal handler
@@ -199,6 +208,7 @@ static void run_writer(void *argument)
             record_missed(writer, minus_or_zero(now_ns, AUDIT_GRACE_NS));
             flush_output(writer);
             journal_tick(&writer->journal, now_ns);
+            floors_tick(&writer->live.floors, writer->journal.ledger, now_ns);
             update_tail(writer, now_ns);
             output_submit(&writer->output);
         }
@@ -264,10 +274,21 @@ static bool await_writer(struct writer *writer, _Atomic uint64_t *counter, uint6
     return true;
 }
 
+static bool run_in_order(struct writer *writer, struct event command)
+{
+    command.t_ns = clock_now_ns();
+    return await_writer(writer, &writer->replied, ring_put(writer->ring, &command, 0) + 1);
+}
+
 bool writer_request(struct writer *writer, enum writer_command request)
 {
-    struct event event = {.kind = request, .t_ns = clock_now_ns()};
-    return await_writer(writer, &writer->replied, ring_put(writer->ring, &event, 0) + 1);
+    return run_in_order(writer, (struct event){.kind = request});
+}
+
+struct live_figures *writer_figures(struct writer *writer, int device)
+{
+    bool done = run_in_order(writer, (struct event){.kind = COMMAND_FIGURES, .device = device});
+    return done ? atomic_exchange(&writer->figures, NULL) : NULL;
 }
 
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory)

@@ -8,9 +8,16 @@
 #include "trace/record/totals.h"
 
 /* Commands go through the ring as extra event kinds, so they stay ordered with the events. */
-enum writer_command { COMMAND_FLUSH = EVENT_KINDS, COMMAND_TOTALS, COMMAND_PAUSE, COMMAND_RESUME };
+enum writer_command {
+    COMMAND_FLUSH = EVENT_KINDS,
+    COMMAND_TOTALS,
+    COMMAND_PAUSE,
+    COMMAND_RESUME,
+    COMMAND_FIGURES
+};
 
 struct writer;
+struct live_figures;
 
 /* `start_ns` is the trace's time 0, and process_catalog has its process. NULL if the host has no
  * memory or thread to spare. A writer is never freed. */
@@ -22,6 +29,9 @@ bool writer_request(struct writer *writer, enum writer_command request);
 
 /* As of the last COMMAND_TOTALS. */
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory);
+
+/* For one thread only, which frees the result. NULL as for writer_request, and out of memory. */
+struct live_figures *writer_figures(struct writer *writer, int device);
 
 /* Ends the trace and waits for that. It bypasses the ring, as the caller may be a signal handler
  * that interrupted ring_put. Only the first call's status counts. */

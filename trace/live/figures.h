@@ -1,0 +1,77 @@
+/* What a running process says of its memory on one GPU, for `mempool top` and `mempool metrics`.
+ * The shim's writer thread makes it from the ledger, at a cost that follows the number of sites. It
+ * has no pointers, and travels whole over the control socket. */
+#pragma once
+
+#include "trace/live/floors.h"
+#include "trace/oom/watch.h"
+
+/* Changes whenever these structs do without changing their size. */
+#define LIVE_LAYOUT 1
+
+enum {
+    LIVE_LARGEST = 32, /* lines; several native stacks may turn out to be one line */
+    LIVE_GROWING = 16,
+    LIVE_FRAMES = 24,
+    LIVE_MODULES = 24,
+    LIVE_PATH_BYTES = 512, /* a longer one loses its start */
+    LIVE_NAME_BYTES = 96,
+};
+
+/* The sites of one Python line, or else of one native stack. */
+struct live_line {
+    struct amount live;
+    struct floor_parts floor;
+    uint64_t built_up_bytes;    /* over the whole run's rounds; see trend_grown_bytes */
+    char what[LIVE_NAME_BYTES]; /* "pinned", "streams"; "" for device memory in use */
+    char file[LIVE_PATH_BYTES / 2], function[LIVE_NAME_BYTES]; /* "" for a native stack */
+    uint32_t number;
+    uint32_t depth;
+    struct native_frame frames[LIVE_FRAMES]; /* a module is an index in `modules`, plus one */
+};
+
+struct live_module {
+    char path[LIVE_PATH_BYTES], build_id[LIVE_NAME_BYTES];
+};
+
+/* Managed memory is counted with pinned: both are the whole process's. */
+enum live_floor { LIVE_FLOOR_IN_USE, LIVE_FLOOR_TOTAL, LIVE_FLOOR_PINNED, LIVE_FLOORS };
+
+struct live_totals {
+    char program[LIVE_NAME_BYTES]; /* the script, module or executable */
+    char command[LIVE_PATH_BYTES]; /* with secrets masked */
+    char gpu_name[LIVE_NAME_BYTES];
+    char notice[LIVE_PATH_BYTES]; /* the first thing that the shim said it can't see */
+    int64_t rank;                 /* or NO_RANK */
+    uint64_t capacity_bytes;      /* of the GPU, or MEMPOOL_LIMIT if that is less */
+    uint64_t steps, failures, retries;
+    uint64_t in_use_bytes, peak_bytes, pinned_bytes, managed_bytes;
+    struct breakdown breakdown;
+
+    struct floor_parts floors[LIVE_FLOORS];
+    uint64_t compared_ns; /* see floors_compared_ns */
+    uint64_t interval_ns, intervals;
+    uint64_t history_bytes[FLOOR_INTERVALS]; /* the floor of the memory in use, oldest first */
+};
+
+struct live_figures {
+    uint32_t layout, line_count, module_count;
+    struct live_totals totals;
+    struct live_line lines[LIVE_LARGEST + LIVE_GROWING];
+    struct live_module modules[LIVE_MODULES];
+};
+
+/* Each site's lines, once they have been looked up. */
+struct live_site_lines;
+
+/* Starts zeroed. One thread at a time. */
+struct live_watch {
+    struct floors floors;
+    struct live_site_lines *sites;
+    uint32_t site_count, site_capacity;
+};
+
+/* The caller frees the result. NULL if the host is out of memory. */
+struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_watch *oom,
+                                     const struct ledger *ledger, const struct catalog *catalog,
+                                     int device);
