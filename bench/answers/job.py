@@ -42,7 +42,7 @@ class Job:
             '{"ev":"device","dev":0,"uuid":"GPU-0","name":"Made up","total":1099511627776}',
             '{"ev":"function","id":1,"file":"job.py","name":"main"}',
         ]
-        self.t = self.steps = self.addr = self.code_bytes = 0
+        self.t = self.steps = self.addr = self.code_bytes = self.used = self.peak = 0
         self.stacks: dict[tuple[int, ...], int] = {}
         self.sites: dict[tuple[str, int], list[int]] = {}  # bytes, count and allocations
         self.live: dict[Block, None] = {}
@@ -87,9 +87,8 @@ class Job:
             )
         head = [f'{{"ev":"account",{place},"code":{self.code_bytes},{json.dumps(totals)[1:]}']
         has_tensors = any(level == "tensor" for level, _ in self.sites)
-        peaks = json.dumps(
-            {"held": 0, "live": 2**39, "tensor": has_tensors << 39, "used": 2**39, "driver": 2**39}
-        )
+        most = {"live": 2**39, "driver": 2**39, "used": self.peak}
+        peaks = json.dumps(most | {"held": 0, "tensor": has_tensors << 39})
         for level in ("live", "tensor", "used", "driver", "process"):
             head.append(f'{{"ev":"moment","of":"{level}_peak",{place},{peaks[1:]}')
         marks = self.steps if self.setting.marks else 0
@@ -101,6 +100,8 @@ class Job:
     def _count(self, block: Block, sign: int) -> None:
         site = self.sites.setdefault(block.site, [0, 0, 0])
         site[:] = site[0] + sign * block.size, site[1] + sign, site[2] + (sign > 0)
+        self.used += sign * block.size * (block.site[0] in ("live", "tensor"))
+        self.peak = max(self.peak, self.used)
 
     def alloc(self, size: float, *lines: int, level: str = "live") -> Block:
         """`level` is live, tensor, or segment: a block that PyTorch carves tensors from."""

@@ -93,7 +93,9 @@ def test_a_driver_pool_that_follows_its_blocks_is_no_growth(tmp_path):
         trace.event("acquire", **DEVICE, addr=0, size=32 * MIB, via="pool")
         trace.free([trace.begin("alloc", (step + 1) * 32 * MIB, "job.py:9", via="pool")])
 
-    assert judged(loop(longer_input), tmp_path)["verdict"] == "none"
+    process = judged(loop(longer_input), tmp_path)
+    assert not growth(process)
+    assert [each["line"]["number"] for each in process["temporaries"]] == [9]
 
 
 def test_graphs_that_are_kept_get_advice_on_graphs(tmp_path):
@@ -213,3 +215,50 @@ def test_no_shape_of_the_benchmark_gets_the_opposite_answer(tmp_path):
         assert not outcomes["all-clear"] and not outcomes["fails"], shape.__name__
         right += outcomes["found"] + outcomes["passes"]
     assert right >= 0.85 * len(shapes)
+
+
+def larger_each_step(job):
+    for step in job.loop():
+        job.free(job.alloc((20 + step) * MIB, 20))
+
+
+def larger_under_noise(job):
+    for step in job.loop(1000):
+        job.free(job.alloc((20 + step) * MIB * job.dice.uniform(0.9, 1), 20))
+
+
+def more_each_step(job):
+    for step in job.loop(120):
+        job.free(*[job.alloc(16 * MIB, 20) for _ in range(1 + step // 2)])
+
+
+def larger_up_to_a_bound(job):
+    for step in job.loop(300):
+        job.free(job.alloc((20 + min(step, 180)) * MIB, 20))
+
+
+def larger_within_each_request(job):
+    for _ in job.loop(40):
+        for token in range(job.dice.randint(5, 60)):
+            job.free(job.alloc((20 + token) * MIB, 20))
+
+
+@pytest.mark.parametrize("setting", score.SETTINGS[::3])
+@pytest.mark.parametrize(
+    ("shape", "rises"),
+    [
+        (larger_each_step, True),
+        (larger_under_noise, True),
+        (more_each_step, True),
+        (larger_up_to_a_bound, False),
+        (larger_within_each_request, False),
+    ],
+)
+def test_temporaries_that_keep_growing_get_no_all_clear(shape, rises, setting, tmp_path):
+    score.play(shape, 1, setting).save(path := tmp_path / "a.jsonl")
+    (process,) = mempool_json("leaks", path)["processes"]
+    assert process["verdict"] == ("unknown" if rises else "none")
+    if rises:
+        assert "keeps rising" in mempool("check", "--growth", "0", path, status=2).stderr
+        lines = [each["line"]["number"] for each in process["temporaries"]]
+        assert setting.summaries or lines == [20]

@@ -90,6 +90,18 @@ static void add_change(struct records *records, const struct change *change, uin
     record_apply(&record, &site->live);
 }
 
+static void add_peak(struct records *records, const struct ledger *ledger, uint32_t account)
+{
+    FOR_EACH_SITE (site, ledger) {
+        if (site->account != account || !site_counts_in(site, LEVEL_USED))
+            continue;
+        append(records,
+               (struct record){ledger->t_ns, account_peak(ledger->accounts[account], LEVEL_USED),
+                               RECORD_PEAK, site - ledger->sites, .tick = records->tick});
+        return;
+    }
+}
+
 static void add_summary(struct records *records, const struct ledger *ledger)
 {
     uint64_t tick = ++records->other_ticks + ledger->steps;
@@ -101,6 +113,8 @@ static void add_summary(struct records *records, const struct ledger *ledger)
     addr_map_clear(&records->live_allocs);
     append(records,
            (struct record){ledger->t_ns, ledger->steps, RECORD_SUMMARY, .tick = records->tick});
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        add_peak(records, ledger, i);
 }
 
 static void vote(struct records *records, const struct live_block *rise, uint32_t stack)

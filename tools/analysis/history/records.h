@@ -9,9 +9,10 @@
 enum record_kind {
     RECORD_ALLOC,
     RECORD_FREE,
-    RECORD_SET,      /* `site` has `bytes` in `age` blocks: from a summary, or the driver's own */
-    RECORD_STEP,     /* a boundary; `bytes` is the number of steps before it */
-    RECORD_SUMMARY,  /* follows its RECORD_SETs; `bytes` is the number of marks so far */
+    RECORD_SET,     /* `site` has `bytes` in `age` blocks: from a summary, or the driver's own */
+    RECORD_STEP,    /* a boundary; `bytes` is the number of steps before it */
+    RECORD_SUMMARY, /* follows its RECORD_SETs; `bytes` is the number of marks so far */
+    RECORD_PEAK, /* follows a RECORD_SUMMARY: the most `bytes` in use so far in `site`'s account */
     RECORD_SURVIVOR, /* after all others, if the trace lists its blocks: one that is still live */
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/analysis/leaks/ceiling.h"
 #include "tools/runs/grouping.h"
 #include "trace/ledger/phase.h"
 
@@ -203,6 +204,25 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
     return found;
 }
 
+/* For an account with no other finding, since whatever stays raises the ceiling too. */
+static void find_temporaries(struct leak_search *search, const struct account *account)
+{
+    leak_list *list = &search->leaks->temporaries;
+    size_t had = list->count;
+    for (const struct series *series = search->set.all.items + search->set.all.count;
+         series-- > search->set.all.items;) {
+        if (series->site->account != account->index || (series->is_total && list->count > had))
+            continue;
+        struct trend trend = ceiling_trend(&search->set, series);
+        if (trend.verdict == VERDICT_UNKNOWN && series->is_total)
+            *ARRAY_PUSH(list) =
+                (struct leak){place_of(account), line_of(search->reading, 0),
+                              .growth = trend.growth, .live = trend.live, .is_peak = true};
+        else if (trend.verdict == VERDICT_UNKNOWN)
+            add_to(list, search, series, &trend);
+    }
+}
+
 /* Caches give way before the device is full, so they count as room. Other processes don't. */
 static void find_room(const struct trace *trace, const struct account *account,
                       struct account_leaks *leaks)
@@ -240,6 +260,13 @@ char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
             return must_format("%s grew to %s, and is neither clearly steady nor clearly level; "
                                "run it for longer, and mark its steps with mempool.step()",
                                leak->line->name, format_size(leak->live.bytes).text);
+    FOR_EACH (leak, &leaks->temporaries)
+        if (memories >> leak->place.memory & 1)
+            return must_format("%s%s keeps rising, to %s so far, though it is freed each time; "
+                               "see whether its input grows without bound, as a history does",
+                               leak->is_peak ? "the peak" : "what is allocated at ",
+                               leak->is_peak ? "" : leak->line->name,
+                               format_size(leak->live.bytes).text);
     return NULL;
 }
 
@@ -274,7 +301,11 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
             search.trends[i] = own_trend(&search, &all[i]);
 
     for (uint32_t i = 0; i < trace->ledger->account_count; i++) {
+        size_t doubts = leaks.undecided.count + leaks.caches.count;
         struct account_leaks found = collect(&search, trace->ledger->accounts[i]);
+        if (!found.lines.count && doubts == leaks.undecided.count + leaks.caches.count &&
+            !leaks.outline.steps.only_layers)
+            find_temporaries(&search, trace->ledger->accounts[i]);
         find_room(trace, trace->ledger->accounts[i], &found);
         ARRAY_SORT(&found.lines, fastest_first);
         ARRAY_SORT(&found.sawtooths, largest_first);
@@ -286,8 +317,10 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
     ARRAY_SORT(&leaks.levelled, largest_first);
     ARRAY_SORT(&leaks.undecided, largest_first);
     ARRAY_SORT(&leaks.caches, largest_first);
+    ARRAY_SORT(&leaks.temporaries, largest_first);
     blind_spots_find(&search.set, leaks.blind_spots);
-    if (leaks.undecided.count || leaks.caches.count || memchr(leaks.blind_spots, true, BLIND_SPOTS))
+    if (leaks.undecided.count || leaks.caches.count || leaks.temporaries.count ||
+        memchr(leaks.blind_spots, true, BLIND_SPOTS))
         leaks.verdict = max_u64(leaks.verdict, VERDICT_UNKNOWN);
     if (leaks.levelled.count)
         leaks.verdict = max_u64(leaks.verdict, VERDICT_LEVELS_OFF);
@@ -312,6 +345,7 @@ void leaks_clear(struct leaks *leaks)
     list_clear(&leaks->levelled);
     list_clear(&leaks->undecided);
     list_clear(&leaks->caches);
+    list_clear(&leaks->temporaries);
     free(leaks->accounts.items);
     free(leaks->outline.gaps.items);
 }

@@ -17,6 +17,7 @@ struct leak {
     struct amount live;
     struct instant until; /* its last gain */
     bool in_graph;        /* one of the forward-pass lines that grow together */
+    bool is_peak;         /* of the whole account, in summaries; it has no line of its own */
     struct sawtooth sawtooth;
 
     /* Of its largest stack. */
@@ -48,7 +49,8 @@ struct leaks {
     bool blind_spots[BLIND_SPOTS];
     ARRAY_OF(struct account_leaks) accounts; /* devices first; only those with a finding */
     leak_list levelled, undecided;
-    leak_list caches; /* undecided too: one generation's key-value cache, or a leak */
+    leak_list caches;      /* undecided too: one generation's key-value cache, or a leak */
+    leak_list temporaries; /* undecided too: always freed, but larger each time */
 };
 
 /* For a trace that has been read to its end. The result outlives the reading. */
@@ -58,8 +60,8 @@ void leaks_clear(struct leaks *leaks);
 /* Until the room is used up at `rate`; UINT64_MAX if that can't be said. */
 uint64_t leaks_left(const struct account_leaks *account, double rate);
 
-/* A clause on the largest of `caches` or `undecided` in `memories`, which has a bit for each enum
- * memory_kind; NULL if there is none. The caller frees it. */
+/* A clause on the largest of `caches`, `undecided` or `temporaries` in `memories`, which has a bit
+ * for each enum memory_kind; NULL if there is none. The caller frees it. */
 char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories);
 
 uint64_t whole_bytes(double rate); /* rounded */

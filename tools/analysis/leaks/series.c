@@ -74,7 +74,7 @@ static void add_gain(struct staircase *stairs, struct gain gain)
     stairs->gains.count = kept;
 }
 
-static uint64_t floor_height(const struct series *series, enum view view)
+static uint64_t top_height(const struct series *series, enum view view)
 {
     const struct staircase *stairs = &series->views[view];
     return stairs->gains.count
@@ -86,17 +86,23 @@ static uint64_t floor_height(const struct series *series, enum view view)
 static void update_floor(struct series *series, enum view view, struct amount low, double tick)
 {
     struct staircase *stairs = &series->views[view];
-    if (floor_height(series, view) == view_height(low, view))
+    if (top_height(series, view) == view_height(low, view))
         return;
     double since = series->last_tick;
-    stairs->deepest_fall = max_u64(
-        stairs->deepest_fall, minus_or_zero(floor_height(series, view), view_height(low, view)));
-    while (floor_height(series, view) > view_height(low, view)) {
+    stairs->deepest_fall = max_u64(stairs->deepest_fall,
+                                   minus_or_zero(top_height(series, view), view_height(low, view)));
+    while (top_height(series, view) > view_height(low, view)) {
         since = stairs->gains.items[--stairs->gains.count].tick;
         stairs->longest_stay = fmax(stairs->longest_stay, tick - since);
     }
-    if (view_height(low, view) > floor_height(series, view))
+    if (view_height(low, view) > top_height(series, view))
         add_gain(stairs, (struct gain){since, low});
+}
+
+static void update_ceiling(struct series *series, struct amount high, double tick)
+{
+    if (series->kind == GROWTH_IN_USE && high.bytes > top_height(series, VIEW_CEILING))
+        add_gain(&series->views[VIEW_CEILING], (struct gain){tick, high});
 }
 
 /* The stack allocates again, so its frees since the last time were not part of a shutdown, and now
@@ -148,11 +154,11 @@ static void apply(struct series *series, const struct record *record, struct amo
     bool allocates = runs && !(regrowing && is.bytes == was.bytes);
     if (regrowing && is.count == series->kept.count && is.bytes > series->kept.bytes)
         was = series->kept;
-    for (enum view view = series->is_total ? VIEW_BYTE_FLOOR : VIEW_COUNT_FLOOR; view < VIEWS;
-         view++) {
+    for (enum view view = series->is_total ? VIEW_BYTE_FLOOR : VIEW_COUNT_FLOOR;
+         view < VIEW_CEILING; view++) {
         if (allocates && !mid_summary)
             update_floor(series, view, was, tick);
-        if (allocates || view_height(is, view) >= floor_height(series, view))
+        if (allocates || view_height(is, view) >= top_height(series, view))
             series->last_high[view] = is;
     }
     if (allocates) {
@@ -161,6 +167,7 @@ static void apply(struct series *series, const struct record *record, struct amo
         series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
         series->kept = is;
         series->kept_tick = tick;
+        update_ceiling(series, is, tick);
     } else if (record->kind == RECORD_FREE && !series->is_total) {
         series->freeing_tick = series->freed.count ? series->freeing_tick : tick;
         *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
@@ -177,8 +184,8 @@ static int oldest_first(const void *left, const void *right)
 /* Frees after a stack's last allocation may be a shutdown, so they don't count. */
 static void finish(struct series *series, struct series_set *set)
 {
-    for (enum view view = VIEW_COUNT_FLOOR; view < VIEWS; view++)
-        if (view_height(series->last_high[view], view) > floor_height(series, view))
+    for (enum view view = VIEW_COUNT_FLOOR; view < VIEW_CEILING; view++)
+        if (view_height(series->last_high[view], view) > top_height(series, view))
             update_floor(series, view, series->last_high[view], series->last_tick);
     series->mean_stay = series->stays ? series->total_stay / (double)series->stays : 0;
     ARRAY_SORT(&series->freed, oldest_first);
@@ -218,6 +225,11 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
         if (record->kind == RECORD_STEP || record->kind == RECORD_SUMMARY)
             continue;
         struct series *series = &set.all.items[series_of[record->site]];
+        if (record->kind == RECORD_PEAK) {
+            update_ceiling(&set.all.items[series->total], (struct amount){.bytes = record->bytes},
+                           set.clock.now.tick);
+            continue;
+        }
         if (record->kind == RECORD_SURVIVOR) {
             *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
             continue;

@@ -19,18 +19,19 @@ struct gain {
     struct amount total;
 };
 
-/* Three views of what stays, each a rising staircase of gains. The first is the most exact, but
+/* Views of a stack's memory, each a rising staircase of gains. The first is the most exact, but
  * needs every event. The floor at a tick is the least that the stack has from then on. */
 enum view {
     VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, oldest first */
     VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
     VIEW_BYTE_FLOOR,  /* shows a buffer that is regrown, and memory that has no blocks */
+    VIEW_CEILING,     /* the most bytes so far, whether or not they stayed; see ceiling.h */
     VIEWS
 };
 
 static inline uint64_t view_height(struct amount amount, enum view view)
 {
-    return view == VIEW_BYTE_FLOOR ? amount.bytes : amount.count;
+    return view >= VIEW_BYTE_FLOOR ? amount.bytes : amount.count;
 }
 
 struct staircase {
@@ -84,6 +85,11 @@ struct series_set {
 
 struct series_set series_gather(const struct trace *trace, struct history *history);
 void series_clear(struct series_set *set);
+
+static inline bool series_frees_nearly_all(const struct series *series)
+{
+    return !series->is_total && series->allocs > 10 * series->kept.count;
+}
 
 /* Whether a stack gains too seldom to be judged alone, and never gives a gain back. A total's
  * VIEW_SURVIVORS has the gains of all such stacks. */

@@ -17,16 +17,11 @@ enum {
 #define Z_LENIENT 2.88
 #define Z_STRICT 1.48
 
-static bool frees_nearly_all(const struct series *series)
-{
-    return !series->is_total && series->allocs > 10 * series->kept.count;
-}
-
 /* Whether the loop that ran during the window stopped by `tick`: the stacks that freed most of the
  * blocks then did. */
 static bool loop_ends_by(const struct window *window, double tick)
 {
-    if (frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
+    if (series_frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
         return window->series->last_tick <= tick;
     double frees[2] = {0}; /* of the stacks that go on, and that stop */
     FOR_EACH (other, &window->set->all) {
@@ -94,7 +89,7 @@ static size_t gains_needed(const struct window *window)
     if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
         return GAINS_AMONG_NOISE; /* a cache, which takes a block for each new size */
     uint64_t fall = series->views[window->view].deepest_fall;
-    return min_u64((frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) + 2 * fall,
+    return min_u64((series_frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) + 2 * fall,
                    window->rise >= 6 * (double)fall ? GAINS + 2 : GAINS_AMONG_NOISE);
 }
 
@@ -129,8 +124,8 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
            needed = max_u64(least, min_u64(GAINS + skipped / 2, MANY_GAINS) * !!skipped);
     bool regular = !window->series->is_total &&
                    window_regular_gains(window) >= GAINS + min_u64(skipped / 4, GAINS);
-    bool warms_up = !skipped && window->count < MANY_GAINS && !frees_nearly_all(window->series) &&
-                    window_opens_loop(window);
+    bool warms_up = !skipped && window->count < MANY_GAINS &&
+                    !series_frees_nearly_all(window->series) && window_opens_loop(window);
     needed += warms_up ? 3 : 0;
     bool enough = regular || window->count >= needed;
     double quiet = window_quiet(window);
@@ -169,7 +164,7 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
         return quiet <= doubt ? VERDICT_UNKNOWN : enough ? VERDICT_LEVELS_OFF : VERDICT_NONE;
     /* Summaries don't show whether a stack that runs on without gaining frees its old blocks. */
     bool may_recycle = runs_on && window->set->trace->gap_count &&
-                       !frees_nearly_all(window->series) && 4 * quiet > window->span;
+                       !series_frees_nearly_all(window->series) && 4 * quiet > window->span;
     return enough && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
 }
 
@@ -219,7 +214,8 @@ static bool is_lost_block(const struct window *window)
     bool on_host =
         window->set->trace->ledger->accounts[series->site->account]->memory == MEMORY_HOST;
     return !on_host && window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
-           frees_nearly_all(series) && series->last_tick - window->to.tick > 4 * window->stay &&
+           series_frees_nearly_all(series) &&
+           series->last_tick - window->to.tick > 4 * window->stay &&
            10 * (window->to.tick - series->first_tick) > series->last_tick - series->first_tick;
 }
 
@@ -298,7 +294,7 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
     bool has_blocks = series->kind == GROWTH_IN_USE || series->is_total;
-    for (enum view view = has_blocks ? 0 : VIEW_BYTE_FLOOR; view < VIEWS; view++)
+    for (enum view view = has_blocks ? 0 : VIEW_BYTE_FLOOR; view < VIEW_CEILING; view++)
         if (series->views[view].gains.count && trend.verdict != VERDICT_GROWS)
             judge_view(&trend, &(struct window){set, series, view,
                                                 .stay = series->views[view].longest_stay});

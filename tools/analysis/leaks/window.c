@@ -45,7 +45,7 @@ void window_fill(struct window *window, const struct gain *first, const struct g
     window->span = window->to.tick - window->from.tick;
     const struct point *a = window->points, *b = a + window->count - 1;
     double fall = (double)window->series->views[window->view].deepest_fall;
-    window->rise = window->view == VIEW_BYTE_FLOOR ? b->bytes - a->bytes : b->count - a->count;
+    window->rise = window->view >= VIEW_BYTE_FLOOR ? b->bytes - a->bytes : b->count - a->count;
     window->horizon =
         clock->now.tick - fmin(window->stay, fall > 0 && window->rise > 0
                                                  ? 3 * fall * window->span / window->rise

@@ -220,6 +220,8 @@ void print_leaks(const struct leaks *leaks, uint64_t top, bool stacks)
     }
     if (leaks->caches.count)
         print_lines(&leaks->caches, ">a cache or a leak", top, stacks);
+    if (leaks->temporaries.count)
+        print_lines(&leaks->temporaries, ">freed, but larger by", top, stacks);
     if (leaks->undecided.count)
         print_lines(&leaks->undecided, ">may grow by", top, stacks);
     if (leaks->verdict == VERDICT_LEVELS_OFF)

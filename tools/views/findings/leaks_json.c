@@ -100,6 +100,7 @@ json_t *leaks_json(const struct leaks *leaks, uint64_t top, bool stacks)
     json_put(object, "memory", accounts);
     json_put(object, "levelled_off", list_json(&leaks->levelled, top, stacks));
     json_put(object, "undecided", list_json(&leaks->undecided, top, stacks));
+    json_put(object, "temporaries", list_json(&leaks->temporaries, top, stacks));
     json_put(object, "caches", list_json(&leaks->caches, top, stacks));
     return object;
 }
