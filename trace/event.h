@@ -52,7 +52,7 @@ enum event_kind {
      * it is in another pid namespace), holds `size` bytes of the device. Of those, `block` are
      * cache that it was asked for and couldn't release. */
     EVENT_NEIGHBOUR,
-    /* Of the pinned block or tensor at `addr`, of `block` bytes, PyTorch wanted only `size`. In no
+    /* Of the pinned block at `addr`, of `block` bytes, PyTorch wanted only `size`. In no
      * total. */
     EVENT_ROUNDED,
     /* A pause, or MEMPOOL_SLEEP_AFTER, freed `size` bytes of the device and left `block`; or they
@@ -116,6 +116,8 @@ enum event_flag {
  * request for more is written as this. */
 #define MAX_EVENT_BYTES (UINT64_C(1) << 53)
 
+#define MAX_ROUNDING_BYTES (UINT32_C(1) << 21) /* PyTorch splits off a rest of over 1 MiB */
+
 struct event {
     uint64_t t_ns; /* when the call ended: clock_now_ns() in the shim, since the start in a trace */
     uint64_t addr;
@@ -125,10 +127,11 @@ struct event {
     uint64_t dur_ns;  /* the whole call */
     uint64_t wait_ns; /* the part of it spent waiting for the device */
     uint32_t tid;
-    uint32_t stack; /* 0 if none */
-    uint32_t scope; /* 0 if none */
-    uint32_t label; /* a large tensor's nn.Module, dtype and shape; 0 if none */
-    uint32_t shape; /* where `label` has sizes that vary: a label with this tensor's own */
+    uint32_t stack;    /* 0 if none */
+    uint32_t scope;    /* 0 if none */
+    uint32_t label;    /* a large tensor's nn.Module, dtype and shape; 0 if none */
+    uint32_t shape;    /* where `label` has sizes that vary: a label with this tensor's own */
+    uint32_t rounding; /* tensor_alloc: the part of `size` that wasn't asked for, where known */
     int16_t device;
     uint8_t kind;   /* enum event_kind */
     uint8_t memory; /* enum memory_kind */

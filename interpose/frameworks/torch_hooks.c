@@ -33,20 +33,14 @@ static struct origin origin_of_request(uint64_t size)
     return origin;
 }
 
-/* PyTorch reports the size of the block, which includes a rest that is too small to split off. */
-static void record_unsplit_rest(void *address, uint64_t block_bytes, int device)
+/* PyTorch reports the size of the block: rounded up to its unit, and for a large tensor with a rest
+ * that is too small to split off. */
+static uint32_t take_rounding(uint64_t block_bytes)
 {
     uint64_t wanted_bytes = request_wanted_bytes, rest_bytes = block_bytes - wanted_bytes;
     request_wanted_bytes = 0; /* a workspace is allocated without computing it */
-    if (wanted_bytes > TORCH_SMALL_TENSOR_BYTES && rest_bytes >= TORCH_BLOCK_UNIT_BYTES &&
-        rest_bytes < TORCH_SMALL_TENSOR_BYTES + TORCH_BLOCK_UNIT_BYTES)
-        recorder_put(&(struct event){.kind = EVENT_ROUNDED,
-                                     .t_ns = clock_now_ns(),
-                                     .addr = (uintptr_t)address,
-                                     .size = wanted_bytes,
-                                     .block = block_bytes,
-                                     .device = device,
-                                     .memory = MEMORY_DEVICE});
+    uint64_t unsplit_bytes = wanted_bytes > TORCH_SMALL_TENSOR_BYTES ? TORCH_SMALL_TENSOR_BYTES : 0;
+    return wanted_bytes && rest_bytes < unsplit_bytes + TORCH_BLOCK_UNIT_BYTES ? rest_bytes : 0;
 }
 
 void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
@@ -63,12 +57,11 @@ void report_usage(void *address, int64_t change, size_t allocated, size_t reserv
                                      .scope = origin.scope,
                                      .label = origin.labels.label,
                                      .shape = origin.labels.shape,
+                                     .rounding = change < 0 ? 0 : take_rounding(change),
                                      .device = device.index,
                                      .memory = MEMORY_DEVICE,
                                      .owner = origin.owner,
                                      .flags = origin.flags});
-        if (change > 0)
-            record_unsplit_rest(address, change, device.index);
     }
     torch_tell_profiler(address, change, allocated, reserved, device);
 }

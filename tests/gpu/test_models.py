@@ -13,7 +13,7 @@ TOLERANCES = {
     "gradients": 0.01,
     "optimizer_state": 0.01,
     "activations": 0.05,
-    "kv_cache": 0.09,  # while one of its twelve tensors is appended to, the old one is live too
+    "kv_cache": 0.01,
 }
 
 # The two batches that are recorded. A compiled job has one, since each takes a compilation.
@@ -50,8 +50,7 @@ def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(tmp_path
         print(f"{name:16}{size:14}{ours[name]:14}{tracker.get(name, '-'):>14}")
 
     for name, tolerance in TOLERANCES.items():
-        # PyTorch rounds every tensor up to 512 B, which shows where all are small.
-        expected = pytest.approx(found["truth"].get(name, 0), rel=tolerance, abs=64 << 10)
+        expected = pytest.approx(found["truth"].get(name, 0), rel=tolerance)
         assert ours[name] == expected, name
     assert peak["categories"]["other"] < 0.05 * peak["used_bytes"]
     if BATCHES[job][1]:

@@ -101,6 +101,25 @@ def test_generation_has_a_cache_and_no_activations(peak, frames):
     assert found == dict(parameters=24, kv_cache=4 * 19 + 18)
 
 
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_cache_that_is_filled_in_training_is_activations_or_temporaries(peak, status):
+    job = Job()
+    for step in range(3):
+        saved = [*job.forward(20), job.make(5 * MIB, CACHE, *FORWARD)]
+        unsaved = job.make(3 * MIB, CACHE, *FORWARD)
+        if status and step == 2:
+            job.begin("oom", MIB, *FORWARD, tid=job.tid, owner="torch", for_tensor=True)
+            break
+        job.drop(unsaved)
+        job.backward(saved[:-1])
+        job.tid = job.autograd_tid
+        job.drop(saved[-1])
+        job.tid = MAIN
+        job.update()
+    most = mib(peak(job, status)["category_peaks"])
+    assert (most.get("kv_cache"), most["activations"]) == (None, 125 + 3 * status)
+
+
 def test_predictions_that_pile_up_are_not_temporaries(peak):
     job, kept = Job(), []
     for count in range(1, 12):
@@ -133,7 +152,7 @@ def test_a_failure_in_mid_step_has_categories(peak, tmp_path, good_steps, tensor
 
 def test_pytorchs_rounding_is_not_counted_as_parameters(peak):
     job = Job(layers=1)
-    job.begin("rounded", 3 * MIB, addr=job.weights[0][0]["addr"], block=4 * MIB)
+    job.weights[0][0]["rounding"] = MIB
     found = peak(job.train(20, 20))
     assert (found["categories"]["parameters"], mib(found["categories"])["other"]) == (3 * MIB, 1)
     assert sum(found["categories"].values()) == found["used_bytes"]

@@ -56,6 +56,7 @@ static const struct field rows[] = {
     ROW("addr", addr, AN_ADDRESS, .always = BEGINS | ENDS, .needed = BEGINS | ENDS),
     ROW("size", size, UP_TO(MAX_EVENT_BYTES), .always = PLACED, .needed = BEGINS | KIND(OOM)),
     ROW("block", block, UP_TO(MAX_EVENT_BYTES), .always = KIND(ALLOC) | KIND(OOM) | KIND(USAGE)),
+    ROW("rounding", rounding, UP_TO(MAX_ROUNDING_BYTES)),
     ROW("stack", stack, UP_TO(CATALOG_MAX_ID)),
     ROW("scope", scope, UP_TO(CATALOG_MAX_ID)),
     ROW("label", label, UP_TO(CATALOG_MAX_ID)),

@@ -125,6 +125,16 @@ static void log_lines(const struct oom_report *report, const struct catalog *cat
     free(lines);
 }
 
+static void log_categories(const struct category_split *split)
+{
+    if (!split_has_model(split))
+        return;
+    log_error("what the %s in use was for:", format_size(split_total(split)).text);
+    for (enum category each = 0; each < CATEGORIES; each++)
+        if (split->of[each].bytes)
+            log_error("%12s  %s", format_size(split->of[each].bytes).text, category_titles[each]);
+}
+
 /* MEMPOOL_LIMIT doesn't count the driver's own memory, so the total may be above it. */
 static void log_breakdown(const struct oom_report *report)
 {
@@ -178,6 +188,7 @@ void oom_report_log(const struct oom_report *report, const struct catalog *catal
     log_error("requested %s before the end, at %s", ago.text, asker ? asker : "?");
     free(asker);
 
+    log_categories(&report->categories);
     log_breakdown(report);
     log_lines(report, catalog, CAUSE_NONE, false, "lines that hold most");
     log_lines(report, catalog, CAUSE_NONE, true, "and within the libraries that they call");

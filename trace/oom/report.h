@@ -3,6 +3,7 @@
  * each report. */
 #pragma once
 
+#include "trace/categories/category.h"
 #include "trace/ledger/mechanism.h"
 #include "trace/ledger/phase.h"
 #include "trace/oom/breakdown.h"
@@ -63,6 +64,7 @@ struct oom_report {
     uint64_t free_bytes;     /* on the device, or under MEMPOOL_LIMIT if that refused */
     uint64_t lacking_bytes;  /* advice must free this much */
     struct breakdown breakdown;
+    struct category_split categories; /* only in the shim; see oom_watch */
     uint64_t cause_bytes[OOM_CAUSES]; /* how much each cause accounts for */
     struct oom_site *live_sites;      /* in no order */
     size_t live_site_count;

@@ -47,6 +47,11 @@ static void note_failure(struct oom_watch *watch, const struct ledger *ledger,
             (struct past_failure){*failure, watch->trends.allocs, watch->trends.forward_ns};
         if (diagnose)
             oom_diagnose(watch, ledger, catalog);
+        if (watch->labeller) {
+            labeller_note_failure(watch->labeller, account->index);
+            watch->report.categories =
+                labeller_split_now(watch->labeller, ledger, catalog, account);
+        }
     }
     trends_observe_failure(&watch->trends, reaches && failure->owner != OWNER_DNN);
     watch->neighbours = (struct oom_neighbours){0};
@@ -81,6 +86,8 @@ void oom_watch_event(struct oom_watch *watch, const struct ledger *ledger,
                      const struct change *change, bool diagnose)
 {
     uint64_t allocs = watch->trends.allocs;
+    if (change->sign && watch->labeller)
+        labeller_observe(watch->labeller, ledger, catalog, event, change);
     if (change->sign)
         trends_observe(&watch->trends, ledger, catalog, change);
     else if (UNLIKELY(event->kind == EVENT_OOM))
@@ -114,6 +121,7 @@ void oom_watch_clear(struct oom_watch *watch)
 {
     oom_report_clear(&watch->report);
     trends_clear(&watch->trends);
+    labeller_free(watch->labeller);
     *watch = (struct oom_watch){0};
 }
 

@@ -3,6 +3,7 @@
  * command feed it alike. Its size follows the number of sites. One thread at a time. */
 #pragma once
 
+#include "trace/categories/labeller.h"
 #include "trace/oom/report.h"
 #include "trace/oom/trends.h"
 
@@ -12,9 +13,12 @@ struct past_failure {
     uint64_t allocs, forward_ns; /* as in struct trends */
 };
 
-/* Starts zeroed. Only `report` is for code outside trace/oom/. */
+/* Starts zeroed. Only `report` and `labeller` are for code outside trace/oom/. */
 struct oom_watch {
     struct oom_report report;
+    /* Set it for the report to have categories; the watch then owns it. The command leaves it NULL,
+     * since it labels a whole trace. */
+    struct labeller *labeller;
     struct trends trends;
     struct past_failure last, earlier;
 

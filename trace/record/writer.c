@@ -231,6 +231,7 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
         return NULL;
     }
     writer->ring = ring;
+    writer->oom.labeller = labeller_new();
     writer->start_ns = start_ns;
     writer->finish_status = NOT_FINISHING;
     writer->audit = audit_begin();
@@ -250,6 +251,7 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
         *writer->output.pending_run = '\0';
     if (output_start(&writer->output, path) != 0) {
         free(writer->output.text.data);
+        labeller_free(writer->oom.labeller);
         ledger_destroy(ledger);
         free(writer);
         return NULL;

@@ -16,13 +16,17 @@ def storages(tensors):
     return {storage.data_ptr(): storage for storage in found}
 
 
+def bytes_alive(references):
+    return sum(size for reference, size in references.values() if not reference.expired())
+
+
 class Truth(contextlib.ExitStack):
     """From parameters(), .grad, optimizer.state, saved-tensor hooks and the model's cache."""
 
     def __init__(self):
         super().__init__()
         self.peaks = collections.Counter()
-        self.saved = {}
+        self.saved, self.cached = {}, {}
 
     def note(self, category, tensors):
         size = sum(storage.nbytes() for storage in storages(tensors).values())
@@ -31,13 +35,23 @@ class Truth(contextlib.ExitStack):
     def watch(self, model):
         self.model = model
         if hasattr(model, "generate"):
+            from transformers.cache_utils import CacheLayerMixin
+
             model.register_forward_hook(self.after_forward)
+            CacheLayerMixin.__setattr__ = lambda *arguments: self.store_in_cache(*arguments)
+            self.callback(delattr, CacheLayerMixin, "__setattr__")
         return model
 
-    def after_forward(self, model, _, output):
+    def store_in_cache(self, layer, name, value):
+        """The cache is largest here, when a tensor and its longer replacement both exist."""
         if not torch.is_grad_enabled():
-            layers = output.past_key_values.layers
-            self.note("kv_cache", [part for each in layers for part in (each.keys, each.values)])
+            for address, storage in storages([value]).items():
+                self.cached[address] = StorageWeakRef(storage), storage.nbytes()
+            self.peaks["kv_cache"] = max(self.peaks["kv_cache"], bytes_alive(self.cached))
+        object.__setattr__(layer, name, value)
+
+    def after_forward(self, model, *_):
+        if not torch.is_grad_enabled():
             self.note("parameters", [*model.parameters(), *model.buffers()])
 
     def pack(self, tensor):
@@ -51,8 +65,7 @@ class Truth(contextlib.ExitStack):
     def before_backward(self):
         for address in storages([*self.model.parameters(), *self.model.buffers()]):
             self.saved.pop(address, None)
-        kept = sum(size for reference, size in self.saved.values() if not reference.expired())
-        self.peaks["activations"] = max(self.peaks["activations"], kept)
+        self.peaks["activations"] = max(self.peaks["activations"], bytes_alive(self.saved))
         self.saved.clear()
 
     def after_step(self, optimizer, *_):

@@ -6,15 +6,6 @@
 #include "tools/analysis/categories/labels.h"
 #include "trace/oom/watch.h"
 
-const char *const category_keys[CATEGORIES] = {"parameters",  "gradients", "optimizer_state",
-                                               "activations", "kv_cache",  "workspace",
-                                               "temporaries", "other"};
-const char *const category_titles[CATEGORIES] = {"parameters",  "gradients", "optimizer state",
-                                                 "activations", "KV cache",  "workspace",
-                                                 "temporaries", "other"};
-
-enum { MOST_ROUNDING_BYTES = 2 * MIB }; /* PyTorch splits off a rest of more than 1 MiB */
-
 struct categories *categories_new(void)
 {
     struct categories *categories = must_calloc(1, sizeof *categories);
@@ -90,9 +81,9 @@ static void log_block(struct categories *categories, const struct item *item)
     if (rounding) {
         entry.rounding = *rounding;
         addr_map_remove(&categories->roundings, rounding);
-    } else if (change->sign > 0 && change->level == LEVEL_TENSOR) {
-        categories->last_tensor_addr = change->block.addr;
-        categories->last_tensor_position = categories->tape.count;
+    } else if (change->sign > 0 && item->event.rounding) {
+        entry.rounding = min_u64(item->event.rounding, entry.bytes);
+        *(uint32_t *)must(addr_map_put(&categories->roundings, key_of(&entry))) = entry.rounding;
     }
     append(categories, entry);
     apply_entry(&entry, &categories->sites.items[entry.site].live);
@@ -101,17 +92,6 @@ static void log_block(struct categories *categories, const struct item *item)
         *ARRAY_PUSH(&account->labels[change->level]) = CATEGORY_OTHER;
         account->allocs++;
     }
-}
-
-/* The event follows its tensor's, unless another device's came between. */
-static void log_rounding(struct categories *categories, const struct event *event)
-{
-    if (!event->addr || event->addr != categories->last_tensor_addr ||
-        categories->last_tensor_position + 1 != categories->tape.count)
-        return;
-    struct log_entry *entry = tape_recent(&categories->tape, categories->last_tensor_position);
-    entry->rounding = min_u64(minus_or_zero(entry->bytes, event->size), MOST_ROUNDING_BYTES);
-    *(uint32_t *)must(addr_map_put(&categories->roundings, key_of(entry))) = entry->rounding;
 }
 
 void categories_observe(struct categories *categories, const struct trace *trace,
@@ -123,8 +103,6 @@ void categories_observe(struct categories *categories, const struct trace *trace
         log_summary(categories, trace->ledger);
     else if (change->sign && change->level != LEVEL_HELD)
         log_block(categories, item);
-    else if (item->event.kind == EVENT_ROUNDED)
-        log_rounding(categories, &item->event);
     else if (item->event.kind == EVENT_OOM && oom_reaches_program(trace->ledger, &item->event))
         append(categories, (struct log_entry){item->event.t_ns, .site = change->account->index,
                                               .kind = ENTRY_FAILURE});
@@ -140,7 +118,7 @@ static void note_split(void *context, uint32_t account, uint64_t t_ns,
         result->at_peak = *split;
     for (enum category each = 0; each < CATEGORIES; each++) {
         result->most_bytes[each] = max_u64(result->most_bytes[each], split->of[each].bytes);
-        result->has_model |= each <= CATEGORY_KV_CACHE && split->of[each].bytes;
+        result->has_model |= category_is_of_model(each) && split->of[each].bytes;
     }
 }
 
@@ -169,10 +147,7 @@ static void replay_entry(struct categories *categories, const struct log_entry *
             split->is_estimate ? site->usual : *label_of(categories, entry->site, entry->serial);
         uint64_t rounding = split->is_estimate ? 0 : entry->rounding;
         rounding = entry->kind == ENTRY_FREE ? -rounding : rounding;
-        amount_add(&split->of[category], apply_entry(entry, &site->live));
-        split->of[category].bytes -= rounding;
-        split->of[CATEGORY_OTHER].bytes += rounding;
-        split->rounding_bytes += rounding;
+        split_add(split, category, apply_entry(entry, &site->live), rounding);
         if (entry->kind == ENTRY_ALLOC && visit == note_split)
             tally_add(&categories->accounts.items[site->account].result.tallies[category],
                       &(struct tally){1, 0, entry->bytes, entry->bytes, .max_bytes = entry->bytes});

@@ -1,7 +1,7 @@
 /* Tells what each block of a PyTorch program is for: parameters, gradients, activations and so on.
- * Its stack says where it was made (makers.h), and its lifetime says the rest (labels.h), so the
- * answer is known only at the end of the trace. Memory use is one byte for each allocation. One
- * thread at a time.
+ * Its stack says where it was made, and its lifetime says the rest (trace/categories), so the
+ * full answer is known only at the end of the trace. Memory use is one byte for each allocation.
+ * One thread at a time.
  *
  *     struct categories *categories = categories_new();
  *     while ((kind = reading_next(reading, &item)) > ITEM_END)
@@ -10,29 +10,8 @@
  */
 #pragma once
 
+#include "trace/categories/category.h"
 #include "trace/read/reader.h"
-
-enum category {
-    CATEGORY_PARAMETERS, /* buffers included */
-    CATEGORY_GRADIENTS,
-    CATEGORY_OPTIMIZER_STATE,
-    CATEGORY_ACTIVATIONS, /* made in the forward pass and kept for the backward pass */
-    CATEGORY_KV_CACHE,
-    CATEGORY_WORKSPACE, /* of libraries, and buffers for communication */
-    CATEGORY_TEMPORARIES,
-    CATEGORY_OTHER, /* can't be told */
-    CATEGORIES
-};
-
-extern const char *const category_keys[CATEGORIES];   /* for JSON: "optimizer_state" */
-extern const char *const category_titles[CATEGORIES]; /* for people: "optimizer state" */
-
-/* What an account has in use at one moment. */
-struct category_split {
-    struct amount of[CATEGORIES];
-    uint64_t rounding_bytes; /* of CATEGORY_OTHER: in tensors' blocks, but not asked for */
-    bool is_estimate; /* it comes after a summary, so each stack has its most usual category */
-};
 
 struct account_categories {
     struct category_split at_peak, at_failure; /* the last failure that reached the program */
@@ -67,11 +46,3 @@ enum category category_of_site(const struct categories *categories, uint32_t sit
 typedef void split_fn(void *context, uint32_t account, uint64_t t_ns,
                       const struct category_split *split);
 void categories_replay(struct categories *categories, split_fn *visit, void *context);
-
-static inline uint64_t split_total(const struct category_split *split)
-{
-    uint64_t bytes = 0;
-    for (enum category category = 0; category < CATEGORIES; category++)
-        bytes += split->of[category].bytes;
-    return bytes;
-}

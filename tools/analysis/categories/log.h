@@ -39,8 +39,7 @@ struct categories {
     struct tape tape; /* of struct log_entry */
     ARRAY_OF(struct account_log) accounts;
     ARRAY_OF(struct site_log) sites;
-    struct addr_map roundings;                       /* of live blocks, by key_of */
-    uint64_t last_tensor_addr, last_tensor_position; /* the latter on the tape */
+    struct addr_map roundings; /* of live blocks, by key_of */
     bool has_summary, is_finished;
 };
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/analysis/categories/passes.h"
 #include "tools/analysis/stats.h"
+#include "trace/categories/passes.h"
 #include "trace/frame_paths.h"
 
 struct recording_source {
@@ -82,7 +82,11 @@ struct call_count {
 
 static void assign_slots(struct recording *recording, const struct trace *trace)
 {
-    uint8_t *makers = makers_of_sites(trace);
+    struct addr_map functions = ADDR_MAP_OF(enum maker);
+    uint8_t *makers = must_calloc(trace->ledger->site_count, sizeof *makers);
+    for (uint32_t i = 0; i < trace->ledger->site_count; i++)
+        makers[i] = maker_of_site(&trace->catalog, &trace->ledger->sites[i], &functions);
+    addr_map_clear(&functions);
     uint64_t *calls = must_calloc(trace->ledger->site_count, sizeof *calls);
     struct addr_map counts = ADDR_MAP_OF(struct call_count);
     struct passes passes = {0};
@@ -166,20 +170,20 @@ static void take_tensor(struct recording *recording, struct addr_map *live, cons
                                             : addr_map_get(live, event->addr);
     if (!index)
         return;
-    if (event->kind == EVENT_ROUNDED) {
-        struct tensor *tensor = &recording->tensors.items[*index];
-        tensor->bytes = min_u64(tensor->bytes, event->size);
-        recording->has_exact_sizes = true;
-    } else if (item->change.sign < 0) {
+    if (item->change.sign < 0) {
         *ARRAY_PUSH(&recording->operations) = (struct operation){*index, true};
         addr_map_remove(live, index);
     } else {
+        recording->has_exact_sizes |= event->rounding > 0;
         *index = recording->tensors.count;
         *ARRAY_PUSH(&recording->operations) = (struct operation){*index, false};
         *ARRAY_PUSH(&recording->tensors) =
-            (struct tensor){event->size, 0,
-                            false,       item->change.block.site,
-                            event->tid,  event->shape ? event->shape : event->label};
+            (struct tensor){minus_or_zero(event->size, event->rounding),
+                            0,
+                            false,
+                            item->change.block.site,
+                            event->tid,
+                            event->shape ? event->shape : event->label};
     }
 }
 
@@ -196,7 +200,7 @@ static void take_events(struct reading *reading, void *context)
             continue;
         if (event->kind == EVENT_ALLOC && event->flags & FLAG_FRAMEWORK)
             recording->has_segments |= event->owner == OWNER_TORCH && event->via == VIA_MALLOC;
-        if (event->kind == EVENT_ROUNDED || (item.change.sign && item.change.level == LEVEL_TENSOR))
+        if (item.change.sign && item.change.level == LEVEL_TENSOR)
             take_tensor(recording, &live, &item);
         if (event->kind != EVENT_TENSOR_ALLOC)
             continue;

@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "tools/analysis/categories/makers.h"
 #include "tools/runs/run.h"
+#include "trace/categories/makers.h"
 
 enum {
     MOST_TENSORS = 1 << 22, /* about what a trace holds before it turns to summaries */

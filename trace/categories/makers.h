@@ -2,7 +2,8 @@
  * no state; any thread may call. */
 #pragma once
 
-#include "trace/read/reader.h"
+#include "trace/catalog.h"
+#include "trace/ledger/ledger.h"
 
 enum maker {
     MAKER_UNKNOWN,   /* not PyTorch */
@@ -18,5 +19,7 @@ enum maker {
     MAKER_OPTIMIZER, /* its step */
 };
 
-/* The enum maker of each site of a trace that has been read. The caller frees them. */
-uint8_t *makers_of_sites(const struct trace *trace);
+/* `known` is the caller's ADDR_MAP_OF(enum maker), which spares looking a function up again. A
+ * class shows that it is a module only once its forward() is in the catalog. */
+enum maker maker_of_site(const struct catalog *catalog, const struct site *site,
+                         struct addr_map *known);

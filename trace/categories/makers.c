@@ -1,11 +1,9 @@
-#include "tools/analysis/categories/makers.h"
+#include "trace/categories/makers.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
-#include "tools/alloc.h"
 
 #define TORCH(path) "*/torch/" path
 #define DDP TORCH("nn/parallel/distributed.py")
@@ -87,7 +85,6 @@ static enum maker maker_of_function(const struct catalog *catalog, uint32_t id)
                                                                                  : MAKER_UNKNOWN;
 }
 
-/* `known` holds each function's maker, once it has been looked up. */
 static enum maker maker_of_stack(const struct catalog *catalog, uint32_t stack,
                                  struct addr_map *known)
 {
@@ -95,18 +92,17 @@ static enum maker maker_of_stack(const struct catalog *catalog, uint32_t stack,
     for (uint32_t depth = 0; depth < part->depth; depth++) {
         uint32_t function = part->frames[depth].function;
         enum maker *maker = addr_map_get(known, function);
-        if (!maker) {
-            maker = must(addr_map_put(known, function));
-            *maker = maker_of_function(catalog, function);
-        }
-        if (*maker != MAKER_UNKNOWN)
-            return *maker;
+        enum maker found = maker ? *maker : maker_of_function(catalog, function);
+        if (!maker && (maker = addr_map_put(known, function)))
+            *maker = found;
+        if (found != MAKER_UNKNOWN)
+            return found;
     }
     return MAKER_LOOP;
 }
 
-static enum maker maker_of_site(const struct catalog *catalog, const struct site *site,
-                                struct addr_map *known)
+enum maker maker_of_site(const struct catalog *catalog, const struct site *site,
+                         struct addr_map *known)
 {
     if (site->owner == OWNER_PROGRAM || site->owner == OWNER_CUPY || site->owner == OWNER_JAX ||
         (site->level != LEVEL_TENSOR && (site->flags & FLAG_FRAMEWORK)))
@@ -116,15 +112,4 @@ static enum maker maker_of_site(const struct catalog *catalog, const struct site
     enum maker maker = maker_of_stack(catalog, site->stack, known);
     bool is_apart = maker == MAKER_GATHER || maker == MAKER_STATE; /* hooks may run them */
     return site->flags & FLAG_BACKWARD && !is_apart ? MAKER_BACKWARD : maker;
-}
-
-uint8_t *makers_of_sites(const struct trace *trace)
-{
-    const struct ledger *ledger = trace->ledger;
-    uint8_t *makers = must_calloc(ledger->site_count, sizeof *makers);
-    struct addr_map known = ADDR_MAP_OF(enum maker);
-    for (uint32_t i = 0; i < ledger->site_count; i++)
-        makers[i] = maker_of_site(&trace->catalog, &ledger->sites[i], &known);
-    addr_map_clear(&known);
-    return makers;
 }

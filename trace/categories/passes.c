@@ -1,4 +1,4 @@
-#include "tools/analysis/categories/passes.h"
+#include "trace/categories/passes.h"
 
 static void begin_round(struct passes *passes)
 {

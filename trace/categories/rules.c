@@ -1,4 +1,4 @@
-#include "tools/analysis/categories/rules.h"
+#include "trace/categories/rules.h"
 
 /* A step's inputs and outputs last until the next step's replace them, or a little longer if the
  * next batch is prefetched. */
@@ -30,7 +30,12 @@ enum category by_maker(enum maker maker)
 static bool has_a_parameters_size(const struct account_state *state,
                                   const struct logged_block *block)
 {
-    return addr_map_get(&state->sizes, block->bytes);
+    return addr_map_get(&state->sizes, size_class(block));
+}
+
+static bool is_of_training_pass(const struct logged_block *block, struct cut cut)
+{
+    return block->round && block->round == cut.passes.round && cut.is_recorded;
 }
 
 /* What is certain from having lived until now, however much longer the block might have. */
@@ -53,14 +58,17 @@ static enum category by_survival(const struct account_state *state,
     return by_maker(maker);
 }
 
-enum category by_lifetime(const struct labeller *labeller, const struct logged_block *block,
-                          uint64_t all_ticks)
+enum category by_lifetime(const struct labeller *labeller, const struct logged_block *block)
 {
     const struct account_state *state = state_of(labeller, block->site);
-    const struct fates *fates = &labeller->fates[block->site];
-    enum maker maker = labeller->makers[block->site];
+    const struct fates *fates = &labeller->sites[block->site].fates;
+    enum maker maker = labeller->sites[block->site].maker;
     const struct passes *passes = &state->passes;
     if (maker == MAKER_MODEL && passes->round == block->round)
+        return CATEGORY_TEMPORARIES;
+    /* transformers fills a cache in training too. What attention hasn't saved goes at once. */
+    if (maker == MAKER_CACHE && is_of_training_pass(block, cut_now(state)) &&
+        passes->backward_round != block->round + 1)
         return CATEGORY_TEMPORARIES;
     /* Only the next allocation shows that such a pass has ended, by when zero_grad() has run. */
     if (maker == MAKER_BACKWARD && passes_share_a_thread(passes) && passes->in_backward &&
@@ -72,7 +80,7 @@ enum category by_lifetime(const struct labeller *labeller, const struct logged_b
     /* A model that keeps such a tensor for each layer has a cache of its own making. */
     if (fates->rises >= APPENDING_RISES && passes->round > block->round)
         return maker == MAKER_FORWARD && fates->live > 2 ? CATEGORY_KV_CACHE : CATEGORY_OTHER;
-    uint64_t age = passes->tick - block->tick;
+    uint64_t age = passes->tick - block->tick, all_ticks = max_u64(state->all_ticks, passes->tick);
     bool is_brief = passes->round ? passes->round - block->round <= TEMPORARY_ROUNDS
                                   : age <= max_u64(RECENT_TICKS, all_ticks / 2);
     return is_brief ? CATEGORY_TEMPORARIES : CATEGORY_OTHER;
@@ -120,7 +128,7 @@ enum category without_lifetime(const struct labeller *labeller, const struct log
                                bool was_freed, bool is_cut_short)
 {
     const struct account_state *state = state_of(labeller, block->site);
-    enum maker maker = labeller->makers[block->site];
+    enum maker maker = labeller->sites[block->site].maker;
     bool failed =
         state->failure.passes.tick >= block->tick && state->failure.passes.round == block->round;
     struct cut cut = failed ? state->failure : cut_now(state);
@@ -128,10 +136,12 @@ enum category without_lifetime(const struct labeller *labeller, const struct log
 
     /* Unwinding from a failure looks like the end of the pass. */
     enum category category = failed ? by_maker(maker) : by_survival(state, block, maker);
+    if (maker == MAKER_CACHE && state->passes.backward_round && is_of_training_pass(block, cut))
+        return CATEGORY_ACTIVATIONS;
     if (category == UNDECIDED && maker == MAKER_BACKWARD)
-        category = of_backward(state, &labeller->fates[block->site], block, &cut);
+        category = of_backward(state, &labeller->sites[block->site].fates, block, &cut);
     if (category == UNDECIDED)
-        category = by_precedent(&labeller->fates[block->site], age);
+        category = by_precedent(&labeller->sites[block->site].fates, age);
     if (category != UNDECIDED)
         return category;
     if (cut.passes.round == block->round && (failed || is_cut_short || maker > MAKER_FORWARD))

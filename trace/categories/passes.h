@@ -2,7 +2,7 @@
  * One thread at a time. */
 #pragma once
 
-#include "tools/analysis/categories/makers.h"
+#include "trace/categories/makers.h"
 
 /* Starts zeroed. */
 struct passes {
