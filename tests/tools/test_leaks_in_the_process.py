@@ -259,6 +259,6 @@ def test_temporaries_that_keep_growing_get_no_all_clear(shape, rises, setting, t
     (process,) = mempool_json("leaks", path)["processes"]
     assert process["verdict"] == ("unknown" if rises else "none")
     if rises:
-        assert "keeps rising" in mempool("check", "--growth", "0", path, status=2).stderr
+        reason = mempool("check", "--growth", "0", path, status=2).stderr
         lines = [each["line"]["number"] for each in process["temporaries"]]
-        assert setting.summaries or lines == [20]
+        assert setting.summaries or (lines == [20] and "keeps rising" in reason)

@@ -6,5 +6,7 @@
 
 #include "tools/analysis/leaks/trend.h"
 
-/* VERDICT_UNKNOWN if the series still sets new highs at a steady rate when it ends. */
-struct trend ceiling_trend(const struct series_set *set, const struct series *series);
+/* VERDICT_UNKNOWN if `series` still sets new highs at a steady rate when `stack` stops allocating.
+ * `series` is the stack itself, or its total, since summaries have the highs of that alone. */
+struct trend ceiling_trend(const struct series_set *set, const struct series *series,
+                           const struct series *stack);

@@ -209,43 +209,20 @@ static void find_temporaries(struct leak_search *search, const struct account *a
 {
     leak_list *list = &search->leaks->temporaries;
     size_t had = list->count;
-    for (const struct series *series = search->set.all.items + search->set.all.count;
-         series-- > search->set.all.items;) {
-        if (series->site->account != account->index || (series->is_total && list->count > had))
+    struct trend peak = {0};
+    FOR_EACH (stack, &search->set.all) {
+        if (stack->site->account != account->index)
             continue;
-        struct trend trend = ceiling_trend(&search->set, series);
-        if (trend.verdict == VERDICT_UNKNOWN && series->is_total)
-            *ARRAY_PUSH(list) =
-                (struct leak){place_of(account), line_of(search->reading, 0),
-                              .growth = trend.growth, .live = trend.live, .is_peak = true};
-        else if (trend.verdict == VERDICT_UNKNOWN)
-            add_to(list, search, series, &trend);
+        struct trend trend = ceiling_trend(&search->set, stack, stack);
+        if (trend.verdict == VERDICT_UNKNOWN)
+            add_to(list, search, stack, &trend);
+        else if (search->set.trace->gap_count && peak.verdict == VERDICT_NONE)
+            peak = ceiling_trend(&search->set, &search->set.all.items[stack->total], stack);
     }
-}
-
-/* Caches give way before the device is full, so they count as room. Other processes don't. */
-static void find_room(const struct trace *trace, const struct account *account,
-                      struct account_leaks *leaks)
-{
-    uint64_t capacity = catalog_device(&trace->catalog, account->device)->total_bytes;
-    if (capacity && account->usage.block)
-        capacity =
-            min_u64(capacity, account->usage.block + account->at_usage.bytes[LEVEL_HELD] +
-                                  account->at_usage.context_bytes + account->at_usage.code_bytes);
-    const struct moment *peak = &account->peaks[account_main_level(account)];
-    capacity = minus_or_zero(capacity, max_u64(peak->context_bytes + peak->code_bytes,
-                                               account->context_bytes + account->code_bytes));
-    uint64_t limit = trace->catalog.process->limit_bytes;
-    if (limit && (limit < capacity || !capacity))
-        capacity = limit;
-    leaks->room_known = capacity && account->memory == MEMORY_DEVICE;
-    leaks->room_bytes = minus_or_zero(capacity, peak->bytes[account_main_level(account)]);
-}
-
-uint64_t leaks_left(const struct account_leaks *account, double rate)
-{
-    double left = account->room_known && rate > 0 ? (double)account->room_bytes / rate : 0x1p63;
-    return left < 0x1p63 ? (uint64_t)left : UINT64_MAX;
+    if (list->count == had && peak.verdict == VERDICT_UNKNOWN)
+        *ARRAY_PUSH(list) =
+            (struct leak){place_of(account), line_of(search->reading, 0), .growth = peak.growth,
+                          .live = peak.live, .is_peak = true};
 }
 
 char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
@@ -306,7 +283,7 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
         if (!found.lines.count && doubts == leaks.undecided.count + leaks.caches.count &&
             !leaks.outline.steps.only_layers)
             find_temporaries(&search, trace->ledger->accounts[i]);
-        find_room(trace, trace->ledger->accounts[i], &found);
+        leaks_find_room(trace, trace->ledger->accounts[i], &found);
         ARRAY_SORT(&found.lines, fastest_first);
         ARRAY_SORT(&found.sawtooths, largest_first);
         leaks.verdict = found.lines.count ? VERDICT_GROWS : leaks.verdict;

@@ -57,6 +57,10 @@ struct leaks {
 struct leaks leaks_find(struct reading *reading, struct history *history, bool with_frames);
 void leaks_clear(struct leaks *leaks);
 
+/* Sets `room_known` and `room_bytes`. */
+void leaks_find_room(const struct trace *trace, const struct account *account,
+                     struct account_leaks *leaks);
+
 /* Until the room is used up at `rate`; UINT64_MAX if that can't be said. */
 uint64_t leaks_left(const struct account_leaks *account, double rate);
 
