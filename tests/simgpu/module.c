@@ -172,6 +172,20 @@ SIMPLE(cuFuncGetParamInfo, 12040, describe_parameter(function, index, offset, si
 SIMPLE(cuKernelGetParamInfo, 12040, describe_parameter((CUfunction)kernel, index, offset, size),
        CUkernel kernel, size_t index, size_t *offset, size_t *size)
 
+API(cuFuncGetAttribute, 2020, int *out, CUfunction_attribute attribute, CUfunction function)
+{
+    ENTER();
+    TRY(object_check(function, FUNCTION));
+    REQUIRE(out);
+    *out = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
+    return CUDA_SUCCESS;
+}
+
+SIMPLE(cuFuncSetAttribute, 9000, object_check(function, FUNCTION), CUfunction function,
+       CUfunction_attribute attribute, int value)
+SIMPLE(cuFuncSetCacheConfig, 3000, object_check(function, FUNCTION), CUfunction function,
+       CUfunc_cache preference)
+
 static CUresult grow_local_memory(CUcontext ctx)
 {
     if (!ctx->has_local_memory) {

@@ -93,6 +93,16 @@ API(cuStreamCreate, 2000, CUstream *out, unsigned flags)
 VARIANT(cuStreamCreateWithPriority, 5050, cuStreamCreate, (out, flags), CUstream *out,
         unsigned flags, int priority)
 
+API(cuCtxGetStreamPriorityRange, 5050, int *least, int *greatest)
+{
+    ENTER();
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = 0;
+    return CUDA_SUCCESS;
+}
+
 API(cuStreamDestroy_v2, 4000, CUstream stream)
 {
     ENTER();
