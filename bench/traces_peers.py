@@ -55,5 +55,5 @@ def measure_peers(session: Session, events: int) -> None:
             raise BenchError(f"{name} finds a peak of {cost.output.strip()}, and stats {peak}")
     rows = [[name, *cost.cells()] for name, cost in ({"stats": stats} | peers).items()]
     print_table(f"The same peak, from {events:,} events", [["", *HEADINGS], *rows])
-    fastest = min(peers["jq"].seconds, peers["Python"].seconds)
-    session.judge_speedup("stats over the faster of jq and Python", 2, [fastest / stats.seconds])
+    for name, target in ("DuckDB", 2), ("Python", 10):
+        session.judge_speedup(f"stats over {name}", target, [peers[name].seconds / stats.seconds])

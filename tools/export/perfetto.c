@@ -9,9 +9,7 @@
 #include "tools/export/export.h"
 #include "tools/output/json.h"
 #include "trace/format/format.h"
-
-#define MICROSECONDS "%" PRIu64 ".%03" PRIu64
-#define IN_MICROSECONDS(ns) (ns) / NS_PER_US, (ns) % NS_PER_US
+#include "trace/format/put_fields.h"
 
 struct perfetto {
     const struct export *export;
@@ -23,6 +21,8 @@ struct perfetto {
     /* Of the process being read. */
     struct reading *reading;
     struct addr_map thread_ends; /* when each thread's last call ended */
+    const struct account *last_account;
+    struct place last_place; /* its title */
 };
 
 static char *quote(const char *text)
@@ -42,14 +42,46 @@ static const char *quoted_line(struct perfetto *perfetto, uint32_t stack)
     return *known;
 }
 
+static const char *title_of(struct perfetto *perfetto, const struct account *account)
+{
+    if (account != perfetto->last_account)
+        perfetto->last_place = place_of(account);
+    perfetto->last_account = account;
+    return perfetto->last_place.title.text;
+}
+
+/* These write `before` and then a value. fprintf would take most of the export's time. */
+static void write_text(const struct perfetto *perfetto, const char *before, const char *text)
+{
+    fputs_unlocked(before, perfetto->file);
+    fputs_unlocked(text, perfetto->file);
+}
+
+static void write_number(const struct perfetto *perfetto, const char *before, uint64_t number)
+{
+    char text[VALUE_BYTES];
+    *put_number(text, number) = '\0';
+    write_text(perfetto, before, text);
+}
+
+static void write_microseconds(const struct perfetto *perfetto, const char *before, uint64_t ns)
+{
+    char text[VALUE_BYTES], *point = put_number(text, ns / NS_PER_US);
+    *put_number(point, NS_PER_US + ns % NS_PER_US) = '\0'; /* the leading 1 keeps the zeros */
+    *point = '.';
+    write_text(perfetto, before, text);
+}
+
 /* Leaves the JSON object open. `t_ns` is clamped to the window from --from to --to. */
 static void begin_event(struct perfetto *perfetto, char phase, uint64_t t_ns)
 {
     const struct export *export = perfetto->export;
     t_ns = max_u64(min_u64(perfetto->reading->process->offset_ns + t_ns, export->to_ns),
                    export->from_ns);
-    fprintf(perfetto->file, "%s{\"ph\":\"%c\",\"pid\":%zu,\"ts\":" MICROSECONDS,
-            perfetto->separator, phase, perfetto->reading->index + 1, IN_MICROSECONDS(t_ns));
+    fputs_unlocked(perfetto->separator, perfetto->file);
+    write_text(perfetto, "{\"ph\":\"", (char[]){phase, '\0'});
+    write_number(perfetto, "\",\"pid\":", perfetto->reading->index + 1);
+    write_microseconds(perfetto, ",\"ts\":", t_ns);
     perfetto->separator = ",\n";
 }
 
@@ -66,9 +98,11 @@ static void begin_span(struct perfetto *perfetto, const char *quoted_name, const
     perfetto->spans++;
     for (const char *phase = "eb"; *phase; phase++) {
         begin_event(perfetto, *phase, *phase == 'b' ? from_ns : max_u64(to_ns, from_ns + 1));
-        fprintf(perfetto->file,
-                ",\"id2\":{\"local\":\"%#" PRIx64 "\"},\"cat\":\"%s\",\"name\":%s%s",
-                perfetto->spans, category, quoted_name, *phase == 'e' ? "}" : "");
+        write_number(perfetto, ",\"id2\":{\"local\":\"0x", perfetto->spans); /* any digits do */
+        write_text(perfetto, "\"},\"cat\":\"", category);
+        write_text(perfetto, "\",\"name\":", quoted_name);
+        if (*phase == 'e')
+            putc_unlocked('}', perfetto->file);
     }
 }
 
@@ -79,7 +113,7 @@ static void put_lifetime(void *context, const struct account *account,
     if (lifetime->size < perfetto->export->min_bytes || !reaches_window(perfetto, t_ns) ||
         !lifetime_in_use(lifetime, account_main_level(account)))
         return;
-    begin_span(perfetto, quoted_line(perfetto, lifetime->stack), place_of(account).title.text,
+    begin_span(perfetto, quoted_line(perfetto, lifetime->stack), title_of(perfetto, account),
                lifetime->from_ns, t_ns);
     fprintf(perfetto->file,
             ",\"args\":{\"bytes\":%" PRIu64 ",\"addr\":\"%#" PRIx64 "\",\"owner\":\"%s\"}}",
@@ -90,8 +124,10 @@ static void put_counter(struct perfetto *perfetto, const struct account *account
                         uint64_t t_ns, uint64_t bytes)
 {
     begin_event(perfetto, 'C', t_ns);
-    fprintf(perfetto->file, ",\"name\":\"%s %s\",\"args\":{\"bytes\":%" PRIu64 "}}",
-            place_of(account).title.text, level_titles[level], bytes);
+    write_text(perfetto, ",\"name\":\"", title_of(perfetto, account));
+    write_text(perfetto, " ", level_titles[level]);
+    write_number(perfetto, "\",\"args\":{\"bytes\":", bytes);
+    fputs_unlocked("}}", perfetto->file);
 }
 
 static void put_counters(struct perfetto *perfetto)
@@ -115,11 +151,13 @@ static void put_call(struct perfetto *perfetto, const struct event *event, uint6
         max_u64(minus_or_zero(event->t_ns, event->dur_ns), max_u64(*last_ns, window_ns));
     *last_ns = event->t_ns;
     begin_event(perfetto, 'X', from_ns);
-    fprintf(perfetto->file,
-            ",\"tid\":%" PRIu32 ",\"dur\":" MICROSECONDS ",\"cat\":\"call\",\"name\":\"%s\","
-            "\"args\":{\"bytes\":%" PRIu64 ",\"wait_ns\":%" PRIu64 ",\"line\":%s}}",
-            event->tid, IN_MICROSECONDS(event->t_ns - from_ns), event_kind_words[event->kind],
-            bytes, event->wait_ns, quoted_line(perfetto, event->stack));
+    write_number(perfetto, ",\"tid\":", event->tid);
+    write_microseconds(perfetto, ",\"dur\":", event->t_ns - from_ns);
+    write_text(perfetto, ",\"cat\":\"call\",\"name\":\"", event_kind_words[event->kind]);
+    write_number(perfetto, "\",\"args\":{\"bytes\":", bytes);
+    write_number(perfetto, ",\"wait_ns\":", event->wait_ns);
+    write_text(perfetto, ",\"line\":", quoted_line(perfetto, event->stack));
+    fputs_unlocked("}}", perfetto->file);
 }
 
 static void put_event(struct perfetto *perfetto, const struct item *item)
@@ -165,6 +203,7 @@ static void put_process(struct reading *reading, void *context)
 {
     struct perfetto *perfetto = context;
     perfetto->reading = reading;
+    perfetto->last_account = NULL;
     char *label = quote(reading->process->label);
     begin_event(perfetto, 'M', 0);
     fprintf(perfetto->file, ",\"name\":\"process_name\",\"args\":{\"name\":%s}}", label);

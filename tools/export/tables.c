@@ -50,14 +50,6 @@ static const char *scope_cell(struct events *events, const struct reading *readi
     return *cell;
 }
 
-static void clear_cells(struct addr_map *cells)
-{
-    size_t cursor = 0;
-    for (char **cell; (cell = addr_map_next(cells, &cursor));)
-        free(*cell);
-    addr_map_clear(cells);
-}
-
 /* These write a comma and a cell at `at`, and return the new end. */
 static char *add_number(char *at, uint64_t number)
 {
@@ -140,8 +132,8 @@ static void put_process(struct reading *reading, void *context)
             put_summary(events, reading);
     }
     free(events->process);
-    clear_cells(&events->stacks);
-    clear_cells(&events->scopes);
+    export_free_names(&events->stacks);
+    export_free_names(&events->scopes);
     export_note_gaps(reading);
 }
 
