@@ -28,9 +28,10 @@ TOOL_SOURCES := $(filter-out tools/main.c,$(call sources_in,tools trace/read))
 SHIM_SOURCES := $(filter-out interpose/host/%,$(call sources_in,interpose))
 
 # jansson is linked statically and hidden, so that it can't clash with the program's own copy.
+# ncurses is static too: conda puts another libtinfo on LD_LIBRARY_PATH, and the loader would warn.
 SHIM_LIBS := -Wl,--wrap=stdin -l:libjansson.a -ldl -lm
 TOOL_LIBS := -l:libjansson.a -l:libcsv.a -l:libarchive.a -lzstd -llzma -lz -ldw -lelf -lstdc++ -ldl -lm \
-             $(LDLIBS)
+             -l:libncursesw.a -l:libtinfo.a $(LDLIBS)
 
 .PHONY: all clean help
 all: $(BUILD)/libmempool.so $(BUILD)/mempool ## build the shim and the command; installs nothing

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import host
 import interfaces
+import live
 import micro
 import planned
 import programs
@@ -41,8 +42,9 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "interfaces": interfaces.measure,
     "swap": swap.measure,
     "host": host.measure,
+    "live": live.measure,
 }
-NEED_NO_GPU = {"startup", "host"}
+NEED_NO_GPU = {"startup", "host", "live"}
 
 
 def parse_arguments() -> argparse.Namespace:

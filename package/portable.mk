@@ -5,16 +5,16 @@ OLD_GLIBC   = $(abspath $(DEPS))/glibc-2.28
 OLD_SYSROOT = $(OLD_GLIBC)/x86_64-conda-linux-gnu/sysroot
 PORTABLE   := $(BUILD)/glibc-2.28
 
-# conda-forge has no static jansson and no libcsv. The system's use nothing new of glibc, up to
-# Debian 12 and Ubuntu 22.04.
-SYSTEM_HEADERS  := jansson.h jansson_config.h csv.h rapidjson
-SYSTEM_ARCHIVES := jansson csv stdc++
+# conda-forge has no static jansson or ncurses, and no libcsv. The system's use nothing new of glibc,
+# up to Debian 12 and Ubuntu 22.04.
+SYSTEM_HEADERS  := jansson.h jansson_config.h csv.h rapidjson curses.h ncurses_dll.h unctrl.h
+SYSTEM_ARCHIVES := jansson csv ncursesw tinfo stdc++
 OLD_ARCHIVES    := archive dw elf zstd lzma z bz2 iconv
 
 # -B, or the compiler would take the start files and libc that lie beside it.
 MAKE_PORTABLE = $(MAKE) BUILD=$(PORTABLE) LDLIBS='-lzstd -llzma -lz -lbz2 -liconv' \
     CC='$(CC) --sysroot=$(OLD_SYSROOT) -B$(OLD_SYSROOT)/usr/lib64' \
-    CPPFLAGS='-isystem $(OLD_GLIBC)/include -isystem $(PORTABLE)/links' \
+    CPPFLAGS='-isystem $(PORTABLE)/links -isystem $(OLD_GLIBC)/include' \
     CFLAGS='$(CFLAGS) -Werror=implicit-function-declaration' \
     LDFLAGS='-L$(PORTABLE)/links -L$(OLD_SYSROOT)/lib64 -Wl,-z,defs'
 

@@ -10,6 +10,8 @@
     X(spikes) \
     X(leaks) \
     X(holders) \
+    X(top) \
+    X(metrics) \
     X(diff) \
     X(fit) \
     X(check) \

@@ -56,8 +56,7 @@ size_t text_width(const char *safe)
     return columns;
 }
 
-/* The length in bytes of the longest start of the text that fits. */
-static size_t bytes_within(const char *safe, size_t columns)
+size_t text_bytes_within(const char *safe, size_t columns)
 {
     size_t bytes = 0;
     while (safe[bytes]) {
@@ -79,10 +78,10 @@ static char *cut_out(const char *safe, size_t columns, size_t head)
     if (columns < strlen(ELLIPSIS))
         return must_strdup("");
     head = min_u64(head, kept);
-    const char *tail = safe + bytes_within(safe, width - (kept - head));
+    const char *tail = safe + text_bytes_within(safe, width - (kept - head));
     if (text_width(tail) > kept - head) /* the cut fell inside a wide character */
         tail += first_character(tail).bytes;
-    return must_format("%.*s" ELLIPSIS "%s", (int)bytes_within(safe, head), safe, tail);
+    return must_format("%.*s" ELLIPSIS "%s", (int)text_bytes_within(safe, head), safe, tail);
 }
 
 /* Shortens "folder/file:line in function": the folders are cut first, then the function. */
@@ -115,10 +114,9 @@ char *text_fit(const char *text, size_t columns)
     return shortened;
 }
 
-/* Up to the last space that fits. A longer word, such as a path, stays whole. */
-static size_t line_bytes(const char *safe, size_t columns)
+size_t text_line_bytes(const char *safe, size_t columns)
 {
-    size_t bytes = bytes_within(safe, columns);
+    size_t bytes = text_bytes_within(safe, columns);
     if (!safe[bytes])
         return bytes;
     const char *space = memrchr(safe, ' ', bytes + 1);
@@ -128,7 +126,7 @@ static size_t line_bytes(const char *safe, size_t columns)
 void text_print_hanging(const char *safe, size_t indent)
 {
     for (;;) {
-        size_t bytes = line_bytes(safe, minus_or_zero(TEXT_COLUMNS, indent));
+        size_t bytes = text_line_bytes(safe, minus_or_zero(TEXT_COLUMNS, indent));
         printf("%.*s\n", (int)bytes, safe);
         safe += bytes + strspn(safe + bytes, " ");
         if (!*safe)

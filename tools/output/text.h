@@ -18,6 +18,12 @@ char *text_safe(const char *text);
 /* The columns that safe text takes. */
 size_t text_width(const char *safe);
 
+/* The length in bytes of the longest start of safe text that fits. */
+size_t text_bytes_within(const char *safe, size_t columns);
+
+/* The same up to the last space that fits. A longer word, such as a path, stays whole. */
+size_t text_line_bytes(const char *safe, size_t columns);
+
 /* A copy of safe text in at most `columns`, with "..." for what is cut. A source line keeps its
  * file and number. */
 char *text_shorten(const char *safe, size_t columns);

@@ -59,9 +59,27 @@ static void add_device(const struct floors *floors, const struct ledger *ledger,
     memcpy(totals->history_bytes, of->in_use.past_bytes, sizeof totals->history_bytes);
 }
 
+/* Their cost follows the live blocks, so with very many they are worked out less often. */
+static struct category_split categories_of(struct live_watch *watch, struct labeller *labeller,
+                                           const struct ledger *ledger,
+                                           const struct catalog *catalog,
+                                           const struct account *account, uint64_t t_ns)
+{
+    enum { BLOCKS_PER_S = 20000 };
+    __auto_type known = &watch->categories[account->device];
+    if (labeller && t_ns >= known->due_ns) {
+        known->split = labeller_split_now(labeller, ledger, catalog, account);
+        uint64_t blocks = 0;
+        for (enum category each = 0; each < CATEGORIES; each++)
+            blocks += known->split.of[each].count;
+        known->due_ns = t_ns + blocks / BLOCKS_PER_S * NS_PER_S;
+    }
+    return known->split;
+}
+
 struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_watch *oom,
                                      const struct ledger *ledger, const struct catalog *catalog,
-                                     int device)
+                                     int device, uint64_t t_ns)
 {
     struct live_figures *figures = calloc(1, sizeof *figures);
     if (!figures)
@@ -78,6 +96,8 @@ struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_
         const struct account *account = ledger->accounts[i];
         if (account->memory == MEMORY_DEVICE && account->device == device) {
             add_device(floors, ledger, account, totals);
+            totals->categories =
+                categories_of(watch, oom->labeller, ledger, catalog, account, t_ns);
         } else if (account->memory == MEMORY_PINNED || account->memory == MEMORY_MANAGED) {
             *(account->memory == MEMORY_PINNED ? &totals->pinned_bytes : &totals->managed_bytes) +=
                 in_use_bytes(account);

@@ -47,6 +47,7 @@ struct live_totals {
     uint64_t steps, failures, retries;
     uint64_t in_use_bytes, peak_bytes, pinned_bytes, managed_bytes;
     struct breakdown breakdown;
+    struct category_split categories; /* of what is in use */
 
     struct floor_parts floors[LIVE_FLOORS];
     uint64_t compared_ns; /* see floors_compared_ns */
@@ -69,9 +70,13 @@ struct live_watch {
     struct floors floors;
     struct live_site_lines *sites;
     uint32_t site_count, site_capacity;
+    struct {
+        struct category_split split;
+        uint64_t due_ns;
+    } categories[MAX_DEVICES];
 };
 
 /* The caller frees the result. NULL if the host is out of memory. */
 struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_watch *oom,
                                      const struct ledger *ledger, const struct catalog *catalog,
-                                     int device);
+                                     int device, uint64_t t_ns);

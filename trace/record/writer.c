@@ -92,7 +92,7 @@ static void run_command(struct writer *writer, const struct event *request)
     } else if (request->kind == COMMAND_FIGURES) {
         free(atomic_exchange(&writer->figures,
                              live_figures_of(&writer->live, &writer->oom, writer->journal.ledger,
-                                             &process_catalog, request->device)));
+                                             &process_catalog, request->device, request->t_ns)));
     } else {
         journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == COMMAND_PAUSE,
                            request->t_ns);

@@ -1,6 +1,5 @@
 #include "interpose/core/state/device.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/units.h"
@@ -15,17 +14,6 @@
 atomic_uint releases_done;
 struct device devices[MAX_DEVICES];
 struct device pinned_host = PINNED_HOST;
-
-struct uuid_text format_uuid(const char *prefix, const uint8_t uuid[16])
-{
-    struct uuid_text result;
-    char *at = result.text + sprintf(result.text, "%.3s", prefix);
-    for (int i = 0; i < 16; i++) {
-        bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-        at += sprintf(at, starts_group ? "-%02x" : "%02x", uuid[i]);
-    }
-    return result;
-}
 
 bool device_init_once(int ordinal)
 {
