@@ -28,6 +28,13 @@ static void finish(int status, void *unused)
         recorder_finish(status & STATUS_MASK);
 }
 
+static void drop_tables(void)
+{
+    pooling_disabled = true;
+    contexts_atfork_child();
+    allocations_atfork_child();
+}
+
 /* A signal handler may call exit while its thread holds the shim's lock, and an atexit handler may
  * then join threads that wait for that lock. The tables may be half updated, so they are dropped as
  * after fork, and all calls, pending or new, go straight to the driver. The trace ends now, since
@@ -37,11 +44,7 @@ static void abandon_interrupted_call(int status)
     origin_abandon_walk();
     if (LIKELY(!shim_call_is_nested()))
         return;
-    shim_lock_abandon();
-    pooling_disabled = true;
-    contexts_atfork_child();
-    allocations_atfork_child();
-    shim_unlock();
+    shim_lock_abandon(drop_tables);
     finish(status, NULL);
 }
 

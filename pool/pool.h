@@ -3,8 +3,8 @@
  *
  * Threads: the caller holds one lock around every call on pools that share a budget. The backend
  * may drop that lock inside `acquire`, `release`, `free_bytes`, `drain`, `pause` and
- * `start_thread`, and unless there is a plan, inside `map`, `unmap` and `finished`. The pool is
- * consistent, and open to other calls, whenever it calls those. */
+ * `start_thread`, and unless there is a plan, inside `reserve`, `map`, `unmap` and `finished`. The
+ * pool is consistent, and open to other calls, whenever it calls those. */
 #pragma once
 
 #include <stdbool.h>

@@ -6,15 +6,18 @@
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
 
-struct addr_map allocations[KEY_SPACES] = {
-    ADDR_MAP_OF(struct allocation),
-    ADDR_MAP_OF(struct allocation),
-};
+/* Serials are unique in the process, so each table takes them in batches. The first of a batch is
+ * passed over, so none is 0, however long the job. */
+enum { SERIAL_BATCH = 1024 };
 
-static struct addr_map *table_of(const struct allocation *entry)
-{
-    return &allocations[entry->via == VIA_VMM || entry->via == VIA_ARRAY ? BY_HANDLE : BY_ADDRESS];
-}
+#define TABLE_EMPTY                               \
+    {                                             \
+        .entries = ADDR_MAP_OF(struct allocation) \
+    }
+
+struct allocation_table driver_allocations[KEY_SPACES] = {TABLE_EMPTY, TABLE_EMPTY};
+struct allocation_table arena_allocations[MAX_DEVICES] = {[0 ... MAX_DEVICES - 1] = TABLE_EMPTY};
+static _Atomic uint32_t serials_taken;
 
 /* Imports and captured allocations are someone else's memory, or the graph's. */
 static bool is_counted_elsewhere(const struct allocation *entry)
@@ -59,29 +62,40 @@ static void retire_stale(struct addr_map *table, uint64_t key)
 
 void allocation_retire_stale(uint64_t addr)
 {
-    retire_stale(&allocations[BY_ADDRESS], addr);
+    retire_stale(&driver_allocations[BY_ADDRESS].entries, addr);
+}
+
+void allocations_retire_stale_in(struct range range)
+{
+    struct addr_map *entries = &driver_allocations[BY_ADDRESS].entries;
+    size_t cursor = 0;
+    for (const struct allocation *entry; (entry = addr_map_next(entries, &cursor));) {
+        if (addr_map_key(entry) - range.addr < range.bytes) {
+            retire_stale(entries, addr_map_key(entry));
+            cursor = 0;
+        }
+    }
 }
 
 /* An entry that is zeroed but for its serial. NULL if the host is out of memory. */
-ALWAYS_INLINE struct allocation *new_entry(struct addr_map *table, uint64_t key)
+ALWAYS_INLINE struct allocation *new_entry(struct allocation_table *table, uint64_t key)
 {
-    static uint32_t last_serial;
-    struct allocation *entry = addr_map_put(table, key);
+    struct allocation *entry = addr_map_put(&table->entries, key);
     if (UNLIKELY(!entry || entry->serial)) {
-        retire_stale(table, key);
-        if (!(entry = addr_map_put(table, key)))
+        retire_stale(&table->entries, key);
+        if (!(entry = addr_map_put(&table->entries, key)))
             return NULL;
         *entry = (struct allocation){0};
     }
-    if (UNLIKELY(++last_serial == 0)) /* never 0, however long the job */
-        last_serial = 1;
-    entry->serial = last_serial;
+    if (UNLIKELY(table->next_serial % SERIAL_BATCH == 0))
+        table->next_serial = atomic_fetch_add(&serials_taken, SERIAL_BATCH) + 1;
+    entry->serial = table->next_serial++;
     return entry;
 }
 
 struct allocation *allocation_add(uint64_t key, const struct allocation *given)
 {
-    struct allocation *entry = new_entry(table_of(given), key);
+    struct allocation *entry = new_entry(allocation_table_of(given), key);
     if (!entry)
         return NULL;
     uint32_t serial = entry->serial;
@@ -130,7 +144,7 @@ void allocation_retire(struct allocation *entry, const struct call *call)
     if (entry->page)
         page_leave(entry->page, addr_map_key(entry), entry->held_bytes);
     held_change(EVENT_RELEASE, entry, addr_map_key(entry), entry->held_bytes);
-    addr_map_remove(table_of(entry), entry);
+    addr_map_remove(&allocation_table_of(entry)->entries, entry);
 }
 
 void allocation_unreference(struct allocation *entry, const struct call *call)
@@ -147,8 +161,9 @@ struct allocation *allocation_take_from_pool(struct source *source, struct block
 {
     struct context *context = source->context;
     struct arena_memory *arena = source->index == DEVICE_SOURCE ? context->arena : NULL;
-    struct allocation *entry = arena ? new_entry(&allocations[BY_ADDRESS], block->addr)
-                                     : allocation_at(BY_ADDRESS, block->addr);
+    struct allocation *entry =
+        arena ? new_entry(&arena_allocations[context->device], block->addr)
+              : addr_map_get(&driver_allocations[BY_ADDRESS].entries, block->addr);
     if (UNLIKELY(!entry)) {
         pool_free(source->pool, block, false, now_ns);
         return NULL;
@@ -199,7 +214,7 @@ void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now
         router_note_free(&entry->context->router, block->stack);
     bool in_arena = allocation_is_in_arena(entry);
     if (in_arena)
-        addr_map_remove(&allocations[BY_ADDRESS], entry);
+        addr_map_remove(&arena_allocations[entry->device].entries, entry);
     pool_free(pool, block, idle, now_ns);
     if (UNLIKELY(sharing_is_possible()) && in_arena && settings.pool == POOL_AUTO)
         pool_shrink(pool, UINT64_MAX); /* no new block will come here */
@@ -216,22 +231,29 @@ void allocation_leave_pool(struct allocation *entry)
     entry->stack = stack;
 }
 
-void allocations_teardown(const struct context *context)
+static void retire_all_of(const struct context *context, struct allocation_table *table)
 {
-    for (struct addr_map *table = allocations; table < allocations + KEY_SPACES; table++) {
-        size_t cursor = 0;
-        for (struct allocation *entry; (entry = addr_map_next(table, &cursor));) {
-            if (entry->context == context) {
-                allocation_retire(entry, NULL);
-                cursor--;
-            }
+    size_t cursor = 0;
+    for (struct allocation *entry; (entry = addr_map_next(&table->entries, &cursor));) {
+        if (entry->context == context) {
+            allocation_retire(entry, NULL);
+            cursor--;
         }
     }
+}
+
+void allocations_teardown(const struct context *context)
+{
+    retire_all_of(context, &arena_allocations[context->device]);
+    for (int space = 0; space < KEY_SPACES; space++)
+        retire_all_of(context, &driver_allocations[space]);
 }
 
 void allocations_atfork_child(void)
 {
     for (int space = 0; space < KEY_SPACES; space++)
-        allocations[space] = ADDR_MAP_OF(struct allocation);
+        driver_allocations[space].entries = ADDR_MAP_OF(struct allocation);
+    for (int device = 0; device < MAX_DEVICES; device++)
+        arena_allocations[device].entries = ADDR_MAP_OF(struct allocation);
     pages_atfork_child();
 }

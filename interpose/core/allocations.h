@@ -5,7 +5,7 @@
  * here first. That thread then records the free, and the trace keeps its true order. */
 #pragma once
 
-#include "interpose/core/state/context.h"
+#include "interpose/core/state/arena_ranges.h"
 #include "interpose/process/call.h"
 
 enum allocation_state {
@@ -40,11 +40,41 @@ struct allocation {
 /* The driver's handles could have the same values as addresses, so they are kept apart. */
 enum key_space { BY_ADDRESS, BY_HANDLE, KEY_SPACES };
 
-extern struct addr_map allocations[KEY_SPACES];
+struct allocation_table {
+    _Alignas(CACHE_LINE_BYTES) struct addr_map entries;
+    uint32_t next_serial;
+};
+
+/* Entries come and go in the first under all locks. An arena's do at every hit and free, so each
+ * device has a table for those, under its own lock. */
+extern struct allocation_table driver_allocations[KEY_SPACES], arena_allocations[MAX_DEVICES];
+
+static inline struct allocation_table *allocation_table_for(enum key_space space, uint64_t key)
+{
+    const struct arena_range *range = space == BY_ADDRESS ? arena_range_of(key) : NULL;
+    return range ? &arena_allocations[range->device] : &driver_allocations[space];
+}
 
 static inline struct allocation *allocation_at(enum key_space space, uint64_t key)
 {
-    return addr_map_get(&allocations[space], key);
+    return addr_map_get(&allocation_table_for(space, key)->entries, key);
+}
+
+/* Takes the lock that guards the entry at `addr`, or some lock if there is none. */
+static inline struct allocation *allocation_lock(uint64_t addr)
+{
+    shim_lock_any();
+    for (;;) {
+        const struct arena_range *range = arena_range_of(addr);
+        struct allocation *entry =
+            range ? NULL : addr_map_get(&driver_allocations[BY_ADDRESS].entries, addr);
+        if (!range && !entry)
+            return NULL;
+        int device = range ? range->device : entry->device;
+        if (LIKELY(shim_lock_covers(device)))
+            return range ? addr_map_get(&arena_allocations[device].entries, addr) : entry;
+        shim_lock_switch(device);
+    }
 }
 
 /* The entry, if it is still the one that had `serial` before the lock was dropped. */
@@ -61,6 +91,9 @@ struct allocation *allocation_add(uint64_t key, const struct allocation *given);
 
 /* For an address that the driver has just given, and that gets no entry. */
 void allocation_retire_stale(uint64_t addr);
+
+/* The same for a range that an arena has just reserved. Linear in the number of entries. */
+void allocations_retire_stale_in(struct range range);
 
 /* The program now has it, or no longer has it. `call` is NULL if that isn't this thread's doing. */
 void allocation_record_alloc(const struct allocation *entry, const struct call *call,
@@ -81,6 +114,14 @@ struct allocation *allocation_in_arena_around(uint64_t addr);
 static inline bool allocation_is_in_arena(const struct allocation *entry)
 {
     return entry->pooled && entry->held_bytes == 0;
+}
+
+static inline struct allocation_table *allocation_table_of(const struct allocation *entry)
+{
+    if (allocation_is_in_arena(entry))
+        return &arena_allocations[entry->device];
+    return &driver_allocations[entry->via == VIA_VMM || entry->via == VIA_ARRAY ? BY_HANDLE
+                                                                                : BY_ADDRESS];
 }
 
 /* The entry for a block that the source's pool has handed out. NULL, with the block back in the

@@ -10,18 +10,20 @@
 
 /* Under MEMPOOL_PLAN the lock is kept, since pool/live_plan/ can't take calls from other threads
  * while it maps. */
-void arena_unlock(struct context *context)
+int arena_unlock(struct context *context)
 {
-    context_use(context);
     if (settings.plan == PLAN_OFF)
-        shim_unlock();
+        return context_unlock(context);
+    context_use(context);
+    return NO_DEVICE;
 }
 
-void arena_relock(struct context *context)
+void arena_relock(struct context *context, int held)
 {
     if (settings.plan == PLAN_OFF)
-        shim_lock();
-    context_end_use(context);
+        context_relock(context, held);
+    else
+        context_end_use(context);
 }
 
 bool arena_pause(void *user)
@@ -151,13 +153,13 @@ int arena_map(void *user, uint64_t addr, uint64_t size)
     struct context *context = ((struct source *)user)->context;
     if (!device_admit(context->device, size))
         return POOL_NO_MEMORY;
-    arena_unlock(context);
+    int held = arena_unlock(context);
     if (nvtx_is_on)
         nvtx_push(NVTX_GROW, size);
     CUresult status = map_new_memory(context, addr, size);
     if (nvtx_is_on)
         nvtx_pop();
-    arena_relock(context);
+    arena_relock(context, held);
     device_end_admission(context->device, size);
     if (status != CUDA_SUCCESS && status != CUDA_ERROR_OUT_OF_MEMORY &&
         settings.pool == POOL_AUTO && context->arena->chunks.count == 0)
@@ -206,9 +208,9 @@ int arena_unmap(void *user, uint64_t addr, uint64_t size)
     *(uint64_t *)addr_map_get(chunks, addr) = 0; /* so that arena_share passes it over */
     devices[context->device].releasing++;
     bool was_evicted = drop_host_copy(context, addr, size);
-    arena_unlock(context);
+    int held = arena_unlock(context);
     CUresult status = was_evicted ? CUDA_SUCCESS : arena_unmap_chunk(addr, size);
-    arena_relock(context);
+    arena_relock(context, held);
     devices[context->device].releasing--;
     if (shim_is_abandoned)
         return NOT_POOLED;

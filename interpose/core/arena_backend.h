@@ -45,9 +45,9 @@ uint64_t arenas_defragment(int device);
 /* Whether the device has finished the work that came before every deferred free. Doesn't wait. */
 bool arena_frees_have_finished(const struct context *owner);
 
-/* These bracket a driver call that may run without the lock. */
-void arena_unlock(struct context *context);
-void arena_relock(struct context *context);
+/* These bracket a driver call that may run without the lock, as context_unlock does. */
+int arena_unlock(struct context *context);
+void arena_relock(struct context *context, int held);
 
 /* For a pause, which keeps the lock: the driver's part of mapping and unmapping a chunk. */
 CUresult arena_map_chunk(const struct context *context, uint64_t addr, uint64_t size);

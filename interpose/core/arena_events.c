@@ -1,7 +1,7 @@
 /* Tells the arena which epochs of frees the device has finished with, in every context that can
  * reach its memory, so that their chunks can be unmapped.
  *
- * * If the fences (order.h) have completed, every epoch has. But each free records them again, so
+ * If the fences (order.h) have completed, every epoch has. But each free records them again, so
  * on a busy device they never do. Hence a second set of events, recorded again only once it has
  * completed. */
 #include "base/clock.h"
@@ -23,10 +23,10 @@ static bool complete_within_grace(struct context *owner)
         uint64_t again_ns = clock_now_ns() + QUERY_EVERY_NS;
         if (again_ns > deadline_ns)
             break;
-        arena_unlock(owner);
+        int held = arena_unlock(owner);
         while (clock_now_ns() < again_ns)
             continue;
-        arena_relock(owner);
+        arena_relock(owner, held);
     }
     return false;
 }

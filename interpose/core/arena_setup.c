@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "interpose/core/allocations.h"
 #include "interpose/core/arena_backend.h"
 #include "interpose/process/process.h"
 #include "pool/size_class.h"
@@ -64,12 +65,11 @@ static bool can_stand_in_for_driver(int device)
 
 void arena_give_up(struct context *context, const char *need)
 {
-    static bool warned;
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
     context->arena_failed = true;
-    if (!warned)
+    if (!atomic_flag_test_and_set(&warned))
         (settings.pool == POOL_AUTO ? log_debug : log_error)("the arena needs %s; using fine",
                                                              need);
-    warned = true;
 }
 
 /* The fence serves frees that may not wait, such as those during a capture, also under `sync`. */
@@ -98,6 +98,7 @@ int arena_reserve(void *user, uint64_t size, uint64_t *addr)
     struct context *context = ((struct source *)user)->context;
     struct arena_memory *arena = context->arena;
     CUdeviceptr base = 0;
+    context_lock_all(context);
     if (!bitset_create(&arena->starts, size / DRIVER_ALIGNMENT) ||
         driver.cuMemAddressReserve(&base, size, DRIVER_PAGE_BYTES, 0, 0) != CUDA_SUCCESS ||
         !arena_ranges_add(context, base, size)) {
@@ -107,6 +108,7 @@ int arena_reserve(void *user, uint64_t size, uint64_t *addr)
         arena_give_up(context, "more virtual addresses than the process may have (see ulimit -v)");
         return NOT_POOLED;
     }
+    allocations_retire_stale_in((struct range){base, size});
     *addr = arena->addr = base;
     arena->bytes = size;
     return POOL_OK;

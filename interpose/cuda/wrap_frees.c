@@ -13,10 +13,11 @@ static struct allocation *wait_to_free(struct allocation *entry, CUcontext curre
 {
     uint64_t addr = addr_map_key(entry);
     uint32_t serial = entry->serial;
+    const struct addr_map *entries = &allocation_table_of(entry)->entries; /* under our lock */
     entry->state = STATE_FREEING;
     bool waited = order_wait(entry->memory == MEMORY_DEVICE ? entry->context : NULL, current);
-    entry = allocation_again(BY_ADDRESS, addr, serial);
-    if (!entry)
+    entry = addr_map_get(entries, addr);
+    if (!entry || entry->serial != serial)
         return NULL;
     entry->state = STATE_LIVE;
     return waited && !entry->context->closing ? entry : NULL;
@@ -33,8 +34,7 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
 {
     bool may_defer = settings.free == FREE_BARRIER && memory == MEMORY_DEVICE;
     CUcontext current = may_defer ? NULL : driver_current(); /* only a wait gains from it */
-    shim_lock();
-    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    struct allocation *entry = allocation_lock(addr);
     if (!can_recycle(entry, memory)) {
         shim_unlock();
         return false;
@@ -86,8 +86,7 @@ static CUresult free_block(enum memory_kind memory, uint64_t addr)
 
 static CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)
 {
-    shim_lock();
-    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    const struct allocation *entry = allocation_lock(addr);
     uint64_t size = entry ? entry->size : 0;
     shim_unlock();
     nvtx_push(NVTX_FREE, size);

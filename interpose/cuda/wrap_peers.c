@@ -15,6 +15,8 @@ static CUresult note_peer_access(CUresult status, CUcontext peer_handle, bool en
     struct context *owner = context_of(peer_handle), *other = context_owning(current, device);
     bool *peer =
         status == CUDA_SUCCESS && owner && other ? addr_map_put(&owner->peers, other->id) : NULL;
+    if (peer)
+        shim_locks_merge(owner->device, other->device);
     if (peer && !enabled)
         addr_map_remove(&owner->peers, peer);
     else if (peer && owner->arena)

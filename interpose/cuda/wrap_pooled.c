@@ -76,8 +76,11 @@ ALWAYS_INLINE CUresult take_from_pool(struct route_query query, const struct cal
 {
     CUcontext current = driver_current();
     CUresult status = NOT_POOLED;
-    shim_lock();
-    struct context *context = context_of(current);
+    struct context *context = context_lock(current);
+    if (query.pinned && UNLIKELY(!shim_lock_covers(NO_DEVICE))) {
+        shim_lock_switch(NO_DEVICE);
+        context = context_of(current);
+    }
     if (LIKELY(context && !context->closing && !captures_are_open()))
         status = take_routed(context, query, call, source_index, size, out);
     shim_unlock();
@@ -154,9 +157,8 @@ static CUresult take_tensor(int device, const struct call *call, CUdeviceptr *ou
 {
     CUcontext current = driver_current();
     CUresult status = NOT_POOLED;
-    shim_lock();
-    struct context *context = context_primary(device);
-    if (UNLIKELY(!context || context->handle != current))
+    struct context *context = context_lock(current);
+    if (UNLIKELY(!context || !context->primary || context->device != device))
         status = CUDA_ERROR_INVALID_CONTEXT;
     else if (LIKELY(!context->closing && !captures_are_open()))
         status = take_routed(context, (struct route_query){.requester = REQUESTER_TENSOR}, call,

@@ -56,13 +56,13 @@ static void report(const struct tensor_change *change, uint64_t addr)
                         (union torch_device){{TORCH_DEVICE_CUDA, (int8_t)change->device}});
 }
 
-static void free_and_unlock(const struct call *call, uint64_t addr)
+static void free_and_unlock(const struct call *call, struct allocation *entry)
 {
-    struct allocation *entry = allocation_at(BY_ADDRESS, addr);
-    if (!entry) { /* cudaDeviceReset has freed it */
+    if (!entry || !allocation_is_in_arena(entry)) { /* cudaDeviceReset has freed it */
         shim_unlock();
         return;
     }
+    uint64_t addr = addr_map_key(entry);
     struct tensor_change change = {.device = entry->device, .size = -(int64_t)entry->size};
     count(&change);
     arena_free_entry(entry, call);
@@ -73,8 +73,7 @@ static void free_and_unlock(const struct call *call, uint64_t addr)
 static void free_now(uint64_t addr)
 {
     struct call call = call_begin();
-    shim_lock();
-    free_and_unlock(&call, addr);
+    free_and_unlock(&call, allocation_lock(addr));
 }
 
 static bool record_event(struct use *use)
@@ -155,11 +154,10 @@ CUresult tensors_alloc(int device, uint64_t size, void **out)
     return status;
 }
 
-/* False if no other stream uses the tensor. Under the lock. */
-static bool defer_free(uint64_t addr)
+/* Under all locks. */
+static void defer_free(uint64_t addr)
 {
-    struct recorded_tensor **slot =
-        recorded_tensors.count ? addr_map_get(&recorded_tensors, addr) : NULL;
+    struct recorded_tensor **slot = addr_map_get(&recorded_tensors, addr);
     if (slot) {
         for (struct use *use = (*slot)->uses, *next; use; use = next) {
             next = use->next;
@@ -169,7 +167,6 @@ static bool defer_free(uint64_t addr)
         }
         addr_map_remove(&recorded_tensors, slot);
     }
-    return slot != NULL;
 }
 
 void tensors_free(void *tensor)
@@ -177,11 +174,13 @@ void tensors_free(void *tensor)
     if (!process_is_active()) /* a forked child, which has none of the memory */
         return;
     struct call call = call_begin();
-    shim_lock();
-    if (LIKELY(!defer_free((uintptr_t)tensor))) {
-        free_and_unlock(&call, (uintptr_t)tensor);
+    struct allocation *entry = allocation_lock((uintptr_t)tensor);
+    if (LIKELY(!recorded_tensors.count || !addr_map_get(&recorded_tensors, (uintptr_t)tensor))) {
+        free_and_unlock(&call, entry);
         return;
     }
+    shim_lock_cover(NO_DEVICE);
+    defer_free((uintptr_t)tensor);
     shim_unlock();
     free_completed();
 }

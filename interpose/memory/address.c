@@ -23,8 +23,7 @@ CUdeviceptr address_base(CUdeviceptr addr)
 /* False if no block starts at `addr`. */
 static bool read_state(CUdeviceptr addr, bool *cached)
 {
-    shim_lock();
-    const struct allocation *entry = allocation_at(BY_ADDRESS, addr);
+    const struct allocation *entry = allocation_lock(addr);
     *cached = entry && entry->state == STATE_CACHED;
     shim_unlock();
     return entry;

@@ -49,15 +49,18 @@ static void relock(struct source *source)
 
 static void release(void *user, uint64_t addr, uint64_t size)
 {
-    if (pooling_disabled)
-        return; /* the address may be someone else's by now */
     struct source *source = user;
     struct device *device = device_at(source_device(source));
+    device->releasing++;
+    context_lock_all(source->context);
+    if (pooling_disabled) { /* the address may be someone else's by now */
+        device->releasing--;
+        return;
+    }
     struct allocation *entry = allocation_at(BY_ADDRESS, addr);
     if (entry)
         allocation_retire(entry, NULL);
 
-    device->releasing++;
     unlock_for_driver(source, NVTX_TRIM, size);
     CUstreamCaptureMode mode = driver_relax();
     if (source_is_device(source->index))
@@ -118,16 +121,14 @@ static uint64_t free_bytes(void *user, uint64_t *took_ns)
     CUcontext handle = context->handle;
     uint64_t bytes = 0;
     *took_ns = 0;
-    context_use(context);
-    shim_unlock();
+    int held = context_unlock(context);
     if (driver.cuCtxPushCurrent_v2(handle) == CUDA_SUCCESS) {
         uint64_t start_ns = clock_now_ns();
         bytes = device_free_bytes();
         *took_ns = clock_now_ns() - start_ns;
         driver_pop_context();
     }
-    shim_lock();
-    context_end_use(context);
+    context_relock(context, held);
     return bytes;
 }
 

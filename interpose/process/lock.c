@@ -1,5 +1,6 @@
 #include "interpose/process/lock.h"
 
+#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,10 +12,17 @@
  * few microseconds it sleeps, since the holder may not be running. */
 enum { FIRST_PAUSES = 16, MOST_PAUSES = 128 };
 
-struct shim_lock_word shim_lock_word;
+struct shim_locks shim_locks;
 atomic_bool shim_is_abandoned;
 THREAD_LOCAL volatile bool shim_holds_lock;
 THREAD_LOCAL volatile int shim_holds;
+THREAD_LOCAL bool shim_holds_all;
+THREAD_LOCAL size_t shim_lock_index;
+
+/* The holder of a lock that shim_lock_abandon has left. Only shim_lock takes such a lock over, as
+ * the state can be dropped only under all locks. */
+static const char orphaned;
+static void (*_Atomic drop_abandoned_state)(void);
 
 static void relax_processor(void)
 {
@@ -31,17 +39,79 @@ static void sleep_a_moment(void)
     syscall(SYS_nanosleep, &moment, NULL); /* libc's would be a cancellation point */
 }
 
-void shim_lock_contended(void)
+/* Waits until the lock's holder is NULL or `also_from`, takes it, and returns which it was. */
+static const volatile void *take(struct spin_lock *lock, const void *also_from)
 {
     for (unsigned pauses = FIRST_PAUSES;; pauses = min_u64(2 * pauses, 2 * MOST_PAUSES)) {
+        const volatile void *holder = atomic_load_explicit(&lock->holder, memory_order_relaxed);
+        if ((!holder || holder == also_from) &&
+            atomic_compare_exchange_strong(&lock->holder, &holder, &shim_holds_lock))
+            return holder;
         if (pauses > MOST_PAUSES)
             sleep_a_moment();
         else
             for (unsigned i = 0; i < pauses; i++)
                 relax_processor();
-        if (!atomic_load_explicit(&shim_lock_word.holder, memory_order_relaxed) && shim_try_lock())
-            return;
     }
+}
+
+void shim_lock_contended(void)
+{
+    take(&shim_locks.locks[shim_lock_index], NULL);
+}
+
+static void finish_abandoning(void)
+{
+    shim_is_abandoned = true;
+    drop_abandoned_state();
+}
+
+void shim_lock(void)
+{
+    shim_holds_lock = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    bool found_orphan = take(&shim_locks.locks[0], &orphaned);
+    for (unsigned index = 1; index <= shim_locks.last; index++)
+        found_orphan |= take(&shim_locks.locks[index], &orphaned) != NULL;
+    shim_holds_all = true;
+    if (UNLIKELY(found_orphan))
+        finish_abandoning();
+}
+
+void shim_unlock_all(void)
+{
+    shim_holds_all = false;
+    for (unsigned index = shim_locks.last + 1; index-- > 0;)
+        atomic_store_explicit(&shim_locks.locks[index].holder, NULL, memory_order_release);
+}
+
+void shim_lock_switch(int device)
+{
+    size_t index = device == NO_DEVICE ? shim_lock_index : shim_locks.index_of[device];
+    shim_unlock();
+    shim_lock_index = index;
+    (device == NO_DEVICE ? shim_lock : shim_lock_any)();
+}
+
+void shim_locks_add(int device)
+{
+    if (shim_locks.has_had_context[device])
+        return;
+    bool is_first = !memchr(shim_locks.has_had_context, true, MAX_DEVICES);
+    shim_locks.has_had_context[device] = true;
+    if (is_first)
+        return;
+    shim_locks.locks[shim_locks.last + 1].holder = &shim_holds_lock;
+    shim_locks.index_of[device] = ++shim_locks.last;
+}
+
+/* The lock that falls out of use stays among all, since a thread may still take it to read. */
+void shim_locks_merge(int device, int other)
+{
+    uint8_t kept = shim_locks.index_of[device], merged = shim_locks.index_of[other];
+    for (int i = 0; i < MAX_DEVICES; i++)
+        if (shim_locks.index_of[i] == merged)
+            shim_locks.index_of[i] = kept;
 }
 
 bool shim_pause(void)
@@ -52,14 +122,20 @@ bool shim_pause(void)
     return !shim_is_abandoned;
 }
 
-void shim_lock_abandon(void)
+/* Keeping its locks while it takes the rest would break the lock order. */
+void shim_lock_abandon(void (*drop_state)(void))
 {
-    if (shim_lock_word.holder != &shim_holds_lock)
-        shim_lock();
-    shim_is_abandoned = true;
+    drop_abandoned_state = drop_state;
+    for (struct spin_lock *lock = shim_locks.locks; lock < shim_locks.locks + MAX_DEVICES; lock++)
+        if (lock->holder == &shim_holds_lock)
+            lock->holder = &orphaned;
+    shim_lock();
+    finish_abandoning();
+    shim_unlock();
 }
 
 void shim_lock_atfork_child(void)
 {
-    shim_lock_word.holder = NULL;
+    memset(&shim_locks, 0, sizeof shim_locks);
+    shim_lock_index = 0;
 }

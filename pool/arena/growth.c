@@ -128,7 +128,9 @@ static int grow_without_wait(struct arena *arena, uint64_t bytes, struct span **
         return POOL_NO_MEMORY;
     arena_flush_deferred(arena);
     *out = spans_best_fit(arena_zone_for(arena, bytes), bytes);
-    int status = *out ? POOL_OK : fill_gaps(arena, bytes, out);
+    int status = arena->zone_bytes ? POOL_OK : reserve(arena);
+    if (status == POOL_OK && !*out)
+        status = fill_gaps(arena, bytes, out);
     arena->is_remapping = false;
     return status;
 }
@@ -152,9 +154,7 @@ int arena_grow(struct arena *arena, uint64_t bytes, struct span **out)
 {
     if (arena->live_bytes + bytes > pool_room_bytes(&arena->pool))
         return POOL_NO_MEMORY;
-    int status = arena->zone_bytes ? POOL_OK : reserve(arena);
-    if (status == POOL_OK)
-        status = grow_without_wait(arena, bytes, out);
+    int status = grow_without_wait(arena, bytes, out);
     if (status == POOL_NO_MEMORY && arena_wait_for_device(arena))
         status = grow_without_wait(arena, bytes, out);
     if (status == POOL_NO_MEMORY)

@@ -164,10 +164,11 @@ def test_errno_is_left_alone(trace):
 
 
 @pytest.mark.parametrize("scenario", ["fork_under_load", "vfork_under_load"])
-def test_children_made_under_load_leave_the_parent_unharmed(scenario, tmp_path):
+@pytest.mark.parametrize("devices", [1, 3])
+def test_children_made_under_load_leave_the_parent_unharmed(scenario, devices, tmp_path):
     if UNDER_TSAN and scenario == "fork_under_load":
         pytest.skip("TSan can't follow a thread that starts in the child of a threaded process")
-    assert_load_is_traced(tmp_path, play(scenario).stdout)
+    assert_load_is_traced(tmp_path, play(scenario, SIMGPU_DEVICES=devices).stdout)
 
 
 @needs_unchecked_handlers
@@ -184,13 +185,13 @@ def test_a_signal_handler_may_end_the_context_that_its_thread_waits_for(scenario
 @pytest.mark.parametrize(
     ("scenario", "times"),
     [
-        ("crash_and_join_threads_that_allocate", 1),
+        ("crash_and_join_threads_that_allocate", 2),
         ("exit_anywhere_and_join_threads_that_allocate", 30),
     ],
 )
 def test_an_exit_from_within_the_shim_leaves_no_thread_waiting(scenario, times, tmp_path):
-    for _ in range(times):
-        run([PROGRAMS / "handlers", scenario], timeout=20)
+    for index in range(times):
+        run([PROGRAMS / "handlers", scenario], timeout=20, SIMGPU_DEVICES=(1, 3)[index % 2])
     ends = [len(read_events(trace, "end")) for trace in tmp_path.rglob("*.jsonl")]
     assert ends == [1] * times
 

@@ -15,19 +15,6 @@ struct capture {
 
 atomic_uint open_captures;
 static struct addr_map captures = ADDR_MAP_OF(struct capture);
-static unsigned syncs_in_progress;
-static uint64_t syncs_begun, syncs_waited_for;
-
-void captures_hold_off(void)
-{
-    syncs_in_progress++;
-    syncs_begun++;
-}
-
-void captures_allow(void)
-{
-    syncs_in_progress--;
-}
 
 /* The legacy stream can't capture, so in a call that works NULL is the thread's own stream. */
 static CUstream resolve_stream(CUstream stream)
@@ -42,14 +29,23 @@ static uint64_t key_of(CUstream stream)
     return (uintptr_t)pthread_self() ^ (uintptr_t)driver_current() << 1;
 }
 
+static bool a_sync_may_be_entering(void)
+{
+    const struct context *context = contexts;
+    while (context && !(context->syncs_in_progress > 0 && context->has_new_sync))
+        context = context->next;
+    return context;
+}
+
 void capture_before_begin(void)
 {
     shim_lock();
     open_captures++;
     uint64_t deadline_ns = clock_now_ns() + SYNC_ENTRY_NS;
-    while (syncs_in_progress > 0 && syncs_waited_for != syncs_begun && clock_now_ns() < deadline_ns)
+    while (a_sync_may_be_entering() && clock_now_ns() < deadline_ns)
         shim_pause();
-    syncs_waited_for = syncs_begun;
+    for (struct context *context = contexts; context; context = context->next)
+        context->has_new_sync = false;
     shim_unlock();
 }
 
@@ -111,6 +107,6 @@ void captures_teardown(const struct context *context)
 
 void captures_atfork_child(void)
 {
-    open_captures = syncs_in_progress = 0;
+    open_captures = 0;
     captures = ADDR_MAP_OF(struct capture);
 }

@@ -17,8 +17,16 @@ static inline bool captures_are_open(void)
 }
 
 /* Call around our own cuCtxSynchronize: a new capture first lets it enter the driver. */
-void captures_hold_off(void);
-void captures_allow(void);
+static inline void captures_hold_off(struct context *context)
+{
+    context->syncs_in_progress++;
+    context->has_new_sync = true;
+}
+
+static inline void captures_allow(struct context *context)
+{
+    context->syncs_in_progress--;
+}
 
 void captures_teardown(const struct context *context);
 void captures_atfork_child(void);

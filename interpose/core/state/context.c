@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "interpose/process/lock.h"
+#include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
 struct context *contexts;
@@ -60,9 +61,13 @@ struct context *context_add(CUcontext handle, int device, bool primary,
     if (previous)
         context_teardown(previous);
 
-    struct context *context = malloc(sizeof *context);
+    struct context *context = aligned_alloc(_Alignof(struct context), sizeof *context);
     if (!context)
         return NULL;
+    /* A plan and swapping call the driver, and write what devices share, without dropping the lock.
+     */
+    if (settings.plan == PLAN_OFF && settings.swap == SWAP_OFF)
+        shim_locks_add(device);
     *context = (struct context){
         .handle = handle,
         .id = ++last_id,

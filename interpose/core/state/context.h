@@ -1,8 +1,8 @@
 /* The CUDA contexts that the program has made, and their pools. The shim never retains one, so
  * blocks die with their context (rule 6).
  *
- * Everything here is under the shim's lock. A thread that drops the lock keeps a context alive by
- * context_use; closing a context waits for its users. */
+ * Everything here is under the shim's lock, or where lock.h allows, its device's. A thread that
+ * drops the lock keeps a context alive by context_use; closing a context waits for its users. */
 #pragma once
 
 #include <stdbool.h>
@@ -37,6 +37,7 @@ struct source {
     unsigned index;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): see `users` */
 struct context {
     struct context *next; /* in the order of `id` */
     CUcontext handle;
@@ -44,12 +45,16 @@ struct context {
     int device;
     bool primary;
     bool closing; /* the driver may be destroying it: its pools and its handle are out of use */
-    unsigned users;
-    unsigned attaches;     /* cuCtxAttach calls not yet detached */
-    uint64_t driver_bytes; /* the context itself, and its code */
-    struct addr_map peers; /* the ids of the contexts that can reach its memory */
-    CUevent fence;         /* NULL unless frees may use the barrier */
-    bool unfenced;         /* a block was freed, and `fence` doesn't cover it yet */
+    /* Every device's calls walk the fields above, so they share no cache line with what a hit
+     * writes. */
+    _Alignas(CACHE_LINE_BYTES) unsigned users;
+    unsigned syncs_in_progress; /* see captures_hold_off */
+    bool has_new_sync;          /* no capture has waited for it yet */
+    unsigned attaches;          /* cuCtxAttach calls not yet detached */
+    uint64_t driver_bytes;      /* the context itself, and its code */
+    struct addr_map peers;      /* the ids of the contexts that can reach its memory */
+    CUevent fence;              /* NULL unless frees may use the barrier */
+    bool unfenced;              /* a block was freed, and `fence` doesn't cover it yet */
     bool has_deferred_frees;
     bool shared;                       /* another context has used its memory; see order_share */
     uint64_t synchronized_submissions; /* a submissions_snapshot; that work has finished */
@@ -76,6 +81,16 @@ static inline struct context *context_of(CUcontext handle)
     return context;
 }
 
+/* Takes the lock of the context's device, or some lock if there is no such context. */
+static inline struct context *context_lock(CUcontext handle)
+{
+    struct context *context;
+    shim_lock_any();
+    while ((context = context_of(handle)) && UNLIKELY(!shim_lock_covers(context->device)))
+        shim_lock_switch(context->device);
+    return context;
+}
+
 static inline void context_use(struct context *context)
 {
     context->users++;
@@ -86,6 +101,30 @@ static inline void context_end_use(struct context *context)
 {
     context->users--;
     shim_holds--;
+}
+
+/* These bracket a driver call, and take the same locks again. Pass on what the first returns. */
+static inline int context_unlock(struct context *context)
+{
+    int held = shim_holds_all ? NO_DEVICE : context->device;
+    context_use(context);
+    shim_unlock();
+    return held;
+}
+
+static inline void context_relock(struct context *context, int held)
+{
+    shim_lock_any();
+    shim_lock_cover(held);
+    context_end_use(context);
+}
+
+/* Trades its device's lock for all, for a backend that is about to write what devices share. */
+static inline void context_lock_all(struct context *context)
+{
+    context_use(context);
+    shim_lock_cover(NO_DEVICE);
+    context_end_use(context);
 }
 
 static inline int source_device(const struct source *source)

@@ -7,11 +7,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/macros.h"
 #include "pool/pool.h"
 #include "trace/event.h"
 
 struct device {
-    struct pool_budget budget;
+    _Alignas(CACHE_LINE_BYTES) struct pool_budget budget;
     uint64_t held_bytes;     /* what the trace calls held */
     uint64_t admitted_bytes; /* being asked of the driver right now; counts towards the limit */
     uint64_t driver_bytes;   /* contexts and their code */

@@ -25,20 +25,18 @@ static bool wait_for(struct context *context, CUcontext current)
 {
     if (context->closing || captures_are_open())
         return false;
-    context_use(context);
-    captures_hold_off();
+    captures_hold_off(context);
     uint64_t submitted = submissions_snapshot();
-    shim_unlock();
+    int held = context_unlock(context);
     if (UNLIKELY(nvtx_is_on))
         nvtx_push(NVTX_WAIT, 0);
     CUresult status = synchronize(context->handle, current);
     if (UNLIKELY(nvtx_is_on))
         nvtx_pop();
-    shim_lock();
+    context_relock(context, held);
     if (status == CUDA_SUCCESS)
         context->synchronized_submissions = submitted;
-    captures_allow();
-    context_end_use(context);
+    captures_allow(context);
     return status == CUDA_SUCCESS;
 }
 
@@ -99,7 +97,8 @@ bool order_defer_always(struct context *owner)
             return false;
         other->unfenced = true;
     }
-    atomic_store_explicit(&frees_need_fence, true, memory_order_relaxed);
+    if (!atomic_load_explicit(&frees_need_fence, memory_order_relaxed)) /* all devices read it */
+        atomic_store_explicit(&frees_need_fence, true, memory_order_relaxed);
     /* PyTorch orders its own copies between devices. */
     if (UNLIKELY(!owner->has_deferred_frees) && !settings.replace_torch && order_allows_barriers())
         frees_were_deferred = owner->has_deferred_frees = true;

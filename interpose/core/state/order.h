@@ -6,8 +6,9 @@
 #include "interpose/core/state/context.h"
 
 /* Waits for every context that can reach the memory of `owner`, or for all if that is NULL. Drops
- * the lock, and `owner` may be gone afterwards. False if it couldn't: a capture is open, a context
- * is closing or the device has faulted. `current` is the thread's context. */
+ * the lock and takes the same again, and `owner` may be gone afterwards. False if it couldn't: a
+ * capture is open, a context is closing or the device has faulted. `current` is the thread's
+ * context. */
 bool order_wait(struct context *owner, CUcontext current);
 
 /* An event in that context, or NULL. Doesn't wait. */

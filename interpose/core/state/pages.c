@@ -8,11 +8,17 @@
 
 static struct addr_map pages = ADDR_MAP_OF(struct driver_page *);
 
+/* An address can go to another device before its free is noted, and each has a lock of its own. */
+static uint64_t key_of(const struct device *device, uint64_t addr)
+{
+    return addr / DRIVER_PAGE_BYTES * MAX_DEVICES + (uint64_t)(device - devices);
+}
+
 struct driver_page *page_join(struct device *device, uint64_t addr, uint64_t bytes)
 {
     if (bytes == 0 || bytes >= DRIVER_PAGE_BYTES)
         return NULL;
-    struct driver_page **slot = addr_map_put(&pages, addr / DRIVER_PAGE_BYTES);
+    struct driver_page **slot = addr_map_put(&pages, key_of(device, addr));
     if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
         return NULL;
     struct driver_page *page = *slot;
@@ -30,7 +36,7 @@ void page_leave(struct driver_page *page, uint64_t addr, uint64_t bytes)
     if (--page->blocks > 0)
         return;
     page->device->idle_pages--;
-    addr_map_remove(&pages, addr_map_get(&pages, addr / DRIVER_PAGE_BYTES));
+    addr_map_remove(&pages, addr_map_get(&pages, key_of(page->device, addr)));
     free(page);
 }
 

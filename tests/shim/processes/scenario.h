@@ -1,4 +1,4 @@
-/* What scenarios.c and handlers.c share. Each is a program, and includes this once. */
+/* What the programs here share. Each includes this once. */
 #pragma once
 
 #include <cuda.h>
@@ -35,25 +35,36 @@ static pthread_t loaders[THREADS];
 static atomic_bool stop_load;
 static atomic_long load_count;
 
-static void *make_load(void *unused)
+static void *make_load(void *context)
 {
-    OK(cuCtxSetCurrent(ctx));
-    for (; !stop_load; usleep(LOAD_PAUSE_US))
+    OK(cuCtxSetCurrent(context));
+    for (; !stop_load; usleep(LOAD_PAUSE_US)) {
         for (int i = 0; i < 10; i++, load_count++)
             use_block(LOAD_SIZE);
-    return unused;
+        OK(cuMemGetInfo(&(size_t){0}, &(size_t){0})); /* takes every device's lock */
+    }
+    return NULL;
 }
 
-static void start_load(void)
+/* On every device. This thread's comes into use last, so its lock is the last in the order. */
+static inline void start_load(void)
 {
+    int count;
+    CUcontext contexts[THREADS];
+    OK(cuInit(0));
+    OK(cuDeviceGetCount(&count));
+    CHECK(count > 0 && count <= THREADS);
+    for (int device = count - 1; device > 0; device--)
+        OK(cuDevicePrimaryCtxRetain(&contexts[device], device));
     start_cuda();
+    contexts[0] = ctx;
     for (int i = 0; i < THREADS; i++)
-        CHECK(pthread_create(&loaders[i], NULL, make_load, NULL) == 0);
+        CHECK(pthread_create(&loaders[i], NULL, make_load, contexts[i % count]) == 0);
     while (load_count == 0)
         usleep(1);
 }
 
-static void finish_load(void)
+static inline void finish_load(void)
 {
     stop_load = true;
     for (int i = 0; i < THREADS; i++)
