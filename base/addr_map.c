@@ -57,7 +57,7 @@ static inline uint64_t *probe(const struct addr_map *map, uint64_t key)
     }
 }
 
-static size_t storage_bytes(const struct addr_map *map)
+size_t addr_map_bytes(const struct addr_map *map)
 {
     return map->capacity * map->slot_words * sizeof(uint64_t);
 }
@@ -65,8 +65,8 @@ static size_t storage_bytes(const struct addr_map *map)
 static uint64_t *storage_alloc(const struct addr_map *map)
 {
     if (map->capacity < LARGE_CAPACITY)
-        return malloc(storage_bytes(map));
-    void *slots = mmap(NULL, storage_bytes(map), PROT_READ | PROT_WRITE,
+        return malloc(addr_map_bytes(map));
+    void *slots = mmap(NULL, addr_map_bytes(map), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     return slots == MAP_FAILED ? NULL : slots;
 }
@@ -76,7 +76,7 @@ static void storage_free(const struct addr_map *map)
     if (map->capacity < LARGE_CAPACITY)
         free(map->slots);
     else
-        munmap(map->slots, storage_bytes(map));
+        munmap(map->slots, addr_map_bytes(map));
 }
 
 static bool must_grow(const struct addr_map *map)
@@ -94,7 +94,7 @@ static bool grow(struct addr_map *map)
     grown.slots = storage_alloc(&grown);
     if (!grown.slots)
         return false;
-    memset(grown.slots, 0xff, storage_bytes(&grown));
+    memset(grown.slots, 0xff, addr_map_bytes(&grown));
 
     size_t cursor = 0;
     for (uint64_t *value; (value = addr_map_next(map, &cursor));)
@@ -160,6 +160,17 @@ void *addr_map_next(const struct addr_map *map, size_t *cursor)
             return slot + 1;
     }
     return NULL;
+}
+
+bool addr_map_copy(struct addr_map *copy, const struct addr_map *map)
+{
+    *copy = (struct addr_map){.slot_words = map->slot_words};
+    uint64_t *slots = map->count ? storage_alloc(map) : NULL;
+    if (!slots)
+        return map->count == 0;
+    *copy = *map;
+    copy->slots = memcpy(slots, map->slots, addr_map_bytes(map));
+    return true;
 }
 
 void addr_map_clear(struct addr_map *map)

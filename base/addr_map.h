@@ -39,5 +39,10 @@ static inline uint64_t addr_map_key(const void *value)
     return ((const uint64_t *)value)[-1];
 }
 
+size_t addr_map_bytes(const struct addr_map *map); /* of its storage */
+
+/* False, with `copy` empty, if the host is out of memory. */
+bool addr_map_copy(struct addr_map *copy, const struct addr_map *map);
+
 /* Frees the storage and leaves an empty map. */
 void addr_map_clear(struct addr_map *map);

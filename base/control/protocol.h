@@ -16,6 +16,7 @@ enum control_kind {
     CONTROL_IPC_CLOSE, /* the sender has unmapped them */
     CONTROL_HOLDERS,   /* EINPROGRESS until it sends a descriptor with a struct holders in it */
     CONTROL_FIGURES,   /* sends a descriptor with a struct live_figures, unless the trace is off */
+    CONTROL_REFRESH,   /* EINPROGRESS, with a ticket, until the trace has the events so far */
     CONTROL_KINDS
 };
 
@@ -30,6 +31,10 @@ struct control_request {
         struct {
             uint32_t is_waiting; /* for the search that it asked for before */
         } holders;
+        struct {
+            uint64_t unix_ns; /* of the trace's start line; any other process answers ESRCH */
+            uint64_t ticket;  /* 0 at first */
+        } refresh;
         struct {
             uint64_t addr;   /* of the block, in the exporter */
             uint64_t from;   /* the first chunk to send has this offset of the block in it */
@@ -63,6 +68,7 @@ struct control_reply {
     union {
         struct control_trimmed trimmed;
         struct control_chunks chunks;
+        uint64_t ticket;
         struct control_figures figures;
     };
 };

@@ -15,6 +15,7 @@
 #include "interpose/core/state/context.h"
 #include "interpose/holders/holders.h"
 #include "interpose/process/process.h"
+#include "trace/record/recorder.h"
 
 /* Bounds on how often the thread wakes, whatever MEMPOOL_IDLE is. */
 #define SHORTEST_TICK_NS (10 * NS_PER_MS)
@@ -33,12 +34,22 @@ static void trim(int device, const struct control_request *request, struct contr
     reply->trimmed = release_all(device, request->trim.pinned_too);
 }
 
+static void refresh(int device, const struct control_request *request, struct control_reply *reply,
+                    struct control_fds *fds)
+{
+    (void)device;
+    (void)fds;
+    reply->ticket = request->refresh.ticket;
+    reply->error = recorder_refresh(request->refresh.unix_ns, &reply->ticket);
+}
+
 static request_handler *const handlers[CONTROL_KINDS] = {
     [CONTROL_TRIM] = trim,
     [CONTROL_IPC_OPEN] = exports_answer_open,
     [CONTROL_IPC_CLOSE] = exports_answer_close,
     [CONTROL_HOLDERS] = holders_answer,
     [CONTROL_FIGURES] = figures_answer,
+    [CONTROL_REFRESH] = refresh,
 };
 
 /* Call before any driver call; false once the process is exiting. Call work_end either way. */

@@ -6,16 +6,16 @@ trace_object = $(call objects,tests/shim/trace/$(1).c)
 .PHONY: trace-programs soak soak-trace
 test-programs: trace-programs
 gpu-programs: $(TRACE_TESTS)/actor
-trace-programs: $(addprefix $(TRACE_TESTS)/,actor crowd crowd_check week host_actor nvtx_spy.so \
-                                            tight_disk.so cupti/libcupti.so.13)
+trace-programs: $(addprefix $(TRACE_TESTS)/,actor crowd crowd_check week rerecord host_actor \
+                                            nvtx_spy.so tight_disk.so cupti/libcupti.so.13)
 
 $(TRACE_TESTS)/actor $(TRACE_TESTS)/crowd: $(TRACE_TESTS)/%: $(call trace_object,%) \
                                            $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $< $(LINK_DRIVER)
 
-$(TRACE_TESTS)/week $(TRACE_TESTS)/crowd_check: $(TRACE_TESTS)/%: $(call trace_object,%) $(TOOLS) \
-                                                $(CORE)
+$(addprefix $(TRACE_TESTS)/,week crowd_check rerecord): $(TRACE_TESTS)/%: $(call trace_object,%) \
+                                                        $(TOOLS) $(CORE)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(TOOL_LIBS)
 

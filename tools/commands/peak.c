@@ -280,7 +280,8 @@ static int show_chosen_time(const struct run_stats *stats, const struct ranks *r
 {
     (void)ranks; /* they compare peaks */
     const struct process_stats *focus = stats->processes.items;
-    FOR_EACH (process, &stats->processes) {
+    for (size_t i = 0; i < stats->processes.count; i++) {
+        struct process_stats *process = &stats->processes.items[i];
         focus = used_by(process) > used_by(focus) ? process : focus;
         process->mechanisms.count = 0; /* their findings speak of peaks, as does the next */
         FOR_EACH (account, &process->accounts)

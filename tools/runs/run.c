@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "tools/launch/refresh.h"
 #include "tools/output/text.h"
 #include "tools/runs/files.h"
 #include "tools/runs/newest.h"
@@ -132,6 +133,16 @@ static void label_and_align(struct run *run)
     }
 }
 
+static void refresh_running(const struct run *run)
+{
+    ARRAY_OF(struct recorded_process) recorded = {0};
+    FOR_EACH (process, &run->processes)
+        *ARRAY_PUSH(&recorded) = (struct recorded_process){process->info, process->label};
+    if (recorded.count)
+        refresh_traces(recorded.items, recorded.count);
+    free(recorded.items);
+}
+
 static bool choose(struct run *run, const char *const *operands,
                    const struct invocation *invocation)
 {
@@ -143,6 +154,7 @@ static bool choose(struct run *run, const char *const *operands,
         ARRAY_SORT(&found, in_run_order);
         keep_wanted(run, &found, invocation);
         label_and_align(run);
+        refresh_running(run);
         FOR_EACH (process, &run->processes)
             if (process->was_named)
                 untraced_note_named(&untraced, process->path);

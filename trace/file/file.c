@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "trace/file/path.h"
 
 enum {
     SYSCALL_CLOSE_RANGE = 436, /* the same on x86-64 and AArch64; glibc 2.28 lacks both names */
@@ -51,7 +50,8 @@ static bool is_our_file(const struct trace_file *file, const struct stat *status
  * program's. */
 static bool open_high_fd(struct trace_file *file, int flags)
 {
-    flags |= O_WRONLY | O_CLOEXEC | O_NOCTTY | (file->is_tail ? 0 : O_APPEND);
+    flags |=
+        (flags & O_RDWR ? 0 : O_WRONLY) | O_CLOEXEC | O_NOCTTY | (file->is_sidecar ? 0 : O_APPEND);
     int fd = file->fd = (int)syscall(SYS_openat, AT_FDCWD, file->path, flags, DEFFILEMODE);
     if (fd < 0)
         return false;
@@ -79,11 +79,12 @@ static int make_folders(const char *path)
     return 0;
 }
 
-static bool rename_with_tail(const char *from, const char *to)
+static bool rename_with_sidecars(const char *from, const char *to)
 {
-    char tail_from[PATH_MAX], tail_to[PATH_MAX];
-    if (path_of_tail(from, tail_from) && path_of_tail(to, tail_to))
-        rename(tail_from, tail_to); /* few traces have one */
+    char old_name[PATH_MAX], new_name[PATH_MAX];
+    for (enum sidecar sidecar = 0; sidecar < SIDECARS; sidecar++)
+        if (path_of_sidecar(from, sidecar, old_name) && path_of_sidecar(to, sidecar, new_name))
+            rename(old_name, new_name); /* few traces have one */
     return rename(from, to) == 0;
 }
 
@@ -96,7 +97,7 @@ static bool rename_aside(const char *path)
         if (!path_tag(path, tag, aside))
             return false;
         if (lstat(aside, &status) != 0)
-            return errno == ENOENT && rename_with_tail(path, aside);
+            return errno == ENOENT && rename_with_sidecars(path, aside);
     }
 }
 
@@ -174,7 +175,7 @@ static bool claim_free_path(struct trace_file *file, const char *path)
     return fail(file, "another process is writing it");
 }
 
-static bool leaves_disk_reserve(struct trace_file *file, size_t size)
+bool trace_file_has_room(struct trace_file *file, size_t size)
 {
     uint64_t now_ns = clock_coarse_ns();
     file->unchecked_bytes += size;
@@ -192,11 +193,16 @@ static bool leaves_disk_reserve(struct trace_file *file, size_t size)
     return disk.f_bavail * disk.f_frsize >= reserve + size + SPACE_CHECK_BYTES;
 }
 
+/* With a descriptor table of our own (Linux 5.9), the program can't close the descriptor, reuse its
+ * number or pass it to a child. */
+bool trace_file_unshare_descriptors(void)
+{
+    return syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, UNSHARE_DESCRIPTORS) == 0;
+}
+
 bool trace_file_open(struct trace_file *file, const char *path)
 {
-    /* With a descriptor table of our own (Linux 5.9), the program can't close the descriptor, reuse
-     * its number or pass it to a child. */
-    file->has_own_table = syscall(SYSCALL_CLOSE_RANGE, 0U, ~0U, UNSHARE_DESCRIPTORS) == 0;
+    file->has_own_table = trace_file_unshare_descriptors();
     errno = make_folders(path);
     if (errno) {
         file->fd = -1;
@@ -208,17 +214,18 @@ bool trace_file_open(struct trace_file *file, const char *path)
     return true;
 }
 
-/* The lock on the trace also reserves the tail's name. */
-bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trace)
+/* The lock on the trace also reserves its sidecars' names. */
+bool trace_file_open_sidecar(struct trace_file *file, const struct trace_file *trace,
+                             enum sidecar sidecar)
 {
     struct stat status;
-    file->is_tail = true;
+    file->is_sidecar = true;
     file->has_own_table = trace->has_own_table;
     if (!trace->is_regular || names_a_descriptor(trace->path) ||
-        !path_of_tail(trace->path, file->path))
+        !path_of_sidecar(trace->path, sidecar, file->path))
         return false;
     unlink(file->path);
-    if (!open_high_fd(file, O_CREAT | O_EXCL) || !identify(file, &status))
+    if (!open_high_fd(file, O_RDWR | O_CREAT | O_EXCL) || !identify(file, &status))
         return false;
     file->shared_fd = file->has_own_table ? 0 : file->fd;
     return true;
@@ -229,19 +236,44 @@ static bool still_open(const struct trace_file *file, int fd, struct stat *statu
     return fstat(fd, status) == 0 && is_our_file(file, status);
 }
 
-/* The program has closed our descriptor, so the number is no longer ours to use or to close. */
-static bool reopen(struct trace_file *file, struct stat *status)
+static bool open_same_file(struct trace_file *file, int flags, struct stat *status)
 {
     file->shared_fd = 0;
-    if (!open_high_fd(file, O_NONBLOCK))
+    if (!open_high_fd(file, flags | O_NONBLOCK))
         return false;
     if (!still_open(file, file->fd, status)) {
         close(file->fd);
+        file->fd = -1;
         return false;
     }
-    flock(file->fd, LOCK_EX | LOCK_NB);
     file->shared_fd = file->has_own_table ? 0 : file->fd;
     return true;
+}
+
+bool trace_file_open_again(struct trace_file *file, const struct trace_file *trace)
+{
+    memcpy(file->path, trace->path, sizeof file->path);
+    file->has_own_table = trace->has_own_table;
+    file->is_regular = trace->is_regular;
+    file->device = trace->device;
+    file->inode = trace->inode;
+    return trace->is_regular && !names_a_descriptor(trace->path) &&
+           open_same_file(file, O_RDWR, &(struct stat){0});
+}
+
+/* The program has closed our descriptor, so the number is no longer ours to use or to close. */
+static bool reopen(struct trace_file *file, struct stat *status)
+{
+    if (!open_same_file(file, 0, status))
+        return false;
+    flock(file->fd, LOCK_EX | LOCK_NB);
+    return true;
+}
+
+bool trace_file_read(struct trace_file *file, uint64_t at, void *bytes, size_t size)
+{
+    return still_open(file, file->fd, &(struct stat){0}) &&
+           pread(file->fd, bytes, size, (off_t)at) == (ssize_t)size;
 }
 
 static bool can_write(struct trace_file *file, size_t size)
@@ -252,7 +284,7 @@ static bool can_write(struct trace_file *file, size_t size)
     if (file->is_regular && status.st_nlink == 0 && !names_a_descriptor(file->path))
         return fail(file, "it was deleted");
     /* An empty file is left in place: it tells `mempool check` that a process went unrecorded. */
-    return leaves_disk_reserve(file, size) || fail(file, "its file system is nearly full");
+    return trace_file_has_room(file, size) || fail(file, "its file system is nearly full");
 }
 
 bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size)

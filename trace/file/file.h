@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "trace/file/path.h"
+
 struct trace_file {
     char path[PATH_MAX];
     char failure[128];     /* why the last call failed */
@@ -15,7 +17,7 @@ struct trace_file {
     int fd;                /* -1 if it is not open */
     bool has_own_table;
     bool is_regular;
-    bool is_tail;
+    bool is_sidecar;
     dev_t device;
     ino_t inode;
     uint64_t unchecked_bytes; /* written since the free space was last checked */
@@ -27,10 +29,23 @@ struct trace_file {
  * thread has no stderr afterwards. `file` starts zeroed. */
 bool trace_file_open(struct trace_file *file, const char *path);
 
-/* Creates the trace's tail file (tail.h), replacing any old one. False for a pipe or device. */
-bool trace_file_open_tail(struct trace_file *file, const struct trace_file *trace);
+/* Gives the calling thread a descriptor table of its own, as trace_file_open does. */
+bool trace_file_unshare_descriptors(void);
 
-/* `at` is an offset in a tail file; for a trace it is always FILE_END. */
+/* Both are false for a pipe or device, and may be called by another thread than the trace's, once
+ * it has unshared its descriptors. The first replaces any old file. The second opens the trace for
+ * reading too. */
+bool trace_file_open_sidecar(struct trace_file *file, const struct trace_file *trace,
+                             enum sidecar sidecar);
+bool trace_file_open_again(struct trace_file *file, const struct trace_file *trace);
+
+/* False unless it gets all of the bytes. */
+bool trace_file_read(struct trace_file *file, uint64_t at, void *bytes, size_t size);
+
+/* Whether `size` more bytes would leave the file system its reserve. */
+bool trace_file_has_room(struct trace_file *file, size_t size);
+
+/* `at` is an offset in a sidecar; for a trace it is always FILE_END. */
 #define FILE_END UINT64_MAX
 bool trace_file_write(struct trace_file *file, uint64_t at, const void *bytes, size_t size);
 

@@ -88,10 +88,12 @@ bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX])
     return snprintf(tagged, PATH_MAX, "%.*s.%s%s", (int)(dot - path), path, tag, dot) < PATH_MAX;
 }
 
-bool path_of_tail(const char *path, char tail[PATH_MAX])
+bool path_of_sidecar(const char *path, enum sidecar sidecar, char out[PATH_MAX])
 {
+    static const char *const endings[SIDECARS] = {"tail", "recent", "recent.new"};
     const char *name = basename(path);
-    return snprintf(tail, PATH_MAX, "%.*s.%s.tail", (int)(name - path), path, name) < PATH_MAX;
+    return snprintf(out, PATH_MAX, "%.*s.%s.%s", (int)(name - path), path, name, endings[sidecar]) <
+           PATH_MAX;
 }
 
 bool path_of_pending_trace(const char *path, char pending[PATH_MAX])

@@ -19,8 +19,11 @@ bool path_expand(const char *pattern, const struct path_fields *fields, char pat
 /* Puts ".TAG" before the extension: a/t.jsonl becomes a/t.TAG.jsonl. False if that is too long. */
 bool path_tag(const char *path, const char *tag, char tagged[PATH_MAX]);
 
+/* See tail.h and splice.h. A splice has another name until it is whole. */
+enum sidecar { SIDECAR_TAIL, SIDECAR_SPLICE, SIDECAR_NEW_SPLICE, SIDECARS };
+
 /* The tail of a/t.jsonl is a/.t.jsonl.tail: hidden, so that commands skip it. False if too long. */
-bool path_of_tail(const char *path, char tail[PATH_MAX]);
+bool path_of_sidecar(const char *path, enum sidecar sidecar, char out[PATH_MAX]);
 
 /* An empty file that `mempool run` makes, and that the run's first written trace removes. While it
  * exists, the traces that it covers are all from earlier runs. */

@@ -20,7 +20,7 @@ enum { READ_TRIES = 3 };
 bool tail_write(struct tail *tail, const struct trace_file *trace, uint64_t trace_bytes,
                 const struct text_buffer *text)
 {
-    if (tail->text_bytes == 0 && !trace_file_open_tail(&tail->file, trace))
+    if (tail->text_bytes == 0 && !trace_file_open_sidecar(&tail->file, trace, SIDECAR_TAIL))
         return false;
     bool fits_before = tail->text_bytes == 0 || sizeof(struct header) + text->size <= tail->text_at;
     tail->text_at = fits_before ? sizeof(struct header) : tail->text_at + tail->text_bytes;
@@ -64,7 +64,9 @@ struct text_buffer tail_read(const char *trace_path, uint64_t trace_bytes)
 {
     struct text_buffer text = {0};
     char path[PATH_MAX];
-    int fd = path_of_tail(trace_path, path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    int fd = path_of_sidecar(trace_path, SIDECAR_TAIL, path)
+                 ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
+                 : -1;
     if (fd < 0)
         return text;
     for (int tries = 0; tries < READ_TRIES && !read_text(fd, trace_bytes, &text); tries++)

@@ -183,29 +183,27 @@ static void put_entry(struct text_buffer *out, const struct catalog *catalog,
     put_line(out, line);
 }
 
-/* Devices come in any order. */
-static void put_devices(struct text_buffer *out, const struct catalog *catalog, uint64_t *written)
+void format_catalog_until(struct text_buffer *out, const struct catalog *catalog,
+                          struct catalog_cursor *cursor, const struct catalog_cursor *until)
 {
-    _Static_assert(MAX_DEVICES <= 64, "a bit each");
-    for (uint32_t id = 1, last = catalog_last_id(catalog, TABLE_DEVICE); id <= last; id++) {
-        uint64_t bit = UINT64_C(1) << (id - 1);
-        if (!(*written & bit) && catalog_has(catalog, TABLE_DEVICE, id)) {
-            put_entry(out, catalog, TABLE_DEVICE, id);
-            *written |= bit;
-        }
-    }
+    for (uint64_t left = until->devices & ~cursor->devices; left; left &= left - 1)
+        put_entry(out, catalog, TABLE_DEVICE, __builtin_ctzll(left) + 1);
+    cursor->devices |= until->devices;
+    for (int table = TABLE_DEVICE + 1; table < CATALOG_TABLES; table++)
+        while (cursor->last_id[table] < until->last_id[table])
+            put_entry(out, catalog, table, ++cursor->last_id[table]);
 }
 
 void format_catalog(struct text_buffer *out, const struct catalog *catalog,
                     struct catalog_cursor *cursor)
 {
     /* Counted backwards, so that whatever a counted entry cites is counted too. */
-    uint32_t last_id[CATALOG_TABLES];
+    struct catalog_cursor now = {0};
     for (int table = CATALOG_TABLES - 1; table > TABLE_DEVICE; table--)
-        last_id[table] = catalog_last_id(catalog, table);
+        now.last_id[table] = catalog_last_id(catalog, table);
 
-    put_devices(out, catalog, &cursor->devices);
-    for (int table = TABLE_DEVICE + 1; table < CATALOG_TABLES; table++)
-        while (cursor->last_id[table] < last_id[table])
-            put_entry(out, catalog, table, ++cursor->last_id[table]);
+    _Static_assert(MAX_DEVICES <= 64, "a bit each, since devices come in any order");
+    for (uint32_t id = 1, last = catalog_last_id(catalog, TABLE_DEVICE); id <= last; id++)
+        now.devices |= (uint64_t)catalog_has(catalog, TABLE_DEVICE, id) << (id - 1);
+    format_catalog_until(out, catalog, cursor, &now);
 }

@@ -35,5 +35,9 @@ struct catalog_cursor {
 void format_catalog(struct text_buffer *out, const struct catalog *catalog,
                     struct catalog_cursor *cursor);
 
+/* The same, but only the entries that `until`, another cursor of this catalog, has passed. */
+void format_catalog_until(struct text_buffer *out, const struct catalog *catalog,
+                          struct catalog_cursor *cursor, const struct catalog_cursor *until);
+
 /* The fields of a "holders" line, which --json prints too. A new reference, or NULL. */
 struct json_t *format_holders(const struct holders *holders);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "trace/file/splice.h"
 #include "trace/file/tail.h"
 
 enum { BLOCK_BYTES = 64 * 1024 };
@@ -21,6 +22,8 @@ struct input {
     int fd;
     bool at_end;
     uint64_t read_bytes;
+    char *plain_name; /* that its sidecars are named after: t.jsonl for t.jsonl.gz */
+    struct splice_reader splice;
     struct text_buffer tail;
     size_t tail_read_bytes;
     char name[];
@@ -79,6 +82,18 @@ static bool open_archive(struct input *input, struct read_error *error)
     return status >= ARCHIVE_OK || archive_failed(input, error);
 }
 
+static bool open_splice(struct input *input, struct read_error *error)
+{
+    const char *ending = strrchr(input->name, '.');
+    bool compressed = archive_filter_code(input->archive, 0) != ARCHIVE_FILTER_NONE;
+    input->plain_name =
+        strndup(input->name, compressed && ending ? (size_t)(ending - input->name) : PATH_MAX);
+    if (!input->plain_name)
+        return read_failed(error, input->name, 0, "%s", strerror(ENOMEM));
+    splice_open(&input->splice, input->plain_name, input->fd);
+    return true;
+}
+
 struct input *input_open(const char *path, struct read_error *error)
 {
     const char *name = strcmp(path, "-") == 0 ? "standard input" : path;
@@ -88,7 +103,7 @@ struct input *input_open(const char *path, struct read_error *error)
         return NULL;
     }
     memcpy(input->name, name, strlen(name) + 1);
-    if (open_file(input, path, error) && open_archive(input, error))
+    if (open_file(input, path, error) && open_archive(input, error) && open_splice(input, error))
         return input;
     input_close(input);
     return NULL;
@@ -101,20 +116,18 @@ void input_close(struct input *input)
     archive_read_free(input->archive);
     if (input->fd >= 0)
         close(input->fd);
+    splice_close(&input->splice);
+    free(input->plain_name);
     free(input->tail.data);
     free(input);
 }
 
-/* The tail of t.jsonl.gz is still named after t.jsonl. */
-static void find_tail(struct input *input)
+static ssize_t read_archive(void *context, void *bytes, size_t size)
 {
-    const char *ending = strrchr(input->name, '.');
-    bool compressed = archive_filter_code(input->archive, 0) != ARCHIVE_FILTER_NONE;
-    char *path =
-        strndup(input->name, compressed && ending ? (size_t)(ending - input->name) : PATH_MAX);
-    if (path)
-        input->tail = tail_read(path, input->read_bytes);
-    free(path);
+    struct input *input = context;
+    ssize_t count = archive_read_data(input->archive, bytes, size);
+    input->read_bytes += count > 0 ? count : 0;
+    return count;
 }
 
 static ssize_t read_tail(struct input *input, void *bytes, size_t size)
@@ -130,16 +143,16 @@ ssize_t input_read(struct input *input, void *bytes, size_t size, struct read_er
 {
     if (input->at_end)
         return read_tail(input, bytes, size);
-    ssize_t count = archive_read_data(input->archive, bytes, size);
+    ssize_t count = splice_read(&input->splice, read_archive, input, bytes, size);
     if (count < 0) {
         archive_failed(input, error);
         return -1;
     }
-    input->read_bytes += count;
     if (count > 0 || size == 0)
         return count;
     input->at_end = true;
-    find_tail(input);
+    if (!input->splice.hides_tail)
+        input->tail = tail_read(input->plain_name, input->read_bytes);
     return read_tail(input, bytes, size);
 }
 

@@ -1,5 +1,6 @@
-/* Reads a file or standard input as a byte stream: decompressed if it is gzip, zstd or xz, and
- * followed by its tail file if it has one (trace/file/tail.h). One thread at a time for each. */
+/* Reads a file or standard input as a byte stream: decompressed if it is gzip, zstd or xz, with
+ * its splice and its tail if it has them (trace/file/splice.h and tail.h). One thread at a time for
+ * each. */
 #pragma once
 
 #include <stdbool.h>

@@ -57,6 +57,37 @@ static enum gap_reason reported_reason(unsigned reasons)
     return (enum gap_reason)__builtin_ctz(reasons);
 }
 
+struct trace_mark journal_mark(struct journal *journal)
+{
+    format_catalog(journal->text, journal->catalog, &journal->cursor);
+    return (struct trace_mark){*journal->submitted_bytes + journal->text->size,
+                               journal->ledger->t_ns, journal->cursor};
+}
+
+/* What happens while recording is paused stays out of the window too. */
+static bool fills_window(const struct journal *journal)
+{
+    return journal->window.segment_events &&
+           (journal->reasons & ~(1U << GAP_STALL)) == 1U << GAP_LIMIT;
+}
+
+static NOINLINE void open_segment(struct journal *journal, const struct ledger *ledger)
+{
+    struct trace_mark mark = journal_mark(journal);
+    window_open(&journal->window, &mark, ledger);
+}
+
+/* The first segment begins before the gap line, so that a trace which ends soon is whole. */
+static void update_window(struct journal *journal, unsigned reasons_before)
+{
+    if (!reasons_before && fills_window(journal)) {
+        open_segment(journal, NULL);
+    } else if (journal_has_reason(journal, GAP_LIMIT) && !fills_window(journal)) {
+        struct trace_mark mark = journal_mark(journal);
+        window_close(&journal->window, &mark);
+    }
+}
+
 void journal_set_reason(struct journal *journal, enum gap_reason reason, bool holds, uint64_t t_ns)
 {
     unsigned before = journal->reasons;
@@ -64,6 +95,7 @@ void journal_set_reason(struct journal *journal, enum gap_reason reason, bool ho
     if (journal->disabled || after == before)
         return;
     journal->reasons = after;
+    update_window(journal, before);
     t_ns = max_u64(t_ns, journal->ledger->t_ns);
     if (!before) {
         journal->gap_start_ns = t_ns;
@@ -121,9 +153,17 @@ static void summarise_if_due(struct journal *journal, uint64_t t_ns, bool at_ste
 
 static void event_in_gap(struct journal *journal, const struct event *event)
 {
-    if (event->kind == EVENT_OOM)
+    struct window *window = &journal->window;
+    if (UNLIKELY(!window_has_room(window)) && fills_window(journal))
+        open_segment(journal, journal->ledger);
+    if (UNLIKELY(event->kind == EVENT_OOM)) {
         write_failure(journal, event);
-    ledger_apply(journal->ledger, event, &journal->change);
+        if (window_has_room(window) && !event_fills_cache(event))
+            window_keep_for_failure(window);
+    }
+    if (ledger_apply(journal->ledger, event, &journal->change) != LEDGER_INVALID &&
+        window_has_room(window))
+        window_put(window, event);
     summarise_if_due(journal, event->t_ns, event->kind == EVENT_STEP);
 }
 

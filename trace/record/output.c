@@ -52,6 +52,7 @@ static void run_file_thread(void *argument)
         good = good && write_submitted(output);
         if (good)
             update_tail(output);
+        output->written_bytes = output->submitted_bytes;
     }
 }
 
@@ -131,6 +132,11 @@ bool output_finish(struct output *output)
 bool output_is_drained(struct output *output)
 {
     return !output->busy && output->text.size == 0;
+}
+
+bool output_has_written(struct output *output, uint64_t bytes)
+{
+    return output->written_bytes > bytes || (output->written_bytes == bytes && !output->busy);
 }
 
 const char *output_failure(struct output *output)

@@ -26,6 +26,7 @@ struct output {
     struct text_buffer tail_text;
     struct tail tail;
     bool tail_disabled; /* it can't have one, or needs none any more */
+    _Atomic uint64_t written_bytes;
     atomic_bool busy;
     atomic_bool failed;
     struct eventcount work;
@@ -52,6 +53,9 @@ bool output_finish(struct output *output);
 
 /* Whether everything is in the file. */
 bool output_is_drained(struct output *output);
+
+/* Whether the trace's first `bytes` are in the file, and any tail that was submitted with them. */
+bool output_has_written(struct output *output, uint64_t bytes);
 
 /* NULL while the file can be written; else why not. Text is then thrown away. */
 const char *output_failure(struct output *output);

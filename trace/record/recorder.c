@@ -115,6 +115,13 @@ void recorder_flush(void)
     request_of_writer(COMMAND_FLUSH);
 }
 
+int recorder_refresh(uint64_t unix_ns, uint64_t *ticket)
+{
+    if (!has_writer() || process_catalog.process->unix_ns != unix_ns)
+        return ESRCH;
+    return writer_refresh(writer, ticket) ? 0 : EINPROGRESS;
+}
+
 void recorder_pause(void)
 {
     requested_state = REQUESTED_PAUSE;

@@ -26,6 +26,11 @@ void recorder_define_device(int device, const char *uuid, const char *name, uint
 /* Returns when all earlier events are in the file. */
 void recorder_flush(void);
 
+/* Brings the files up to date in the background, the window's events included. Never waits: start
+ * with a `*ticket` of 0, and call again while it returns EINPROGRESS. ESRCH unless this process is
+ * recording a trace that began at `unix_ns`. */
+int recorder_refresh(uint64_t unix_ns, uint64_t *ticket);
+
 /* The totals, with all earlier events counted. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
 

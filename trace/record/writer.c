@@ -11,6 +11,7 @@
 #include "trace/record/journal.h"
 #include "trace/record/output.h"
 #include "trace/record/profiler/audit.h"
+#include "trace/record/refresh.h"
 
 enum {
     SLICE_EVENTS = 1024, /* between checks of the output; their text fits the CPU cache */
@@ -30,6 +31,7 @@ struct writer {
     uint64_t position; /* of the next event to process */
     struct journal journal;
     struct output output;
+    struct refresh refresh;
     struct oom_watch oom;
     struct live_watch live;
     struct audit audit;
@@ -177,6 +179,8 @@ static void finish(struct writer *writer)
                   path_as_typed(writer->output.path));
     const char *path = synced && !writer->journal.disabled ? writer->output.file.path : NULL;
     exit_report_print(&writer->oom.report, writer->journal.ledger, path, &end);
+    if (path)
+        refresh_finish(&writer->refresh, &end, &writer->heartbeat_ns);
     writer->finished = true;
     eventcount_signal(&writer->reply);
 }
@@ -198,6 +202,8 @@ static void run_writer(void *argument)
     for (;;) {
         uint32_t seen = eventcount_read(&writer->ring->work);
         bool finishing = writer->finish_status != NOT_FINISHING;
+        uint64_t asked = writer->refresh.asked;
+        bool refreshing = false;
         drain_ring(writer);
         if (finishing && !writer->finished)
             finish(writer);
@@ -209,6 +215,7 @@ static void run_writer(void *argument)
             flush_output(writer);
             journal_tick(&writer->journal, now_ns);
             floors_tick(&writer->live.floors, writer->journal.ledger, now_ns);
+            refreshing = refresh_poll(&writer->refresh, asked, now_ns);
             update_tail(writer, now_ns);
             output_submit(&writer->output);
         }
@@ -216,7 +223,7 @@ static void run_writer(void *argument)
             checked_ns = now_ns;
             thread_exit_if_orphaned();
         }
-        bool waiting = writer->output.text.size > 0 && !writer->journal.disabled;
+        bool waiting = refreshing || (writer->output.text.size > 0 && !writer->journal.disabled);
         eventcount_wait(&writer->ring->work, seen, waiting ? BUSY_NS : IDLE_NS);
     }
 }
@@ -243,6 +250,9 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
         .submitted_bytes = &writer->output.submitted_bytes,
         .limit_bytes = options->trace_limit_bytes,
     };
+    writer->refresh.journal = &writer->journal;
+    writer->refresh.output = &writer->output;
+    window_init(&writer->journal.window, options->trace_limit_bytes);
     journal_begin(&writer->journal);
     journal_set_reason(&writer->journal, GAP_PAUSE, options->start == START_PAUSED, 0);
 
@@ -293,6 +303,15 @@ struct live_figures *writer_figures(struct writer *writer, int device)
     return done ? atomic_exchange(&writer->figures, NULL) : NULL;
 }
 
+bool writer_refresh(struct writer *writer, uint64_t *ticket)
+{
+    if (*ticket == 0) {
+        *ticket = ++writer->refresh.asked;
+        eventcount_signal(&writer->ring->work);
+    }
+    return writer->refresh.answered >= *ticket || writer->finished;
+}
+
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory)
 {
     return totals_read(&writer->totals, device, memory);
@@ -308,4 +327,5 @@ void writer_finish(struct writer *writer, int status)
 void writer_atfork_child(struct writer *writer)
 {
     output_atfork_child(&writer->output);
+    dump_atfork_child(&writer->refresh.dump);
 }

@@ -27,6 +27,9 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
 /* Queues a command and waits until it is done. False if the writer makes no progress for 1 s. */
 bool writer_request(struct writer *writer, enum writer_command request);
 
+/* As recorder_refresh; true once it is done. */
+bool writer_refresh(struct writer *writer, uint64_t *ticket);
+
 /* As of the last COMMAND_TOTALS. */
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory);
 

@@ -1,0 +1,245 @@
+"""Past the limit, the latest events are written at a failure, on request and at exit."""
+
+import csv
+import fcntl
+import gzip
+import random
+import signal
+import time
+
+import pytest
+from harness import mempool, mempool_json, read_events, run
+from traces import GIB, KIB, MIB, Trace
+
+LIMIT = "48K"  # so the window has 400 to 550 events
+WINDOW_EVENTS = 350
+
+
+def random_job(dice, leaks):
+    """A training loop with failures that it survives, new stacks, and one very large step."""
+    trace, steps = Trace(), dice.randrange(120, 200)
+    trace.event("context", dev=0, mem="device", addr=1, size=300 * MIB)
+    trace.alloc(40 * GIB, "train.py:1", framework=True, owner="torch")
+    trace.tensor(GIB, "train.py:1")
+    marks, spike, output = dice.random() < 0.5, dice.randrange(steps), ()
+    failing = dice.sample(range(steps), dice.choice([0, 1, 5]))
+    for step in range(steps):
+        trace.t += 10**9
+        size = dice.randrange(1, 50) * MIB * (100 if step == spike else 1)
+        activations = [trace.tensor(size, f"model.py:{line}") for line in range(1, 6)]
+        trace.free(trace.tensor(size, "model.py:7"), trace.alloc(size, "model.py:8", mem="pinned"))
+        earlier, output = output, trace.tensor(size, "train.py:8")
+        if step in failing:
+            trace.event("oom", f"late.py:{step}", dev=0, mem="device", size=99 * GIB)
+        if leaks:
+            trace.tensor(64 * KIB, "train.py:20")
+        trace.free(earlier, *activations)
+        if marks:
+            trace.step()
+    return trace
+
+
+def rerecord(stage, full, *actions):
+    """Returns how often the files were brought up to date."""
+    command = [stage.programs / "rerecord", full, stage.trace, LIMIT, *actions]
+    return int(run(command, shim=False).stdout)
+
+
+def exported(path):
+    """Each event, with the totals after it."""
+    rows = csv.reader(mempool("export", "-f", "events", "-o", "-", path).stdout.splitlines())
+    return [row for row in rows if "summary" not in row]
+
+
+def at(path, moment):
+    """But for categories, which are estimates after a summary."""
+    keys = ("dev", "mem", "used_bytes", "t_ns", "steps_passed", "ledger", "lines")
+    answer = mempool_json("peak", "--at", moment, path)
+    return [[peak[key] for key in keys] for peak in answer["peaks"]]
+
+
+def totals(path):
+    return {name: n for name, n in mempool_json("stats", path).items() if isinstance(n, int)}
+
+
+def hidden(stage):
+    return sorted(path.name for path in stage.folder.glob(".*"))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_answers_are_those_of_the_full_trace(stage, seed):
+    dice, killed = random.Random(seed), seed % 3 == 0
+    job = random_job(dice, leaks=seed % 2)
+    times = [line["t"] for line in job.lines if "t" in line]
+    full = job.save(stage.folder / "full.jsonl", status=None if killed else 0)
+    actions = [f"ask={dice.randrange(1, len(times))}" for _ in range(3)]
+    if seed % 4 == 1:
+        start = dice.randrange(1, len(times) - 800)
+        actions += [f"pause={start}", f"unpause={start + dice.randrange(1, 200)}"]
+    rerecord(stage, full, *actions, *[f"ask={len(times)}", f"kill={len(times)}"] * killed)
+
+    assert hidden(stage) == [".t.jsonl.recent", ".t.jsonl.tail"] * killed
+    assert totals(stage.trace) == totals(full)
+    for moment in ("peak", "end", f"{dice.choice(times[-WINDOW_EVENTS:])}ns"):
+        assert at(stage.trace, moment) == at(full, moment)
+
+    events, all_events = exported(stage.trace), exported(full)
+    assert len(events) < len(all_events)
+    assert events[-WINDOW_EVENTS:] == all_events[-WINDOW_EVENTS:]
+    remaining = iter(all_events)
+    assert all(event in remaining for event in events), "one is twice there, or out of order"
+    failures = [i for i, event in enumerate(all_events) if "oom" in event]
+    if failures and seed % 4 != 1:
+        lead_up = all_events[: failures[-1] + 1][-WINDOW_EVENTS:]
+        assert events[events.index(lead_up[0]) :][: len(lead_up)] == lead_up
+
+    verdicts = [
+        mempool_json("leaks", path)["processes"][0]["verdict"] for path in (stage.trace, full)
+    ]
+    assert verdicts == ["grows" if seed % 2 else "unknown" if killed else "none"] * 2
+
+
+def test_time_in_a_summary_stretch_says_which_moment_it_shows(stage):
+    full = random_job(random.Random(1), leaks=True).save(stage.folder / "full.jsonl")
+    rerecord(stage, full)
+    first, second = [line["t"] for line in stage.events("summary")][5:7]
+    wanted = f"{(first + second) // 2}ns"
+    assert mempool_json("peak", "--at", wanted, stage.trace)["t_ns"] == first
+    assert at(stage.trace, wanted) == at(full, f"{first}ns")
+    assert "lies in a summary stretch" in mempool("peak", "--at", wanted, stage.trace).stdout
+
+
+def test_spikes_sees_a_temporary_that_only_the_end_of_the_run_has(stage):
+    job = Trace()
+    for step in range(600):
+        job.t += 10**9
+        kept = job.alloc(MIB, "serve.py:1")
+        job.free(job.alloc(*((GIB, "serve.py:3") if step > 400 else (KIB, "serve.py:2"))), kept)
+        job.step()
+    rerecord(stage, job.save(stage.folder / "full.jsonl"))
+    (memory,) = mempool_json("spikes", stage.trace)["processes"][0]["memory"]
+    assert (memory["lines"][0]["number"], memory["lines"][0]["fall"]["high_bytes"]) == (
+        3,
+        GIB - KIB,
+    )
+
+
+def test_week_of_failures_and_requests_leaves_small_files(stage):
+    job = Trace()
+    for _ in range(7 * 24 * 60):
+        job.t += 60 * 10**9
+        job.event("oom", "serve.py:2", dev=0, mem="device", size=99 * GIB)
+    full = job.save(stage.folder / "full.jsonl", status=None)
+    assert 10 < rerecord(stage, full, "kill=10080") < 100
+    size = stage.trace.stat().st_size
+    assert size < 5 * MIB  # the allowance for snapshots
+
+    rerecord(stage, full, *(f"ask={n}" for n in range(9980, 10081)), "kill=10080")
+    assert stage.trace.stat().st_size == size
+    assert (stage.folder / ".t.jsonl.recent").stat().st_size < 100 * KIB
+    assert totals(stage.trace) == totals(full)
+
+
+def test_damaged_or_foreign_splice_is_passed_over_and_a_good_one_follows_its_trace(stage):
+    job = random_job(random.Random(2), leaks=False)
+    full = job.save(stage.folder / "full.jsonl")
+    rerecord(stage, full, "ask=2000", "kill=2000")
+    spliced, packed = exported(stage.trace), stage.folder / "t.jsonl.gz"
+    packed.write_bytes(gzip.compress(stage.trace.read_bytes()))
+    assert exported(packed) == spliced
+    stage.run("pairs=5")
+    aside, splice = stage.folder / "t.old1.jsonl", stage.folder / ".t.old1.jsonl.recent"
+    assert exported(aside) == spliced
+
+    whole = splice.read_bytes()
+    splice.unlink()
+    alone = exported(aside)
+    assert len(alone) < len(spliced)
+    for damaged in (
+        b"",
+        whole[:9],
+        whole[:-200],
+        whole.replace(b"free", b"\0\0\0\0", 1),
+        b"\1" * 99,
+    ):
+        splice.write_bytes(damaged)
+        assert exported(aside) == alone
+    splice.write_bytes(whole)
+    aside.write_text(aside.read_text().replace('"argv":', '"argv": '))
+    assert exported(aside) == alone
+
+
+def last_sizes(path, count):
+    header, *events = exported(path)
+    return [int(event[header.index("size")]) for event in events if "alloc" in event][-count:]
+
+
+def waiting(stage, script, **settings):
+    actor = stage.start(script, **{"MEMPOOL_TRACE_LIMIT": LIMIT} | settings)
+    assert actor.stdout.readline() == "waiting\n"
+    while not stage.trace.exists() or b"\n" not in stage.trace.read_bytes():
+        time.sleep(0.01)
+    return actor
+
+
+@pytest.mark.parametrize("kernel", ["new-kernel", "old-kernel"])
+def test_command_gets_the_last_events_of_a_running_process_and_exit_keeps_them(stage, kernel):
+    actor = waiting(stage, f"{kernel} pairs=5000 alloc=777 await fork alloc=888")
+    assert last_sizes(stage.trace, 1) == [777]
+    assert mempool_json("peak", "--at", "now", stage.trace)["peaks"][0]["used_bytes"] == 777
+    assert actor.communicate() and actor.returncode == 0
+    assert last_sizes(stage.trace, 2) == [777, 888]
+    assert mempool_json("stats", stage.trace)["allocs"] == 5002
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"MEMPOOL_TRACE_LIMIT": "none"}, {"MEMPOOL_TRACE_LIMIT": 0}, {"MEMPOOL_START": "paused"}],
+    ids=["recording", "summaries-only", "paused"],
+)
+def test_now_is_now_without_a_window_too(stage, settings):
+    waiting(stage, "pairs=100 alloc=777 await", **settings)
+    assert mempool_json("peak", "--at", "now", stage.trace)["peaks"][0]["used_bytes"] == 777
+
+
+def test_failure_leaves_the_events_before_it_even_if_the_process_is_then_killed(stage):
+    actor = waiting(stage, "pairs=5000 alloc=777 run-out=1 await")
+    while ".t.jsonl.recent" not in hidden(stage):
+        time.sleep(0.01)
+    actor.kill()
+    actor.wait()
+    assert last_sizes(stage.trace, 1) == [777]
+    assert mempool_json("stats", stage.trace)["failures"] == 1
+
+
+def test_trace_that_is_being_read_at_exit_is_not_rewritten(stage):
+    actor = waiting(stage, "pairs=5000 await alloc=777")
+    with stage.trace.open("rb") as reader:
+        fcntl.lockf(reader, fcntl.LOCK_SH)
+        before = reader.read()
+        actor.communicate()
+    assert stage.trace.read_bytes().startswith(before)
+    assert last_sizes(stage.trace, 1) == [777]
+    assert mempool_json("stats", stage.trace)["processes"][0]["status"] == 0
+
+
+def test_events_while_paused_stay_out(stage):
+    stage.run("pairs=5000 alloc=777 stop alloc=888", MEMPOOL_TRACE_LIMIT=LIMIT)
+    assert last_sizes(stage.trace, 1) == [777]
+    assert mempool_json("peak", "--at", "end", stage.trace)["peaks"][0]["used_bytes"] == 777 + 888
+
+
+def test_stopped_process_is_read_as_it_is(stage):
+    waiting(stage, "pairs=100 await").send_signal(signal.SIGSTOP)
+    assert "may be stopped" in mempool("stats", stage.trace).stderr
+
+
+def test_trace_that_ends_just_past_its_limit_is_whole(stage):
+    job = Trace()
+    for _ in range(150):
+        job.free(job.alloc(MIB, "a.py:1"))
+    full = job.save(stage.folder / "full.jsonl")
+    assert full.stat().st_size > 48 * KIB
+    rerecord(stage, full)
+    assert not read_events(stage.trace, "gap", "summary")
+    assert exported(stage.trace) == exported(full)
