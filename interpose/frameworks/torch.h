@@ -12,7 +12,7 @@
 void *torch_find(const char *name);
 
 /* The same for a hook that must pass its call on. Ends the process if there is none. */
-void *torch_find_or_abort(const char *name);
+__attribute__((cold, returns_nonnull)) void *torch_find_or_abort(const char *name);
 
 /* The definition in the library that contains `code`, or in one that it links to; or NULL. */
 void *torch_find_beside(const void *code, const char *name);
@@ -21,12 +21,13 @@ void *torch_find_beside(const void *code, const char *name);
 uint64_t torch_version(void);
 
 /* PyTorch's own definition of `hook`. */
-#define THEIRS(hook, name)                                        \
-    ({                                                            \
-        static __typeof__(hook) *_Atomic kept;                    \
-        if (UNLIKELY(!kept))                                      \
-            kept = (__typeof__(hook) *)torch_find_or_abort(name); \
-        (__typeof__(hook) *)kept;                                 \
+#define THEIRS(hook, name) \
+    ({ \
+        static __typeof__(hook) *_Atomic kept; \
+        __typeof__(hook) *theirs_ = kept; \
+        if (UNLIKELY(!theirs_)) \
+            kept = theirs_ = (__typeof__(hook) *)torch_find_or_abort(name); \
+        theirs_; \
     })
 
 /* Defines the hook `name`, for a function that returns a C++ object, as a trampoline. It runs the

@@ -2,6 +2,7 @@
  * own PLT, and passes the call on unchanged. */
 #include "interpose/frameworks/torch_labels.h"
 
+#include "base/hash.h"
 #include "interpose/frameworks/abi/torch_python.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/labels/backward.h"
@@ -24,14 +25,28 @@ static atomic_bool are_on;
 static uint64_t (*thread_id)(void);
 static size_t node_fields_offset;
 
+/* Most calls of tracing_state are from operators. The first calls of modules show which return
+ * addresses are theirs, and from then on the others are passed over. */
+enum { ENOUGH_MODULE_CALLS = 256 };
+static _Atomic uint64_t module_callers; /* a bit for each, by hash */
+static atomic_uint module_calls;
+
+static NOINLINE void note_tracing_state(uint64_t caller_bit)
+{
+    if (modules_note_call() && module_calls < ENOUGH_MODULE_CALLS) {
+        module_callers |= caller_bit;
+        module_calls++;
+    }
+    dynamo_note_backend();
+}
+
 /* Module._call_impl begins by asking whether the JIT is tracing. So does reading a tensor's shape.
  */
 const void *tracing_state(void)
 {
-    if (are_on) {
-        modules_note_call();
-        dynamo_note_backend();
-    }
+    uint64_t bit = UINT64_C(1) << ((uintptr_t)__builtin_return_address(0) * HASH_FACTOR >> 58);
+    if ((module_calls < ENOUGH_MODULE_CALLS || module_callers & bit || dynamo_is_compiling()) && are_on)
+        note_tracing_state(bit);
     return THEIRS(tracing_state, TORCH_TRACING_STATE)();
 }
 

@@ -28,21 +28,25 @@ static uint64_t tag_of(uint64_t sequence_number, uint64_t thread)
     return tag << MODULE_BITS;
 }
 
+static NOINLINE _Atomic uint64_t *open_ring(uint64_t thread)
+{
+    _Atomic uint64_t *ring = NULL, *fresh = calloc(RING_NODES, sizeof *ring);
+    if (!fresh)
+        return NULL;
+    if (atomic_compare_exchange_strong(&rings[thread % RINGS], &ring, fresh))
+        ring = fresh;
+    else
+        free((void *)fresh);
+    has_noted = true;
+    return ring;
+}
+
 void backward_note_node(uint64_t sequence_number, uint64_t thread, uint32_t module)
 {
     _Atomic uint64_t *ring = rings[thread % RINGS];
-    if (UNLIKELY(!ring)) {
-        _Atomic uint64_t *fresh = module ? calloc(RING_NODES, sizeof *ring) : NULL;
-        if (!fresh)
-            return;
-        if (atomic_compare_exchange_strong(&rings[thread % RINGS], &ring, fresh))
-            ring = fresh;
-        else
-            free((void *)fresh);
-        has_noted = true;
-    }
-    atomic_store_explicit(&ring[sequence_number % RING_NODES],
-                          tag_of(sequence_number, thread) | module, memory_order_relaxed);
+    if (LIKELY(ring) || (module && (ring = open_ring(thread))))
+        atomic_store_explicit(&ring[sequence_number % RING_NODES],
+                              tag_of(sequence_number, thread) | module, memory_order_relaxed);
 }
 
 /* Under another layout no tag matches, so the modules are lost but never wrong. */

@@ -5,6 +5,7 @@
 
 #include "base/addr_map.h"
 #include "base/hash.h"
+#include "base/macros.h"
 #include "interpose/stacks/pc_cache.h"
 #include "interpose/stacks/python/api.h"
 #include "trace/record/notice.h"
@@ -53,21 +54,26 @@ static _Atomic uint64_t *cache_word(uintptr_t object)
     return &tables.cache[hash_word(HASH_SEED, object) % CACHE_WORDS];
 }
 
-struct known_module module_table_find(const void *object)
+static NOINLINE struct known_module find_under_lock(uintptr_t address)
 {
-    uintptr_t address = (uintptr_t)object;
-    uint64_t word = tables.cache ? *cache_word(address) : 0;
-    if (word >> VALUE_BITS << ALIGNMENT_BITS == address)
-        return (struct known_module){(word & ((1 << VALUE_BITS) - 1)) >> 1, word & 1};
     if (!lock_tables())
         return (struct known_module){0};
     const struct object_entry *entry = addr_map_get(&tables.by_object, address);
     struct known_module module = entry ? entry->module : (struct known_module){0};
-    word = address >> ALIGNMENT_BITS << VALUE_BITS | module.id << 1 | module.is_provisional;
+    uint64_t word = address >> ALIGNMENT_BITS << VALUE_BITS | module.id << 1 | module.is_provisional;
     if (entry && word >> VALUE_BITS << ALIGNMENT_BITS == address)
         *cache_word(address) = word;
     stacks_unlock();
     return module;
+}
+
+struct known_module module_table_find(const void *object)
+{
+    uintptr_t address = (uintptr_t)object;
+    uint64_t word = tables.cache ? *cache_word(address) : 0;
+    if (LIKELY(word >> VALUE_BITS << ALIGNMENT_BITS == address))
+        return (struct known_module){(word & ((1 << VALUE_BITS) - 1)) >> 1, word & 1};
+    return find_under_lock(address);
 }
 
 /* The weak reference's callback. Its caller releases the result, and so our reference. */

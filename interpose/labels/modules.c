@@ -217,19 +217,20 @@ static void enter(struct python_call call)
         place_callers();
 }
 
-void modules_note_call(void)
+bool modules_note_call(void)
 {
     const void *cursor = python_first_frame();
     struct python_call call;
     if (!python_next_call(&cursor, &call))
-        return;
+        return false;
     if (LIKELY(torch_module.type) ? call.code != torch_module.inner_call
                                   : !python_is_named(call.code, TORCH_MODULE_INNER_CALL))
-        return;
+        return false;
     if (UNLIKELY(!has_seen_call))
         has_seen_call = true;
     if (python_next_call(&cursor, &call))
         enter(call);
+    return true;
 }
 
 void modules_note_apply(int depth)

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* Call wherever Module._call_impl may be the innermost Python frame. No lock may be held. */
-void modules_note_call(void);
+bool modules_note_call(void); /* whether a module is being called */
 
 /* The same where Module._apply, which moves parameters, is among the innermost `depth` frames. */
 void modules_note_apply(int depth);

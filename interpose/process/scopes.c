@@ -86,7 +86,7 @@ void scope_pop(void)
         current = current->parent;
 }
 
-static uint32_t id_of(struct scope_node *scope)
+static NOINLINE uint32_t id_of(struct scope_node *scope)
 {
     if (!scope)
         return 0;
@@ -101,7 +101,7 @@ static uint32_t id_of(struct scope_node *scope)
 
 uint32_t scope_current(void)
 {
-    return id_of(current);
+    return current ? id_of(current) : 0;
 }
 
 void scopes_atfork_child(void)

@@ -34,7 +34,8 @@ static _Atomic uint32_t *generation_of(const void *code)
 
 static void wrap_code_dealloc(void *code)
 {
-    atomic_fetch_add_explicit(generation_of(code), 1, memory_order_relaxed);
+    /* A large odd step, so that a change of generation can't pass for one of position. */
+    atomic_fetch_add_explicit(generation_of(code), (uint32_t)HASH_FACTOR, memory_order_relaxed);
     code_dealloc(code);
 }
 
@@ -153,27 +154,50 @@ static NOINLINE void report_unreadable_version(void)
                (int)strcspn(version, " "), version);
 }
 
-uint64_t python_stack_hash(void)
+/* `position` is 3.10's instruction number, or the low half of an instruction's address. */
+static inline uint64_t hash_frame(uint64_t hash, const void *code, uint32_t position)
 {
-    const struct python_layout *layout = layout_in_use;
-    const void *frame = first_frame(layout);
-    if (UNLIKELY(unreadable_version))
-        report_unreadable_version();
-    if (!frame)
-        return 0;
+    return hash_word(hash, (uintptr_t)code + ((uint64_t)position << 32)) +
+           atomic_load_explicit(generation_of(code), memory_order_relaxed);
+}
+
+/* A free-threaded build runs a copy of the bytecode on each thread. */
+static NOINLINE uint64_t hash_offsets(const struct python_layout *layout, const void *frame)
+{
     uint64_t hash = HASH_SEED;
     for (int depth = 0; frame && depth < CATALOG_MAX_FRAMES;
          frame = PY_FIELD(void *, frame, layout->frame.previous)) {
         const void *code = python_frame_code(layout, frame);
         if (!code)
             continue;
-        /* 3.10's instruction number, or the low half of an instruction's address. */
-        uint64_t position = PY_FIELD(uint32_t, frame, layout->frame.position);
-        if (UNLIKELY(layout->frame.bytecode_index != ABSENT))
-            position = (uint32_t)(position - (uintptr_t)bytecode_of(layout, frame, code));
-        uint64_t generation = atomic_load_explicit(generation_of(code), memory_order_relaxed);
-        hash = hash_word(hash, hash_word((uintptr_t)code, 0) + (generation << 32 | position));
+        hash = hash_frame(hash, code,
+                          PY_FIELD(uint32_t, frame, layout->frame.position) -
+                              (uintptr_t)bytecode_of(layout, frame, code));
         depth++;
+    }
+    return hash;
+}
+
+/* This runs for every tensor. It follows no pointer to code, so the interpreter's own frames, at
+ * most one for each of the user's, needn't be told apart. */
+uint64_t python_stack_hash(void)
+{
+    const struct python_layout *layout = layout_in_use;
+    if (UNLIKELY(unreadable_version))
+        report_unreadable_version();
+    const void *frame = first_frame(layout);
+    if (!frame)
+        return 0;
+    if (UNLIKELY(layout->frame.bytecode_index != ABSENT))
+        return hash_offsets(layout, frame);
+    const ptrdiff_t code = layout->frame.code, position = layout->frame.position,
+                    previous = layout->frame.previous;
+    uint64_t hash = HASH_SEED;
+#pragma GCC unroll 4
+    for (int depth = 0; depth < 2 * CATALOG_MAX_FRAMES; depth++) {
+        hash = hash_frame(hash, PY_FIELD(void *, frame, code), PY_FIELD(uint32_t, frame, position));
+        if (!(frame = PY_FIELD(void *, frame, previous)))
+            break;
     }
     return hash;
 }
@@ -313,12 +337,15 @@ void *python_first_argument(struct python_call call)
 const void *python_next_self(const void **cursor, const void *code, const void *other_code)
 {
     const struct python_layout *layout = layout_in_use;
-    for (const void *frame = *cursor; frame;
-         frame = PY_FIELD(void *, frame, layout->frame.previous)) {
-        const void *running = python_frame_code(layout, frame);
-        if ((running == code || running == other_code) && first_local(layout, frame)) {
-            *cursor = PY_FIELD(void *, frame, layout->frame.previous);
-            return first_local(layout, frame);
+    for (const void *frame = *cursor; frame;) {
+        const void *running = (void *)(PY_FIELD(uintptr_t, frame, layout->frame.code) &
+                                       ~(uintptr_t)PYTHON_REFERENCE_TAGS);
+        const void *self = (running == code || running == other_code) && python_frame_code(layout, frame)
+                               ? first_local(layout, frame) : NULL;
+        frame = PY_FIELD(void *, frame, layout->frame.previous);
+        if (self) {
+            *cursor = frame;
+            return self;
         }
     }
     return NULL;
