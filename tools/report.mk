@@ -5,7 +5,8 @@ PAGE         := tools/report/page
 REPORT_PAGE  := $(BUILD)/obj/$(PAGE)/joined.html
 # Each after those that it imports. Joined, they are one module, so the imports are dropped.
 PAGE_SCRIPTS := $(patsubst %,$(PAGE)/%.js,format dom data state chart zoom layers timeline \
-                  addresses flame modules sizes table lines ranks findings overview main)
+                  addresses flame model/modules sizes table model/holders lines \
+                  ranks findings overview main)
 
 $(REPORT_PAGE): $(PAGE)/page.html $(PAGE)/style.css $(PAGE_SCRIPTS)
 	@mkdir -p $(@D)

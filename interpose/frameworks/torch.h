@@ -21,13 +21,13 @@ void *torch_find_beside(const void *code, const char *name);
 uint64_t torch_version(void);
 
 /* PyTorch's own definition of `hook`. */
-#define THEIRS(hook, name) \
-    ({ \
-        static __typeof__(hook) *_Atomic kept; \
-        __typeof__(hook) *theirs_ = kept; \
-        if (UNLIKELY(!theirs_)) \
+#define THEIRS(hook, name)                                                  \
+    ({                                                                      \
+        static __typeof__(hook) *_Atomic kept;                              \
+        __typeof__(hook) *theirs_ = kept;                                   \
+        if (UNLIKELY(!theirs_))                                             \
             kept = theirs_ = (__typeof__(hook) *)torch_find_or_abort(name); \
-        theirs_; \
+        theirs_;                                                            \
     })
 
 /* Defines the hook `name`, for a function that returns a C++ object, as a trampoline. It runs the

@@ -45,7 +45,8 @@ static NOINLINE void note_tracing_state(uint64_t caller_bit)
 const void *tracing_state(void)
 {
     uint64_t bit = UINT64_C(1) << ((uintptr_t)__builtin_return_address(0) * HASH_FACTOR >> 58);
-    if ((module_calls < ENOUGH_MODULE_CALLS || module_callers & bit || dynamo_is_compiling()) && are_on)
+    if ((module_calls < ENOUGH_MODULE_CALLS || module_callers & bit || dynamo_is_compiling()) &&
+        are_on)
         note_tracing_state(bit);
     return THEIRS(tracing_state, TORCH_TRACING_STATE)();
 }

@@ -54,8 +54,9 @@ static py_object *code_of(const void *frame)
     return code && py_type(code) == py.code_type ? code : NULL;
 }
 
-/* The frames that run code, in each thread the innermost first. Call with the threads stopped. */
-static struct text_buffer list_frames(void)
+/* The frames that run code, in each thread the innermost first, and at most `depth` of them. Call
+ * with the threads stopped. */
+static struct text_buffer list_frames(size_t depth)
 {
     struct text_buffer frames = {0};
     for (void *thread = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Get()); thread;
@@ -63,9 +64,13 @@ static struct text_buffer list_frames(void)
         const void *frame = PY_FIELD(void *, thread, py_layout.thread.frame);
         if (frame && py_layout.thread.cframe != ABSENT)
             frame = PY_FIELD(void *, frame, py_layout.thread.cframe);
-        for (; frame; frame = PY_FIELD(void *, frame, py_layout.frame.previous))
-            if (code_of(frame))
-                text_append(&frames, (const char *)&frame, sizeof frame);
+        for (size_t left = depth; frame && left;
+             frame = PY_FIELD(void *, frame, py_layout.frame.previous)) {
+            if (!code_of(frame))
+                continue;
+            text_append(&frames, (const char *)&frame, sizeof frame);
+            left--;
+        }
     }
     return frames;
 }
@@ -74,7 +79,7 @@ static struct text_buffer list_frames(void)
 static void add_frames(void *context)
 {
     struct object_walk *walk = context;
-    struct text_buffer frames = list_frames();
+    struct text_buffer frames = list_frames(SIZE_MAX);
     walk->stopped |= frames.failed;
     for (size_t end = frames.size; end && walk_has_time(walk); end -= sizeof(void *)) {
         const void *frame = PY_FIELD(void *, frames.data, end - sizeof(void *));
@@ -97,13 +102,27 @@ void frames_add_running(struct object_walk *walk)
 
 bool frames_are_in_backward(void)
 {
-    struct text_buffer frames = list_frames();
+    struct text_buffer frames = list_frames(SIZE_MAX);
     bool found = frames.failed;
     for (size_t at = 0; at < frames.size && !found; at += sizeof(void *)) {
         py_object *code = code_of(PY_FIELD(void *, frames.data, at));
         const char *name = py_text(code_name(code));
         found = (strstr(name, "backward") || strcmp(name, "grad") == 0) &&
                 strstr(py_text(code_file(code)), "torch/autograd/");
+    }
+    free(frames.data);
+    return found;
+}
+
+bool frames_may_replace_tensors(void)
+{
+    struct text_buffer frames = list_frames(1);
+    bool found = frames.failed;
+    for (size_t at = 0; at < frames.size && !found; at += sizeof(void *)) {
+        py_object *names = py_attribute(code_of(PY_FIELD(void *, frames.data, at)), "co_names"),
+                  *name;
+        for (size_t i = 0; !found && (name = py_tuple_item(names, i)); i++)
+            found = strcmp(py_text(name), "set_") == 0 || strcmp(py_text(name), "detach_") == 0;
     }
     free(frames.data);
     return found;

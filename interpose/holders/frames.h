@@ -12,6 +12,10 @@ void frames_add_running(struct object_walk *walk);
  * gradients without the GIL. Not for a program that runs without it. */
 bool frames_are_in_backward(void);
 
+/* Whether a thread may be inside Tensor.set_ or detach_, which free a live tensor's storage or
+ * graph without the GIL: its innermost function names one. On the same terms. */
+bool frames_may_replace_tensors(void);
+
 /* The name of a variable whose value is `value` in a frame object; or NULL. */
 py_object *frame_variable_name(py_object *frame, py_object *value);
 

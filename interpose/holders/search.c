@@ -40,7 +40,7 @@ py_object *search_fatal_failure(void)
 
 bool search_is_timely(void)
 {
-    return py_runs_without_gil() || !frames_are_in_backward();
+    return py_runs_without_gil() || !(frames_are_in_backward() || frames_may_replace_tensors());
 }
 
 static void add_module(struct object_walk *walk, py_object *name, py_object *module)

@@ -1,8 +1,11 @@
 #include "interpose/holders/tensors.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/units.h"
 #include "interpose/frameworks/abi/torch.h"
@@ -55,10 +58,13 @@ int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_fo
     *tensors = (struct tensors){.storages = ADDR_MAP_OF(struct storage),
                                 .follows_graphs = may_follow_graphs && is_checked_release(),
                                 .walk = walk,
+                                .pipe = {-1, -1},
                                 .roles = ADDR_MAP_OF(enum tensor_role)};
     py_object *bindings = py_module_dict("torch._C");
     if (!bindings)
         return ENODATA;
+    if (pipe2(tensors->pipe, O_CLOEXEC | O_NONBLOCK) != 0)
+        return ENOMEM;
     py_object *type = py_dict_get(bindings, "TensorBase");
     type = type ? type : py_dict_get(bindings, "_TensorBase"); /* until 2.1 */
     py_object *module_type = py_global("torch.nn.modules.module", "Module");
@@ -93,6 +99,28 @@ void tensors_end(struct tensors *tensors)
         py_keep(py.PyObject_CallFunctionObjArgs(leave, py.None, py.None, py.None, NULL));
     addr_map_clear(&tensors->storages);
     addr_map_clear(&tensors->roles);
+    for (int i = 0; i < 2 && tensors->pipe[i] >= 0; i++)
+        close(tensors->pipe[i]);
+}
+
+/* An operator such as set_ runs without the GIL, so it may free a storage while we read it. The
+ * kernel copies it through a pipe, and fails where we would fault. The system call is made
+ * directly, since the sanitizers' write() would report the read. */
+static bool copy_safely(const struct tensors *tensors, void *to, const char *from, size_t bytes)
+{
+    ssize_t count = syscall(SYS_write, tensors->pipe[1], from, bytes);
+    return count > 0 && read(tensors->pipe[0], to, count) == (ssize_t)bytes;
+}
+
+/* False if the tensor has no storage, or got another one meanwhile. */
+static bool read_storage(const struct tensors *tensors, const void *impl,
+                         struct torch_storage *storage)
+{
+    size_t header_bytes = tensors->header_bytes;
+    const char *const *field = &PY_FIELD(const char *, impl, header_bytes);
+    const char *start = __atomic_load_n(field, __ATOMIC_ACQUIRE);
+    return start && copy_safely(tensors, storage, start + header_bytes, sizeof *storage) &&
+           start == __atomic_load_n(field, __ATOMIC_ACQUIRE);
 }
 
 /* Storages are read in place: a saved tensor has no Python object, and data_ptr() may copy. This
@@ -115,18 +143,16 @@ static void learn_layout(struct tensors *tensors, py_object *tensor, const void 
 
 static void note_storage(struct tensors *tensors, const void *impl, struct storage use)
 {
-    const char *start =
-        tensors->header_bytes ? PY_FIELD(char *, impl, tensors->header_bytes) : NULL;
-    const struct torch_storage *found =
-        start ? (const void *)(start + tensors->header_bytes) : NULL;
-    if (!found || !found->data.data || found->data.device.type != TORCH_DEVICE_CUDA)
+    struct torch_storage found;
+    if (!tensors->header_bytes || !read_storage(tensors, impl, &found) || !found.data.data ||
+        found.data.device.type != TORCH_DEVICE_CUDA)
         return;
-    struct storage *storage = addr_map_put(&tensors->storages, (uintptr_t)found->data.data);
+    struct storage *storage = addr_map_put(&tensors->storages, (uintptr_t)found.data.data);
     tensors->walk->stopped |= !storage;
     if (!storage || (storage->bytes && use.viewed_bytes == ONLY_IF_NEW))
         return;
     if (!storage->bytes)
-        *storage = (struct storage){found->bytes, 0, use.node, use.is_saved};
+        *storage = (struct storage){found.bytes, 0, use.node, use.is_saved};
     storage->viewed_bytes += min_u64(use.viewed_bytes, storage->bytes - storage->viewed_bytes);
 }
 

@@ -23,11 +23,12 @@ struct tensors {
     uint32_t inspected;    /* the nodes before this */
     py_object *module_type, *guard, *dispatch_name;
     py_object *address, *base, *grad, *grad_fn, *is_leaf, *numel, *element_size, *untyped_storage;
+    int pipe[2];
     size_t header_bytes; /* of a c10::intrusive_ptr_target; 0 until a tensor has shown it */
 };
 
-/* Returns 0, ENODATA if PyTorch hasn't been imported, or ENOEXEC if it lacks what we need. Call
- * tensors_end either way. */
+/* Returns 0, ENODATA if PyTorch hasn't been imported, ENOEXEC if it lacks what we need, or ENOMEM.
+ * Call tensors_end either way. */
 int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_follow_graphs);
 
 /* Notes the storages of the nodes that are new, and adds nodes for their gradients and graphs. */

@@ -60,7 +60,8 @@ static NOINLINE struct known_module find_under_lock(uintptr_t address)
         return (struct known_module){0};
     const struct object_entry *entry = addr_map_get(&tables.by_object, address);
     struct known_module module = entry ? entry->module : (struct known_module){0};
-    uint64_t word = address >> ALIGNMENT_BITS << VALUE_BITS | module.id << 1 | module.is_provisional;
+    uint64_t word =
+        address >> ALIGNMENT_BITS << VALUE_BITS | module.id << 1 | module.is_provisional;
     if (entry && word >> VALUE_BITS << ALIGNMENT_BITS == address)
         *cache_word(address) = word;
     stacks_unlock();

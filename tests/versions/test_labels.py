@@ -132,14 +132,16 @@ def test_without_python_frames_there_are_shapes_only(torch, tmp_path):
 
 @pytest.mark.column("Modules under torch.compile")
 def test_compiled_buffers_have_their_operator_module_and_line(torch, tmp_path):
+    torch.call("modules", "compiled", tmp_path)
+    origins = read_origins(tmp_path / TRACE, "tensor_alloc")
+    sine = next(each for each in origins if ("<inductor>", "buf4: sin", 0) in each.python)
     torch.needs(5, "operators only")
-    tensors = tensors_of(torch, "compiled", tmp_path)
+    assert read_events(tmp_path / TRACE, "notice") == []
+    tensors = read_tensors(tmp_path / TRACE, "tensor_alloc")
     for width, layer in WIDTHS.items():
         assert paths(tensors, 1024, width) == {f"{layer}.up", layer}
     one_graph_for_all = [each.path for each in tensors if each.sizes == (2048, 600)]
     assert one_graph_for_all == [layer + end for layer in WIDTHS.values() for end in (".up", "")]
-    origins = read_origins(tmp_path / TRACE, "tensor_alloc")
-    sine = next(each for each in origins if ("<inductor>", "buf4: sin", 0) in each.python)
     assert sine.line == place(HERE / "programs/modules.py", "hidden")
 
 

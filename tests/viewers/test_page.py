@@ -264,6 +264,22 @@ def test_a_run_without_allocations_says_so(page):
     assert not page.find("#memory-sections").is_displayed()
 
 
+def test_holders_are_listed_as_text_with_their_notes(page):
+    trace, sizes = training(), dict(bytes=64 * MIB, storages=3, viewed_bytes=64 * MIB)
+    groups = [
+        dict(path="__main__.kept[*]", kind="reference", **sizes | dict(viewed_bytes=MIB)),
+        dict(path="<img src=x>.cache", kind="cycle", **sizes | dict(bytes=32 * MIB)),
+    ]
+    found = dict(t_ns=1, objects=9, found_bytes=96 * MIB, live_bytes=200 * MIB, groups=groups)
+    trace.define("holders", at_failure=True, stopped=False, lacks_graphs=False, **found)
+    page.open(trace)
+    assert page.texts("#holders .path") == [group["path"] for group in groups]
+    assert "views of only 1.00 MiB" in page.texts("#holders td")[0]
+    assert "No path was found to 104.00 MiB" in page.find("#holders-note").text
+    page.open(training())
+    assert not page.find("#holders-section").is_displayed()
+
+
 def test_the_tree_of_modules_shows_the_layer_that_differs_and_folds(page):
     page.open(uneven_model())
     assert page.texts("#modules .differs") == ["9.45\u00d7 the rest"]

@@ -141,6 +141,22 @@ static json_t *findings_json(const struct detail *detail, const struct process_s
     return findings;
 }
 
+static json_t *holder_rows_json(const struct holders *holders)
+{
+    if (!holders)
+        return json_null();
+    json_t *rows = json_array();
+    for (uint32_t i = 0; i < holders->group_count; i++) {
+        const struct holder_group *group = &holders->groups[i];
+        json_push(rows, json_pack("{s:o, s:o, s:o, s:o}", "path", json_text(group->path), "bytes",
+                                  json_u64(group->bytes), "tensors", json_u64(group->storages),
+                                  "note", json_text(holder_note(holders, i).text)));
+    }
+    return json_pack("{s:o, s:b, s:o, s:o}", "t_ns", json_u64(holders->t_ns), "at_failure",
+                     holders->at_failure, "caveat", json_text(holders_caveat(holders).text), "rows",
+                     rows);
+}
+
 static json_t *time_lost_json(const line_times *times, size_t limit)
 {
     json_t *array = json_array();
@@ -175,6 +191,7 @@ static json_t *detail_json(struct encoding *encoding, const struct process_repor
     json_put(object, "summary_stretches", stretches_json(stats, row_limit(encoding)));
     json_put(object, "failure", failure_json(&stats->failure, TOP_LINES));
     json_put(object, "findings", findings_json(detail, stats));
+    json_put(object, "holders", holder_rows_json(stats->holders));
     json_put(object, "lines_by_time", time_lost_json(&stats->times, row_limit(encoding)));
     json_put(object, "memories", memories_json(encoding, process));
     return object;

@@ -340,8 +340,10 @@ const void *python_next_self(const void **cursor, const void *code, const void *
     for (const void *frame = *cursor; frame;) {
         const void *running = (void *)(PY_FIELD(uintptr_t, frame, layout->frame.code) &
                                        ~(uintptr_t)PYTHON_REFERENCE_TAGS);
-        const void *self = (running == code || running == other_code) && python_frame_code(layout, frame)
-                               ? first_local(layout, frame) : NULL;
+        const void *self =
+            (running == code || running == other_code) && python_frame_code(layout, frame)
+                ? first_local(layout, frame)
+                : NULL;
         frame = PY_FIELD(void *, frame, layout->frame.previous);
         if (self) {
             *cursor = frame;

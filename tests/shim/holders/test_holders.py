@@ -100,6 +100,14 @@ def test_it_says_why_it_cannot_search(start):
 
 
 @pytest.mark.usefixtures("takes_requests")
+def test_a_storage_that_is_unmapped_under_the_search_is_passed_over(start):
+    puppet = start()
+    puppet.value("kept[4].impl.__setitem__(2, 4096)")  # as if set_ had just freed it
+    assert puppet.first_path() == "__main__.kept[*]"
+    assert puppet.value("len(kept)") == "8"
+
+
+@pytest.mark.usefixtures("takes_requests")
 def test_busy_threads_are_unharmed(start, capfd):
     puppet = start()
     puppet.value("start_churning()")

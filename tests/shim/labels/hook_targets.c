@@ -11,5 +11,14 @@
 
 TARGET(count_devices, TORCH_COUNT_DEVICES)
 TARGET(tracing_state, TORCH_TRACING_STATE)
+TARGET(next_sequence_number, TORCH_NEXT_SEQUENCE_NUMBER)
 TARGET(thread_id, TORCH_THREAD_ID)
 TARGET(report_usage, TORCH_REPORT_USAGE)
+
+/* The node's work is passed in place of the engine. */
+__attribute__((visibility("default"))) void run_node(void (*work)(void)) __asm__(TORCH_RUN_NODE);
+void run_node(void (*work)(void))
+{
+    work();
+    __asm__ volatile(""); /* no tail call, so that this frame is in the stack */
+}

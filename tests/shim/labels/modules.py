@@ -110,7 +110,25 @@ def generated_code():
     """Allocates as if from each line of a file."""
     path, count = sys.argv[3:]
     for before in range(int(count)):
-        exec(compile("\n" * before + "allocate(None)", path, "exec"))
+        code = compile("\n" * before + "allocate(None)", path, "exec")
+        exec(code.replace(co_name="call", co_qualname="call"))
+
+
+def unknown_nodes():
+    """The backward pass runs nodes whose numbers aren't where the shim looks for them."""
+
+    class Recorded(Module):
+        def forward(self, _):
+            without_gil._ZN2at15sequence_number17get_and_incrementEv()
+
+    Recorded()("")
+    run_node = without_gil[
+        "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeE"
+        "RNS0_11InputBufferERKS2_INS0_10ReadyQueueEE"
+    ]
+    work = ctypes.CFUNCTYPE(None)(lambda: allocate(None))
+    for _ in range(200):
+        run_node(work, None, b"\7" * 64, None, None)
 
 
 source = sys.modules["torch.nn.modules.module"] = types.ModuleType("module")

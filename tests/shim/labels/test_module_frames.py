@@ -3,6 +3,7 @@
 import ast
 import os
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,19 @@ def test_a_tensor_has_its_modules_path_or_none(interpreter, case, tmp_path):
     tensors = read_events(tmp_path / TRACE, "tensor_alloc")
     found = {tensor["size"]: paths.get(tensor.get("label")) for tensor in tensors}
     assert expected and found == (dict.fromkeys(expected) if is_old else expected)
+
+
+def test_a_library_without_the_hooked_functions_says_what_is_lost(tmp_path):
+    library = shutil.copy(PROGRAMS / "hook_targets.so", tmp_path / "libtorch_cpu.so")
+    done = run_traced([PYTHON, PROGRAM, library, "unknown_nodes"], tmp_path)
+    notices = {each["name"]: each["text"] for each in read_events(tmp_path / TRACE, "notice")}
+    assert set(notices) == {"libtorch_cpu.so", "backward_modules"}
+    assert all(text in done.stderr for text in notices.values())
+    lost = notices["libtorch_cpu.so"].split("can't show: ")[1].split("; ")
+    assert "the nn.Modules of parameters and compiled code" in lost
+    assert "shapes, and the sizes of pinned tensors" in lost
+    assert not {"nn.Modules", "the nn.Modules of gradients"} & set(lost)  # it has those two
+    assert {label.get("path") for label in read_events(tmp_path / TRACE, "label")} == {None}
 
 
 def names_of_lines(code, folder):

@@ -249,8 +249,13 @@ def with_traps():
 
 
 def while_training():
+    def replace(spare):
+        spare.set_(torch.empty(256, device="cuda")).mul_(weight).detach_()
+
     def train():
+        spare = torch.empty(256, device="cuda")
         while not done.is_set():
+            replace(spare)
             hidden = weight
             for _ in range(20):
                 hidden = (hidden * weight).relu_()

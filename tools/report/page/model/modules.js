@@ -1,8 +1,8 @@
 // The tree of nn.Modules at the peak. The command has folded the layers that are alike.
-import { sumOf } from "./data.js";
-import { button, byId, element, replaceKeepingFocus } from "./dom.js";
-import { formatPercent, formatSize } from "./format.js";
-import { watchMemory } from "./state.js";
+import { sumOf } from "../data.js";
+import { button, byId, element, replaceKeepingFocus } from "../dom.js";
+import { formatPercent, formatSize } from "../format.js";
+import { watchMemory } from "../state.js";
 
 const MODULE_INDENT = 18;
 const MODULE_HEADINGS = ["Module", "Class", "At peak", "Share", "Each", "Own", "Largest own shape"];
