@@ -6,7 +6,7 @@ FUZZ_CC      ?= clang
 FUZZERS      := $(patsubst tests/fuzz/%.c,fuzz-%,$(wildcard tests/fuzz/*.c))
 
 .PHONY: fuzz fuzz-programs $(FUZZERS)
-fuzz: $(FUZZERS) ## fuzz the trace and CSV readers and the option parser, for FUZZ_SECONDS each
+fuzz: $(FUZZERS) ## fuzz the trace, snapshot and CSV readers and the option parser, for FUZZ_SECONDS each
 
 fuzz-programs:
 	@$(SETUP) build fuzz

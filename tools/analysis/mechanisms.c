@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/import/import.h"
+
 enum {
     BYTES_DIVISOR = 10, /* a finding has a tenth of the peak, */
     TIME_DIVISOR = 100, /* or a hundredth of the time over which it happens */
@@ -36,7 +38,7 @@ static struct cached_segment *segment_at(const struct mechanism_watch *watch, ui
 
 /* PyTorch asks the driver only if no cached block fits, and an empty segment of the same size fits
  * unless it belongs to another stream, or to a private pool. The same call makes that unlikely. */
-static void add_segment(struct mechanism_watch *watch, const struct catalog *catalog,
+static void add_segment(struct mechanism_watch *watch, const struct trace *trace,
                         const struct event *event)
 {
     struct cached_segment segment = {event->addr, event->size, .stack = event->stack,
@@ -44,7 +46,8 @@ static void add_segment(struct mechanism_watch *watch, const struct catalog *cat
     FOR_EACH (other, &watch->segments)
         segment.is_extra |= !other->tensors && other->size == segment.size &&
                             other->device == segment.device &&
-                            catalog_is_same_call(catalog, other->stack, segment.stack);
+                            catalog_is_same_call(&trace->catalog, other->stack, segment.stack);
+    segment.is_extra &= !precedes_history(trace);
     size_t index = segments_up_to(watch, segment.addr), later = watch->segments.count - index;
     (void)ARRAY_PUSH(&watch->segments);
     memmove(&watch->segments.items[index + 1], &watch->segments.items[index],
@@ -85,7 +88,7 @@ static struct refills *refills_of(struct mechanism_watch *watch, uint32_t stack)
     return &watch->emptyings.items[stack];
 }
 
-static void observe_segment(struct mechanism_watch *watch, const struct catalog *catalog,
+static void observe_segment(struct mechanism_watch *watch, const struct trace *trace,
                             const struct site *site, const struct item *item)
 {
     const struct event *event = &item->event;
@@ -101,7 +104,7 @@ static void observe_segment(struct mechanism_watch *watch, const struct catalog 
         return;
     }
     if (site->via == VIA_MALLOC)
-        add_segment(watch, catalog, event);
+        add_segment(watch, trace, event);
     if (!watch->emptied_bytes)
         return;
     struct refills *refills = refills_of(watch, watch->emptied_by);
@@ -168,7 +171,7 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
         observe_driver_pool(watch, &item->event);
     } else if (change->level == LEVEL_LIVE && !site_counts_in(site, LEVEL_USED) &&
                !(site->flags & FLAG_CAPTURE)) {
-        observe_segment(watch, &trace->catalog, site, item);
+        observe_segment(watch, trace, site, item);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "tools/import/formats.h"
 #include "tools/runs/files.h"
 
 static ssize_t read_input(void *input, char *bytes, size_t size)
@@ -59,7 +60,7 @@ static bool open_file(struct replay_source *source, const struct invocation *inv
     FILE *file = open_decompressed(path, source->name);
     if (!file)
         return false;
-    bool is_trace = starts_like_json(file);
+    bool is_trace = starts_like_json(file) || is_pickle(path) || other_format_of(path);
     fclose(file);
     if (is_trace)
         return open_traces(source, invocation, path);

@@ -11,6 +11,8 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "tools/import/formats.h"
+#include "tools/import/import.h"
 #include "tools/runs/parallel.h"
 #include "trace/read/reader.h"
 
@@ -95,13 +97,32 @@ bool is_folder(const char *operand)
     return stat(operand, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+/* The translation is an unlinked file that stays open until exit. */
+static bool translate_snapshot(struct process *process)
+{
+    struct read_error error;
+    FILE *trace = temporary_file();
+    if (!trace)
+        read_failed(&error, process->path, 0, IMPORT_STORAGE_ERROR, strerror(errno));
+    if (!trace || !import_snapshot(process->path, process->name, trace, &error)) {
+        log_read_error(process, &error);
+        if (trace)
+            fclose(trace);
+        return false;
+    }
+    free(process->path);
+    process->path = must_format("/proc/self/fd/%d", fileno(trace));
+    process->is_snapshot = true;
+    return true;
+}
+
 bool files_add_file(process_list *processes, const char *operand)
 {
     struct process *process = ARRAY_PUSH(processes);
     process->name = must_strdup(strcmp(operand, "-") == 0 ? "standard input" : operand);
     process->was_named = true;
     process->path = files_rereadable_path(operand, process->name);
-    if (!process->path)
+    if (!process->path || (is_pickle(process->path) && !translate_snapshot(process)))
         return false;
     struct stat status;
     if (stat(process->path, &status) == 0)
@@ -110,7 +131,11 @@ bool files_add_file(process_list *processes, const char *operand)
     struct read_error error;
     if (read_start(process, &error))
         return true;
-    log_read_error(process, &error);
+    const char *format = other_format_of(process->path);
+    if (format)
+        log_error("%s is %s", process->name, format);
+    else
+        log_read_error(process, &error);
     return false;
 }
 
@@ -167,14 +192,30 @@ static bool may_skip(const struct process *file)
     return false;
 }
 
-bool files_add_folder(process_list *processes, const char *folder, struct untraced *untraced)
+static bool add_snapshots(process_list *snapshots, const process_list *files, const char *folder)
+{
+    FOR_EACH (file, files) {
+        const char *below = file->path + strlen(folder);
+        if (!strchr(below + strspn(below, "/"), '/') && is_pickle(file->path) &&
+            !files_add_file(snapshots, file->path))
+            return false;
+    }
+    return true;
+}
+
+bool files_add_folder(process_list *processes, process_list *snapshots, const char *folder,
+                      struct untraced *untraced)
 {
     process_list files = {0};
     bool readable = list_files(&files, folder, untraced);
     if (readable)
         parallel_for(files.count, try_start, files.items);
 
-    size_t count_before = processes->count;
+    size_t count_before = processes->count + snapshots->count;
+    bool has_traces = false;
+    FOR_EACH (file, &files)
+        has_traces |= file->info != NULL;
+    readable = readable && (has_traces || add_snapshots(snapshots, &files, folder));
     FOR_EACH (file, &files) {
         if (file->info) {
             *ARRAY_PUSH(processes) = *file;
@@ -184,7 +225,7 @@ bool files_add_folder(process_list *processes, const char *folder, struct untrac
         process_clear(file);
     }
     free(files.items);
-    if (readable && processes->count == count_before) {
+    if (readable && processes->count + snapshots->count == count_before) {
         log_error("%s has no traces; record one with `mempool run PROGRAM` (" NO_TRACE_HINT ")",
                   folder);
         return false;

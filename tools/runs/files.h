@@ -20,9 +20,11 @@ char *files_rereadable_path(const char *operand, const char *name);
 #define NO_TRACE_HINT \
     "a program leaves none until it uses CUDA; if it did use a GPU, run `mempool doctor`"
 
-/* Each appends processes without a label or offset. False after one line on stderr. */
+/* Each appends processes without a label or offset. False after one line on stderr. A folder with
+ * no traces gives the snapshots of PyTorch's that lie directly in it. */
 bool files_add_file(process_list *processes, const char *operand);
-bool files_add_folder(process_list *processes, const char *folder, struct untraced *untraced);
+bool files_add_folder(process_list *processes, process_list *snapshots, const char *folder,
+                      struct untraced *untraced);
 
 /* A name in the temporary folder, for mkstemp or mkdtemp. The caller frees it. */
 char *temporary_pattern(void);

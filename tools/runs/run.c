@@ -41,7 +41,7 @@ static bool find_processes(process_list *chosen, const char *const *operands,
     process_list in_folders = {0};
     bool found = true;
     for (; found && *operands; operands++)
-        found = is_folder(*operands) ? files_add_folder(&in_folders, *operands, untraced)
+        found = is_folder(*operands) ? files_add_folder(&in_folders, chosen, *operands, untraced)
                                      : files_add_file(chosen, *operands);
     size_t runs = found && in_folders.count ? keep_newest_run(&in_folders) : 0;
     if (runs > 1)
@@ -89,7 +89,8 @@ static void keep_wanted(struct run *run, process_list *sorted, const struct invo
 {
     const struct process_info *last = NULL;
     FOR_EACH (process, sorted) {
-        if (is_wanted(process->info, invocation) && (!last || by_identity(last, process->info))) {
+        if (is_wanted(process->info, invocation) &&
+            (!last || process->is_snapshot || by_identity(last, process->info))) {
             *ARRAY_PUSH(&run->processes) = *process;
             last = process->info;
         } else {
@@ -110,6 +111,10 @@ static bool has_duplicate(const struct run *run, const struct process *process,
 static char *label_of(const struct run *run, const struct process *process)
 {
     const struct process_info *info = process->info;
+    if (process->is_snapshot) /* which has no host or pid */
+        return info->rank == NO_RANK || has_duplicate(run, process, by_role_and_rank)
+                   ? must_strdup(process->name)
+                   : must_format("rank %d", info->rank);
     if (has_duplicate(run, process,
                       by_host_and_pid)) /* exec keeps the pid, and containers reuse it */
         return must_strdup(process->name);
@@ -211,9 +216,10 @@ char *run_describe(const struct run *run)
     size_t others = run->processes.count - 1;
     char *command = process_command_line(first), *shortened = text_fit(command, COMMAND_COLUMNS);
     char *more = others ? must_format(" and %zu more trace%s", others, plural(others)) : NULL;
-    char *text = must_format(
-        "the run begun %s, %s ago: %s, in %s%s", format_local_time(run->unix_ns).text,
-        format_duration(run_age_ns(run)).text, shortened, first->name, more ? more : "");
+    char *text =
+        must_format("the run begun %s, %s ago%s%s, in %s%s", format_local_time(run->unix_ns).text,
+                    format_duration(run_age_ns(run)).text, *shortened ? ": " : "", shortened,
+                    first->name, more ? more : "");
     free(more);
     free(shortened);
     free(command);

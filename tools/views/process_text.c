@@ -12,7 +12,9 @@ enum { COMMAND_COLUMNS = 48, LABEL_COLUMNS = 7, GAPS_SHOWN = 3 };
 static struct phrase phrase_ending(const struct process_stats *process)
 {
     struct phrase out = {"still running, or killed"};
-    if (process->ended)
+    if (process->process->is_snapshot)
+        snprintf(out.text, sizeof out.text, "up to PyTorch's snapshot");
+    else if (process->ended)
         snprintf(out.text, sizeof out.text, "exit status %d", process->end.status);
     return out;
 }

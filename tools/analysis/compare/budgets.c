@@ -69,7 +69,8 @@ static void judge_process(struct check *check, uint64_t budget_bytes)
     FOR_EACH (process, &check->profile.compared.stats.processes)
         FOR_EACH (account, &process->accounts)
             if (account->memory == MEMORY_DEVICE && !account->end_breakdown.has_driver_figure)
-                doubt_add(&check->doubts, DOUBT_INCOMPLETE,
+                doubt_add(&check->doubts,
+                          process->process->is_snapshot ? DOUBT_UNANSWERABLE : DOUBT_INCOMPLETE,
                           "the driver gave no figure for %s on %s, so only what was traced counts",
                           process->process->label, account->title.text);
 }

@@ -28,6 +28,11 @@ static void doubt_process(doubt_list *doubts, const struct process_stats *proces
                   "%s ran out of memory, so the trace doesn't show what it needs; see `mempool "
                   "peak`",
                   label);
+    else if (process->process->is_snapshot)
+        doubt_add(doubts, DOUBT_INCOMPLETE,
+                  "%s is a snapshot, which has only PyTorch's allocator, and only the part of the "
+                  "run that its history kept",
+                  label);
     else if (!process->ended)
         doubt_add(doubts, DOUBT_INCOMPLETE,
                   "the trace of %s stops after %s with no end: the process was killed or is still "

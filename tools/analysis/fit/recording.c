@@ -223,6 +223,9 @@ static bool take_highest(struct recording *recording, const struct run_stats *st
         if (ran_out_of_memory(process))
             recording->flaw = "ran out of memory, so it doesn't show a whole step; record a batch "
                               "that fits";
+        else if (process->process->is_snapshot)
+            recording->flaw = "is a snapshot, which lacks the CUDA context and the libraries that "
+                              "must fit too; record with `mempool run`";
         FOR_EACH (account, &process->accounts) {
             if (account->memory != MEMORY_DEVICE || !account->peak_bytes[LEVEL_TENSOR] ||
                 (highest && account->used_bytes <= highest->used_bytes))

@@ -5,15 +5,7 @@
 
 #include "base/units.h"
 #include "tools/alloc.h"
-
-/* PyTorch's constants. */
-enum {
-    BLOCK_UNIT = 512,
-    LARGEST_SMALL = MIB, /* these share segments of SEGMENT_UNIT, apart from the large */
-    SEGMENT_UNIT = 2 * MIB,
-    SMALLEST_UNSHARED = 10 * MIB, /* large ones below it get a SHARED_SEGMENT */
-    SHARED_SEGMENT = 20 * MIB,
-};
+#include "tools/torch_sizes.h"
 
 struct cached_block {
     uint64_t bytes, offset;
@@ -121,9 +113,7 @@ static void release_unused_segments(struct torch_cache *cache)
 
 static uint32_t add_segment(struct torch_cache *cache, struct cached_block wanted)
 {
-    uint64_t bytes = !wanted.is_small && wanted.bytes < SMALLEST_UNSHARED
-                         ? SHARED_SEGMENT
-                         : round_up(wanted.bytes, SEGMENT_UNIT);
+    uint64_t bytes = torch_segment_bytes(wanted.bytes);
     if (bytes > cache->limit_bytes - cache->reserved_bytes)
         release_unused_segments(cache);
     if (bytes > cache->limit_bytes - cache->reserved_bytes)
@@ -141,7 +131,7 @@ static void split(struct torch_cache *cache, uint32_t id, uint64_t bytes)
     rest.bytes -= bytes;
     rest.offset += bytes;
     rest.before = id;
-    if (rest.bytes <= (rest.is_small ? 0 : LARGEST_SMALL))
+    if (rest.bytes <= (rest.is_small ? 0 : TORCH_LARGEST_SMALL))
         return;
     uint32_t rest_id = add_block(cache, rest);
     cache->blocks.items[id].bytes = bytes;
@@ -153,8 +143,8 @@ static void split(struct torch_cache *cache, uint32_t id, uint64_t bytes)
 
 uint32_t torch_cache_alloc(struct torch_cache *cache, uint64_t bytes)
 {
-    bytes = round_up(max_u64(bytes, 1), BLOCK_UNIT);
-    struct cached_block wanted = {bytes, 0, INT64_MIN, .is_small = bytes <= LARGEST_SMALL};
+    bytes = round_up(max_u64(bytes, 1), TORCH_BLOCK_UNIT);
+    struct cached_block wanted = {bytes, 0, INT64_MIN, .is_small = bytes <= TORCH_LARGEST_SMALL};
     const block_ids *list = &cache->free_lists[wanted.is_small];
     size_t place = place_of(cache, &wanted);
     uint32_t id = place < list->count ? list->items[place] : 0;

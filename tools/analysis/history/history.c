@@ -58,7 +58,7 @@ void history_add(struct history *history, const struct trace *trace, enum item_k
 static bool feed_detector(struct history *history, const struct record *record,
                           uint64_t *live_bytes)
 {
-    if (record->kind > RECORD_FREE || !history->sites[record->site].watched)
+    if (record->kind > RECORD_FREE || !record->tick || !history->sites[record->site].watched)
         return false;
     history->watched += record->kind == RECORD_ALLOC;
     if (history->watched <= history->building)
@@ -80,7 +80,7 @@ static uint64_t find_building(struct history *history)
     uint64_t watched = 0, others = 0;
     tape_rewind(&history->records.tape);
     for (const struct record *record; (record = tape_next(&history->records.tape));) {
-        if (record->kind != RECORD_ALLOC || !history->sites[record->site].watched)
+        if (record->kind != RECORD_ALLOC || !record->tick || !history->sites[record->site].watched)
             continue;
         watched++;
         if (!history->sites[record->site].builds) {

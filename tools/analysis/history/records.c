@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tools/import/import.h"
+
 struct live_alloc {
     uint64_t position; /* on the tape */
     uint64_t tick;
@@ -65,16 +67,17 @@ static uint64_t key_of(const struct live_block *block)
 }
 
 /* A free writes the block's age into its alloc too, if the tape can still reach that. */
-static void add_change(struct records *records, const struct change *change, uint64_t t_ns)
+static void add_change(struct records *records, const struct change *change,
+                       const struct trace *trace)
 {
     const struct live_block *block = &change->block;
     struct site_on_tape *site = site_on_tape(records, block->site);
-    struct record record = {t_ns,        block->size, RECORD_FREE,
-                            block->site, LONG_LIVED,  records->summary_tick};
+    struct record record = {trace->ledger->t_ns, block->size, RECORD_FREE,
+                            block->site,         LONG_LIVED,  records->summary_tick};
     struct live_alloc *live;
     if (change->sign > 0) {
         record.kind = RECORD_ALLOC;
-        record.tick = ++records->tick;
+        record.tick = records->tick += !precedes_history(trace);
         site->allocs++;
         live = must(addr_map_put(&records->live_allocs, key_of(block)));
         *live = (struct live_alloc){records->tape.count, record.tick};
@@ -165,7 +168,7 @@ void records_add(struct records *records, const struct trace *trace, enum item_k
         append(records,
                (struct record){ledger->t_ns, ledger->steps, RECORD_STEP, .tick = ++records->tick});
     } else if (item->change.sign && item->change.level != LEVEL_HELD) {
-        add_change(records, &item->change, ledger->t_ns);
+        add_change(records, &item->change, trace);
         if (ledger->unmatched != records->unmatched) /* it ended a block that was never freed */
             update_sites(records, ledger);
     } else if (item->event.kind == EVENT_CONTEXT_END) {

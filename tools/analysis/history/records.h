@@ -27,7 +27,8 @@ struct record {
      * LONG_LIVED past some 10^4. */
     uint32_t age;
     /* The allocations, marks, summaries and rises in the driver's memory so far. Of a free or a
-     * survivor, those up to the block's allocation; only roughly if that lies before a summary. */
+     * survivor, those up to the block's allocation; only roughly if that lies before a summary.
+     * 0 for a block from before a snapshot's history. */
     uint64_t tick;
 };
 

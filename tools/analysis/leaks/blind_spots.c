@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "tools/import/import.h"
 #include "trace/oom/breakdown.h"
 
 enum {
@@ -19,6 +20,8 @@ const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
     [BLIND_LONG_GAP] = {"long_gap", "it grew while over a quarter of the run went unrecorded"},
     [BLIND_NOT_WHOLE] = {"not_whole",
                          "it was killed or is still running, or its trace lacks lines"},
+    [BLIND_SNAPSHOT] = {"snapshot", "a snapshot has only PyTorch's allocator, where no steady "
+                                    "growth was found; `mempool run` sees the rest"},
 };
 
 /* A program that allocates only as it starts shows enough by running on for a while. */
@@ -44,7 +47,9 @@ void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
     spots[BLIND_TOO_SHORT] = is_too_short(set);
     spots[BLIND_LONG_GAP] =
         set->trace->gap_count && 4 * set->longest_rising_gap > set->clock.now.tick;
-    spots[BLIND_NOT_WHOLE] = !set->trace->ended || set->trace->torn || ledger->unmatched;
+    spots[BLIND_SNAPSHOT] = trace_is_snapshot(set->trace);
+    spots[BLIND_NOT_WHOLE] =
+        (!set->trace->ended && !spots[BLIND_SNAPSHOT]) || set->trace->torn || ledger->unmatched;
     for (uint32_t i = 0; i < ledger->account_count; i++)
         spots[BLIND_ONLY_BLOCKS] |=
             ledger->accounts[i]->memory == MEMORY_DEVICE &&

@@ -8,6 +8,7 @@ enum blind_spot {
     BLIND_TOO_SHORT,
     BLIND_LONG_GAP,
     BLIND_NOT_WHOLE,
+    BLIND_SNAPSHOT,
     BLIND_SPOTS
 };
 

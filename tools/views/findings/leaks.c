@@ -127,7 +127,7 @@ char *verdict_sentence(const struct leaks *leaks)
     char *reason = leaks_undecided_reason(leaks, UINT32_MAX);
     const char *clause = reason;
     for (int spot = BLIND_SPOTS; spot--;)
-        if (leaks->blind_spots[spot] && (!reason || spot != BLIND_NOT_WHOLE))
+        if (leaks->blind_spots[spot] && (!reason || spot < BLIND_NOT_WHOLE))
             clause = blind_spot_texts[spot].reason;
     char *sentence = must_format("Can't tell whether this process leaks, since %s.", clause);
     free(reason);
