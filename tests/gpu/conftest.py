@@ -1,5 +1,6 @@
 """Tests that need a real GPU. With pytest-xdist they share it, unless marked `exclusive`."""
 
+import contextlib
 import fcntl
 import functools
 import resource
@@ -15,6 +16,22 @@ HERE = Path(__file__).parent
 @functools.cache
 def has_gpu():
     return subprocess.call([ROOT / "scripts/has-gpu"]) == 0
+
+
+@pytest.fixture
+def record_check(record_property):
+    """Tells `make bench` whether the assertions of a `with` block held."""
+
+    @contextlib.contextmanager
+    def record(name):
+        held = 0
+        try:
+            yield
+            held = 1
+        finally:
+            record_property(name, held)
+
+    return record
 
 
 def pytest_configure(config):

@@ -12,7 +12,7 @@ CASES = ["in_list", "in_dict", "in_attribute", "in_closure", "in_lru_cache", "in
 CASES += ["in_graph", "in_view", "in_cycle", "with_traps"]
 
 
-def test_the_right_path_comes_first(tmp_path):
+def test_the_right_path_comes_first(tmp_path, record_check):
     def start(case):
         command = [sys.executable, PROGRAM, case]
         status = int(case == "retry_in_handler")
@@ -22,8 +22,9 @@ def test_the_right_path_comes_first(tmp_path):
     cases = [*CASES, "while_training", "retry_in_handler"]
     with ThreadPoolExecutor(len(cases)) as pool:
         *searches, training, failure = pool.map(start, cases)
-    for case, done in zip(CASES, searches, strict=True):
-        holder_cases.check(case, done.stdout)
+    with record_check("holders"):
+        for case, done in zip(CASES, searches, strict=True):
+            holder_cases.check(case, done.stdout)
     assert training.stdout.count('"__main__.kept[*]"') == 3
     peak = mempool_json("peak", tmp_path / "retry_in_handler.jsonl")
     holder_cases.check_failure(failure.stderr, peak)

@@ -39,7 +39,7 @@ def device_peak(trace):
 
 
 @pytest.mark.parametrize("job", BATCHES)
-def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(tmp_path, job):
+def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(tmp_path, job, record_property, record_check):
     script = ROOT / "tests/gpu/models/measure.py"
     done = run_on_gpu([sys.executable, script, job, *BATCHES[job], SIZE, MEMPOOL], tmp_path)
     found = json.loads(done.stdout.splitlines()[-1])
@@ -49,10 +49,16 @@ def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(tmp_path
     for name, size in found["truth"].items():
         print(f"{name:16}{size:14}{ours[name]:14}{tracker.get(name, '-'):>14}")
 
-    for name, tolerance in TOLERANCES.items():
-        expected = pytest.approx(found["truth"].get(name, 0), rel=tolerance)
-        assert ours[name] == expected, name
-    assert peak["categories"]["other"] < 0.05 * peak["used_bytes"]
+    errors = {}
+    for name in TOLERANCES:
+        truth = found["truth"].get(name, 0)
+        errors[name] = abs(ours[name] - truth) / truth if truth else float(ours[name] > 0)
+    errors["other"] = peak["categories"]["other"] / peak["used_bytes"]
+    for name, error in errors.items():
+        record_property(name, 100 * error)
     if BATCHES[job][1]:
-        assert (found["fits"], found["more_fits"]) == (True, False)
-        assert device_peak(tmp_path / "fits.jsonl")["process_peak"]["bytes"] <= SIZE
+        with record_check("fit"):
+            assert (found["fits"], found["more_fits"]) == (True, False)
+            assert device_peak(tmp_path / "fits.jsonl")["process_peak"]["bytes"] <= SIZE
+    limits = TOLERANCES | {"other": 0.05}
+    assert {name: error for name, error in errors.items() if error > limits[name]} == {}

@@ -38,32 +38,37 @@ def forward_bytes(events):
 
 
 @pytest.mark.parametrize("job", BATCHES)
-def test_forward_bytes_have_the_module_that_pytorchs_hooks_name(tmp_path, job):
+def test_forward_bytes_have_the_module_that_pytorchs_hooks_name(tmp_path, job, record_property):
     command = [sys.executable, ROOT / "tests/gpu/models/scoped.py", job, BATCHES[job]]
     path = f"{SETTINGS['PYTHONPATH']}:{ROOT / 'tools/python'}"
     run_on_gpu(command, tmp_path, MEMPOOL_TRACE="trace.jsonl", PYTHONPATH=path)
     events = read_events(tmp_path / "trace.jsonl")
     total, right = forward_bytes(events)
     print(f"{job}: {100 * right / total:.2f}% of {total >> 20} MiB have the right module")
+    record_property("wrong_module", 100 - 100 * right / total)
     assert right >= 0.95 * total > 0
     assert [event for event in events if event["ev"] == "notice"] == []
 
 
 @pytest.mark.parametrize("mode", ["eager", "default", "reduce-overhead", "ddp"])
-def test_the_layer_that_differs_is_named_when_inductors_cache_is_gone(tmp_path, mode):
+def test_the_layer_that_differs_is_named_when_inductors_cache_is_gone(tmp_path, mode, record_check):
     cache = tmp_path / "cache"
     for run in ["cold", "warm"][: 1 + (mode in ("default", "ddp"))]:
         settings = {"MEMPOOL_TRACE": f"{run}.jsonl", "TORCHINDUCTOR_CACHE_DIR": cache}
         run_on_gpu(python("torch_uneven.py", mode), tmp_path, **settings)
     shutil.rmtree(cache, ignore_errors=True)
-    for trace in tmp_path.glob("*.jsonl"):
-        found = mempool_json("peak", trace, sim=False)
-        assert found["notices"] == []
-        peak = found["peaks"][0]
-        layer = max((row for row in peak["modules"] if row["class"] == "Layer"), key=size_of_each)
-        assert (layer["path"], layer["copies"]) == ("Uneven.layers.3", 1)
-        wide = marked_line(FRAMEWORKS / "torch_uneven.py", "wide")
-        assert wide in [line["number"] for line in peak["lines"][:2]]
+    with record_check("layer"):
+        for trace in tmp_path.glob("*.jsonl"):
+            check_layer(mempool_json("peak", trace, sim=False))
+
+
+def check_layer(found):
+    assert found["notices"] == []
+    peak = found["peaks"][0]
+    layer = max((row for row in peak["modules"] if row["class"] == "Layer"), key=size_of_each)
+    assert (layer["path"], layer["copies"]) == ("Uneven.layers.3", 1)
+    wide = marked_line(FRAMEWORKS / "torch_uneven.py", "wide")
+    assert wide in [line["number"] for line in peak["lines"][:2]]
 
 
 def size_of_each(row):

@@ -11,6 +11,7 @@ sys.path.append(str(ROOT / "bench"))
 import jobs  # noqa: E402
 import session  # noqa: E402
 import turns  # noqa: E402
+from model import accuracy  # noqa: E402
 
 MIB = 1 << 20
 
@@ -54,6 +55,21 @@ def test_taking_turns_finds_one_percent_under_a_larger_drift():
     found = turns.difference(times, "shim", "plain")
     assert found.added == pytest.approx(1, abs=0.2)
     assert 0 < found.noise < 0.3
+
+
+def test_accuracy_is_judged_by_the_worst_job(tmp_path):
+    def case(name, **figures):
+        rows = "".join(f'<property name="{k}" value="{v}"/>' for k, v in figures.items())
+        return f'<testcase name="{name}"><properties>{rows}</properties></testcase>'
+
+    cases = case("t[a]", gradients=0.1, other=4, fit=1) + case("t[b]", gradients=1.5, fit=0)
+    (tmp_path / "r.xml").write_text(f"<testsuite>{cases}{case('t[c]')}</testsuite>")
+    figures, silent = accuracy.read_figures(tmp_path / "r.xml")
+    results = session.Session(tmp_path, tmp_path, tmp_path)
+    accuracy.judge(results, figures)
+    found = [(target.figure, target.met) for target in results.targets]
+    assert found == [("1.50% (b)", False), ("4.00% (a)", True), ("1 of 2", False)]
+    assert silent == ["t[c]"]
 
 
 def test_a_failed_measurement_costs_no_other(tmp_path):
