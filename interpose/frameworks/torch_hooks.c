@@ -13,19 +13,19 @@
 #include "interpose/memory/forward.h"
 #include "interpose/process/origin.h"
 #include "interpose/process/process.h"
-#include "trace/record/recorder.h"
+#include "trace/record/fast_put.h"
 
 EXPORT torch_usage_function report_usage __asm__(TORCH_REPORT_USAGE);
 EXPORT void report_failure(int64_t size, size_t allocated, size_t reserved,
                            union torch_device device) __asm__(TORCH_REPORT_FAILURE);
 
-static bool is_wanted(union torch_device device)
+ALWAYS_INLINE bool is_wanted(union torch_device device)
 {
     return device.type == TORCH_DEVICE_CUDA && device_in_range(device.index) &&
-           process_is_active() && recorder_is_on();
+           (LIKELY(recorder_fast_tid) || (process_is_active() && recorder_is_on()));
 }
 
-static struct origin origin_of_request(uint64_t size)
+ALWAYS_INLINE struct origin origin_of_request(uint64_t size)
 {
     torch_pools_forget_closed();
     struct origin origin = origin_of_tensor(size);
@@ -43,26 +43,42 @@ static uint32_t take_rounding(uint64_t block_bytes)
     return wanted_bytes && rest_bytes < unsplit_bytes + TORCH_BLOCK_UNIT_BYTES ? rest_bytes : 0;
 }
 
+/* Every field is named, or the compiler would first clear the event with a slow `rep stos`. */
+ALWAYS_INLINE void record_tensor(enum event_kind kind, void *address, uint64_t size,
+                                 size_t reserved, int device, struct origin origin,
+                                 uint32_t rounding)
+{
+    recorder_put_inline(&(struct event){.kind = kind,
+                                        .t_ns = clock_now_ns(),
+                                        .addr = (uintptr_t)address,
+                                        .size = size,
+                                        .block = reserved,
+                                        .stream = 0,
+                                        .dur_ns = 0,
+                                        .wait_ns = 0,
+                                        .tid = 0,
+                                        .via = VIA_MALLOC,
+                                        .stack = origin.stack,
+                                        .scope = origin.scope,
+                                        .label = origin.labels.label,
+                                        .shape = origin.labels.shape,
+                                        .rounding = rounding,
+                                        .device = (int16_t)device,
+                                        .memory = MEMORY_DEVICE,
+                                        .owner = origin.owner,
+                                        .flags = origin.flags});
+}
+
 void report_usage(void *address, int64_t change, size_t allocated, size_t reserved,
                   union torch_device device)
 {
-    if (is_wanted(device)) {
-        struct origin origin = change < 0 ? (struct origin){0} : origin_of_request(change);
-        recorder_put(&(struct event){.kind = change < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
-                                     .t_ns = clock_now_ns(),
-                                     .addr = (uintptr_t)address,
-                                     .size = llabs(change),
-                                     .block = reserved,
-                                     .stack = origin.stack,
-                                     .scope = origin.scope,
-                                     .label = origin.labels.label,
-                                     .shape = origin.labels.shape,
-                                     .rounding = change < 0 ? 0 : take_rounding(change),
-                                     .device = device.index,
-                                     .memory = MEMORY_DEVICE,
-                                     .owner = origin.owner,
-                                     .flags = origin.flags});
-    }
+    bool wanted = is_wanted(device);
+    if (wanted && change < 0)
+        record_tensor(EVENT_TENSOR_FREE, address, -change, reserved, device.index,
+                      (struct origin){0}, 0);
+    else if (wanted)
+        record_tensor(EVENT_TENSOR_ALLOC, address, change, reserved, device.index,
+                      origin_of_request(change), take_rounding(change));
     torch_tell_profiler(address, change, allocated, reserved, device);
 }
 

@@ -9,12 +9,13 @@
 #include "base/log.h"
 #include "trace/file/path.h"
 #include "trace/record/exit_report.h"
+#include "trace/record/fast_put.h"
 #include "trace/record/identity/identity.h"
 #include "trace/record/profiler/cupti.h"
 #include "trace/record/profiler/nvtx.h"
 #include "trace/record/writer.h"
 
-static struct ring *_Atomic ring;
+struct ring *_Atomic recorder_ring;
 static struct writer *_Atomic writer; /* both NULL while the trace is off */
 static bool started;
 static uint64_t start_ns;
@@ -22,12 +23,11 @@ static uint64_t start_ns;
 /* Set by mempool_start and mempool_stop. It overrides MEMPOOL_START, in a forked child too. */
 static _Atomic enum { NOT_REQUESTED, REQUESTED_PAUSE, REQUESTED_RESUME } requested_state;
 
-/* This thread's id once it may take the fast path; 0 under NVTX, and after recorder_finish. */
-static THREAD_LOCAL uint32_t fast_tid;
+THREAD_LOCAL uint32_t recorder_fast_tid;
 static THREAD_LOCAL uint32_t known_tid;
 static THREAD_LOCAL bool has_finished;
 
-static NOINLINE void put_slow_path(const struct event *event)
+NOINLINE void recorder_put_slowly(const struct event *event)
 {
     if (nvtx_is_on)
         nvtx_observe(event);
@@ -35,19 +35,16 @@ static NOINLINE void put_slow_path(const struct event *event)
         return;
     if (!known_tid)
         known_tid = (uint32_t)syscall(SYS_gettid);
-    ring_put(ring, event, known_tid);
+    ring_put(recorder_ring, event, known_tid);
     if (has_finished)
         recorder_flush();
     else if (!nvtx_is_on)
-        fast_tid = known_tid;
+        recorder_fast_tid = known_tid;
 }
 
 void recorder_put(const struct event *event)
 {
-    if (LIKELY(fast_tid))
-        ring_put(atomic_load_explicit(&ring, memory_order_relaxed), event, fast_tid);
-    else
-        put_slow_path(event);
+    recorder_put_inline(event);
 }
 
 bool recorder_is_on(void)
@@ -73,8 +70,8 @@ static const char *start_trace(const struct options *options)
     struct options effective = *options;
     if (requested_state != NOT_REQUESTED)
         effective.start = requested_state == REQUESTED_PAUSE ? START_PAUSED : START_ON;
-    ring = ring_create();
-    writer = ring ? writer_start(ring, &effective, path, start_ns) : NULL;
+    recorder_ring = ring_create();
+    writer = recorder_ring ? writer_start(recorder_ring, &effective, path, start_ns) : NULL;
     return writer ? NULL : no_resources;
 }
 
@@ -102,7 +99,7 @@ void recorder_define_device(int device, const char *uuid, const char *name, uint
 /* A vfork child shares the parent's memory, and must leave its recorder alone. */
 static bool has_writer(void)
 {
-    return writer && ring->pid == getpid();
+    return writer && recorder_ring->pid == getpid();
 }
 
 static bool request_of_writer(enum writer_command request)
@@ -174,7 +171,7 @@ void recorder_finish(int status)
         return;
     cupti_stop();
     has_finished = true;
-    fast_tid = 0;
+    recorder_fast_tid = 0;
     writer_finish(writer, status);
 }
 
@@ -186,12 +183,12 @@ void recorder_atfork_child(void)
         writer_atfork_child(writer);
         exit_report_leave_to_parent();
     }
-    if (ring)
-        ring_destroy(ring);
+    if (recorder_ring)
+        ring_destroy(recorder_ring);
     writer = NULL;
-    ring = NULL;
+    recorder_ring = NULL;
     started = has_finished = false;
-    fast_tid = known_tid = 0;
+    recorder_fast_tid = known_tid = 0;
     if (process_catalog.process)
         memset(&process_catalog, 0, sizeof process_catalog);
     errno = saved;

@@ -51,7 +51,7 @@ static inline void prefetch_for_write(const void *address)
 }
 
 /* Returns the event's position. Waits while the ring is full. */
-static inline uint64_t ring_put(struct ring *ring, const struct event *event, uint32_t tid)
+ALWAYS_INLINE uint64_t ring_put(struct ring *ring, const struct event *event, uint32_t tid)
 {
     uint64_t position = atomic_fetch_add_explicit(&ring->head, 1, memory_order_release);
     if (UNLIKELY(position - atomic_load_explicit(&ring->tail, memory_order_acquire) >= RING_SLOTS))
