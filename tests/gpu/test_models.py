@@ -39,7 +39,9 @@ def device_peak(trace):
 
 
 @pytest.mark.parametrize("job", BATCHES)
-def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(tmp_path, job, record_property, record_check):
+def test_categories_are_pytorchs_and_the_batch_is_the_largest_that_fits(
+    tmp_path, job, record_property, record_check
+):
     script = ROOT / "tests/gpu/models/measure.py"
     done = run_on_gpu([sys.executable, script, job, *BATCHES[job], SIZE, MEMPOOL], tmp_path)
     found = json.loads(done.stdout.splitlines()[-1])

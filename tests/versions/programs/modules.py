@@ -221,8 +221,8 @@ def call(_):
 def write_like_inductor(graph, _, loads_kernels=False):
     lines, names = ["load_kernels()", "def call(_):"], {}
     for node in graph.graph.nodes:
-        operator = getattr(node.target, "_opname", None)
-        if operator in ("mm", "sin"):
+        operator = str(node.target).removeprefix("aten.").removesuffix(".default")
+        if node.op == "call_function" and operator in ("mm", "sin"):
             source = node.meta["from_node"][0]
             source = source[0] if isinstance(source, tuple) else source.name
             names[node] = name = f"buf{len(names)}"
