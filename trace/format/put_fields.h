@@ -80,8 +80,7 @@ ALWAYS_INLINE char *put_number(char *out, uint64_t value)
 static inline char *put_word(char *out, const char *word)
 {
     *out++ = '"';
-    while (*word)
-        *out++ = *word++;
+    out = stpcpy(out, word);
     *out++ = '"';
     return out;
 }

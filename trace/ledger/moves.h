@@ -24,6 +24,7 @@ static inline bool is_process_peak(const uint64_t bytes[LEVELS], const struct mo
 static inline void save_if_peak_moved(struct saved_amount saved[LEVELS], struct amount live,
                                       const struct account *account)
 {
+#pragma GCC unroll 8
     for (int level = 0; level < LEVELS; level++)
         if (UNLIKELY(saved[level].peak_id != account_peak_id(account, level)))
             saved[level] = (struct saved_amount){account_peak_id(account, level), live};
