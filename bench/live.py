@@ -47,10 +47,10 @@ def jobs_of(session: Session, sizes: list[tuple[int, int]]) -> Iterator[list[Job
 
 
 def answer_ms(session: Session, jobs: list[Job], *words: str) -> list[float]:
-    times = []
+    times, pids = [], [job.pid for job in jobs]
     for _ in range(RUNS):
         start = time.perf_counter()
-        text = session.output_of([session.build / "mempool", *words, *(job.pid for job in jobs)])
+        text = session.output_of([session.build / "mempool", *words, "--timeout=60s", *pids])
         times.append(1000 * (time.perf_counter() - start))
         if "no_answer" in text or text.count("line0.py") < len(jobs):
             raise BenchError(f"some process is missing from mempool {words[0]}")
@@ -59,7 +59,7 @@ def answer_ms(session: Session, jobs: list[Job], *words: str) -> list[float]:
 
 def polling_percent(session: Session, job: Job) -> float:
     """The CPU time of all the job's threads, as if each poll held the job up for all of it."""
-    command = [session.build / "mempool", "top", "--json", job.pid]
+    command = [session.build / "mempool", "top", "--json", "--timeout=60s", job.pid]
     session.output_of(command)
     start = cpu_seconds(job)
     time.sleep(POLLS)

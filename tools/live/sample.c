@@ -190,7 +190,6 @@ bool sample_read(struct sample *sample, const struct control_figures *reply,
                  const struct control_fds *fds, bool is_trusted)
 {
     static struct live_figures figures;
-    sample_clear(sample);
     sample->reply = *reply;
     sample->is_traced = fds->count > 0;
     sample->held_bytes = reply->held_bytes;
@@ -208,7 +207,7 @@ void sample_clear(struct sample *sample)
 {
     free(sample->largest.items);
     free(sample->rising.items);
-    memset(sample, 0, sizeof *sample);
+    *sample = (struct sample){0};
 }
 
 static enum share_group group_of(enum share share)

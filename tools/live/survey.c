@@ -154,6 +154,7 @@ static void read_answer(struct monitored *process)
     struct control_fds fds;
     int error = control_await((struct control_connection){.fd = process->fd}, 0, &reply, &fds);
     process->fd = -1;
+    sample_clear(&process->sample);
     if (!error &&
         !sample_read(&process->sample, &reply.figures, &fds, process->address.uid == geteuid()))
         error = EPROTO;

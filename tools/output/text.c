@@ -26,6 +26,8 @@ void text_start(void)
 
 static struct character first_character(const char *text)
 {
+    if (*text >= ' ' && *text <= '~')
+        return (struct character){1, 1, true};
     wchar_t wide;
     size_t bytes = mbrtowc(&wide, text, strnlen(text, MB_CUR_MAX), &(mbstate_t){0});
     if (bytes == 0 || bytes > MB_CUR_MAX)

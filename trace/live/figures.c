@@ -77,6 +77,13 @@ static struct category_split categories_of(struct live_watch *watch, struct labe
     return known->split;
 }
 
+void live_tick(struct live_watch *watch, const struct ledger *ledger, const struct catalog *catalog,
+               uint64_t t_ns)
+{
+    floors_tick(&watch->floors, ledger, t_ns);
+    live_look_up_lines(watch, ledger, catalog);
+}
+
 struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_watch *oom,
                                      const struct ledger *ledger, const struct catalog *catalog,
                                      int device, uint64_t t_ns)

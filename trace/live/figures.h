@@ -62,7 +62,6 @@ struct live_figures {
     struct live_module modules[LIVE_MODULES];
 };
 
-/* Each site's lines, once they have been looked up. */
 struct live_site_lines;
 
 /* Starts zeroed. One thread at a time. */
@@ -75,6 +74,10 @@ struct live_watch {
         uint64_t due_ns;
     } categories[MAX_DEVICES];
 };
+
+/* As floors_tick. It also does ahead what would make the first answer slow. */
+void live_tick(struct live_watch *watch, const struct ledger *ledger, const struct catalog *catalog,
+               uint64_t t_ns);
 
 /* The caller frees the result. NULL if the host is out of memory. */
 struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_watch *oom,

@@ -14,7 +14,6 @@ enum { KIND_SHIFT = 56, FUNCTION_SHIFT = 32, FUNCTION_MASK = CATALOG_MAX_ID };
 
 struct live_site_lines {
     uint64_t user, library; /* keys; `library` is 0 if there is none */
-    bool is_known;
 };
 
 struct line_sum {
@@ -50,26 +49,31 @@ static bool is_shown(const struct picker *picker, const struct site *site)
            (site->level == LEVEL_DRIVER || site_counts_in(site, account_main_level(account)));
 }
 
-static uint64_t key_of(const struct picker *picker, const struct site *site,
-                       struct source_line line)
+static uint64_t key_of(const struct ledger *ledger, const struct catalog *catalog,
+                       const struct site *site, struct source_line line)
 {
-    uint64_t key = kind_of(picker->ledger, site) << KIND_SHIFT;
+    uint64_t key = kind_of(ledger, site) << KIND_SHIFT;
     if (!line.file)
         return key | site->stack;
-    uint64_t function = stack_python(picker->catalog, site->stack)->frames[line.depth].function;
+    uint64_t function = stack_python(catalog, site->stack)->frames[line.depth].function;
     return key | function << FUNCTION_SHIFT | line.line;
 }
 
-static const struct live_site_lines *lines_of(const struct picker *picker, const struct site *site)
+bool live_look_up_lines(struct live_watch *watch, const struct ledger *ledger,
+                        const struct catalog *catalog)
 {
-    struct live_site_lines *lines = &picker->watch->sites[site - picker->ledger->sites];
-    if (!lines->is_known) {
-        struct source_line library = catalog_library_line(picker->catalog, site->stack);
-        *lines = (struct live_site_lines){
-            key_of(picker, site, catalog_user_line(picker->catalog, site->stack)),
-            library.file ? key_of(picker, site, library) : 0, true};
+    if (!GROW_TO_HOLD(watch->sites, watch->site_capacity, ledger->site_count, FIRST_CAPACITY))
+        return false;
+    for (; watch->site_count < ledger->site_count; watch->site_count++) {
+        const struct site *site = &ledger->sites[watch->site_count];
+        if (site->level == LEVEL_HELD)
+            continue;
+        struct source_line library = catalog_library_line(catalog, site->stack);
+        watch->sites[watch->site_count] = (struct live_site_lines){
+            key_of(ledger, catalog, site, catalog_user_line(catalog, site->stack)),
+            library.file ? key_of(ledger, catalog, site, library) : 0};
     }
-    return lines;
+    return true;
 }
 
 /* A line that has much of the memory in `unsplit` is shown by the lines that it calls. */
@@ -86,7 +90,7 @@ static bool add_up(const struct picker *picker, const struct addr_map *unsplit,
             floor = floors_in_parts(floors, floors_of_site(floors, index));
         if (!site->live.bytes && memcmp(&floor, &(struct floor_parts){{0}}, sizeof floor) == 0)
             continue;
-        const struct live_site_lines *lines = lines_of(picker, site);
+        const struct live_site_lines *lines = &picker->watch->sites[index];
         const struct line_sum *whole = unsplit ? addr_map_get(unsplit, lines->user) : NULL;
         bool is_split = whole && lines->library &&
                         whole->live.bytes > picker->figures->totals.in_use_bytes / SPLIT_DIVISOR;
@@ -196,11 +200,8 @@ bool live_pick_lines(struct live_watch *watch, const struct trends *trends,
                      const struct ledger *ledger, const struct catalog *catalog, int device,
                      struct live_figures *figures)
 {
-    if (!GROW_TO_HOLD(watch->sites, watch->site_capacity, ledger->site_count, FIRST_CAPACITY))
+    if (!live_look_up_lines(watch, ledger, catalog))
         return false;
-    while (watch->site_count < ledger->site_count)
-        watch->sites[watch->site_count++].is_known = false;
-
     struct picker picker = {watch, trends, ledger, catalog, device, figures, {0}};
     struct addr_map unsplit = ADDR_MAP_OF(struct line_sum), sums = unsplit;
     bool added = add_up(&picker, NULL, &unsplit) && add_up(&picker, &unsplit, &sums);

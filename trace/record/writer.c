@@ -214,7 +214,7 @@ static void run_writer(void *argument)
             record_missed(writer, minus_or_zero(now_ns, AUDIT_GRACE_NS));
             flush_output(writer);
             journal_tick(&writer->journal, now_ns);
-            floors_tick(&writer->live.floors, writer->journal.ledger, now_ns);
+            live_tick(&writer->live, writer->journal.ledger, &process_catalog, now_ns);
             refreshing = refresh_poll(&writer->refresh, asked, now_ns);
             update_tail(writer, now_ns);
             output_submit(&writer->output);
