@@ -76,17 +76,19 @@ static struct short_text brief_size(double bytes)
     return out;
 }
 
-/* Scaled from the lowest to the highest, since a leak is small beside the weights. */
+/* Scaled from the lowest to the highest, since a leak is small beside the weights. The
+ * oldest part, which may be set-up, is left out for the same reason. */
 static void print_history(FILE *out, const struct screen *screen, const struct live_totals *totals)
 {
     static const char *const marks[2][8] = {{"_", ".", ".", "-", "-", "=", "=", "#"},
                                             {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}};
-    size_t count = min_u64(totals->intervals, HISTORY_COLUMNS);
+    size_t first = totals->intervals * FLOOR_COMPARED_PART / FLOOR_PARTS;
+    size_t intervals = totals->intervals - first, count = min_u64(intervals, HISTORY_COLUMNS);
     uint64_t bytes[HISTORY_COLUMNS], low = UINT64_MAX, high = 0;
     for (size_t i = 0; i < count; i++) {
         bytes[i] = UINT64_MAX;
-        for (size_t j = i * totals->intervals / count; j < (i + 1) * totals->intervals / count; j++)
-            bytes[i] = min_u64(bytes[i], totals->history_bytes[j]);
+        for (size_t j = i * intervals / count; j < (i + 1) * intervals / count; j++)
+            bytes[i] = min_u64(bytes[i], totals->history_bytes[first + j]);
         low = min_u64(low, bytes[i]);
         high = max_u64(high, bytes[i]);
     }
