@@ -11,7 +11,7 @@ BENCH_PROGRAMS := $(BUILD)/bench/pairs $(BUILD)/bench/replay
 .PHONY: bench
 bench: need-gpu ## measure every speed and memory target beside its peers; needs a GPU
 	@$(SETUP) build
-	$(MAKE) all $(BENCH_PROGRAMS) $(BUILD)/bench/api $(BUILD)/examples/sort
+	$(MAKE) all sim $(BENCH_PROGRAMS) $(BUILD)/bench/api $(BUILD)/examples/sort
 	$(GPU_PYTHON) bench/run.py --build $(BUILD) --traces $(TRACES) $(SECTIONS)
 
 gpu-programs: $(BENCH_PROGRAMS) $(BUILD)/bench/api
