@@ -77,8 +77,10 @@ struct series_set {
     const struct trace *trace;
     struct run_clock clock;
     ARRAY_OF(struct series) all; /* a total comes before its stacks */
-    /* The ticks of the last summaries, newest first, but none before the last single allocation. */
+    /* The ticks of the last summaries, newest first, but none before `detailed_tick`. */
     double late_ticks[LATE_SUMMARIES + 1];
+    double detailed_tick; /* of the last single allocation before the trace reached its limit */
+    double resumed_tick;  /* of the last summary that events follow past the limit; or 0 */
     double longest_rising_gap; /* in ticks: the longest gap between summaries over which a stack
                                    rose */
 };
