@@ -175,6 +175,15 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
     }
 }
 
+void mechanisms_forget_blocks(struct mechanism_watch *watch)
+{
+    watch->segments.count = 0;
+    watch->stranded = (struct amount){0};
+    watch->emptied_bytes = watch->rounding_bytes = 0;
+    watch->pool_shrank = false;
+    addr_map_clear(&watch->rounding);
+}
+
 static void add_finding(mechanism_findings *findings, struct reading *reading, enum mechanism_id id,
                         uint32_t stack, struct mechanism_finding finding)
 {

@@ -44,6 +44,9 @@ struct mechanism_watch {
 void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace,
                         const struct item *item);
 
+/* Call for every ITEM_SUMMARY, which hides what became of the segments and blocks so far. */
+void mechanisms_forget_blocks(struct mechanism_watch *watch);
+
 /* After the last item. Clears the watch; the caller frees the items. */
 mechanism_findings mechanisms_conclude(struct mechanism_watch *watch, struct reading *reading);
 

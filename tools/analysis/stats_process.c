@@ -52,6 +52,7 @@ void stats_observe(struct run_stats *stats, const struct reading *reading, enum 
         label_groups_observe(reading->labels, &reading->trace, kind, item);
     last_failure_observe(&process->last_failure, &reading->trace, kind, item);
     if (kind == ITEM_SUMMARY) {
+        mechanisms_forget_blocks(&process->mechanism_watch);
         for (uint32_t i = 0; i < ledger->account_count; i++)
             note_footprint(process, ledger->accounts[i], ledger->t_ns);
         return;

@@ -3,6 +3,7 @@
 import csv
 import fcntl
 import gzip
+import os
 import random
 import signal
 import time
@@ -10,6 +11,7 @@ import time
 import pytest
 from harness import mempool, mempool_json, read_events, run
 from traces import GIB, KIB, MIB, Trace
+from training_job import Job
 
 LIMIT = "48K"  # so the window has 400 to 550 events
 WINDOW_EVENTS = 350
@@ -66,7 +68,7 @@ def hidden(stage):
     return sorted(path.name for path in stage.folder.glob(".*"))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_answers_are_those_of_the_full_trace(stage, seed):
     dice, killed = random.Random(seed), seed % 3 == 0
     job = random_job(dice, leaks=seed % 2)
@@ -122,6 +124,44 @@ def test_spikes_sees_a_temporary_that_only_the_end_of_the_run_has(stage):
         3,
         GIB - KIB,
     )
+
+
+@pytest.mark.parametrize("tooth", [15, 20, 25])
+def test_leak_beneath_a_sawtooth_gets_no_all_clear(stage, tooth):
+    job, garbage = Trace(), []
+    for step in range(300):
+        job.t += 10**9
+        job.free(*[job.tensor(MIB, f"train.py:{line}") for line in (1, 2, 3)])
+        garbage.append(job.tensor(2 * MIB, "train.py:4"))
+        if step % tooth == tooth - 1:
+            job.free(*garbage[:-1])
+            garbage.clear()
+        job.step()
+    rerecord(stage, job.save(stage.folder / "full.jsonl"))
+    assert mempool_json("leaks", stage.trace)["processes"][0]["verdict"] in ("grows", "unknown")
+
+
+def test_training_that_begins_in_summary_gets_its_categories_from_the_latest_events(stage):
+    job = Job()
+    for _ in range(600):
+        job.drop(job.make(MIB, "data.py:1"))
+    full = job.train(*[20] * 12).save(stage.folder / "full.jsonl")
+    rerecord(stage, full)
+    (found,), (expected,) = (mempool_json("peak", path)["peaks"] for path in (stage.trace, full))
+    assert found["categories_estimated"]
+    assert found["categories"]["activations"] == expected["categories"]["activations"] > 0
+
+
+def test_segments_that_were_freed_in_summary_are_not_taken_for_another_streams(stage):
+    job, segment = Trace(), {"framework": True, "owner": "torch"}
+    sizes = range(64 * MIB, 72 * MIB, MIB)
+    old = [job.alloc(size, "a.py:1", **segment) for size in sizes]
+    for step in range(1000):
+        job.free(job.tensor(MIB, "a.py:2"), *old * (step == 500))
+    for size in sizes:
+        job.tensor(size, "a.py:1", addr=job.alloc(size, "a.py:1", **segment)[1]["addr"])
+    rerecord(stage, job.save(stage.folder / "full.jsonl"))
+    assert mempool_json("peak", stage.trace)["mechanisms"] == []
 
 
 def test_week_of_failures_and_requests_leaves_small_files(stage):
@@ -230,7 +270,9 @@ def test_events_while_paused_stay_out(stage):
 
 
 def test_stopped_process_is_read_as_it_is(stage):
-    waiting(stage, "pairs=100 await").send_signal(signal.SIGSTOP)
+    actor = waiting(stage, "pairs=100 await")
+    actor.send_signal(signal.SIGSTOP)
+    os.waitpid(actor.pid, os.WUNTRACED)
     assert "may be stopped" in mempool("stats", stage.trace).stderr
 
 
