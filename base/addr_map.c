@@ -124,17 +124,23 @@ bool addr_map_reserve(struct addr_map *map, size_t count)
     }
 }
 
+static NOINLINE void *grow_and_put(struct addr_map *map, uint64_t key)
+{
+    return grow(map) ? addr_map_put(map, key) : NULL;
+}
+
 void *addr_map_put(struct addr_map *map, uint64_t key)
 {
-    if (key == ADDR_MAP_NO_KEY || (must_grow(map) && !grow(map)))
+    if (key == ADDR_MAP_NO_KEY)
         return NULL;
+    if (UNLIKELY(must_grow(map)))
+        return grow_and_put(map, key);
     uint64_t *slot = probe(map, key);
-    if (*slot != key) {
-        *slot = key;
-        memset(slot + 1, 0, (map->slot_words - 1) * sizeof(uint64_t));
-        map->count++;
-    }
-    return slot + 1;
+    if (*slot == key)
+        return slot + 1;
+    *slot = key;
+    map->count++;
+    return memset(slot + 1, 0, (map->slot_words - 1) * sizeof(uint64_t));
 }
 
 void addr_map_remove(struct addr_map *map, void *value)

@@ -31,6 +31,7 @@ struct pool {
     struct pool_backend backend;
     void *user;
     struct options options;
+    bool mimics_driver; /* see arena_mimics_driver */
 
     /* A free that didn't wait for the device gets the next epoch, and any other gets 0. So one
      * barrier or wait makes all memory freed before it reusable, by moving one number. */

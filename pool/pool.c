@@ -23,6 +23,7 @@ struct pool *pool_create(const struct options *options, struct pool_budget *budg
     pool->backend = *backend;
     pool->user = user;
     pool->options = *options;
+    pool->mimics_driver = options->pool == POOL_AUTO && options->limit_bytes == OPTION_UNLIMITED;
     if (pool_kind_uses_arena(options->pool) && pinned)
         pool->options.pool = POOL_FINE;
     return pool;

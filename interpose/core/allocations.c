@@ -77,30 +77,22 @@ void allocations_retire_stale_in(struct range range)
     }
 }
 
-/* An entry that is zeroed but for its serial. NULL if the host is out of memory. */
-ALWAYS_INLINE struct allocation *new_entry(struct allocation_table *table, uint64_t key)
+static inline uint32_t next_serial(struct allocation_table *table)
 {
-    struct allocation *entry = addr_map_put(&table->entries, key);
-    if (UNLIKELY(!entry || entry->serial)) {
-        retire_stale(&table->entries, key);
-        if (!(entry = addr_map_put(&table->entries, key)))
-            return NULL;
-        *entry = (struct allocation){0};
-    }
     if (UNLIKELY(table->next_serial % SERIAL_BATCH == 0))
         table->next_serial = atomic_fetch_add(&serials_taken, SERIAL_BATCH) + 1;
-    entry->serial = table->next_serial++;
-    return entry;
+    return table->next_serial++;
 }
 
 struct allocation *allocation_add(uint64_t key, const struct allocation *given)
 {
-    struct allocation *entry = new_entry(allocation_table_of(given), key);
+    struct allocation_table *table = allocation_table_of(given);
+    retire_stale(&table->entries, key);
+    struct allocation *entry = addr_map_put(&table->entries, key);
     if (!entry)
         return NULL;
-    uint32_t serial = entry->serial;
     *entry = *given;
-    entry->serial = serial;
+    entry->serial = next_serial(table);
     if (entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
         entry->page = page_join(&devices[entry->device], key, entry->held_bytes);
     if (entry->page && entry->state != STATE_CACHED)
@@ -156,30 +148,44 @@ void allocation_unreference(struct allocation *entry, const struct call *call)
     allocation_retire(entry, call);
 }
 
-struct allocation *allocation_take_from_pool(struct source *source, struct block *block,
-                                             uint64_t now_ns)
+ALWAYS_INLINE struct allocation *add_arena_entry(struct context *context, struct block *block)
 {
-    struct context *context = source->context;
-    struct arena_memory *arena = source->index == DEVICE_SOURCE ? context->arena : NULL;
-    struct allocation *entry =
-        arena ? new_entry(&arena_allocations[context->device], block->addr)
-              : addr_map_get(&driver_allocations[BY_ADDRESS].entries, block->addr);
-    if (UNLIKELY(!entry)) {
-        pool_free(source->pool, block, false, now_ns);
+    struct allocation_table *table = &arena_allocations[context->device];
+    struct allocation *entry = addr_map_put(&table->entries, block->addr);
+    if (UNLIKELY(!entry))
         return NULL;
-    }
+    *entry = (struct allocation){.size = block->size,
+                                 .context = context,
+                                 .block = block,
+                                 .serial = next_serial(table),
+                                 .device = context->device,
+                                 .pooled = true,
+                                 .source = DEVICE_SOURCE};
+    bitset_add(&context->arena->starts, (block->addr - context->arena->addr) / DRIVER_ALIGNMENT);
+    return entry;
+}
+
+ALWAYS_INLINE struct allocation *reuse_entry(struct block *block)
+{
+    struct allocation *entry = addr_map_get(&driver_allocations[BY_ADDRESS].entries, block->addr);
+    if (UNLIKELY(!entry))
+        return NULL;
     entry->size = block->size;
     entry->block = block;
     entry->state = STATE_LIVE;
     if (entry->page)
         page_note_live(entry->page, entry->held_bytes);
-    if (arena) {
-        entry->context = context;
-        entry->device = context->device;
-        entry->pooled = true;
-        entry->source = DEVICE_SOURCE;
-        bitset_add(&arena->starts, (block->addr - arena->addr) / DRIVER_ALIGNMENT);
-    }
+    return entry;
+}
+
+struct allocation *allocation_take_from_pool(struct source *source, struct block *block,
+                                             uint64_t now_ns)
+{
+    struct allocation *entry = source->index == DEVICE_SOURCE && source->context->arena
+                                   ? add_arena_entry(source->context, block)
+                                   : reuse_entry(block);
+    if (UNLIKELY(!entry))
+        pool_free(source->pool, block, false, now_ns);
     return entry;
 }
 
@@ -207,14 +213,16 @@ void allocation_return_to_pool(struct allocation *entry, bool idle, uint64_t now
 {
     struct pool *pool = entry->context->sources[entry->source].pool;
     struct block *block = entry->block;
-    entry->state = STATE_CACHED;
-    if (entry->page)
-        page_note_cached(entry->page, entry->held_bytes);
     if (UNLIKELY(block->stack))
         router_note_free(&entry->context->router, block->stack);
     bool in_arena = allocation_is_in_arena(entry);
-    if (in_arena)
+    if (in_arena) {
         addr_map_remove(&arena_allocations[entry->device].entries, entry);
+    } else {
+        entry->state = STATE_CACHED;
+        if (entry->page)
+            page_note_cached(entry->page, entry->held_bytes);
+    }
     pool_free(pool, block, idle, now_ns);
     if (UNLIKELY(sharing_is_possible()) && in_arena && settings.pool == POOL_AUTO)
         pool_shrink(pool, UINT64_MAX); /* no new block will come here */

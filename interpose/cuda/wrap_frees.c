@@ -9,28 +9,31 @@
 #include "trace/record/profiler/nvtx.h"
 
 /* Waits for the device as cuMemFree does. NULL, with the block live again, if it couldn't. */
-static struct allocation *wait_to_free(struct allocation *entry, CUcontext current)
+ALWAYS_INLINE struct allocation *wait_to_free(struct allocation *entry, CUcontext current)
 {
     uint64_t addr = addr_map_key(entry);
     uint32_t serial = entry->serial;
     const struct addr_map *entries = &allocation_table_of(entry)->entries; /* under our lock */
+    struct addr_map before = *entries;
     entry->state = STATE_FREEING;
     bool waited = order_wait(entry->memory == MEMORY_DEVICE ? entry->context : NULL, current);
-    entry = addr_map_get(entries, addr);
+    if (UNLIKELY(entries->slots != before.slots || entries->capacity != before.capacity ||
+                 addr_map_key(entry) != addr)) /* it has moved, or gone */
+        entry = addr_map_get(entries, addr);
     if (!entry || entry->serial != serial)
         return NULL;
     entry->state = STATE_LIVE;
     return waited && !entry->context->closing ? entry : NULL;
 }
 
-static bool can_recycle(const struct allocation *entry, enum memory_kind memory)
+ALWAYS_INLINE bool can_recycle(const struct allocation *entry, enum memory_kind memory)
 {
     return entry && entry->pooled && entry->state == STATE_LIVE && entry->memory == memory &&
            !entry->exported && !entry->context->closing && !captures_are_open();
 }
 
 /* False if the free is the driver's to answer. */
-static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t addr)
+ALWAYS_INLINE bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t addr)
 {
     bool may_defer = settings.free == FREE_BARRIER && memory == MEMORY_DEVICE;
     CUcontext current = may_defer ? NULL : driver_current(); /* only a wait gains from it */
@@ -54,7 +57,7 @@ static bool give_to_pool(struct call *call, enum memory_kind memory, uint64_t ad
 
 /* The time of a free belongs to the line that freed. A pooled free takes next to none unless work
  * was submitted since the thread's last, so only then does it pay for a stack walk. */
-static struct call begin_free(void)
+ALWAYS_INLINE struct call begin_free(void)
 {
     static THREAD_LOCAL uint64_t launches_at_last_free;
     uint64_t launches = submissions_snapshot();
@@ -65,11 +68,10 @@ static struct call begin_free(void)
     return call;
 }
 
-static CUresult free_block(enum memory_kind memory, uint64_t addr)
+static NOINLINE CUresult give_to_driver(const struct call *call, enum memory_kind memory,
+                                        uint64_t addr)
 {
-    struct forwarded_free forwarded_free = {.call = begin_free()};
-    if (give_to_pool(&forwarded_free.call, memory, addr))
-        return CUDA_SUCCESS;
+    struct forwarded_free forwarded_free = {.call = *call};
     if (memory == MEMORY_DEVICE && arena_has(addr))
         return arena_free_if_driver_would(&forwarded_free.call, addr);
     call_add_stack(&forwarded_free.call);
@@ -84,7 +86,14 @@ static CUresult free_block(enum memory_kind memory, uint64_t addr)
     return status;
 }
 
-static CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)
+ALWAYS_INLINE CUresult free_block(enum memory_kind memory, uint64_t addr)
+{
+    struct call call = begin_free();
+    return LIKELY(give_to_pool(&call, memory, addr)) ? CUDA_SUCCESS
+                                                     : give_to_driver(&call, memory, addr);
+}
+
+static NOINLINE CUresult free_in_nvtx_range(enum memory_kind memory, uint64_t addr)
 {
     const struct allocation *entry = allocation_lock(addr);
     uint64_t size = entry ? entry->size : 0;
@@ -99,12 +108,14 @@ CUresult hooked_mem_free(REAL(cuMemFree_v2) real, CUdeviceptr addr)
 {
     if (addr == 0 || !process_is_active())
         return real(addr);
-    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_DEVICE, addr);
+    return UNLIKELY(nvtx_is_on) ? free_in_nvtx_range(MEMORY_DEVICE, addr)
+                                : free_block(MEMORY_DEVICE, addr);
 }
 
 CUresult hooked_mem_free_host(REAL(cuMemFreeHost) real, void *addr)
 {
     if (!addr || !process_is_active())
         return real(addr);
-    return (UNLIKELY(nvtx_is_on) ? free_in_nvtx_range : free_block)(MEMORY_PINNED, (uintptr_t)addr);
+    return UNLIKELY(nvtx_is_on) ? free_in_nvtx_range(MEMORY_PINNED, (uintptr_t)addr)
+                                : free_block(MEMORY_PINNED, (uintptr_t)addr);
 }

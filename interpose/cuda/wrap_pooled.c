@@ -58,15 +58,17 @@ ALWAYS_INLINE CUresult take_routed(struct context *context, struct route_query q
 
     struct block *block;
     bool may_last = stack && !query.churns;
-    CUresult status =
-        (may_last ? pool_alloc_exact : pool_alloc)(source->pool, size, call->start_ns, &block);
+    CUresult status = UNLIKELY(may_last)
+                          ? pool_alloc_exact(source->pool, size, call->start_ns, &block)
+                          : pool_alloc(source->pool, size, call->start_ns, &block);
     if (UNLIKELY(status != CUDA_SUCCESS))
         return leaves_failure_to_driver(source, status) ? NOT_POOLED : status;
     block->stack = may_last ? stack : 0;
     const struct allocation *entry = allocation_take_from_pool(source, block, call->start_ns);
     if (UNLIKELY(!entry))
         return NOT_POOLED;
-    allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
+    if (call->traced)
+        allocation_record_alloc(entry, call, block->hit ? call->start_ns : call_clock_ns(call));
     memcpy(out, &block->addr, sizeof block->addr); /* a CUdeviceptr or a pointer */
     return CUDA_SUCCESS;
 }

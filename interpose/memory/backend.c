@@ -163,7 +163,7 @@ static const struct pool_backend device_backend = {
 
 static const struct pool_backend pinned_backend = {.acquire = acquire, .release = release};
 
-static struct pool *make_pool(struct source *source)
+struct pool *source_make_pool(struct source *source)
 {
     struct options options = settings;
     bool on_device = source_is_device(source->index);
@@ -175,11 +175,4 @@ static struct pool *make_pool(struct source *source)
         return swap_open(source, barrier);
     return pool_create(&options, &device_at(source_device(source))->budget,
                        on_device ? &device_backend : &pinned_backend, source);
-}
-
-struct pool *source_pool(struct source *source)
-{
-    if (UNLIKELY(!source->pool))
-        source->pool = make_pool(source);
-    return source->pool;
 }

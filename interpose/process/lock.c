@@ -17,7 +17,7 @@ atomic_bool shim_is_abandoned;
 THREAD_LOCAL volatile bool shim_holds_lock;
 THREAD_LOCAL volatile int shim_holds;
 THREAD_LOCAL bool shim_holds_all;
-THREAD_LOCAL size_t shim_lock_index;
+THREAD_LOCAL struct spin_lock *shim_single_lock = shim_locks.locks;
 
 /* The holder of a lock that shim_lock_abandon has left. Only shim_lock takes such a lock over, as
  * the state can be dropped only under all locks. */
@@ -57,7 +57,7 @@ static const volatile void *take(struct spin_lock *lock, const void *also_from)
 
 void shim_lock_contended(void)
 {
-    take(&shim_locks.locks[shim_lock_index], NULL);
+    take(shim_single_lock, NULL);
 }
 
 static void finish_abandoning(void)
@@ -87,10 +87,15 @@ void shim_unlock_all(void)
 
 void shim_lock_switch(int device)
 {
-    size_t index = device == NO_DEVICE ? shim_lock_index : shim_locks.index_of[device];
+    if (device == NO_DEVICE) {
+        shim_unlock();
+        shim_lock();
+        return;
+    }
+    struct spin_lock *next = &shim_locks.locks[shim_locks.index_of[device]];
     shim_unlock();
-    shim_lock_index = index;
-    (device == NO_DEVICE ? shim_lock : shim_lock_any)();
+    shim_single_lock = next;
+    shim_lock_any();
 }
 
 void shim_locks_add(int device)
@@ -137,5 +142,5 @@ void shim_lock_abandon(void (*drop_state)(void))
 void shim_lock_atfork_child(void)
 {
     memset(&shim_locks, 0, sizeof shim_locks);
-    shim_lock_index = 0;
+    shim_single_lock = shim_locks.locks;
 }

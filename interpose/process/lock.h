@@ -46,7 +46,7 @@ extern atomic_bool shim_is_abandoned;
 extern THREAD_LOCAL volatile bool shim_holds_lock; /* or is about to */
 extern THREAD_LOCAL volatile int shim_holds;       /* uses of a context, and `lifetime` locks */
 extern THREAD_LOCAL bool shim_holds_all;
-extern THREAD_LOCAL size_t shim_lock_index; /* of the single lock that it has, or last had */
+extern THREAD_LOCAL struct spin_lock *shim_single_lock; /* that it has, or last had */
 
 /* Whether this call interrupted another of the shim's, from a signal handler or a profiler's
  * callback. Taking the lock would then deadlock. */
@@ -74,9 +74,9 @@ static inline void shim_lock_any(void)
     const volatile void *nobody = NULL;
     shim_holds_lock = true;
     atomic_signal_fence(memory_order_seq_cst);
-    if (UNLIKELY(!atomic_compare_exchange_strong_explicit(
-            &shim_locks.locks[shim_lock_index].holder, &nobody, &shim_holds_lock,
-            memory_order_acquire, memory_order_relaxed)))
+    if (UNLIKELY(!atomic_compare_exchange_strong_explicit(&shim_single_lock->holder, &nobody,
+                                                          &shim_holds_lock, memory_order_acquire,
+                                                          memory_order_relaxed)))
         shim_lock_contended();
 }
 
@@ -86,8 +86,7 @@ static inline void shim_unlock(void)
     if (UNLIKELY(shim_holds_all))
         shim_unlock_all();
     else
-        atomic_store_explicit(&shim_locks.locks[shim_lock_index].holder, NULL,
-                              memory_order_release);
+        atomic_store_explicit(&shim_single_lock->holder, NULL, memory_order_release);
     atomic_signal_fence(memory_order_seq_cst);
     shim_holds_lock = false;
 }
@@ -96,7 +95,8 @@ static inline void shim_unlock(void)
 static inline bool shim_lock_covers(int device)
 {
     return LIKELY(shim_locks.last == 0) || shim_holds_all ||
-           (device != NO_DEVICE && shim_locks.index_of[device] == shim_lock_index);
+           (device != NO_DEVICE &&
+            &shim_locks.locks[shim_locks.index_of[device]] == shim_single_lock);
 }
 
 /* Drops what the thread holds, and takes what guarded the device just now. Check again afterwards.

@@ -31,7 +31,14 @@ struct arena {
     struct span *deferred[MAX_DEFERRED];
     unsigned deferred_count;
     uint64_t deferred_bytes;
-    uint64_t spare_bytes; /* mapped so that more frees can be deferred */
+    uint64_t least_deferred_bytes; /* how many may be, whatever the peak */
+    uint64_t spare_bytes;          /* mapped so that more frees can be deferred */
+
+    /* Deferred coalescing, for a loop that makes one temporary: if the newest block is the next to
+     * be freed, it stays whole and out of the free lists until the next call. A request for its
+     * size then gets it with no merge, search or split, and best fit would choose the same place.
+     * Keeping more blocks whole changes their places, and jobs then hold more. */
+    struct span *newest, *unmerged;
 
     struct spans zones[ZONES];
 };
@@ -60,8 +67,7 @@ static inline struct spans *arena_zone_at(struct arena *arena, uint64_t addr)
  * Otherwise it packs as tightly as it can. */
 static inline bool arena_mimics_driver(const struct arena *arena)
 {
-    return arena->pool.options.pool == POOL_AUTO &&
-           arena->pool.options.limit_bytes == OPTION_UNLIMITED;
+    return arena->pool.mimics_driver;
 }
 
 static inline struct spans *arena_zone_for(struct arena *arena, uint64_t bytes)
@@ -75,20 +81,20 @@ static inline uint64_t arena_slack_at(const struct arena *arena, uint64_t addr, 
 {
     if (bytes <= DRIVER_SMALL_BYTES || !arena_mimics_driver(arena))
         return 0;
-    return round_up(addr % DRIVER_PAGE_BYTES + bytes, DRIVER_PAGE_BYTES) -
-           round_up(bytes, DRIVER_PAGE_BYTES);
+    bool straddles = addr % DRIVER_PAGE_BYTES > -bytes % DRIVER_PAGE_BYTES;
+    return straddles ? DRIVER_PAGE_BYTES : 0;
 }
 
-static inline void arena_flush_deferred(struct arena *arena)
+/* False if arena_decay has nothing to do. */
+static inline bool arena_decay_is_due(const struct arena *arena, uint64_t now_ns)
 {
-    for (unsigned i = 0; i < arena->deferred_count; i++) {
-        struct span *span = arena->deferred[i];
-        spans_change(arena_zone_at(arena, span->block.addr), span, span_range(span), SPAN_FREE,
-                     span->epoch);
-    }
-    arena->deferred_count = 0;
-    arena->deferred_bytes = 0;
+    return now_ns >= arena->next_poll_ns || now_ns >= arena->pool.next_query_ns ||
+           arena->pool.shortfall_bytes > 0 ||
+           minus_or_zero(now_ns, arena->freed_ns) > arena->pool.options.idle_ns;
 }
+
+/* Puts the deferred and the unmerged blocks in the free lists. */
+void arena_flush_deferred(struct arena *arena);
 
 /* One thread at a time maps or unmaps, or two would take each other's chunks. Waits, with the lock
  * dropped, until it can set `is_remapping`; the caller clears that. False if the other thread will

@@ -36,6 +36,8 @@ static int reserve(struct arena *arena)
     if (status != POOL_OK)
         return status;
     arena->zone_bytes = bytes;
+    arena->least_deferred_bytes =
+        max_u64(ARENA_SMALL_BYTES, arena_mimics_driver(arena) ? pool_spare_limit(pool) : 0);
     for (unsigned i = 0; i < zones; i++)
         spans_set_range(&arena->zones[i], (struct range){arena->addr + i * bytes, bytes});
     return POOL_OK;

@@ -14,7 +14,7 @@ static struct span *listed_span(const struct link *link)
     return HOLDER_OF(link, struct span, in_list);
 }
 
-unsigned spans_next_class(const struct spans *spans, unsigned class)
+ALWAYS_INLINE unsigned next_class(const struct spans *spans, unsigned class)
 {
     unsigned word = class / 64;
     uint64_t bits = spans->classes_in_use[word] & (UINT64_MAX << class % 64);
@@ -28,7 +28,12 @@ unsigned spans_next_class(const struct spans *spans, unsigned class)
     return word * 64 + (unsigned)__builtin_ctzll(bits);
 }
 
-static struct span *best_in_class(const struct link *class, uint64_t bytes)
+unsigned spans_next_class(const struct spans *spans, unsigned class)
+{
+    return next_class(spans, class);
+}
+
+ALWAYS_INLINE struct span *best_in_class(const struct link *class, uint64_t bytes)
 {
     struct span *best = NULL;
     unsigned searched = 0;
@@ -48,31 +53,33 @@ struct span *spans_best_fit(const struct spans *spans, uint64_t bytes)
     struct span *span = best_in_class(&spans->classes[class], bytes);
     if (span)
         return span;
-    class = spans_next_class(spans, class + 1);
+    class = next_class(spans, class + 1);
     return class < SPAN_CLASSES ? best_in_class(&spans->classes[class], bytes) : NULL;
 }
 
-static inline void add_to_list(struct spans *spans, struct span *span)
+/* These take the span's kind as well, so that a hit's code is specialised for it. */
+ALWAYS_INLINE void add_to_list(struct spans *spans, struct span *span, enum span_kind kind)
 {
-    if (span->kind == SPAN_FREE) {
+    if (kind == SPAN_FREE) {
         unsigned class = span->class = span_class_of(span->block.bytes);
         list_insert(&spans->classes[class], &span->in_list);
         spans->classes_in_use[class / 64] |= UINT64_C(1) << class % 64;
         spans->words_in_use |= UINT64_C(1) << class / 64;
-    } else if (span->kind == SPAN_GAP) {
+    } else if (kind == SPAN_GAP) {
         list_insert(&spans->gaps, &span->in_list);
     }
 }
 
-static inline void remove_from_list(struct spans *spans, struct span *span)
+ALWAYS_INLINE void remove_from_list(struct spans *spans, struct span *span, enum span_kind kind)
 {
-    if (is_taken(span))
+    if (kind <= SPAN_PENDING)
         return;
+    bool was_alone = span->in_list.next == span->in_list.prev;
     list_remove(&span->in_list);
     unsigned class = span->class;
-    if (span->kind == SPAN_FREE && list_is_empty(&spans->classes[class]) &&
-        !(spans->classes_in_use[class / 64] &= ~(UINT64_C(1) << class % 64)))
-        spans->words_in_use &= ~(UINT64_C(1) << class / 64);
+    if (kind == SPAN_FREE && was_alone &&
+        !(spans->classes_in_use[class / 64] ^= UINT64_C(1) << class % 64))
+        spans->words_in_use ^= UINT64_C(1) << class / 64;
 }
 
 /* Adds a span of the same kind and epoch as `before`, right after it, but to no free list. */
@@ -107,32 +114,56 @@ static inline void absorb_next(struct spans *spans, struct span *span)
     list_insert(&spans->spares, &next->in_list);
 }
 
-struct span *spans_change(struct spans *spans, struct span *span, struct range part,
-                          enum span_kind kind, uint64_t epoch)
+/* Cuts a span that is in no free list down to `bytes`, and lists the rest. */
+ALWAYS_INLINE void trim(struct spans *spans, struct span *span, enum span_kind kind, uint64_t bytes)
 {
-    remove_from_list(spans, span);
-    if (part.addr > span->block.addr) {
-        span = split(spans, span, part.addr);
-        add_to_list(spans, span_before(span));
-    }
-    if (part.bytes < span->block.bytes)
-        add_to_list(spans, split(spans, span, range_end(part)));
-    span->kind = kind;
-    span->epoch = epoch;
-    if (is_taken(span))
-        return span;
+    if (bytes < span->block.bytes)
+        add_to_list(spans, split(spans, span, span->block.addr + bytes), kind);
+}
 
+/* Makes a span that is in no list free, or a gap, along with its neighbours of that kind. */
+ALWAYS_INLINE struct span *merge(struct spans *spans, struct span *span, enum span_kind kind)
+{
+    span->kind = kind;
     if (span_after(span)->kind == kind) {
-        remove_from_list(spans, span_after(span));
+        remove_from_list(spans, span_after(span), kind);
         absorb_next(spans, span);
     }
     if (span_before(span)->kind == kind) {
         span = span_before(span);
-        remove_from_list(spans, span);
+        remove_from_list(spans, span, kind);
         absorb_next(spans, span);
     }
-    add_to_list(spans, span);
+    add_to_list(spans, span, kind);
     return span;
+}
+
+struct span *spans_change(struct spans *spans, struct span *span, struct range part,
+                          enum span_kind kind, uint64_t epoch)
+{
+    enum span_kind was = span->kind;
+    remove_from_list(spans, span, was);
+    if (part.addr > span->block.addr) {
+        span = split(spans, span, part.addr);
+        add_to_list(spans, span_before(span), was);
+    }
+    trim(spans, span, was, part.bytes);
+    span->kind = kind;
+    span->epoch = epoch;
+    return is_taken(span) ? span : merge(spans, span, kind);
+}
+
+void spans_take(struct spans *spans, struct span *span, uint64_t bytes)
+{
+    remove_from_list(spans, span, SPAN_FREE);
+    trim(spans, span, SPAN_FREE, bytes);
+    span->kind = SPAN_LIVE;
+}
+
+void spans_put_back(struct spans *spans, struct span *span, uint64_t epoch)
+{
+    span->epoch = epoch;
+    merge(spans, span, SPAN_FREE);
 }
 
 static struct span *neighbour(const struct span *span, bool below)
@@ -178,9 +209,8 @@ struct placement spans_cheapest_placement(const struct spans *spans, uint64_t by
     return best;
 }
 
-bool spans_reserve_nodes(struct spans *spans)
+bool spans_add_spares(struct spans *spans)
 {
-    /* A change splits twice at most. With fewer than two spares, both ends are the same link. */
     while (spans->spares.next == spans->spares.prev) {
         struct span *span = calloc(1, sizeof *span);
         if (!span)

@@ -4,6 +4,7 @@
  * pool/, under pool.h's lock. */
 #pragma once
 
+#include "base/macros.h"
 #include "pool/list.h"
 #include "pool/pool.h"
 #include "pool/size_class.h"
@@ -51,8 +52,14 @@ struct placement {
 void spans_init(struct spans *spans); /* which is zeroed */
 void spans_clear(struct spans *spans);
 
+bool spans_add_spares(struct spans *spans);
+
 /* Makes sure that the next change has the nodes it needs. False if the host is out of memory. */
-bool spans_reserve_nodes(struct spans *spans);
+static inline bool spans_reserve_nodes(struct spans *spans)
+{
+    /* A change splits twice at most. With fewer than two spares, both ends are the same link. */
+    return LIKELY(spans->spares.next != spans->spares.prev) || spans_add_spares(spans);
+}
 
 /* Gives an empty `spans` its range, as one gap. Call spans_reserve_nodes first. */
 void spans_set_range(struct spans *spans, struct range range);
@@ -68,6 +75,11 @@ struct placement spans_cheapest_placement(const struct spans *spans, uint64_t by
  * or merge, the lowest keeps its node. */
 struct span *spans_change(struct spans *spans, struct span *span, struct range part,
                           enum span_kind kind, uint64_t epoch);
+
+/* The same for a hit and a free: the start of a free span becomes live, or a whole live one free.
+ */
+void spans_take(struct spans *spans, struct span *span, uint64_t bytes);
+void spans_put_back(struct spans *spans, struct span *span, uint64_t epoch);
 
 /* The first class from `class` on that has a free span, or SPAN_CLASSES. */
 unsigned spans_next_class(const struct spans *spans, unsigned class);

@@ -32,6 +32,21 @@ static void freed_neighbours_merge_and_split_again(void **state)
     assert_int_equal(bench->device.held_bytes, 6 * MIB);
 }
 
+static void a_temporary_that_stays_unmerged_is_in_no_ones_way(void **state)
+{
+    struct bench *bench = bench_start(*state, POOL_ARENA);
+    struct block *whole = take(bench, 64 * MIB);
+    uint64_t addr = whole->addr;
+    give(bench, whole);
+    for (int round = 0; round < 6; round++) {
+        struct block *block = take(bench, round < 3 ? 8 * MIB - round : 64 * MIB);
+        assert_true(block->hit && block->addr == addr);
+        give(bench, block);
+        assert_null(pool_check(bench->pool));
+    }
+    assert_int_equal(pool_trim(bench->pool), 64 * MIB);
+}
+
 static void small_blocks_pin_no_large_ones(void **state)
 {
     struct bench *bench = bench_start(*state, POOL_ARENA);
@@ -124,6 +139,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         BENCH_TEST(freed_neighbours_merge_and_split_again),
+        BENCH_TEST(a_temporary_that_stays_unmerged_is_in_no_ones_way),
         BENCH_TEST(small_blocks_pin_no_large_ones),
         BENCH_TEST(idle_memory_moves_instead_of_growing),
         BENCH_TEST(memory_that_work_may_touch_stays_and_nothing_waits),

@@ -21,7 +21,7 @@ static CUresult synchronize(CUcontext handle, CUcontext current)
     return status;
 }
 
-static bool wait_for(struct context *context, CUcontext current)
+ALWAYS_INLINE bool wait_for(struct context *context, CUcontext current)
 {
     if (context->closing || captures_are_open())
         return false;
@@ -41,11 +41,8 @@ static bool wait_for(struct context *context, CUcontext current)
 }
 
 /* Only the context being waited for is kept alive, so destroying another doesn't wait for it. */
-bool order_wait(struct context *owner, CUcontext current)
+static NOINLINE bool wait_for_each(struct context *owner, CUcontext current)
 {
-    if (LIKELY(owner && owner->peers.count == 0))
-        return wait_for(owner, current);
-
     uint64_t owner_id = owner ? owner->id : 0;
     for (struct context *other = contexts; other; other = context_after(other->id)) {
         owner = owner_id ? context_with_id(owner_id) : NULL;
@@ -55,6 +52,12 @@ bool order_wait(struct context *owner, CUcontext current)
             return false;
     }
     return true;
+}
+
+bool order_wait(struct context *owner, CUcontext current)
+{
+    return LIKELY(owner && owner->peers.count == 0) ? wait_for(owner, current)
+                                                    : wait_for_each(owner, current);
 }
 
 CUevent order_make_event(CUcontext handle)
