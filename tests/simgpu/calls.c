@@ -64,7 +64,7 @@ static CUresult injected_failure(struct call *call, const char *symbol)
     return CUDA_SUCCESS;
 }
 
-CUresult call_begin(struct call *_Atomic *cache, const char *symbol)
+CUresult call_count(struct call *_Atomic *cache, const char *symbol)
 {
     struct call *call = atomic_load_explicit(cache, memory_order_relaxed);
     if (!call)
@@ -83,6 +83,16 @@ CUresult call_begin(struct call *_Atomic *cache, const char *symbol)
     }
     bool usable = !forked && (initialised || strcmp(symbol, "cuInit") == 0);
     return usable ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
+CUresult call_begin(struct call *_Atomic *cache, const char *symbol)
+{
+    TRY(call_count(cache, symbol));
+    if (process_state == CU_PROCESS_STATE_RUNNING)
+        return CUDA_SUCCESS;
+    LOCK();
+    checkpoint_wait();
+    return process_state == CU_PROCESS_STATE_FAILED ? CUDA_ERROR_ILLEGAL_STATE : CUDA_SUCCESS;
 }
 
 EXPORT uint64_t simgpu_calls(const char *call)

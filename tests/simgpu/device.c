@@ -172,10 +172,15 @@ void device_refund(CUdevice device, uint64_t bytes)
     all_used[account_of(device)] -= bytes;
 }
 
+uint64_t device_used_bytes(CUdevice device)
+{
+    return own_used[account_of(device)];
+}
+
 EXPORT uint64_t simgpu_used_bytes(int device)
 {
     LOCK();
-    return own_used[account_of(device)];
+    return device_used_bytes(device);
 }
 
 API(cuDriverGetVersion, 2020, int *out)

@@ -283,6 +283,9 @@ API(cuGraphInstantiateWithFlags, 11040, CUgraphExec *out, CUgraph graph, unsigne
     ENTER();
     USE_CURRENT_CONTEXT();
     REQUIRE(out && object_check(graph, GRAPH) == CUDA_SUCCESS);
+    for (const struct operation *op = graph->first; op && !graph->reserved_bytes; op = op->next)
+        REQUIRE(op->kind != OP_FILL || op->is_kernel ||
+                memory_is_usable(NULL, ctx->device, op->to, op->bytes));
     TRY(device_charge(ctx->device, config.module_bytes));
     *out = object_create(GRAPH_EXEC, sizeof **out, ctx, finish_exec);
     (*out)->graph = graph;

@@ -24,6 +24,7 @@ EXPORT int nvmlInit_v2(void)
 
 EXPORT int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *out)
 {
+    checkpoint_forbid("NVML");
     LOCK();
     *out = device_named(uuid) + 1;
     return *out ? NVML_SUCCESS : NVML_NOT_FOUND;

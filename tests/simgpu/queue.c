@@ -22,6 +22,11 @@ bool queue_is_finished(uint64_t number)
     return true;
 }
 
+bool queue_is_empty(void)
+{
+    return !oldest;
+}
+
 static bool is_legacy(const struct operation *op)
 {
     return op->stream == op->ctx->legacy_stream;

@@ -49,6 +49,7 @@ struct operation {
 /* Queues a copy of `operation` and returns its number. `stream` is NULL for context-wide ones. */
 uint64_t queue_submit(CUcontext ctx, CUstream stream, const struct operation *operation);
 bool queue_is_finished(uint64_t number);
+bool queue_is_empty(void);
 
 /* These drop the lock while they wait. */
 void queue_wait(uint64_t number);

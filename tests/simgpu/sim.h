@@ -65,7 +65,8 @@ struct entry_point {
 
 #define ENTER()       \
     ENTER_UNLOCKED(); \
-    LOCK()
+    LOCK();           \
+    checkpoint_wait()
 
 #define LOCK() \
     __attribute__((cleanup(unlock_at_return), unused)) int locked = pthread_mutex_lock(&sim_lock)
@@ -74,6 +75,8 @@ struct call;
 extern pthread_mutex_t sim_lock;
 extern const int driver_version;
 
+/* The second also blocks while cuCheckpointProcessLock is in effect. */
+CUresult call_count(struct call *_Atomic *cache, const char *symbol);
 CUresult call_begin(struct call *_Atomic *cache, const char *symbol);
 void calls_configure(void);
 
@@ -82,6 +85,10 @@ static inline void unlock_at_return(const int *locked)
     (void)locked;
     pthread_mutex_unlock(&sim_lock);
 }
+
+extern _Atomic CUprocessState process_state;
+void checkpoint_wait(void);               /* until the process is unlocked; drops the lock */
+void checkpoint_forbid(const char *what); /* dies if it is checkpointed */
 
 /* ---- Settings and devices ---- */
 
@@ -107,6 +114,7 @@ void *zalloc(size_t size);
 CUresult device_check(CUdevice device);
 CUdevice device_named(const char *uuid); /* -1 if it is not visible */
 uint64_t device_free_bytes(CUdevice device);
+uint64_t device_used_bytes(CUdevice device); /* by this process */
 
 /* Take and give back capacity; `device` may be SIMGPU_HOST. */
 CUresult device_charge(CUdevice device, uint64_t bytes);

@@ -13,8 +13,11 @@ LINK_SIM = $(LINK) $(PROJECT_CPPFLAGS) -shared -Wl,-soname,libcuda.so.1,-Bsymbol
            -o $@ $(filter %.c %.o,$^) -lm
 
 .PHONY: sim
-sim: $(SIM)
-test-programs: $(SIM) $(OLD_SIM)
+sim: $(SIM) $(BUILD)/sim/nvidia-smi
+test-programs: sim $(OLD_SIM)
+
+$(BUILD)/sim/nvidia-smi: $(call objects,tests/simgpu/smi/main.c) | $(SIM)
+	$(LINK) -o $@ $^ $(LINK_DRIVER)
 
 $(SIM): tests/simgpu/version.c $(SIM_OBJECTS)
 	@mkdir -p $(@D)
