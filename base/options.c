@@ -106,6 +106,10 @@ const struct option_row option_rows[] = {
     {ROW("IDLE", "idle", idle_ns, "1s", "a duration"), .parse = read_duration,
      .hint = "a time such as 500ms, 5s or 2min, or never",
      .help = "cached memory goes back to the driver after this long unused", .shapes_pool = true},
+    {ROW("SLEEP_AFTER", "sleep-after", sleep_after_ns, "never", "a duration"),
+     .parse = read_duration, .hint = "a time such as 30s or 5min, or never",
+     .help = "move the arena to the host after this long without GPU work, until its next use",
+     .needs_arena = true},
     {ROW("CONTROL", "control", control, "on", "a switch"), WORDS("off", "on"),
      .help = "the socket for `mempool trim`, neighbours' requests and IPC on the arena"},
     {ROW("LIMIT", "limit", limit_bytes, "none", "a limit"), .parse = read_limit,
@@ -192,6 +196,18 @@ struct options options_default(void)
     return options;
 }
 
+/* For a row of words or a duration. Empty for the first word, and for `never`. */
+static struct short_text value_if_on(const struct options *options, const struct option_row *row)
+{
+    const void *field = (const char *)options + row->offset;
+    struct short_text value = {""};
+    if (row->words && *(const unsigned *)field > 0)
+        snprintf(value.text, sizeof value.text, "%s", row->words[*(const unsigned *)field]);
+    else if (!row->words && *(const uint64_t *)field != OPTION_UNLIMITED)
+        value = format_duration(*(const uint64_t *)field);
+    return value;
+}
+
 bool options_choose_pool(struct options *options, bool pool_was_named, struct option_error *error)
 {
     if (options->swap != SWAP_OFF && options->plan != PLAN_OFF) {
@@ -200,14 +216,20 @@ bool options_choose_pool(struct options *options, bool pool_was_named, struct op
             "MEMPOOL_SWAP places blocks itself, so it can't go with MEMPOOL_PLAN; leave one out");
         return false;
     }
+    if (options->swap != SWAP_OFF && options->sleep_after_ns != OPTION_UNLIMITED) {
+        snprintf(error->text, sizeof error->text,
+                 "memory under MEMPOOL_SWAP can't sleep; leave it or MEMPOOL_SLEEP_AFTER out");
+        return false;
+    }
     for (const struct option_row *row = option_rows; row < option_rows + option_row_count; row++) {
-        unsigned word = row->needs_arena ? *(unsigned *)((char *)options + row->offset) : 0;
-        if (word == 0 || options->pool == POOL_ARENA)
+        struct short_text value =
+            row->needs_arena ? value_if_on(options, row) : (struct short_text){""};
+        if (!value.text[0] || options->pool == POOL_ARENA)
             continue;
         if (pool_was_named && options->pool != POOL_AUTO) {
             snprintf(error->text, sizeof error->text,
                      "%s=%s needs the arena, not MEMPOOL_POOL=%s; leave one of the two out",
-                     row->variable, row->words[word], pool_kind_name(options->pool));
+                     row->variable, value.text, pool_kind_name(options->pool));
             return false;
         }
         options->pool = POOL_ARENA;

@@ -28,6 +28,7 @@ struct options {
     uint64_t linear_cutoff;
     uint64_t reserve_percent;
     uint64_t idle_ns;
+    uint64_t sleep_after_ns;
     enum switch_mode control;
     uint64_t limit_bytes;
     enum swap_mode swap;
@@ -59,7 +60,7 @@ struct option_row {
     const char *hint;         /* what to type instead */
     const char *help;
     bool shapes_pool; /* `mempool replay` takes it too */
-    bool needs_arena; /* for any word but the first */
+    bool needs_arena; /* for any word but the first, or any time but `never` */
     bool (*parse)(const struct option_row *row, const char *text, void *field);
     size_t offset; /* of the field in struct options */
 };

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
 #include "base/units.h"
 
@@ -105,4 +106,12 @@ void eventcount_wait(struct eventcount *eventcount, uint32_t seen, uint64_t time
 {
     struct timespec timeout = {(time_t)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S)};
     futex(eventcount, FUTEX_WAIT_PRIVATE, seen, timeout_ns == EVENTCOUNT_FOREVER ? NULL : &timeout);
+}
+
+void eventcount_wait_while(struct eventcount *eventcount, const atomic_bool *flag,
+                           uint64_t timeout_ns)
+{
+    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
+    for (uint32_t seen; seen = eventcount_read(eventcount), *flag && clock_now_ns() < deadline_ns;)
+        eventcount_wait(eventcount, seen, minus_or_zero(deadline_ns, clock_now_ns()));
 }

@@ -35,3 +35,7 @@ void eventcount_signal(struct eventcount *eventcount);
 
 /* May return early. */
 void eventcount_wait(struct eventcount *eventcount, uint32_t seen, uint64_t timeout_ns);
+
+/* Returns when `*flag` is false, or after `timeout_ns`. Whoever clears it signals afterwards. */
+void eventcount_wait_while(struct eventcount *eventcount, const atomic_bool *flag,
+                           uint64_t timeout_ns);

@@ -18,6 +18,7 @@ import host
 import interfaces
 import live
 import micro
+import pause
 import planned
 import programs
 import pytorch
@@ -37,6 +38,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "pytorch": pytorch.measure_tracing,
     "arena": recorded.measure_arena,
     "release": release.measure,
+    "pause": pause.measure,
     "planned": planned.measure,
     "pytorch-arena": pytorch.measure_replaced_allocator,
     "interfaces": interfaces.measure,

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "interpose/core/reclaim.h"
+#include "interpose/pause/pause.h"
 #include "interpose/process/process.h"
 #include "interpose/process/scopes.h"
 #include "trace/record/recorder.h"
@@ -25,7 +26,7 @@ static void step(void)
 
 static void trim(void)
 {
-    if (process_is_active())
+    if (process_is_active() && pause_state() == PAUSE_RUNNING) /* a pause has trimmed already */
         reclaim_everything();
 }
 
@@ -56,6 +57,23 @@ EXPORT const struct mempool_api mempool_api_v1 = {
     .trim = trim,
     .totals = get_totals,
 };
+
+static int pause_process(int keep_context)
+{
+    if (!process_is_active())
+        return MEMPOOL_NOTHING_TO_PAUSE;
+    struct pause_outcome outcome = pause_self(keep_context);
+    return outcome.state != PAUSE_PAUSED ? MEMPOOL_REFUSED
+           : pause_is_complete(&outcome) ? MEMPOOL_PAUSED
+                                         : MEMPOOL_PARTLY_PAUSED;
+}
+
+static int resume_process(void)
+{
+    return !process_is_active() || pause_resume_self().state == PAUSE_RUNNING;
+}
+
+EXPORT const struct mempool_pause_api mempool_pause_api_v1 = {pause_process, resume_process};
 
 /* Set if the library follows libc in the search order, as after dlopen. The program then gets
  * libc's dlsym and not ours, so no driver call is intercepted. */

@@ -1,4 +1,5 @@
-/* mempool's API for C and C++: name scopes, mark steps, switch recording, read the totals.
+/* mempool's API for C and C++: name scopes, mark steps, switch recording, read the totals,
+ * pause and resume.
  *
  * Copy this header; there is nothing to link. Without libmempool.so preloaded, every call does
  * nothing. Any thread may call. Scopes belong to the thread that pushes them. */
@@ -30,6 +31,19 @@ struct mempool_api {
     void (*stop)(void);
     void (*trim)(void);
     int (*totals)(int device, struct mempool_totals *totals);
+};
+
+enum mempool_pause_result {
+    MEMPOOL_REFUSED,          /* the process goes on; stderr says why */
+    MEMPOOL_NOTHING_TO_PAUSE, /* no library, or no use of CUDA yet */
+    MEMPOOL_PARTLY_PAUSED,    /* some memory had to stay on the GPU */
+    MEMPOOL_PAUSED
+};
+
+/* What the library exports as `mempool_pause_api_v1`. */
+struct mempool_pause_api {
+    int (*pause)(int keep_context);
+    int (*resume)(void);
 };
 
 /* The address of a weak symbol is taken from the GOT by hand: in a program built without -fPIE the
@@ -112,6 +126,28 @@ static inline int mempool_get_totals(int device, struct mempool_totals *totals)
     const struct mempool_totals zeros = {0, 0, 0, 0, 0, 0};
     *totals = zeros;
     return mempool_is_loaded() && mempool_api_()->totals(device, totals);
+}
+
+static inline const struct mempool_pause_api *mempool_pause_api_(void)
+{
+    const struct mempool_pause_api *api;
+    MEMPOOL_FIND_("mempool_pause_api_v1", api);
+    return mempool_is_loaded() ? api : NULL;
+}
+
+/* Moves the process's GPU memory to the host, as `mempool pause` does, and returns an enum
+ * mempool_pause_result. Other threads then wait in their CUDA calls. This one should make none
+ * before mempool_resume. With `keep_context`, only the arena moves. */
+static inline int mempool_pause(int keep_context)
+{
+    return mempool_pause_api_() ? mempool_pause_api_()->pause(keep_context)
+                                : (int)MEMPOOL_NOTHING_TO_PAUSE;
+}
+
+/* Returns 0 if the process stays paused, as when the GPU is full; stderr says why. */
+static inline int mempool_resume(void)
+{
+    return !mempool_pause_api_() || mempool_pause_api_()->resume();
 }
 
 #ifdef __cplusplus

@@ -20,6 +20,8 @@
     X(replay) \
     X(plan) \
     X(trim) \
+    X(pause) \
+    X(resume) \
     X(doctor) \
     X(manual) \
     X(path)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/control/address.h"
+#include "base/control/pause.h"
 
 /* Changes whenever an existing message does. */
 #define CONTROL_VERSION UINT32_C(0x6d700001)
@@ -17,6 +18,9 @@ enum control_kind {
     CONTROL_HOLDERS,   /* EINPROGRESS until it sends a descriptor with a struct holders in it */
     CONTROL_FIGURES,   /* sends a descriptor with a struct live_figures, unless the trace is off */
     CONTROL_REFRESH,   /* EINPROGRESS, with a ticket, until the trace has the events so far */
+    CONTROL_HOLD,      /* hold submissions back and drain every GPU, for a few seconds */
+    CONTROL_PAUSE,     /* the same if it isn't held, and then move the memory to the host */
+    CONTROL_RESUME,    /* undo either, or a sleep */
     CONTROL_KINDS
 };
 
@@ -35,6 +39,10 @@ struct control_request {
             uint64_t unix_ns; /* of the trace's start line; any other process answers ESRCH */
             uint64_t ticket;  /* 0 at first */
         } refresh;
+        struct {
+            uint32_t timeout_ms; /* for the drain */
+            uint32_t keep_context, force;
+        } pause;
         struct {
             uint64_t addr;   /* of the block, in the exporter */
             uint64_t from;   /* the first chunk to send has this offset of the block in it */
@@ -61,6 +69,8 @@ struct control_chunks {
 struct control_figures {
     uint64_t held_bytes, cached_bytes; /* only if the trace is off */
     int32_t device;
+    uint32_t state;       /* enum pause_state */
+    uint64_t moved_bytes; /* of this GPU, on the host during a pause or a sleep */
 };
 
 struct control_reply {
@@ -70,6 +80,7 @@ struct control_reply {
         struct control_chunks chunks;
         uint64_t ticket;
         struct control_figures figures;
+        struct pause_outcome pause;
     };
 };
 

@@ -13,6 +13,8 @@
 #include "interpose/core/arena_blocks.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/core/state/order.h"
+#include "interpose/pause/evict.h"
+#include "interpose/process/entry.h"
 #include "interpose/process/neighbours.h"
 #include "interpose/process/process.h"
 
@@ -81,7 +83,15 @@ CUresult exports_get_handle(CUipcMemHandle *out, uint64_t addr)
     handle.exporter = own_address(devices[device].uuid);
     memset(out, 0, sizeof *out);
     memcpy(out, &handle, sizeof handle);
-    return CUDA_SUCCESS;
+    entry_obstacle = REASON_SHARED;
+    return GATED(CUDA_SUCCESS); /* a pause that came first has then mapped the block again */
+}
+
+static void visit_leases(void (*visit)(uint64_t addr, uint64_t bytes))
+{
+    for (const struct lease *lease = leases; lease; lease = lease->next)
+        if (context_with_id(lease->context_id))
+            visit(lease->block->addr, lease->block->bytes);
 }
 
 static struct lease *lease_of(const struct control_request *request)
@@ -112,6 +122,7 @@ static bool take_lease(const struct allocation *entry, const struct control_requ
     leases = lease;
     entry->block->imported = true;
     reclaim_from_importers = exports_end_dead_leases;
+    evict_visit_imported = visit_leases;
     return true;
 }
 

@@ -14,6 +14,7 @@
 #include "interpose/control/sockets.h"
 #include "interpose/core/state/context.h"
 #include "interpose/holders/holders.h"
+#include "interpose/pause/pause.h"
 #include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
@@ -30,8 +31,13 @@ static void trim(int device, const struct control_request *request, struct contr
                  struct control_fds *fds)
 {
     (void)fds;
+    reply->trimmed.device = device;
+    if (!pause_exclude())
+        return; /* a pause has released the cache, or is about to */
     exports_end_dead_leases();
     reply->trimmed = release_all(device, request->trim.pinned_too);
+    reply->trimmed.held_bytes -= min_u64(reply->trimmed.held_bytes, pause_moved_bytes(device));
+    pause_allow();
 }
 
 static void refresh(int device, const struct control_request *request, struct control_reply *reply,
@@ -50,6 +56,9 @@ static request_handler *const handlers[CONTROL_KINDS] = {
     [CONTROL_HOLDERS] = holders_answer,
     [CONTROL_FIGURES] = figures_answer,
     [CONTROL_REFRESH] = refresh,
+    [CONTROL_HOLD] = pause_answer,
+    [CONTROL_PAUSE] = pause_answer,
+    [CONTROL_RESUME] = pause_answer,
 };
 
 /* Call before any driver call; false once the process is exiting. Call work_end either way. */
@@ -78,6 +87,16 @@ static void dispatch(int device, const struct control_request *request, struct c
     work_end();
 }
 
+static void tick(void)
+{
+    pause_tick();
+    if (!pause_exclude())
+        return;
+    exports_end_dead_leases();
+    release_idle();
+    pause_allow();
+}
+
 static void run_service(void *unused)
 {
     (void)unused;
@@ -87,10 +106,8 @@ static void run_service(void *unused)
         uint64_t due_ns = clock_now_ns() + tick_ns;
         for (uint64_t left_ns; (left_ns = minus_or_zero(due_ns, clock_now_ns()));)
             sockets_serve(left_ns, dispatch);
-        if (work_begin()) {
-            exports_end_dead_leases();
-            release_idle();
-        }
+        if (work_begin())
+            tick();
         work_end();
         thread_exit_if_orphaned();
     }
@@ -102,7 +119,8 @@ void service_start(int device)
     holders_prepare();
     if (settings.control == SWITCH_ON)
         sockets_listen(device);
-    else if (settings.pool == POOL_OFF || settings.idle_ns == OPTION_UNLIMITED)
+    else if (settings.pool == POOL_OFF ||
+             min_u64(settings.idle_ns, settings.sleep_after_ns) == OPTION_UNLIMITED)
         return;
     if (atomic_exchange(&service_pid, getpid()) == 0 &&
         thread_start(run_service, NULL, "mempool-service") != 0)
@@ -114,11 +132,13 @@ static void stop(void)
 {
     if (service_pid != getpid())
         return;
+    pause_before_exit();
     stopping = true;
     uint64_t deadline_ns = clock_now_ns() + STOP_TIMEOUT_NS;
     for (uint32_t seen;
          seen = eventcount_read(&work_ended), working && clock_now_ns() < deadline_ns;)
         eventcount_wait(&work_ended, seen, minus_or_zero(deadline_ns, clock_now_ns()));
+    pause_before_exit(); /* of one that began just now */
 }
 
 void service_stop_at_exit(void)
@@ -135,4 +155,5 @@ void service_atfork_child(void)
     sockets_atfork_child();
     exports_atfork_child();
     holders_atfork_child();
+    pause_atfork_child();
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,7 +11,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "interpose/core/state/device.h"
-#include "interpose/process/lock.h"
 #include "interpose/process/neighbours.h"
 
 enum {
@@ -30,8 +30,11 @@ struct socket {
     uint64_t since_ns;
 };
 
-static struct socket listeners[MAX_DEVICES]; /* under the shim's lock */
-static struct socket clients[MAX_CLIENTS];   /* the service thread's */
+/* Not the shim's lock: during a pause, its holder may be blocked in the driver until the service
+ * thread has heard the request to resume. */
+static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct socket listeners[MAX_DEVICES];
+static struct socket clients[MAX_CLIENTS]; /* the service thread's */
 
 /* Takes over `fd`, which may be -1. */
 static struct socket adopt(int fd, int device)
@@ -67,7 +70,7 @@ void sockets_listen(int device)
     struct sockaddr_un name;
     socklen_t size = control_socket_name(&address, &name);
     struct socket *listener = &listeners[device];
-    shim_lock();
+    pthread_mutex_lock(&listeners_lock);
     if (!socket_is_ours(listener)) {
         *listener =
             adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), device);
@@ -76,16 +79,16 @@ void sockets_listen(int device)
             drop(listener);
     }
     bool listening = devices[device].has_socket = listener->fd;
-    shim_unlock();
+    pthread_mutex_unlock(&listeners_lock);
     if (!listening)
         log_debug("can't open the control socket of device %d", device);
 }
 
 bool sockets_are_listening(int device)
 {
-    shim_lock();
+    pthread_mutex_lock(&listeners_lock);
     bool listening = listeners[device].fd;
-    shim_unlock();
+    pthread_mutex_unlock(&listeners_lock);
     return listening;
 }
 
@@ -133,17 +136,17 @@ static void admit(const struct socket *listener, request_handler *handle)
 static size_t tend_listeners(struct socket *out)
 {
     size_t count = 0;
-    shim_lock();
+    pthread_mutex_lock(&listeners_lock);
     for (const struct socket *listener = listeners; listener < listeners + MAX_DEVICES; listener++)
         if (listener->fd)
             out[count++] = *listener;
-    shim_unlock();
+    pthread_mutex_unlock(&listeners_lock);
     for (size_t i = 0; i < count; i++) {
         if (!socket_is_ours(&out[i])) {
             sockets_listen(out[i].device);
-            shim_lock();
+            pthread_mutex_lock(&listeners_lock);
             out[i] = listeners[out[i].device];
-            shim_unlock();
+            pthread_mutex_unlock(&listeners_lock);
         }
     }
     return count;
@@ -180,6 +183,7 @@ void sockets_serve(uint64_t timeout_ns, request_handler *handle)
 
 void sockets_atfork_child(void)
 {
+    listeners_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     for (size_t i = 0; i < MAX_DEVICES; i++)
         drop(&listeners[i]);
     for (size_t i = 0; i < MAX_CLIENTS; i++)

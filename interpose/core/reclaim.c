@@ -13,6 +13,7 @@
 enum { EVICTIONS = 16 }; /* at most; each is of this fraction of the device or the limit */
 
 bool (*_Atomic reclaim_from_importers)(void);
+void (*_Atomic reclaim_from_framework)(CUcontext primary);
 
 uint64_t reclaimable_bytes(int device)
 {

@@ -34,6 +34,10 @@ uint64_t reclaimable_bytes(int device);
  * died. */
 extern bool (*_Atomic reclaim_from_importers)(void);
 
+/* A callback, set once PyTorch's allocator is known: empties its cache, for a pause. Call with the
+ * process quiesced, one thread at a time. `primary` is a primary context of the process. */
+extern void (*_Atomic reclaim_from_framework)(CUcontext primary);
+
 /* How far the retries of one call have got. */
 struct retry {
     unsigned releases_before;

@@ -7,14 +7,36 @@
 #include "interpose/cuda/handlers.h"
 #include "interpose/memory/driver_memory.h"
 #include "interpose/memory/nested_frees.h"
+#include "interpose/process/entry.h"
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* False if there is no driver. */
+static NOINLINE bool enter_slowly(bool needs_no_memory)
+{
+    if (!driver_load())
+        return false;
+    unsigned flags = atomic_fetch_and(&entry_flags, ~ENTRY_DRIVER_UNKNOWN);
+    unsigned holding = ENTRY_DRIVER_LOCKED | (needs_no_memory ? 0 : ENTRY_ARENA_EVICTED);
+    void (*wait)(void) = submissions_paused_wait;
+    if (flags & holding && wait && !shim_is_bypassed())
+        wait();
+    return true;
+}
+
+ALWAYS_INLINE bool enter(size_t call)
+{
+    if (entry_obstacle_of(call))
+        entry_obstacle = entry_obstacle_of(call);
+    return LIKELY(!atomic_load_explicit(&entry_flags, memory_order_acquire)) ||
+           enter_slowly(entry_needs_no_memory(call));
+}
 
 /* `hooks` holds the static name, since another preload can interpose on the exported one. */
 #define WRAPPER(symbol, call, ...)                                  \
     static CUresult wrap_##symbol(PARAMETERS(__VA_ARGS__))          \
     {                                                               \
-        if (UNLIKELY(!driver_load()))                               \
+        if (UNLIKELY(!enter(CALL_ID(symbol))))                      \
             return CUDA_ERROR_NOT_INITIALIZED;                      \
         if (UNLIKELY(!driver.symbol))                               \
             return CUDA_ERROR_NOT_SUPPORTED;                        \
@@ -36,8 +58,13 @@
 #define WRAP_RETRIED(symbol, ...)                                                        \
     WRAPPER(symbol, RETRYING(SOME_DEVICE, GATED(driver.symbol(ARGUMENTS(__VA_ARGS__)))), \
             __VA_ARGS__)
-#define WRAP_MEASURED(symbol, use, ...) \
-    WRAPPER(symbol, MEASURING(use, driver.symbol(ARGUMENTS(__VA_ARGS__))), __VA_ARGS__)
+/* Instantiating a graph looks up the mappings of its copies and fills. */
+#define GATED_IF_INSTANTIATING(use, call) \
+    ((use).via == VIA_GRAPH && (use).action == USE_CREATES ? GATED(call) : (call))
+#define WRAP_MEASURED(symbol, use, ...)                                                         \
+    WRAPPER(symbol,                                                                             \
+            MEASURING(use, GATED_IF_INSTANTIATING(use, driver.symbol(ARGUMENTS(__VA_ARGS__)))), \
+            __VA_ARGS__)
 
 /* NOLINTNEXTLINE(readability-redundant-declaration): checks each row against cuda.h */
 DRIVER_CALLS(WRAP_HOOKED, WRAP_RETRIED, WRAP_MEASURED, SKIP_ROW)

@@ -5,13 +5,14 @@
 #include "interpose/memory/driver_memory.h"
 
 /* cuCtxRecordEvent would invalidate a capture, so record the event for deferred frees (order.h)
- * before it begins. `a1`, the first argument, is the stream. */
-#define DEFINE_BEGIN(unused, symbol, no_work, ...)                       \
-    CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__)) \
-    {                                                                    \
-        order_before_launch();                                           \
-        capture_before_begin();                                          \
-        return capture_after_begin(a1, real(ARGUMENTS(__VA_ARGS__)));    \
+ * before it begins. The gate keeps one from beginning during a pause. `a1`, the first argument, is
+ * the stream. */
+#define DEFINE_BEGIN(unused, symbol, no_work, ...)                           \
+    CUresult hooked_##symbol(REAL(symbol) real, PARAMETERS(__VA_ARGS__))     \
+    {                                                                        \
+        order_before_launch();                                               \
+        capture_before_begin();                                              \
+        return capture_after_begin(a1, GATED(real(ARGUMENTS(__VA_ARGS__)))); \
     }
 BEGIN_CAPTURE_CALLS(DEFINE_BEGIN, )
 

@@ -27,6 +27,7 @@ static uint64_t with_cache_as_free(int ordinal, uint64_t free_bytes)
     if (device->budget.capacity_bytes)
         allowed = min_u64(allowed, minus_or_zero(device->budget.capacity_bytes, in_use));
     free_bytes += pages_releasable_bytes(device, cached);
+    free_bytes = minus_or_zero(free_bytes, device->evicted_bytes); /* it will come back */
     shim_unlock();
     return min_u64(free_bytes, allowed);
 }
@@ -98,10 +99,9 @@ static CUresult mark_exported(CUresult status, CUdeviceptr addr)
     return status;
 }
 
-/* Evaluates `call`, in which the driver looks up the mapping under `addr`. `auto` unmaps live
- * blocks for a moment when it splits a chunk, but only while the gate is closed. */
-#define WHILE_MAPPED(addr, call) \
-    (settings.pool == POOL_AUTO && arena_has(addr) ? GATED(call) : (call))
+/* Evaluates `call`, in which the driver looks up the mapping under `addr`. Live blocks are
+ * unmapped while a chunk is split and during a pause, but only while the gate is closed. */
+#define WHILE_MAPPED(addr, call) (arena_has(addr) ? GATED(call) : (call))
 
 static void correct_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr addr)
 {
@@ -160,7 +160,7 @@ CUresult hooked_pointer_set_attribute(REAL(cuPointerSetAttribute) real, const vo
                                       CUpointer_attribute attribute, CUdeviceptr addr)
 {
     if (arena_has(addr) && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
-        return mark_exported(arena_set_sync_memops(addr, *(const unsigned *)value), addr);
+        return GATED(mark_exported(arena_set_sync_memops(addr, *(const unsigned *)value), addr));
     return mark_exported(real(value, attribute, address_unless_freed(addr)), addr);
 }
 
@@ -178,7 +178,7 @@ CUresult hooked_host_device_pointer(REAL(cuMemHostGetDevicePointer_v2) real, CUd
 CUresult hooked_get_access(REAL(cuMemGetAccess) real, unsigned long long *flags,
                            const CUmemLocation *location, CUdeviceptr addr)
 {
-    return real(flags, location, address_if_mapped_by_program(addr));
+    return WHILE_MAPPED(addr, real(flags, location, address_if_mapped_by_program(addr)));
 }
 
 CUresult hooked_ipc_export(REAL(cuIpcGetMemHandle) real, CUipcMemHandle *handle, CUdeviceptr addr)

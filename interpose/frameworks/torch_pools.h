@@ -14,6 +14,11 @@ extern atomic_int torch_open_pools; /* in all threads */
 /* Once, before `methods` are installed. Relies on no layout, so it suits any release. */
 void torch_pools_watch(const struct torch_methods *methods);
 
+/* Keeps any pool from opening until torch_pools_allow, since emptyCache throws while one is open.
+ * False if one is. For one thread at a time. */
+bool torch_pools_hold_off(void);
+void torch_pools_allow(void);
+
 /* Forgets a pool that this thread opened and another one closed. */
 static inline void torch_pools_forget_closed(void)
 {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_allocator.h"
+#include "interpose/frameworks/torch_cache.h"
 #include "interpose/frameworks/torch_labels.h"
 #include "interpose/frameworks/torch_pools.h"
 #include "interpose/memory/forward.h"
@@ -74,6 +75,7 @@ static void start(void)
     else if (swaps)
         replaces = replace_for_swapping(&methods);
     torch_pools_watch(&methods);
+    torch_cache_watch(&methods);
     torch_methods_install(&methods);
     torch_allocator_is_replaced = replaces;
 }

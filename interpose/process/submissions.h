@@ -22,6 +22,10 @@ extern struct submissions {
 
 void submissions_wait_at_gate(void);
 
+/* Set under the shim's lock by a pause, before it closes the gate. Threads then wait in this
+ * function, for however long, and not for a few seconds at most. */
+extern void (*_Atomic submissions_paused_wait)(void);
+
 /* Evaluates `call`, once the gate is open. Call with no lock held. */
 #define GATED(call)                                                                                \
     ({                                                                                             \

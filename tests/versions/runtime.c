@@ -50,6 +50,11 @@ FORWARD(cudaStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status),
 FORWARD(cudaStreamBeginCapture, (CUstream stream, CUstreamCaptureMode mode),
         cuStreamBeginCapture(stream, mode))
 FORWARD(cudaStreamEndCapture, (CUstream stream, CUgraph *graph), cuStreamEndCapture(stream, graph))
+FORWARD(cudaGraphInstantiate, (CUgraphExec *out, CUgraph graph), cuGraphInstantiate(out, graph, 0))
+FORWARD(cudaGraphInstantiateWithFlags, (CUgraphExec *out, CUgraph graph),
+        cuGraphInstantiate(out, graph, 0))
+FORWARD(cudaGraphLaunch, (CUgraphExec graph, CUstream stream), cuGraphLaunch(graph, stream))
+FORWARD(cudaGraphExecDestroy, (CUgraphExec graph), cuGraphExecDestroy(graph))
 FORWARD(cudaThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode),
         cuThreadExchangeStreamCaptureMode(mode))
 FORWARD(cudaIpcGetMemHandle, (CUipcMemHandle *out, CUdeviceptr addr), cuIpcGetMemHandle(out, addr))

@@ -41,21 +41,27 @@ bool running_may_own(const struct control_address *address, uint32_t pid)
 
 /* Only the kernel can translate a pid from a container's namespace, which it does for a
  * connection. */
-int running_ask(const struct control_address *address, uint32_t pid, struct control_request request,
-                struct control_reply *reply, struct control_fds *fds)
+int running_connect(const struct control_address *address, uint32_t pid,
+                    struct control_connection *out)
 {
     if (!running_may_own(address, pid))
         return ESRCH;
-    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
-    struct control_connection connection;
-    int error = control_connect(address, deadline_ns, &connection);
+    int error = control_connect(address, clock_now_ns() + PATIENCE_NS, out);
     if (error)
         return error == EAGAIN ? ETIMEDOUT : ESRCH;
-    if (connection.pid != pid) {
-        close(connection.fd);
-        return ESRCH;
-    }
-    error = control_request(connection, request);
+    if (out->pid == pid)
+        return 0;
+    close(out->fd);
+    return ESRCH;
+}
+
+int running_ask(const struct control_address *address, uint32_t pid, struct control_request request,
+                struct control_reply *reply, struct control_fds *fds)
+{
+    uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+    struct control_connection connection;
+    int error = running_connect(address, pid, &connection);
+    error = error ? error : control_request(connection, request);
     return error ? error : control_await(connection, deadline_ns, reply, fds);
 }
 

@@ -112,6 +112,17 @@ static void count_swap(struct swap_tally *swaps, const struct event *event)
     swaps->demand_bytes += event->flags & FLAG_DEMAND ? event->size : 0;
 }
 
+/* A pause of a process that is asleep or paused already continues that one. */
+static void count_pause(struct pause_tally *pauses, const struct event *event)
+{
+    if (event->kind != EVENT_PAUSE && event->kind != EVENT_SLEEP && event->kind != EVENT_RESUME)
+        return;
+    pauses->count += !pauses->is_open;
+    pauses->is_open = event->kind != EVENT_RESUME;
+    pauses->most_bytes = max_u64(pauses->most_bytes, event->size);
+    pauses->ended_ns += event->wait_ns;
+}
+
 void detail_observe(struct detail *detail, const struct trace *trace, enum item_kind kind,
                     const struct item *item)
 {
@@ -122,12 +133,15 @@ void detail_observe(struct detail *detail, const struct trace *trace, enum item_
         bool is_swap = item->event.kind == EVENT_SWAP_OUT || item->event.kind == EVENT_SWAP_IN;
         if (item->change.account && is_swap)
             count_swap(&memory_of(detail, item->change.account)->swaps, &item->event);
-        if (item->change.account)
+        if (item->change.account) {
+            count_pause(&memory_of(detail, item->change.account)->pauses, &item->event);
             observe_event(detail, ledger, item);
+        }
         return;
     }
     for (uint32_t i = 0; i < ledger->account_count; i++) {
         struct memory_detail *memory = memory_of(detail, ledger->accounts[i]);
+        memory->pauses.is_open = false; /* a summary may hide its end */
         ledger_owner_bytes(ledger, ledger->accounts[i], LEVEL_USED, memory->owner_bytes);
         add_sample(memory, ledger, ledger->accounts[i]);
     }

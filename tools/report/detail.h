@@ -49,6 +49,13 @@ struct swap_tally {
     uint64_t demand_bytes; /* of both, what the program waited for */
 };
 
+/* Pauses and sleeps. */
+struct pause_tally {
+    uint64_t count, most_bytes;
+    uint64_t ended_ns; /* the length of those that have ended */
+    bool is_open;
+};
+
 struct memory_detail {
     int16_t device;
     uint8_t memory;
@@ -56,6 +63,7 @@ struct memory_detail {
     struct timeline by_category; /* empty if no model was found */
     struct block_map map;
     struct swap_tally swaps;
+    struct pause_tally pauses;
     struct class_tally block_classes[SIZE_CLASSES], tensor_classes[SIZE_CLASSES];
     ARRAY_OF(struct line_detail) lines;  /* those with a colour in the charts first, then by size */
     ARRAY_OF(struct shown_stack) stacks; /* at the peak, largest first */

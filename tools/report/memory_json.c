@@ -201,6 +201,10 @@ json_t *memory_json(struct encoding *encoding, struct memory_detail *memory,
     json_put_u64(object, "swap_out_bytes", memory->swaps.out_bytes);
     json_put_u64(object, "swap_in_bytes", memory->swaps.in_bytes);
     json_put_u64(object, "swap_demand_bytes", memory->swaps.demand_bytes);
+    json_put_u64(object, "pauses", memory->pauses.count);
+    json_put_u64(object, "pause_bytes", memory->pauses.most_bytes);
+    json_put_u64(object, "paused_ns", memory->pauses.ended_ns);
+    json_put(object, "ends_paused", json_boolean(memory->pauses.is_open));
     json_put(object, "by_owner", timeline_json(&memory->by_owner, encoding->limit));
     json_put(object, "by_line", timeline_json(&memory->by_line, encoding->limit));
     if (memory->by_category.samples.count)

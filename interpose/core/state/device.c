@@ -66,6 +66,7 @@ bool device_admit(int ordinal, uint64_t bytes)
     if (bytes > device_headroom(ordinal))
         return false;
     device_at(ordinal)->admitted_bytes += bytes;
+    device_at(ordinal)->admissions++;
     return true;
 }
 

@@ -18,11 +18,14 @@ struct device {
     uint64_t driver_bytes;   /* contexts and their code */
     uint64_t packed_cached_bytes; /* in cached blocks that share pages; see pages.h */
     uint64_t idle_pages;          /* such pages with no live block */
-    _Atomic uint64_t
-        evicted_bytes;  /* of `held_bytes`, on the host for a pause; read without lock */
-    unsigned releasing; /* threads that are giving cached memory back right now */
+    unsigned releasing;           /* threads that are giving cached memory back right now */
+
+    /* For a pause, which reads them without the lock. */
+    _Atomic uint64_t evicted_bytes; /* of `held_bytes`, on the host */
+    atomic_uint admissions;         /* ever */
+
     bool known;
-    bool has_socket; /* the control socket, which IPC on the arena needs */
+    atomic_bool has_socket; /* the control socket, which IPC on the arena needs */
     uint8_t uuid[16];
 
     /* Held, without the shim's lock, around retain, release and reset of the primary context. The

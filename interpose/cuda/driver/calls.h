@@ -30,6 +30,7 @@
     unsigned, CUstream, void **
 #define LIBRARY_TYPES CUjit_option *, void **, unsigned, CUlibraryOption *, void **, unsigned
 #define BLOCK_SIZE_TYPES int *, int *, CUfunction, CUoccupancyB2DSize, size_t, int
+#define NODE_TYPES CUgraphNode *, CUgraph, const CUgraphNode *, size_t
 #define ADD_NODE_TYPES CUgraphNode *, CUgraph, const CUgraphNode *, const CUgraphEdgeData *, \
     size_t, CUgraphNodeParams *
 
@@ -172,6 +173,10 @@
     RETRIED(cuLogicalEndpointCreate, CUlogicalEndpointId, const CUlogicalEndpointProp *) \
     RETRIED(cuLogicalEndpointBindMem, CUlogicalEndpointId, CUdevice, cuuint64_t, \
             CUmemGenericAllocationHandle, cuuint64_t, cuuint64_t, unsigned long long) \
+    RETRIED(cuMemExportToShareableHandle, void *, CUmemGenericAllocationHandle, \
+            CUmemAllocationHandleType, unsigned long long) \
+    RETRIED(cuMemPoolExportToShareableHandle, void *, CUmemoryPool, CUmemAllocationHandleType, \
+            unsigned long long) \
     RETRIED(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *, void *, \
             CUmemAllocationHandleType) \
     RETRIED(cuImportExternalMemory, CUexternalMemory *, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *) \
@@ -212,6 +217,13 @@
     RETRIED(cuGraphKernelNodeSetParams_v2, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS *) \
     RETRIED(cuGraphExecKernelNodeSetParams_v2, CUgraphExec, CUgraphNode, \
             const CUDA_KERNEL_NODE_PARAMS *) \
+    RETRIED(cuGraphAddBatchMemOpNode, NODE_TYPES, const CUDA_BATCH_MEM_OP_NODE_PARAMS *) \
+    RETRIED(cuGraphBatchMemOpNodeSetParams, CUgraphNode, const CUDA_BATCH_MEM_OP_NODE_PARAMS *) \
+    RETRIED(cuGraphExecBatchMemOpNodeSetParams, CUgraphExec, CUgraphNode, \
+            const CUDA_BATCH_MEM_OP_NODE_PARAMS *) \
+    RETRIED(cuGraphNodeSetParams, CUgraphNode, CUgraphNodeParams *) \
+    RETRIED(cuGraphNodeSetParams_v2, CUgraphNode, CUgraphNodeParams *) \
+    RETRIED(cuGraphExecNodeSetParams, CUgraphExec, CUgraphNode, CUgraphNodeParams *) \
     RETRIED(cuGraphExecUpdate, CUgraphExec, CUgraph, CUgraphNode *, CUgraphExecUpdateResult *) \
     RETRIED(cuGraphExecUpdate_v2, CUgraphExec, CUgraph, CUgraphExecUpdateResultInfo *) \
     MEASURED(cuGraphInstantiateWithFlags, CREATES(VIA_GRAPH, a1), CUgraphExec *, CUgraph, \
@@ -267,6 +279,11 @@
     RETRIED(cuGraphExecMemsetNodeSetParams, CUgraphExec, CUgraphNode,                              \
             const CUDA_MEMSET_NODE_PARAMS *, CUcontext)                                            \
     /* Not hooked */ \
+    USED(cuCheckpointProcessCheckpoint, int, CUcheckpointCheckpointArgs *) \
+    USED(cuCheckpointProcessGetState, int, CUprocessState *) \
+    USED(cuCheckpointProcessLock, int, CUcheckpointLockArgs *) \
+    USED(cuCheckpointProcessRestore, int, CUcheckpointRestoreArgs *) \
+    USED(cuCheckpointProcessUnlock, int, CUcheckpointUnlockArgs *) \
     USED(cuCtxGetCurrent, CUcontext *) \
     USED(cuCtxGetDevice, CUdevice *) \
     USED(cuCtxGetFlags, unsigned *) \
@@ -290,8 +307,6 @@
     USED(cuKernelGetParamInfo, CUkernel, size_t, size_t *, size_t *) \
     USED(cuMemAddressFree, CUdeviceptr, size_t) \
     USED(cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long) \
-    USED(cuMemExportToShareableHandle, void *, CUmemGenericAllocationHandle, \
-         CUmemAllocationHandleType, unsigned long long) \
     USED(cuMemGetAllocationGranularity, size_t *, const CUmemAllocationProp *, \
          CUmemAllocationGranularity_flags) \
     USED(cuMemPoolGetAttribute, CUmemoryPool, CUmemPool_attribute, void *) \

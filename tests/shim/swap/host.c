@@ -1,9 +1,7 @@
 /* Swapping on a made-up host, whose control groups are files in the current folder and whose clock
  * runs fast. Run as `host NAME` under MEMPOOL_LIMIT=64M, on the simulated driver. Prints numbers.
  */
-#include <fcntl.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
@@ -22,15 +20,6 @@ static __thread bool hurrying;
 static __thread long skipped_s;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-STAND_IN int open(const char *path, int flags, ...)
-{
-    va_list rest;
-    va_start(rest, flags);
-    mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
-    va_end(rest);
-    return openat(AT_FDCWD, path + (path[0] == '/' && strstr(path, "/cgroup")), flags, mode);
-}
-
 STAND_IN int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int status = (int)syscall(SYS_clock_gettime, clock, now);

@@ -99,6 +99,16 @@ function swapFinding(memory) {
   return { tone: advice ? "warn" : "info", title: "Swap", text, advice };
 }
 
+function pauseFinding({ pauses, pause_bytes: bytes, paused_ns: ns, ends_paused: open }) {
+  if (!pauses) return null;
+  const text =
+    `The trace has ${counted(pauses, "pause")}, sleeps included, which moved up to ` +
+    `${formatSize(bytes)} to the host, which the charts count as held.` +
+    (ns ? ` The process ran again after ${formatTime(ns)} in all.` : "") +
+    (open ? " It is paused or asleep where the trace ends." : "");
+  return { tone: "info", title: "Paused", text };
+}
+
 function timeFinding({ detail, length_ns: length }) {
   const lost = sumOf(detail.lines_by_time.map((time) => time.dur_ns));
   if (lost <= NOTABLE_TIME * length) return null;
@@ -211,6 +221,7 @@ function showFindings() {
     ...rankFindings(run.ranks),
     ...(memory ? cacheFindings(memory) : []),
     memory && swapFinding(memory),
+    memory && pauseFinding(memory),
     timeFinding(process),
     summaryFinding(detail),
     ...run.notices.map((text) => ({ tone: "warn", title: "Not traced", text: `${text}.` })),

@@ -1,0 +1,87 @@
+#include "interpose/pause/smi.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "interpose/core/state/device.h"
+
+enum { TIMEOUT_MS = 20000 }; /* without persistence mode, it first has to start each GPU */
+
+static bool find(char path[PATH_MAX])
+{
+    const char *folders = getenv("PATH");
+    for (const char *at = folders ? folders : "/usr/bin"; *at; at += *at == ':') {
+        int length = (int)strcspn(at, ":");
+        snprintf(path, PATH_MAX, "%.*s/nvidia-smi", length, at);
+        if (*at == '/' && access(path, X_OK) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+bool smi_is_installed(void)
+{
+    char path[PATH_MAX];
+    return find(path);
+}
+
+/* The caller frees the array. */
+static char **environment_without_preloads(void)
+{
+    size_t count = 0, kept = 0;
+    while (environ && environ[count])
+        count++;
+    char **variables = calloc(count + 1, sizeof *variables);
+    for (size_t i = 0; variables && i < count; i++)
+        if (strncmp(environ[i], "LD_PRELOAD=", strlen("LD_PRELOAD=")) != 0)
+            variables[kept++] = environ[i];
+    return variables;
+}
+
+/* Returns its pid, or 0. */
+static pid_t start(const uint8_t uuid[16], int output)
+{
+    char path[PATH_MAX], **variables = environment_without_preloads();
+    struct uuid_text id = format_uuid("GPU", uuid);
+    char *arguments[] = {
+        "nvidia-smi", "--query-gpu=memory.free", "--format=csv,noheader,nounits", "-i", id.text,
+        NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    pid_t pid;
+    if (!variables || !find(path) || posix_spawn(&pid, path, &actions, NULL, arguments, variables))
+        pid = 0;
+    posix_spawn_file_actions_destroy(&actions);
+    free(variables);
+    return pid;
+}
+
+bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    pid_t pid = start(uuid, ends[1]);
+    close(ends[1]);
+    char line[64] = "", *end = line;
+    bool answered = pid && poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, TIMEOUT_MS) > 0;
+    if (answered && read(ends[0], line, sizeof line - 1) > 0)
+        *bytes = strtoull(line, &end, 10) * MIB;
+    close(ends[0]);
+    if (pid && !answered)
+        kill(pid, SIGKILL);
+    if (pid)
+        waitpid(pid, NULL, 0);
+    return end != line && *end == '\n';
+}
