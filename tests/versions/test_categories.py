@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import mempool_json
+from harness import MEMPOOL, mempool_json
 from traces import MIB
 
 
@@ -25,3 +25,13 @@ def test_the_report_on_stderr_begins_with_the_categories(torch, tmp_path, trace_
     truth = json.loads(done.stdout) | {"activations": 8 * 512 * 1000 * 4}
     for name, size in truth.items():
         assert found[name] == pytest.approx(size / MIB, abs=0.01 + 2 * (name == "activations"))
+
+
+def test_top_has_pytorchs_own_figures(torch, tmp_path):
+    done = torch.call("training", "watched", tmp_path, TEST_MEMPOOL=str(MEMPOOL))
+    truth, totals, top = done.stdout.split("\n", 2)
+    (figures,) = json.loads(top)["processes"]
+    allocated, reserved = map(int, totals.split())
+    assert figures["in_use_bytes"] == allocated
+    assert figures["shares"]["framework_cache"] == reserved - allocated
+    assert json.loads(truth).items() <= figures["categories"].items()

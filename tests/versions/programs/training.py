@@ -1,6 +1,8 @@
 """Training jobs for test_categories.py. Each prints what PyTorch itself has in each category."""
 
 import json
+import os
+import subprocess
 
 import torch
 from torch import nn
@@ -62,3 +64,12 @@ def small_state():
 def failure():
     net, _optimizer = train(torch.optim.Adam)
     net(batch(), fail_at=4)
+
+
+def watched():
+    """Between two steps, it asks `mempool top` about itself."""
+    kept = train(torch.optim.Adam)
+    command = [os.environ["TEST_MEMPOOL"], "top", "--json", "--timeout=60s", str(os.getpid())]
+    print(torch.cuda.memory_allocated(), torch.cuda.memory_reserved(), flush=True)
+    subprocess.run(command, check=True)
+    del kept
