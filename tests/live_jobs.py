@@ -75,10 +75,9 @@ class Job:
         os.kill(self.pid, signal.SIGSTOP)
         os.waitpid(self.pid, os.WUNTRACED)
 
-    def figures(self, *flags):
-        """Asks again if the machine was too busy for the job to answer."""
-        rows = lambda: mempool_json("top", self.pid, *PATIENT, *flags)["processes"]  # noqa: E731
-        return until(lambda: [row for row in rows() if row["state"] == "running"])[0]
+    def figures(self):
+        (row,) = mempool_json("top", self.pid, *PATIENT)["processes"]
+        return row
 
 
 @pytest.fixture(name="start")

@@ -25,7 +25,8 @@ class Terminal:
     def top(self, *jobs, variables=UTF8, flags="--every 100ms"):
         """Runs it between two looks at the terminal's modes."""
         pids = " ".join(str(job.pid) for job in jobs)
-        top = f"echo $$ >pid; exec env {variables} {MEMPOOL} top {flags} --timeout 60s {pids}"
+        top = f"env --default-signal {variables} {MEMPOOL} top {flags} --timeout 60s {pids}"
+        top = f"echo $$ >pid; exec {top}"
         script = (
             f"trap : INT; stty -g >before; echo earlier output; sh -c {shlex.quote(top)}; "
             "status=$?; stty -g >after; echo ended with $status; read _"

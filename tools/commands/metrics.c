@@ -1,6 +1,7 @@
 /* mempool metrics: the figures of `mempool top` for Prometheus. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "tools/live/interrupt.h"
 #include "tools/live/prometheus.h"
 #include "tools/output/file.h"
 #include "tools/runs/overwrite.h"
@@ -35,12 +36,12 @@ static bool write_once(const struct invocation *invocation)
  * The file is left empty, since a collector would serve its last figures for ever. */
 static bool keep_writing(const struct invocation *invocation)
 {
-    survey_catch_signals();
-    for (bool is_first = true; !survey_is_interrupted(); is_first = false) {
+    interrupt_catch();
+    for (bool is_first = true; !interrupt_has_come(); is_first = false) {
         uint64_t due_ns = clock_now_ns() + min_u64(period_ns, INT64_MAX);
         if (!write_once(invocation) && is_first)
             return false;
-        while (clock_now_ns() < due_ns && !survey_is_interrupted())
+        while (clock_now_ns() < due_ns && !interrupt_has_come())
             survey_poll(&survey, due_ns, -1);
     }
     return output_write(path, print_nothing, NULL);

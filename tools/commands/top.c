@@ -29,7 +29,7 @@ static void print_text(struct screen *screen)
     if (survey.all.count)
         screen_add_heading(screen);
     else if (!survey.pids.count)
-        screen_add(screen, ROW_PLAIN, NO_PROCESSES);
+        screen_add(screen, ROW_PLAIN, NO_PROCESSES, "yours");
     FOR_EACH (process, &survey.all)
         screen_add_process(screen, process);
     FOR_EACH (process, &survey.all) {

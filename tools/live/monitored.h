@@ -5,7 +5,7 @@
 #include "tools/live/sample.h"
 
 enum monitored_state {
-    MONITORED_ASKED, /* and has never answered; survey_wait with no deadline leaves none so */
+    MONITORED_ASKED, /* and has yet to answer; survey_wait with no deadline leaves none so */
     MONITORED_ANSWERED,
     MONITORED_STOPPED, /* by a signal or a debugger */
     MONITORED_SILENT,

@@ -38,4 +38,4 @@ __attribute__((format(printf, 3, 4))) void screen_add(struct screen *screen, enu
 
 void screen_clear(struct screen *screen); /* of its rows */
 
-#define NO_PROCESSES "No process of yours is using a GPU under the shim."
+#define NO_PROCESSES "No process of %s is using a GPU under the shim."

@@ -2,24 +2,23 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/macros.h"
 #include "tools/launch/running.h"
-
-static volatile sig_atomic_t interrupted;
-static sigset_t waiting_mask; /* those signals are blocked at other times, so none is missed */
+#include "tools/live/interrupt.h"
 
 bool survey_open(struct survey *survey, const char *command, const struct invocation *invocation,
                  uint64_t period_ns)
 {
-    sigprocmask(SIG_SETMASK, NULL, &waiting_mask);
+    struct rlimit files; /* each process takes one */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (period_ns < SURVEY_SHORTEST_PERIOD_NS) {
         log_error("--every must be 100ms or more, since each answer costs the jobs some time");
         return false;
@@ -43,31 +42,6 @@ void survey_close(struct survey *survey)
         forget(process);
     free(survey->all.items);
     free(survey->pids.items);
-}
-
-static void note_signal(int number)
-{
-    (void)number;
-    interrupted = true;
-}
-
-void survey_catch_signals(void)
-{
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-    sigset_t blocked;
-    sigemptyset(&blocked);
-    sigaddset(&blocked, SIGWINCH); /* ncurses handles it */
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        sigaddset(&blocked, numbers[i]);
-        if (signal(numbers[i], note_signal) == SIG_IGN) /* as under nohup */
-            signal(numbers[i], SIG_IGN);
-    }
-    sigprocmask(SIG_BLOCK, &blocked, NULL);
-}
-
-bool survey_is_interrupted(void)
-{
-    return interrupted;
 }
 
 /* The state's letter in /proc/PID/stat, or 0. Sets the name if it has none. */
@@ -148,7 +122,7 @@ static void ask(const struct survey *survey, struct monitored *process)
     process->asked_ns = clock_now_ns();
 }
 
-static void read_answer(struct monitored *process)
+static int read_answer(struct monitored *process)
 {
     struct control_reply reply;
     struct control_fds fds;
@@ -159,13 +133,13 @@ static void read_answer(struct monitored *process)
         !sample_read(&process->sample, &reply.figures, &fds, process->address.uid == geteuid()))
         error = EPROTO;
     control_close_fds(&fds);
-    if (error) {
+    if (error)
         set_error(process, error);
-        return;
-    }
-    process->state = MONITORED_ANSWERED;
+    else
+        process->state = MONITORED_ANSWERED;
     if (*process->sample.totals.program)
         memcpy(process->name, process->sample.totals.program, sizeof process->name);
+    return error;
 }
 
 static bool may_be_wanted(const struct survey *survey, const struct control_address *address)
@@ -247,16 +221,20 @@ int survey_poll(struct survey *survey, uint64_t deadline_ns, int wake_fd)
     for (size_t i = 0; i <= count; i++)
         polled[i] = (struct pollfd){i < count ? survey->all.items[i].fd : wake_fd, POLLIN, 0};
     uint64_t left_ns = minus_or_zero(min_u64(deadline_ns, first_due_ns(survey)), clock_now_ns());
-    struct timespec left = {(time_t)(left_ns / NS_PER_S), (long)(left_ns % NS_PER_S)};
-    ppoll(polled, count + 1, &left, &waiting_mask);
+    interrupt_poll(polled, count + 1, left_ns);
 
     uint64_t now_ns = clock_now_ns();
     for (size_t i = 0; i < count; i++) {
         struct monitored *process = &survey->all.items[i];
-        if (polled[i].revents)
-            read_answer(process);
-        else if (now_ns >= due_ns(survey, process))
-            set_state(process, is_stopped(process) ? MONITORED_STOPPED : MONITORED_SILENT);
+        uint64_t asked_ns = process->asked_ns, until_ns = due_ns(survey, process);
+        if (!polled[i].revents) {
+            if (now_ns >= until_ns)
+                set_state(process, is_stopped(process) ? MONITORED_STOPPED : MONITORED_SILENT);
+        } else if (read_answer(process) == EBUSY && now_ns < until_ns && until_ns != UINT64_MAX) {
+            process->state = MONITORED_ASKED; /* its writer thread may yet catch up */
+            ask(survey, process);
+            process->asked_ns = asked_ns;
+        }
     }
     int events = polled[count].revents;
     free(polled);
@@ -265,7 +243,8 @@ int survey_poll(struct survey *survey, uint64_t deadline_ns, int wake_fd)
 
 void survey_wait(struct survey *survey, uint64_t deadline_ns)
 {
-    while (first_due_ns(survey) != UINT64_MAX && clock_now_ns() < deadline_ns && !interrupted)
+    while (first_due_ns(survey) != UINT64_MAX && clock_now_ns() < deadline_ns &&
+           !interrupt_has_come())
         survey_poll(survey, deadline_ns, -1);
 }
 

@@ -32,7 +32,7 @@ void survey_close(struct survey *survey);
 /* Finds new processes, and sends each a request unless it has yet to answer the last. */
 void survey_ask(struct survey *survey);
 
-/* Until every process has answered or had its time, or the deadline. */
+/* Until every process has answered or had its time, or the deadline or an interrupt. */
 void survey_wait(struct survey *survey, uint64_t deadline_ns);
 
 /* Waits for one thing: an answer, the deadline, a signal, or input on `wake_fd` if that isn't -1.
@@ -41,7 +41,3 @@ int survey_poll(struct survey *survey, uint64_t deadline_ns, int wake_fd);
 
 /* False, after a line on stderr for each, if some pid that was named has no socket. */
 bool survey_found_all(const struct survey *survey);
-
-/* From now on SIGINT, SIGTERM, SIGHUP and SIGQUIT only end a survey's waits, and set this. */
-void survey_catch_signals(void);
-bool survey_is_interrupted(void);

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "tools/live/interrupt.h"
 
 enum {
     LIST_DIVISOR = 3, /* the list takes up to a third of the rows */
@@ -98,7 +99,7 @@ static void draw(struct view *view)
     if (count)
         screen_add_detail(screen, &view->survey->all.items[view->picked_index]);
     else
-        screen_add(screen, ROW_PLAIN, NO_PROCESSES);
+        screen_add(screen, ROW_PLAIN, NO_PROCESSES, view->survey->pids.count ? "those" : "yours");
     view->detail_rows = LINES - 1 - y;
     long hidden = (long)screen->rows.count - view->detail_rows;
     view->detail_scroll = clamp(view->detail_scroll, hidden);
@@ -142,7 +143,7 @@ static bool handle_key(struct view *view, int key)
 
 static void watch(struct view *view, uint64_t period_ns)
 {
-    for (uint64_t due_ns = 0; !survey_is_interrupted();) {
+    for (uint64_t due_ns = 0; !interrupt_has_come();) {
         if (clock_now_ns() >= due_ns) {
             due_ns = clock_now_ns() + min_u64(period_ns, INT64_MAX);
             survey_ask(view->survey);
@@ -153,14 +154,14 @@ static void watch(struct view *view, uint64_t period_ns)
             if (!handle_key(view, key))
                 return;
         draw(view);
-        if (survey_is_interrupted() || survey_poll(view->survey, due_ns, STDIN_FILENO) & ~POLLIN)
+        if (interrupt_has_come() || survey_poll(view->survey, due_ns, STDIN_FILENO) & ~POLLIN)
             return;
     }
 }
 
 bool terminal_run(struct survey *survey, struct screen style, int sort, uint64_t period_ns)
 {
-    survey_catch_signals();
+    interrupt_catch();
     SCREEN *terminal = newterm(NULL, stdout, stdin);
     bool can_draw = terminal && tigetstr("cup");
     if (can_draw) {

@@ -1,18 +1,21 @@
 """`mempool top --once` and `mempool metrics`. tests/monitoring has the terminal and Prometheus."""
 
+import errno
 import os
 import re
 import signal
 import socket
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from harness import BUILD, MEMPOOL, environment, mempool, mempool_json, run
+from harness import BUILD, MEMPOOL, UNDER_TSAN, environment, mempool, mempool_json, run
 from live_jobs import MIB, PATIENT, STEADY, STEP, start_fixture, until  # noqa: F401
 
 NOBODYS_PID = 2**31 - 1
+REPLY_BYTES = 288  # sizeof(struct control_reply)
 
 
 def series(text):
@@ -164,6 +167,16 @@ def test_a_process_that_dies_or_answers_rubbish_is_shown_as_such(reply, state):
         assert [row["state"] for row in asked.result()["processes"]] == [state]
 
 
+def test_a_busy_process_is_asked_again():
+    with own_socket() as listener, ThreadPoolExecutor() as pool:
+        asked = pool.submit(mempool_json, "top", os.getpid(), *PATIENT)
+        for error in [errno.EBUSY, 0]:
+            with listener.accept()[0] as connection:
+                connection.recv(4096)
+                connection.send(struct.pack("i", error).ljust(REPLY_BYTES, b"\0"))
+        assert [row["state"] for row in asked.result()["processes"]] == ["running"]
+
+
 def test_a_users_text_stays_text(start):
     name = 'a"b\\c\n\x1b[2J\udcff é.py'
     job = start(name=name, arguments=["--token", "hunter2", "\x1b]0;title\x07"])
@@ -209,6 +222,7 @@ def test_the_file_is_replaced_whole_and_emptied_at_the_end(start, tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.glob("*.prom*")] == [(path.name, "")]
 
 
+@pytest.mark.skipif(UNDER_TSAN, reason="its thread keeps unshare from making a user namespace")
 def test_without_pids_every_process_is_found(start):
     """In a network namespace of their own, where no other test's processes are."""
     alone = needs("unshare", "--map-root-user", "--net")
