@@ -10,6 +10,7 @@
 #include "interpose/core/state/capture.h"
 #include "interpose/core/state/context.h"
 #include "interpose/core/stream_frees.h"
+#include "interpose/frameworks/arrays/arrays.h"
 #include "interpose/frameworks/torch_labels.h"
 #include "interpose/memory/driver_objects.h"
 #include "interpose/memory/driver_pools.h"
@@ -28,6 +29,7 @@ static void atfork_child(void)
     process_atfork_child();
     origin_atfork_child();
     torch_labels_atfork_child();
+    arrays_atfork_child();
     shim_lock_atfork_child();
     devices_atfork_child();
     contexts_atfork_child();

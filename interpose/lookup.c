@@ -1,11 +1,13 @@
 /* Wraps dlsym, so that a look-up of a driver function returns our wrapper. Any thread may call,
  * even before constructors have run. */
 #include <dlfcn.h>
+#include <string.h>
 
 #include "base/jump.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/cuda/driver/next.h"
 #include "interpose/cuda/hooks.h"
+#include "interpose/frameworks/arrays/cupy.h"
 #include "interpose/nvtx_scopes.h"
 
 /* RTLD_NEXT and RTLD_DEFAULT depend on dlsym's return address. So our dlsym only chooses a
@@ -47,6 +49,8 @@ BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *hand
     bool is_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
     if (is_library && name && name[0] == 'I' && nvtx_scopes_wants(name))
         return nvtx_scopes_lookup;
+    if (is_library && name && name[0] == 'P' && strncmp(name, "PyInit_", strlen("PyInit_")) == 0)
+        cupy_note_import(handle, name);
     const struct hook *hook = name && name[0] == 'c' && name[1] == 'u' ? hook_named(name) : NULL;
     if (!hook || in_later_dlsym)
         return next_dlsym(handle);

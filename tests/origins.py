@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import BUILD, ROOT, read_events, run
+from harness import BUILD, ROOT, mempool_json, read_events, run
 
 PROGRAMS = BUILD / "tests/shim/origin"
 SOURCES = ROOT / "tests/shim/origin"
@@ -87,3 +87,8 @@ def first_line(answer):
     parts = answer.values() if isinstance(answer, dict) else answer
     found = (first_line(part) for part in parts if isinstance(part, dict | list))
     return next(filter(None, found), None)
+
+
+def leaks_of(folder):
+    (process,) = mempool_json("leaks", folder / TRACE)["processes"]
+    return process

@@ -142,6 +142,9 @@ struct named_text {
 /* The variable from which PyTorch takes its allocator's settings, and so the one to advise. */
 #define FACT_TORCH_ALLOC_CONF "torch_alloc_conf"
 
+/* A framework made or freed arrays behind the hooks. */
+#define NOTICE_MISSED_ARRAYS "missed_arrays"
+
 union catalog_entry {
     struct device_info device;
     struct module_info module;

@@ -96,8 +96,31 @@ enum owner {
     OWNER_NCCL,
     OWNER_FFT,
     OWNER_ONEDNN,
+    OWNER_TENSORFLOW,
+    OWNER_RMM,
+    OWNER_ONNXRUNTIME,
+    OWNER_GGML,
     OWNERS
 };
+
+/* The frameworks other than PyTorch whose tensors, or arrays, can be traced. */
+static inline bool owner_has_arrays(unsigned owner)
+{
+    return owner == OWNER_CUPY || owner == OWNER_JAX || owner == OWNER_TENSORFLOW;
+}
+
+/* Whose cache a tensor or segment of this owner is in. Libraries' workspaces are PyTorch's. */
+static inline enum owner owner_framework(unsigned owner)
+{
+    return owner_has_arrays(owner) ? (enum owner)owner : OWNER_TORCH;
+}
+
+/* Whether what is in the owner's cache is unknown, except in blocks that have FLAG_SEGMENT. */
+static inline bool owner_hides_tensors(unsigned owner)
+{
+    return owner_has_arrays(owner) || owner == OWNER_RMM || owner == OWNER_ONNXRUNTIME ||
+           owner == OWNER_GGML;
+}
 
 enum event_flag {
     FLAG_HIT = 1 << 0,       /* alloc: served without the driver */
@@ -107,6 +130,7 @@ enum event_flag {
     FLAG_LIMIT = 1 << 4,     /* oom: MEMPOOL_LIMIT refused it, not the driver */
     FLAG_BACKWARD = 1 << 5,  /* made by the backward pass */
     FLAG_DEMAND = 1 << 6,    /* swap: the program was blocked for the whole copy */
+    FLAG_SEGMENT = 1 << 7,   /* alloc, oom: for a cache whose arrays are traced; not PyTorch's */
 };
 
 #define NO_DEVICE (-1) /* pinned and host memory */

@@ -3,6 +3,7 @@
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/state/capture.h"
 #include "interpose/core/state/pages.h"
+#include "interpose/frameworks/arrays/arrays.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
 
@@ -112,6 +113,8 @@ void allocation_record_alloc(const struct allocation *entry, const struct call *
     event.block = entry->pooled ? entry->block->bytes : max_u64(entry->held_bytes, entry->size);
     event.flags |= entry->pooled && entry->block->hit ? FLAG_HIT : 0;
     event.flags |= captures_are_open() ? FLAG_CAPTURE : 0;
+    if (UNLIKELY(event.flags & FLAG_FRAMEWORK))
+        arrays_mark_segment(&event);
     recorder_put(&event);
 }
 

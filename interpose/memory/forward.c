@@ -1,5 +1,6 @@
 #include "interpose/memory/forward.h"
 
+#include "interpose/frameworks/arrays/arrays.h"
 #include "interpose/memory/nvml.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
@@ -84,6 +85,8 @@ void request_record_failure(const struct call *call, enum memory_kind memory, en
     event.memory = memory;
     event.via = via;
     event.device = device;
+    if (event.flags & FLAG_FRAMEWORK)
+        arrays_mark_segment(&event);
     if (device != NO_DEVICE) {
         usage_record(device);
         event.block = device == device_current() ? device_free_bytes() : 0;

@@ -35,7 +35,8 @@ struct thread_cache {
     struct walker walker;
 };
 
-struct backward_caller {
+/* The Python code for which other threads work. */
+struct caller {
     _Alignas(uint64_t) uint32_t stack;
     uint32_t scope;
 };
@@ -47,7 +48,7 @@ static THREAD_LOCAL struct thread_cache *this_cache;
 static THREAD_LOCAL volatile bool is_busy; /* against re-entry by malloc or a signal handler */
 static pthread_key_t cache_key;
 static bool has_cache_key;
-static _Atomic struct backward_caller backward_caller;
+static _Atomic struct caller backward_caller, graph_caller;
 
 static void drop_cache(void *cache)
 {
@@ -169,8 +170,9 @@ static inline bool gets_label(struct origin origin, enum request_kind request,
            !(origin.flags & FLAG_FRAMEWORK);
 }
 
-/* `tensor_bytes` is 0 for other requests. */
-static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes)
+/* `tensor_bytes` is 0 for other requests, and `array_owner` for all but arrays. */
+static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
+                               uint8_t array_owner)
 {
     struct thread_cache *cache = enter();
     if (UNLIKELY(!cache))
@@ -193,9 +195,11 @@ static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes)
     if (routes)
         origin.stack_hash = (uint32_t)(hash_word(walk.hash, python_hash) >> 32) | 1;
     if (needs.trace) {
-        struct backward_caller caller = {0};
+        struct caller caller = {0};
         if (walk.attribution.is_worker)
             caller = backward_caller;
+        else if (UNLIKELY(array_owner == OWNER_TENSORFLOW) && !python_hash)
+            caller = graph_caller;
         struct stack_parts parts = {.with_python = needs.python,
                                     .node = needs.python ? walk.attribution.node : 0,
                                     .outer_python = caller.stack,
@@ -205,7 +209,7 @@ static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes)
         origin.scope = scope_current();
         if (origin.scope == 0)
             origin.scope = caller.scope;
-        if (origin.stack && gets_label(origin, request, tensor_bytes))
+        if (!array_owner && origin.stack && gets_label(origin, request, tensor_bytes))
             origin.labels = labels_of_tensor(origin.stack, tensor_bytes, parts.is_backward,
                                              origin.owner != OWNER_TORCH);
     }
@@ -215,18 +219,24 @@ static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes)
 
 struct origin origin_of_driver_call(void)
 {
-    return origin_of(REQUEST_DRIVER, 0);
+    return origin_of(REQUEST_DRIVER, 0, 0);
 }
 
 struct origin origin_of_host_call(void)
 {
     roles_expect_host_calls();
-    return origin_of(REQUEST_HOST, 0);
+    return origin_of(REQUEST_HOST, 0, 0);
 }
 
 struct origin origin_of_tensor(uint64_t size)
 {
-    return origin_of(REQUEST_TENSOR, size);
+    return origin_of(REQUEST_TENSOR, size, 0);
+}
+
+struct origin origin_of_array(uint8_t owner, uint64_t size)
+{
+    struct origin origin = origin_of(REQUEST_TENSOR, size, owner);
+    return (struct origin){.stack = origin.stack, .scope = origin.scope, .owner = owner};
 }
 
 /* A nested pass, as in activation checkpointing, stays attributed to the outer one's caller. */
@@ -241,9 +251,29 @@ void origin_note_backward(void)
     if (!walk_or_recall(&cache->walker, &start, WALK_WHOLE, REQUEST_TENSOR).attribution.is_worker) {
         uint32_t stack = stack_of(cache, NULL, 0, python_stack_hash(),
                                   (struct stack_parts){.with_python = needs.python});
-        backward_caller = (struct backward_caller){stack, scope_current()};
+        backward_caller = (struct caller){stack, scope_current()};
     }
     leave();
+}
+
+uint32_t origin_begin_graph(void)
+{
+    struct thread_cache *cache = needs_of(false).python ? enter() : NULL;
+    if (!cache)
+        return 0;
+    uint64_t hash = python_stack_hash();
+    uint32_t stack =
+        hash ? stack_of(cache, NULL, 0, hash, (struct stack_parts){.with_python = true}) : 0;
+    if (stack)
+        graph_caller = (struct caller){stack, scope_current()};
+    leave();
+    return stack;
+}
+
+void origin_end_graph(uint32_t stack)
+{
+    struct caller ours = {stack, scope_current()};
+    atomic_compare_exchange_strong(&graph_caller, &ours, (struct caller){0});
 }
 
 void origin_abandon_walk(void)
@@ -257,5 +287,5 @@ void origin_atfork_child(void)
     pc_cache_atfork_child();
     intern_atfork_child();
     scopes_atfork_child();
-    backward_caller = (struct backward_caller){0};
+    backward_caller = graph_caller = (struct caller){0};
 }

@@ -25,6 +25,9 @@ struct origin origin_of_host_call(void);
 
 struct origin origin_of_tensor(uint64_t size);
 
+/* For an array in the cache of CuPy, JAX or TensorFlow, which is `owner`. */
+struct origin origin_of_array(uint8_t owner, uint64_t size);
+
 /* Set when this thread's next tensor is an untyped buffer, such as a cuBLAS workspace. */
 extern THREAD_LOCAL bool origin_expects_bytes;
 
@@ -35,6 +38,11 @@ extern THREAD_LOCAL unsigned origin_private_pools;
 /* This thread is starting a backward pass: allocations by autograd's worker threads are attributed
  * to its Python frames and scope from now on. */
 void origin_note_backward(void);
+
+/* Bracket a TensorFlow operation. Meanwhile its arrays on threads without Python frames are
+ * attributed to this thread's. If `begin` returns 0 there is nothing to end. */
+uint32_t origin_begin_graph(void);
+void origin_end_graph(uint32_t stack);
 
 /* For exit in a signal handler: releases the stacks lock if this thread was unwinding. */
 void origin_abandon_walk(void);

@@ -53,9 +53,11 @@ struct attribution attribution_of(const struct role *items, size_t depth, uint32
         bool is_uncached = innermost(roles, KIND(FRAMEWORK) | KIND(UNCACHED)).kind == ROLE_UNCACHED;
         requester.kind = is_uncached ? ROLE_UNCACHED : ROLE_CACHE;
     }
-    if ((kinds & KIND(SEGMENT)) &&
-        innermost_before_python(roles, KIND(SEGMENT)).kind == ROLE_SEGMENT)
-        requester = (struct role){ROLE_CACHE, OWNER_TORCH, 0};
+    struct role cache = {0};
+    if (kinds & KIND(SEGMENT))
+        cache = innermost_before_python(roles, KIND(SEGMENT));
+    if (cache.kind == ROLE_SEGMENT)
+        requester = (struct role){ROLE_CACHE, cache.owner, 0};
     struct role library = {0};
     if (kinds & KIND(LIBRARY))
         library = innermost_before_python(roles, KIND(LIBRARY));

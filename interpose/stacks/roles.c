@@ -6,8 +6,10 @@
 
 #include "base/array.h"
 #include "base/macros.h"
+#include "interpose/frameworks/abi/caches.h"
 #include "interpose/frameworks/abi/cupy.h"
 #include "interpose/frameworks/abi/torch.h"
+#include "interpose/frameworks/abi/xla.h"
 #include "interpose/stacks/expected.h"
 #include "interpose/stacks/python/frames.h"
 #include "trace/event.h"
@@ -42,6 +44,7 @@ static const struct library_row {
     {"libc-2.", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libstdc++", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
     {"/cupy_backends/cuda/api/", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
+    {"/cuda/bindings/", ROLE_FORWARDER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcusolver", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcusparse", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
     {"libcurand", ROLE_HELPER, OWNER_PROGRAM, NO_SYMBOLS},
@@ -53,12 +56,19 @@ static const struct library_row {
     {"libtorch_", ROLE_FRAMEWORK, OWNER_TORCH, NO_SYMBOLS},
     /* vLLM's pluggable allocator, which also maps PyTorch's segments again after a sleep. */
     {"cumem_allocator.", ROLE_CACHE, OWNER_TORCH, NO_SYMBOLS},
-    {"/cupy/cuda/memory.", ROLE_CACHE, OWNER_CUPY, ALL_SYMBOLS},
+    {CUPY_MEMORY_FILE, ROLE_CACHE, OWNER_CUPY, ALL_SYMBOLS},
     {"/cupy/cuda/pinned_memory.", ROLE_CACHE, OWNER_CUPY, NO_SYMBOLS},
     {"/site-packages/cupy/", ROLE_UNCACHED, OWNER_CUPY, NO_SYMBOLS},
     {"/dist-packages/cupy/", ROLE_UNCACHED, OWNER_CUPY, NO_SYMBOLS},
-    {"xla_cuda_plugin", ROLE_FRAMEWORK, OWNER_JAX, NO_SYMBOLS},
+    {JAX_LIBRARY, ROLE_FRAMEWORK, OWNER_JAX, NO_SYMBOLS},
     {"/jaxlib/", ROLE_FRAMEWORK, OWNER_JAX, NO_SYMBOLS},
+    {TENSORFLOW_LIBRARY, ROLE_FRAMEWORK, OWNER_TENSORFLOW, NO_SYMBOLS},
+    {"libtensorflow_cc", ROLE_FRAMEWORK, OWNER_TENSORFLOW, NO_SYMBOLS},
+    {"libonnxruntime_providers_cuda", ROLE_FRAMEWORK, OWNER_ONNXRUNTIME, NO_SYMBOLS},
+    {"libggml-cuda", ROLE_UNCACHED, OWNER_GGML, ALL_SYMBOLS},
+    {"librmm", ROLE_UNCACHED, OWNER_RMM, ALL_SYMBOLS},
+    /* Older releases inline a pool's constructor into this module's stripped code. */
+    {"/rmm/pylibrmm/memory_resource", ROLE_SEGMENT, OWNER_RMM, ALL_SYMBOLS},
     {"libpython", ROLE_PROGRAM, OWNER_PROGRAM, ALL_SYMBOLS},
 };
 
@@ -82,6 +92,7 @@ static const struct symbol_row {
     SYMBOL("_ZN4dnnl4impl", ROLE_LIBRARY, OWNER_ONEDNN)
     TORCH_ROLES(SYMBOL)
     CUPY_ROLES(SYMBOL)
+    GGML_ROLES(SYMBOL)
     /* clang-format on */
 };
 
@@ -137,8 +148,19 @@ static uint16_t named_frame_of(const char *symbol)
     return 0;
 }
 
+static struct role role_in_rmm(const char *symbol)
+{
+    static const char *const caches[] = {RMM_CACHES};
+    for (size_t i = 0; i < COUNT_OF(caches); i++)
+        if (strstr(symbol, caches[i]))
+            return (struct role){ROLE_SEGMENT, OWNER_RMM, 0};
+    return (struct role){ROLE_UNCACHED, OWNER_RMM, 0};
+}
+
 static struct role role_of_symbol(const char *symbol)
 {
+    if (skip_prefix(symbol, RMM_NAMESPACE))
+        return role_in_rmm(symbol);
     for (const struct symbol_row *row = symbol_rows; row < symbol_rows + COUNT_OF(symbol_rows);
          row++)
         if (*symbol == *row->prefix && strncmp(symbol, row->prefix, row->length) == 0)
@@ -162,7 +184,7 @@ static void scan_symbol(const struct function_symbol *symbol, void *context)
         return;
     python_note_function(&scan->python, symbol->name, symbol->start);
     struct role_range range = {symbol->start, symbol->end, role_of_symbol(symbol->name)};
-    scan->has_torch_allocator |= range.role.kind == ROLE_SEGMENT;
+    scan->has_torch_allocator |= range.role.kind == ROLE_SEGMENT && range.role.owner == OWNER_TORCH;
     if (range.role.kind != ROLE_PROGRAM)
         text_append(&scan->ranges, (const char *)&range, sizeof range);
 }
@@ -177,8 +199,10 @@ static bool is_cache_off(const char *file)
 {
     if (skip_prefix(file, "libc10_cuda"))
         return is_set_to(TORCH_NO_CACHING, "1");
+    if (skip_prefix(file, "libtensorflow_"))
+        return is_set_to("TF_GPU_ALLOCATOR", "cuda_malloc");
     static const char jax_variable[] = "XLA_PYTHON_CLIENT_ALLOCATOR";
-    return skip_prefix(file, "xla_cuda_plugin") &&
+    return skip_prefix(file, JAX_LIBRARY) &&
            (is_set_to(jax_variable, "platform") || is_set_to(jax_variable, "address"));
 }
 

@@ -16,7 +16,7 @@ enum role_kind {
     ROLE_LIBRARY,   /* cuDNN, NCCL and the like, which own what they and their callees allocate */
     ROLE_FRAMEWORK, /* a framework's other code, which calls the driver only for a cache */
     ROLE_CACHE,     /* a framework's caching allocator */
-    ROLE_SEGMENT,   /* the part of PyTorch's that adds segments, perhaps by a plug-in */
+    ROLE_SEGMENT,   /* the part of one that adds segments, perhaps through other code */
     ROLE_UNCACHED,  /* a framework's allocator that doesn't cache */
     ROLE_MAYBE_CACHED,    /* cupy.cuda.Memory: its callers tell, also past Python frames */
     ROLE_OPERATOR,        /* a PyTorch operator whose uint8 tensors are a library's workspace */

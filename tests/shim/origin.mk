@@ -10,7 +10,8 @@ PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14
 test-programs: origin-programs
 gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
-                   inlined library.so wide_library.so trampolines static_torch hook_targets.so)
+                   inlined library.so wide_library.so trampolines static_torch hook_targets.so \
+                   bfc.so renamed_bfc.so)
 
 test-pythons: ## get each supported CPython from conda-forge, and test its stacks and holders
 	@$(SETUP) build test pythons
@@ -54,3 +55,10 @@ $(ORIGIN_TESTS)/trampolines: $(call origin_source,trampolines.cpp) \
                              $(call objects,$(call origin_source,trampolines_in_c.c))
 	@mkdir -p $(@D)
 	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -Wall -Wextra -O2 -g -o $@ $^
+
+$(ORIGIN_TESTS)/bfc.so: SIZE_METHOD := AllocatedSize
+$(ORIGIN_TESTS)/renamed_bfc.so: SIZE_METHOD := ChunkSize
+$(ORIGIN_TESTS)/bfc.so $(ORIGIN_TESTS)/renamed_bfc.so: $(call origin_source,bfc.cpp) $(ORIGIN_NEEDS)
+	@mkdir -p $(@D)
+	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -Wall -Wextra -O1 -g -shared -fPIC -pthread \
+	    -fvisibility=hidden -Wl,-z,relro -DSIZE_METHOD=$(SIZE_METHOD) -o $@ $< $(LINK_DRIVER)

@@ -13,6 +13,7 @@ PROGRAMS = BUILD / "tests/shim/processes"
 RIVAL = PROGRAMS / "rival.so"
 FIRST_SIZE, SECOND_SIZE, LOAD_SIZE = 1001, 1002, 1003
 OTHER_EXPORTS = (
+    "TFE_Execute",
     *("dlsym", "exit", "_exit", "_Exit", "quick_exit", "abort", "__assert_fail", "dlclose"),
     *("mempool_host_alloc", "mempool_host_free", "mempool_host_min_bytes", "mempool_host_wants"),
     *("mempool_api_v1", "mempool_loaded_late", "InitializeInjectionNvtx2"),

@@ -161,19 +161,19 @@ def test_hovering_tells_what_is_there(page):
     page.open(training())
     assert re.search(r"held\s+256.00 MiB", page.tip("#timeline canvas"))
     assert WEIGHTS in page.tip("#addresses canvas", y=120)
-    assert "cached by PyTorch" in page.tip("#addresses canvas", y=-120)
+    assert "cached by the framework" in page.tip("#addresses canvas", y=-120)
     assert re.search(r"Up to 32.00 MiB\s+allocations\s+12", page.tip("#sizes canvas"))
     assert "28.6%" in page.tip(f'.frame[aria-label="{FORWARD}"]')
 
 
 def test_the_stack_is_by_owner_or_by_line_and_layers_can_be_hidden(page):
     page.open(training())
-    assert page.texts("#timeline-legend > *") == [WEIGHTS, FORWARD, LOSS, "cached by PyTorch"]
+    assert page.texts("#timeline-legend > *") == [WEIGHTS, FORWARD, LOSS, "cached by the framework"]
     page.press("#stack-by", "By owner")
-    assert page.texts("#timeline-legend > *") == ["tensors", "cached by PyTorch"]
+    assert page.texts("#timeline-legend > *") == ["tensors", "cached by the framework"]
     assert page.pixels("#timeline", "owner-0") and not page.pixels("#timeline", "series-0")
     assert page.pixels("#timeline", "framework-cache")
-    page.press("#timeline-legend", "cached by PyTorch")
+    page.press("#timeline-legend", "cached by the framework")
     assert not page.pixels("#timeline", "framework-cache")
 
 

@@ -170,7 +170,7 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
     } else if (site->via == VIA_POOL) {
         observe_driver_pool(watch, &item->event);
     } else if (change->level == LEVEL_LIVE && !site_counts_in(site, LEVEL_USED) &&
-               !(site->flags & FLAG_CAPTURE)) {
+               !(site->flags & (FLAG_CAPTURE | FLAG_SEGMENT))) {
         observe_segment(watch, trace, site, item);
     }
 }

@@ -11,7 +11,7 @@ static const char *what_of(const struct site *site)
     if (site->level == LEVEL_HELD)
         return share_title(SHARE_GRAPH_POOLS);
     return site_counts_in(site, LEVEL_USED) ? share_title(SHARE_OWNER + site->owner)
-                                            : SEGMENTS_TITLE;
+                                            : framework_titles(site->owner)->segments;
 }
 
 static line_amounts lines_of(struct reading *reading, const struct account *account)
@@ -58,7 +58,7 @@ char *process_peak_sentence(const struct process_peak *peak, const char *place)
             share == SHARE_TENSORS || (share >= SHARE_OWNER && share < SHARE_DRIVER_POOLS);
         if (!in_use && share != SHARE_CONTEXT && breakdown->bytes[share] > most_bytes) {
             most_bytes = breakdown->bytes[share];
-            most = share_title(share);
+            most = breakdown_title(breakdown, share);
         }
     }
     return must_format("The whole process peaked on %s at %s, after %s, with %s in use. Beside the "

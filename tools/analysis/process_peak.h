@@ -5,8 +5,6 @@
 #include "tools/runs/lines.h"
 #include "trace/oom/breakdown.h"
 
-#define SEGMENTS_TITLE "PyTorch's segments"
-
 struct process_peak {
     struct moment moment;
     struct breakdown breakdown;

@@ -80,7 +80,8 @@ const struct command leaks_command = {
     .summary = "what grows, from step to step or over time",
     .description =
         "Names the lines that keep adding memory, with the rate and how long the device has left: "
-        "tensors and blocks, PyTorch's cache, the driver's own memory, and what only NVML sees. "
+        "tensors and blocks, a framework's cache, the driver's own memory, and what only NVML "
+        "sees. "
         "Set-up and caches that level off are not leaks. Where the trace can't tell, it says why.\n"
         "It needs no step marks, and works on the summaries of a long run. It exits 0 whatever it "
         "finds; `mempool check --growth` is for CI.",

@@ -91,10 +91,11 @@ static void print_notes(const struct comparison *comparison)
                    "Record with MEMPOOL_TRACE_LIMIT=none to keep them.",
                    format_count(comparison->gap_count).text, comparison->gap_count > 1 ? "es" : "");
     if (comparison->has_tensors && comparison->tensors)
-        text_print("These are PyTorch's tensors; with its own cache, the run held %s.",
+        text_print("These are the framework's tensors; with its own cache, the run held %s.",
                    format_size(comparison->recorded_held_bytes).text);
     else if (comparison->has_tensors)
-        text_print("These are the blocks of PyTorch's own cache; --tensors replays its tensors.");
+        text_print(
+            "These are the blocks of the framework's own cache; --tensors replays its tensors.");
 }
 
 static void print_advice(struct advice advice)
@@ -185,7 +186,7 @@ const struct command replay_command = {
         "A CSV file has the columns op (alloc or free), id and bytes, and gets a device of 80 GiB.",
     .takes = TAKES_JSON | TAKES_TRACES | TAKES_POOL_OPTIONS,
     .flags = (const struct flag[]){{"tensors", 0, ARGUMENT_NONE, &with_tensors,
-                                    .help = "replay PyTorch's tensors in place of its blocks"},
+                                    .help = "replay a framework's tensors in place of its blocks"},
                                    {"curve", 0, ARGUMENT_NONE, &with_curve,
                                     .help = "with --swap auto, show a step's memory against time"},
                                    {0}},

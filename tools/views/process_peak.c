@@ -63,7 +63,9 @@ json_t *process_peak_json(const struct account_stats *account, uint64_t top)
 
 static const char *largest_line(const struct process_peak *peak, enum share share)
 {
-    const char *what = share == SHARE_FRAMEWORK_CACHE ? SEGMENTS_TITLE : share_title(share);
+    const char *what = share == SHARE_FRAMEWORK_CACHE
+                           ? framework_titles(peak->breakdown.framework)->segments
+                           : share_title(share);
     FOR_EACH (amount, &peak->lines)
         if (amount->stack && strcmp(amount->what, what) == 0)
             return amount->line->name;
@@ -96,7 +98,7 @@ void print_process_change(const char *place, const struct process_peak *before,
                format_size_change((int64_t)(new->total_bytes - old->total_bytes)).text);
     struct table *table = table_new(">change", ">before", ">after", "what", "mostly at", NULL);
     for (enum share share = 0; share < SHARES; share++)
-        add_change(table, old->bytes[share], new->bytes[share], share_title(share),
+        add_change(table, old->bytes[share], new->bytes[share], breakdown_title(new, share),
                    largest_line(old->bytes[share] > new->bytes[share] ? before : after, share));
     add_change(table, old->remainder_bytes, new->remainder_bytes, "remainder", "");
     table_print(table);

@@ -99,7 +99,8 @@ void print_breakdown(const struct breakdown *breakdown, enum memory_kind memory)
     struct table *table = table_new(">", ">", "", NULL);
     for (enum share share = 0; share < SHARES; share++)
         if (breakdown->bytes[share])
-            add_share(table, breakdown->bytes[share], breakdown->total_bytes, share_title(share));
+            add_share(table, breakdown->bytes[share], breakdown->total_bytes,
+                      breakdown_title(breakdown, share));
     if (memory == MEMORY_DEVICE)
         add_remainder(table, breakdown);
     add_share(table, breakdown->total_bytes, breakdown->total_bytes, "in all");

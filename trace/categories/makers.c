@@ -104,7 +104,7 @@ static enum maker maker_of_stack(const struct catalog *catalog, uint32_t stack,
 enum maker maker_of_site(const struct catalog *catalog, const struct site *site,
                          struct addr_map *known)
 {
-    if (site->owner == OWNER_PROGRAM || site->owner == OWNER_CUPY || site->owner == OWNER_JAX ||
+    if (site->owner == OWNER_PROGRAM || owner_hides_tensors(site->owner) ||
         (site->level != LEVEL_TENSOR && (site->flags & FLAG_FRAMEWORK)))
         return MAKER_UNKNOWN;
     if (site->owner != OWNER_TORCH)

@@ -38,8 +38,12 @@ const char *const memory_words[MEMORY_KINDS] = {"device", "pinned", "managed", "
 const char *const via_words[VIAS] = {"malloc", "pool",  "vmm",      "array",  "register",
                                      "ipc",    "graph", "context",  "module", "local",
                                      "stream", "event", "remainder"};
-const char *const owner_words[OWNERS] = {"program", "torch", "cupy", "jax",   "dnn",
-                                         "blas",    "nccl",  "fft",  "onednn"};
+const char *const owner_words[OWNERS] = {"program", "torch",       "cupy", "jax",    "dnn",
+                                         "blas",    "nccl",        "fft",  "onednn", "tensorflow",
+                                         "rmm",     "onnxruntime", "ggml"};
+const char *const owner_titles[OWNERS] = {
+    "the program", "PyTorch", "CuPy",       "JAX", "cuDNN",        "cuBLAS", "NCCL",
+    "cuFFT",       "oneDNN",  "TensorFlow", "RMM", "ONNX Runtime", "ggml"};
 const char *const level_words[LEVELS] = {"held", "live", "tensor", "driver", "used", "process"};
 
 #define KIND(name) (UINT32_C(1) << EVENT_##name)
@@ -68,6 +72,7 @@ static const struct field rows[] = {
     ROW("wait", wait_ns, ANY_NUMBER),
     ROW("hit", flags, THE_BIT(FLAG_HIT)),
     ROW("framework", flags, THE_BIT(FLAG_FRAMEWORK)),
+    ROW("segment", flags, THE_BIT(FLAG_SEGMENT)),
     ROW("capture", flags, THE_BIT(FLAG_CAPTURE)),
     ROW("backward", flags, THE_BIT(FLAG_BACKWARD)),
     ROW("for_tensor", flags, THE_BIT(FLAG_TENSOR)),

@@ -16,6 +16,7 @@ extern const char *const event_kind_words[EVENT_KINDS];
 extern const char *const memory_words[MEMORY_KINDS];
 extern const char *const via_words[VIAS];
 extern const char *const owner_words[OWNERS];
+extern const char *const owner_titles[OWNERS]; /* for people: "PyTorch" */
 extern const char *const level_words[LEVELS];
 extern const char *const table_words[CATALOG_TABLES]; /* the kind of each table's lines */
 

@@ -75,6 +75,7 @@ static const struct field name_rows[] = {
     ROW("owner", key.owner, ONE_OF(owner_words, OWNERS)),
     ROW("via", key.via, ONE_OF(via_words, VIAS)),
     ROW("framework", key.flags, THE_BIT(FLAG_FRAMEWORK)),
+    ROW("segment", key.flags, THE_BIT(FLAG_SEGMENT)),
     ROW("capture", key.flags, THE_BIT(FLAG_CAPTURE)),
     ROW("backward", key.flags, THE_BIT(FLAG_BACKWARD)),
 };

@@ -96,7 +96,7 @@ struct saved_amount {
     struct amount amount;
 };
 
-#define SITE_FLAGS (FLAG_FRAMEWORK | FLAG_CAPTURE | FLAG_BACKWARD)
+#define SITE_FLAGS (FLAG_FRAMEWORK | FLAG_SEGMENT | FLAG_CAPTURE | FLAG_BACKWARD)
 
 /* The blocks of one account and level that share a stack, scope, owner, via and SITE_FLAGS. A
  * free's time is charged to the free's own stack if it has one, else to the block's. */
@@ -239,15 +239,16 @@ static inline bool is_reservation(enum level level, enum via via)
 }
 
 /* Whether the site's bytes are part of `level`'s total. PyTorch's segments (FLAG_FRAMEWORK, on the
- * host too) are not part of LEVEL_USED, since their tensors are. */
+ * host too) and other frameworks' (FLAG_SEGMENT) are not part of LEVEL_USED, since their tensors
+ * are. */
 static inline bool site_counts_in(const struct site *site, enum level level)
 {
     if (level == LEVEL_PROCESS)
         return site->level == LEVEL_HELD || site->level == LEVEL_DRIVER;
     if (level != LEVEL_USED)
         return site->level == level;
-    bool is_segment =
-        (site->flags & FLAG_FRAMEWORK) && site->owner != OWNER_CUPY && site->owner != OWNER_JAX;
+    bool is_segment = (site->flags & FLAG_FRAMEWORK) &&
+                      (site->flags & FLAG_SEGMENT || !owner_hides_tensors(site->owner));
     return site->level == LEVEL_TENSOR || (site->level == LEVEL_LIVE && !is_segment);
 }
 

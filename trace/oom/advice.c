@@ -38,13 +38,9 @@ static const struct {
                          "reduce the memory allocated at the lines that hold most, for example "
                          "with a smaller batch; `mempool leaks` says whether they grew"},
     [CAUSE_FRAGMENTATION] =
-        {"fragmentation",
-         "fragmentation: ", " is free inside PyTorch's segments, but each also has live tensors",
+        {"fragmentation", NULL, NULL,
          "make long-lived tensors before short-lived ones, or free them sooner"},
-    [CAUSE_FRAMEWORK_CACHE] = {"framework_cache", "PyTorch's cache: it keeps ",
-                               " free for its tensors, which no library can use",
-                               "call torch.cuda.empty_cache() before this request, or make the "
-                               "request earlier, before the cache has grown"},
+    [CAUSE_FRAMEWORK_CACHE] = {"framework_cache", NULL, NULL, NULL},
     [CAUSE_GRAPH_POOLS] = {"graph_pools", "graph pools: ",
                            " is set aside for CUDA graphs or private pools, and nothing else can "
                            "use it",
@@ -65,9 +61,7 @@ static const struct {
                              "see who it is with nvidia-smi, or pick another device with "
                              "CUDA_VISIBLE_DEVICES"},
     [CAUSE_LIMIT] = {"limit", NULL, NULL, "raise MEMPOOL_LIMIT, or unset it"},
-    [CAUSE_FRAMEWORK_LIMIT] = {"framework_limit",
-                               "PyTorch's own cap: it gave up without being refused by the driver",
-                               NULL, "raise or remove torch.cuda.set_per_process_memory_fraction"},
+    [CAUSE_FRAMEWORK_LIMIT] = {"framework_limit", NULL, NULL, NULL},
     [CAUSE_TOO_LARGE] = {"too_large", "the request itself: it is larger than the whole device",
                          NULL, "check the shape or size that this line computes"},
     [CAUSE_ONLY_BLOCKS] = {"only_blocks", "the trace can't tell live data from cache: ",
@@ -77,6 +71,22 @@ static const struct {
                        NULL,
                        "check the host's memory and limits (ulimit -l and -v), and whether "
                        "another process came and went"},
+};
+
+/* How to make a framework's cache smaller, and how to raise its cap. */
+static const struct {
+    const char *on_cache, *on_cap;
+} framework_advice[OWNERS] = {
+    [OWNER_TORCH] = {"call torch.cuda.empty_cache() before this request, or make the request "
+                     "earlier, before the cache has grown",
+                     "raise or remove torch.cuda.set_per_process_memory_fraction"},
+    [OWNER_CUPY] = {"call cupy.get_default_memory_pool().free_all_blocks() before this request",
+                    "raise or remove CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit"},
+    [OWNER_JAX] = {"set XLA_PYTHON_CLIENT_PREALLOCATE=false, or lower "
+                   "XLA_PYTHON_CLIENT_MEM_FRACTION",
+                   "raise XLA_PYTHON_CLIENT_MEM_FRACTION, which is 0.75 unless set"},
+    [OWNER_TENSORFLOW] = {"set TF_FORCE_GPU_ALLOW_GROWTH=true, or give TensorFlow a memory_limit",
+                          "raise TensorFlow's memory_limit, if the program sets one"},
 };
 
 __attribute__((format(printf, 1, 2))) static struct oom_sentence sentence(const char *format, ...)
@@ -131,6 +141,14 @@ struct oom_sentence oom_describe_request(const struct oom_report *report)
                     format_size(report->free_bytes).text, format_size(report->capacity_bytes).text);
 }
 
+/* The framework whose tensor didn't fit. For any other request only PyTorch's fragmentation counts.
+ */
+static enum owner asker_of(const struct oom_report *report)
+{
+    return report->request.flags & FLAG_TENSOR ? owner_framework(report->request.owner)
+                                               : OWNER_TORCH;
+}
+
 static struct oom_sentence describe_others(const struct oom_report *report)
 {
     const struct oom_neighbours *others = &report->neighbours;
@@ -156,6 +174,15 @@ struct oom_sentence oom_describe_cause(const struct oom_report *report, enum oom
 {
     uint64_t bytes = report->cause_bytes[cause];
     switch (cause) {
+    case CAUSE_FRAGMENTATION:
+        return sentence("fragmentation: %s is free inside %s, but each also has live tensors",
+                        format_size(bytes).text, framework_titles(asker_of(report))->segments);
+    case CAUSE_FRAMEWORK_CACHE:
+        return sentence("%s: it keeps %s free for its tensors, which no library can use",
+                        framework_titles(report->cache_owner)->cache, format_size(bytes).text);
+    case CAUSE_FRAMEWORK_LIMIT:
+        return sentence("%s's own cap: it gave up without being refused by the driver",
+                        owner_titles[asker_of(report)]);
     case CAUSE_LEFTOVER:
         return sentence(
             "an earlier failure: %s of the %s in use belongs to the attempt that failed "
@@ -237,7 +264,7 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
     const char *advice = causes[cause].advice;
     if (cause == CAUSE_LIVE_DATA)
         return advice_on_live_data(report);
-    if (cause == CAUSE_FRAGMENTATION && !report->expandable)
+    if (cause == CAUSE_FRAGMENTATION && !report->expandable && asker_of(report) == OWNER_TORCH)
         return sentence("set %s=expandable_segments:True", report->alloc_conf);
     if (cause == CAUSE_GROWTH && report->graph_grows)
         return sentence("%s. A loss or output that is kept holds its whole autograd graph: keep "
@@ -247,6 +274,13 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
         advice =
             "drop each model, and call gc.collect(), before making the next: a reference cycle, "
             "such as a hook that refers to its module, keeps a dropped model alive";
+    if (cause == CAUSE_LEFTOVER && asker_of(report) != OWNER_TORCH)
+        advice = "retry after the `except` block has ended, and keep no reference to the "
+                 "exception: the traceback keeps the failed attempt's variables alive";
+    if (cause == CAUSE_FRAMEWORK_CACHE)
+        advice = framework_advice[owner_framework(report->cache_owner)].on_cache;
+    if (cause == CAUSE_FRAMEWORK_LIMIT)
+        advice = framework_advice[asker_of(report)].on_cap;
     if (cause == CAUSE_DRIVER)
         advice = advice_on_driver(report);
     if (cause == CAUSE_MECHANISM)

@@ -7,8 +7,8 @@
 struct sums {
     uint64_t held[VIAS];
     uint64_t live[VIAS];
-    uint64_t segments, graph_segments;
-    uint64_t tensors, graph_tensors;
+    uint64_t segments[OWNERS], graph_segments; /* by framework */
+    uint64_t tensors[OWNERS], graph_tensors;
 };
 
 static enum share driver_share(enum via via)
@@ -25,6 +25,7 @@ static void add_site(struct breakdown *breakdown, struct sums *sums, const struc
                      uint64_t bytes, bool tensors_known)
 {
     uint64_t graph_bytes = site->flags & FLAG_CAPTURE ? bytes : 0;
+    enum owner framework = owner_framework(site->owner);
     if (site->level == LEVEL_HELD) {
         sums->held[site->via] += bytes;
     } else if (site->level == LEVEL_DRIVER && site->via == VIA_REMAINDER) {
@@ -32,13 +33,13 @@ static void add_site(struct breakdown *breakdown, struct sums *sums, const struc
     } else if (site->level == LEVEL_DRIVER) {
         breakdown->bytes[driver_share(site->via)] += bytes;
     } else if (site->level == LEVEL_TENSOR) {
-        bool is_workspace = site->owner != OWNER_TORCH && site->owner != OWNER_PROGRAM;
+        bool is_workspace = site->owner != framework && site->owner != OWNER_PROGRAM;
         breakdown->bytes[is_workspace ? SHARE_OWNER + site->owner : SHARE_TENSORS] += bytes;
-        sums->tensors += bytes;
+        sums->tensors[framework] += bytes;
         sums->graph_tensors += graph_bytes;
     } else if (tensors_known && !site_counts_in(site, LEVEL_USED)) {
         sums->live[site->via] += bytes;
-        sums->segments += bytes;
+        sums->segments[framework] += bytes;
         sums->graph_segments += graph_bytes;
     } else {
         sums->live[site->via] += bytes;
@@ -50,10 +51,19 @@ static void add_site(struct breakdown *breakdown, struct sums *sums, const struc
 
 static void add_unused(struct breakdown *breakdown, const struct sums *sums)
 {
-    uint64_t unused = minus_or_zero(sums->segments, sums->tensors);
-    uint64_t in_graphs = min_u64(unused, minus_or_zero(sums->graph_segments, sums->graph_tensors));
-    breakdown->bytes[SHARE_FRAMEWORK_CACHE] = unused - in_graphs;
-    breakdown->bytes[SHARE_GRAPH_POOLS] = in_graphs;
+    breakdown->framework = OWNER_TORCH;
+    for (enum owner owner = 0; owner < OWNERS; owner++) {
+        uint64_t unused = minus_or_zero(sums->segments[owner], sums->tensors[owner]);
+        uint64_t in_graphs =
+            owner == OWNER_TORCH
+                ? min_u64(unused, minus_or_zero(sums->graph_segments, sums->graph_tensors))
+                : 0;
+        breakdown->cache_bytes[owner] = unused - in_graphs;
+        breakdown->bytes[SHARE_FRAMEWORK_CACHE] += unused - in_graphs;
+        breakdown->bytes[SHARE_GRAPH_POOLS] += in_graphs;
+        if (sums->segments[owner] > sums->segments[breakdown->framework])
+            breakdown->framework = owner;
+    }
 
     for (enum via via = 0; via < VIAS; via++) {
         enum share share = via == VIA_GRAPH  ? SHARE_GRAPH_POOLS
@@ -111,7 +121,7 @@ static const struct {
     const char *key, *title; /* an owner's key is its word in the trace */
 } share_names[SHARES] = {
     [SHARE_TENSORS] = {"tensors", "tensors"},
-    [SHARE_FRAMEWORK_CACHE] = {"framework_cache", "PyTorch's cache"},
+    [SHARE_FRAMEWORK_CACHE] = {"framework_cache", "the frameworks' caches"},
     [SHARE_GRAPH_POOLS] = {"graph_pools", "graph pools"},
     [SHARE_OWNER + OWNER_PROGRAM] = {.title = "the program's blocks"},
     [SHARE_OWNER + OWNER_TORCH] = {.title = "PyTorch's blocks"},
@@ -122,6 +132,10 @@ static const struct {
     [SHARE_OWNER + OWNER_NCCL] = {.title = "NCCL"},
     [SHARE_OWNER + OWNER_FFT] = {.title = "cuFFT"},
     [SHARE_OWNER + OWNER_ONEDNN] = {.title = "oneDNN"},
+    [SHARE_OWNER + OWNER_TENSORFLOW] = {.title = "TensorFlow's blocks"},
+    [SHARE_OWNER + OWNER_RMM] = {.title = "RMM's blocks"},
+    [SHARE_OWNER + OWNER_ONNXRUNTIME] = {.title = "ONNX Runtime's blocks"},
+    [SHARE_OWNER + OWNER_GGML] = {.title = "ggml's blocks"},
     [SHARE_DRIVER_POOLS] = {"driver_pools", "unused in the driver's pools"},
     [SHARE_POOL] = {"mempool_cache", "mempool's cache and rounding"},
     [SHARE_CONTEXT] = {"context", "context"},
@@ -142,6 +156,28 @@ const char *share_key(enum share share)
 const char *share_title(enum share share)
 {
     return share_names[share].title ? share_names[share].title : share_key(share);
+}
+
+const struct framework_titles *framework_titles(enum owner owner)
+{
+#define TITLES(name)                        \
+    {                                       \
+        name "'s cache", name "'s segments" \
+    }
+    static const struct framework_titles titles[OWNERS] = {
+        [OWNER_TORCH] = TITLES("PyTorch"),
+        [OWNER_CUPY] = TITLES("CuPy"),
+        [OWNER_JAX] = TITLES("JAX"),
+        [OWNER_TENSORFLOW] = TITLES("TensorFlow"),
+    };
+    return &titles[owner_framework(owner)];
+}
+
+const char *breakdown_title(const struct breakdown *breakdown, enum share share)
+{
+    bool is_of_one = share == SHARE_FRAMEWORK_CACHE &&
+                     breakdown->cache_bytes[breakdown->framework] == breakdown->bytes[share];
+    return is_of_one ? framework_titles(breakdown->framework)->cache : share_title(share);
 }
 
 const char *driver_memory_title(enum via via)

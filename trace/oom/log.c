@@ -148,7 +148,8 @@ static void log_breakdown(const struct oom_report *report)
                   breakdown->total_bytes ? ":" : "");
     for (enum share share = 0; share < SHARES; share++)
         if (breakdown->bytes[share])
-            log_error("%12s  %s", format_size(breakdown->bytes[share]).text, share_title(share));
+            log_error("%12s  %s", format_size(breakdown->bytes[share]).text,
+                      breakdown_title(breakdown, share));
     if (breakdown->remainder_bytes > 0)
         log_error("%12s  remainder", format_size(breakdown->remainder_bytes).text);
 }

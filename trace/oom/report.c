@@ -43,8 +43,8 @@ static void note_live_sites(struct oom_report *report, const struct ledger *ledg
         if (site->account != account->index || site->live.bytes == 0)
             continue;
         if (site->level == LEVEL_LIVE && site->flags & FLAG_FRAMEWORK) {
-            report->expandable |= site->via == VIA_VMM;
-            if (site->live.bytes > most_framework_bytes) {
+            report->expandable |= site->via == VIA_VMM && site->owner == OWNER_TORCH;
+            if (site->live.bytes > most_framework_bytes && !(site->flags & FLAG_SEGMENT)) {
                 most_framework_bytes = site->live.bytes;
                 report->framework = site->owner;
             }
@@ -68,15 +68,28 @@ static void note_live_sites(struct oom_report *report, const struct ledger *ledg
 static void weigh_framework_cache(struct oom_report *report, struct segment_usage usage)
 {
     uint64_t *bytes = report->cause_bytes;
-    uint64_t cached = report->breakdown.bytes[SHARE_FRAMEWORK_CACHE];
+    uint64_t cached = report->breakdown.cache_bytes[OWNER_TORCH];
+    bool is_tensor = report->request.flags & FLAG_TENSOR;
+    enum owner asker = is_tensor ? owner_framework(report->request.owner) : OWNER_PROGRAM;
     uint64_t fragmented = min_u64(usage.fragmented_bytes, cached);
     uint64_t empty = min_u64(usage.empty_bytes, cached - fragmented);
-    if (report->request.flags & FLAG_TENSOR) {
+    if (asker == OWNER_TORCH) {
         bytes[CAUSE_GRAPH_POOLS] += empty; /* the flush left them, or a capture forbade it */
         bytes[CAUSE_FRAGMENTATION] = cached - empty;
     } else {
-        bytes[CAUSE_FRAGMENTATION] = fragmented;
-        bytes[CAUSE_FRAMEWORK_CACHE] = cached - fragmented;
+        bytes[CAUSE_FRAGMENTATION] = is_tensor ? 0 : fragmented;
+        bytes[CAUSE_FRAMEWORK_CACHE] = cached - bytes[CAUSE_FRAGMENTATION];
+    }
+    /* The others keep all their free bytes from any request but their own. */
+    report->cache_owner = OWNER_TORCH;
+    uint64_t most_bytes = bytes[CAUSE_FRAMEWORK_CACHE];
+    for (enum owner owner = 0; owner < OWNERS; owner++) {
+        cached = owner_has_arrays(owner) ? report->breakdown.cache_bytes[owner] : 0;
+        bytes[owner == asker ? CAUSE_FRAGMENTATION : CAUSE_FRAMEWORK_CACHE] += cached;
+        if (owner != asker && cached > most_bytes) {
+            most_bytes = cached;
+            report->cache_owner = owner;
+        }
     }
 }
 
@@ -92,7 +105,9 @@ static void weigh_causes(struct oom_report *report, struct segment_usage usage, 
     bytes[CAUSE_WAITING_FREES] = breakdown->bytes[SHARE_DRIVER_POOLS];
     bytes[CAUSE_ROUNDING] = breakdown->bytes[SHARE_POOL];
     weigh_framework_cache(report, usage);
-    if (is_capped) /* which counts neither of these */
+    if (report->cap == CAUSE_FRAMEWORK_LIMIT && owner_has_arrays(report->request.owner))
+        bytes[CAUSE_FRAMEWORK_CACHE] = 0; /* another's isn't under this one's cap */
+    if (is_capped)                        /* which counts neither of these */
         return;
     bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
     bytes[CAUSE_OTHER_PROCESS] =
@@ -190,7 +205,8 @@ static enum oom_cause find_cap(struct oom_watch *watch, const struct account *ac
     report->free_bytes =
         was_refused ? refusal->block + minus_or_zero(watch->refusal_held_bytes, report->held_bytes)
                     : request->block;
-    bool device_was_short = request->block > 0 && request->block < request->size;
+    bool device_was_short =
+        request->block > 0 && request->block < request->size && !owner_has_arrays(request->owner);
     return is_tensor && !was_refused && !device_was_short ? CAUSE_FRAMEWORK_LIMIT : CAUSE_NONE;
 }
 

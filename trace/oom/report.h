@@ -75,6 +75,7 @@ struct oom_report {
     uint64_t phase_bytes[PHASES];
     const struct mechanism *mechanism; /* of CAUSE_MECHANISM */
     struct oom_neighbours neighbours;
+    uint8_t cache_owner;   /* whose cache most of CAUSE_FRAMEWORK_CACHE is */
     char alloc_conf[32];   /* the variable that PyTorch's allocator reads */
     uint8_t request_phase; /* enum phase */
     uint8_t framework;     /* enum owner: whose cache or blocks the causes speak of */

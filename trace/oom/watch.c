@@ -18,8 +18,10 @@ enum { SIGNAL_STATUS = 128 };
 bool oom_reaches_program(const struct ledger *ledger, const struct event *failure)
 {
     const struct account *account = ledger_account(ledger, failure->device, failure->memory);
-    return account && !(failure->owner == OWNER_TORCH && event_fills_cache(failure) &&
-                        account_main_level(account) == LEVEL_USED);
+    if (!account || !event_fills_cache(failure))
+        return account != NULL;
+    return !(failure->flags & FLAG_SEGMENT) &&
+           !(failure->owner == OWNER_TORCH && account_main_level(account) == LEVEL_USED);
 }
 
 static void note_neighbour(struct oom_neighbours *neighbours, const struct event *event)

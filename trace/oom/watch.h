@@ -40,7 +40,7 @@ void oom_watch_event(struct oom_watch *watch, const struct ledger *ledger,
 void oom_watch_summary(struct oom_watch *watch, const struct ledger *ledger);
 void oom_watch_clear(struct oom_watch *watch);
 
-/* False for a refusal that PyTorch answers by emptying its cache and asking again. */
+/* False for a refusal that a framework answers by emptying its cache and asking again. */
 bool oom_reaches_program(const struct ledger *ledger, const struct event *failure);
 
 /* Replaces `watch->report` with the diagnosis of `watch->last`. */

@@ -54,7 +54,12 @@ def allocate_through(names, folder, **settings):
         (["libtorch_cpu.so", "my_extension.so", CUDART], "program", False),
         ([CUPY_POOL, CUPY_RUNTIME], "cupy", True),
         ([CUPY_RUNTIME], "program", False),
+        ([CUPY_POOL, CUPY_RUNTIME, "site-packages/cuda/bindings/cyruntime.so"], "cupy", True),
         ([XLA], "jax", True),
+        (["libtensorflow_framework.so.2"], "tensorflow", True),
+        (["libonnxruntime_providers_cuda.so", CUDART], "onnxruntime", True),
+        (["libggml-cuda.so", CUDART], "ggml", False),
+        (["librmm.so"], "rmm", False),
         (["libcudnn_tools/libmine.so"], "program", False),
     ],
 )

@@ -198,6 +198,9 @@ static void take_events(struct reading *reading, void *context)
         const struct event *event = &item.event;
         if (!account || account->device != source->device || account->memory != MEMORY_DEVICE)
             continue;
+        if (event->kind == EVENT_TENSOR_ALLOC && owner_has_arrays(event->owner))
+            recording->flaw = "has arrays of CuPy, JAX or TensorFlow, and `fit` models only "
+                              "PyTorch's allocator";
         if (event->kind == EVENT_ALLOC && event->flags & FLAG_FRAMEWORK)
             recording->has_segments |= event->owner == OWNER_TORCH && event->via == VIA_MALLOC;
         if (item.change.sign && item.change.level == LEVEL_TENSOR)

@@ -14,8 +14,9 @@ const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
     [BLIND_ONLY_BLOCKS] =
         {"only_blocks",
          "it shows only the blocks of a framework's cache, not the arrays in them; "
-         "turn that cache off (JAX: XLA_PYTHON_CLIENT_ALLOCATOR=platform; CuPy: "
+         "turn that cache off if you can (JAX: XLA_PYTHON_CLIENT_ALLOCATOR=platform; CuPy: "
          "cupy.cuda.set_allocator(None); PyTorch: PYTORCH_NO_CUDA_MEMORY_CACHING=1)"},
+    [BLIND_MISSED_ARRAYS] = {"missed_arrays", "it made arrays that its trace lacks"},
     [BLIND_TOO_SHORT] = {"too_short", "it is too short: growth shows over five steps or more"},
     [BLIND_LONG_GAP] = {"long_gap", "it grew while over a quarter of the run went unrecorded"},
     [BLIND_NOT_WHOLE] = {"not_whole",
@@ -50,6 +51,8 @@ void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
     spots[BLIND_SNAPSHOT] = trace_is_snapshot(set->trace);
     spots[BLIND_NOT_WHOLE] =
         (!set->trace->ended && !spots[BLIND_SNAPSHOT]) || set->trace->torn || ledger->unmatched;
+    spots[BLIND_MISSED_ARRAYS] =
+        catalog_find_named(&set->trace->catalog, TABLE_NOTICE, NOTICE_MISSED_ARRAYS) != NULL;
     for (uint32_t i = 0; i < ledger->account_count; i++)
         spots[BLIND_ONLY_BLOCKS] |=
             ledger->accounts[i]->memory == MEMORY_DEVICE &&

@@ -5,6 +5,7 @@
 
 enum blind_spot {
     BLIND_ONLY_BLOCKS,
+    BLIND_MISSED_ARRAYS,
     BLIND_TOO_SHORT,
     BLIND_LONG_GAP,
     BLIND_NOT_WHOLE,

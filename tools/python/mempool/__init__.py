@@ -11,7 +11,7 @@ __all__ = ["Totals", "is_loaded", "scope", "start", "step", "stop", "totals", "t
 
 
 class Totals(NamedTuple):
-    """Device memory: what the driver gave, what the program asked for, and PyTorch's tensors."""
+    """Device memory: what the driver gave, what the program asked for, and tensors or arrays."""
 
     held_bytes: int
     peak_held_bytes: int

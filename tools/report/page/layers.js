@@ -20,6 +20,10 @@ const SHARE_COLOURS = {
   program: "owner-1",
   cupy: "owner-2",
   jax: "owner-2",
+  tensorflow: "owner-2",
+  rmm: "owner-6",
+  onnxruntime: "owner-2",
+  ggml: "owner-2",
   dnn: "owner-3",
   blas: "owner-4",
   nccl: "owner-5",
@@ -33,14 +37,17 @@ const SHARE_COLOURS = {
 export const shareColour = (key) => SHARE_COLOURS[key] ?? "driver";
 
 export const CACHE_LAYERS = {
-  framework: { key: "framework", title: "cached by PyTorch", colour: "framework-cache" },
+  framework: { key: "framework", title: "cached by the framework", colour: "framework-cache" },
   pool: { key: "pool", title: "cached by the pool", colour: "pool-cache" },
   driver: { key: "driver", title: "the driver's own memory", colour: "driver" },
 };
 
 function ownerLayer(memory, index) {
   const owner = run.owners[index];
-  const title = run.share_titles[owner === "torch" && memory.tensors ? "tensors" : owner];
+  let title = run.share_titles[owner === "torch" && memory.tensors ? "tensors" : owner];
+  if (memory.tensors && ["cupy", "jax", "tensorflow"].includes(owner)) {
+    title = title.replace("blocks", "arrays");
+  }
   return { title, colour: shareColour(owner) };
 }
 

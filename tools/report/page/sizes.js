@@ -9,7 +9,7 @@ const WIDEST_BAR = 44;
 const LABEL_WIDTH = 58;
 const [HIT_COLOUR, MISS_COLOUR] = ["good", "warn"];
 const SIZE_LEVELS = {
-  tensor_classes: { title: "Tensors", hit: "from PyTorch's cache", miss: "needed a new segment" },
+  tensor_classes: { title: "Tensors", hit: "from the cache", miss: "needed a new segment" },
   block_classes: { title: "Blocks", hit: "from the pool", miss: "went to the driver" },
 };
 

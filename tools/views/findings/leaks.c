@@ -18,7 +18,7 @@ static const struct {
 } kinds[GROWTH_KINDS] = {
     [GROWTH_IN_USE] = {"Memory in use", NULL},
     [GROWTH_FRAMEWORK_CACHE] =
-        {"PyTorch's cache",
+        {NULL, /* the framework's */
          "Its tensors don't grow, so freed blocks aren't being reused. PyTorch caches a block for "
          "the stream that allocated it: if the loop makes new streams, make them once instead. If "
          "sizes keep changing, pad them to a few, or use expandable segments."},
@@ -58,6 +58,8 @@ static char *time_left(const struct account_leaks *account)
 char *leaks_sentence(const struct account_leaks *account)
 {
     const char *title = kinds[account->lines.items->kind].title;
+    if (!title)
+        title = framework_titles(account->lines.items->owner)->cache;
     FOR_EACH (leak, &account->lines)
         title = leak->kind == account->lines.items->kind ? title : "Memory";
     char *growth = growth_phrase(account->growth), *left = time_left(account);
@@ -99,6 +101,10 @@ char *leaks_advice(const struct account_leaks *account)
             "Each CUDA graph or MemPool keeps a private pool for as long as it lives. "
             "Capture once and replay, delete the graphs that are done with, or give them one "
             "pool.");
+    if (fastest->kind == GROWTH_FRAMEWORK_CACHE && owner_has_arrays(fastest->owner))
+        return must_strdup("Its arrays don't grow, so freed blocks aren't being reused. If sizes "
+                           "keep changing, pad them to a few; if the loop makes new streams, make "
+                           "them once instead.");
     if (fastest->via == VIA_MODULE && fastest->owner == OWNER_DNN)
         return must_strdup("cuDNN compiles and keeps kernels for each new input shape. Pad the "
                            "inputs to a few shapes.");
