@@ -69,7 +69,7 @@ def fetch(release):
 
 def build_stubs(callers, folder):
     """One library has all the functions, and each of NVIDIA's names is a link to it."""
-    names = {"cudaSucceed"}
+    names = {"cudaSucceed", "cudnnCreate", "cudnnSetStream", "cudnnDestroy"}  # only looked up
     for library in callers:
         for table in ("-p", "-pD"):
             symbols = subprocess.run(["nm", table, library], capture_output=True, text=True)

@@ -68,7 +68,8 @@ static void add_shares(struct screen *screen, const struct live_totals *totals)
 {
     titled_list shares = {0}, categories = {0};
     for (enum share share = 0; share < SHARES; share++)
-        add_titled(&shares, share_title(share), totals->breakdown.bytes[share]);
+        add_titled(&shares, breakdown_title(&totals->breakdown, share),
+                   totals->breakdown.bytes[share]);
     add_titled(&shares, "remainder", totals->breakdown.remainder_bytes);
     add_titled(&shares, "pinned, on the host", totals->pinned_bytes);
     add_titled(&shares, "managed", totals->managed_bytes);
