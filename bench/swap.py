@@ -126,6 +126,8 @@ def limit_within_slowdown(session: Session, trace: Path, unseen: str, model: Mod
     for _ in range(BISECTIONS):
         middle = (low + high) // 2
         predicted = session.mempool_json("replay", trace, *swap_flags(unseen, middle))
+        if predicted["step_ns"] is None:
+            raise BenchError(f"replay can't tell: {predicted['unknown_because']}")
         if predicted["step_ns"] <= (1 + MOST_SLOWDOWN) * predicted["plain_step_ns"]:
             high = middle
         else:
@@ -193,11 +195,16 @@ def run_swapping(
         reading.result()
 
 
+def replayed_ms(result: Result) -> float:
+    """Not a number where replay can't tell."""
+    return float(result["replay"]["step_ns"] or "nan") / 1e6
+
+
 def print_results(model: Model) -> None:
     rows = [["", "peak, MiB", "step, ms", "ms added per GiB", "replay, ms"]]
     for way, result in model.results.items():
         cost = f"{model.ms_per_gib(way):.1f}" if model.saved_gib(way) > 0 else ""
-        replayed = f"{result['replay']['step_ns'] / 1e6:.1f}" if "replay" in result else ""
+        replayed = f"{replayed_ms(result):.1f}" if "replay" in result else ""
         rows.append(
             [way, f"{result['peak_bytes'] // MIB}", f"{result['step_ms']:.1f}", cost, replayed]
         )
@@ -229,9 +236,11 @@ def judge_times(session: Session, model: Model, unseen: str) -> None:
     session.judge(f"{title}: saving at +5%", f"80% of {allowed:.2f} GiB", figure, met)
 
     results = (model.results[way] for way in (far, near))
-    errors = [r["replay"]["step_ns"] / 1e6 / r["step_ms"] - 1 for r in results]
+    errors = [replayed_ms(r) / r["step_ms"] - 1 for r in results]
     figure = " and ".join(f"{error:+.0%}" for error in errors)
-    session.judge(f"{title}: replay's step", "within 15%", figure, max(map(abs, errors)) <= 0.15)
+    session.judge(
+        f"{title}: replay's step", "within 15%", figure, all(abs(e) <= 0.15 for e in errors)
+    )
 
 
 def measure(session: Session) -> None:

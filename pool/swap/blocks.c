@@ -1,6 +1,7 @@
 /* Tracks the large blocks: finds the block at an address, identifies it from step to step, and
  * derives from the pattern when each page is next used. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "pool/swap/state.h"
 
@@ -36,41 +37,76 @@ static void set_granules(struct swap *swap, struct range range, struct large_blo
         *granule = block;
 }
 
-static void assign_logical_ids(struct swap *swap)
+static void number_old_blocks(struct swap *swap)
 {
-    const struct pattern *pattern = &swap->pattern;
-    uint32_t next_long_lived = pattern->length;
-    FOR_EACH_LINK (link, &swap->large_blocks) {
-        struct large_block *block = HOLDER_OF(link, struct large_block, in_swap);
-        uint64_t age = pattern->op_count - block->alloc_op;
-        block->logical_id = age <= pattern->length ? pattern->length - age : next_long_lived++;
-    }
+    swap->old_blocks = 0;
+    FOR_EACH_LINK (link, &swap->large_blocks)
+        HOLDER_OF(link, struct large_block, in_swap)->logical_id =
+            FIRST_LONG_LIVED_ID + swap->old_blocks++;
 }
 
-void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns)
+/* The old blocks that the profiled step freed correspond to those that it leaves to the next one,
+ * in order of allocation. */
+static void match_carried_blocks(struct swap *swap)
+{
+    uint32_t *renamed = calloc(swap->old_blocks + 1, sizeof *renamed), old = 0;
+    if (renamed) {
+        memset(renamed, 0xff, swap->old_blocks * sizeof *renamed); /* NO_LOGICAL_ID */
+        FOR_EACH_LINK (link, &swap->large_blocks) {
+            uint32_t logical_id = HOLDER_OF(link, struct large_block, in_swap)->logical_id;
+            if (logical_id >= FIRST_LONG_LIVED_ID)
+                renamed[logical_id - FIRST_LONG_LIVED_ID] = logical_id;
+        }
+        FOR_EACH_LINK (link, &swap->large_blocks) {
+            uint32_t logical_id = HOLDER_OF(link, struct large_block, in_swap)->logical_id;
+            while (old < swap->old_blocks && renamed[old] != NO_LOGICAL_ID)
+                old++;
+            if (logical_id < FIRST_LONG_LIVED_ID && old < swap->old_blocks)
+                renamed[old] = logical_id;
+        }
+        for (; old < swap->old_blocks; old++)
+            renamed[old] = min_u64(renamed[old], FIRST_LONG_LIVED_ID + old);
+    }
+    pattern_index_uses(&swap->pattern, renamed);
+    free(renamed);
+}
+
+void swap_advance(struct swap *swap, const struct submission *op)
 {
     struct pattern *pattern = &swap->pattern;
     if (swap->pool.options.swap != SWAP_AUTO)
         return;
     bool was_profiling = pattern->phase == PHASE_PROFILING;
-    if (pattern_advance(pattern,
-                        (struct past_op){signature, swap->live_bytes[ZONE_LARGE], host_ns})) {
-        assign_logical_ids(swap);
+    bool begins = pattern_advance(
+        pattern, (struct past_op){op->signature, swap->live_bytes[ZONE_LARGE], op->host_ns});
+    uint32_t long_lived_id = NO_LOGICAL_ID;
+    for (size_t i = 0; i < op->count; i++) {
+        struct large_block *block = large_block_at(swap, op->addrs[i]);
+        begins |= block && anchor_note_use(swap, block);
+        if (block && is_long_lived(block))
+            long_lived_id = min_u64(long_lived_id, block->logical_id);
+    }
+    if (begins) {
+        number_old_blocks(swap);
         swap->fragmented_bytes = 0;
-        zero_copy_stop(swap);
+        zero_copy_reset(swap);
     } else if (was_profiling && pattern->phase == PHASE_PREDICTING) {
+        match_carried_blocks(swap);
         zero_copy_choose(swap);
+    } else if (long_lived_id != NO_LOGICAL_ID) {
+        pattern_align_to_use(pattern, long_lived_id);
     }
 }
 
 void large_block_add(struct swap *swap, struct large_block *block, struct range range)
 {
-    swap_advance(swap, SIGNATURE_ALLOC, 0);
+    swap_advance(swap, &(struct submission){.signature = SIGNATURE_ALLOC});
     const struct pattern *pattern = &swap->pattern;
     *block = (struct large_block){
         .range = range,
         .alloc_op = pattern->op_count,
         .used_op = pattern->op_count,
+        .woke_op = pattern->op_count,
         .logical_id = pattern->phase == PHASE_SEARCHING ? NO_LOGICAL_ID : pattern->position,
     };
     list_insert(&swap->large_blocks, &block->in_swap);
@@ -83,8 +119,12 @@ void large_block_remove(struct swap *swap, uint64_t addr)
     set_granules(swap, block->range, NULL);
     list_remove(&block->in_swap);
     uint32_t logical_id = block->logical_id;
+    if (block == swap->anchor.block) {
+        swap->anchor.block = NULL;
+        pattern_drop_anchor(&swap->pattern);
+    }
     free(block);
-    swap_advance(swap, SIGNATURE_FREE, 0);
+    swap_advance(swap, &(struct submission){.signature = SIGNATURE_FREE});
     /* A free counts as a use, or the block would seem idle until the next step. */
     if (swap->pattern.phase == PHASE_PROFILING && swap->pattern.position > 0)
         pattern_note_use(&swap->pattern, logical_id);
@@ -99,13 +139,14 @@ static void add_to_usage(struct swap *swap, const struct large_block *block, uin
     FOR_PAGES_IN (page, swap, block->range) {
         struct page_usage *usage = &page->usage;
         struct range part = page_part(swap, page, block->range);
-        if (!page->zero_copy) {
+        if (!page_is_zero_copy(page)) {
             usage->idle_ops = min_u64(usage->idle_ops, idle_ops);
             usage->next_use = min_u64(usage->next_use, next_use);
         }
         usage->start = min_u64(usage->start, part.addr);
         usage->end = max_u64(usage->end, range_end(part));
         usage->recently_used |= block->used_op + GRACE_OPS >= completed_op;
+        usage->dormant &= next_use == NEVER && idle_ops > pattern->length && !block->escapes;
         usage->keep_resident |= (block->escapes & ESCAPED_TO_GRAPH) != 0;
         usage->predicted &=
             next_use != NEVER && block->used_op != block->alloc_op && !block->escapes;
@@ -116,10 +157,16 @@ void swap_update_usage(struct swap *swap, struct work_point completed)
 {
     FOR_EACH_PAGE (page, swap) {
         uint64_t addr = page_addr(swap, page);
-        page->usage =
-            zone_at(swap, addr) == ZONE_SMALL
-                ? (struct page_usage){0, 0, addr, addr + swap->config.page_bytes, true, false, true}
-                : (struct page_usage){UINT64_MAX, NEVER, UINT64_MAX, 0, false, true, false};
+        page->usage = zone_at(swap, addr) == ZONE_SMALL
+                          ? (struct page_usage){.start = addr,
+                                                .end = addr + swap->config.page_bytes,
+                                                .keep_resident = true,
+                                                .recently_used = true}
+                          : (struct page_usage){.idle_ops = UINT64_MAX,
+                                                .next_use = NEVER,
+                                                .start = UINT64_MAX,
+                                                .predicted = true,
+                                                .dormant = true};
         page->usage.recently_used |= page->epoch > completed.epoch;
     }
     FOR_EACH_LINK (link, &swap->large_blocks)

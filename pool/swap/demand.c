@@ -165,16 +165,20 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
 {
     struct swap *swap = (struct swap *)pool;
     swap->call++;
-    swap_advance(swap, submission->signature, submission->host_ns);
+    swap_advance(swap, submission);
     struct needs needs = {0};
+    bool names_block = false;
     for (size_t i = 0; i < submission->count; i++) {
         struct large_block *block = large_block_at(swap, submission->addrs[i]);
         if (block)
             note_use(swap, block, &needs);
+        names_block |= block != NULL;
     }
     if (needs.to_fetch > 0 && !could_fit(swap, needs.pages))
         needs.to_fetch = 0;
-    bool scheduled = schedule_is_active(swap) && !submission->opaque;
+    /* A kernel that is new and names no block is likely to load its addresses from memory. */
+    bool scheduled = schedule_is_active(swap) && !submission->opaque &&
+                     (names_block || pattern_has_signature(&swap->pattern, submission->signature));
     if (scheduled)
         submit_scheduled(swap, submission, &needs);
     else

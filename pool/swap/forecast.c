@@ -4,6 +4,7 @@ enum {
     BATCHES_PER_STEP = 24, /* more would mean more drains; fewer, more frames tied up in copies */
     MIN_BATCH_PAGES = 3,
     TOLERATED_SLICES = PATTERN_SLICES / 8, /* a shorter stall costs no more than avoiding it */
+    EARLY_SLICES = PATTERN_SLICES / 16,    /* a margin for prefetching just in time */
 };
 
 /* Where the page is once its move has ended. */
@@ -46,7 +47,7 @@ void forecast_begin(struct swap *swap, struct forecast *forecast, struct work_po
         forecast->excess_bytes[slice] =
             (int64_t)(base + pattern->slice_peak_bytes[(now->slice + slice) % PATTERN_SLICES]);
     FOR_EACH_PAGE (page, swap)
-        if (will_be_on(page, ON_HOST))
+        if (will_be_on(page, ON_HOST) || page->usage.dormant)
             add_excess(forecast, 0, prefetch_slice(swap, forecast, page),
                        -(int64_t)page->live_bytes);
 }
@@ -80,7 +81,7 @@ static struct page *next_to_move(const struct swap *swap, enum location location
     FOR_EACH_PAGE (page, swap) {
         if (!will_be_on(page, location) || !page->usage.predicted || page->target ||
             (page->wanted == READ_WRITE && page->usage.recently_used) ||
-            (location == ON_DEVICE ? page_is_locked(swap, page) : page->zero_copy))
+            (location == ON_DEVICE ? page_is_locked(swap, page) : page_is_zero_copy(page)))
             continue;
         bool better =
             !best || (location == ON_DEVICE ? page->usage.next_use > best->usage.next_use
@@ -112,9 +113,33 @@ static bool has_room(const struct forecast *forecast, unsigned to, uint64_t byte
     return true;
 }
 
+/* Whether prefetching from now on would leave some page `slices` late, which may be negative. */
+static bool are_late_by(const struct swap *swap, const struct forecast *forecast, int slices)
+{
+    uint64_t due_pages[PATTERN_SLICES + 1] = {0}, pages = 0, copy_ns = swap_link(swap).copy_ns;
+    FOR_EACH_PAGE (page, swap)
+        if (page_is_on(page, ON_HOST) && page->usage.predicted)
+            due_pages[prefetch_slice(swap, forecast, page)]++;
+    for (int slice = 0; slice < PATTERN_SLICES; slice++) {
+        pages += due_pages[slice];
+        if (pages > 0 && (int64_t)(pages * copy_ns) >
+                             (int64_t)swap->pattern.step_ns * (slice + slices) / PATTERN_SLICES)
+            return true;
+    }
+    return false;
+}
+
+bool forecast_prefetches_are_late(const struct swap *swap, const struct forecast *forecast)
+{
+    return are_late_by(swap, forecast, TOLERATED_SLICES);
+}
+
 void forecast_choose_prefetches(const struct swap *swap, struct forecast *forecast)
 {
     struct batch *batch = &forecast->to[ON_DEVICE];
+    /* The room may be gone again if a later batch is larger than the profiled one. */
+    if (swap->pattern.varies && !are_late_by(swap, forecast, -EARLY_SLICES))
+        return;
     for (struct page *page;
          batch->count < forecast->batch_pages && (page = next_to_move(swap, ON_HOST, batch));) {
         unsigned slice = prefetch_slice(swap, forecast, page);
@@ -123,18 +148,4 @@ void forecast_choose_prefetches(const struct swap *swap, struct forecast *foreca
         add_excess(forecast, 0, slice, (int64_t)page->live_bytes);
         batch->pages[batch->count++] = page;
     }
-}
-
-bool forecast_prefetches_are_late(const struct swap *swap, const struct forecast *forecast)
-{
-    uint64_t due_pages[PATTERN_SLICES + 1] = {0}, pages = 0, copy_ns = swap_link(swap).copy_ns;
-    FOR_EACH_PAGE (page, swap)
-        if (page_is_on(page, ON_HOST) && page->usage.predicted)
-            due_pages[prefetch_slice(swap, forecast, page)]++;
-    for (unsigned slice = 0; slice < PATTERN_SLICES; slice++) {
-        pages += due_pages[slice];
-        if (pages * copy_ns > swap->pattern.step_ns * (slice + TOLERATED_SLICES) / PATTERN_SLICES)
-            return true;
-    }
-    return false;
 }

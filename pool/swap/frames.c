@@ -22,7 +22,10 @@ void page_add_live(struct swap *swap, struct page *page, int64_t bytes)
 {
     count_if_empty(swap, page, -1);
     page->live_bytes += bytes;
-    page->zero_copy = false;
+    if (page->live_bytes < page->sleeping_bytes) {
+        page->sleeping_bytes = 0;
+        page->zero_copy = false;
+    }
     count_if_empty(swap, page, 1);
 }
 

@@ -70,8 +70,8 @@ static void end_move(struct swap *swap, struct page *page)
         page_set_frame(swap, page, page->target);
         swap->backend.moved(swap->pool.user, &page->move);
     }
-    bool evicted_in_background =
-        page->move.background && !page->cancelled && page_is_on(page, ON_HOST) && !page->zero_copy;
+    bool evicted_in_background = page->move.background && !page->cancelled &&
+                                 page_is_on(page, ON_HOST) && !page_is_zero_copy(page);
     page->wanted = evicted_in_background ? background_access(swap) : READ_WRITE;
     page->target = NULL;
     frame_put_spare(swap, spare);

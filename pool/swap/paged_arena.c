@@ -262,10 +262,14 @@ struct swap_status swap_status(const struct pool *pool)
 {
     const struct swap *swap = (const struct swap *)pool;
     const struct pattern *pattern = &swap->pattern;
-    struct swap_status status = {.zero_copy_bytes = swap->zero_copy_bytes,
-                                 .profiling_begins =
-                                     pattern->phase == PHASE_PROFILING && !pattern->timed,
-                                 .steady = pattern_is_steady(pattern)};
+    struct swap_status status = {
+        .zero_copy_bytes = swap->zero_copy_bytes,
+        .profiling = pattern->phase == PHASE_PROFILING,
+        .profiling_begins = pattern->phase == PHASE_PROFILING && !pattern->timed,
+        .steady = pattern->phase == PHASE_PREDICTING && pattern->tracked >= pattern->length,
+        .profiles = pattern->profiles,
+        .length = pattern->length,
+    };
     FOR_EACH_PAGE (page, swap)
         status.host_bytes += page_is_on(page, ON_HOST) ? page->live_bytes : 0;
     if (pattern->phase == PHASE_PREDICTING) {

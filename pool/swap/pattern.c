@@ -3,24 +3,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/units.h"
+#include "pool/swap/position.h"
 
 enum {
-    MATCH_OPS = 8, /* that must match to resynchronise; also the shortest step */
     MIN_REPEATS = 2,
     /* The repeats must cover this share of the ops searched, so an inner loop soon loses. */
     COVER_SHARE = 4,
     /* Layers repeat too, but live bytes drift through them by more than this share of the peak. */
     DRIFT_SHARE = 32,
-    TOLERANCE_SHARE = 8, /* of the peak; live bytes further from the profile's don't match */
-    SCORE_PER_MISS = 4,  /* a matched op takes 1 off */
+    SCORE_PER_MISS = 4, /* a matched op takes 1 off */
     MISSED_STEPS_BEFORE_SEARCH = 2,
     SEARCH_SPACING_SHARE = 16, /* keeps the search's cost linear in the ops */
 };
 
 bool pattern_init(struct pattern *pattern)
 {
+    pattern->signatures = ADDR_MAP_OF(bool);
     pattern->history = calloc(PATTERN_HISTORY, sizeof *pattern->history);
     return pattern->history;
 }
@@ -30,7 +29,9 @@ static void forget_step(struct pattern *pattern)
     free(pattern->ops);
     pattern->ops = NULL;
     period_index_clear(&pattern->index);
+    addr_map_clear(&pattern->signatures);
     pattern->length = 0;
+    pattern->anchored = false;
     pattern->use_count = 0;
     pattern->phase = PHASE_SEARCHING;
 }
@@ -42,35 +43,19 @@ void pattern_clear(struct pattern *pattern)
     free(pattern->history);
 }
 
-/* 0 is the latest. */
-static const struct past_op *past(const struct pattern *pattern, uint64_t age)
-{
-    return &pattern->history[(pattern->op_count - 1 - age) % PATTERN_HISTORY];
-}
-
-static struct period_item item_ago(const void *pattern, size_t age)
-{
-    return (struct period_item){past(pattern, age)->signature, past(pattern, age)->live_bytes};
-}
-
-static uint64_t difference(uint64_t a, uint64_t b)
-{
-    return a > b ? a - b : b - a;
-}
-
 static bool is_stationary(const struct pattern *pattern, uint32_t period, uint32_t covered)
 {
     uint64_t peak_bytes = 0, oldest = (uint64_t)(covered - 1) / period * period;
     for (uint32_t age = 0; age < period; age++)
-        peak_bytes = max_u64(peak_bytes, past(pattern, age)->live_bytes);
-    return difference(past(pattern, 0)->live_bytes, past(pattern, oldest)->live_bytes) <=
-           peak_bytes / DRIFT_SHARE;
+        peak_bytes = max_u64(peak_bytes, pattern_past(pattern, age)->live_bytes);
+    return difference(pattern_past(pattern, 0)->live_bytes,
+                      pattern_past(pattern, oldest)->live_bytes) <= peak_bytes / DRIFT_SHARE;
 }
 
 /* The length of the step that the latest `count` ops repeat, or 0. */
 static uint32_t find_period(const struct pattern *pattern, uint32_t count)
 {
-    struct period exact = period_find(pattern, item_ago, count, MIN_REPEATS);
+    struct period exact = period_find(pattern, pattern_item_ago, count, MIN_REPEATS);
     uint32_t period = exact.length, covered = exact.covered;
     while (period > 0 && period < MATCH_OPS)
         period *= 2;
@@ -81,28 +66,26 @@ static uint32_t find_period(const struct pattern *pattern, uint32_t count)
 /* The latest op becomes the step's first. */
 static bool begin_profiling(struct pattern *pattern, uint32_t period)
 {
-    struct step_op *ops = calloc(period, sizeof *ops);
+    struct step_op *ops = calloc(2 * (size_t)period, sizeof *ops); /* room for a longer one */
     if (!ops)
         return false;
     forget_step(pattern);
-    pattern->peak_bytes = 0;
-    for (uint32_t i = 0; i < period; i++) {
-        uint32_t age = (period - i) % period;
-        const struct past_op *op = past(pattern, age);
-        ops[i] =
-            (struct step_op){.signature = op->signature,
-                             .live_bytes = op->live_bytes,
-                             .host_ns = min_u64(op->host_ns, past(pattern, age + period)->host_ns)};
-        pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
-    }
     pattern->ops = ops;
-    /* If this fails the index is empty, and only a new search resynchronises. */
-    period_index_init(&pattern->index, pattern, item_ago, period, MATCH_OPS);
+    pattern->profiles++;
     pattern->timed = false;
     pattern->length = period;
     pattern->position = 0;
-    pattern->streak = 0;
+    pattern->streak = pattern->tracked = 0;
+    pattern->miss_score = period; /* so a step that doesn't last keeps `search_start` */
     pattern->phase = PHASE_PROFILING;
+    return true;
+}
+
+bool pattern_profile_to_anchor(struct pattern *pattern, uint32_t period)
+{
+    if (!begin_profiling(pattern, period))
+        return false;
+    pattern->anchored = true;
     return true;
 }
 
@@ -111,23 +94,19 @@ static uint64_t search_threshold(const struct pattern *pattern)
     return (uint64_t)MISSED_STEPS_BEFORE_SEARCH * SCORE_PER_MISS * pattern->length;
 }
 
+bool pattern_is_stale(const struct pattern *pattern)
+{
+    return pattern->miss_score >= search_threshold(pattern);
+}
+
 static bool search(struct pattern *pattern)
 {
-    if (pattern->miss_score < search_threshold(pattern) || pattern->op_count < pattern->next_search)
+    if (!pattern_is_stale(pattern) || pattern->op_count < pattern->next_search)
         return false;
     uint32_t count = min_u64(pattern->op_count - pattern->search_start, PATTERN_HISTORY);
     pattern->next_search = pattern->op_count + count / SEARCH_SPACING_SHARE;
     uint32_t period = find_period(pattern, count);
-    if (period == 0 || !begin_profiling(pattern, period))
-        return false;
-    pattern->miss_score = period; /* so a step that doesn't last keeps `search_start` */
-    return true;
-}
-
-static int compare_uses(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-    return SMALLER_FIRST(left, right);
+    return period > 0 && begin_profiling(pattern, period);
 }
 
 /* Sets each op's `span_ns`: it starts once the host has submitted it and the device is free. */
@@ -154,95 +133,126 @@ static void cut_into_slices(struct pattern *pattern)
     }
 }
 
+/* The host also waits and is interrupted, so the same op of earlier steps may have taken less. */
+static uint64_t least_host_ns(const struct pattern *pattern, uint64_t age)
+{
+    const struct past_op *op = pattern_past(pattern, age);
+    uint64_t ns = op->host_ns, known_ops = min_u64(pattern->op_count, PATTERN_HISTORY);
+    for (unsigned step = 0; step < MIN_REPEATS && (age += pattern->length) < known_ops; step++)
+        if (pattern_past(pattern, age)->signature == op->signature)
+            ns = min_u64(ns, pattern_past(pattern, age)->host_ns);
+    return ns;
+}
+
+static bool differs_from_step_before(const struct pattern *pattern)
+{
+    uint64_t known_ops = min_u64(pattern->op_count, PATTERN_HISTORY), differing_ops = 0;
+    for (uint64_t age = 1; age <= pattern->length && age + pattern->length < known_ops; age++)
+        differing_ops += difference(pattern_past(pattern, age)->live_bytes,
+                                    pattern_past(pattern, age + pattern->length)->live_bytes) >
+                         pattern->peak_bytes / DRIFT_SHARE;
+    return differing_ops > pattern->length / COVER_SHARE;
+}
+
+/* The latest op is the first of the next step. */
 static void finish_profiling(struct pattern *pattern)
 {
-    if (pattern->use_count > 0)
-        qsort(pattern->uses, pattern->use_count, sizeof *pattern->uses, compare_uses);
+    pattern->length = pattern->position;
+    pattern->peak_bytes = 0;
+    for (uint32_t i = 0; i < pattern->length; i++) {
+        struct step_op *op = &pattern->ops[i];
+        op->signature = pattern_past(pattern, pattern->length - i)->signature;
+        op->live_bytes = pattern_past(pattern, pattern->length - i)->live_bytes;
+        op->host_ns = least_host_ns(pattern, pattern->length - i);
+        pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
+        addr_map_put(&pattern->signatures, op->signature);
+    }
+    /* If this fails the index is empty, and only a new search resynchronises. */
+    period_index_init(&pattern->index, pattern, pattern_item_ago, pattern->length, MATCH_OPS);
+    pattern->varies = differs_from_step_before(pattern);
     compute_spans(pattern);
     cut_into_slices(pattern);
-    pattern->phase = PHASE_PREDICTING;
+    position_set(pattern, 0);
 }
 
-/* False if the latest op isn't the step's next. */
-static bool matches_next(struct pattern *pattern)
+bool pattern_has_signature(const struct pattern *pattern, uint64_t signature)
 {
-    pattern->position = (pattern->position + 1) % pattern->length;
-    if (pattern->position == 0 && pattern->phase == PHASE_PROFILING)
+    return addr_map_get(&pattern->signatures, signature);
+}
+
+void pattern_note_anchor(struct pattern *pattern, bool may_repeat)
+{
+    if (!pattern->anchored)
+        return;
+    pattern->anchor_op = pattern->op_count;
+    if (pattern->phase != PHASE_PROFILING)
+        position_set(pattern, 0);
+    else if (may_repeat && periods_are_close(pattern->position, pattern->length))
         finish_profiling(pattern);
-    const struct step_op *op = &pattern->ops[pattern->position];
-    return op->signature == past(pattern, 0)->signature &&
-           difference(op->live_bytes, past(pattern, 0)->live_bytes) <=
-               pattern->peak_bytes / TOLERANCE_SHARE;
+    else
+        forget_step(pattern);
 }
 
-static void resynchronise(struct pattern *pattern)
+void pattern_drop_anchor(struct pattern *pattern)
 {
-    uint32_t position = period_index_find(&pattern->index, pattern, item_ago,
-                                          pattern->peak_bytes / TOLERANCE_SHARE);
-    if (position != NO_POSITION) {
-        pattern->position = (position + 1) % pattern->length; /* the index's last is our 0 */
-        pattern->phase = PHASE_PREDICTING;
-    }
+    if (pattern->anchored && pattern->phase == PHASE_PROFILING)
+        forget_step(pattern);
+}
+
+/* False if the latest op shows that the step isn't what was expected. */
+static bool continue_profiling(struct pattern *pattern)
+{
+    pattern->streak++;
+    if (pattern->anchored)
+        return ++pattern->position < pattern->length ||
+               periods_are_close(pattern->position, pattern->length);
+    if (pattern_past(pattern, 0)->signature != pattern_past(pattern, pattern->length)->signature)
+        return false;
+    if (++pattern->position == pattern->length)
+        finish_profiling(pattern);
+    return true;
+}
+
+static void add_miss(struct pattern *pattern, uint64_t score)
+{
+    pattern->miss_score = min_u64(pattern->miss_score + score, search_threshold(pattern));
+}
+
+/* Leaving a step costs a whole one, or a new step that is made of pieces of the old one would never
+ * be learned. Only where sizes vary is that tolerated for as long as the position is known. */
+static bool continue_predicting(struct pattern *pattern)
+{
+    bool was_matching = pattern->streak >= MATCH_OPS, followed = position_follow(pattern);
+    bool is_loose = position_is_loose(pattern);
+    if (!followed || (was_matching && pattern->streak == 0 && !is_loose))
+        add_miss(pattern, pattern->length);
+    else if (pattern->streak > 0 || is_loose)
+        pattern->miss_score -= pattern->miss_score > 0;
+    return followed;
 }
 
 bool pattern_advance(struct pattern *pattern, struct past_op op)
 {
     pattern->history[pattern->op_count++ % PATTERN_HISTORY] = op;
-    if (pattern->phase != PHASE_SEARCHING && matches_next(pattern)) {
-        uint64_t *host_ns = &pattern->ops[pattern->position].host_ns;
-        if (pattern->phase == PHASE_PROFILING)
-            *host_ns = min_u64(*host_ns, op.host_ns);
-        pattern->streak++;
-        pattern->miss_score -= pattern->miss_score > 0 && pattern->phase == PHASE_PREDICTING;
+    if (pattern->phase == PHASE_PROFILING) {
+        pattern->tracked++;
+        if (continue_profiling(pattern))
+            return false;
+        forget_step(pattern);
+    }
+    if (pattern->phase == PHASE_PREDICTING && continue_predicting(pattern)) {
+        pattern->tracked++;
         if (pattern->miss_score == 0)
             pattern->search_start = pattern->op_count;
-        return false;
+        return search(pattern);
     }
-    if (pattern->phase == PHASE_PROFILING)
-        forget_step(pattern);
-    /* Losing the position costs a whole step, or a new step that is made of pieces of the old one
-     * would never be learned. */
-    pattern->miss_score += pattern->phase == PHASE_PREDICTING ? pattern->length : SCORE_PER_MISS;
-    pattern->miss_score = min_u64(pattern->miss_score, search_threshold(pattern));
+    add_miss(pattern, SCORE_PER_MISS);
     pattern->phase = PHASE_SEARCHING;
-    pattern->streak = 0;
+    pattern->streak = pattern->tracked = 0;
     if (search(pattern))
         return true;
-    resynchronise(pattern);
+    position_find(pattern);
     return false;
-}
-
-void pattern_note_use(struct pattern *pattern, uint32_t logical_id)
-{
-    if (GROW_TO_HOLD(pattern->uses, pattern->use_capacity, pattern->use_count, pattern->length))
-        pattern->uses[pattern->use_count++] = (uint64_t)logical_id << 32 | pattern->position;
-}
-
-/* The position of the block's first use from `from` on, or NEVER. */
-static uint32_t first_use(const struct pattern *pattern, uint32_t logical_id, uint32_t from)
-{
-    uint64_t key = (uint64_t)logical_id << 32 | from;
-    size_t at = PARTITION_POINT(i, pattern->use_count, pattern->uses[i] < key);
-    bool found = at < pattern->use_count && pattern->uses[at] >> 32 == logical_id;
-    return found ? (uint32_t)pattern->uses[at] : NEVER;
-}
-
-uint32_t pattern_next_use(const struct pattern *pattern, uint32_t logical_id)
-{
-    uint32_t position = first_use(pattern, logical_id, pattern->position);
-    if (position != NEVER)
-        return position - pattern->position;
-    position = first_use(pattern, logical_id, 0);
-    return position == NEVER ? NEVER : position + pattern->length - pattern->position;
-}
-
-bool pattern_has_one_user(const struct pattern *pattern, uint32_t logical_id)
-{
-    uint32_t first = first_use(pattern, logical_id, 0);
-    for (uint32_t use = first; use != NEVER; use = first_use(pattern, logical_id, use + 1))
-        if (pattern->ops[use].signature != pattern->ops[first].signature)
-            return false;
-    return first != NEVER;
 }
 
 unsigned pattern_slices_ahead(const struct pattern *pattern, uint32_t ops_ahead)

@@ -1,5 +1,5 @@
 /* Chooses a block's address: best fit, preferring pages that are resident. A page without a frame
- * costs a cuMemMap, and one on the host far more. */
+ * costs a cuMemMap, and one on the host far more. A page of sleeping blocks comes last. */
 #include "pool/swap/state.h"
 
 enum { SPANS_SEARCHED_PER_CLASS = 16 };
@@ -16,11 +16,13 @@ struct spot_search {
 
 static uint64_t page_cost(const struct spot_search *search, const struct page *page)
 {
-    enum { HOST_PAGE = 1, NEW_FRAME = 2 };
+    enum { HOST_PAGE = 1, NEW_FRAME = 2, SLEEPING = 8 };
     if (page->target)
         return UNUSABLE;
     if (page_is_on(page, ON_HOST))
         return search->on_host ? HOST_PAGE : UNUSABLE;
+    if (page->sleeping_bytes > 0)
+        return SLEEPING;
     return page->frame ? 0 : NEW_FRAME;
 }
 

@@ -7,6 +7,7 @@
 enum {
     POLLS_PER_STEP = 64, /* forecasts, while nothing is moving */
     MAX_FRAGMENTED_SHARE = 4,
+    DECAY_STEPS = 2, /* for the estimate of fragmentation to fall by a page */
 };
 
 /* Work to queue after the event, so that the device stays busy while the host remaps pages. */
@@ -125,10 +126,30 @@ void schedule_poll(struct swap *swap)
     }
 }
 
+/* Or one bad placement would cost moves in every later step. */
+static void decay_fragmentation(struct swap *swap)
+{
+    const struct pattern *pattern = &swap->pattern;
+    if (pattern->op_count - swap->fragmented_op <= (uint64_t)DECAY_STEPS * pattern->length)
+        return;
+    swap->fragmented_op = pattern->op_count;
+    swap->fragmented_bytes = minus_or_zero(swap->fragmented_bytes, swap->config.page_bytes);
+}
+
 void schedule_count_work(struct swap *swap)
 {
+    decay_fragmentation(swap);
     swap->busy_until_ns = max_u64(swap->busy_until_ns, swap_now_ns(swap)) +
                           swap->pattern.ops[swap->pattern.position].device_ns;
+}
+
+static bool has_dormant_page(struct swap *swap)
+{
+    swap_update_usage(swap, swap->completed);
+    FOR_EACH_PAGE (page, swap)
+        if (page->usage.dormant && page->live_bytes > 0 && page_is_on(page, ON_DEVICE))
+            return true;
+    return false;
 }
 
 /* The forecast counts live bytes, but frames also hold gaps and small blocks. The estimate of that
@@ -139,9 +160,12 @@ bool schedule_make_room(struct swap *swap, uint64_t frames)
     for (uint64_t batches = 0;
          batches < frames && schedule_is_active(swap) && frames_reclaim(swap, frames) < frames;
          batches++) {
+        if (has_dormant_page(swap))
+            break;
         if (!begin_evictions(swap, &forecast)) {
             swap->fragmented_bytes = min_u64(swap->fragmented_bytes + swap->config.page_bytes,
                                              swap_capacity_bytes(swap) / MAX_FRAGMENTED_SHARE);
+            swap->fragmented_op = swap->pattern.op_count;
             if (!begin_evictions(swap, &forecast))
                 break;
         }

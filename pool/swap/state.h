@@ -11,6 +11,7 @@ struct large_block {
     struct link in_swap;
     struct range range;
     uint64_t alloc_op, used_op;
+    uint64_t woke_op, period_ops; /* see anchor.c */
     uint32_t logical_id;
     unsigned escapes; /* of enum escape */
 };
@@ -23,6 +24,7 @@ struct page_usage {
     bool keep_resident;  /* never evicted */
     bool predicted;      /* we expect to see every use, and know when */
     bool recently_used;
+    bool dormant; /* unused for a whole step, so it is evicted on demand before any other */
 };
 
 enum access { NO_ACCESS, READ_ONLY, READ_WRITE };
@@ -37,7 +39,8 @@ struct page {
     bool copy_recorded;         /* the latest event was recorded after all of the copy */
     bool cancelled;             /* the page may have been written, so the copy is stale */
     bool touched;               /* is in the pool's list of that name */
-    bool zero_copy;             /* stays on the host for as long as the step repeats */
+    uint64_t sleeping_bytes;    /* if not 0, new blocks avoid the page; see zero_copy.c */
+    bool zero_copy;             /* see page_is_zero_copy */
     uint64_t counted_until_op;  /* until this op, its bytes are counted for the step */
     uint64_t live_bytes;
     uint64_t epoch;          /* the latest of the frees in it; see struct pool */
@@ -56,6 +59,12 @@ struct zero_copy_probe {
     uint64_t end_op;    /* 0 until that step begins */
     uint64_t latest_op; /* that used a zero-copy page */
     uint64_t bytes, added_ns;
+};
+
+/* The latest that anchor.c has chosen. */
+struct anchor {
+    const struct large_block *block; /* NULL once it is freed */
+    uint64_t period_ops, chosen_op;
 };
 
 /* Small blocks often live long, so they have pages of their own. */
@@ -88,6 +97,8 @@ struct swap {
     struct large_block **granules; /* the block at each multiple of SWAP_MIN_BYTES */
 
     struct pattern pattern;
+    struct anchor anchor;
+    uint32_t old_blocks; /* that were live when profiling began */
     uint64_t timed_op;
     struct zero_copy_probe probe;
     uint64_t zero_copy_bytes;
@@ -97,6 +108,7 @@ struct swap {
     uint64_t due_ns;           /* the batch ends when `busy_until_ns` reaches this */
     bool batch_end_recorded;   /* and only the wait for it is left to do */
     uint64_t fragmented_bytes; /* in device frames; an estimate, raised when they run out */
+    uint64_t fragmented_op;    /* when that last changed */
 };
 
 #define FOR_EACH_PAGE(name, swap)                      \
@@ -131,6 +143,12 @@ static inline bool page_is_on(const struct page *page, enum location location)
     return page->frame && page->frame->location == location;
 }
 
+/* Whether it stays on the host for as long as the step repeats. Other blocks must leave first. */
+static inline bool page_is_zero_copy(const struct page *page)
+{
+    return page->zero_copy && page->live_bytes == page->sleeping_bytes;
+}
+
 static inline bool page_is_locked(const struct swap *swap, const struct page *page)
 {
     return page->locked_in_call == swap->call;
@@ -144,6 +162,11 @@ static inline struct swap_link swap_link(const struct swap *swap)
 static inline uint64_t swap_now_ns(const struct swap *swap)
 {
     return swap->backend.now_ns(swap->pool.user);
+}
+
+static inline bool is_long_lived(const struct large_block *block)
+{
+    return block->logical_id >= FIRST_LONG_LIVED_ID && block->logical_id != NO_LOGICAL_ID;
 }
 
 /* The end of the program's work so far. */
@@ -221,9 +244,14 @@ struct large_block *large_block_at(const struct swap *swap, uint64_t addr);
 void large_block_add(struct swap *swap, struct large_block *block, struct range range);
 void large_block_remove(struct swap *swap, uint64_t addr);
 /* Passes an op to the pattern, and acts on a change of its phase. */
-void swap_advance(struct swap *swap, uint64_t signature, uint64_t host_ns);
+void swap_advance(struct swap *swap, const struct submission *op);
 /* Recomputes every page's `usage`, given that the work before `completed` has finished. */
 void swap_update_usage(struct swap *swap, struct work_point completed);
+
+/* anchor.c */
+
+/* Call before the block's `used_op` is updated. True if profiling begins with the latest op. */
+bool anchor_note_use(struct swap *swap, struct large_block *block);
 
 /* demand.c: moves that the program waits for */
 
@@ -234,7 +262,7 @@ uint64_t demand_frames(struct swap *swap, uint64_t wanted);
 
 /* Call when a step has just been profiled. Starts a new probe. */
 void zero_copy_choose(struct swap *swap);
-void zero_copy_stop(struct swap *swap);
+void zero_copy_reset(struct swap *swap);
 /* Notes that the latest op references the page. True if the page is to stay on the host. */
 bool zero_copy_note_use(struct swap *swap, struct page *page);
 /* Whether to time the latest op, and report how much slower it was than with resident pages. */

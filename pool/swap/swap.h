@@ -84,8 +84,11 @@ enum escape {
 struct swap_status {
     uint64_t host_bytes;      /* live bytes that aren't resident */
     uint64_t zero_copy_bytes; /* so far, counting each page once a step */
-    bool profiling_begins;    /* with the latest submission */
-    bool steady;              /* the program has repeated a known step for a whole step */
+    bool profiling;           /* the latest op is being profiled */
+    bool profiling_begins;    /* and nothing of that step has been timed yet */
+    bool steady;              /* the program has followed a known step for a whole step */
+    uint64_t profiles;        /* how many steps have begun to be profiled */
+    uint64_t length;          /* of the latest of those, in ops; 0 if it was given up */
     uint64_t position, host_ns, device_ns; /* of the latest op, if it is in that step */
 };
 

@@ -1,5 +1,7 @@
 """`replay --swap auto`, and through it the schedule, on a made-up training job."""
 
+import random
+
 import pytest
 from harness import mempool, mempool_json
 from traces import GIB, MIB, Trace
@@ -15,6 +17,7 @@ class Job(Trace):
     def __init__(self, steps=10):
         super().__init__()
         self.optimizer_microseconds = 800
+        self.device_ns = 0
         page = 128 * MIB
         self.event("link", dev=0, size=page, dur=page // LINK_BYTES_PER_NS, wait=1_500_000)
         self.weights = [self.block(3 * UNIT) for _ in range(LAYERS)]
@@ -28,6 +31,7 @@ class Job(Trace):
     def work(self, kernel, microseconds, *blocks):
         for (line,) in blocks:
             self.event("access", dev=0, addr=line["addr"], size=0)
+        self.t = self.device_ns = self.device_ns + 1000 * microseconds
         self.event("work", dev=0, addr=kernel, size=0, wait=15_000)
         self.event("timed", dev=0, size=0, dur=1000 * microseconds)
 
@@ -94,13 +98,13 @@ def test_state_is_zero_copy_only_where_the_link_cannot_hide_it(trace):
 
 
 def test_state_that_is_slow_zero_copy_is_moved_again(tmp_path):
-    job = Job(steps=4)
+    job = Job(steps=2)
     job.optimizer_microseconds = 100_000
     for _ in range(8):
         job.train()
     replayed = replay(job.save(tmp_path / "slow.jsonl"), 0.5 * PEAK)
     assert replayed["step_in_place_bytes"] == 0
-    assert replayed["plain_step_ns"] < 12 * 100e6, "the slow step must not be the recorded one"
+    assert "model gives 135" in replayed["unknown_because"], "the slow step wasn't the profiled one"
 
 
 def test_copies_hide_behind_the_work(trace):
@@ -155,3 +159,101 @@ def test_an_absurd_link_is_only_slow(tmp_path):
     job = Job()
     job.event("link", dev=0, size=1, dur=1 << 36, wait=1 << 36)
     assert replay(job.save(tmp_path / "absurd.jsonl"), 0.8 * PEAK)["step_ns"] > 1e9
+
+
+class Accumulating(Job):
+    """Eight micro-batches to a step, so the state is idle for nearly all of it."""
+
+    def __init__(self, steps, *, fused=True, varying=False, micro_batches=8):
+        self.fused, self.varying, self.micro_batches = fused, varying, micro_batches
+        self.random, self.scale = random.Random(1), 1
+        super().__init__(steps)
+
+    def make(self, kernel, microseconds, units, *inputs):
+        """Another size gets another kernel for a product, and some get a second one."""
+        choice = int(100 * self.scale) % 5 if kernel in (31, 34, 52) else 0
+        microseconds = int(microseconds * self.scale)
+        made = super().make(kernel + 100 * choice, microseconds, units * self.scale, *inputs)
+        if choice == 1:
+            self.work(70, 10, made)
+        return made
+
+    def train(self):
+        sums = []
+        for _ in range(self.micro_batches):
+            self.scale = self.random.randrange(60, 101) / 100 if self.varying else 1
+            saved = [self.forward(layer) for layer in self.weights]
+            for index, layer in enumerate(reversed(self.weights)):
+                gradient = self.backward(layer, saved.pop())
+                sums += [self.block(3 * UNIT)] if index == len(sums) else []
+                self.work(41, 50, sums[index], gradient)
+                self.free(gradient)
+        self.state = self.state or [self.block(12 * UNIT) for _ in self.weights]
+        for kernel in [60] if self.fused else [61, 62, 63]:
+            for blocks in zip(self.weights, reversed(sums), self.state, strict=True):
+                self.work(kernel, self.optimizer_microseconds, *blocks)
+        self.free(*sums)
+
+
+STATE = LAYERS * 12 * UNIT
+LONG_PEAK = LAYERS * int((3 + 3 + 14.5) * UNIT) + 5 * UNIT + STATE
+LONG_LIMIT = 0.75 * LONG_PEAK
+LONG_STEP_NS = 8 * LAYERS * 10.6e6 + LAYERS * 0.8e6
+
+
+def replay_job(job, folder, *flags):
+    return replay(job.save(folder / "job.jsonl"), LONG_LIMIT, *flags)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("unseen", ["read", "fault"])
+def test_idle_state_is_offloaded_once_a_step_from_the_fourth(fused, unseen, tmp_path):
+    replayed = replay_job(Accumulating(4, fused=fused), tmp_path, "--swap-unseen", unseen)
+    assert replayed["plain_step_ns"] == pytest.approx(LONG_STEP_NS, rel=0.02)
+    assert replayed["step_out_bytes"] + replayed["step_in_place_bytes"] < 1.1 * STATE
+    assert replayed["step_in_place_bytes"] == 0 or fused
+    assert replayed["step_waits"] <= 16
+    by_hand_ns = 2 * STATE / LINK_BYTES_PER_NS
+    added_ns = replayed["step_ns"] - replayed["plain_step_ns"]
+    assert 0 < added_ns < by_hand_ns / (2 if unseen == "fault" else 1)
+
+
+def test_varying_sizes_keep_the_schedule(tmp_path):
+    replayed = replay_job(Accumulating(6, varying=True), tmp_path)
+    assert replayed["plain_step_ns"] == pytest.approx(0.8 * LONG_STEP_NS, rel=0.15)
+    assert replayed["step_out_bytes"] + replayed["step_in_place_bytes"] < 1.1 * STATE
+    assert replayed["step_waits"] <= 16
+
+
+def test_with_nccl_fused_state_stays_on_the_host_and_nothing_moves(tmp_path):
+    job = Accumulating(0)
+    job.alloc(MIB, owner="nccl")
+    for _ in range(6):
+        job.train()
+    replayed = replay_job(job, tmp_path)
+    assert replayed["step_in_place_bytes"] >= LONG_PEAK - LONG_LIMIT
+    assert replayed["step_out_bytes"] == replayed["step_waits"] == 0
+
+
+def test_a_micro_batch_is_not_given_as_the_step(tmp_path):
+    replayed = replay_job(Accumulating(3), tmp_path)
+    assert replayed["step_ns"] is None
+    assert "record more" in replayed["unknown_because"]
+
+
+def test_no_time_is_given_if_the_model_misses_the_recorded_one(tmp_path):
+    job = Job()
+    for line in job.lines:
+        line |= {"t": line["t"] * 3 // 2} if "t" in line else {}
+    path = job.save(tmp_path / "waits.jsonl")
+    assert replay(path, 0.8 * PEAK)["step_ns"] is None
+    text = mempool("replay", path, "--swap", "auto", "--limit", "10G").stdout
+    assert text.startswith("Can't tell how long a step would take: a recorded step took 202")
+    assert "Each step evicts" in text
+
+
+def test_a_step_that_the_run_did_not_time_is_refused(tmp_path):
+    job = Job()
+    job.lines = [line for line in job.lines if line["ev"] != "timed" or line["t"] > 1e9]
+    path = job.save(tmp_path / "untimed.jsonl")
+    assert "no step to replay" in mempool("replay", path, "--swap", "auto", status=2).stderr

@@ -10,6 +10,7 @@ enum { SEEDS = 120 };
 #endif
 
 enum { STEPS = 12, SLOTS = 24, SCRIPT_OPS = 120, GRACE_OPS = 8 };
+enum { MICRO_BATCHES = 3, STATE_SLOTS = 6, VARYING_ONE_IN = 4 };
 
 enum oddity { TRIM, SHED, OPAQUE, UPLOAD, CAPTURE, EXTRA_USE, ANY_ODDITY };
 
@@ -26,6 +27,8 @@ static struct program {
     struct slot slots[SLOTS];
     enum oddity oddity;
     uint64_t kernel_ns, ops;
+    uint64_t
+        extra_words; /* in each block of this micro-batch; an odd number changes some kernels */
     uint32_t last_word;
 } program;
 
@@ -94,7 +97,8 @@ static void check_move(const struct move *move)
 static void submit(struct slot *slot, bool opaque)
 {
     uint64_t addr = slot->block->addr + below(slot->block->size);
-    struct submission submission = {100 + (slot - program.slots), NS_PER_US, &addr, 1, opaque};
+    uint64_t index = slot - program.slots, variant = index % 4 == 0 ? program.extra_words % 2 : 0;
+    struct submission submission = {100 + index + SLOTS * variant, NS_PER_US, &addr, 1, opaque};
     if (program.options.swap == SWAP_AUTO && swap_submit(program.pool, &submission))
         swap_note_duration(program.pool, program.kernel_ns);
     slot->grace_end_op = program.ops + GRACE_OPS;
@@ -104,7 +108,8 @@ static void submit(struct slot *slot, bool opaque)
 static void allocate(struct slot *slot)
 {
     struct block *block;
-    if (pool_alloc(program.pool, ((slot - program.slots) % 9 + 1) * WORD_BYTES, 0, &block)) {
+    uint64_t words = (slot - program.slots) % 9 + 1 + program.extra_words;
+    if (pool_alloc(program.pool, words * WORD_BYTES, 0, &block)) {
         assert_true(device.flaky);
     } else {
         *slot = (struct slot){.block = block};
@@ -171,6 +176,26 @@ static void run_steps(void)
     }
 }
 
+/* Micro-batches of varying sizes, and state that only the end of a step uses. */
+static void run_varying_steps(void)
+{
+    enum { WORKING_SLOTS = SLOTS - STATE_SLOTS };
+    for (int micro = 0; micro < STEPS * MICRO_BATCHES; micro++) {
+        program.extra_words = below(6);
+        for (size_t i = 0; i < SCRIPT_OPS; i++) {
+            struct slot *slot =
+                &program.slots[(i * WORKING_SLOTS / SCRIPT_OPS + i % 3) % WORKING_SLOTS];
+            if (micro > STEPS * MICRO_BATCHES / 2 && below(SCRIPT_OPS) == 0)
+                use_oddly(slot);
+            use(slot, false);
+        }
+        for (size_t slot = 0; slot < WORKING_SLOTS; slot += 2)
+            drop(&program.slots[slot]);
+        for (size_t slot = WORKING_SLOTS; micro % MICRO_BATCHES == 0 && slot < SLOTS; slot++)
+            use(&program.slots[slot], false);
+    }
+}
+
 static void set_up(int seed)
 {
     device = (struct device){
@@ -189,13 +214,15 @@ static void set_up(int seed)
 static void no_word_is_lost_and_no_safe_access_faults(void **state)
 {
     (void)state;
-    uint64_t zero_copy_bytes = 0, seeds_in_background = 0;
+    uint64_t zero_copy_bytes = 0, seeds_in_background = 0, varying_in_background = 0;
     for (int seed = 0; seed < SEEDS; seed++) {
         set_up(seed);
         struct pool_budget budget = {.capacity_bytes = LIMIT_BYTES};
         program.pool = swap_create(&program.options, &budget,
                                    &(struct swap_config){PAGE_BYTES, GIB}, &backend, NULL);
-        run_steps();
+        bool varies = seed % VARYING_ONE_IN == 0;
+        (varies ? run_varying_steps : run_steps)();
+        varying_in_background += varies && device.background_moves > 0;
         seeds_in_background += device.background_moves > 0;
         zero_copy_bytes += swap_status(program.pool).zero_copy_bytes;
         device.flaky = false;
@@ -207,6 +234,7 @@ static void no_word_is_lost_and_no_safe_access_faults(void **state)
     }
     assert_true(zero_copy_bytes > 0);
     assert_true(seeds_in_background > SEEDS / 2);
+    assert_true(varying_in_background > SEEDS / VARYING_ONE_IN / 2);
 }
 
 int main(void)

@@ -8,7 +8,7 @@
 #include "tools/output/text.h"
 #include "tools/replay/swap_model.h"
 
-enum { CURVE_ROWS = 24, BAR_COLUMNS = 50 };
+enum { CURVE_ROWS = 24, BAR_COLUMNS = 50, MAX_ERROR_PERCENT = 15 };
 
 /* Of the process with the slowest step, which the others of a run wait for. */
 struct answer {
@@ -16,16 +16,49 @@ struct answer {
     struct swap_prediction limited;
     uint64_t plain_step_ns; /* with no limit */
     uint64_t link_bytes_per_s;
+    char doubt[200]; /* why no time is given, for any process; empty if one is */
 };
 
-static uint64_t plain_step_ns(struct swap_workload workload, struct options options,
-                              uint64_t peak_bytes)
+static struct swap_step step_under(const struct swap_workload *workload, struct options options,
+                                   uint64_t limit_bytes)
 {
-    options.limit_bytes = OPTION_UNLIMITED;
+    options.limit_bytes = limit_bytes;
+    struct swap_step step = swap_predict(workload, &options).step;
+    free(step.curve.items);
+    return step;
+}
+
+static struct swap_step plain_step(struct swap_workload workload, struct options options,
+                                   uint64_t peak_bytes)
+{
     workload.capacity_bytes = max_u64(workload.capacity_bytes, 2 * peak_bytes);
-    struct swap_prediction prediction = swap_predict(&workload, &options);
-    free(prediction.step.curve.items);
-    return prediction.step.ns;
+    return step_under(&workload, options, OPTION_UNLIMITED);
+}
+
+static bool matches_record(struct swap_step step)
+{
+    uint64_t error_ns = step.recorded_ns / 100 * MAX_ERROR_PERCENT;
+    return step.ns + error_ns >= step.recorded_ns && step.ns <= step.recorded_ns + error_ns;
+}
+
+/* A model that doesn't reproduce the recorded run can't be trusted for another limit. The trace
+ * doesn't say which MEMPOOL_SWAP_UNSEEN it had, so either will do. */
+static void check_model(struct answer *answer, const struct swap_workload *workload,
+                        struct swap_step step)
+{
+    if (workload->limit_bytes > 0) {
+        struct options options = *answer->options;
+        options.reserve_percent = 0;
+        step = step_under(workload, options, workload->limit_bytes);
+        options.swap_unseen = options.swap_unseen == UNSEEN_READ ? UNSEEN_FAULT : UNSEEN_READ;
+        if (matches_record(step) ||
+            matches_record(step_under(workload, options, workload->limit_bytes)))
+            return;
+    }
+    if (!matches_record(step))
+        snprintf(answer->doubt, sizeof answer->doubt,
+                 "a recorded step took %s, where the model gives %s",
+                 format_duration(step.recorded_ns).text, format_duration(step.ns).text);
 }
 
 static void predict(struct reading *reading, void *context)
@@ -35,11 +68,19 @@ static void predict(struct reading *reading, void *context)
     struct swap_prediction prediction = {0};
     if (workload.link.size > 0 && !answer->limited.refused_bytes)
         prediction = swap_predict(&workload, answer->options);
+    struct swap_step plain = {0};
+    if (prediction.step.ns > 0 && !prediction.refused_bytes) {
+        plain = plain_step(workload, *answer->options, prediction.peak_live_bytes);
+        prediction.step.ns = max_u64(prediction.step.ns, plain.ns);
+        if (prediction.doubt)
+            snprintf(answer->doubt, sizeof answer->doubt, "%s", prediction.doubt);
+        else
+            check_model(answer, &workload, plain);
+    }
     if (prediction.refused_bytes || prediction.step.ns > answer->limited.step.ns) {
         free(answer->limited.step.curve.items);
         answer->limited = prediction;
-        answer->plain_step_ns =
-            plain_step_ns(workload, *answer->options, prediction.peak_live_bytes);
+        answer->plain_step_ns = plain.ns;
         answer->link_bytes_per_s = (uint64_t)((double)workload.link.size * NS_PER_S /
                                               (double)max_u64(workload.link.dur_ns, 1));
     } else {
@@ -83,10 +124,13 @@ static void print_text(const struct answer *answer, bool curve)
 {
     const struct swap_prediction *limited = &answer->limited;
     const struct swap_step *step = &limited->step;
-    text_print("A step would take %s, against %s with no limit: %.0f%% more.",
-               format_duration(step->ns).text, format_duration(answer->plain_step_ns).text,
-               100.0 * (double)minus_or_zero(step->ns, answer->plain_step_ns) /
-                   (double)max_u64(answer->plain_step_ns, 1));
+    if (*answer->doubt)
+        text_print("Can't tell how long a step would take: %s.", answer->doubt);
+    else
+        text_print("A step would take %s, against %s with no limit: %.0f%% more.",
+                   format_duration(step->ns).text, format_duration(answer->plain_step_ns).text,
+                   100.0 * (double)(step->ns - answer->plain_step_ns) /
+                       (double)max_u64(answer->plain_step_ns, 1));
     text_print("With %s live at the peak, it holds %s on the device and %s on the host.",
                format_size(limited->peak_live_bytes).text,
                format_size(limited->peak_held_bytes).text,
@@ -122,8 +166,14 @@ static void print_json(const struct answer *answer, bool curve)
     json_put_u64(json, "peak_live_bytes", limited->peak_live_bytes);
     json_put_u64(json, "peak_held_bytes", limited->peak_held_bytes);
     json_put_u64(json, "peak_host_bytes", limited->peak_host_bytes);
-    json_put_u64(json, "step_ns", limited->step.ns);
-    json_put_u64(json, "plain_step_ns", answer->plain_step_ns);
+    if (*answer->doubt) {
+        json_put(json, "step_ns", json_null());
+        json_put(json, "plain_step_ns", json_null());
+        json_put(json, "unknown_because", must(json_string(answer->doubt)));
+    } else {
+        json_put_u64(json, "step_ns", limited->step.ns);
+        json_put_u64(json, "plain_step_ns", answer->plain_step_ns);
+    }
     json_put_u64(json, "step_out_bytes", limited->step.out_bytes);
     json_put_u64(json, "step_in_bytes", limited->step.in_bytes);
     json_put_u64(json, "step_in_place_bytes", limited->step.zero_copy_bytes);

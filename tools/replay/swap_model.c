@@ -8,6 +8,9 @@
 /* In effect no cap: a replay reports how much host memory the job needs. */
 #define HOST_BYTES (1024 * GIB)
 
+/* Less, and the run profiled another step than the replay, as an older release would have. */
+enum { MIN_TIMED_PERCENT = 90 };
+
 struct player {
     struct swap_machine machine;
     struct pool *pool;
@@ -16,17 +19,19 @@ struct player {
     ARRAY_OF(uint64_t) referenced;
     uint64_t zero_copy_bytes;
 
-    uint64_t position;
-    bool in_step; /* every op since `step` began has matched the pattern */
-    uint64_t step_start_ns;
+    struct swap_status status; /* after the latest op */
+    uint64_t t_ns;             /* of that op, in the trace */
+    uint64_t profiled, timed;  /* the work of the profiled step, and how much the trace has timed */
+    bool in_step;              /* every op since `step` began has followed the pattern */
+    uint64_t step_ops, step_t_ns;
     struct swap_step step;
-    ARRAY_OF(struct swap_step) steps;
+    swap_steps steps;
     struct swap_prediction prediction;
 };
 
 static uint64_t elapsed_ns(const struct player *player)
 {
-    return max_u64(player->machine.host_ns, player->machine.device_ns) - player->step_start_ns;
+    return max_u64(player->machine.host_ns, player->machine.device_ns) - player->step.start_ns;
 }
 
 static void end_step(struct player *player)
@@ -37,21 +42,32 @@ static void end_step(struct player *player)
     player->step.in_bytes = machine->copied_bytes[ON_DEVICE];
     player->step.waits = machine->waits;
     machine->copied_bytes[ON_HOST] = machine->copied_bytes[ON_DEVICE] = machine->waits = 0;
-    player->step_start_ns += player->step.ns;
-    if (player->in_step)
+    player->step.recorded_ns = minus_or_zero(player->t_ns, player->step_t_ns);
+    player->step.profile = player->status.profiles;
+    player->step.ops = player->status.length;
+    if (player->in_step && 100 * player->timed >= player->profiled * MIN_TIMED_PERCENT)
         *ARRAY_PUSH(&player->steps) = player->step;
     else
         free(player->step.curve.items);
-    player->step = (struct swap_step){0};
+    player->step = (struct swap_step){.start_ns = player->step.start_ns + player->step.ns};
+    player->step_t_ns = player->t_ns;
+    player->step_ops = 0;
     player->in_step = true;
 }
 
 static struct swap_status observe(struct player *player)
 {
     struct swap_status status = swap_status(player->pool);
-    if (status.steady && status.position < player->position)
+    if (status.profiles != player->status.profiles)
+        player->profiled = player->timed = 0;
+    /* The position can also slip back by a few ops, even across the step's start. */
+    bool wraps = player->status.profiling ||
+                 (status.position + status.length / 2 < player->status.position &&
+                  player->step_ops > status.length / 4);
+    if (status.steady && wraps)
         end_step(player);
-    player->position = status.position;
+    player->status = status;
+    player->step_ops++;
     player->in_step &= status.steady;
 
     struct swap_prediction *prediction = &player->prediction;
@@ -74,6 +90,7 @@ static void play_work(struct player *player, const struct swap_op *op)
                                                    player->referenced.count, false});
     player->referenced.count = 0;
     struct swap_status status = observe(player);
+    player->profiled += status.profiling;
     uint64_t zero_copy_bytes = status.zero_copy_bytes - player->zero_copy_bytes;
     player->zero_copy_bytes = status.zero_copy_bytes;
     player->step.zero_copy_bytes += zero_copy_bytes;
@@ -115,6 +132,7 @@ static bool play_driver_alloc(struct player *player, uint64_t bytes)
 static bool play(struct player *player, const struct swap_op *op)
 {
     struct block **block;
+    player->t_ns = op->t_ns;
     switch (op->kind) {
     case SWAP_OP_ALLOC:
         return play_alloc(player, op);
@@ -135,33 +153,13 @@ static bool play(struct player *player, const struct swap_op *op)
         break;
     case SWAP_OP_TIMED:
         swap_note_duration(player->pool, op->ns);
+        player->timed += player->status.profiling;
+        break;
+    case SWAP_OP_NCCL:
+        swap_disable_background(player->pool);
         break;
     }
     return true;
-}
-
-static int by_time(const void *a, const void *b)
-{
-    uint64_t left = ((const struct swap_step *)a)->ns, right = ((const struct swap_step *)b)->ns;
-    return SMALLER_FIRST(left, right);
-}
-
-/* Keeps the time-weighted median, which warm-up steps and a short loop at the start can't sway. */
-static void keep_typical_step(struct player *player)
-{
-    ARRAY_SORT(&player->steps, by_time);
-    uint64_t total_ns = 0, passed_ns = 0;
-    FOR_EACH (step, &player->steps)
-        total_ns += step->ns;
-    FOR_EACH (step, &player->steps) {
-        if (passed_ns <= total_ns / 2 && total_ns / 2 < passed_ns + step->ns)
-            player->prediction.step = *step;
-        else
-            free(step->curve.items);
-        passed_ns += step->ns;
-    }
-    free(player->steps.items);
-    free(player->step.curve.items);
 }
 
 /* Scales a measured time of the link to another page size. */
@@ -202,7 +200,9 @@ struct swap_prediction swap_predict(const struct swap_workload *workload,
             break;
         }
     }
-    keep_typical_step(&player);
+    player.prediction.step =
+        swap_steps_take_typical(&player.steps, player.status.length, &player.prediction.doubt);
+    free(player.step.curve.items);
     pool_destroy(player.pool);
     addr_map_clear(&player.blocks);
     free(player.referenced.items);

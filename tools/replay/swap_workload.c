@@ -11,11 +11,12 @@ struct loader {
     struct swap_workload workload;
     struct addr_map driver_blocks; /* of uint64_t: the bytes of each block that isn't the arena's */
     uint64_t acquired_addr;        /* the latest */
+    uint64_t t_ns, held_bytes, peak_held_bytes;
 };
 
 static void add(struct loader *loader, enum swap_op_kind kind, uint64_t key, uint64_t bytes)
 {
-    *ARRAY_PUSH(&loader->workload.ops) = (struct swap_op){kind, .key = key, .bytes = bytes};
+    *ARRAY_PUSH(&loader->workload.ops) = (struct swap_op){kind, key, loader->t_ns, .bytes = bytes};
 }
 
 /* Under MEMPOOL_REPLACE_TORCH_ALLOCATOR a tensor and a library's cuMemAlloc have the same `alloc`
@@ -32,6 +33,8 @@ static bool is_in_arena(const struct loader *loader, const struct event *event)
 static void add_alloc(struct loader *loader, const struct event *event)
 {
     uint64_t bytes = min_u64(max_u64(event->block, event->size), MAX_POOLED_BYTES);
+    if (event->owner == OWNER_NCCL)
+        add(loader, SWAP_OP_NCCL, 0, 0);
     if (is_in_arena(loader, event)) {
         add(loader, SWAP_OP_ALLOC, event->addr, bytes);
     } else {
@@ -48,10 +51,22 @@ static void add_free(struct loader *loader, const struct event *event)
         addr_map_remove(&loader->driver_blocks, bytes);
 }
 
+static void note_acquire(struct loader *loader, const struct event *event)
+{
+    loader->acquired_addr = event->addr;
+    loader->held_bytes += event->size;
+    loader->peak_held_bytes = max_u64(loader->peak_held_bytes, loader->held_bytes);
+}
+
 static void add_event(struct loader *loader, const struct event *event)
 {
+    loader->t_ns = event->t_ns;
     if (event->kind == EVENT_ACQUIRE)
-        loader->acquired_addr = event->addr;
+        note_acquire(loader, event);
+    else if (event->kind == EVENT_RELEASE)
+        loader->held_bytes = minus_or_zero(loader->held_bytes, event->size);
+    else if (event->kind == EVENT_SWAP_OUT)
+        loader->workload.limit_bytes = loader->peak_held_bytes;
     else if (event->kind == EVENT_ALLOC)
         add_alloc(loader, event);
     else if (event->kind == EVENT_FREE)

@@ -14,6 +14,7 @@ enum swap_op_kind {
     SWAP_OP_FREE,
     SWAP_OP_DRIVER_ALLOC, /* the same for memory that comes from the driver */
     SWAP_OP_DRIVER_FREE,
+    SWAP_OP_NCCL,   /* it has allocated, so no page moves in the background any more */
     SWAP_OP_ACCESS, /* the next work references the block `key` */
     SWAP_OP_WORK,   /* `key` is its signature, and `ns` the host's time before it */
     SWAP_OP_TIMED,  /* `ns` of the last work on the device */
@@ -22,6 +23,7 @@ enum swap_op_kind {
 struct swap_op {
     enum swap_op_kind kind;
     uint64_t key;
+    uint64_t t_ns; /* in the trace */
     union {
         uint64_t bytes, ns;
     };
@@ -30,7 +32,8 @@ struct swap_op {
 struct swap_workload {
     ARRAY_OF(struct swap_op) ops;
     uint64_t capacity_bytes;
-    struct event link; /* of size 0 if the trace has none */
+    uint64_t limit_bytes; /* the most that the run held, if it evicted anything; else 0 */
+    struct event link;    /* of size 0 if the trace has none */
 };
 
 /* Reads up to the first summary, for the first device that is used. Free `ops.items`. */
