@@ -129,8 +129,7 @@ class Worker:
         return {"losses": self.losses, "weights": weights.hexdigest(), "later_times_ms": times}
 
 
-def main() -> None:
-    worker = Worker()
+def serve(worker: object) -> None:
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         try:
@@ -141,4 +140,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    serve(Worker())
