@@ -6,6 +6,7 @@
 
 #include "base/cancel.h"
 #include "base/clock.h"
+#include "base/control/uuid.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/cuda/driver/next.h"
 #include "interpose/process/lock.h"

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/control/uuid.h"
 #include "base/units.h"
 #include "interpose/core/state/device.h"
 

@@ -166,6 +166,12 @@ void screen_add_detail(struct screen *screen, const struct monitored *process)
     const struct sample *sample = &process->sample;
     screen_add(screen, ROW_HEADING, "Process %s: %s", monitored_pid_text(process).text,
                sample->is_traced ? sample->totals.command : process->name);
+    if (process->state == MONITORED_ANSWERED && !monitored_is_running(process))
+        add_paragraph(
+            screen, ROW_PLAIN,
+            must_format("It is %s, with %s on the host. These are its figures as it runs.",
+                        monitored_state_word(process),
+                        format_size(sample->reply.moved_bytes).text));
     if (process->state != MONITORED_ANSWERED) {
         add_paragraph(screen, ROW_PLAIN, must_format("No figures: %s.", why_no_figures(process)));
     } else if (!sample->is_traced) {

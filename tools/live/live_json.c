@@ -83,6 +83,7 @@ json_t *survey_json(const struct survey *survey, uint64_t most_lines)
             json_put(object, "device", json_integer(sample->reply.device));
             json_put(object, "traced", json_boolean(sample->is_traced));
             json_put_u64(object, "held_bytes", sample->held_bytes);
+            json_put_u64(object, "moved_bytes", sample->reply.moved_bytes);
             if (sample->is_traced)
                 put_traced(object, sample, most_lines);
             json_put(object, "growth", growth_json(sample, most_lines));

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/control/pause.h"
+
 int monitored_by_pid(const void *a, const void *b)
 {
     const struct monitored *x = a, *y = b;
@@ -14,12 +16,15 @@ int monitored_by_pid(const void *a, const void *b)
 const char *monitored_state_word(const struct monitored *process)
 {
     static const char *const words[] = {
-        [MONITORED_ASKED] = "asked",     [MONITORED_ANSWERED] = "running",
-        [MONITORED_STOPPED] = "stopped", [MONITORED_SILENT] = "no_answer",
-        [MONITORED_EXITED] = "exited",   [MONITORED_OTHER_VERSION] = "other_version",
+        [MONITORED_ASKED] = "asked",
+        [MONITORED_STOPPED] = "stopped",
+        [MONITORED_SILENT] = "no_answer",
+        [MONITORED_EXITED] = "exited",
+        [MONITORED_OTHER_VERSION] = "other_version",
         [MONITORED_FAILED] = "error",
     };
-    return words[process->state];
+    return process->state == MONITORED_ANSWERED ? pause_state_words[process->sample.reply.state]
+                                                : words[process->state];
 }
 
 struct short_text monitored_pid_text(const struct monitored *process)
@@ -35,5 +40,5 @@ struct short_text monitored_pid_text(const struct monitored *process)
 
 bool monitored_is_running(const struct monitored *process)
 {
-    return process->state == MONITORED_ANSWERED;
+    return process->state == MONITORED_ANSWERED && process->sample.reply.state == PAUSE_RUNNING;
 }

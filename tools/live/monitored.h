@@ -29,7 +29,7 @@ struct monitored {
 
 int monitored_by_pid(const void *a, const void *b); /* for ARRAY_SORT */
 
-/* "running", "stopped", "no_answer", "exited" and so on. */
+/* "running", "paused", "stopped", "no_answer", "exited" and so on. */
 const char *monitored_state_word(const struct monitored *process);
 
 /* Its pid; or "NAMESPACE:PID" if it has none here. */

@@ -66,6 +66,11 @@ static void put_held(const struct series_writer *out)
     put(out, (double)out->sample->held_bytes, NULL);
 }
 
+static void put_moved(const struct series_writer *out)
+{
+    put(out, (double)out->sample->reply.moved_bytes, NULL);
+}
+
 static void put_growth(const struct series_writer *out)
 {
     for (enum live_growth growth = 0; growth < LIVE_GROWTHS; growth++)
@@ -128,6 +133,8 @@ static const struct metric {
     {"process_info", "The process's program, rank, user and state.", OF_ALL, .put = put_info},
     {"held_bytes", "GPU memory that it has, but for the driver's own.", OF_ANSWERED,
      .put = put_held},
+    {"moved_bytes", "What a pause or a sleep has moved to the host.", OF_ANSWERED,
+     .put = put_moved},
     {"process_bytes", "All its GPU memory, the context included.", TOTAL(breakdown.total_bytes)},
     {"capacity_bytes", "The GPU's size, or MEMPOOL_LIMIT.", TOTAL(capacity_bytes)},
     {"in_use_bytes", "Its tensors and live blocks.", TOTAL(in_use_bytes)},

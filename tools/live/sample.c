@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/control/pause.h"
 #include "base/macros.h"
 #include "tools/output/text.h"
 #include "tools/runs/native_frames.h"
@@ -190,6 +191,8 @@ bool sample_read(struct sample *sample, const struct control_figures *reply,
                  const struct control_fds *fds, bool is_trusted)
 {
     static struct live_figures figures;
+    if (reply->state >= PAUSE_STATES)
+        return false;
     sample->reply = *reply;
     sample->is_traced = fds->count > 0;
     sample->held_bytes = reply->held_bytes;

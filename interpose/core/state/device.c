@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/control/uuid.h"
 #include "base/units.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/process/lock.h"

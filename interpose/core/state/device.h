@@ -52,13 +52,6 @@ static inline struct device *device_at(int ordinal)
     return ordinal == NO_DEVICE ? &pinned_host : &devices[ordinal];
 }
 
-struct uuid_text {
-    char text[sizeof "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"];
-};
-
-/* As nvidia-smi prints it, after the prefix GPU or MIG. Needs no lock. */
-struct uuid_text format_uuid(const char *prefix, const uint8_t uuid[16]);
-
 /* Reads the device's size and identity, once. False if there is no such device. Takes the lock. */
 bool device_init_once(int ordinal);
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from harness import BUILD, MEMPOOL, UNDER_TSAN, environment, mempool, mempool_json, run
+from harness import BUILD, MEMPOOL, SIM, UNDER_TSAN, environment, mempool, mempool_json, run
 from live_jobs import MIB, PATIENT, STEADY, STEP, start_fixture, until  # noqa: F401
 
 NOBODYS_PID = 2**31 - 1
@@ -135,6 +135,18 @@ def test_a_stopped_process_is_shown_as_such_and_not_waited_for(start):
     text = mempool("metrics", stopped.pid, "--timeout", "1h").stdout
     assert values(text, "up", stopped.pid) == [0]
     assert not values(text, "held_bytes", stopped.pid)
+
+
+@pytest.mark.parametrize("trace", ["/dev/null", "off"])
+def test_a_paused_process_answers_and_stays_paused(start, trace):
+    job = start(MEMPOOL_POOL="arena", MEMPOOL_TRACE=trace, PATH=f"{SIM}:{os.environ['PATH']}")
+    (paused,) = mempool_json("pause", job.pid)["processes"]
+    for figures in [job.figures(), job.figures()]:
+        assert figures["state"] == "paused"
+        assert figures["moved_bytes"] == paused["moved_bytes"] >= 80 * MIB
+    assert "It is paused" in mempool("top", job.pid, *PATIENT).stdout
+    mempool("resume", job.pid)
+    assert (job.figures()["state"], job.figures()["moved_bytes"]) == ("running", 0)
 
 
 @contextmanager
