@@ -36,6 +36,8 @@ void print_gaps(const struct process *process, const struct gap *gaps, size_t co
         [GAP_STALL] = "storage had stalled",
         [GAP_PAUSE] = "recording was paused",
     };
+    if (count > 1 && gaps[count - 1].from_ns == gaps[count - 1].to_ns)
+        count--; /* a running process has just written its latest events */
     for (size_t i = 0; i < min_u64(count, GAPS_SHOWN); i++)
         text_print("%s is in summary from %s to %s: %s.", process->label,
                    format_duration(gaps[i].from_ns).text, format_duration(gaps[i].to_ns).text,

@@ -276,6 +276,14 @@ def test_stopped_process_is_read_as_it_is(stage):
     assert "may be stopped" in mempool("stats", stage.trace).stderr
 
 
+def test_empty_stretch_after_the_latest_events_is_not_listed(stage):
+    job = Trace()
+    for _ in range(1000):
+        job.free(job.alloc(MIB, "a.py:1"))
+    rerecord(stage, job.save(stage.folder / "full.jsonl"), "ask=3002", "kill=3002")
+    assert mempool("peak", "--at", "now", stage.trace).stdout.count("is in summary") == 1
+
+
 def test_trace_that_ends_just_past_its_limit_is_whole(stage):
     job = Trace()
     for _ in range(150):
