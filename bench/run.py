@@ -25,6 +25,7 @@ import pytorch
 import recorded
 import release
 import swap
+from model import accuracy
 from session import ROOT, Session, print_table
 
 SECTIONS: dict[str, Callable[[Session], None]] = {
@@ -36,6 +37,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "thrust": programs.measure_thrust,
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
+    "accuracy": accuracy.measure,
     "arena": recorded.measure_arena,
     "release": release.measure,
     "pause": pause.measure,

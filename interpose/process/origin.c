@@ -19,7 +19,7 @@
 #include "trace/record/recorder.h"
 
 /* MEMPOOL_STACKS=auto keeps native frames for tensors from here. */
-#define NATIVE_TENSOR_BYTES MIB
+#define NATIVE_TENSOR_BYTES LABELLED_BYTES
 
 enum { KNOWN_STACKS = 4096 };
 
@@ -124,21 +124,22 @@ static inline enum walk_reach reach_of(const struct thread_cache *cache, struct 
 }
 
 static NOINLINE uint32_t learn_stack(struct thread_cache *cache, uint64_t key,
-                                     const struct walk_start *native_from, struct stack_parts parts)
+                                     const struct walk_start *native_from,
+                                     struct stack_parts *parts)
 {
     if (native_from) {
         walk_list_frames(&cache->walker, native_from);
-        parts.native = cache->walker.frames;
-        parts.native_depth = cache->walker.depth;
+        parts->native = cache->walker.frames;
+        parts->native_depth = cache->walker.depth;
     }
-    parts.nn_module = parts.inner_frames ? modules_current() : 0;
-    uint32_t id = intern_stack(key, &parts);
+    parts->nn_module = parts->inner_frames ? modules_current() : 0;
+    uint32_t id = intern_stack(key, parts);
     cache->stacks[key % KNOWN_STACKS] = (struct known_stack){key, id};
     return id;
 }
 
 /* `native_from` is NULL to leave native frames out; else `native_hash` is that of the walk. */
-static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_start *native_from,
+ALWAYS_INLINE uint32_t stack_of(struct thread_cache *cache, const struct walk_start *native_from,
                                 uint64_t native_hash, uint64_t python_hash,
                                 struct stack_parts parts)
 {
@@ -147,7 +148,10 @@ static inline uint32_t stack_of(struct thread_cache *cache, const struct walk_st
     if (parts.with_python)
         key += python_hash;
     const struct known_stack *known = &cache->stacks[key % KNOWN_STACKS];
-    return LIKELY(known->key == key) ? known->id : learn_stack(cache, key, native_from, parts);
+    if (LIKELY(known->key == key))
+        return known->id;
+    struct stack_parts in_memory = parts; /* so that a hit keeps them in registers */
+    return learn_stack(cache, key, native_from, &in_memory);
 }
 
 /* An uncached tensor is itself a driver call, but a new segment of PyTorch's cache isn't it. */
@@ -171,8 +175,8 @@ static inline bool gets_label(struct origin origin, enum request_kind request,
 }
 
 /* `tensor_bytes` is 0 for other requests, and `array_owner` for all but arrays. */
-static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
-                               uint8_t array_owner)
+ALWAYS_INLINE struct origin find_origin(enum request_kind request, uint64_t tensor_bytes,
+                                        uint8_t array_owner)
 {
     struct thread_cache *cache = enter();
     if (UNLIKELY(!cache))
@@ -191,7 +195,8 @@ static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
         (request == REQUEST_TENSOR || (origin.flags & FLAG_FRAMEWORK)))
         origin.flags |= FLAG_CAPTURE;
     bool routes = request == REQUEST_DRIVER && route_needs_stacks(&settings);
-    uint64_t python_hash = needs.python || routes ? python_stack_hash() : 0;
+    uint64_t python_hash =
+        (needs.python || routes) && !walk.attribution.lacks_python ? python_stack_hash() : 0;
     if (routes)
         origin.stack_hash = (uint32_t)(hash_word(walk.hash, python_hash) >> 32) | 1;
     if (needs.trace) {
@@ -217,6 +222,12 @@ static struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
     return origin;
 }
 
+static NOINLINE struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
+                                        uint8_t array_owner)
+{
+    return find_origin(request, tensor_bytes, array_owner);
+}
+
 struct origin origin_of_driver_call(void)
 {
     return origin_of(REQUEST_DRIVER, 0, 0);
@@ -228,9 +239,11 @@ struct origin origin_of_host_call(void)
     return origin_of(REQUEST_HOST, 0, 0);
 }
 
+/* A launch-bound step is all small tensors, so they have a copy without what they never need. */
 struct origin origin_of_tensor(uint64_t size)
 {
-    return origin_of(REQUEST_TENSOR, size, 0);
+    return size < LABELLED_BYTES ? find_origin(REQUEST_TENSOR, 0, 0)
+                                 : origin_of(REQUEST_TENSOR, size, 0);
 }
 
 struct origin origin_of_array(uint8_t owner, uint64_t size)

@@ -64,6 +64,7 @@ struct attribution attribution_of(const struct role *items, size_t depth, uint32
 
     struct attribution attribution = {.owner = requester.owner,
                                       .is_worker = kinds & KIND(AUTOGRAD_THREAD)};
+    attribution.lacks_python = attribution.is_worker && !(kinds & KIND(PYTHON));
     bool is_cache = requester.kind == ROLE_CACHE ||
                     (requester.kind == ROLE_FRAMEWORK && library.kind != ROLE_LIBRARY);
     if (is_cache && request == REQUEST_DRIVER)

@@ -11,6 +11,7 @@ struct attribution {
     uint8_t owner_of_bytes; /* the same, if the request is for a one-dimensional uint8 tensor */
     uint8_t flags;          /* FLAG_FRAMEWORK, FLAG_BACKWARD */
     bool is_worker;         /* this is one of autograd's threads */
+    bool lacks_python;      /* it is, and its whole stack is native code */
     uint16_t node;          /* the node that asked, unless Python code is nearer */
 };
 
