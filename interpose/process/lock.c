@@ -39,25 +39,31 @@ static void sleep_a_moment(void)
     syscall(SYS_nanosleep, &moment, NULL); /* libc's would be a cancellation point */
 }
 
-/* Waits until the lock's holder is NULL or `also_from`, takes it, and returns which it was. */
-static const volatile void *take(struct spin_lock *lock, const void *also_from)
+/* Takes the lock if its holder is NULL or `also_from`, and sets `*was` to which. */
+static bool try_take(struct spin_lock *lock, const void *also_from, const volatile void **was)
+{
+    *was = atomic_load_explicit(&lock->holder, memory_order_relaxed);
+    return (!*was || *was == also_from) &&
+           atomic_compare_exchange_strong(&lock->holder, was, &shim_holds_lock);
+}
+
+static void wait_to_take(struct spin_lock *lock, const void *also_from, const volatile void **was)
 {
     for (unsigned pauses = FIRST_PAUSES;; pauses = min_u64(2 * pauses, 2 * MOST_PAUSES)) {
-        const volatile void *holder = atomic_load_explicit(&lock->holder, memory_order_relaxed);
-        if ((!holder || holder == also_from) &&
-            atomic_compare_exchange_strong(&lock->holder, &holder, &shim_holds_lock))
-            return holder;
         if (pauses > MOST_PAUSES)
             sleep_a_moment();
         else
             for (unsigned i = 0; i < pauses; i++)
                 relax_processor();
+        if (try_take(lock, also_from, was))
+            return;
     }
 }
 
 void shim_lock_contended(void)
 {
-    take(shim_single_lock, NULL);
+    const volatile void *was;
+    wait_to_take(shim_single_lock, NULL, &was);
 }
 
 static void finish_abandoning(void)
@@ -70,9 +76,14 @@ void shim_lock(void)
 {
     shim_holds_lock = true;
     atomic_signal_fence(memory_order_seq_cst);
-    bool found_orphan = take(&shim_locks.locks[0], &orphaned);
-    for (unsigned index = 1; index <= shim_locks.last; index++)
-        found_orphan |= take(&shim_locks.locks[index], &orphaned) != NULL;
+    bool found_orphan = false;
+    /* `last` may be read only once the first is held. */
+    for (unsigned index = 0; index == 0 || index <= shim_locks.last; index++) {
+        const volatile void *was;
+        if (UNLIKELY(!try_take(&shim_locks.locks[index], &orphaned, &was)))
+            wait_to_take(&shim_locks.locks[index], &orphaned, &was);
+        found_orphan |= was == &orphaned;
+    }
     shim_holds_all = true;
     if (UNLIKELY(found_orphan))
         finish_abandoning();
