@@ -134,6 +134,9 @@ static void take_a_rare_step(unsigned choice, CUdeviceptr block)
     } else if (choice == 3) { /* frees a block of another thread's, and mostly another device's */
         OK(cuMemAlloc(&block, 3 * MIB));
         OK(cuMemFree(atomic_exchange(&passed_on, block)));
+    } else if (choice == 4) {
+        OK(cuMemAlloc(&block, 3 * MIB));
+        OK(cuMemFreeAsync(block, NULL));
     }
 }
 
@@ -168,6 +171,17 @@ static void come_and_go(int device)
     OK(cuCtxDestroy(context));
 }
 
+static void capture_while_others_work(int device)
+{
+    CUstream stream;
+    CUgraph graph;
+    use_device(device);
+    OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    let_others_work();
+    cuStreamEndCapture(stream, &graph); /* a descheduled thread's free may have invalidated it */
+}
+
 /* Devices come into use, and gain and lose peer access, while the others are at work. */
 static void work_on_every_device(void)
 {
@@ -184,6 +198,7 @@ static void work_on_every_device(void)
         fork_and_exit(NULL);
         let_others_work();
     }
+    capture_while_others_work(1);
     for (int device = 1; device < DEVICES; device++) {
         use_device(device);
         OK(cuCtxEnablePeerAccess(contexts[device - 1], 0));
