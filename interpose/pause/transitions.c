@@ -9,6 +9,7 @@
 #include "interpose/memory/nvml.h"
 #include "interpose/pause/checkpoint.h"
 #include "interpose/pause/evict.h"
+#include "interpose/pause/registered.h"
 #include "interpose/process/entry.h"
 #include "interpose/process/host_memory.h"
 #include "interpose/process/neighbours.h"
@@ -233,7 +234,10 @@ struct pause_outcome transition_pause(bool keep_context)
 struct pause_outcome transition_sleep(void)
 {
     struct pause_problem problem = evict();
-    if (problem.reason || outcome_with(problem).moved_bytes == 0)
+    bool has_moved = outcome_with(problem).moved_bytes > 0;
+    if (!problem.reason && !has_moved && memory_may_be_registered())
+        problem.reason = REASON_RDMA;
+    if (!has_moved)
         return refuse(problem);
     enter(PAUSE_ASLEEP);
     return outcome_with(problem);

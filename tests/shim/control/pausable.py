@@ -10,7 +10,7 @@ from __main__ import MIB, cuda, made_by, try_alloc
 
 context = made_by(cuda.cuDevicePrimaryCtxRetain, 0)
 blocks = {}  # the size in MiB, by address
-threads = []
+threads, callbacks = [], []
 
 
 def pattern(block):
@@ -95,6 +95,33 @@ def use_managed():
 def register(block):
     """Sets CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, as GPUDirect RDMA requires."""
     return cuda.cuPointerSetAttribute(byref(ctypes.c_uint(1)), 6, c_void_p(block))
+
+
+def stall(call, function, until):
+    """Starts `function`, and returns when it is in the driver's `call`. It stays there until the
+    shim calls `until`."""
+    entered, may_go = threading.Event(), threading.Event()
+
+    def wait():
+        if threading.current_thread() is threads[-1]:
+            entered.set()
+            may_go.wait()
+
+    def let_go():
+        may_go.set()
+        cuda.simgpu_before(call, None)
+        cuda.simgpu_before(until, None)
+
+    for name, action in [(call, wait), (until, let_go)]:
+        callbacks.append(ctypes.CFUNCTYPE(None)(action))
+        cuda.simgpu_before(name, callbacks[-1])
+    in_thread(function)
+    entered.wait()
+
+
+def keep_on_device(device, mib):
+    assert cuda.cuCtxSetCurrent(made_by(cuda.cuDevicePrimaryCtxRetain, device)) == 0
+    return keep(mib)
 
 
 def fork_and_exit():

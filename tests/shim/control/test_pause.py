@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -203,6 +204,15 @@ def test_without_the_drivers_checkpoint_the_arena_still_moves(reason, settings, 
     assert job("pausable.is_intact()")
 
 
+def test_a_process_with_nccl_is_never_checkpointed(puppet, tmp_path):
+    shutil.copy(BUILD / "tests/shim/origin/library.so", tmp_path / "libnccl.so.2")
+    job = puppet()
+    job("ctypes.CDLL('./libnccl.so.2').request(ctypes.c_size_t(1))")
+    paused = ask("pause", job, status=1)
+    assert (paused["reason"], paused["moved_bytes"]) == ("nccl", 8 * MIB)
+    assert job("cuda.simgpu_calls(b'cuCheckpointProcessLock')") == 0
+
+
 def test_a_driver_that_fails_half_way_loses_nothing(puppet):
     job = puppet()
     job("pausable.keep(8)")
@@ -234,6 +244,44 @@ def test_on_a_full_gpu_the_job_stays_paused_and_says_so(options, puppet):
     mempool("trim", other.pid)
     ask("resume", job)
     assert job("pausable.is_intact()")
+
+
+def test_an_allocation_on_its_way_counts_towards_the_room_to_resume(puppet):
+    job = puppet(MEMPOOL_POOL="off")
+    job("pausable.stall(b'cuMemAlloc', lambda: try_alloc(500), until=b'cuCheckpointProcessLock')")
+    assert ask("pause", job)["moved_bytes"] == 528 * MIB
+
+
+def test_a_call_that_is_caught_in_the_locked_driver_doesnt_stop_a_resume(puppet):
+    job = puppet()
+    job("(spare := pausable.keep(1))")
+    until = "b'cuCheckpointProcessCheckpoint'"
+    job(f"pausable.stall(b'cuCtxSynchronize', lambda: pausable.free(spare), {until})")
+    ask("pause", job)
+    assert job("pausable.is_waiting()")
+    ask("resume", job)
+    assert job("pausable.result(), pausable.is_intact()") == (0, True)
+
+
+def test_every_gpu_of_a_process_is_paused(puppet):
+    job = puppet(SIMGPU_DEVICES=2)
+    job("pausable.keep_on_device(1, 4)")
+    assert ask("pause", job, "--keep-context")["moved_bytes"] == 12 * MIB
+    assert job("used_mib(0), used_mib(1)") == (20, 20)
+    assert ask("pause", job)["moved_bytes"] == 52 * MIB
+    ask("resume", job)
+    assert job("pausable.is_intact()")
+
+
+def test_an_old_driver_or_swapping_gives_a_partial_pause(puppet):
+    old = puppet(sim=False, LD_LIBRARY_PATH=SIM / "12.0", MEMPOOL_POOL="fine")
+    assert "unless the program has synchronised" in refusal(old, "--timeout", "1ms")
+    old("cuda.cuCtxSynchronize()")
+    swapping = puppet(MEMPOOL_SWAP="auto")
+    for job, reason in [(old, "no_checkpoint"), (swapping, "swap")]:
+        assert ask("pause", job, status=1)["reason"] == reason
+        ask("resume", job)
+        assert job("pausable.is_intact()")
 
 
 def test_a_command_that_is_killed_half_way_leaves_nothing_stuck(puppet):
