@@ -9,7 +9,18 @@ import subprocess
 import time
 
 import pytest
-from harness import BUILD, MEMPOOL, ROOT, SHIM, SIM, environment, mempool, read_events, run
+from harness import (
+    BUILD,
+    MEMPOOL,
+    ROOT,
+    SANITIZED,
+    SHIM,
+    SIM,
+    environment,
+    mempool,
+    read_events,
+    run,
+)
 from shim.control.test_control import MIB, await_true, start  # noqa: F401 - a fixture
 
 JOB = BUILD / "tests/shim/control/job"
@@ -68,6 +79,7 @@ def test_a_pause_leaves_nothing_on_the_gpu_and_a_resume_brings_all_back(pool, pu
     assert paused["moved_bytes"] >= 28 * MIB
     assert (paused["cache_bytes"] > 0) == (pool != "off")
     assert ask("pause", job) == paused
+    assert '"paused"' in mempool("top", "--once", "--json", job.pid).stdout
 
     job("pausable.in_thread()")
     mempool("trim", job.pid)
@@ -99,7 +111,9 @@ def test_commands_at_random_moments_change_no_byte(tmp_path):
     [("arena", "sync", 100), ("auto", "sync", 10), ("arena", "barrier", 10)],
 )
 def test_pauses_at_random_moments_of_other_threads_change_no_byte(pool, free, count, tmp_path):
-    run([JOB, "pauses", count], cwd=tmp_path, MEMPOOL_POOL=pool, MEMPOOL_FREE=free, **SHARED)
+    count = min(count, 10) if SANITIZED else count
+    settings = SHARED | {"MEMPOOL_POOL": pool, "MEMPOOL_FREE": free}
+    run([JOB, "pauses", count], cwd=tmp_path, timeout=None, **settings)
     assert len(read_events(tmp_path, "resume")) == count
 
 
@@ -162,11 +176,11 @@ def test_if_one_process_doesnt_fit_the_host_the_others_go_on_too(puppet, tmp_pat
 
 def test_memory_that_another_process_maps_stays(puppet):
     job, importer = puppet(), puppet()
-    job("pausable.keep(64)")
+    job("pausable.keep(16)")
     assert importer(f"open_handle({job(f'export({job.block})')[1]})") == 0
     job(f"pausable.free({job.block})")
     paused = ask("pause", job, status=1)
-    assert (paused["reason"], paused["moved_bytes"]) == ("shared", 64 * MIB)
+    assert (paused["reason"], paused["moved_bytes"]) == ("shared", 16 * MIB)
     assert job("used_mib()") == 28
     assert ask("pause", importer, status=1)["reason"] == "shared"
     ask("resume", job, importer)
@@ -175,8 +189,8 @@ def test_memory_that_another_process_maps_stays(puppet):
 
 def test_memory_that_a_network_card_may_know_stays(puppet, tmp_path):
     job = puppet()
-    job(f"pausable.register({job.block}), pausable.keep(64)")
-    assert ask("pause", job, "--keep-context")["moved_bytes"] == 64 * MIB
+    job(f"pausable.register({job.block}), pausable.keep(16)")
+    assert ask("pause", job, "--keep-context")["moved_bytes"] == 16 * MIB
     ask("resume", job)
 
     (tmp_path / "dev/infiniband").mkdir(parents=True)
@@ -300,6 +314,7 @@ def test_a_paused_job_can_fork_and_be_killed(puppet, tmp_path):
     job = puppet(MEMPOOL_TRACE="trace.jsonl")
     ask("pause", job)
     assert job("pausable.fork_and_exit()") == 3
+    await_true(lambda: '"ev":"pause"' in (tmp_path / "trace.jsonl").read_text())
     job.process.terminate()
     assert job.process.wait() == -signal.SIGTERM
     assert "has no control socket" in mempool("resume", job.pid, status=2).stderr
@@ -309,14 +324,28 @@ def test_a_paused_job_can_fork_and_be_killed(puppet, tmp_path):
 
 def test_a_paused_job_exits_once_its_context_fits(puppet):
     job, other = puppet(), puppet(MEMPOOL_POOL="off")
-    job("pausable.keep(64)")
+    job("try_alloc(64)")
     ask("pause", job)
-    other("try_alloc(pausable.free_mib() - 100)")
-    block = other("try_alloc(90)")
+    other(
+        "try_alloc(pausable.free_mib() - 86)"
+    )  # the context and its margin fit, the arena doesn't
+    block = other("try_alloc(80)")
     job.process.stdin.close()
     assert "needs its context back to exit" in job.process.stderr.readline()
     other(f"cuda.cuMemFree_v2(ctypes.c_void_p({block}))")
     assert job.process.wait(60) == 0
+
+
+def test_pythons_pause_and_resume(puppet):
+    job = puppet()
+    assert job("(mempool := __import__('mempool')).pause(), used_mib()") == (True, 0)
+    assert job("mempool.resume(), pausable.is_intact()") == (None, True)
+    assert job("mempool.pause(keep_context=True), used_mib()") == (True, 20)
+    assert job("pausable.is_intact()"), "the thread that paused would otherwise wait for ever"
+
+    ask("pause", job)
+    job("mempool.resume(), pausable.use_managed()")
+    assert job("mempool.pause()") is False
 
 
 def sleeper(puppet, **settings):
@@ -347,11 +376,11 @@ def test_a_sleeper_wakes_at_each_kind_of_use(puppet, tmp_path):
 
 def test_a_sleeper_waits_for_room_and_can_free_meanwhile(puppet):
     job, other = sleeper(puppet), puppet(MEMPOOL_POOL="off")
-    large = job("pausable.keep(64)")
+    large = job("pausable.keep(16)")
     job.falls_asleep()
     other("try_alloc(pausable.free_mib() - 16)")
     job("pausable.in_thread(lambda: pausable.memory_type(min(pausable.blocks))[0] in (0, 1))")
-    assert "the GPU is too full (72.00 MiB needed" in job.process.stderr.readline()
+    assert "the GPU is too full (24.00 MiB needed" in job.process.stderr.readline()
     assert job(f"pausable.is_waiting(), pausable.free({large})") == (True, 0)
     assert job("pausable.result(), pausable.is_intact()") == (True, True)
 
@@ -372,6 +401,7 @@ def test_the_report_sums_up_the_pauses(puppet, tmp_path):
     job = puppet(MEMPOOL_TRACE="trace.jsonl")
     for command in ["pause", "resume", "pause"]:
         ask(command, job)
+    await_true(lambda: (tmp_path / "trace.jsonl").read_text().count('"ev":"pause"') == 2)
     mempool("report", "trace.jsonl", "-o", "page.html", cwd=tmp_path)
     page = (tmp_path / "page.html").read_text()
     assert f'"pauses":2,"pause_bytes":{28 * MIB},' in page

@@ -7,7 +7,18 @@ import ctypes
 from contextlib import ContextDecorator
 from typing import NamedTuple
 
-__all__ = ["Totals", "is_loaded", "scope", "start", "step", "stop", "totals", "trim"]
+__all__ = [
+    "Totals",
+    "is_loaded",
+    "pause",
+    "resume",
+    "scope",
+    "start",
+    "step",
+    "stop",
+    "totals",
+    "trim",
+]
 
 
 class Totals(NamedTuple):
@@ -54,6 +65,22 @@ def _find_api() -> _Api | None:
 _api = _find_api()
 
 
+class _PauseApi(ctypes.Structure):
+    """struct mempool_pause_api in mempool.h."""
+
+    _fields_ = (
+        ("pause", ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)),
+        ("resume", ctypes.CFUNCTYPE(ctypes.c_int)),
+    )
+
+
+_REFUSED, _PAUSED = 0, 3  # of enum mempool_pause_result
+
+
+def _pause_api() -> _PauseApi:
+    return _PauseApi.in_dll(ctypes.CDLL(None), "mempool_pause_api_v1")
+
+
 def is_loaded() -> bool:
     """Whether the program runs under libmempool.so."""
     return _api is not None
@@ -96,6 +123,26 @@ def trim() -> None:
     """Gives every block that mempool has cached back to the driver. Waits for the device."""
     if _api is not None:
         _api.trim()
+
+
+def pause(*, keep_context: bool = False) -> bool:
+    """Moves the process's GPU memory to the host, as `mempool pause` does; False if some stayed.
+
+    Other threads then wait in their CUDA calls. This one should make none before `resume`. With
+    `keep_context`, only the arena moves. Raises RuntimeError if the process can't pause.
+    """
+    if _api is None:
+        return False
+    result: int = _pause_api().pause(keep_context)
+    if result == _REFUSED:
+        raise RuntimeError("mempool couldn't pause the process; stderr says why")
+    return result == _PAUSED
+
+
+def resume() -> None:
+    """Undoes `pause`. Raises RuntimeError, and stays paused, if the GPU is too full."""
+    if _api is not None and not _pause_api().resume():
+        raise RuntimeError("mempool couldn't resume the process; stderr says why")
 
 
 def totals(device: int | None = None) -> Totals:
