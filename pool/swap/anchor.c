@@ -65,7 +65,7 @@ bool anchor_note_use(struct swap *swap, struct large_block *block)
     bool recurs = periods_are_close(period, block->period_ops);
     block->woke_op = pattern->op_count;
     block->period_ops = period;
-    if (block == swap->anchor.block) {
+    if (block == swap->anchor.block && pattern->anchored) {
         pattern_note_anchor(pattern, is_stationary(swap));
         return false;
     }

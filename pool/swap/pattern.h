@@ -10,7 +10,7 @@
 #include "pool/steps/period.h"
 
 enum {
-    PATTERN_HISTORY = 1 << 19, /* ops */
+    PATTERN_HISTORY = 1 << 20, /* ops */
     PATTERN_MAX_OPS = PATTERN_HISTORY / 2,
     PATTERN_SLICES = 128, /* equal parts of the step's duration */
 };

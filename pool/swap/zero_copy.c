@@ -10,12 +10,24 @@
 
 enum { FRAGMENTED_SHARE = 32 }; /* of the peak: about what gaps and small blocks add to it */
 
+/* The device's capacity, plus the blocks that the step never uses: they are evicted once. */
+static uint64_t room_bytes(const struct swap *swap)
+{
+    uint64_t bytes = swap_capacity_bytes(swap);
+    FOR_EACH_LINK (link, &swap->large_blocks) {
+        const struct large_block *block = HOLDER_OF(link, struct large_block, in_swap);
+        if (is_long_lived(block) && pattern_next_use(&swap->pattern, block->logical_id) == NEVER)
+            bytes += block->range.bytes;
+    }
+    return bytes;
+}
+
 /* The pages that qualify must be resident at `use_slice`, unless they stay on the host. This is
  * what the link can't evict between then and a peak, or prefetch between a peak and then. */
 static uint64_t unoverlapped_bytes(const struct swap *swap, unsigned use_slice)
 {
     const struct pattern *pattern = &swap->pattern;
-    uint64_t capacity_bytes = swap_capacity_bytes(swap), bytes = 0;
+    uint64_t capacity_bytes = room_bytes(swap), bytes = 0;
     for (unsigned after = 0; after < PATTERN_SLICES; after++) {
         uint64_t ns = pattern->step_ns / PATTERN_SLICES * min_u64(after, PATTERN_SLICES - after);
         uint64_t pages = ns / swap_link(swap).copy_ns;
@@ -90,7 +102,7 @@ void zero_copy_choose(struct swap *swap)
     swap->probe = (struct zero_copy_probe){0};
     uint64_t peak_bytes = swap->pattern.peak_bytes;
     uint64_t excess_bytes =
-        minus_or_zero(peak_bytes + peak_bytes / FRAGMENTED_SHARE, swap_capacity_bytes(swap));
+        minus_or_zero(peak_bytes + peak_bytes / FRAGMENTED_SHARE, room_bytes(swap));
     uint64_t wanted_bytes = zero_copy_target_bytes(swap, find_sleeping_pages(swap));
     FOR_EACH_PAGE (page, swap) {
         page->zero_copy &= wanted_bytes > 0 && excess_bytes > 0;
