@@ -257,3 +257,14 @@ def test_a_step_that_the_run_did_not_time_is_refused(tmp_path):
     job.lines = [line for line in job.lines if line["ev"] != "timed" or line["t"] > 1e9]
     path = job.save(tmp_path / "untimed.jsonl")
     assert "no step to replay" in mempool("replay", path, "--swap", "auto", status=2).stderr
+
+
+def test_the_step_is_learnt_again_after_a_long_evaluation(tmp_path):
+    job = Accumulating(4, varying=True, micro_batches=4)
+    for _ in range(40):
+        for layer in job.weights:
+            job.free(*job.forward(layer))
+    for _ in range(7):
+        job.train()
+    replayed = replay_job(job, tmp_path)
+    assert replayed["plain_step_ns"] == pytest.approx(0.4 * LONG_STEP_NS, rel=0.15)
