@@ -27,6 +27,7 @@ from traces_commands import (
 )
 from traces_cost import cost_of, make_trace
 from traces_peers import measure_peers
+from traces_snapshots import measure_snapshots
 
 
 def make_ranks(session: Session, ranks: int, events: int) -> Path:
@@ -67,6 +68,7 @@ SECTIONS: dict[str, Callable[[Session, argparse.Namespace], None]] = {
     "long": lambda session, args: measure_long(session, 100 * args.events),
     "shapes": lambda session, args: measure_shapes(session, args.shrink),
     "ranks": lambda session, args: measure_ranks(session, args.ranks, args.rank_events),
+    "snapshots": lambda session, args: measure_snapshots(session, 500_000_000 // args.shrink),
 }
 
 
@@ -80,7 +82,9 @@ def parse_arguments() -> argparse.Namespace:
         default=100_000,
         help="in the usual trace, 160 bytes each in TMPDIR; peers read 10 times that, and long 100",
     )
-    parser.add_argument("--shrink", type=int, default=1, help="divides the size of each shape")
+    parser.add_argument(
+        "--shrink", type=int, default=1, help="divides the size of shapes and snapshots"
+    )
     parser.add_argument("--ranks", type=int, default=1024)
     parser.add_argument("--rank-events", type=int, default=2500, help="in each rank's trace")
     args = parser.parse_args()

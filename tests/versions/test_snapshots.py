@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 
 import pytest
 from harness import mempool, mempool_json
@@ -47,7 +48,7 @@ def test_peaks_and_final_bytes_are_those_that_pytorch_counts(torch, settings, tm
     assert "final state" not in mempool("stats", snapshot).stderr
 
 
-def test_each_tensor_has_the_size_and_pool_that_it_has_in_our_trace(torch, tmp_path):
+def test_each_tensor_has_its_size_in_our_trace_and_its_pool(torch, tmp_path):
     outcome, snapshot = record(torch, "mixed", tmp_path)
 
     def tensors(path):
@@ -57,12 +58,11 @@ def test_each_tensor_has_the_size_and_pool_that_it_has_in_our_trace(torch, tmp_p
         return [(row["dev"], row["addr"], row["size"]) for row in made]
 
     assert sorted(tensors(snapshot)) == sorted(tensors(outcome.trace)) != []
-
-    def shares(path):
-        found = mempool_json("peak", "--at", "end", path)["peaks"][0]["ledger"]["shares"]
-        return [found[name] for name in ("tensors", "framework_cache", "graph_pools")]
-
-    assert shares(snapshot) == shares(outcome.trace)
+    segments = pickle.loads(snapshot.read_bytes())["segments"]
+    private = [each for each in segments if each["segment_pool_id"] != (0, 0)]
+    shares = mempool_json("peak", "--at", "end", snapshot)["peaks"][0]["ledger"]["shares"]
+    idle_bytes = sum(each["total_size"] - each["allocated_size"] for each in private)
+    assert shares["graph_pools"] == idle_bytes > 0
 
 
 def test_with_cpp_frames_the_lines_and_categories_are_those_of_our_trace(torch, tmp_path):
@@ -93,3 +93,10 @@ def test_a_leak_and_a_failure_are_found(torch, tmp_path):
     (tmp_path / "failing").mkdir()
     _, snapshot = record(torch, "out_of_memory", tmp_path / "failing")
     assert "a tensor of 300.00 MiB didn't fit on device 0" in mempool("peak", snapshot).stdout
+
+
+def test_pinned_tensors_have_their_whole_blocks(torch, tmp_path):
+    torch.needs(16)
+    _, snapshot = record(torch, "pinned", tmp_path)
+    assert totals(snapshot, "peak_bytes") == [(12 << 20, 12 << 20)]
+    assert totals(snapshot, "end_bytes") == [(4 << 20, 12 << 20)]

@@ -10,7 +10,8 @@ struct range *range_at(struct allocator *allocator, enum range_kind kind, uint64
 static void emit(const struct allocator *allocator, struct event event, enum event_kind kind)
 {
     event.kind = kind;
-    event.device = (int16_t)allocator->index;
+    event.device = (int16_t)(allocator->index == PINNED_INDEX ? NO_DEVICE : allocator->index);
+    event.memory = allocator->index == PINNED_INDEX ? MEMORY_PINNED : MEMORY_DEVICE;
     if (allocator->sink)
         allocator->sink(allocator->context, &event);
 }
@@ -68,9 +69,10 @@ static bool in_private_segment(struct allocator *allocator, uint64_t addr)
 static uint64_t block_size(struct allocator *allocator, uint64_t addr, uint64_t requested_bytes)
 {
     uint64_t bytes = rounded_request(&allocator->snapshot->settings, requested_bytes);
-    const struct range *segment = bytes >= allocator->snapshot->settings.max_split_bytes
-                                      ? addr_map_get(&allocator->ranges[SEGMENT], addr)
-                                      : NULL;
+    bool is_never_split =
+        allocator->index == PINNED_INDEX || bytes >= allocator->snapshot->settings.max_split_bytes;
+    const struct range *segment =
+        is_never_split ? addr_map_get(&allocator->ranges[SEGMENT], addr) : NULL;
     if (segment && segment->is_live)
         return segment->made.size;
     struct page page = page_at(&allocator->cuts, addr);
@@ -101,7 +103,9 @@ void allocator_allocate(struct allocator *allocator, enum range_kind kind,
         .via = kind == PAGE ? VIA_VMM : VIA_MALLOC,
         .flags = (kind == TENSOR ? 0 : FLAG_FRAMEWORK) | (is_private ? FLAG_CAPTURE : 0),
     };
-    range->made.rounding = min_u64(minus_or_zero(range->made.size, entry.size), MAX_ROUNDING_BYTES);
+    if (allocator->index != PINNED_INDEX)
+        range->made.rounding =
+            min_u64(minus_or_zero(range->made.size, entry.size), MAX_ROUNDING_BYTES);
     stacks_describe(&allocator->snapshot->stacks, &allocator->threads,
                     entry.traceback || !is_final ? entry.traceback : range->final_traceback,
                     &range->made);

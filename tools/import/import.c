@@ -79,7 +79,7 @@ static const struct history_entry *next_entry(const struct translation *translat
 static void write_start(struct translation *translation, const char *path, const char *name)
 {
     uint64_t start_us = UINT64_MAX;
-    for (int i = 0; i < MAX_DEVICES; i++)
+    for (int i = 0; i < ALLOCATORS; i++)
         if (translation->snapshot.devices[i].history.count)
             start_us = min_u64(start_us, translation->snapshot.devices[i].history.items->unix_us);
     translation->start_us = start_us == UINT64_MAX ? 0 : start_us;
@@ -150,7 +150,7 @@ static void write_events(struct translation *translation)
 
 static bool find_devices(struct translation *translation)
 {
-    for (int i = 0; i < MAX_DEVICES; i++) {
+    for (int i = 0; i < ALLOCATORS; i++) {
         const struct device_snapshot *device = &translation->snapshot.devices[i];
         if (!device->history.count && !device->segments.count)
             continue;

@@ -18,7 +18,7 @@
     X(roundup_power2_divisions) X(device) X(address) X(total_size) X(stream) X(segment_pool_id)   \
     X(is_expandable) X(blocks) X(size) X(requested_size) X(state) X(active_allocated) X(frames)   \
     X(filename) X(line) X(name) X(action) X(addr) X(device_free) X(time_us) X(pool_id)            \
-    X(user_metadata)
+    X(user_metadata) X(host_segments) X(host_traces)
 #define AS_ENUM(word) WORD_##word,
 #define AS_TEXT(word) #word,
 enum word { WORDS(AS_ENUM) UNKNOWN_WORD };
@@ -149,12 +149,13 @@ static bool count_within(struct parser *parser, uint64_t *total, size_t more, ui
     return parser->ok;
 }
 
-static void read_segment(struct parser *parser, pickled dict)
+static void read_segment(struct parser *parser, pickled dict, bool is_pinned)
 {
     struct fields fields;
     read_fields(parser, dict, &fields);
-    struct device_snapshot *device =
-        &parser->snapshot->devices[optional(parser, &fields, WORD_device, MAX_DEVICES - 1)];
+    size_t index =
+        is_pinned ? PINNED_INDEX : optional(parser, &fields, WORD_device, MAX_DEVICES - 1);
+    struct device_snapshot *device = &parser->snapshot->devices[index];
     struct final_range segment = {
         .addr = required(parser, &fields, WORD_address, MAX_ADDRESS),
         .size = required(parser, &fields, WORD_total_size, MAX_BLOCK_BYTES),
@@ -229,6 +230,19 @@ static bool is_list_of_segments(struct parser *parser, pickled value)
     return first.of[WORD_total_size];
 }
 
+static void read_segments(struct parser *parser, const struct fields *root, enum word key)
+{
+    struct pickled_items segments = list_of(parser, root->of[key], key);
+    for (size_t i = 0; i < segments.count && parser->ok; i++)
+        read_segment(parser, segments.items[i], key == WORD_host_segments);
+}
+
+static void read_history(struct parser *parser, struct pickled_items history, size_t index)
+{
+    for (size_t i = 0; i < history.count && parser->ok; i++)
+        read_entry(parser, history.items[i], &parser->snapshot->devices[index]);
+}
+
 static void read_root(struct parser *parser)
 {
     struct fields root;
@@ -239,20 +253,18 @@ static void read_root(struct parser *parser)
         parser->ok = parse_error_set(&parser->fault, "the pickle is no memory snapshot of "
                                                      "PyTorch's: it has no list of \"segments\"");
     read_settings(parser, root.of[WORD_allocator_settings]);
-    struct pickled_items segments = list_of(parser, root.of[WORD_segments], WORD_segments);
-    for (size_t i = 0; i < segments.count && parser->ok; i++)
-        read_segment(parser, segments.items[i]);
+    read_segments(parser, &root, WORD_segments);
+    read_segments(parser, &root, WORD_host_segments);
 
     struct pickled_items devices = list_of(parser, root.of[WORD_device_traces], WORD_device_traces);
     count_within(parser, &(uint64_t){0}, devices.count, MAX_DEVICES, "devices");
     FOR_EACH (history, &devices)
         count_within(parser, &parser->entries, list_of(parser, *history, WORD_device_traces).count,
                      MAX_ENTRIES, "entries of history");
-    for (size_t device = 0; device < devices.count; device++) {
-        struct pickled_items history = list_of(parser, devices.items[device], WORD_device_traces);
-        for (size_t i = 0; i < history.count && parser->ok; i++)
-            read_entry(parser, history.items[i], &parser->snapshot->devices[device]);
-    }
+    for (size_t device = 0; device < devices.count; device++)
+        read_history(parser, list_of(parser, devices.items[device], WORD_device_traces), device);
+    read_history(parser, list_of(parser, root.of[WORD_host_traces], WORD_host_traces),
+                 PINNED_INDEX);
 }
 
 bool snapshot_read(struct snapshot *snapshot, struct input *input, struct catalog *catalog,
@@ -270,7 +282,7 @@ bool snapshot_read(struct snapshot *snapshot, struct input *input, struct catalo
 
 void snapshot_clear(struct snapshot *snapshot)
 {
-    for (int i = 0; i < MAX_DEVICES; i++) {
+    for (int i = 0; i < ALLOCATORS; i++) {
         free(snapshot->devices[i].history.items);
         free(snapshot->devices[i].segments.items);
         free(snapshot->devices[i].blocks.items);

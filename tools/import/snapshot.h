@@ -47,8 +47,11 @@ struct allocator_settings {
     uint64_t divisions[ROUNDING_INTERVALS]; /* roundup_power2_divisions */
 };
 
+/* Pinned memory, which newer releases record on request, follows the devices. */
+enum { PINNED_INDEX = MAX_DEVICES, ALLOCATORS };
+
 struct snapshot {
-    struct device_snapshot devices[MAX_DEVICES];
+    struct device_snapshot devices[ALLOCATORS];
     struct allocator_settings settings;
     struct snapshot_stacks stacks;
 };

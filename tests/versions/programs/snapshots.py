@@ -71,6 +71,13 @@ def mixed():
     dump()
 
 
+def pinned():
+    record(record_pinned_host_memory=True)
+    kept = [torch.empty(size * MIB, dtype=torch.uint8, pin_memory=True) for size in (3, 5)]
+    del kept[1]
+    dump()
+
+
 def out_of_memory():
     record()
     kept = []
