@@ -7,6 +7,7 @@
     X(run) \
     X(stats) \
     X(peak) \
+    X(added) \
     X(spikes) \
     X(leaks) \
     X(holders) \

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "interpose/stacks/pc_cache.h"
+#include "interpose/stacks/python/cells.h"
 #include "interpose/stacks/python/frames.h"
 #include "trace/catalog.h"
 
@@ -90,6 +91,7 @@ static uint32_t gather_python(const struct stack_parts *parts)
 
     const void *cursor = parts->with_python ? python_first_frame() : NULL;
     while (depth < CATALOG_MAX_FRAMES && python_next_place(&cursor, &place)) {
+        cells_rename(place.file);
         struct python_frame frame = {intern_function(place.file, place.function), place.line};
         if (parts->inner_frames && depth + MAX_INNER_FRAMES < CATALOG_MAX_FRAMES)
             depth += parts->inner_frames(frame, parts, python_frames + depth);

@@ -119,6 +119,12 @@ int recorder_refresh(uint64_t unix_ns, uint64_t *ticket)
     return writer_refresh(writer, ticket) ? 0 : EINPROGRESS;
 }
 
+bool recorder_locate(char *path, uint64_t *now_ns)
+{
+    *now_ns = has_writer() ? clock_now_ns() - start_ns : 0;
+    return path && request_of_writer(COMMAND_FLUSH) && writer_copy_path(writer, path);
+}
+
 void recorder_pause(void)
 {
     requested_state = REQUESTED_PAUSE;

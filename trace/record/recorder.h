@@ -31,6 +31,10 @@ void recorder_flush(void);
  * recording a trace that began at `unix_ns`. */
 int recorder_refresh(uint64_t unix_ns, uint64_t *ticket);
 
+/* Gives the time on the trace's clock, or 0. Unless `path` is NULL, also flushes the file and gives
+ * its absolute path, in PATH_MAX bytes; false if there is none to read. */
+bool recorder_locate(char *path, uint64_t *now_ns);
+
 /* The totals, with all earlier events counted. False, and zeros, if the trace is off. */
 bool recorder_totals(int device, enum memory_kind memory, struct totals *totals);
 

@@ -1,6 +1,7 @@
 #include "trace/record/writer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -310,6 +311,15 @@ bool writer_refresh(struct writer *writer, uint64_t *ticket)
         eventcount_signal(&writer->ring->work);
     }
     return writer->refresh.answered >= *ticket || writer->finished;
+}
+
+bool writer_copy_path(const struct writer *writer, char path[PATH_MAX])
+{
+    const struct output *output = &writer->output;
+    if (!output->written_bytes || output->failed || !output->file.is_regular)
+        return false;
+    memcpy(path, output->file.path, PATH_MAX);
+    return true;
 }
 
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory)

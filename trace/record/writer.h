@@ -3,6 +3,8 @@
  * takes a lock. */
 #pragma once
 
+#include <limits.h>
+
 #include "base/options.h"
 #include "trace/record/ring.h"
 #include "trace/record/totals.h"
@@ -29,6 +31,9 @@ bool writer_request(struct writer *writer, enum writer_command request);
 
 /* As recorder_refresh; true once it is done. */
 bool writer_refresh(struct writer *writer, uint64_t *ticket);
+
+/* False until the trace's file has been written to, and if it is no regular file. */
+bool writer_copy_path(const struct writer *writer, char path[PATH_MAX]);
 
 /* As of the last COMMAND_TOTALS. */
 struct totals writer_totals(const struct writer *writer, int device, enum memory_kind memory);

@@ -153,3 +153,10 @@ def totals(device: int | None = None) -> Totals:
     if _api is not None:
         _api.totals(_ALL_DEVICES if device is None else device, raw)
     return Totals(*raw)
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext mempool` calls."""
+    from mempool.notebook import load
+
+    load(shell)

@@ -1,0 +1,42 @@
+"""`mempool added`, against a plain replay of random traces."""
+
+import random
+from collections import Counter
+
+import pytest
+from harness import mempool, mempool_json
+from traces import Trace
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_line_has_what_it_gained_by_the_end_and_by_the_first_peak(seed, tmp_path):
+    rng, trace, live, states = random.Random(seed), Trace(), [], []
+    make = trace.tensor if seed % 2 else trace.alloc
+    for turn in range(120):
+        if live and rng.random() < (0.3 if turn < 50 else 0.6):
+            trace.free(live.pop(rng.randrange(len(live)))[0])
+        else:
+            size, line = 512 * rng.randint(1, 3), rng.randint(1, 6)
+            live.append((make(size, f"a.py:{line}"), line, size))
+        states.append((trace.t, sum((Counter({line: size}) for _, line, size in live), Counter())))
+    first = rng.randrange(len(states))
+    (since_ns, before), end = states[first], states[-1][1]
+    peak = max((state for _, state in states[first:]), key=Counter.total)
+
+    path = trace.save(tmp_path / "t.jsonl")
+    (process,) = mempool_json("added", f"--since={since_ns + 1}ns", path)["processes"]
+    (found,) = process["memory"]
+    totals = [found[f"{name}_bytes"] for name in ("before", "end", "peak")]
+    assert totals == [before.total(), end.total(), peak.total()] and process["exact"]
+    gains = {line: (end[line] - before[line], peak[line] - before[line]) for line in range(1, 7)}
+    assert {
+        line["number"]: (line["added_bytes"], line["added_at_peak_bytes"])
+        for line in found["lines"]
+    } == {line: gain for line, gain in gains.items() if any(gain)}
+
+
+def test_time_in_summary_is_said(tmp_path):
+    trace = Trace()
+    trace.alloc(512, "a.py:1")
+    trace.event("gap", why="limit")
+    assert "is in summary" in mempool("added", trace.save(tmp_path / "t.jsonl")).stdout
