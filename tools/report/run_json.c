@@ -208,6 +208,7 @@ static json_t *process_report_json(struct encoding *encoding, const struct proce
     json_put(object, "host", json_text(process->info->host));
     json_put(object, "pid", json_integer(process->info->pid));
     json_put(object, "status", stats->ended ? json_integer(stats->end.status) : json_null());
+    json_put(object, "is_snapshot", json_boolean(process->is_snapshot));
     json_put(object, "ran_out", json_boolean(ran_out_of_memory(stats)));
     json_put_u64(object, "offset_ns", process->offset_ns);
     json_put_u64(object, "length_ns", stats->length_ns);

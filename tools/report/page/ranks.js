@@ -72,8 +72,9 @@ function describeCurve(event, place) {
   ]);
 }
 
-export function endingOf({ ran_out: ranOut, status }) {
+export function endingOf({ ran_out: ranOut, is_snapshot: isSnapshot, status }) {
   if (ranOut) return "out of memory";
+  if (isSnapshot) return "up to PyTorch's snapshot";
   return status === null ? "still running, or killed" : `exit status ${status}`;
 }
 
