@@ -10,6 +10,7 @@ SAFE_JOBS = [
     "train",
     "leave_the_pattern",
     "read_through_hidden_table",
+    "write_through_hidden_table_once",
     "write_through_uploaded_table",
     "write_out_of_turn",
     "write_from_graph",

@@ -87,6 +87,18 @@ static void write_through_hidden_table(void)
     train_with(write_hidden);
 }
 
+static void write_hidden_late(int step, int layer, uint32_t expected[LAYERS])
+{
+    if (step == STEPS - 1 && layer == LAYERS - 1)
+        write_hidden(step, layer, expected);
+}
+
+/* With a kernel that the learned step doesn't have. */
+static void write_through_hidden_table_once(void)
+{
+    train_with(write_hidden_late);
+}
+
 /* The table is uploaded long before it is used. */
 static void write_uploaded(int step, int layer, uint32_t expected[LAYERS])
 {
@@ -215,6 +227,7 @@ const struct job stepping_jobs[] = {
     JOB(leave_the_pattern),
     JOB(read_through_hidden_table),
     JOB(write_through_hidden_table),
+    JOB(write_through_hidden_table_once),
     JOB(write_through_uploaded_table),
     JOB(write_out_of_turn),
     JOB(share_with_threads),
