@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+import arrays
 import host
 import interfaces
 import live
@@ -38,6 +39,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "accuracy": accuracy.measure,
+    "arrays": arrays.measure,
     "arena": recorded.measure_arena,
     "release": release.measure,
     "pause": pause.measure,
