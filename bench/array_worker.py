@@ -1,4 +1,4 @@
-"""Makes and frees arrays in CuPy or JAX, for arrays.py. Answers each line of JSON with one."""
+"""Makes and frees arrays in CuPy or JAX, for array_cost.py. Answers each line of JSON with one."""
 
 import json
 import sys

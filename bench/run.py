@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import arrays
+import array_cost
 import host
 import interfaces
 import live
@@ -39,7 +39,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "accuracy": accuracy.measure,
-    "arrays": arrays.measure,
+    "arrays": array_cost.measure,
     "arena": recorded.measure_arena,
     "release": release.measure,
     "pause": pause.measure,

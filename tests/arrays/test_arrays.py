@@ -39,7 +39,7 @@ def tally(folder, device=0):
 
 def counted(framework, folder, **settings):
     """The framework's own figures. Also checks the owners, and the line of one array."""
-    figures = json.loads(run_case(framework, "counts", folder, **settings).stdout)
+    figures = json.loads(run_case(framework, "counts", folder, **settings).stdout.splitlines()[-1])
     arrays = read_origins(folder / TRACE, "tensor_alloc")
     assert {array.owner for array in arrays} == {framework.name}
     assert all(array.line[0] == line(framework, "first")[0] for array in arrays)
@@ -119,6 +119,14 @@ def test_cupys_other_pools_have_their_own_device_and_memory(cupy, tmp_path):
 
 def test_arrays_that_cannot_be_placed_rule_out_an_all_clear(cupy, tmp_path):
     assert "lacks some of CuPy's arrays" in run_case(cupy, "pool_in_pool", tmp_path).stderr
+    assert leaks_of(tmp_path)["verdict"] == "unknown"
+
+
+def test_an_unknown_release_of_cupy_is_left_alone_and_one_line_says_so(cupy, tmp_path):
+    done = run_case(cupy, "leak fixed", tmp_path, PRETEND_CUPY_VERSION="99.0", MEMPOOL_LOG="quiet")
+    (notice,) = read_events(tmp_path / TRACE, "notice")
+    assert done.stderr == f"mempool: {notice['text']}\n"
+    assert read_events(tmp_path / TRACE, "tensor_alloc") == []
     assert leaks_of(tmp_path)["verdict"] == "unknown"
 
 

@@ -9,6 +9,7 @@ from on_gpu import run_on_gpu
 from origins import TRACE
 
 del test_tensorflows_arrays_match_its_memory_info  # noqa: F821
+del test_an_unknown_release_of_cupy_is_left_alone_and_one_line_says_so  # noqa: F821
 # These fill the device, which the other tests share.
 del test_a_refusal_that_cupy_gets_over_is_no_failure  # noqa: F821
 del test_a_full_device_is_put_down_to_cupys_live_arrays  # noqa: F821

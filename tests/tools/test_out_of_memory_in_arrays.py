@@ -50,3 +50,10 @@ def test_fit_refuses_arrays(tmp_path):
     paths = [preallocated("jax", (0, n)).save(tmp_path / f"{n}.jsonl") for n in (1, 2)]
     done = mempool("fit", "--size", "24G", "--batch", "1,2", *paths, status=2)
     assert "models only PyTorch's allocator" in done.stderr
+
+
+@pytest.mark.parametrize("owner", ["torch", "jax", "rmm"])
+def test_traced_arrays_give_no_all_clear_for_another_cache(owner, tmp_path):
+    job = preallocated("cupy", (0, 1))
+    job.alloc(GIB, owner=owner, framework=True)
+    assert "only the blocks" in mempool("leaks", job.save(tmp_path / "job.jsonl")).stdout

@@ -4,6 +4,7 @@ import ctypes
 import os
 import runpy
 import sys
+import types
 from pathlib import Path
 
 import static_runtime
@@ -32,6 +33,9 @@ for pattern in STATIC_RUNTIMES:
 
 if (PACKAGES / "cupy").exists():
     os.environ["CUPY_ACCELERATORS"] = ""
+    if version := os.environ.get("PRETEND_CUPY_VERSION"):
+        sys.modules["cupy._version"] = types.ModuleType("cupy._version")
+        sys.modules["cupy._version"].__version__ = version
     import cupy
 
     cupy.cuda.compiler._compile_module_with_cache = empty_module
