@@ -26,6 +26,7 @@ import pytorch
 import recorded
 import release
 import swap
+import swap_long
 from model import accuracy
 from session import ROOT, Session, print_table
 
@@ -47,6 +48,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "pytorch-arena": pytorch.measure_replaced_allocator,
     "interfaces": interfaces.measure,
     "swap": swap.measure,
+    "swap-long": swap_long.measure,
     "host": host.measure,
     "live": live.measure,
 }
