@@ -78,7 +78,8 @@ void sockets_listen(int device)
             listen(listener->fd, SOMAXCONN) != 0)
             drop(listener);
     }
-    bool listening = devices[device].has_socket = listener->fd;
+    bool listening = listener->fd;
+    devices[device].has_socket = listening;
     pthread_mutex_unlock(&listeners_lock);
     if (!listening)
         log_debug("can't open the control socket of device %d", device);

@@ -87,22 +87,24 @@ static void finish_slice(struct job *job, const struct lane *lane)
 static void copy_slices(struct job *job)
 {
     struct lane lanes[BUFFERS] = {0};
-    size_t first = job->started++ * BUFFERS, count = 0;
-    for (; count < BUFFERS &&
-           succeeds(job, driver.cuStreamCreate(&lanes[count].stream, CU_STREAM_NON_BLOCKING));
-         count++)
-        lanes[count].buffer = job->staging ? job->staging + (first + count) * SLICE_BYTES : NULL;
+    size_t first = job->started++ * BUFFERS;
+    for (size_t i = 0; i < BUFFERS; i++) {
+        lanes[i].buffer = job->staging ? job->staging + (first + i) * SLICE_BYTES : NULL;
+        if (driver.cuStreamCreate(&lanes[i].stream, CU_STREAM_NON_BLOCKING) != CUDA_SUCCESS)
+            lanes[i].stream = CU_STREAM_LEGACY; /* a full GPU has no room for another */
+    }
 
     for (bool in_flight = true; in_flight;) {
         in_flight = false;
-        for (struct lane *lane = lanes; lane < lanes + count; lane++) {
+        for (struct lane *lane = lanes; lane < lanes + BUFFERS; lane++) {
             finish_slice(job, lane);
             start_slice(job, lane);
             in_flight |= lane->slice.bytes > 0;
         }
     }
-    while (count > 0)
-        driver.cuStreamDestroy_v2(lanes[--count].stream);
+    for (size_t i = 0; i < BUFFERS; i++)
+        if (lanes[i].stream != CU_STREAM_LEGACY)
+            driver.cuStreamDestroy_v2(lanes[i].stream);
 }
 
 static void help(void *argument)

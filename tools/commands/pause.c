@@ -79,7 +79,7 @@ static bool hold(struct job *job, bool *was_held)
                 failed = member;
         }
         if (!failed)
-            return true;
+            break;
         undo(job, was_held);
         if (failed->error || failed->reply.pause.problem.reason == REASON_DRIVER_ERROR ||
             clock_now_ns() >= deadline_ns) {
@@ -88,6 +88,9 @@ static bool hold(struct job *job, bool *was_held)
         }
         poll(NULL, 0, PAUSE_RETRY_NS / NS_PER_MS);
     }
+    for (size_t i = 0; i < job->count; i++)
+        was_held[i] |= is_in(&job->items[i], PAUSE_ASLEEP); /* it is about to be paused too */
+    return true;
 }
 
 static bool all_fit_the_host(const struct job *job)

@@ -18,20 +18,20 @@ struct device {
     uint64_t driver_bytes;   /* contexts and their code */
     uint64_t packed_cached_bytes; /* in cached blocks that share pages; see pages.h */
     uint64_t idle_pages;          /* such pages with no live block */
-    unsigned releasing;           /* threads that are giving cached memory back right now */
 
     /* For a pause, which reads them without the lock. */
     _Atomic uint64_t evicted_bytes; /* of `held_bytes`, on the host */
     atomic_uint admissions;         /* ever */
 
+    unsigned releasing; /* threads that are giving cached memory back right now */
     bool known;
     atomic_bool has_socket; /* the control socket, which IPC on the arena needs */
     uint8_t uuid[16];
 
+    int primary_retains; /* under `lifetime` */
     /* Held, without the shim's lock, around retain, release and reset of the primary context. The
      * driver runs those one at a time too; we need its order to know which release was the last. */
     pthread_mutex_t lifetime;
-    int primary_retains;
 };
 
 extern struct device devices[MAX_DEVICES];

@@ -242,6 +242,7 @@ def test_a_driver_that_fails_half_way_loses_nothing(puppet):
         assert ask("resume", job, status=1)["state"] == "paused"
     assert job("used_mib()") == 20
     fail("cuMemHostAlloc", 0)
+    fail("cuStreamCreate", 0)
     ask("resume", job)
     assert job("pausable.is_intact()")
 
@@ -383,6 +384,12 @@ def test_a_sleeper_waits_for_room_and_can_free_meanwhile(puppet):
     assert "the GPU is too full (24.00 MiB needed" in job.process.stderr.readline()
     assert job(f"pausable.is_waiting(), pausable.free({large})") == (True, 0)
     assert job("pausable.result(), pausable.is_intact()") == (True, True)
+
+
+def test_a_sleeper_isnt_left_paused_by_a_pause_that_fails(puppet, tmp_path):
+    job, other = sleeper(puppet), puppet(**limit_host(tmp_path, 4))
+    assert "too little memory" in refusal(job, other)
+    assert job("pausable.is_intact()")
 
 
 def test_sleep_needs_the_arena_and_no_swapping():
