@@ -132,6 +132,8 @@ def test_without_python_frames_there_are_shapes_only(torch, tmp_path):
 
 @pytest.mark.column("Modules under torch.compile")
 def test_compiled_buffers_have_their_operator_module_and_line(torch, tmp_path):
+    if torch.minor == 2:  # its Dynamo needs NumPy
+        pytest.skip("not tested")
     torch.call("modules", "compiled", tmp_path)
     origins = read_origins(tmp_path / TRACE, "tensor_alloc")
     sine = next(each for each in origins if ("<inductor>", "buf4: sin", 0) in each.python)
