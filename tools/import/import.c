@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "tools/import/events.h"
-#include "tools/import/unpickle.h"
+#include "tools/import/pickle_bytes.h"
 #include "trace/format/format.h"
 
 enum { BATCH_BYTES = 256 * KIB };

@@ -3,8 +3,7 @@
 
 #include <string.h>
 
-#include "base/macros.h"
-#include "base/units.h"
+#include "tools/import/pickle_bytes.h"
 #include "trace/catalog.h"
 
 /* clang-format off */
@@ -21,24 +20,17 @@ enum opcode {
 /* clang-format on */
 
 enum {
-    BUFFER_BYTES = 256 * KIB,
     MAX_STACK = 1 << 26, /* PyTorch's C++ pickler puts a whole history on the stack */
     MAX_MARKS = 1000,    /* as deep as Python nests by default */
 };
 
 #define DAMAGED "the pickle is damaged"
-#define TOO_LARGE "the pickle is over the limit of 8 GiB or 536,870,911 objects"
 
 struct machine {
     struct unpickled *data;
-    struct input *input;
-    struct read_error *error;
-    bool failed; /* what the machine does until the next opcode then means nothing */
     ARRAY_OF(pickled) stack, memo;
     size_t marks[MAX_MARKS], mark_count;
-    uint64_t read_bytes;
-    size_t at, size; /* in the buffer */
-    unsigned char buffer[BUFFER_BYTES];
+    struct pickle_bytes bytes;
 };
 
 #define RESERVE(array, more)                                                                     \
@@ -58,53 +50,12 @@ bool starts_like_a_pickle(const char *bytes, size_t size)
 
 static void fail(struct machine *machine, const char *cause)
 {
-    unsigned long long at = machine->read_bytes - machine->size + machine->at;
-    if (!machine->failed)
-        read_failed(machine->error, input_name(machine->input), 0, "%s, at byte %llu", cause, at);
-    machine->failed = true;
+    bytes_fail(&machine->bytes, cause);
 }
 
-/* After a failure, the buffer is zeros. */
-static NOINLINE void refill(struct machine *machine, size_t wanted)
+static inline uint64_t operand(struct machine *machine, size_t size)
 {
-    machine->size -= machine->at;
-    memmove(machine->buffer, machine->buffer + machine->at, machine->size);
-    machine->at = 0;
-    while (machine->size < wanted && !machine->failed) {
-        ssize_t count = input_read(machine->input, machine->buffer + machine->size,
-                                   BUFFER_BYTES - machine->size, machine->error);
-        machine->failed = count < 0;
-        if (count <= 0 || machine->read_bytes + count > MAX_PICKLE_BYTES) {
-            fail(machine, count ? TOO_LARGE : "the pickle is cut short");
-        } else {
-            machine->size += count;
-            machine->read_bytes += count;
-        }
-    }
-    if (machine->failed)
-        memset(machine->buffer, 0, machine->size = wanted);
-}
-
-/* At most BUFFER_BYTES. They are good until the next call. */
-static inline const unsigned char *take(struct machine *machine, size_t size)
-{
-    if (UNLIKELY(machine->size - machine->at < size))
-        refill(machine, size);
-    machine->at += size;
-    return machine->buffer + machine->at - size;
-}
-
-static inline uint64_t take_number(struct machine *machine, size_t size)
-{
-    uint64_t number = 0;
-    memcpy(&number, take(machine, size), size); /* little-endian, as our processors are */
-    return number;
-}
-
-static void skip(struct machine *machine, uint64_t size)
-{
-    for (; size && !machine->failed; size -= min_u64(size, BUFFER_BYTES))
-        take(machine, min_u64(size, BUFFER_BYTES));
+    return bytes_take_number(&machine->bytes, size);
 }
 
 static inline void push(struct machine *machine, enum pickled_type type, uint32_t index)
@@ -119,7 +70,7 @@ static pickled new_object(struct machine *machine, enum pickled_type type,
 {
     size_t index = machine->data->objects.count;
     if (index >= PICKLED_INDEX_MASK)
-        fail(machine, TOO_LARGE);
+        fail(machine, PICKLE_TOO_LARGE);
     APPEND_TO(&machine->data->objects, object);
     return (pickled)type << PICKLED_INDEX_BITS | index;
 }
@@ -144,9 +95,9 @@ static void push_long(struct machine *machine, size_t size)
     if (size == 0) {
         push_integer(machine, 0);
     } else if (unused_bits >= 0) {
-        push_integer(machine, (int64_t)(take_number(machine, size) << unused_bits) >> unused_bits);
+        push_integer(machine, (int64_t)(operand(machine, size) << unused_bits) >> unused_bits);
     } else {
-        skip(machine, size);
+        bytes_skip(&machine->bytes, size);
         push(machine, PICKLED_NONE, 0);
     }
 }
@@ -156,11 +107,11 @@ static void push_text(struct machine *machine, uint64_t size)
     struct text_buffer *texts = &machine->data->texts;
     size_t kept = min_u64(size, CATALOG_MAX_TEXT);
     char *text = must(text_reserve(texts, kept + 1));
-    memcpy(text, take(machine, kept), kept);
+    memcpy(text, bytes_take(&machine->bytes, kept), kept);
     text[kept] = '\0';
     push_object(machine, PICKLED_TEXT, (struct pickled_object){.text_at = texts->size});
     texts->size += kept + 1;
-    skip(machine, size - kept);
+    bytes_skip(&machine->bytes, size - kept);
 }
 
 /* Whether the stack has that many values. */
@@ -168,7 +119,7 @@ static bool has(struct machine *machine, size_t count)
 {
     if (count > machine->stack.count)
         fail(machine, DAMAGED);
-    return !machine->failed;
+    return !machine->bytes.failed;
 }
 
 /* Removes the last mark, and returns how many values followed it. */
@@ -189,7 +140,7 @@ static void move_into(struct machine *machine, pickled container, size_t count)
     if (object->count + count > object->capacity) {
         size_t capacity = 2 * (size_t)object->count + count;
         if (data->items.count + capacity > UINT32_MAX) {
-            fail(machine, TOO_LARGE);
+            fail(machine, PICKLE_TOO_LARGE);
             return;
         }
         RESERVE(&data->items, capacity);
@@ -259,31 +210,31 @@ static void drop(struct machine *machine, size_t count)
 static inline void step(struct machine *machine, enum opcode opcode)
 {
     switch (opcode) { /* clang-format off */
-    case BINGET:           recall(machine, take_number(machine, 1)); break;
-    case LONG_BINGET:      recall(machine, take_number(machine, 4)); break;
+    case BINGET:           recall(machine, operand(machine, 1)); break;
+    case LONG_BINGET:      recall(machine, operand(machine, 4)); break;
     case MEMOIZE:          remember(machine, machine->memo.count); break;
-    case BINPUT:           remember(machine, take_number(machine, 1)); break;
-    case LONG_BINPUT:      remember(machine, take_number(machine, 4)); break;
-    case PROTO:            skip(machine, 1); break;
-    case FRAME:            skip(machine, 8); break;
+    case BINPUT:           remember(machine, operand(machine, 1)); break;
+    case LONG_BINPUT:      remember(machine, operand(machine, 4)); break;
+    case PROTO:            bytes_skip(&machine->bytes, 1); break;
+    case FRAME:            bytes_skip(&machine->bytes, 8); break;
     case MARK:             push_mark(machine); break;
     case POP:              drop(machine, 1); break;
     case POP_MARK:         drop(machine, pop_mark(machine)); break;
     case NONE:             push(machine, PICKLED_NONE, 0); break;
     case NEWFALSE:         push_integer(machine, 0); break;
     case NEWTRUE:          push_integer(machine, 1); break;
-    case BININT1:          push_integer(machine, (uint8_t)take_number(machine, 1)); break;
-    case BININT2:          push_integer(machine, (uint16_t)take_number(machine, 2)); break;
-    case BININT:           push_integer(machine, (int32_t)take_number(machine, 4)); break;
-    case LONG1:            push_long(machine, take_number(machine, 1)); break;
-    case SHORT_BINUNICODE: push_text(machine, take_number(machine, 1)); break;
-    case BINUNICODE:       push_text(machine, take_number(machine, 4)); break;
+    case BININT1:          push_integer(machine, (uint8_t)operand(machine, 1)); break;
+    case BININT2:          push_integer(machine, (uint16_t)operand(machine, 2)); break;
+    case BININT:           push_integer(machine, (int32_t)operand(machine, 4)); break;
+    case LONG1:            push_long(machine, operand(machine, 1)); break;
+    case SHORT_BINUNICODE: push_text(machine, operand(machine, 1)); break;
+    case BINUNICODE:       push_text(machine, operand(machine, 4)); break;
     case BINFLOAT:
-        skip(machine, 8);
+        bytes_skip(&machine->bytes, 8);
         push(machine, PICKLED_NONE, 0);
         break;
     case SHORT_BINBYTES: case BINBYTES:
-        skip(machine, take_number(machine, opcode == BINBYTES ? 4 : 1));
+        bytes_skip(&machine->bytes, operand(machine, opcode == BINBYTES ? 4 : 1));
         push(machine, PICKLED_NONE, 0);
         break;
     case EMPTY_LIST: case EMPTY_TUPLE: case EMPTY_SET: push_tuple(machine, 0); break;
@@ -308,12 +259,12 @@ static void finish(struct machine *machine)
 {
     if (machine->stack.count != 1 || machine->mark_count)
         fail(machine, DAMAGED);
-    if (machine->failed)
+    if (machine->bytes.failed)
         return;
     machine->data->root = machine->stack.items[0];
-    ssize_t more = input_read(machine->input, machine->buffer, 1, machine->error);
-    machine->failed = more < 0;
-    if (more || machine->at < machine->size)
+    ssize_t more = input_read(machine->bytes.input, machine->bytes.buffer, 1, machine->bytes.error);
+    machine->bytes.failed = more < 0;
+    if (more || machine->bytes.at < machine->bytes.size)
         fail(machine, "keep each snapshot in a file of its own: more follows the pickle's end");
 }
 
@@ -322,12 +273,13 @@ bool unpickle(struct input *input, struct unpickled *data, struct read_error *er
     *data = (struct unpickled){0};
     struct machine *machine = must_calloc(1, sizeof *machine);
     machine->data = data;
-    machine->input = input;
-    machine->error = error;
-    for (enum opcode opcode; !machine->failed && (opcode = *take(machine, 1)) != STOP;)
+    machine->bytes.input = input;
+    machine->bytes.error = error;
+    for (enum opcode opcode;
+         !machine->bytes.failed && (opcode = *bytes_take(&machine->bytes, 1)) != STOP;)
         step(machine, opcode);
     finish(machine);
-    bool ok = !machine->failed;
+    bool ok = !machine->bytes.failed;
     free(machine->stack.items);
     free(machine->memo.items);
     free(machine);

@@ -7,8 +7,6 @@
 #include "trace/read/input.h"
 #include "trace/text.h"
 
-#define MAX_PICKLE_BYTES (UINT64_C(8) << 30) /* after decompression */
-
 /* A value is its type, above either an index into `objects` or a PICKLED_SMALL number itself. */
 typedef uint32_t pickled;
 enum pickled_type {
