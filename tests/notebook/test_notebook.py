@@ -122,8 +122,26 @@ def test_running_out_of_memory_is_explained_in_that_cell_only(cell):
     assert cell("raise RuntimeError('out of memory')").stdout == ""
 
 
+def register_plain(folder):
+    run([PYTHON, "-m", "ipykernel", "install", "--user", "--name", "plain"], **settings(folder))
+
+
+def test_loaded_late_it_names_earlier_cells_and_works_past_the_traces_limit(tmp_path):
+    register_plain(tmp_path)
+    with kernel(
+        tmp_path, "plain", shim=True, PYTHONPATH=PACKAGE, MEMPOOL_TRACE_LIMIT="64K"
+    ) as cell:
+        cell(SET_UP)
+        cell("%load_ext mempool")
+        cell("for _ in range(3000): cuda.cuMemFree_v2(allocate(50))")
+        done = cell("%%mempool\ncuda.cuMemFree_v2(allocate(8)); allocate(2)")
+        assert rows(done.stdout) == [["+2.00 MiB", "+8.00 MiB", "In [1]:9 in allocate"]]
+        (trace,) = (tmp_path / "mempool-traces").glob("*.jsonl")
+        assert '"ev":"gap"' in trace.read_text() and "summary" not in done.stdout
+
+
 def test_without_the_shim_it_says_how_to_get_it(tmp_path):
-    run([PYTHON, "-m", "ipykernel", "install", "--user", "--name", "plain"], **settings(tmp_path))
+    register_plain(tmp_path)
     variables = {"PYTHONPATH": PACKAGE, "PATH": f"{MEMPOOL.parent}:/usr/bin:/bin"}
     with kernel(tmp_path, "plain", **variables) as cell:
         (advice,) = re.findall(r"!.*", cell("%load_ext mempool").stderr)

@@ -131,7 +131,8 @@ struct added added_since(struct reading *reading, uint64_t since_ns)
 
     struct added added = {reading->process, .is_exact = true};
     for (size_t i = 0; i < trace->gap_count; i++)
-        added.is_exact &= trace->gaps[i].to_ns < since_ns;
+        added.is_exact &=
+            trace->gaps[i].to_ns < since_ns || trace->gaps[i].to_ns == trace->gaps[i].from_ns;
     for (size_t i = 0; i < watch.accounts.count && !reading->failed; i++)
         *ARRAY_PUSH(&added.accounts) = conclude(reading, &watch, trace->ledger->accounts[i]);
     ARRAY_SORT(&added.accounts, place_compare);
