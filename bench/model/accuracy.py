@@ -64,6 +64,8 @@ def measure(session: Session) -> None:
     command = [sys.executable, "-m", "pytest", "-q", f"-n{WORKERS}", f"--junitxml={report}"]
     env = session.environment() | {"TEST_BUILD_DIR": str(session.build)}
     subprocess.run([*command, "-o", "junit_family=xunit1", *TESTS], cwd=ROOT, env=env, check=False)
+    if not report.exists():
+        raise BenchError("pytest did not start; it needs pytest-timeout and pytest-xdist")
     figures, silent = read_figures(report)
     session.measured["accuracy"] = figures
     judge(session, figures)
