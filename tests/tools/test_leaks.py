@@ -303,3 +303,10 @@ def test_a_leak_may_begin_days_into_summaries_that_thin_out(first_day, last_day,
         summarise(trace, seconds, seconds, live)
     found = [rates(memory) for memory in leaks_of(trace, tmp_path)["memory"]]
     assert found == ([[(20, pytest.approx(MIB / 100, rel=0.05))]] if last_day == 7 else [])
+
+
+def test_a_few_blocks_of_one_pass_are_not_called_a_leak(tmp_path):
+    trace = Trace()
+    for size in (16 * KIB, 128 * MIB, 128 * MIB, 512):
+        trace.tensor(size, "train.py:2")
+    assert leaks_of(trace, tmp_path)["verdict"] == "unknown"

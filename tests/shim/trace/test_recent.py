@@ -141,6 +141,23 @@ def test_leak_beneath_a_sawtooth_gets_no_all_clear(stage, tooth):
     assert mempool_json("leaks", stage.trace)["processes"][0]["verdict"] in ("grows", "unknown")
 
 
+@pytest.mark.parametrize(("most_mib", "is_clear"), [(4096, False), (40, True)])
+def test_a_buffer_that_is_regrown_in_summaries_passes_only_with_a_bound(stage, most_mib, is_clear):
+    job, size = Trace(), 8 * MIB
+    vector = job.tensor(size, "train.py:4")
+    for step in range(400):
+        job.t += 10**9
+        job.free(*[job.tensor(MIB, f"train.py:{line}") for line in (1, 2, 3)])
+        if min(step, most_mib) * MIB > size:
+            job.t += 20 * 10**9  # so that a summary sees both the old buffer and the new
+            old, vector = vector, job.tensor(size := size * 3 // 2, "train.py:4")
+            job.free(old)
+        job.step()
+    rerecord(stage, job.save(stage.folder / "full.jsonl"))
+    verdict = mempool_json("leaks", stage.trace)["processes"][0]["verdict"]
+    assert (verdict in ("none", "levels_off")) == is_clear
+
+
 def test_training_that_begins_in_summary_gets_its_categories_from_the_latest_events(stage):
     job = Job()
     for _ in range(600):

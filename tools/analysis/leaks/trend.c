@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
+#include "tools/analysis/leaks/in_summaries.h"
 
 enum {
     /* The gains that show a rate. Fewer do where a stack frees nearly all its blocks, since each
@@ -165,12 +166,33 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
     /* Summaries don't show whether a stack that runs on without gaining frees its old blocks. */
     bool may_recycle = runs_on && window->set->trace->gap_count &&
                        !series_frees_nearly_all(window->series) && 4 * quiet > window->span;
-    return enough && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
+    /* A few blocks, with neither steps nor other work between them, may be one pass's layers. */
+    bool in_a_loop = window->has_steps || window->count >= GAINS_AMONG_NOISE ||
+                     window->to.frees - window->from.frees >= MIN_WORK;
+    return enough && in_a_loop && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
+}
+
+/* A buffer that is regrown by a factor gains ever more seldom, and summaries blur its schedule. It
+ * hasn't levelled off until its loop has gone on well past the time for its next gain. */
+static bool may_multiply_again(const struct window *window)
+{
+    if (window->view != VIEW_BYTE_FLOOR || !window->set->trace->gap_count ||
+        window->count < GAINS + 2)
+        return false;
+    const struct point *last = &window->points[window->count - 1];
+    for (const struct point *point = last - GAINS; point < last; point++)
+        if (point[1].bytes < 1.25 * point->bytes)
+            return false;
+    double wait = 2.5 * (last->at.tick - last[-1].at.tick);
+    return 8 * wait > window->span &&
+           (window_quiet(window) <= wait || loop_ends_by(window, last->at.tick + wait));
 }
 
 /* For gains that fit no steady rate: have they died away? */
 static enum verdict judge_remains(const struct window *window)
 {
+    if (may_multiply_again(window))
+        return VERDICT_UNKNOWN;
     if (window->count < GAINS || !is_long_enough(window) ||
         (!window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE))
         return VERDICT_NONE;
@@ -265,51 +287,6 @@ static void judge_view(struct trend *trend, struct window *window)
     keep_worse(trend, &whole, judge_remains(&whole));
 }
 
-static struct amount count_floor_at(const struct series *series, double tick)
-{
-    struct amount floor = {0};
-    FOR_EACH (gain, &series->views[VIEW_COUNT_FLOOR].gains)
-        floor = gain->tick <= tick ? gain->total : floor;
-    return floor;
-}
-
-static struct trend unexplained_rise(const struct series_set *set, const struct series *series,
-                                     double from_tick)
-{
-    struct instant from = clock_at(&set->clock, from_tick);
-    struct amount kept = count_floor_at(series, INFINITY);
-    double bytes = (double)minus_or_zero(kept.bytes, count_floor_at(series, from_tick).bytes);
-    return (struct trend){
-        VERDICT_UNKNOWN,
-        VIEW_COUNT_FLOOR,
-        from,
-        set->clock.now,
-        bytes,
-        kept,
-        {.per_second = bytes / fmax(1, set->clock.now.t_ns - from.t_ns) * NS_PER_S}};
-}
-
-/* Late in a long run, summaries are hours apart, so a leak that begins then shows in too few for a
- * rate. It shows as a stack that ends with many more blocks than it kept before them. */
-static bool rose_in_last_summaries(const struct series_set *set, const struct series *series)
-{
-    uint64_t noise = MIN_WORK + 2 * series->views[VIEW_COUNT_FLOOR].deepest_fall;
-    return min_u64(count_floor_at(series, INFINITY).count, series->live.count) >=
-           count_floor_at(series, set->late_ticks[LATE_SUMMARIES]).count + noise;
-}
-
-/* Summaries seldom catch a sawtooth at its lowest, so a floor that rises beneath one may seem to
- * have stopped. Then it rose during them, and rose again in the events that follow, by a block that
- * has outlived all that the stack freed. */
-static bool rose_beneath_a_sawtooth(const struct series_set *set, const struct series *series)
-{
-    uint64_t resumed = count_floor_at(series, set->resumed_tick).count;
-    double proved_tick = series->last_tick - series->views[VIEW_SURVIVORS].longest_stay;
-    return !series->is_total && series->views[VIEW_COUNT_FLOOR].deepest_fall &&
-           resumed >= count_floor_at(series, set->detailed_tick).count + GAINS &&
-           count_floor_at(series, proved_tick).count > resumed;
-}
-
 struct trend trend_of(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
@@ -320,8 +297,6 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
                                                 .stay = series->views[view].longest_stay});
     if (trend.verdict >= VERDICT_UNKNOWN || !set->trace->gap_count || series->kind != GROWTH_IN_USE)
         return trend;
-    if (rose_in_last_summaries(set, series))
-        return unexplained_rise(set, series, set->late_ticks[LATE_SUMMARIES]);
-    return rose_beneath_a_sawtooth(set, series) ? unexplained_rise(set, series, set->detailed_tick)
-                                                : trend;
+    struct trend rise = rise_in_summaries(set, series);
+    return rise.verdict == VERDICT_UNKNOWN ? rise : trend;
 }
