@@ -16,7 +16,7 @@ OTHER_EXPORTS = (
     "TFE_Execute",
     *("dlsym", "exit", "_exit", "_Exit", "quick_exit", "abort", "__assert_fail", "dlclose"),
     *("mempool_host_alloc", "mempool_host_free", "mempool_host_min_bytes", "mempool_host_wants"),
-    *("mempool_api_v1", "mempool_loaded_late", "InitializeInjectionNvtx2"),
+    *("mempool_api_v1", "mempool_pause_api_v1", "mempool_loaded_late", "InitializeInjectionNvtx2"),
     *("mempool_name_cell_v1", "mempool_locate_trace_v1"),
     "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_"
     "IN2at6TensorESaIS9_EEbbbS7_",
