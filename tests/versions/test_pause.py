@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import MEMPOOL, ROOT, SIM, read_events
+from harness import MEMPOOL, ROOT, SANITIZED, SIM, read_events
 from versions.real_torch import PYTHON
 
 SMI = {"PATH": f"{SIM}:{os.environ['PATH']}"}
@@ -24,8 +24,9 @@ def test_a_capture_is_refused_and_stays_whole(torch, tmp_path):
 
 def test_100_pauses_at_random_moments_change_no_result(torch, tmp_path):
     torch.needs(16, "run on the newest release only")
-    command = [PYTHON, ROOT / "tests/gpu/frameworks/torch_paused.py", "copies", MEMPOOL, 100]
+    count = 10 if SANITIZED else 100
+    command = [PYTHON, ROOT / "tests/gpu/frameworks/torch_paused.py", "copies", MEMPOOL, count]
     gpu = SMI | {"SIMGPU_DELAY": "1ms", "SIMGPU_CONTEXT_BYTES": "20M"}
     done = torch.run(command, tmp_path, MEMPOOL_POOL="arena", **gpu)
-    assert done.stdout.count("nothing is left on the GPU") == 20
-    assert len(read_events(tmp_path, "resume")) == 100
+    assert done.stdout.count("nothing is left on the GPU") == count // 5
+    assert len(read_events(tmp_path, "resume")) == count
