@@ -14,7 +14,7 @@ enum { POLL_MS = 5 };
 #define WRITE_TIMEOUT_NS (30 * NS_PER_S)
 
 struct asking {
-    const struct recorded_process *process;
+    struct recorded_process *process;
     const struct control_address *address;
     struct control_connection connection;
     uint64_t ticket;
@@ -54,12 +54,12 @@ static bool ask_all(asking_list *all)
 
 /* A trace has the pid that its process saw, as a socket's name does. The process itself checks the
  * start time, since a pid may be another container's, or reused. */
-void refresh_traces(const struct recorded_process *processes, size_t process_count)
+void refresh_traces(struct recorded_process *processes, size_t process_count)
 {
     struct control_address *addresses;
     size_t count = control_list(&addresses);
     asking_list all = {0};
-    for (const struct recorded_process *process = processes; process < processes + process_count;
+    for (struct recorded_process *process = processes; process < processes + process_count;
          process++) {
         for (size_t i = 0, first = all.count; i < count; i++) {
             bool is_wanted = addresses[i].pid == (uint32_t)process->info->pid;
@@ -73,11 +73,13 @@ void refresh_traces(const struct recorded_process *processes, size_t process_cou
     uint64_t deadline_ns = clock_now_ns() + WRITE_TIMEOUT_NS;
     while (ask_all(&all) && clock_now_ns() < deadline_ns)
         poll(NULL, 0, POLL_MS);
-    FOR_EACH (asking, &all)
+    FOR_EACH (asking, &all) {
+        asking->process->may_be_running |= asking->error != ESRCH;
         if (asking->error == EINPROGRESS || asking->error == ETIMEDOUT || asking->error == EAGAIN)
             log_error("%s %s, so its trace may lack the latest events", asking->process->label,
                       asking->error == EINPROGRESS ? "is waiting for its storage"
                                                    : "doesn't answer, and may be stopped");
+    }
     free(all.items);
     free(addresses);
 }

@@ -9,7 +9,8 @@
 struct recorded_process {
     const struct process_info *info;
     const char *label;
+    bool may_be_running; /* set by refresh_traces */
 };
 
 /* One that doesn't answer gets a line on stderr, and its trace stays as it is. */
-void refresh_traces(const struct recorded_process *processes, size_t process_count);
+void refresh_traces(struct recorded_process *processes, size_t process_count);

@@ -12,6 +12,7 @@
 #include "tools/output/text.h"
 #include "tools/runs/files.h"
 #include "tools/runs/newest.h"
+#include "trace/read/input.h"
 
 enum { COMMAND_COLUMNS = 40 };
 
@@ -142,9 +143,12 @@ static void refresh_running(const struct run *run)
 {
     ARRAY_OF(struct recorded_process) recorded = {0};
     FOR_EACH (process, &run->processes)
-        *ARRAY_PUSH(&recorded) = (struct recorded_process){process->info, process->label};
+        *ARRAY_PUSH(&recorded) = (struct recorded_process){process->info, process->label, false};
     if (recorded.count)
         refresh_traces(recorded.items, recorded.count);
+    for (size_t i = 0; i < recorded.count; i++)
+        if (recorded.items[i].may_be_running)
+            input_pin(run->processes.items[i].path);
     free(recorded.items);
 }
 

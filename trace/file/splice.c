@@ -71,17 +71,18 @@ bool splice_publish(struct splice_writer *splice, uint64_t to)
 }
 
 /* A reader locks the trace and then opens the splice, so one that comes after this test has the
- * splice, and stops short of what is rewritten. On NFS, the shim's own flock is a write lock. */
-static bool is_being_read(const struct trace_file *trace)
+ * splice, and stops short of what is rewritten. On NFS the shim's own flock is a write lock, which
+ * keeps readers from taking theirs, so there it never knows. */
+static bool may_be_read(const struct trace_file *trace)
 {
     struct flock lock = {.l_type = F_WRLCK};
-    return fcntl(trace->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_RDLCK;
+    return fcntl(trace->fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
 bool splice_apply(struct splice_writer *splice)
 {
     char path[PATH_MAX], *room = text_reserve(&splice->text, COPY_BYTES);
-    if (!room || is_being_read(&splice->trace) ||
+    if (!room || may_be_read(&splice->trace) ||
         !trace_file_has_room(&splice->trace, splice->file_bytes) ||
         ftruncate(splice->trace.fd, (off_t)splice->header.from) != 0)
         return false;
@@ -104,11 +105,21 @@ void splice_end(struct splice_writer *splice)
     free(splice->text.data);
 }
 
-void splice_open(struct splice_reader *splice, const char *path, int trace_fd)
+void splice_lock_trace(int trace_fd)
+{
+    fcntl(trace_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
+}
+
+void splice_open_same(struct splice_reader *splice, const struct splice_reader *unread)
+{
+    splice->header = unread->header;
+    splice->is_open = unread->is_open && (splice->fd = fcntl(unread->fd, F_DUPFD_CLOEXEC, 0)) >= 0;
+}
+
+void splice_open(struct splice_reader *splice, const char *path)
 {
     char name[PATH_MAX];
     struct splice_header *header = &splice->header;
-    fcntl(trace_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
     splice->is_open = path_of_sidecar(path, SIDECAR_SPLICE, name) &&
                       (splice->fd = open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) >= 0;
     if (splice->is_open && (pread(splice->fd, header, sizeof *header, 0) != sizeof *header ||

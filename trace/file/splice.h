@@ -11,7 +11,9 @@
 
 #define SPLICE_TO_THE_END UINT64_MAX
 
-enum { SPLICE_CONTEXT_BYTES = 64 }; /* fewer than a start line has */
+/* Several lines, so that it has times in it: two runs of one program may differ in nothing else. A
+ * trace has more than this before its first splice. */
+enum { SPLICE_CONTEXT_BYTES = 4096 };
 
 struct splice_header {
     uint64_t from, to; /* offsets in the trace, each at the start of a line */
@@ -41,7 +43,7 @@ bool splice_copy(struct splice_writer *splice, uint64_t from, uint64_t to);
 bool splice_publish(struct splice_writer *splice, uint64_t to);
 
 /* For a published splice that reaches SPLICE_TO_THE_END: truncates the trace, appends the text and
- * removes the splice. If a command is reading the trace, or this fails or is killed, the splice
+ * removes the splice. If a command may be reading the trace, or this fails or is killed, the splice
  * stays, and readers get the same lines. */
 bool splice_apply(struct splice_writer *splice);
 
@@ -59,9 +61,16 @@ struct splice_reader {
     char context[SPLICE_CONTEXT_BYTES];
 };
 
-/* Opens the splice of the trace at `path`, if it has one. Until `trace_fd` is closed, splice_apply
- * leaves the trace alone. */
-void splice_open(struct splice_reader *splice, const char *path, int trace_fd);
+/* Call before the first read of a trace. Until `trace_fd` is closed, splice_apply leaves it alone.
+ */
+void splice_lock_trace(int trace_fd);
+
+/* Opens the splice of the locked trace at `path`, if it has one. */
+void splice_open(struct splice_reader *splice, const char *path);
+
+/* Opens the same splice as `unread`, even if it has since been replaced. */
+void splice_open_same(struct splice_reader *splice, const struct splice_reader *unread);
+
 void splice_close(struct splice_reader *splice);
 
 /* Like read(2). */

@@ -26,8 +26,11 @@ struct input {
     struct splice_reader splice;
     struct text_buffer tail;
     size_t tail_read_bytes;
+    const struct input *next_pinned;
     char name[];
 };
+
+static const struct input *pinned; /* never read, and open until exit */
 
 bool read_failed(struct read_error *error, const char *name, uint64_t line, const char *format, ...)
 {
@@ -60,6 +63,7 @@ static bool open_file(struct input *input, const char *path, struct read_error *
         return read_failed(error, input->name, 0, "%s", strerror(errno));
     if (S_ISDIR(status.st_mode))
         return read_failed(error, input->name, 0, "%s", strerror(EISDIR));
+    splice_lock_trace(input->fd);
     return true;
 }
 
@@ -90,7 +94,13 @@ static bool open_splice(struct input *input, struct read_error *error)
         strndup(input->name, compressed && ending ? (size_t)(ending - input->name) : PATH_MAX);
     if (!input->plain_name)
         return read_failed(error, input->name, 0, "%s", strerror(ENOMEM));
-    splice_open(&input->splice, input->plain_name, input->fd);
+    const struct input *same = pinned;
+    while (same && strcmp(same->name, input->name) != 0)
+        same = same->next_pinned;
+    if (same)
+        splice_open_same(&input->splice, &same->splice);
+    else
+        splice_open(&input->splice, input->plain_name);
     return true;
 }
 
@@ -107,6 +117,16 @@ struct input *input_open(const char *path, struct read_error *error)
         return input;
     input_close(input);
     return NULL;
+}
+
+void input_pin(const char *path)
+{
+    struct read_error ignored; /* reading it reports the same */
+    struct input *input = input_open(path, &ignored);
+    if (input) {
+        input->next_pinned = pinned;
+        pinned = input;
+    }
 }
 
 void input_close(struct input *input)

@@ -23,6 +23,11 @@ struct input;
 struct input *input_open(const char *path, struct read_error *error);
 void input_close(struct input *input);
 
+/* For a running process's trace: from now on `path` opens with the splice that it has now, and the
+ * process's exit doesn't rewrite it. So a later pass has all the events of an earlier one. Call
+ * while no other thread opens an input. */
+void input_pin(const char *path);
+
 /* Up to `size` bytes; 0 at the end; -1 on error, as when compressed data is cut short. */
 ssize_t input_read(struct input *input, void *bytes, size_t size, struct read_error *error);
 

@@ -1,6 +1,9 @@
 #include "trace/record/refresh.h"
 
+#include <string.h>
+
 #include "base/clock.h"
+#include "base/log.h"
 
 /* While failures go on, dumps are spaced by this fraction of the time since the first: about a
  * hundred in a week. */
@@ -8,6 +11,9 @@ enum { FAILURE_SPACING_DIVISOR = 8 };
 #define MIN_FAILURE_SPACING_NS (2 * NS_PER_S)
 
 #define HEARTBEAT_NS (50 * NS_PER_MS)
+
+/* Launchers kill a process that takes 30 s to end. A rewrite that has begun takes as long again. */
+#define EXIT_WAIT_NS (10 * NS_PER_S)
 
 static bool failure_is_due(struct refresh *refresh, uint64_t now_ns)
 {
@@ -86,12 +92,14 @@ bool refresh_poll(struct refresh *refresh, uint64_t asked, uint64_t now_ns)
     return refresh->phase != REFRESH_IDLE || asked != refresh->answered;
 }
 
-static bool await_dump(struct dump *dump, _Atomic uint64_t *heartbeat_ns)
+static bool await_dump(struct dump *dump, uint64_t deadline_ns, _Atomic uint64_t *heartbeat_ns)
 {
     while (!dump_await(dump, HEARTBEAT_NS)) {
-        if (minus_or_zero(clock_now_ns(), dump->progress_ns) > OUTPUT_STALL_NS)
+        uint64_t now_ns = clock_now_ns();
+        if (minus_or_zero(now_ns, dump->progress_ns) > OUTPUT_STALL_NS ||
+            (now_ns > deadline_ns && !dump->has_end))
             return false;
-        *heartbeat_ns = clock_now_ns();
+        *heartbeat_ns = now_ns;
     }
     return true;
 }
@@ -101,8 +109,10 @@ void refresh_finish(struct refresh *refresh, const struct process_end *end,
 {
     struct journal *journal = refresh->journal;
     struct dump *dump = &refresh->dump;
+    uint64_t deadline_ns = clock_now_ns() + EXIT_WAIT_NS;
     dump->cancelled = true;
-    if (!journal->window.latest.count || !dump_prepare(dump) || !await_dump(dump, heartbeat_ns))
+    if (!journal->window.latest.count || !dump_prepare(dump) ||
+        !await_dump(dump, deadline_ns, heartbeat_ns))
         return;
     take_excerpt(refresh);
     if (!dump->excerpt.count)
@@ -111,7 +121,21 @@ void refresh_finish(struct refresh *refresh, const struct process_end *end,
     dump->end = &refresh->end;
     dump->trace_bytes = refresh->output->submitted_bytes;
     dump_submit(dump);
-    await_dump(dump, heartbeat_ns);
+    await_dump(dump, deadline_ns, heartbeat_ns);
     /* The dump may still be writing to the trace, which no longer is what the journal wrote. */
     journal->disabled = true;
+}
+
+void refresh_abandon(struct refresh *refresh)
+{
+    struct dump *dump = &refresh->dump;
+    const char *path = refresh->output->file.path;
+    char splice[PATH_MAX];
+    dump->cancelled = true;
+    if (dump->has_end && path_of_sidecar(path, SIDECAR_SPLICE, splice))
+        log_error("the end of the trace %s is in the hidden file %s; keep the two together",
+                  path_as_typed(path), basename(splice));
+    else if (dump->busy)
+        log_error("the trace %s lacks its latest events: its storage is too slow",
+                  path_as_typed(path));
 }

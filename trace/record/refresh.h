@@ -31,6 +31,10 @@ struct refresh {
 bool refresh_poll(struct refresh *refresh, uint64_t asked, uint64_t now_ns);
 
 /* Once the end line is in the file: puts the window's events in place of their summaries. Sets
- * `*heartbeat_ns` for as long as storage makes progress. */
+ * `*heartbeat_ns` while it waits, which is until storage stalls or proves too slow. */
 void refresh_finish(struct refresh *refresh, const struct process_end *end,
                     _Atomic uint64_t *heartbeat_ns);
+
+/* After refresh_finish: keeps a dump that is late from beginning a rewrite which the exit would cut
+ * short, and says on stderr if the events aren't in the trace. */
+void refresh_abandon(struct refresh *refresh);

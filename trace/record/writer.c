@@ -180,8 +180,10 @@ static void finish(struct writer *writer)
                   path_as_typed(writer->output.path));
     const char *path = synced && !writer->journal.disabled ? writer->output.file.path : NULL;
     exit_report_print(&writer->oom.report, writer->journal.ledger, path, &end);
-    if (path)
+    if (path) {
         refresh_finish(&writer->refresh, &end, &writer->heartbeat_ns);
+        refresh_abandon(&writer->refresh);
+    }
     writer->finished = true;
     eventcount_signal(&writer->reply);
 }

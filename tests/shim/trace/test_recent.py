@@ -6,10 +6,11 @@ import gzip
 import os
 import random
 import signal
+import subprocess
 import time
 
 import pytest
-from harness import mempool, mempool_json, read_events, run
+from harness import MEMPOOL, environment, mempool, mempool_json, read_events, run
 from traces import GIB, KIB, MIB, Trace
 from training_job import Job
 
@@ -269,15 +270,68 @@ def test_failure_leaves_the_events_before_it_even_if_the_process_is_then_killed(
     assert mempool_json("stats", stage.trace)["failures"] == 1
 
 
-def test_trace_that_is_being_read_at_exit_is_not_rewritten(stage):
+@pytest.mark.parametrize("lock", [fcntl.LOCK_SH, fcntl.LOCK_EX], ids=["a reader", "as on NFS"])
+def test_trace_that_may_be_being_read_at_exit_is_not_rewritten(stage, lock):
     actor = waiting(stage, "pairs=5000 await alloc=777")
-    with stage.trace.open("rb") as reader:
-        fcntl.lockf(reader, fcntl.LOCK_SH)
+    with stage.trace.open("r+b") as reader:
+        fcntl.lockf(reader, lock)
         before = reader.read()
-        actor.communicate()
+        assert "in the hidden file .t.jsonl.recent" in actor.communicate()[1]
     assert stage.trace.read_bytes().startswith(before)
     assert last_sizes(stage.trace, 1) == [777]
     assert mempool_json("stats", stage.trace)["processes"][0]["status"] == 0
+
+
+def test_rewrite_that_runs_out_of_room_says_so_and_loses_nothing(stage):
+    """The window takes all that is past the limit, so both runs write about as much."""
+    script = "pairs=1300 alloc=777"
+    settings = {"MEMPOOL_TRACE_LIMIT": "200K", "MEMPOOL_POOL": "fine"}
+    assert "hidden file" not in stage.run(script, **settings).stderr
+    assert not stage.events("gap")
+    room = stage.trace.stat().st_size - 50 * KIB
+    done = stage.run(f"file-size-limit={room} {script}", **settings)
+    assert "in the hidden file .t.jsonl.recent" in done.stderr
+    assert stage.trace.stat().st_size == room
+    assert last_sizes(stage.trace, 1) == [777]
+    assert mempool_json("stats", stage.trace)["processes"][0]["status"] == 0
+
+
+def test_command_keeps_the_events_that_it_asked_for_while_the_process_goes_on(stage):
+    """The command is held up in the output of rank 0, which is more than a pipe takes."""
+    stage.run("pairs=10000", MEMPOOL_TRACE="first.jsonl", RANK=0)
+    actor = waiting(stage, "pairs=5000 alloc=777 await pairs=5000", RANK=1)
+    export = [
+        MEMPOOL,
+        "export",
+        "-f",
+        "events",
+        "-o",
+        "-",
+        stage.folder / "first.jsonl",
+        stage.trace,
+    ]
+    with subprocess.Popen(export, env=environment(shim=False), stdout=-1, text=True) as command:
+        sizes = csv.DictReader(command.stdout)
+        next(sizes)
+        actor.communicate()
+        assert "777" in [row["size"] for row in sizes]
+
+
+def test_splice_of_an_earlier_run_that_differs_only_in_its_times_is_passed_over(stage):
+    def record(first_ns, size, *actions):
+        job = Trace()
+        job.t = first_ns
+        for _ in range(200):
+            job.free(job.alloc(MIB, "a.py:1"))
+        job.alloc(size, "a.py:1")
+        rerecord(stage, job.save(stage.folder / "full.jsonl"), *actions, "kill=802")
+
+    record(10**12, 777, "ask=802")
+    assert last_sizes(stage.trace, 1) == [777]
+    stage.trace.unlink()
+    (stage.folder / ".t.jsonl.tail").unlink()
+    record(2 * 10**12, 888)
+    assert last_sizes(stage.trace, 1) == [MIB]
 
 
 def test_events_while_paused_stay_out(stage):

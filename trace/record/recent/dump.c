@@ -46,7 +46,13 @@ static bool write_excerpt(struct dump *dump)
         format_end(&splice->text, dump->end);
     else if (!write_gap(dump, last, dump->trace_bytes))
         return false;
-    return splice_publish(splice, SPLICE_TO_THE_END) && splice_apply(splice);
+    if (!splice_publish(splice, SPLICE_TO_THE_END))
+        return false;
+    dump->has_end = true; /* first, so that whoever cancels too late sees it */
+    if (dump->cancelled || !splice_apply(splice))
+        return false;
+    dump->has_end = false;
+    return true;
 }
 
 static void run_dump_thread(void *argument)

@@ -18,6 +18,7 @@ struct dump {
 
     atomic_bool busy;
     atomic_bool cancelled; /* set it to end the work early */
+    atomic_bool has_end;   /* the splice has the end line, and the trace may be cut short */
     _Atomic uint64_t progress_ns;
 
     /* Private. */
