@@ -43,10 +43,13 @@ static enum pause_reason obstacle(const struct residue *residues)
         return REASON_PROFILER;
     if (!driver.cuCheckpointProcessLock)
         return REASON_NO_CHECKPOINT;
+    /* The restore will need nvidia-smi's answer, and an installed one may have none. */
+    uint64_t free_bytes;
     for (int device = 0; device < MAX_DEVICES; device++)
-        if (residues[device].in_use && residues[device].free_bytes == 0)
+        if (residues[device].in_use && (residues[device].free_bytes == 0 ||
+                                        !smi_free_bytes(devices[device].uuid, &free_bytes)))
             return REASON_ROOM_UNKNOWN;
-    return smi_is_installed() ? REASON_NONE : REASON_ROOM_UNKNOWN;
+    return REASON_NONE;
 }
 
 static struct pause_problem failure(CUresult status)

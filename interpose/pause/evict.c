@@ -8,6 +8,7 @@
 #include "interpose/pause/registered.h"
 #include "interpose/pause/transfer.h"
 #include "interpose/process/host_memory.h"
+#include "interpose/process/process.h"
 #include "pool/size_class.h"
 
 void (*evict_visit_imported)(void (*visit)(uint64_t addr, uint64_t bytes));
@@ -82,20 +83,25 @@ static void leave_shared_blocks(void)
     moving.count = kept;
 }
 
-/* A chunk of size 0 is being unmapped. */
-static void list_mapped_chunks(void)
+/* Returns why any were left out. A chunk of size 0 is being unmapped. */
+static enum pause_reason list_movable_chunks(void)
 {
-    if (arenas_are_aliased || memory_may_be_registered())
-        return;
+    if (settings.swap != SWAP_OFF)
+        return REASON_SWAP;
     for (struct context *context = contexts; context; context = context->next) {
-        if (!context->arena || context->swap || context->closing)
+        if (!context->arena || context->closing)
             continue;
         size_t cursor = 0;
         for (const uint64_t *size; (size = addr_map_next(&context->arena->chunks, &cursor));)
             if (*size && !addr_map_get(&context->arena->host_copies, addr_map_key(size)))
                 list_chunk(context, (struct host_copy){addr_map_key(size), *size, NULL});
     }
+    size_t mapped = moving.count;
+    bool is_registered = memory_may_be_registered();
+    if (is_registered || arenas_are_aliased)
+        moving.count = 0;
     leave_shared_blocks();
+    return moving.count == mapped ? REASON_NONE : is_registered ? REASON_RDMA : REASON_SHARED;
 }
 
 /* One mapping, which is unmapped chunk by chunk. It is aligned for huge pages, since faults would
@@ -178,11 +184,12 @@ static struct pause_problem evict_listed(void)
     return (struct pause_problem){.reason = REASON_NONE};
 }
 
-struct pause_problem arenas_evict(void)
+struct pause_problem arenas_evict(enum pause_reason *why_kept)
 {
     struct pause_problem problem = {.reason = REASON_NONE};
+    *why_kept = REASON_NONE;
     if (make_list())
-        list_mapped_chunks();
+        *why_kept = list_movable_chunks();
     else
         problem.reason = REASON_HOST_MEMORY;
     if (moving.count > 0)

@@ -10,8 +10,8 @@
 extern void (*evict_visit_imported)(void (*visit)(uint64_t addr, uint64_t bytes));
 
 /* Moves every chunk that nothing else has mapped. If the host can't take them all, or a copy fails,
- * nothing moves. */
-struct pause_problem arenas_evict(void);
+ * nothing moves. `why_kept` is REASON_NONE unless a chunk had to stay for another reason. */
+struct pause_problem arenas_evict(enum pause_reason *why_kept);
 
 /* Brings back every chunk, or none. May drop the lock while a context is closing. */
 struct pause_problem arenas_restore(void);

@@ -30,12 +30,6 @@ static bool find(char path[PATH_MAX])
     return false;
 }
 
-bool smi_is_installed(void)
-{
-    char path[PATH_MAX];
-    return find(path);
-}
-
 /* The caller frees the array. */
 static char **environment_without_preloads(void)
 {

@@ -5,7 +5,5 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-bool smi_is_installed(void);
-
-/* False if it fails, gives no figure or takes too long. */
+/* False if it is missing, fails, gives no figure or takes too long. */
 bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes);

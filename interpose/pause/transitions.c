@@ -9,7 +9,6 @@
 #include "interpose/memory/nvml.h"
 #include "interpose/pause/checkpoint.h"
 #include "interpose/pause/evict.h"
-#include "interpose/pause/registered.h"
 #include "interpose/process/entry.h"
 #include "interpose/process/host_memory.h"
 #include "interpose/process/neighbours.h"
@@ -180,14 +179,14 @@ static void drop_caches(void)
     stopped_ns = clock_now_ns();
 }
 
-static struct pause_problem evict(void)
+static struct pause_problem evict(enum pause_reason *why_kept)
 {
     if (current_state == PAUSE_HELD)
         drop_caches();
     entry_flags |= ENTRY_ARENA_EVICTED;
     shim_lock();
     CUstreamCaptureMode mode = driver_relax();
-    struct pause_problem problem = arenas_evict();
+    struct pause_problem problem = arenas_evict(why_kept);
     driver_unrelax(mode);
     shim_unlock();
     measure_residues();
@@ -219,11 +218,14 @@ struct pause_outcome transition_pause(bool keep_context)
     static struct pause_problem why_left;
     if (checkpoint_exists())
         return outcome_with(why_left);
-    struct pause_problem problem = evict();
+    enum pause_reason why_kept;
+    struct pause_problem problem = evict(&why_kept);
     if (problem.reason)
         return refuse(problem);
-    why_left =
-        keep_context ? (struct pause_problem){.reason = REASON_KEEP_CONTEXT} : take_checkpoint();
+    if (keep_context)
+        why_left = (struct pause_problem){.reason = why_kept ? why_kept : REASON_KEEP_CONTEXT};
+    else
+        why_left = take_checkpoint();
     struct pause_outcome outcome = outcome_with(why_left);
     if (pause_is_futile(&outcome))
         return refuse(why_left);
@@ -233,10 +235,11 @@ struct pause_outcome transition_pause(bool keep_context)
 
 struct pause_outcome transition_sleep(void)
 {
-    struct pause_problem problem = evict();
+    enum pause_reason why_kept;
+    struct pause_problem problem = evict(&why_kept);
     bool has_moved = outcome_with(problem).moved_bytes > 0;
-    if (!problem.reason && !has_moved && memory_may_be_registered())
-        problem.reason = REASON_RDMA;
+    if (!problem.reason && !has_moved)
+        problem.reason = why_kept;
     if (!has_moved)
         return refuse(problem);
     enter(PAUSE_ASLEEP);

@@ -185,6 +185,9 @@ static int print_resumed(const struct member *member, bool json)
     const struct pause_outcome *outcome = &member->reply.pause;
     if (!is_in(member, PAUSE_RUNNING)) {
         log_failure(member, "stays paused");
+        if (!member->error && outcome->problem.reason == REASON_ROOM_UNKNOWN)
+            log_error("if you know that the GPU has room, use mempool resume --force %u",
+                      member->pid);
         return member->error ? STATUS_BAD_INPUT : STATUS_FAILED_CHECK;
     }
     if (!json)

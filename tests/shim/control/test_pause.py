@@ -138,7 +138,8 @@ def test_a_launchers_ranks_pause_together(tmp_path):
 
 
 def test_an_endless_kernel_in_one_process_leaves_all_running(puppet):
-    idle, busy = puppet(), puppet()
+    # The first by pid is named, and on a slow machine an idle process can be late too.
+    busy, idle = sorted([puppet(), puppet()], key=lambda job: job.pid)
     busy("(flag := start_kernel()).value")
     assert f"process {busy.pid} can't pause, and the job goes on: its work" in refusal(
         idle, busy, "--timeout", "1ms"
@@ -190,13 +191,30 @@ def test_memory_that_another_process_maps_stays(puppet):
 def test_memory_that_a_network_card_may_know_stays(puppet, tmp_path):
     job = puppet()
     job(f"pausable.register({job.block}), pausable.keep(16)")
-    assert ask("pause", job, "--keep-context")["moved_bytes"] == 16 * MIB
+    paused = ask("pause", job, "--keep-context", status=1)
+    assert (paused["reason"], paused["moved_bytes"]) == ("shared", 16 * MIB)
     ask("resume", job)
 
     (tmp_path / "dev/infiniband").mkdir(parents=True)
     job("os.open('dev/infiniband/uverbs0', os.O_CREAT)")
-    paused = ask("pause", job, status=1)
-    assert (paused["reason"], paused["moved_bytes"]) == ("rdma", 0)
+    for options in [["--keep-context"], []]:
+        paused = ask("pause", job, *options, status=1)
+        assert (paused["reason"], paused["moved_bytes"]) == ("rdma", 0)
+
+
+def test_no_checkpoint_is_taken_that_nvidia_smi_would_keep_from_resuming(puppet, tmp_path):
+    job = puppet(PATH=tmp_path)
+    (smi := tmp_path / "nvidia-smi").symlink_to(shutil.which("false"))
+    assert ask("pause", job, status=1)["reason"] == "room_unknown"
+    ask("resume", job)
+
+    smi.unlink()
+    smi.symlink_to(SIM / "nvidia-smi")
+    ask("pause", job)
+    smi.unlink()
+    assert f"resume --force {job.pid}" in mempool("resume", job.pid, status=1).stderr
+    ask("resume", job, "--force")
+    assert job("pausable.is_intact()")
 
 
 @pytest.mark.parametrize(
@@ -297,6 +315,7 @@ def test_an_old_driver_or_swapping_gives_a_partial_pause(puppet):
         assert ask("pause", job, status=1)["reason"] == reason
         ask("resume", job)
         assert job("pausable.is_intact()")
+    assert ask("pause", swapping, "--keep-context", status=1)["reason"] == "swap"
 
 
 def test_a_command_that_is_killed_half_way_leaves_nothing_stuck(puppet):
@@ -384,6 +403,12 @@ def test_a_sleeper_waits_for_room_and_can_free_meanwhile(puppet):
     assert "the GPU is too full (24.00 MiB needed" in job.process.stderr.readline()
     assert job(f"pausable.is_waiting(), pausable.free({large})") == (True, 0)
     assert job("pausable.result(), pausable.is_intact()") == (True, True)
+
+
+def test_a_process_whose_arena_cant_move_says_why_it_stays_awake(puppet):
+    job = sleeper(puppet)
+    assert job(f"pausable.register({job.block})") == 0
+    assert "can't sleep: it has shared memory" in job.process.stderr.readline()
 
 
 def test_a_sleeper_isnt_left_paused_by_a_pause_that_fails(puppet, tmp_path):
