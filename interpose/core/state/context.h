@@ -103,10 +103,11 @@ static inline void context_end_use(struct context *context)
     shim_holds--;
 }
 
-/* These bracket a driver call, and take the same locks again. Pass on what the first returns. */
+/* These bracket a driver call, and guard the same state again. Pass on what the first returns. The
+ * only lock there is counts as all, since another device may come into use meanwhile. */
 static inline int context_unlock(struct context *context)
 {
-    int held = shim_holds_all ? NO_DEVICE : context->device;
+    int held = shim_lock_covers(NO_DEVICE) ? NO_DEVICE : context->device;
     context_use(context);
     shim_unlock();
     return held;
