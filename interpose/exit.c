@@ -37,15 +37,16 @@ static void drop_tables(void)
 
 /* A signal handler may call exit while its thread holds the shim's lock, and an atexit handler may
  * then join threads that wait for that lock. The tables may be half updated, so they are dropped as
- * after fork, and all calls, pending or new, go straight to the driver. The trace ends now, since
- * an event may be half written. */
+ * after fork, and all calls, pending or new, go straight to the driver. The trace ends first: an
+ * event may be half written, and until the writer passes over it, a thread that has filled the ring
+ * waits with its own device's lock held. */
 static void abandon_interrupted_call(int status)
 {
     origin_abandon_walk();
     if (LIKELY(!shim_call_is_nested()))
         return;
-    shim_lock_abandon(drop_tables);
     finish(status, NULL);
+    shim_lock_abandon(drop_tables);
 }
 
 /* Also called late, if another library's constructor exits before ours has run. */

@@ -1,10 +1,15 @@
 """Threads on several GPUs, each of which has a lock of its own."""
 
+import re
+
 import pytest
 from conformance import check_trace
-from harness import BUILD, run
+from harness import BUILD, SANITIZED, SHIM, run
 
 PROGRAM = BUILD / "tests/shim/processes/devices"
+# With no service thread, which takes every lock and would wait with the first in hand.
+UNDISTURBED = {"MEMPOOL_POOL": "arena", "MEMPOOL_IDLE": "never", "MEMPOOL_CONTROL": "off"}
+HELD_LOCK = {**UNDISTURBED, "MEMPOOL_FREE": "barrier", "STUCK_CALL": "cuCtxRecordEvent"}
 
 
 def play(scenario, folder, **settings):
@@ -25,10 +30,19 @@ def test_a_device_that_is_stuck_in_the_driver_holds_up_no_other(pool, call, tmp_
 
 
 def test_hits_and_forks_go_on_while_another_devices_lock_is_held(tmp_path):
-    """With no service thread, which takes every lock and would wait with the first in hand."""
-    settings = {"MEMPOOL_POOL": "arena", "MEMPOOL_FREE": "barrier", "MEMPOOL_IDLE": "never"}
-    settings["MEMPOOL_CONTROL"] = "off"
-    play("hit_and_fork_beside_a_held_lock", tmp_path, STUCK_CALL="cuCtxRecordEvent", **settings)
+    play("hit_and_fork_beside_a_held_lock", tmp_path, **HELD_LOCK)
+
+
+def test_a_pinned_free_takes_the_lock_of_a_device_that_came_into_use_meanwhile(tmp_path):
+    play("add_a_device_during_a_pinned_free", tmp_path, **HELD_LOCK)
+
+
+@pytest.mark.skipif(SANITIZED, reason="such an exit leaks the shim's tables")
+def test_an_exit_from_within_the_shim_ends_while_another_device_waits_for_the_trace(tmp_path):
+    (offset,) = re.findall(r"(\w+) b recorder_ring\b", run(["nm", SHIM], shim=False).stdout)
+    settings = {**UNDISTURBED, "SIMGPU_DEVICES": 2, "RING_OFFSET": offset}
+    scenario = "exit_while_another_device_fills_the_ring"
+    run([PROGRAM, scenario], cwd=tmp_path, timeout=100, MEMPOOL_TRACE="trace.jsonl", **settings)
 
 
 @pytest.mark.parametrize("free", ["sync", "barrier"])

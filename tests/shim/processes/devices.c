@@ -8,6 +8,7 @@
 #include "interpose/mempool.h"
 #include "tests/shim/processes/scenario.h"
 #include "tests/simgpu/simgpu.h"
+#include "trace/record/ring.h"
 
 enum { DEVICES = 4, CHURN_ROUNDS = 4, BLOCKS = 16 };
 
@@ -33,6 +34,11 @@ static NOINLINE void churn(int rounds, size_t growth)
 {
     for (volatile int round = 0; round < rounds; round++)
         use_block(MIB + round * growth);
+}
+
+static void before(const char *call, void (*run)(void))
+{
+    ((typeof(&simgpu_before))dlsym(RTLD_DEFAULT, "simgpu_before"))(call, run);
 }
 
 static sem_t is_stuck, may_go_on;
@@ -62,7 +68,6 @@ static void *get_stuck(void *growth)
 /* Returns once a thread on device 1 is in the driver's call that STUCK_CALL names. */
 static pthread_t start_stuck_thread(size_t growth)
 {
-    typeof(&simgpu_before) before = dlsym(RTLD_DEFAULT, "simgpu_before");
     before(getenv("STUCK_CALL"), stick);
     pthread_t thread = start(get_stuck, (intptr_t)growth);
     sem_wait(&is_stuck);
@@ -107,6 +112,86 @@ static void hit_and_fork_beside_a_held_lock(void)
     }
     fork_and_exit(NULL);
     finish_stuck_thread(thread);
+}
+
+static sem_t first_wait_may_end;
+static atomic_int waits_begun;
+
+static void count_wait(void)
+{
+    if (++waits_begun > 1)
+        return;
+    sem_post(&is_stuck);
+    sem_wait(&first_wait_may_end);
+}
+
+static void *free_pinned_block(void *unused)
+{
+    void *block;
+    use_device(0);
+    OK(cuMemAllocHost(&block, KIB));
+    before("cuCtxSynchronize", count_wait);
+    OK(cuMemFreeHost(block));
+    return unused;
+}
+
+/* The free began under the only lock, and needs the new device's too before it waits for that. */
+static void add_a_device_during_a_pinned_free(void)
+{
+    sem_init(&first_wait_may_end, 0, 0);
+    pthread_t freeing = start(free_pinned_block, 0);
+    sem_wait(&is_stuck);
+    pthread_t holding = start_stuck_thread(0);
+    sem_post(&first_wait_may_end);
+    usleep(FLUSH_US); /* gives a fault the time to show */
+    CHECK(waits_begun == 1);
+    finish_stuck_thread(holding);
+    pthread_join(freeing, NULL);
+    CHECK(waits_begun == 2);
+}
+
+static void *churn_on_second_device(void *unused)
+{
+    use_device(1);
+    churn(CHURN_ROUNDS, 0);
+    sem_post(&is_stuck);
+    sem_wait(&may_go_on);
+    while (!stop_load)
+        use_block(MIB);
+    return unused;
+}
+
+static void join_loader(void)
+{
+    stop_load = true;
+    pthread_join(loaders[0], NULL);
+}
+
+/* As a signal handler that interrupted ring_put, and is slow enough for the ring to fill. The other
+ * thread then waits for room with its device's lock held. */
+static void exit_with_an_event_half_written(void)
+{
+    Dl_info shim;
+    const char *offset = getenv("RING_OFFSET");
+    before("cuMemCreate", NULL);
+    CHECK(offset && dladdr(dlsym(RTLD_DEFAULT, "mempool_api_v1"), &shim));
+    struct ring *ring = *(struct ring **)((char *)shim.dli_fbase + strtol(offset, NULL, 16));
+    uint64_t position = ring->head++;
+    sem_post(&may_go_on);
+    while (ring->head <= position + RING_SLOTS)
+        usleep(LOAD_PAUSE_US);
+    exit(0);
+}
+
+static void exit_while_another_device_fills_the_ring(void)
+{
+    use_device(0);
+    loaders[0] = start(churn_on_second_device, 0);
+    sem_wait(&is_stuck);
+    atexit(join_loader);
+    before("cuMemCreate", exit_with_an_event_half_written);
+    use_block(MIB);
+    CHECK(false);
 }
 
 static _Atomic CUdeviceptr passed_on;
@@ -216,6 +301,8 @@ int main(int count, char **arguments)
     static const struct scenario scenarios[] = {
         SCENARIO(grow_beside_a_stuck_device),
         SCENARIO(hit_and_fork_beside_a_held_lock),
+        SCENARIO(add_a_device_during_a_pinned_free),
+        SCENARIO(exit_while_another_device_fills_the_ring),
         SCENARIO(work_on_every_device),
     };
     sem_init(&is_stuck, 0, 0);
