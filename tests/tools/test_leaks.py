@@ -310,3 +310,14 @@ def test_a_few_blocks_of_one_pass_are_not_called_a_leak(tmp_path):
     for size in (16 * KIB, 128 * MIB, 128 * MIB, 512):
         trace.tensor(size, "train.py:2")
     assert leaks_of(trace, tmp_path)["verdict"] == "unknown"
+
+
+@pytest.mark.parametrize(("rest_s", "verdict"), [(0, "unknown"), (60, "none")])
+def test_a_loop_that_only_allocates_is_set_up_only_if_something_follows(rest_s, verdict, tmp_path):
+    trace = Trace()
+    for line in range(10, 20):
+        trace.free(trace.tensor(MIB, f"start.py:{line}"))
+    kept = [trace.tensor(8 * MIB, "train.py:2") for _ in range(40)]
+    trace.t += rest_s * 10**9
+    trace.free(*kept)
+    assert leaks_of(trace, tmp_path)["verdict"] == verdict

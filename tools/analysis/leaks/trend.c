@@ -50,7 +50,7 @@ static bool makes_the_peak(const struct window *window)
 
 /* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
  * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
- * A busy loop that is much of the run, or a last phase that makes the peak, isn't taken for it. */
+ * A loop that is much of the run, or a last phase that makes the peak, isn't taken for it. */
 static enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
 {
     const struct run_clock *clock = &window->set->clock;
@@ -66,9 +66,9 @@ static enum verdict unless_set_up(const struct window *window, double due_tick, 
     if (freed_share < 0.25) {
         double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
         bool rests = idle_ns > to.t_ns - from.t_ns;
+        bool may_leak = (work_before && makes_the_peak(window)) || (run_share >= 0.5 && !rests);
         if (work_after || released || (rests && idle_ns > NS_PER_S))
-            return work_before && !work_after && makes_the_peak(window) ? VERDICT_UNKNOWN
-                                                                        : VERDICT_NONE;
+            return may_leak && !work_after ? VERDICT_UNKNOWN : VERDICT_NONE;
         return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
     }
     if (!work_after || !loop_ends)
