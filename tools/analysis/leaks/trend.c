@@ -66,8 +66,9 @@ static enum verdict unless_set_up(const struct window *window, double due_tick, 
     if (freed_share < 0.25) {
         double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
         bool rests = idle_ns > to.t_ns - from.t_ns;
-        bool may_leak = (work_before && makes_the_peak(window)) || (run_share >= 0.5 && !rests);
-        if (work_after || released || (rests && idle_ns > NS_PER_S))
+        bool waits = rests && idle_ns > NS_PER_S;
+        bool may_leak = (work_before && makes_the_peak(window)) || (run_share >= 0.5 && !waits);
+        if (work_after || released || waits)
             return may_leak && !work_after ? VERDICT_UNKNOWN : VERDICT_NONE;
         return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
     }
