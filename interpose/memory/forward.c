@@ -1,6 +1,6 @@
 #include "interpose/memory/forward.h"
 
-#include "interpose/frameworks/arrays/arrays.h"
+#include "interpose/memory/array_requests.h"
 #include "interpose/memory/nvml.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"

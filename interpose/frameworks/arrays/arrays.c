@@ -17,51 +17,12 @@ struct live_array {
     struct array_place place;
 };
 
-static THREAD_LOCAL struct array_request this_request;
-static _Atomic uint32_t hooked_owners;
-
 /* Guards the two tables, and nothing is called under it but malloc. It checks errors, so that exit
  * in a signal handler doesn't deadlock in a framework's destructors. */
 static pthread_mutex_t lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static struct addr_map allocators = ADDR_MAP_OF(struct array_place);
 static struct addr_map live = ADDR_MAP_OF(struct live_array); /* by handle */
 static bool has_parents_arrays;
-
-struct array_request arrays_begin(enum owner owner)
-{
-    struct array_request outer = this_request;
-    this_request = (struct array_request){.owner = owner};
-    return outer;
-}
-
-struct array_request arrays_end(struct array_request outer)
-{
-    struct array_request request = this_request;
-    this_request = outer;
-    return request;
-}
-
-void arrays_note_hooked(enum owner owner)
-{
-    hooked_owners |= 1U << owner;
-}
-
-void arrays_mark_segment(struct event *event)
-{
-    if (!owner_has_arrays(event->owner))
-        return;
-    if (event->owner == this_request.owner) {
-        this_request.segment = (struct array_place){true, event->memory, event->device};
-        if (event->memory != MEMORY_PINNED) /* these caches keep no pool for a graph */
-            event->flags = (event->flags & ~FLAG_CAPTURE) | FLAG_SEGMENT;
-    } else if (!(hooked_owners >> event->owner & 1) && event->memory == MEMORY_DEVICE &&
-               event->via != VIA_POOL) {
-        notice(owner_words[event->owner],
-               "this build of %s has no allocator that mempool knows, so the trace shows its "
-               "blocks but not the arrays in them",
-               owner_titles[event->owner]);
-    }
-}
 
 void arrays_report_missed(enum owner owner)
 {
