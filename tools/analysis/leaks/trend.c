@@ -37,20 +37,19 @@ static bool loop_ends_by(const struct window *window, double tick)
            frees[true] >= fmin(frees[false], (window->to.frees - window->from.frees) / 2);
 }
 
-/* Whether the window's gains are many, and two thirds of the peak, which a copy of a model is not.
- */
+/* Whether the window's gains are two thirds of the peak, which a copy of a model is not. */
 static bool makes_the_peak(const struct window *window)
 {
     const struct account *account =
         window->set->trace->ledger->accounts[window->series->site->account];
-    return window->count > RESOLUTION / 2 &&
-           3 * (window->points[window->count - 1].bytes - window->points->bytes) >
-               2 * (double)account_main_peak(account);
+    return 3 * (window->points[window->count - 1].bytes - window->points->bytes) >
+           2 * (double)account_main_peak(account);
 }
 
 /* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
  * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
- * A loop that is much of the run, or a last phase that makes the peak, isn't taken for it. */
+ * A busy loop that is much of the run, or a long last phase that makes the peak, isn't taken for
+ * it. */
 static enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
 {
     const struct run_clock *clock = &window->set->clock;
@@ -67,7 +66,9 @@ static enum verdict unless_set_up(const struct window *window, double due_tick, 
         double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
         bool rests = idle_ns > to.t_ns - from.t_ns;
         bool waits = rests && idle_ns > NS_PER_S;
-        bool may_leak = (work_before && makes_the_peak(window)) || (run_share >= 0.5 && !waits);
+        bool may_leak =
+            makes_the_peak(window) &&
+            ((work_before && window->count > RESOLUTION / 2) || (run_share >= 0.5 && !waits));
         if (work_after || released || waits)
             return may_leak && !work_after ? VERDICT_UNKNOWN : VERDICT_NONE;
         return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
