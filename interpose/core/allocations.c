@@ -3,7 +3,7 @@
 #include "interpose/core/arena_backend.h"
 #include "interpose/core/state/capture.h"
 #include "interpose/core/state/pages.h"
-#include "interpose/memory/array_requests.h"
+#include "interpose/process/array_requests.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
 

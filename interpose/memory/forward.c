@@ -1,7 +1,7 @@
 #include "interpose/memory/forward.h"
 
-#include "interpose/memory/array_requests.h"
 #include "interpose/memory/nvml.h"
+#include "interpose/process/array_requests.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"

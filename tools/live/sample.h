@@ -34,8 +34,8 @@ struct sample {
     const char *blind_spot; /* a clause on why the growth is LIVE_UNKNOWN; else NULL */
 };
 
-/* Fills an empty `sample`. Symbols are read from the process's files only if it `is_trusted`. False if
- * the answer isn't of this version. */
+/* Fills an empty `sample`. Symbols are read from the process's files only if it `is_trusted`. False
+ * if the answer isn't of this version. */
 bool sample_read(struct sample *sample, const struct control_figures *reply,
                  const struct control_fds *fds, bool is_trusted);
 void sample_clear(struct sample *sample);

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "interpose/memory/array_requests.h"
+#include "interpose/process/array_requests.h"
 
 struct array {
     const void *allocator;

@@ -1,4 +1,4 @@
-#include "interpose/memory/array_requests.h"
+#include "interpose/process/array_requests.h"
 
 #include "base/macros.h"
 #include "trace/catalog.h"
