@@ -17,18 +17,19 @@ DEPS = ROOT / os.environ.get("DEPS", ".deps")
 PYTHON = DEPS / "python3.12/bin/python"
 
 # What pip installs for each release. The last of a framework is its newest.
-JAX_NEEDS = "numpy==2.6.0 scipy==1.18.1 ml_dtypes==0.7.0"
+JAX_NEEDS = "numpy==2.6.0 scipy==1.18.1 ml_dtypes==0.7.0 opt_einsum==3.4.0"
+BINDINGS = "numpy==2.6.0 cuda-bindings==13.5.1 cuda-pathfinder==1.10.2"
 RELEASES = {
     "cupy-13.6.0": "cupy-cuda13x==13.6.0 numpy==2.5.5",
     "cupy-14.2.0": "cupy-cuda13x==14.2.0 numpy==2.5.5",
-    "cupy-14.3.0": "cupy-cuda13x==14.3.0 numpy==2.6.0 cuda-bindings==13.5.1",
+    "cupy-14.3.0": f"cupy-cuda13x==14.3.0 cuda-core==1.3.1 nvmath-python==1.1.0 {BINDINGS}",
     "jax-0.6.2": f"jax==0.6.2 jax-cuda12-plugin==0.6.2 {JAX_NEEDS}",
     "jax-0.11.2": f"jax==0.11.2 jax-cuda13-plugin==0.11.2 {JAX_NEEDS}",
     "jax-0.12.2": f"jax==0.12.2 jax-cuda13-plugin==0.12.2 {JAX_NEEDS}",
     "tensorflow-2.18.1": "tensorflow==2.18.1",
     "tensorflow-2.22.1": "tensorflow==2.22.1 numpy==2.3.5",
-    "rmm-25.10.0": "rmm-cu13==25.10.0 numpy==2.6.0 cuda-bindings==13.5.1",
-    "rmm-26.10.0": "rmm-cu13==26.10.0 numpy==2.6.0 cuda-bindings==13.5.1",
+    "rmm-25.10.0": f"rmm-cu13==25.10.0 {BINDINGS}",
+    "rmm-26.10.0": f"rmm-cu13==26.10.0 rapids-logger==0.3.0 {BINDINGS}",
     "onnxruntime-1.32.0": "onnxruntime-gpu==1.32.0 numpy==2.6.0",
     "ggml-7700": "llama.cpp=7700=cuda130_he6c2680_0",  # from conda-forge
 }

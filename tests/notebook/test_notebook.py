@@ -98,8 +98,7 @@ def test_every_command_names_the_cell(cell, folder):
     (trace,) = (folder / "mempool-traces").rglob("*.jsonl")
     assert not re.search(r"ipykernel_\d+/\d+\.py", trace.read_text())
     pid = int(cell("import os; os.getpid()").data[0]["text/plain"])
-    listed = mempool_json("top", "--once")["processes"]
-    assert line in json.dumps([each for each in listed if each["pid"] == pid])
+    assert line in json.dumps(mempool_json("top", "--once", "--timeout", "120s", pid))
     cell("cuda.cuMemFree_v2(kept)")
     assert cell("%mempool pause").error == "UsageError"
 
@@ -114,6 +113,16 @@ def test_the_report_is_inline_and_kept_apart_from_the_notebook(cell, folder):
     assert page.lower().startswith("<!doctype html") and f"In [{number}]" in page
     assert not cell(f"%mempool report -o '{folder}/saved.html'").data
     assert f"In [{number}]" in (folder / "saved.html").read_text()
+
+
+def test_a_users_names_stay_text_in_the_inline_report(cell):
+    name = "\"></iframe></script><img src=x onerror='alert(1)'>&lt;"
+    cell(f"exec(compile({allocation(200)!r}, {name!r}, 'exec'))")
+    (shown,) = cell("%mempool").data
+    cell("cuda.cuMemFree_v2(kept)")
+    assert shown["text/html"].count("<") == 2
+    page = html.unescape(shown["text/html"])
+    assert "onerror" in page and "<img src=x" not in page
 
 
 def test_running_out_of_memory_is_explained_in_that_cell_only(cell):
