@@ -145,6 +145,9 @@ struct named_text {
 /* A framework made or freed arrays behind the hooks. */
 #define NOTICE_MISSED_ARRAYS "missed_arrays"
 
+/* The trace is a translation of a snapshot of PyTorch's. */
+#define NOTICE_SNAPSHOT "snapshot"
+
 union catalog_entry {
     struct device_info device;
     struct module_info module;

@@ -193,6 +193,47 @@ def test_a_failure_has_its_line_and_cause(free_bytes, cause, path):
     mempool("check", "--partial", "--peak", "80G", path, status=2)
 
 
+def test_a_failure_is_not_called_the_programs_own_if_another_may_have_caused_it(path):
+    def failure(earlier_mib):
+        gpu = Allocator()
+        gpu.free(gpu.alloc(earlier_mib * MIB, at_line(4)))
+        gpu.empty_cache()
+        gpu.alloc(900 * MIB, at_line(5))
+        gpu.note("oom", 10 * MIB, 50 * MIB, at_line(6))
+        return mempool_json("peak", write(path, snapshot_of(gpu)))["failure"]
+
+    taken = failure(1410)
+    assert taken["cause"] == "other_process" and "at least 500.00 MiB" in taken["explanation"]
+    unsure = failure(912)
+    assert unsure["cause"] == "live_data" and "well over the 910.00 MiB" in unsure["advice"]
+
+
+@pytest.mark.parametrize("command", ["report", "plan", "export -f torch"])
+def test_no_output_replaces_a_snapshot(command, path, tmp_path):
+    before = write(path, snapshot_of(training(12))).read_bytes()
+    (tmp_path / "other").mkdir()
+    for operand in (path, tmp_path, write(tmp_path / "other/a.pickle", snapshot_of(training(12)))):
+        done = mempool(*command.split(), operand, "-o", path, status=2)
+        assert "give -o another name" in done.stderr and path.read_bytes() == before
+
+
+def test_an_export_is_replaced_unless_it_is_the_input(path, tmp_path):
+    write(path, snapshot_of(training(2)))
+    (folder := tmp_path / "exports").mkdir()
+    for _ in range(2):
+        mempool("export", "-f", "torch", path, "-o", folder / "a.pickle")
+    assert "is the input" in mempool("report", folder, "-o", folder / "a.pickle", status=2).stderr
+
+
+def test_a_full_disk_gives_one_error_and_leaves_no_file(path, tmp_path):
+    write(path, snapshot_of(training(60)))
+    (folder := tmp_path / "temporary").mkdir()
+    script = 'trap "" XFSZ; ulimit -f 16; exec "$0" peak "$1"'
+    done = run(["sh", "-c", script, MEMPOOL, path], shim=False, status=2, TMPDIR=folder)
+    assert "File too large; set TMPDIR" in done.stderr and done.stderr.count("\n") == 1
+    assert (done.stdout, list(folder.iterdir())) == ("", [])
+
+
 def test_a_cpp_program_has_its_own_lines(path):
     gpu = Allocator()
     inner = [("??", 0, "torch::unwind::unwind()"), ("Alloc.cpp", 9, "c10::cuda::malloc(long)")]
@@ -225,6 +266,20 @@ def repeated(count, **fields):
     return {"segments": [], "device_traces": [one_entry(**fields)["device_traces"][0] * count] * 64}
 
 
+def mapped(count, stride):
+    """Ranges of 1 TiB on each of two devices."""
+    entry = {"action": "segment_map", "size": 1 << 40}
+    histories = [[entry | {"addr": n * stride} for n in range(count)] for _ in range(2)]
+    return {"segments": [], "device_traces": histories}
+
+
+def long_names_in_pairs():
+    names = [f"{number:4000}" for number in range(185)]
+    stacks = [frames(*((file, 1, name) for name in names)) for file in names]
+    entries = [one_entry(frames=stack)["device_traces"][0][0] for stack in stacks]
+    return {"segments": [], "device_traces": [entries]}
+
+
 @pytest.mark.parametrize(
     "make, cause",
     [
@@ -236,7 +291,11 @@ def repeated(count, **fields):
         (lambda: {"segments": [{"address": 0, "total_size": 512}]}, "not the sum"),
         (lambda: {"segments": [], "device_traces": [[]] * 65}, "limit of 64 devices"),
         (lambda: repeated(1_100_000), "limit of 67108864 entries"),
-        (lambda: repeated(400, action="segment_map", size=1 << 40), "limit of 16777216 pages"),
+        (lambda: repeated(1000), "repeats entries"),
+        (lambda: {"segments": [], "host_traces": repeated(1000)["device_traces"][0]}, "repeats"),
+        (lambda: mapped(200, 0), "limit of 16777216 pages"),
+        (lambda: mapped(9, 1 << 40), "16 TiB"),
+        (long_names_in_pairs, "256.00 MiB of them and their names"),
     ],
 )
 def test_a_wrong_pickle_is_refused_with_the_cause(make, cause, path):

@@ -87,7 +87,7 @@ static int run_export(const struct invocation *invocation)
         .native = native,
     };
     const char *path = output_path ? output_path : formats[format].default_path;
-    bool written = output_is_safe_to_write(path, invocation) &&
+    bool written = output_is_safe_to_write(path, invocation, &run) &&
                    output_write(path, formats[format].print, &export);
     if (written && !output_is_stdout(output_path))
         text_print("Wrote %s; %s.", path, formats[format].next_step);

@@ -53,7 +53,7 @@ static bool write_metrics(const struct invocation *invocation)
         log_error("--every needs a file to keep up to date, such as -o mempool.prom");
         return false;
     }
-    if (!output_is_safe_to_write(path, invocation))
+    if (!output_is_safe_to_write(path, invocation, NULL))
         return false;
     return period_ns == ONCE ? write_once(invocation) && survey_found_all(&survey)
                              : keep_writing(invocation);

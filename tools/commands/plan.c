@@ -126,7 +126,7 @@ static int plan(const struct invocation *invocation)
     if (!flags_agree(invocation) || !source_open(&source, invocation))
         return STATUS_BAD_INPUT;
     struct result result = {0};
-    bool done = (!output_path || output_is_safe_to_write(output_path, invocation)) &&
+    bool done = (!output_path || output_is_safe_to_write(output_path, invocation, &source.run)) &&
                 read_blocks(&result, &source) && place(&result) &&
                 (!output_path || output_write(output_path, plan_csv_print, &result.plan));
     if (done && output_is_stdout(output_path))

@@ -25,7 +25,7 @@ static int run_command(const struct invocation *invocation)
     struct run run;
     if (!run_choose(&run, invocation))
         return STATUS_BAD_INPUT;
-    bool written = output_is_safe_to_write(output_path, invocation) && write_report(&run);
+    bool written = output_is_safe_to_write(output_path, invocation, &run) && write_report(&run);
     run_clear(&run);
     return written ? STATUS_OK : STATUS_BAD_INPUT;
 }

@@ -123,10 +123,7 @@ struct device_events *device_events_new(struct snapshot *snapshot, int device)
                                     .boundaries = NO_BOUNDARIES};
     for (enum range_kind kind = 0; kind < RANGE_KINDS; kind++)
         allocator->ranges[kind] = ADDR_MAP_OF(struct range);
-    if (!page_cuts_find(&allocator->cuts, allocator->device)) {
-        device_events_free(events);
-        return NULL;
-    }
+    page_cuts_find(&allocator->cuts, allocator->device);
     survey(events);
     return events;
 }

@@ -7,7 +7,7 @@
 
 struct device_events;
 
-/* NULL if the device has more than MAX_PAGES. The snapshot must outlive the result. */
+/* The snapshot must be within the limits of pages.h, and outlive the result. */
 struct device_events *device_events_new(struct snapshot *snapshot, int device);
 void device_events_free(struct device_events *events);
 

@@ -64,6 +64,15 @@ bool is_pickle(const char *path)
     return starts_like_a_pickle(head.bytes, head.size);
 }
 
+/* Python's pickler begins protocol 4 with a frame, and PyTorch's C++ one writes protocol 2. */
+bool is_exported_pickle(const char *path)
+{
+    static const char start[] = "\x80\x04}";
+    struct head head;
+    read_head(path, &head, strlen(start));
+    return head.size == strlen(start) && memcmp(head.bytes, start, head.size) == 0;
+}
+
 static bool has_at(const struct head *head, size_t at, const char *text)
 {
     return head->size >= at + strlen(text) && memcmp(head->bytes + at, text, strlen(text)) == 0;

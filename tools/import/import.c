@@ -11,8 +11,6 @@
 
 enum { BATCH_BYTES = 256 * KIB };
 
-#define SNAPSHOT_NOTICE "snapshot"
-
 struct translation {
     FILE *file;
     struct catalog catalog;
@@ -21,13 +19,15 @@ struct translation {
     struct snapshot snapshot;
     ARRAY_OF(struct device_events *) devices;
     uint64_t start_us, t_ns; /* the start is 0 if the history has no times */
+    int write_error;         /* the first errno */
 };
 
 static void write_text(struct translation *translation, struct text_buffer *text)
 {
     must(text->failed ? NULL : text);
-    if (text->size)
-        fwrite(text->data, 1, text->size, translation->file);
+    if (text->size && !translation->write_error &&
+        (fwrite(text->data, text->size, 1, translation->file) != 1 || fflush(translation->file)))
+        translation->write_error = errno;
     text->size = 0;
 }
 
@@ -101,17 +101,13 @@ static uint64_t write_history(struct translation *translation)
     uint64_t allocs = 0;
     translation->t_ns = 1; /* see precedes_history */
     struct device_events *device = NULL;
-    for (const struct history_entry *entry; (entry = next_entry(translation, &device));) {
+    for (const struct history_entry *entry;
+         !translation->write_error && (entry = next_entry(translation, &device));) {
         uint64_t t_ns = translation->start_us
                             ? minus_or_zero(entry->unix_us, translation->start_us) * NS_PER_US
                             : translation->t_ns + NS_PER_US;
         translation->t_ns = max_u64(translation->t_ns, t_ns);
         allocs += entry->action == ACTION_ALLOC;
-        if (entry->action == ACTION_OOM &&
-            !catalog_find_named(&translation->catalog, TABLE_NOTICE, "snapshot_failure"))
-            add_notice(translation, "snapshot_failure",
-                       "a snapshot doesn't give the device's size: if PyTorch held much less than "
-                       "that when it ran out, libraries or other processes had the rest");
         device_events_step(device);
     }
     return allocs;
@@ -119,7 +115,7 @@ static uint64_t write_history(struct translation *translation)
 
 static void write_events(struct translation *translation)
 {
-    add_notice(translation, SNAPSHOT_NOTICE,
+    add_notice(translation, NOTICE_SNAPSHOT,
                "a snapshot has only PyTorch's allocator, and not the CUDA context, NCCL or other "
                "libraries; `mempool run` sees them all");
     uint64_t earlier_bytes = 0;
@@ -148,18 +144,34 @@ static void write_events(struct translation *translation)
     write_batch(translation);
 }
 
-static bool find_devices(struct translation *translation)
+static bool pages_are_within_limits(const struct snapshot *snapshot)
+{
+    struct page_counts all = {0};
+    for (int i = 0; i < ALLOCATORS; i++) {
+        page_cuts cuts;
+        struct page_counts counts = page_cuts_find(&cuts, &snapshot->devices[i]);
+        free(cuts.items);
+        if ((all.pages += counts.pages) > MAX_PAGES ||
+            (all.spanned_bytes += counts.spanned_bytes) > MAX_SPANNED_TIB * KIB * GIB)
+            return false;
+    }
+    return true;
+}
+
+static void find_devices(struct translation *translation)
 {
     for (int i = 0; i < ALLOCATORS; i++) {
         const struct device_snapshot *device = &translation->snapshot.devices[i];
-        if (!device->history.count && !device->segments.count)
-            continue;
-        struct device_events *events = device_events_new(&translation->snapshot, i);
-        if (!events)
-            return false;
-        *ARRAY_PUSH(&translation->devices) = events;
+        if (device->history.count || device->segments.count)
+            *ARRAY_PUSH(&translation->devices) = device_events_new(&translation->snapshot, i);
     }
-    return true;
+}
+
+static bool refuse_stacks(const char *path, struct read_error *error)
+{
+    return read_failed(error, path, 0,
+                       "the snapshot is over the limit of %d stacks, or %s of them and their names",
+                       CATALOG_MAX_ID, format_size(MAX_DEFINED_BYTES).text);
 }
 
 static bool translate(struct translation *translation, struct input *input, const char *name,
@@ -172,22 +184,25 @@ static bool translate(struct translation *translation, struct input *input, cons
                            format_size(MAX_PICKLE_BYTES).text);
     if (!snapshot_read(&translation->snapshot, input, &translation->catalog, error))
         return false;
-    if (!find_devices(translation))
+    if (translation->snapshot.stacks.is_full)
+        return refuse_stacks(path, error);
+    if (!pages_are_within_limits(&translation->snapshot))
         return read_failed(error, path, 0,
-                           "the snapshot is over the limit of %d pages of expandable segments",
-                           MAX_PAGES);
+                           "the snapshot is over the limit of %d pages of expandable segments, or "
+                           "%d TiB of their addresses",
+                           MAX_PAGES, MAX_SPANNED_TIB);
+    find_devices(translation);
     write_start(translation, path, name);
     write_events(translation);
     if (translation->snapshot.stacks.is_full)
-        return read_failed(error, path, 0, "the snapshot is over the limit of %d stacks",
-                           CATALOG_MAX_ID);
-    return (fflush(translation->file) == 0 && !ferror(translation->file)) ||
-           read_failed(error, path, 0, IMPORT_STORAGE_ERROR, strerror(errno));
+        return refuse_stacks(path, error);
+    return !translation->write_error ||
+           read_failed(error, path, 0, IMPORT_STORAGE_ERROR, strerror(translation->write_error));
 }
 
 bool trace_is_snapshot(const struct trace *trace)
 {
-    return catalog_find_named(&trace->catalog, TABLE_NOTICE, SNAPSHOT_NOTICE);
+    return catalog_find_named(&trace->catalog, TABLE_NOTICE, NOTICE_SNAPSHOT);
 }
 
 bool import_snapshot(const char *path, const char *name, FILE *trace, struct read_error *error)

@@ -14,7 +14,12 @@ static size_t cuts_up_to(const page_cuts *cuts, uint64_t addr)
     return PARTITION_POINT(i, cuts->count, cuts->items[i] <= addr);
 }
 
-bool page_cuts_find(page_cuts *cuts, const struct device_snapshot *device)
+static int by_address(const void *a, const void *b)
+{
+    return SMALLER_FIRST(((const struct page *)a)->addr, ((const struct page *)b)->addr);
+}
+
+struct page_counts page_cuts_find(page_cuts *cuts, const struct device_snapshot *device)
 {
     ARRAY_OF(struct page) ranges = {0};
     FOR_EACH (segment, &device->segments)
@@ -35,12 +40,18 @@ bool page_cuts_find(page_cuts *cuts, const struct device_snapshot *device)
             cuts->items[distinct++] = *cut;
     cuts->count = distinct;
 
-    uint64_t pages = 0;
-    FOR_EACH (range, &ranges)
-        pages += max_u64(range->size / PAGE_BYTES, cuts_up_to(cuts, range->addr + range->size) -
-                                                       cuts_up_to(cuts, range->addr));
+    struct page_counts counts = {0};
+    uint64_t reached = 0;
+    ARRAY_SORT(&ranges, by_address);
+    FOR_EACH (range, &ranges) {
+        uint64_t end = range->addr + range->size;
+        counts.pages += max_u64(range->size / PAGE_BYTES,
+                                cuts_up_to(cuts, end) - cuts_up_to(cuts, range->addr));
+        counts.spanned_bytes += minus_or_zero(end, max_u64(reached, range->addr));
+        reached = max_u64(reached, end);
+    }
     free(ranges.items);
-    return pages <= MAX_PAGES;
+    return counts;
 }
 
 struct page page_at(const page_cuts *cuts, uint64_t addr)

@@ -8,10 +8,15 @@
 /* Every address at which a range begins or ends, in order. The owner frees `items`. */
 typedef ARRAY_OF(uint64_t) page_cuts;
 
-enum { MAX_PAGES = 1 << 24 }; /* mapped, unmapped and listed, on one device */
+/* On all devices together. */
+enum { MAX_PAGES = 1 << 24, MAX_SPANNED_TIB = 16 };
 
-/* False if the ranges come to more than MAX_PAGES. */
-bool page_cuts_find(page_cuts *cuts, const struct device_snapshot *device);
+struct page_counts {
+    uint64_t pages;         /* mapped, unmapped and listed; this bounds the time */
+    uint64_t spanned_bytes; /* of distinct addresses; this bounds the memory */
+};
+
+struct page_counts page_cuts_find(page_cuts *cuts, const struct device_snapshot *device);
 
 struct page {
     uint64_t addr, size; /* the size is 0 outside all ranges' span */

@@ -34,7 +34,7 @@ enum { MAX_KEYS = 64, MAX_ENTRIES = 1 << 26, MAX_BLOCKS = 1 << 24 };
 struct parser {
     struct snapshot *snapshot;
     struct unpickled data;
-    uint64_t entries, blocks; /* so far */
+    uint64_t blocks; /* so far */
     struct parse_error fault;
     bool ok; /* after the first error, the values mean nothing */
 };
@@ -117,7 +117,7 @@ static uint32_t traceback_of(struct parser *parser, pickled frames)
     if (pickled_type(frames) != PICKLED_LIST)
         return 0;
     uint32_t *note = &pickled_object(&parser->data, frames)->note;
-    if (*note)
+    if (*note || parser->snapshot->stacks.is_full)
         return *note;
     uint32_t ids[CATALOG_MAX_FRAMES];
     size_t count = min_u64(list.count, COUNT_OF(ids));
@@ -149,6 +149,15 @@ static bool count_within(struct parser *parser, uint64_t *total, size_t more, ui
     return parser->ok;
 }
 
+/* Each entry, block and segment of a real snapshot is a dict of its own. */
+static void count_dicts(struct parser *parser, uint64_t *total, size_t more, uint64_t limit,
+                        const char *what)
+{
+    if (count_within(parser, total, more, limit, what) && *total > parser->data.objects.count)
+        parser->ok =
+            parse_error_set(&parser->fault, "the snapshot is damaged: it repeats %s", what);
+}
+
 static void read_segment(struct parser *parser, pickled dict, bool is_pinned)
 {
     struct fields fields;
@@ -168,7 +177,7 @@ static void read_segment(struct parser *parser, pickled dict, bool is_pinned)
 
     struct final_range block = segment;
     struct pickled_items blocks = list_of(parser, fields.of[WORD_blocks], WORD_blocks);
-    count_within(parser, &parser->blocks, blocks.count + 1, MAX_BLOCKS, "blocks and segments");
+    count_dicts(parser, &parser->blocks, blocks.count + 1, MAX_BLOCKS, "blocks and segments");
     for (size_t i = 0; i < blocks.count && parser->ok; i++, block.addr += block.size) {
         read_fields(parser, blocks.items[i], &fields);
         block.size = required(parser, &fields, WORD_size,
@@ -258,13 +267,14 @@ static void read_root(struct parser *parser)
 
     struct pickled_items devices = list_of(parser, root.of[WORD_device_traces], WORD_device_traces);
     count_within(parser, &(uint64_t){0}, devices.count, MAX_DEVICES, "devices");
+    struct pickled_items pinned = list_of(parser, root.of[WORD_host_traces], WORD_host_traces);
+    size_t entries = pinned.count;
     FOR_EACH (history, &devices)
-        count_within(parser, &parser->entries, list_of(parser, *history, WORD_device_traces).count,
-                     MAX_ENTRIES, "entries of history");
+        entries += list_of(parser, *history, WORD_device_traces).count;
+    count_dicts(parser, &(uint64_t){0}, entries, MAX_ENTRIES, "entries of history");
     for (size_t device = 0; device < devices.count; device++)
         read_history(parser, list_of(parser, devices.items[device], WORD_device_traces), device);
-    read_history(parser, list_of(parser, root.of[WORD_host_traces], WORD_host_traces),
-                 PINNED_INDEX);
+    read_history(parser, pinned, PINNED_INDEX);
 }
 
 bool snapshot_read(struct snapshot *snapshot, struct input *input, struct catalog *catalog,

@@ -61,10 +61,19 @@ static uint32_t checked(struct snapshot_stacks *stacks, uint32_t id)
     return id;
 }
 
+/* A few bytes of a pickle can join two long names, or two deep stacks, in a new way. */
+static bool has_room(struct snapshot_stacks *stacks, size_t bytes)
+{
+    stacks->is_full |= (stacks->defined_bytes += bytes) > MAX_DEFINED_BYTES;
+    return !stacks->is_full;
+}
+
 static uint32_t function_of(struct snapshot_stacks *stacks, const char *file, const char *name)
 {
     uint32_t *id = id_of(stacks, FUNCTION, hash_text(hash_text(HASH_SEED, file), name));
-    return *id ? *id : (*id = checked(stacks, catalog_add_function(stacks->catalog, file, name)));
+    if (!*id && has_room(stacks, strlen(file) + strlen(name)))
+        *id = checked(stacks, catalog_add_function(stacks->catalog, file, name));
+    return *id;
 }
 
 uint32_t stacks_scope(struct snapshot_stacks *stacks, const char *name)
@@ -80,7 +89,7 @@ static uint32_t stack_of(struct snapshot_stacks *stacks, const struct python_fra
         return 0;
     uint32_t *id =
         id_of(stacks, STACK, hash_bytes(HASH_SEED, (const char *)frames, depth * sizeof *frames));
-    if (!*id) {
+    if (!*id && has_room(stacks, depth * sizeof *frames)) {
         uint32_t python = checked(stacks, catalog_add_python(stacks->catalog, frames, depth));
         *id = checked(stacks, catalog_add_stack(stacks->catalog, python, 0));
     }

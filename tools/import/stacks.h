@@ -7,6 +7,8 @@
 #include "tools/alloc.h"
 #include "trace/catalog.h"
 
+enum { MAX_DEFINED_BYTES = 1 << 28 };
+
 /* Start with STACKS_OF. The catalog is the caller's. */
 struct snapshot_stacks {
     struct catalog *catalog;
@@ -14,7 +16,8 @@ struct snapshot_stacks {
     ARRAY_OF(struct traceback) tracebacks;
     struct addr_map ids; /* by hash, of everything that is interned */
     bool has_torch_frames;
-    bool is_full; /* a table of the catalog overflowed */
+    uint64_t defined_bytes; /* of the catalog's functions and stacks */
+    bool is_full;           /* that is over the limit, or a table of the catalog overflowed */
 };
 
 #define STACKS_OF(catalog) ((struct snapshot_stacks){catalog, .ids = ADDR_MAP_OF(uint32_t)})

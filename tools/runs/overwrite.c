@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "tools/import/formats.h"
 #include "tools/runs/files.h"
 #include "trace/read/reader.h"
 
@@ -19,15 +20,31 @@ enum {
     HEAD_BYTES = 64 * KIB,
 };
 
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static bool is_operand(const struct stat *output, const struct invocation *invocation)
 {
     for (char **operand = invocation->operands; *operand; operand++) {
         struct stat input;
         if ((strcmp(*operand, "-") == 0 ? fstat(STDIN_FILENO, &input) : stat(*operand, &input)) ==
                 0 &&
-            input.st_dev == output->st_dev && input.st_ino == output->st_ino)
+            is_same_file(&input, output))
             return true;
     }
+    return false;
+}
+
+/* An input may also have been found in a folder. */
+static bool is_in_run(const struct stat *output, const struct run *run)
+{
+    struct stat input;
+    FOR_EACH (process, &run->processes)
+        if (process->is_snapshot && stat(process->name, &input) == 0 &&
+            is_same_file(&input, output))
+            return true;
     return false;
 }
 
@@ -78,16 +95,21 @@ static bool reads_as_a_trace(const char *path)
     return readable;
 }
 
-bool output_is_safe_to_write(const char *path, const struct invocation *invocation)
+bool output_is_safe_to_write(const char *path, const struct invocation *invocation,
+                             const struct run *run)
 {
     struct stat output;
     if (strcmp(path, "-") == 0 || stat(path, &output) != 0 || !S_ISREG(output.st_mode))
         return true;
-    if (is_operand(&output, invocation))
+    if (is_operand(&output, invocation) || (run && is_in_run(&output, run)))
         log_error("%s is the input; give -o another name", path);
     else if (output.st_size ? starts_like_a_trace(path) || reads_as_a_trace(path)
                             : is_being_recorded(path))
         log_error("%s is a trace, which no command replaces; give -o another name", path);
+    else if (is_pickle(path) && !is_exported_pickle(path))
+        log_error("%s is a snapshot or other pickle, which no command replaces; give -o another "
+                  "name",
+                  path);
     else
         return true;
     return false;

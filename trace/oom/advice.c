@@ -151,6 +151,10 @@ static enum owner asker_of(const struct oom_report *report)
 
 static struct oom_sentence describe_others(const struct oom_report *report)
 {
+    if (report->is_of_snapshot)
+        return sentence("another process, or a library such as NCCL: at least %s that PyTorch "
+                        "once held is now in use outside it",
+                        format_size(report->cause_bytes[CAUSE_OTHER_PROCESS]).text);
     const struct oom_neighbours *others = &report->neighbours;
     struct oom_sentence start =
         sentence("another process: %s of the device is in use, but not by this one%s",
@@ -299,6 +303,11 @@ static struct oom_sentence advice_on(const struct oom_report *report, enum oom_c
 struct oom_sentence oom_advice(const struct oom_report *report)
 {
     struct oom_sentence first = advice_on(report, report->cause);
+    if (report->is_of_snapshot && report->cap == CAUSE_NONE && report->cause != CAUSE_UNKNOWN &&
+        report->cause != CAUSE_OTHER_PROCESS)
+        first = sentence("if the GPU has well over the %s that PyTorch could get, find who had the "
+                         "rest with nvidia-smi (a snapshot can't tell); otherwise %s",
+                         format_size(report->held_bytes + report->free_bytes).text, first.text);
     if (report->also == CAUSE_ABNORMAL_STEP)
         return sentence("%s. Also %s", first.text, causes[CAUSE_ABNORMAL_STEP].advice);
     if (report->cause != report->cap || report->also == CAUSE_NONE)

@@ -93,7 +93,8 @@ static void weigh_framework_cache(struct oom_report *report, struct segment_usag
     }
 }
 
-static void weigh_causes(struct oom_report *report, struct segment_usage usage, bool is_capped)
+static void weigh_causes(struct oom_report *report, struct segment_usage usage, bool is_capped,
+                         uint64_t device_bytes)
 {
     const struct breakdown *breakdown = &report->breakdown;
     uint64_t *bytes = report->cause_bytes;
@@ -111,7 +112,7 @@ static void weigh_causes(struct oom_report *report, struct segment_usage usage, 
         return;
     bytes[CAUSE_DRIVER] = breakdown_driver_bytes(breakdown);
     bytes[CAUSE_OTHER_PROCESS] =
-        minus_or_zero(report->capacity_bytes, report->free_bytes + breakdown->total_bytes);
+        minus_or_zero(device_bytes, report->free_bytes + breakdown->total_bytes);
 }
 
 /* The cause if no waste is. */
@@ -229,7 +230,10 @@ static void choose(struct oom_watch *watch, const struct account *account,
     struct oom_report *report = &watch->report;
     const struct event *request = &report->request;
     enum oom_cause cap = report->cap = find_cap(watch, account);
-    weigh_causes(report, usage, cap != CAUSE_NONE);
+    /* A snapshot's device is at least as large as the most that PyTorch has held. */
+    uint64_t device_bytes =
+        report->is_of_snapshot ? account_peak(account, LEVEL_HELD) : report->capacity_bytes;
+    weigh_causes(report, usage, cap != CAUSE_NONE, device_bytes);
 
     /* A framework's cap isn't in the trace, so assume that nothing was free under it. */
     uint64_t needed = request->size;
@@ -249,7 +253,7 @@ static void choose(struct oom_watch *watch, const struct account *account,
     else if (cap != CAUSE_NONE)
         choose_under_cap(report, cap);
     else
-        choose_causes(report, max_u64(report->capacity_bytes, report->breakdown.total_bytes));
+        choose_causes(report, max_u64(device_bytes, report->breakdown.total_bytes));
 }
 
 static void describe_request(struct oom_report *report, const struct trends *trends,
@@ -281,6 +285,7 @@ void oom_diagnose(struct oom_watch *watch, const struct ledger *ledger,
         .held_bytes = account->bytes[LEVEL_HELD],
         .breakdown = breakdown_now(ledger, account),
         .neighbours = watch->neighbours,
+        .is_of_snapshot = catalog_find_named(catalog, TABLE_NOTICE, NOTICE_SNAPSHOT) != NULL,
     };
     const char *variable = catalog_find_named(catalog, TABLE_FACT, FACT_TORCH_ALLOC_CONF);
     snprintf(report->alloc_conf, sizeof report->alloc_conf, "%s",

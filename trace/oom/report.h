@@ -80,6 +80,7 @@ struct oom_report {
     uint8_t request_phase; /* enum phase */
     uint8_t framework;     /* enum owner: whose cache or blocks the causes speak of */
     bool expandable;       /* PyTorch uses expandable segments */
+    bool is_of_snapshot;   /* which has neither the device's size nor any memory but PyTorch's */
     bool request_grows;
     bool graph_grows;   /* most growth is in the forward pass of a program that trains */
     bool models_grow;   /* most growth is of models that are made again and again */
