@@ -129,6 +129,9 @@ def test_running_out_of_memory_is_explained_in_that_cell_only(cell):
     done = cell("allocate(5000)")
     assert done.error == "RuntimeError" and "Line:  In [2]:9 in allocate" in done.stdout
     assert cell("raise RuntimeError('out of memory')").stdout == ""
+    cell("class ResourceExhaustedError(Exception): 'as in TensorFlow'")
+    done = cell(f"{allocation(5000)}; raise ResourceExhaustedError('OOM when allocating tensor')")
+    assert f"Line:  In [{done.number}]:1" in done.stdout
 
 
 def register_plain(folder):

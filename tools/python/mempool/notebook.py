@@ -23,6 +23,7 @@ WITHOUT_SHIM = (
 WITHOUT_TRACE = "there is no trace: this kernel hasn't used CUDA yet, or can't write MEMPOOL_TRACE"
 READ_TRACES = ("report", "stats", "peak", "added", "spikes", "leaks", "check", "export", "replay")
 CELL_MAGIC = re.compile(r"\s*%%mempool(?:[ \t]+(.*))?$", re.MULTILINE)
+OUT_OF_MEMORY = re.compile("out.?of.?memory|alloc_?failed|bad_alloc|resource_?exhausted", re.I)
 PATH_MAX = 4096
 
 
@@ -133,7 +134,7 @@ class Extension:
     def ran_out_of_memory(self, error: BaseException, cell: Cell) -> bool:
         """Whether the error reads like one, and the trace has a failure in this cell."""
         text = f"{type(error).__name__} {error.args!r}"
-        if not re.search("out.?of.?memory|alloc_?failed|bad_alloc", text, re.IGNORECASE):
+        if not OUT_OF_MEMORY.search(text):
             return False
         failure = trace_path() and json.loads(run_command(["peak", "--json"]))["failure"]
         return bool(failure and failure["t_ns"] >= cell.began_ns)
