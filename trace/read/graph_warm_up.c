@@ -12,13 +12,24 @@ uint32_t graph_warm_up_function(const struct catalog *catalog)
     return is_wanted ? id : 0;
 }
 
-void graph_warm_up_mark(const struct catalog *catalog, uint32_t function, struct event *event)
+void graph_warm_up_mark_site(const struct catalog *catalog, uint32_t function, struct site_key *key)
 {
-    bool is_segment = event->kind == EVENT_ALLOC && (event->flags & FLAG_FRAMEWORK);
-    if (!is_segment && event->kind != EVENT_TENSOR_ALLOC)
+    bool is_segment = key->level == LEVEL_LIVE && (key->flags & FLAG_FRAMEWORK);
+    if (!is_segment && key->level != LEVEL_TENSOR)
         return;
-    const struct python_part *part = stack_python(catalog, event->stack);
+    const struct python_part *part = stack_python(catalog, key->stack);
     for (uint32_t i = 0; i < part->depth; i++)
         if (part->frames[i].function == function)
-            event->flags |= FLAG_CAPTURE;
+            key->flags |= FLAG_CAPTURE;
+}
+
+void graph_warm_up_mark(const struct catalog *catalog, uint32_t function, struct event *event)
+{
+    if (event->kind != EVENT_ALLOC && event->kind != EVENT_TENSOR_ALLOC)
+        return;
+    struct site_key key = {.stack = event->stack,
+                           .level = event->kind == EVENT_ALLOC ? LEVEL_LIVE : LEVEL_TENSOR,
+                           .flags = event->flags & FLAG_FRAMEWORK};
+    graph_warm_up_mark_site(catalog, function, &key);
+    event->flags |= key.flags;
 }

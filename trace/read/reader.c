@@ -19,7 +19,6 @@ struct reader {
     uint64_t lines_before;     /* in earlier chunks */
     uint64_t position;         /* as last reported to progress_add */
     bool failed;
-    uint32_t warm_up_function; /* see graph_warm_up.h */
     struct restoring restoring;
     struct parse_error fault;
 };
@@ -146,8 +145,9 @@ static bool apply_event(struct reader *reader, const struct event *event, struct
         return parse_error_set(&reader->fault,
                                "events resume here, but the snapshot before is missing");
     item->event = *event;
-    if (UNLIKELY(reader->warm_up_function))
-        graph_warm_up_mark(&reader->trace->catalog, reader->warm_up_function, &item->event);
+    if (UNLIKELY(reader->restoring.warm_up_function))
+        graph_warm_up_mark(&reader->trace->catalog, reader->restoring.warm_up_function,
+                           &item->event);
     enum ledger_status status = ledger_apply(ledger, &item->event, &item->change);
     if (UNLIKELY(status == LEDGER_INVALID))
         return parse_error_set(&reader->fault,
@@ -211,12 +211,12 @@ static bool apply_other(struct reader *reader, const struct parsed_line *line)
     const struct value *json = chunk_json(reader->chunk, line);
     for (int kind = LINE_GAP + 1; kind < LINE_SUMMARY; kind++)
         if (strcmp(line->kind, summary_layouts[kind].kind) == 0)
-            return restore_stage(&reader->restoring, kind, json, fault);
+            return restore_stage(&reader->restoring, &reader->trace->catalog, kind, json, fault);
     int table = find_word(line->kind, table_words, CATALOG_TABLES);
     if (table >= 0) {
         bool parsed = parse_entry(json, table, &reader->trace->catalog, fault);
-        if (table == TABLE_FUNCTION && !reader->warm_up_function)
-            reader->warm_up_function = graph_warm_up_function(&reader->trace->catalog);
+        if (table == TABLE_FUNCTION && !reader->restoring.warm_up_function)
+            reader->restoring.warm_up_function = graph_warm_up_function(&reader->trace->catalog);
         return parsed;
     }
     if (strcmp(line->kind, summary_layouts[LINE_GAP].kind) == 0)

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "trace/ledger/driver.h"
 #include "trace/ledger/moves.h"
+#include "trace/read/graph_warm_up.h"
 
 /* Staged lines are packed, each after a byte for its kind, since a snapshot has many small ones. */
 static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
@@ -13,13 +14,17 @@ static const size_t record_bytes[SUMMARY_LINE_KINDS] = {
     [LINE_PART] = sizeof(struct part_line),       [LINE_BLOCK] = sizeof(struct block_line),
 };
 
-bool restore_stage(struct restoring *restoring, enum summary_line_kind kind,
-                   const struct value *line, struct parse_error *fault)
+bool restore_stage(struct restoring *restoring, const struct catalog *catalog,
+                   enum summary_line_kind kind, const struct value *line, struct parse_error *fault)
 {
     union summary_line record;
     memset(&record, 0, record_bytes[kind]);
     if (!parse_fields(line, &summary_layouts[kind], &record, fault))
         return false;
+    /* These three begin with a site's name. */
+    if (restoring->warm_up_function &&
+        (kind == LINE_SITE || kind == LINE_PART || kind == LINE_BLOCK))
+        graph_warm_up_mark_site(catalog, restoring->warm_up_function, &record.site.name.key);
     text_append(&restoring->staged, &(char){kind}, 1);
     text_append(&restoring->staged, (const char *)&record, record_bytes[kind]);
     restoring->lines++;

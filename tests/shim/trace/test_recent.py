@@ -182,6 +182,21 @@ def test_segments_that_were_freed_in_summary_are_not_taken_for_another_streams(s
     assert mempool_json("peak", stage.trace)["mechanisms"] == []
 
 
+def test_graphs_warm_up_that_only_its_stack_shows_is_counted_once_after_a_summary(stage):
+    """Release 0.1 marked it neither in events nor in summaries."""
+    job, warm_up = Trace(), "cudagraph_trees.py:685 in WarmUp"
+    job.alloc(60 * MIB, warm_up, "a.py:1", owner="torch", framework=True)
+    kept = job.tensor(4 * MIB, warm_up, "a.py:1")
+    job.tensor(10 * MIB, warm_up, "a.py:1")
+    for _ in range(1000):
+        job.free(job.tensor(MIB, "a.py:2"))
+    job.free(kept)
+    rerecord(stage, job.save(stage.folder / "full.jsonl"))
+    stage.trace.write_text(stage.trace.read_text().replace("WarmUp", "CUDAWarmupNode.run"))
+    (end,) = mempool_json("peak", "--at", "end", stage.trace)["peaks"]
+    assert end["ledger"]["shares"]["graph_pools"] == 50 * MIB
+
+
 def test_week_of_failures_and_requests_leaves_small_files(stage):
     job = Trace()
     for _ in range(7 * 24 * 60):
