@@ -137,6 +137,8 @@ static const char *blind_spot_of(const struct sample *sample)
     if (!sample->is_traced)
         return "it runs with MEMPOOL_TRACE=off; MEMPOOL_TRACE=/dev/null keeps the figures and "
                "writes no file";
+    if (sample->totals.lacks_arrays)
+        return "some of its arrays aren't seen";
     if (!sample->totals.compared_ns)
         return "it has only just started";
     return sample->totals.breakdown.opaque_bytes

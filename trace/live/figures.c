@@ -35,6 +35,7 @@ static void describe_process(const struct catalog *catalog, int device, struct l
             end[-1] = ' ';
         end += text_copy(end, limit - end, i ? process->argv[i] : basename(process->argv[0]));
     }
+    totals->lacks_arrays = catalog_find_named(catalog, TABLE_NOTICE, NOTICE_MISSED_ARRAYS) != NULL;
     totals->rank = process->rank;
     totals->capacity_bytes =
         min_u64(gpu->total_bytes, process->limit_bytes ? process->limit_bytes : UINT64_MAX);

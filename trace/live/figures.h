@@ -42,6 +42,7 @@ struct live_totals {
     char command[LIVE_PATH_BYTES]; /* with secrets masked */
     char gpu_name[LIVE_NAME_BYTES];
     char notice[LIVE_PATH_BYTES]; /* the first thing that the shim said it can't see */
+    uint64_t lacks_arrays;        /* 0 or 1: some were made or freed past the hooks */
     int64_t rank;                 /* or NO_RANK */
     uint64_t capacity_bytes;      /* of the GPU, or MEMPOOL_LIMIT if that is less */
     uint64_t steps, failures, retries;

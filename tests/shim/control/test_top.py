@@ -2,7 +2,9 @@
 
 import errno
 import os
+import platform
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -11,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from harness import BUILD, MEMPOOL, SIM, UNDER_TSAN, environment, mempool, mempool_json, run
+from harness import BUILD, MEMPOOL, SHIM, SIM, UNDER_TSAN, environment, mempool, mempool_json, run
 from live_jobs import MIB, PATIENT, STEADY, STEP, start_fixture, until  # noqa: F401
 
 NOBODYS_PID = 2**31 - 1
@@ -101,6 +103,18 @@ def test_without_the_trace_nothing_is_claimed_but_what_it_holds(start):
     text = mempool("metrics", job.pid, *PATIENT).stdout
     assert values(text, "held_bytes", job.pid) == [80 * MIB]
     assert not values(text, "in_use_bytes", job.pid)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the hooks are on only for x86-64")
+def test_a_process_with_arrays_that_arent_seen_is_never_level(start, tmp_path):
+    plugin = shutil.copy(BUILD / "tests/shim/origin/bfc.so", tmp_path / "xla_cuda_plugin.so")
+    job = start(
+        f"bfc = ctypes.CDLL({str(plugin)!r}); bfc.allocate.restype = ctypes.c_void_p\n"
+        "allocate = lambda direct: ctypes.c_void_p(bfc.allocate(ctypes.c_size_t(1), direct))\n"
+        "allocate(False); bfc.deallocate(allocate(True), False); bfc.churn(1, 100)\n",
+        LD_PRELOAD=f"{SHIM} {plugin}",  # it is hooked as CUDA starts
+    )
+    assert "arrays aren't seen" in until(lambda: job.figures()["growth"]["reason"])
 
 
 def test_a_call_that_has_most_of_the_memory_is_shown_by_the_librarys_lines(start):
