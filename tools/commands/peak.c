@@ -284,8 +284,10 @@ static int show_chosen_time(const struct run_stats *stats, const struct ranks *r
         struct process_stats *process = &stats->processes.items[i];
         focus = used_by(process) > used_by(focus) ? process : focus;
         process->mechanisms.count = 0; /* their findings speak of peaks, as does the next */
-        FOR_EACH (account, &process->accounts)
+        FOR_EACH (account, &process->accounts) {
+            free(account->process_peak.lines.items);
             account->process_peak = (struct process_peak){0};
+        }
     }
     if (invocation->json) {
         json_t *object =
