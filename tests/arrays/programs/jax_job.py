@@ -3,6 +3,7 @@
 import ctypes
 import json
 import sys
+import time
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +22,22 @@ def step(weights, inputs):
     return weights - activations.mean(0), activations
 
 
+def settled_stats():
+    """JAX frees some arrays on threads of its own, a little later."""
+    before = None
+    while (stats := [device.memory_stats() for device in jax.devices()]) != before:
+        before = stats
+        time.sleep(0.5)
+    return stats
+
+
 def counts():
     """Keeps its arrays to the end, so that the trace ends in the state that is printed."""
     first = array(5 * MIB + 1)  # first
     kept = [array(1 + 79190 * n, jax.devices()[-1]) for n in range(40)][::3]
     weights, inputs = array(1024).astype("float32"), jnp.ones((512, 1024))
     kept += [jax.block_until_ready(step(weights, inputs)) for _ in range(5)]
-    return [device.memory_stats() for device in jax.devices()], [first, kept, weights, inputs]
+    return settled_stats(), [first, kept, weights, inputs]
 
 
 def leak():
