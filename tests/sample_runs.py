@@ -64,9 +64,10 @@ time.sleep(0.1)
 
 
 def in_summary(folder):
-    """Recorded by the shim, which is in summary by the time of a short 300 MiB peak."""
+    """Recorded by the shim, which is in summary by the time of a short 300 MiB peak. The limit is
+    too low for it to keep the latest events."""
     (folder / "job.py").write_text(JOB)
-    run([sys.executable, "job.py"], cwd=folder, MEMPOOL_TRACE="a.jsonl", MEMPOOL_TRACE_LIMIT="64K")
+    run([sys.executable, "job.py"], cwd=folder, MEMPOOL_TRACE="a.jsonl", MEMPOOL_TRACE_LIMIT="40K")
     return folder / "a.jsonl"
 
 
