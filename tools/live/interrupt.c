@@ -1,6 +1,7 @@
 #include "tools/live/interrupt.h"
 
 #include <signal.h>
+#include <time.h>
 
 #include "base/macros.h"
 #include "base/units.h"
