@@ -25,6 +25,15 @@ def torch(request, tmp_path_factory):
         yield real
 
 
+@pytest.fixture(autouse=True)
+def empty_gpu(request):
+    """The simulated GPU goes on counting the memory of a process that ended by _exit."""
+    if "torch" in request.fixturenames:
+        usage = request.getfixturevalue("torch").settings["SIMGPU_SHARED"]
+        with usage.open("r+b" if usage.exists() else "wb") as file:
+            file.write(bytes(usage.stat().st_size))
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if "torch" in item.fixturenames:
