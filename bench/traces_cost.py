@@ -1,5 +1,6 @@
 """What a command costs in time and memory."""
 
+import os
 import resource
 import subprocess
 import tempfile
@@ -49,4 +50,5 @@ def make_trace(session: Session, shape: str, count: int, rank: int = 0) -> Path:
     with path.open("wb") as file:
         command = [str(session.build / "bench/make_trace"), shape, str(count), str(rank)]
         subprocess.run(command, stdout=file, check=True)
+        os.fsync(file.fileno())  # or whatever is timed first competes with the write-back
     return path
