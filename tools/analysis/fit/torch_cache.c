@@ -52,15 +52,7 @@ static bool precedes(const struct cached_block *a, const struct cached_block *b)
 static size_t place_of(const struct torch_cache *cache, const struct cached_block *block)
 {
     const block_ids *list = &cache->free_lists[block->is_small];
-    size_t low = 0, high = list->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (precedes(&cache->blocks.items[list->items[middle]], block))
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return PARTITION_POINT(i, list->count, precedes(&cache->blocks.items[list->items[i]], block));
 }
 
 static void list_block(struct torch_cache *cache, uint32_t id)

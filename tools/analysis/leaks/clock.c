@@ -45,15 +45,12 @@ void clock_advance(struct run_clock *clock, const struct record *record)
 
 struct instant clock_at(const struct run_clock *clock, double tick)
 {
-    size_t low = 0, high = clock->samples.count;
-    if (!high || tick >= clock->now.tick)
+    size_t count = clock->samples.count;
+    if (!count || tick >= clock->now.tick)
         return clock->now;
-    while (high - low > 1) {
-        size_t middle = (low + high) / 2;
-        *(clock->samples.items[middle].tick <= tick ? &low : &high) = middle;
-    }
-    const struct instant *a = &clock->samples.items[low];
-    const struct instant *b = high < clock->samples.count ? a + 1 : &clock->now;
+    size_t before = PARTITION_POINT(i, count - 1, clock->samples.items[i + 1].tick <= tick);
+    const struct instant *a = &clock->samples.items[before];
+    const struct instant *b = before + 1 < count ? a + 1 : &clock->now;
     double share = fmax(0, tick - a->tick) / (b->tick - a->tick);
 #define BETWEEN(field) (a->field + share * (b->field - a->field))
     return (struct instant){tick, BETWEEN(t_ns), BETWEEN(steps), BETWEEN(frees),
