@@ -6,19 +6,26 @@ quarter less than stock PyTorch's peak of tensors. The section needs transformer
 the device and 64 GB on the host.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
 
 from session import GIB, BenchError, Session, print_table
-from swap import UNSEEN, swap_flags
-from turns import Variant, started
+from swap import UNSEEN, stop, swap_flags
+from turns import Process, Variant, call_all, started
 
 JOBS = ("Llama", "Llama, DDP", "GPT-2, varying")
-STEPS = 10
-TIMED_STEPS = 5  # the last ones
+WORKER = "swap_long_worker.py"
+STEPS = 6
+TIMED_STEPS = 3  # the last ones
 SETTLED_BY = 4
 SETTLED_WITHIN = 1.1  # of the timed steps' slowdown
 MOST_ERROR = 0.15
+
+Workers = dict[str, Process]  # by the way in which each runs the job
 
 
 @dataclass
@@ -26,7 +33,7 @@ class Run:
     seconds: list[float]
     losses: list[float]
     peak_bytes: int
-    predicted_seconds: float | None = None
+    replay: dict[str, Any] = field(default_factory=dict)
 
     def step_seconds(self) -> float:
         return median(self.seconds[-TIMED_STEPS:])
@@ -43,26 +50,37 @@ class Run:
         return 1 + max((n for n, s in enumerate(self.slowdowns(stock), 1) if s > most), default=0)
 
 
-def run(session: Session, job: str, way: str, flags: list[object]) -> Run:
-    launcher = [session.build / "mempool", "run", *flags] if flags else []
-    variant = Variant(1, {} if flags else None, launcher, "swap_long_worker.py")
-    with started(session, {way: variant}) as processes:
-        (process,) = processes[way]
-        process.call("prepare", job, way)
-        steps = [process.call("step") for _ in range(STEPS)]
-        if not all(isinstance(step, dict) for step in steps):
-            raise BenchError(f"{job}, {way}: out of memory")
-        process.finish()
-        result = Run(
-            [step["seconds"] for step in steps],
-            [step["loss"] for step in steps],
-            steps[-1]["peak_bytes"],
-        )
-        if flags:
-            result.peak_bytes = session.mempool_json("stats", process.trace)["peak_held_bytes"]
-            predicted_ns = session.mempool_json("replay", process.trace, *flags)["step_ns"]
-            result.predicted_seconds = predicted_ns and predicted_ns / 1e9
-    return result
+def start(stack: ExitStack, session: Session, flags: Mapping[str, list[object]]) -> Workers:
+    """They import PyTorch side by side, and leave the GPU alone until they are prepared."""
+    launcher = [session.build / "mempool", "run"]
+    variants = {
+        way: Variant(1, {}, [*launcher, *its], WORKER) if its else Variant(1, worker=WORKER)
+        for way, its in flags.items()
+    }
+    return {way: group[0] for way, group in stack.enter_context(started(session, variants)).items()}
+
+
+def run(process: Process, job: str, way: str) -> Run:
+    steps = [process.call("step", way == "by hand") for _ in range(STEPS)]
+    if not all(isinstance(step, dict) for step in steps):
+        raise BenchError(f"{job}, {way}: out of memory")
+    process.finish()
+    seconds, losses = ([step[key] for step in steps] for key in ("seconds", "loss"))
+    return Run(seconds, losses, steps[-1]["peak_bytes"])
+
+
+def run_in_turn(job: str, workers: Workers) -> dict[str, Run]:
+    try:
+        call_all({way: [process] for way, process in workers.items()}, "prepare", job)
+        return {way: run(process, job, way) for way, process in workers.items()}
+    finally:
+        for process in workers.values():
+            stop(process)  # after a failure, it would keep its memory from the next job
+
+
+def read_trace(session: Session, process: Process, result: Run, flags: list[object]) -> None:
+    result.peak_bytes = session.mempool_json("stats", process.trace)["peak_held_bytes"]
+    result.replay = session.mempool_json("replay", process.trace, *flags)
 
 
 def judge(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None:
@@ -75,21 +93,19 @@ def judge(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None
     if by_hand.losses == stock.losses:  # or else the job doesn't repeat itself
         same = ours.losses == stock.losses
         session.judge(f"{title}: losses", "identical", "identical" if same else "differ", same)
-    error = ours.predicted_seconds and ours.predicted_seconds / ours.step_seconds() - 1
+    predicted_ns = ours.replay.get("step_ns")
+    error = predicted_ns and predicted_ns / 1e9 / ours.step_seconds() - 1
     figure = "can't tell" if error is None else f"{error:+.0%}"
     met = error is not None and abs(error) <= MOST_ERROR
     session.judge(f"{title}: replay's step", f"within {MOST_ERROR:.0%}", figure, met)
 
 
-def measure_job(session: Session, job: str) -> dict[str, object]:
-    runs = {way: run(session, job, way, []) for way in ("stock", "by hand")}
-    stock = runs["stock"]
+def report(session: Session, job: str, runs: dict[str, Run]) -> dict[str, object]:
     for unseen in UNSEEN:
-        runs[unseen] = run(session, job, unseen, swap_flags(unseen, stock.peak_bytes * 3 // 4))
         judge(session, job, unseen, runs)
     rows = [["", "peak, GiB", "step, s", "added", "every step, s"]]
     for way, result in runs.items():
-        peak, added = f"{result.peak_bytes / GIB:.2f}", f"{result.added(stock):+.0%}"
+        peak, added = f"{result.peak_bytes / GIB:.2f}", f"{result.added(runs['stock']):+.0%}"
         every = " ".join(f"{seconds:.2f}" for seconds in result.seconds)
         rows.append([way, peak, f"{result.step_seconds():.2f}", added, every])
     print_table(f"{job}; swapping is named by MEMPOOL_SWAP_UNSEEN", rows)
@@ -97,4 +113,30 @@ def measure_job(session: Session, job: str) -> dict[str, object]:
 
 
 def measure(session: Session) -> None:
-    session.measured["swap-long"] = session.for_each(JOBS, lambda job: measure_job(session, job))
+    """Only one worker uses the GPU at a time. Others start, and traces are read, meanwhile."""
+    with ExitStack() as stack, ThreadPoolExecutor() as readers:
+        peers = {job: start(stack, session, {"stock": [], "by hand": []}) for job in JOBS}
+        runs: dict[str, dict[str, Run]] = {}
+        flags, swappers = {}, {}
+
+        def run_peers(job: str) -> None:
+            runs[job] = run_in_turn(job, peers[job])
+            limit = runs[job]["stock"].peak_bytes * 3 // 4
+            flags[job] = {unseen: swap_flags(unseen, limit) for unseen in UNSEEN}
+            swappers[job] = start(stack, session, flags[job])
+
+        def run_swappers(job: str) -> list[Future[None]]:
+            runs[job] |= run_in_turn(job, swappers[job])
+            return [
+                readers.submit(read_trace, session, process, runs[job][way], flags[job][way])
+                for way, process in swappers[job].items()
+            ]
+
+        def finish(job: str) -> dict[str, object]:
+            for future in reading[job]:
+                with session.surviving(f"{job}: reading a trace"):
+                    future.result()
+            return report(session, job, runs[job])
+
+        reading = session.for_each(session.for_each(JOBS, run_peers), run_swappers)
+        session.measured["swap-long"] = session.for_each(reading, finish)

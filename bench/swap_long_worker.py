@@ -1,12 +1,14 @@
 """Fine-tunes a language model with gradient accumulation, for swap_long.py. Speaks as
 torch_worker.py does."""
 
+import os
 import random
 import time
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch._dynamo  # or the optimizer imports it, during the worker's turn
 import train
 import transformers
 from swap_worker import serve
@@ -18,6 +20,7 @@ STATE = ("exp_avg", "exp_avg_sq")
 
 @dataclass
 class Job:
+    model: Any  # its class, named here so that it is imported before the worker's turn
     config: Any
     lengths: range  # of a micro-batch of three sequences
     fused: bool = True
@@ -35,20 +38,21 @@ LLAMA = transformers.LlamaConfig(
 )
 GPT2 = transformers.GPT2Config(n_embd=1600, n_layer=48, n_head=25, use_cache=False)
 JOBS = {
-    "Llama": Job(LLAMA, range(2048, 2049)),
-    "Llama, DDP": Job(LLAMA, range(2048, 2049), ddp=True),
-    "GPT-2, varying": Job(GPT2, range(512, 1025, 8), fused=False),
+    "Llama": Job(transformers.LlamaForCausalLM, LLAMA, range(2048, 2049)),
+    "Llama, DDP": Job(transformers.LlamaForCausalLM, LLAMA, range(2048, 2049), ddp=True),
+    "GPT-2, varying": Job(transformers.GPT2LMHeadModel, GPT2, range(512, 1025, 8), fused=False),
 }
 
 
 class Worker:
-    def prepare(self, name: str, way: str) -> None:
+    def prepare(self, name: str) -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False
         train.make_deterministic()
-        self.job, self.by_hand, self.lengths = JOBS[name], way == "by hand", random.Random(0)
+        self.job, self.lengths = JOBS[name], random.Random(0)
         with torch.device("cuda"):
-            self.model = transformers.AutoModelForCausalLM.from_config(self.job.config)
+            self.model = self.job.model(self.job.config)
         if self.job.ddp:
+            os.environ["NCCL_DEBUG_FILE"] = "/dev/stderr"  # stdout is for our answers
             store = torch.distributed.HashStore()
             torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
             self.model = torch.nn.parallel.DistributedDataParallel(
@@ -69,7 +73,7 @@ class Worker:
         for state in self.optimizer.state.values():
             state.update({key: state[key].to("cuda", non_blocking=True) for key in STATE})
 
-    def step(self) -> dict[str, float]:
+    def step(self, by_hand: bool) -> dict[str, float]:
         start = time.perf_counter()
         for _ in range(MICRO_BATCHES):
             shape = 3, self.lengths.choice(self.job.lengths)
@@ -77,11 +81,11 @@ class Worker:
             with torch.autocast("cuda", torch.bfloat16):
                 loss = self.model(input_ids=tokens, labels=tokens).loss
             loss.backward()
-        if self.by_hand:
+        if by_hand:
             self.reload()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        if self.by_hand:
+        if by_hand:
             self.offload()
         return {
             "loss": loss.item(),
