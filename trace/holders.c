@@ -43,8 +43,8 @@ struct holder_sentence holders_caveat(const struct holders *holders)
     const char *reason = holders->stopped
                              ? "The search stopped at its limit of 2 s or 4 million objects."
                          : holders->lacks_graphs ? "Graphs and gradients weren't searched: a "
-                                                   "backward pass may have been running, or this "
-                                                   "PyTorch is too new."
+                                                   "thread stayed inside PyTorch, as in a long "
+                                                   "backward pass, or this PyTorch is too new."
                                                  : NULL;
     if (unreached_bytes > holders->live_bytes / UNREACHED_DIVISOR)
         snprintf(caveat.text, sizeof caveat.text, "No path was found to %s of tensors. %s",

@@ -1,7 +1,7 @@
 /* Traces PyTorch's CUDA tensors. Its allocator reports each one to its profiler through a function
  * in another library, so a preloaded definition gets the call first. That happens under the
  * allocator's lock, so the events are in the true order. CPU tensors need no hook: each is one call
- * to malloc. C++ exceptions pass through the hooks, so none has work left after PyTorch's call. */
+ * to malloc. C++ exceptions pass through the hooks, so none relies on work after PyTorch's call. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,6 +9,7 @@
 #include "interpose/core/state/device.h"
 #include "interpose/frameworks/torch.h"
 #include "interpose/frameworks/torch_pools.h"
+#include "interpose/holders/torch_calls.h"
 #include "interpose/labels/shapes.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/origin.h"
@@ -102,18 +103,28 @@ void report_failure(int64_t size, size_t allocated, size_t reserved, union torch
 EXPORT struct torch_tensor_list execute(EXECUTE_PARAMETERS, bool option) __asm__(TORCH_EXECUTE);
 EXPORT struct torch_tensor_list old_execute(EXECUTE_PARAMETERS) __asm__(TORCH_EXECUTE_UNTIL_2_15);
 
-struct torch_tensor_list execute(EXECUTE_PARAMETERS, bool option)
+ALWAYS_INLINE bool begin_backward(void)
 {
     if (process_is_active())
         origin_note_backward();
-    return THEIRS(execute, TORCH_EXECUTE)(EXECUTE_ARGUMENTS, option);
+    return torch_calls_begin_backward(__builtin_frame_address(0));
+}
+
+struct torch_tensor_list execute(EXECUTE_PARAMETERS, bool option)
+{
+    bool began = begin_backward();
+    struct torch_tensor_list gradients = THEIRS(execute, TORCH_EXECUTE)(EXECUTE_ARGUMENTS, option);
+    torch_calls_end_backward(began);
+    return gradients;
 }
 
 struct torch_tensor_list old_execute(EXECUTE_PARAMETERS)
 {
-    if (process_is_active())
-        origin_note_backward();
-    return THEIRS(old_execute, TORCH_EXECUTE_UNTIL_2_15)(EXECUTE_ARGUMENTS);
+    bool began = begin_backward();
+    struct torch_tensor_list gradients =
+        THEIRS(old_execute, TORCH_EXECUTE_UNTIL_2_15)(EXECUTE_ARGUMENTS);
+    torch_calls_end_backward(began);
+    return gradients;
 }
 
 /* at::empty. The operators for cuFFT and cuDNN's RNNs make both workspaces and results with it, and

@@ -10,6 +10,7 @@
 #include "interpose/frameworks/torch_cache.h"
 #include "interpose/frameworks/torch_labels.h"
 #include "interpose/frameworks/torch_pools.h"
+#include "interpose/holders/torch_calls.h"
 #include "interpose/memory/forward.h"
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
@@ -62,6 +63,8 @@ static bool replace_for_swapping(struct torch_methods *methods)
 
 static void start(void)
 {
+    if (settings.holders != SWITCH_OFF)
+        torch_calls_watch();
     bool replaces = settings.replace_torch && settings.pool == POOL_ARENA;
     bool swaps = settings.swap_replaces_torch && settings.pool == POOL_ARENA &&
                  !getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");

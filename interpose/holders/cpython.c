@@ -1,5 +1,6 @@
 #include "interpose/holders/cpython.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,10 +10,17 @@ struct python_layout py_layout;
 
 static struct text_buffer kept; /* of py_object pointers */
 
+/* The layout is written once, since the hooks in torch_calls.c may be reading it. */
 bool cpython_find(void)
 {
-    return python_api_find() && !python_symbol("PyModule_Create2TraceRefs") &&
-           python_layout_find(py.Py_GetVersion(), python_symbol("_PyRuntime"), &py_layout);
+    static atomic_bool is_found;
+    struct python_layout layout;
+    if (!is_found && python_api_find() && !python_symbol("PyModule_Create2TraceRefs") &&
+        python_layout_find(py.Py_GetVersion(), python_symbol("_PyRuntime"), &layout)) {
+        py_layout = layout;
+        is_found = true;
+    }
+    return is_found;
 }
 
 py_object *py_keep(py_object *reference)

@@ -1,7 +1,6 @@
 #include "interpose/holders/frames.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/macros.h"
 
@@ -54,24 +53,36 @@ static py_object *code_of(const void *frame)
     return code && py_type(code) == py.code_type ? code : NULL;
 }
 
-/* The frames that run code, in each thread the innermost first, and at most `depth` of them. Call
- * with the threads stopped. */
-static struct text_buffer list_frames(size_t depth)
+/* `frame` or the first of its callers that runs code; NULL if none does. */
+static const void *skip_to_code(const void *frame)
+{
+    while (frame && !code_of(frame))
+        frame = PY_FIELD(void *, frame, py_layout.frame.previous);
+    return frame;
+}
+
+static const void *innermost_frame(const void *thread)
+{
+    const void *frame = PY_FIELD(void *, thread, py_layout.thread.frame);
+    if (frame && py_layout.thread.cframe != ABSENT)
+        frame = PY_FIELD(void *, frame, py_layout.thread.cframe);
+    return skip_to_code(frame);
+}
+
+bool frames_run_on_this_thread(void)
+{
+    return innermost_frame(py.PyThreadState_Get()) != NULL;
+}
+
+/* In each thread the innermost comes first. Call with the threads stopped. */
+static struct text_buffer list_frames(void)
 {
     struct text_buffer frames = {0};
     for (void *thread = py.PyInterpreterState_ThreadHead(py.PyInterpreterState_Get()); thread;
-         thread = py.PyThreadState_Next(thread)) {
-        const void *frame = PY_FIELD(void *, thread, py_layout.thread.frame);
-        if (frame && py_layout.thread.cframe != ABSENT)
-            frame = PY_FIELD(void *, frame, py_layout.thread.cframe);
-        for (size_t left = depth; frame && left;
-             frame = PY_FIELD(void *, frame, py_layout.frame.previous)) {
-            if (!code_of(frame))
-                continue;
+         thread = py.PyThreadState_Next(thread))
+        for (const void *frame = innermost_frame(thread); frame;
+             frame = skip_to_code(PY_FIELD(void *, frame, py_layout.frame.previous)))
             text_append(&frames, (const char *)&frame, sizeof frame);
-            left--;
-        }
-    }
     return frames;
 }
 
@@ -79,7 +90,7 @@ static struct text_buffer list_frames(size_t depth)
 static void add_frames(void *context)
 {
     struct object_walk *walk = context;
-    struct text_buffer frames = list_frames(SIZE_MAX);
+    struct text_buffer frames = list_frames();
     walk->stopped |= frames.failed;
     for (size_t end = frames.size; end && walk_has_time(walk); end -= sizeof(void *)) {
         const void *frame = PY_FIELD(void *, frames.data, end - sizeof(void *));
@@ -98,34 +109,6 @@ static void add_frames(void *context)
 void frames_add_running(struct object_walk *walk)
 {
     py_with_threads_stopped(add_frames, walk);
-}
-
-bool frames_are_in_backward(void)
-{
-    struct text_buffer frames = list_frames(SIZE_MAX);
-    bool found = frames.failed;
-    for (size_t at = 0; at < frames.size && !found; at += sizeof(void *)) {
-        py_object *code = code_of(PY_FIELD(void *, frames.data, at));
-        const char *name = py_text(code_name(code));
-        found = (strstr(name, "backward") || strcmp(name, "grad") == 0) &&
-                strstr(py_text(code_file(code)), "torch/autograd/");
-    }
-    free(frames.data);
-    return found;
-}
-
-bool frames_may_replace_tensors(void)
-{
-    struct text_buffer frames = list_frames(1);
-    bool found = frames.failed;
-    for (size_t at = 0; at < frames.size && !found; at += sizeof(void *)) {
-        py_object *names = py_attribute(code_of(PY_FIELD(void *, frames.data, at)), "co_names"),
-                  *name;
-        for (size_t i = 0; !found && (name = py_tuple_item(names, i)); i++)
-            found = strcmp(py_text(name), "set_") == 0 || strcmp(py_text(name), "detach_") == 0;
-    }
-    free(frames.data);
-    return found;
 }
 
 struct variable_query {

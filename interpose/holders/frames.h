@@ -8,13 +8,7 @@
 /* Adds each thread's frames as roots, outermost first, and their variables. */
 void frames_add_running(struct object_walk *walk);
 
-/* Whether a thread is inside backward() or grad(), where autograd frees saved tensors and sets
- * gradients without the GIL. Not for a program that runs without it. */
-bool frames_are_in_backward(void);
-
-/* Whether a thread may be inside Tensor.set_ or detach_, which free a live tensor's storage or
- * graph without the GIL: its innermost function names one. On the same terms. */
-bool frames_may_replace_tensors(void);
+bool frames_run_on_this_thread(void);
 
 /* The name of a variable whose value is `value` in a frame object; or NULL. */
 py_object *frame_variable_name(py_object *frame, py_object *value);

@@ -7,13 +7,14 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "interpose/holders/search.h"
+#include "interpose/holders/torch_calls.h"
 #include "interpose/process/process.h"
 #include "trace/record/recorder.h"
 
 #define CLIENT_GONE_NS (3 * NS_PER_S) /* since it last asked */
-#define BACKWARD_PATIENCE_NS (2 * NS_PER_S)
+#define CALLS_PATIENCE_NS (2 * NS_PER_S)
 #define EXIT_PATIENCE_NS (5 * NS_PER_S)
-enum { RETRY_MS = 2 };
+enum { RETRY_MS = 5 };
 
 /* A thread that takes the GIL of an interpreter that is finalizing is killed, hangs or crashes. So
  * no search starts once our atexit handler has run, and the handler waits for one that has. */
@@ -34,12 +35,13 @@ static bool is_wanted(void)
 static void search_on_request(void *unused)
 {
     (void)unused;
-    uint64_t patience_ends_ns = clock_now_ns() + BACKWARD_PATIENCE_NS;
+    uint64_t patience_ends_ns = clock_now_ns() + CALLS_PATIENCE_NS;
     search_error = EAGAIN;
     while (search_error == EAGAIN && is_wanted()) {
         int gil = py.PyGILState_Ensure();
-        if (is_wanted() && (search_is_timely() || clock_now_ns() > patience_ends_ns))
-            search_error = search_run(NULL, &found);
+        enum torch_calls calls = torch_calls_await();
+        if (is_wanted() && (calls != TORCH_CALLS_RUNNING || clock_now_ns() > patience_ends_ns))
+            search_error = search_run(NULL, calls == TORCH_CALLS_NONE, &found);
         py_release_kept();
         py.PyGILState_Release(gil);
         if (search_error == EAGAIN)
@@ -105,7 +107,8 @@ static py_object *at_python_exit(py_object *self, py_object *unused)
     if (!searching && process_is_active() && recorder_is_on()) {
         struct holders at_failure;
         py_object *failure = search_fatal_failure();
-        if (failure && search_run(failure, &at_failure) == 0)
+        if (failure &&
+            search_run(failure, torch_calls_await() == TORCH_CALLS_NONE, &at_failure) == 0)
             recorder_add_holders(&at_failure);
         py_release_kept();
     }
@@ -151,4 +154,5 @@ void holders_atfork_child(void)
     searching = false;
     serial = 0;
     cpython_atfork_child();
+    torch_calls_atfork_child();
 }

@@ -38,11 +38,6 @@ py_object *search_fatal_failure(void)
     return NULL;
 }
 
-bool search_is_timely(void)
-{
-    return py_runs_without_gil() || !(frames_are_in_backward() || frames_may_replace_tensors());
-}
-
 static void add_module(struct object_walk *walk, py_object *name, py_object *module)
 {
     py_object *globals = module ? py.PyModule_GetDict(module) : NULL;
@@ -100,16 +95,15 @@ static void find_storages(struct object_walk *walk, struct tensors *tensors, py_
     follow_references(walk, tensors, reached, start_ns);
 }
 
-int search_run(py_object *failure, struct holders *holders)
+int search_run(py_object *failure, bool torch_is_still, struct holders *holders)
 {
     uint64_t start_ns = clock_now_ns();
     /* Until 3.11 any allocation can start a collection, which would run finalizers. */
     bool pauses_collector = !py.PyUnstable_GC_VisitObjects && py.PyGC_Disable();
-    bool graphs_stand_still = py_runs_without_gil() ? failure != NULL : !frames_are_in_backward();
     struct object_walk walk = {.index = ADDR_MAP_OF(uint32_t), .codes = ADDR_MAP_OF(char)};
     struct tensors tensors;
     *holders = (struct holders){.at_failure = failure != NULL};
-    int error = tensors_begin(&tensors, &walk, graphs_stand_still);
+    int error = tensors_begin(&tensors, &walk, torch_is_still);
     if (!error) {
         find_storages(&walk, &tensors, failure, start_ns);
         walk_set_deadline(&walk, start_ns + GROUPING_ENDS_NS);

@@ -8,9 +8,8 @@
 /* The exception that is ending the program, if it is or follows from running out of memory. */
 py_object *search_fatal_failure(void);
 
-/* Whether a search now could follow autograd's graphs, or waiting wouldn't help. */
-bool search_is_timely(void);
-
-/* `failure` is that exception, or NULL. Returns 0, or an error of tensors_begin. Call
- * py_release_kept afterwards. */
-int search_run(py_object *failure, struct holders *holders);
+/* `failure` is that exception, or NULL. `torch_is_still` if torch_calls_await has found no call
+ * since the caller took the GIL. Returns 0, or an error of tensors_begin. Call py_release_kept
+ * afterwards.
+ */
+int search_run(py_object *failure, bool torch_is_still, struct holders *holders);

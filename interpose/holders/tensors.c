@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "interpose/frameworks/abi/torch.h"
+#include "interpose/holders/torch_calls.h"
 
 /* For how much of its storage a tensor covers. */
 #define ALL_OF_IT UINT64_MAX
@@ -53,10 +54,11 @@ static bool is_checked_release(void)
            strtol(version + 2, NULL, DECIMAL) <= TORCH_NEWEST_MINOR;
 }
 
-int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_follow_graphs)
+int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool torch_is_still)
 {
     *tensors = (struct tensors){.storages = ADDR_MAP_OF(struct storage),
-                                .follows_graphs = may_follow_graphs && is_checked_release(),
+                                .follows_graphs = torch_is_still && is_checked_release(),
+                                .torch_is_still = torch_is_still,
                                 .walk = walk,
                                 .pipe = {-1, -1},
                                 .roles = ADDR_MAP_OF(enum tensor_role)};
@@ -103,7 +105,7 @@ void tensors_end(struct tensors *tensors)
         close(tensors->pipe[i]);
 }
 
-/* An operator such as set_ runs without the GIL, so it may free a storage while we read it. The
+/* Unless PyTorch is still, an operator such as set_ may free a storage while we read it. The
  * kernel copies it through a pipe, and fails where we would fault. The system call is made
  * directly, since the sanitizers' write() would report the read. */
 static bool copy_safely(const struct tensors *tensors, void *to, const char *from, size_t bytes)
@@ -139,6 +141,20 @@ static void learn_layout(struct tensors *tensors, py_object *tensor, const void 
             ((const struct torch_storage *)(expected + header))->bytes == bytes)
             tensors->header_bytes = header;
     tensors->unknown_layout = !tensors->header_bytes;
+}
+
+/* Asking for the storage would take a reference to one that may just have been freed. Under the
+ * longer header, what is in the place of the shorter one's storage is a count, and no address. */
+static void probe_layout(struct tensors *tensors, const void *impl, uint64_t viewed_bytes)
+{
+    struct torch_storage found;
+    for (tensors->header_bytes = TORCH_HEADER_BYTES;
+         viewed_bytes && tensors->header_bytes <= TORCH_OLD_HEADER_BYTES;
+         tensors->header_bytes += sizeof(void *))
+        if (read_storage(tensors, impl, &found) && found.bytes >= viewed_bytes &&
+            found.data.device.type == TORCH_DEVICE_CUDA)
+            return;
+    tensors->header_bytes = 0;
 }
 
 static void note_storage(struct tensors *tensors, const void *impl, struct storage use)
@@ -178,10 +194,12 @@ static void inspect_tensor(struct tensors *tensors, uint32_t node, enum tensor_r
         return;
     uint64_t viewed_bytes = ALL_OF_IT;
     if (role == TENSOR) {
-        if (!tensors->header_bytes)
-            learn_layout(tensors, tensor, impl);
         viewed_bytes = py_call_for_size(tensors->numel, tensor) *
                        py_call_for_size(tensors->element_size, tensor);
+        if (!tensors->header_bytes && tensors->torch_is_still)
+            learn_layout(tensors, tensor, impl);
+        else if (!tensors->header_bytes)
+            probe_layout(tensors, impl, viewed_bytes);
     }
     /* Such is the object of a view's base, once the program has dropped it. So is a gradient's or a
      * saved tensor's if graphs aren't followed, and native code mustn't be blamed for those. */
@@ -241,6 +259,8 @@ void tensors_inspect(struct tensors *tensors)
 {
     struct object_walk *walk = tensors->walk;
     for (; tensors->inspected < walk_count(walk) && walk_has_time(walk); tensors->inspected++) {
+        if (torch_calls_are_running()) /* an audit hook has let another thread have the GIL */
+            tensors->torch_is_still = tensors->follows_graphs = false;
         enum tensor_role role = role_of(tensors, walk_node(walk, tensors->inspected)->object);
         if (role == TENSOR || role == DISPATCHING_TENSOR)
             inspect_tensor(tensors, tensors->inspected, role);

@@ -1,6 +1,9 @@
 /* What a walk's nodes are to PyTorch: tensors and their storages, nn.Modules, and autograd's nodes
  * with the tensors that they have saved. It goes through PyTorch's C getters, never a subclass's,
- * and with __torch_function__ off. The caller holds the GIL. */
+ * and with __torch_function__ off. The caller holds the GIL.
+ *
+ * Unless PyTorch is still (torch_calls.h), it calls only the getters of a tensor's own fields, and
+ * reads its storage in a way that can't fault. */
 #pragma once
 
 #include "interpose/holders/walk.h"
@@ -23,13 +26,14 @@ struct tensors {
     uint32_t inspected;    /* the nodes before this */
     py_object *module_type, *guard, *dispatch_name;
     py_object *address, *base, *grad, *grad_fn, *is_leaf, *numel, *element_size, *untyped_storage;
+    bool torch_is_still;
     int pipe[2];
     size_t header_bytes; /* of a c10::intrusive_ptr_target; 0 until a tensor has shown it */
 };
 
 /* Returns 0, ENODATA if PyTorch hasn't been imported, ENOEXEC if it lacks what we need, or ENOMEM.
  * Call tensors_end either way. */
-int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool may_follow_graphs);
+int tensors_begin(struct tensors *tensors, struct object_walk *walk, bool torch_is_still);
 
 /* Notes the storages of the nodes that are new, and adds nodes for their gradients and graphs. */
 void tensors_inspect(struct tensors *tensors);

@@ -35,6 +35,16 @@ def test_a_program_trains_on_while_it_is_searched(torch, tmp_path):
     assert done.stdout.count('"programs.holders.kept[*]"') == 3
 
 
+@pytest.mark.parametrize("case", ["beside_a_call_that_goes_on", "beside_the_engine"])
+def test_graphs_are_left_alone_just_while_a_thread_is_in_pytorch(torch, case, tmp_path):
+    text = torch.call("holders", case, tmp_path, **SETTINGS).stdout
+    during, end = json.JSONDecoder().raw_decode(text)
+    after = json.loads(text[end:])
+    assert (during["lacks_graphs"], after["lacks_graphs"]) == (True, False)
+    assert during["groups"][0] == after["groups"][0]
+    assert after["groups"][0]["path"] == "programs.holders.kept[*]"
+
+
 def test_a_program_that_dies_of_a_failure_is_searched(torch, tmp_path):
     done = torch.run([PYTHON, PROGRAM, "retry_in_handler"], tmp_path, status=1)
     holder_cases.check_failure(done.stderr, mempool_json("peak", tmp_path / TRACE))

@@ -4,6 +4,8 @@
  * own API. */
 #pragma once
 
+#define TORCH_BINDINGS_LIBRARY "libtorch_python.so" /* which releases the GIL for operators */
+
 #define TORCH_MODULE_SOURCE "torch.nn.modules.module"
 #define TORCH_MODULE_FILE "torch/nn/modules/module.py"
 #define TORCH_MODULE_CALL "_wrapped_call_impl" /* Module.__call__ */

@@ -9,12 +9,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/macros.h"
 #include "interpose/frameworks/abi/xla.h"
 #include "interpose/frameworks/arrays/arrays.h"
+#include "interpose/frameworks/patch/library.h"
 #include "interpose/stacks/image.h"
 
 typedef void *allocate_method(void *self, size_t alignment, size_t size, const void *attributes);
@@ -72,31 +71,6 @@ static struct bfc_library {
     {TENSORFLOW_LIBRARY, OWNER_TENSORFLOW, tensorflow_allocate, tensorflow_deallocate, false},
 };
 
-struct loaded_library {
-    const char *name;
-    char *path; /* the caller frees it */
-    uintptr_t code;
-    uintptr_t relro_start, relro_end; /* PT_GNU_RELRO, which has the vtables */
-};
-
-static int describe_if_named(struct dl_phdr_info *info, size_t size, void *data)
-{
-    (void)size;
-    struct loaded_library *loaded = data;
-    if (strncmp(basename(info->dlpi_name), loaded->name, strlen(loaded->name)) != 0)
-        return 0;
-    for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
-         part++) {
-        uintptr_t start = info->dlpi_addr + part->p_vaddr;
-        if (part->p_type == PT_LOAD && part->p_flags & PF_X)
-            loaded->code = start;
-        if (part->p_type == PT_GNU_RELRO)
-            loaded->relro_start = start, loaded->relro_end = start + part->p_memsz;
-    }
-    loaded->path = strdup(info->dlpi_name);
-    return 1;
-}
-
 static void note_method(const struct function_symbol *symbol, void *context)
 {
     struct bfc_methods *methods = context;
@@ -120,35 +94,14 @@ static bool find_methods(uintptr_t code, struct bfc_methods *methods)
     return methods->allocate && methods->deallocate && methods->allocated_size;
 }
 
-/* False if there was none, or one couldn't be written. The loader leaves a last, partial page
- * writable, and so must we. */
-__attribute__((no_sanitize("address", "thread"))) static bool
-replace_pointers(const struct loaded_library *loaded, void *old, void *hook)
-{
-    uintptr_t page_bytes = getpagesize();
-    bool found = false;
-    for (void **slot = (void **)(loaded->relro_start & -sizeof *slot);
-         (uintptr_t)(slot + 1) <= loaded->relro_end; slot++) {
-        if (*slot != old)
-            continue;
-        uintptr_t page = (uintptr_t)slot & -page_bytes;
-        if (mprotect((void *)page, page_bytes, PROT_READ | PROT_WRITE) != 0)
-            return false;
-        __atomic_store_n(slot, hook, __ATOMIC_RELEASE);
-        if (page + page_bytes <= loaded->relro_end)
-            mprotect((void *)page, page_bytes, PROT_READ);
-        found = true;
-    }
-    return found;
-}
-
 /* Frees first, so that no array is seen to be made and not to be freed. */
 static void hook(const struct bfc_library *library, const struct loaded_library *loaded)
 {
     struct bfc_methods *methods = &theirs[library->owner];
     if (find_methods(loaded->code, methods) &&
-        replace_pointers(loaded, (void *)methods->deallocate, (void *)library->deallocate) &&
-        replace_pointers(loaded, (void *)methods->allocate, (void *)library->allocate))
+        library_replace_pointers(loaded, (void *)methods->deallocate,
+                                 (void *)library->deallocate) &&
+        library_replace_pointers(loaded, (void *)methods->allocate, (void *)library->allocate))
         arrays_note_hooked(library->owner);
 }
 
@@ -169,9 +122,9 @@ void bfc_hook_new_libraries(void)
     int saved_errno = errno;
     for (struct bfc_library *library = libraries; library < libraries + COUNT_OF(libraries);
          library++) {
-        struct loaded_library loaded = {.name = library->name};
-        if (!library->is_seen)
-            dl_iterate_phdr(describe_if_named, &loaded);
+        if (library->is_seen)
+            continue;
+        struct loaded_library loaded = library_find(library->name);
         /* dlopen waits for a thread that is still relocating the library, and keeps it loaded. */
         if (loaded.path && dlopen(loaded.path, RTLD_LAZY | RTLD_NOLOAD) &&
             !atomic_exchange(&library->is_seen, true))

@@ -32,6 +32,7 @@ enum { METH_NOARGS = 4, METH_O = 8 };
     X(void, PyEval_RestoreThread, void *)                                           \
     X(void *, PyInterpreterState_Get, void)                                         \
     X(void *, PyInterpreterState_ThreadHead, void *)                                \
+    X(void *, PyThreadState_Get, void)                                              \
     X(void *, PyThreadState_Next, void *)                                           \
     X(py_object *, PyErr_Occurred, void)                                            \
     X(void, PyErr_Clear, void)                                                      \

@@ -2,6 +2,7 @@
 process. The tests of other CPythons and of a real GPU run these too."""
 
 import collections
+import contextlib
 import functools
 import gc
 import os
@@ -21,14 +22,18 @@ def tensor(mib=4, **options):
     return torch.empty(mib * MIB // 4, device="cuda", **options)
 
 
-def ask():
+def search():
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     command = [os.environ["TEST_MEMPOOL"], "holders", str(os.getpid()), "--json", "--top", "32"]
     for _ in range(10):  # on a loaded machine, 2 s may not be enough
         output = subprocess.check_output(command, env=environment, text=True)
         if '"stopped": false' in output:
             break
-    print(output, flush=True)
+    return output
+
+
+def ask():
+    print(search(), flush=True)
 
 
 class Layer:
@@ -249,8 +254,8 @@ def with_traps():
 
 
 def while_training():
-    def replace(spare):
-        spare.set_(torch.empty(256, device="cuda")).mul_(weight).detach_()
+    def replace(spare, set_=torch.Tensor.set_, detach_=torch.Tensor.detach_):
+        detach_(set_(spare, torch.empty(256, device="cuda")).mul_(weight))
 
     def train():
         spare = torch.empty(256, device="cuda")
@@ -271,6 +276,37 @@ def while_training():
     assert trainer.is_alive()
     done.set()
     trainer.join()
+
+
+def beside_a_call_that_goes_on():
+    """No function's name tells that the thread is in PyTorch, as with an indirect call of set_."""
+    future = torch.futures.Future()
+    waiter = threading.Thread(target=torch._C.Future.wait, args=[future])
+    kept.extend(tensor() for _ in range(8))
+    waiter.start()
+    while '"lacks_graphs": true' not in search():
+        pass  # the thread wasn't there yet
+    ask()
+    future.set_result(None)
+    waiter.join()
+    ask()
+
+
+def beside_the_engine():
+    """Megatron starts the engine directly. The hook has come back from an operator of its own."""
+
+    def hook(gradient):
+        gradient.clone()
+        ask()
+        raise ValueError
+
+    kept.extend(tensor() for _ in range(8))
+    loss = torch.ones((), requires_grad=True).exp()
+    loss.register_hook(hook)
+    run = torch.autograd.Variable._execution_engine.run_backward
+    with contextlib.suppress(ValueError):
+        run((loss,), (torch.ones(()),), False, False, (), True, True)
+    ask()
 
 
 def attempt(mib):

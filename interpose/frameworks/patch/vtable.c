@@ -1,4 +1,4 @@
-#include "interpose/frameworks/vtable.h"
+#include "interpose/frameworks/patch/vtable.h"
 
 #include <stdlib.h>
 
