@@ -1,6 +1,8 @@
 #include "trace/file/splice.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,6 +81,30 @@ static bool may_be_read(const struct trace_file *trace)
     return fcntl(trace->fd, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
+/* EINVAL is from a file system that has no way to sync. */
+static bool sync_to_storage(struct splice_writer *splice, int fd)
+{
+    *splice->progress_ns = SPLICE_IS_SYNCING;
+    bool synced = fsync(fd) == 0 || errno == EINVAL;
+    *splice->progress_ns = clock_now_ns();
+    return synced;
+}
+
+/* The folder's entry too, since the splice got its name by a rename. */
+bool splice_prepare_to_apply(struct splice_writer *splice)
+{
+    if (may_be_read(&splice->trace) || !sync_to_storage(splice, splice->file.fd))
+        return false;
+    char path[PATH_MAX];
+    memcpy(path, splice->trace.path, sizeof path);
+    int folder = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    bool synced = sync_to_storage(splice, folder);
+    close(folder);
+    return synced;
+}
+
 bool splice_apply(struct splice_writer *splice)
 {
     char path[PATH_MAX], *room = text_reserve(&splice->text, COPY_BYTES);
@@ -93,7 +119,8 @@ bool splice_apply(struct splice_writer *splice)
             return false;
         *splice->progress_ns = clock_now_ns();
     }
-    return path_of_sidecar(splice->trace.path, SIDECAR_SPLICE, path) && unlink(path) == 0;
+    return sync_to_storage(splice, splice->trace.fd) &&
+           path_of_sidecar(splice->trace.path, SIDECAR_SPLICE, path) && unlink(path) == 0;
 }
 
 void splice_end(struct splice_writer *splice)

@@ -10,6 +10,7 @@
 #include "trace/text.h"
 
 #define SPLICE_TO_THE_END UINT64_MAX
+#define SPLICE_IS_SYNCING UINT64_MAX /* for `progress_ns`, since fsync shows no progress */
 
 /* Several lines, so that it has times in it: two runs of one program may differ in nothing else. A
  * trace has more than this before its first splice. */
@@ -42,9 +43,11 @@ bool splice_copy(struct splice_writer *splice, uint64_t from, uint64_t to);
 
 bool splice_publish(struct splice_writer *splice, uint64_t to);
 
-/* For a published splice that reaches SPLICE_TO_THE_END: truncates the trace, appends the text and
- * removes the splice. If a command may be reading the trace, or this fails or is killed, the splice
- * stays, and readers get the same lines. */
+/* For a published splice that reaches SPLICE_TO_THE_END. The first syncs it to storage. The second
+ * then truncates the trace, appends the text, syncs that and removes the splice. If a command may
+ * be reading the trace, or they fail, are killed or lose power, the splice stays, and readers get
+ * the same lines. */
+bool splice_prepare_to_apply(struct splice_writer *splice);
 bool splice_apply(struct splice_writer *splice);
 
 void splice_end(struct splice_writer *splice);

@@ -95,9 +95,9 @@ bool refresh_poll(struct refresh *refresh, uint64_t asked, uint64_t now_ns)
 static bool await_dump(struct dump *dump, uint64_t deadline_ns, _Atomic uint64_t *heartbeat_ns)
 {
     while (!dump_await(dump, HEARTBEAT_NS)) {
-        uint64_t now_ns = clock_now_ns();
-        if (minus_or_zero(now_ns, dump->progress_ns) > OUTPUT_STALL_NS ||
-            (now_ns > deadline_ns && !dump->has_end))
+        uint64_t progress_ns = dump->progress_ns, now_ns = clock_now_ns();
+        if (minus_or_zero(now_ns, progress_ns) > OUTPUT_STALL_NS ||
+            (now_ns > deadline_ns && (!dump->has_end || progress_ns == SPLICE_IS_SYNCING)))
             return false;
         *heartbeat_ns = now_ns;
     }

@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from harness import MEMPOOL, environment, mempool, mempool_json, read_events, run
+from harness import MEMPOOL, SHIM, environment, mempool, mempool_json, read_events, run
 from traces import GIB, KIB, MIB, Trace
 from training_job import Job
 
@@ -309,6 +309,19 @@ def test_rewrite_that_runs_out_of_room_says_so_and_loses_nothing(stage):
     assert stage.trace.stat().st_size == room
     assert last_sizes(stage.trace, 1) == [777]
     assert mempool_json("stats", stage.trace)["processes"][0]["status"] == 0
+
+
+@pytest.mark.parametrize(("failing", "steps_taken"), [(0, 5), (1, 1), (2, 2), (3, 4)])
+def test_rewrite_destroys_no_copy_of_the_end_until_another_is_synced(stage, failing, steps_taken):
+    folder, splice = stage.trace.parent, ".t.jsonl.recent"
+    steps = [f"fsync {splice}", f"fsync {folder.name}", "ftruncate t.jsonl", "fsync t.jsonl"]
+    steps.append(f"unlink {splice}")
+    spy = {"LD_PRELOAD": f"{SHIM} {stage.programs / 'storage_spy.so'}", "FAILING_SYNC": failing}
+    done = stage.run("pairs=5000 alloc=777", MEMPOOL_TRACE_LIMIT=LIMIT, **spy)
+    calls = (folder / "storage.log").read_text().splitlines()
+    assert [call for call in calls if call in steps] == steps[:steps_taken]
+    assert (f"in the hidden file {splice}" in done.stderr) == bool(failing)
+    assert last_sizes(stage.trace, 1) == [777]
 
 
 def test_command_keeps_the_events_that_it_asked_for_while_the_process_goes_on(stage):

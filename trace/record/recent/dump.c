@@ -49,7 +49,8 @@ static bool write_excerpt(struct dump *dump)
     if (!splice_publish(splice, SPLICE_TO_THE_END))
         return false;
     dump->has_end = true; /* first, so that whoever cancels too late sees it */
-    if (dump->cancelled || !splice_apply(splice))
+    if (dump->cancelled || !splice_prepare_to_apply(splice) || dump->cancelled ||
+        !splice_apply(splice))
         return false;
     dump->has_end = false;
     return true;
