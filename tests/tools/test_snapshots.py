@@ -316,6 +316,16 @@ def test_a_cut_doubled_or_oversized_file_is_refused(path):
     assert "limit of 8.00 GiB" in error_of(path)
 
 
+@pytest.mark.parametrize(
+    "unit, count", [(b"}", 8 << 20), (b"N0", 32 << 20)], ids=["objects", "bytes"]
+)
+def test_a_small_file_that_expands_without_end_is_refused_early(unit, count, path):
+    path.write_bytes(gzip.compress(b"\x80\x04(") + gzip.compress(unit * (1 << 20)) * (count >> 20))
+    error = error_of(path)
+    assert "300 times its compressed size" in error
+    assert int(error.rpartition("at byte ")[2]) < len(unit) * count
+
+
 def test_damage_anywhere_gives_an_answer_or_one_error(path):
     rng = random.Random(0)
     whole = pickle.dumps(snapshot_of(training(2, layers=2)))

@@ -24,6 +24,10 @@ struct pickle_bytes {
 };
 
 void bytes_fail(struct pickle_bytes *bytes, const char *cause);
+
+/* Fails if `size`, of the pickle or its objects, is out of proportion to the file read so far. */
+void bytes_limit_expansion(struct pickle_bytes *bytes, uint64_t size);
+
 void bytes_refill(struct pickle_bytes *bytes, size_t wanted);
 void bytes_skip(struct pickle_bytes *bytes, uint64_t size);
 

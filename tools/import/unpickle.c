@@ -254,6 +254,13 @@ static inline void step(struct machine *machine, enum opcode opcode)
     } /* clang-format on */
 }
 
+static uint64_t memory_bytes(const struct machine *machine)
+{
+    const struct unpickled *data = machine->data;
+    return (machine->stack.count + machine->memo.count + data->items.count) * sizeof(pickled) +
+           data->objects.count * sizeof(struct pickled_object) + data->texts.size;
+}
+
 /* Reading to the end also makes a decompressor verify its checksum. */
 static void finish(struct machine *machine)
 {
@@ -275,9 +282,15 @@ bool unpickle(struct input *input, struct unpickled *data, struct read_error *er
     machine->data = data;
     machine->bytes.input = input;
     machine->bytes.error = error;
+    uint64_t checked_bytes = 0;
     for (enum opcode opcode;
-         !machine->bytes.failed && (opcode = *bytes_take(&machine->bytes, 1)) != STOP;)
+         !machine->bytes.failed && (opcode = *bytes_take(&machine->bytes, 1)) != STOP;) {
         step(machine, opcode);
+        if (UNLIKELY(machine->bytes.read_bytes != checked_bytes)) {
+            checked_bytes = machine->bytes.read_bytes;
+            bytes_limit_expansion(&machine->bytes, memory_bytes(machine));
+        }
+    }
     finish(machine);
     bool ok = !machine->bytes.failed;
     free(machine->stack.items);
