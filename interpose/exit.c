@@ -11,6 +11,7 @@
 #include "interpose/cuda/driver/next.h"
 #include "interpose/process/process.h"
 #include "interpose/swap/swap.h"
+#include "trace/record/profiler/nvtx.h"
 #include "trace/record/recorder.h"
 
 enum { STATUS_MASK = 0xff, SIGNAL_STATUS_BASE = 128 };
@@ -43,6 +44,7 @@ static void drop_tables(void)
 static void abandon_interrupted_call(int status)
 {
     origin_abandon_walk();
+    nvtx_abandon();
     if (LIKELY(!shim_call_is_nested()))
         return;
     finish(status, NULL);

@@ -5,12 +5,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 
 /* Each look at the lock takes its cache line from the holder, and each change of holder moves the
  * pool's lines too. So a waiter backs off, which lets one thread make many calls in a row. After a
  * few microseconds it sleeps, since the holder may not be running. */
 enum { FIRST_PAUSES = 16, MOST_PAUSES = 128 };
+
+#define ABANDON_WAIT_NS NS_PER_S
 
 struct shim_locks shim_locks;
 atomic_bool shim_is_abandoned;
@@ -47,23 +50,27 @@ static bool try_take(struct spin_lock *lock, const void *also_from, const volati
            atomic_compare_exchange_strong(&lock->holder, was, &shim_holds_lock);
 }
 
-static void wait_to_take(struct spin_lock *lock, const void *also_from, const volatile void **was)
+/* Waits a little, the longer the more often it has. */
+static void back_off(unsigned *pauses)
 {
-    for (unsigned pauses = FIRST_PAUSES;; pauses = min_u64(2 * pauses, 2 * MOST_PAUSES)) {
-        if (pauses > MOST_PAUSES)
-            sleep_a_moment();
-        else
-            for (unsigned i = 0; i < pauses; i++)
-                relax_processor();
-        if (try_take(lock, also_from, was))
-            return;
-    }
+    if (*pauses > MOST_PAUSES)
+        sleep_a_moment();
+    else
+        for (unsigned i = 0; i < *pauses; i++)
+            relax_processor();
+    *pauses = min_u64(2 * *pauses, 2 * MOST_PAUSES);
 }
 
 void shim_lock_contended(void)
 {
     const volatile void *was;
-    wait_to_take(shim_single_lock, NULL, &was);
+    for (unsigned pauses = FIRST_PAUSES;
+         back_off(&pauses), !try_take(shim_single_lock, NULL, &was);) {
+        if (UNLIKELY(was == &orphaned)) {
+            shim_lock();
+            shim_unlock_all();
+        }
+    }
 }
 
 static void finish_abandoning(void)
@@ -72,7 +79,8 @@ static void finish_abandoning(void)
     drop_abandoned_state();
 }
 
-void shim_lock(void)
+/* False at the deadline, with some of the locks held. */
+ALWAYS_INLINE bool lock_all(uint64_t deadline_ns)
 {
     shim_holds_lock = true;
     atomic_signal_fence(memory_order_seq_cst);
@@ -80,13 +88,21 @@ void shim_lock(void)
     /* `last` may be read only once the first is held. */
     for (unsigned index = 0; index == 0 || index <= shim_locks.last; index++) {
         const volatile void *was;
-        if (UNLIKELY(!try_take(&shim_locks.locks[index], &orphaned, &was)))
-            wait_to_take(&shim_locks.locks[index], &orphaned, &was);
+        for (unsigned pauses = FIRST_PAUSES;
+             UNLIKELY(!try_take(&shim_locks.locks[index], &orphaned, &was)); back_off(&pauses))
+            if (deadline_ns != UINT64_MAX && clock_now_ns() > deadline_ns)
+                return false;
         found_orphan |= was == &orphaned;
     }
     shim_holds_all = true;
     if (UNLIKELY(found_orphan))
         finish_abandoning();
+    return true;
+}
+
+void shim_lock(void)
+{
+    lock_all(UINT64_MAX);
 }
 
 void shim_unlock_all(void)
@@ -138,16 +154,27 @@ bool shim_pause(void)
     return !shim_is_abandoned;
 }
 
-/* Keeping its locks while it takes the rest would break the lock order. */
-void shim_lock_abandon(void (*drop_state)(void))
+static void orphan_own_locks(void)
 {
-    drop_abandoned_state = drop_state;
     for (struct spin_lock *lock = shim_locks.locks; lock < shim_locks.locks + MAX_DEVICES; lock++)
         if (lock->holder == &shim_holds_lock)
             lock->holder = &orphaned;
-    shim_lock();
-    finish_abandoning();
-    shim_unlock();
+}
+
+/* Keeping its locks while it takes the rest would break the lock order. Another lock's holder may
+ * be waiting for this thread, in the driver, the profiler or malloc. Then the state is left for
+ * whoever next needs an orphaned lock. */
+void shim_lock_abandon(void (*drop_state)(void))
+{
+    drop_abandoned_state = drop_state;
+    orphan_own_locks();
+    if (lock_all(clock_now_ns() + ABANDON_WAIT_NS)) {
+        finish_abandoning();
+        shim_unlock();
+    } else {
+        shim_is_abandoned = true;
+        orphan_own_locks();
+    }
 }
 
 void shim_lock_atfork_child(void)

@@ -121,7 +121,7 @@ bool shim_pause(void);
 
 /* For a thread that will never finish the call that it is in, and may hold any of the locks. Before
  * another thread can see what it left half done, `shim_is_abandoned` is set and `drop_state` runs
- * under all locks. That may be on any thread, and more than once. */
+ * under all locks. That may be on any thread, and more than once. This waits a second at most. */
 void shim_lock_abandon(void (*drop_state)(void));
 
 void shim_lock_atfork_child(void);

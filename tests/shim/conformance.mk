@@ -2,7 +2,8 @@
 
 SHIM_TESTS      := $(BUILD)/tests/shim
 CONFORMANCE     := $(SHIM_TESTS)/conformance
-DRIVER_PROGRAMS := $(addprefix $(SHIM_TESTS)/processes/,scenarios handlers devices random_operations)
+DRIVER_PROGRAMS := $(addprefix $(SHIM_TESTS)/processes/,scenarios handlers devices device_exits \
+                                                       random_operations)
 LOADER          := $(SHIM_TESTS)/processes/loader
 LOADED          := $(addprefix $(SHIM_TESTS)/processes/,constructor.so plugin.so rival.so)
 

@@ -37,12 +37,26 @@ def test_a_pinned_free_takes_the_lock_of_a_device_that_came_into_use_meanwhile(t
     play("add_a_device_during_a_pinned_free", tmp_path, **HELD_LOCK)
 
 
-@pytest.mark.skipif(SANITIZED, reason="such an exit leaks the shim's tables")
+def play_exit(scenario, folder, **settings):
+    if SANITIZED:
+        pytest.skip("such an exit leaks the shim's tables")
+    settings |= {"SIMGPU_DEVICES": 2, "MEMPOOL_TRACE": "trace.jsonl"}
+    run([PROGRAM.with_name("device_exits"), scenario], cwd=folder, timeout=100, **settings)
+
+
 def test_an_exit_from_within_the_shim_ends_while_another_device_waits_for_the_trace(tmp_path):
     (offset,) = re.findall(r"(\w+) b recorder_ring\b", run(["nm", SHIM], shim=False).stdout)
-    settings = {**UNDISTURBED, "SIMGPU_DEVICES": 2, "RING_OFFSET": offset}
     scenario = "exit_while_another_device_fills_the_ring"
-    run([PROGRAM, scenario], cwd=tmp_path, timeout=100, MEMPOOL_TRACE="trace.jsonl", **settings)
+    play_exit(scenario, tmp_path, RING_OFFSET=offset, **UNDISTURBED)
+
+
+def test_a_handler_may_exit_while_another_device_waits_for_the_profiler(tmp_path):
+    spy = BUILD / "tests/shim/trace/nvtx_spy.so"
+    play_exit("exit_inside_the_profiler", tmp_path, NVTX_INJECTION64_PATH=spy, **UNDISTURBED)
+
+
+def test_a_handler_may_exit_while_another_devices_lock_stays_held(tmp_path):
+    play_exit("exit_beside_a_lock_that_stays_held", tmp_path, **HELD_LOCK)
 
 
 @pytest.mark.parametrize("free", ["sync", "barrier"])

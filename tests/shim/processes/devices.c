@@ -1,78 +1,10 @@
 /* `devices NAME`: threads on several simulated GPUs. A scenario that fails hangs or exits with 1.
  */
-#include <dlfcn.h>
-#include <semaphore.h>
+#include "tests/shim/processes/devices.h"
+
 #include <sys/wait.h>
 
-#include "base/units.h"
-#include "interpose/mempool.h"
-#include "tests/shim/processes/scenario.h"
-#include "tests/simgpu/simgpu.h"
-#include "trace/record/ring.h"
-
-enum { DEVICES = 4, CHURN_ROUNDS = 4, BLOCKS = 16 };
-
-static CUcontext contexts[DEVICES];
-
-static void use_device(int device)
-{
-    OK(cuInit(0));
-    if (!contexts[device])
-        OK(cuDevicePrimaryCtxRetain(&contexts[device], device));
-    OK(cuCtxSetCurrent(contexts[device]));
-}
-
-static pthread_t start(void *(*run)(void *), intptr_t argument)
-{
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, run, (void *)argument) == 0);
-    return thread;
-}
-
-/* From one call stack. Each round asks for `growth` more bytes than the last. */
-static NOINLINE void churn(int rounds, size_t growth)
-{
-    for (volatile int round = 0; round < rounds; round++)
-        use_block(MIB + round * growth);
-}
-
-static void before(const char *call, void (*run)(void))
-{
-    ((typeof(&simgpu_before))dlsym(RTLD_DEFAULT, "simgpu_before"))(call, run);
-}
-
-static sem_t is_stuck, may_go_on;
-static THREAD_LOCAL bool gets_stuck;
-
-static void stick(void)
-{
-    if (!gets_stuck)
-        return;
-    gets_stuck = false;
-    sem_post(&is_stuck);
-    sem_wait(&may_go_on);
-}
-
-static void *get_stuck(void *growth)
-{
-    use_device(1);
-    gets_stuck = true;
-    while (gets_stuck) {
-        churn(CHURN_ROUNDS, (size_t)growth);
-        if (growth)
-            mempool_trim();
-    }
-    return NULL;
-}
-
-/* Returns once a thread on device 1 is in the driver's call that STUCK_CALL names. */
-static pthread_t start_stuck_thread(size_t growth)
-{
-    before(getenv("STUCK_CALL"), stick);
-    pthread_t thread = start(get_stuck, (intptr_t)growth);
-    sem_wait(&is_stuck);
-    return thread;
-}
+enum { BLOCKS = 16 };
 
 static void finish_stuck_thread(pthread_t thread)
 {
@@ -148,50 +80,6 @@ static void add_a_device_during_a_pinned_free(void)
     finish_stuck_thread(holding);
     pthread_join(freeing, NULL);
     CHECK(waits_begun == 2);
-}
-
-static void *churn_on_second_device(void *unused)
-{
-    use_device(1);
-    churn(CHURN_ROUNDS, 0);
-    sem_post(&is_stuck);
-    sem_wait(&may_go_on);
-    while (!stop_load)
-        use_block(MIB);
-    return unused;
-}
-
-static void join_loader(void)
-{
-    stop_load = true;
-    pthread_join(loaders[0], NULL);
-}
-
-/* As a signal handler that interrupted ring_put, and is slow enough for the ring to fill. The other
- * thread then waits for room with its device's lock held. */
-static void exit_with_an_event_half_written(void)
-{
-    Dl_info shim;
-    const char *offset = getenv("RING_OFFSET");
-    before("cuMemCreate", NULL);
-    CHECK(offset && dladdr(dlsym(RTLD_DEFAULT, "mempool_api_v1"), &shim));
-    struct ring *ring = *(struct ring **)((char *)shim.dli_fbase + strtol(offset, NULL, 16));
-    uint64_t position = ring->head++;
-    sem_post(&may_go_on);
-    while (ring->head <= position + RING_SLOTS)
-        usleep(LOAD_PAUSE_US);
-    exit(0);
-}
-
-static void exit_while_another_device_fills_the_ring(void)
-{
-    use_device(0);
-    loaders[0] = start(churn_on_second_device, 0);
-    sem_wait(&is_stuck);
-    atexit(join_loader);
-    before("cuMemCreate", exit_with_an_event_half_written);
-    use_block(MIB);
-    CHECK(false);
 }
 
 static _Atomic CUdeviceptr passed_on;
@@ -302,7 +190,6 @@ int main(int count, char **arguments)
         SCENARIO(grow_beside_a_stuck_device),
         SCENARIO(hit_and_fork_beside_a_held_lock),
         SCENARIO(add_a_device_during_a_pinned_free),
-        SCENARIO(exit_while_another_device_fills_the_ring),
         SCENARIO(work_on_every_device),
     };
     sem_init(&is_stuck, 0, 0);

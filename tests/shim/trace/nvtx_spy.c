@@ -12,6 +12,8 @@
 
 static _Atomic uint64_t last_id;
 
+EXPORT void (*nvtx_spy_before_sample)(void);
+
 /* A handle, of a domain or a string, is a copy of the name. */
 static nvtxDomainHandle_t create_domain(const char *name)
 {
@@ -85,6 +87,8 @@ static uint64_t register_counter(nvtxDomainHandle_t domain, const nvtxCounterAtt
 
 static void sample(nvtxDomainHandle_t domain, uint64_t counter, int64_t value)
 {
+    if (nvtx_spy_before_sample)
+        nvtx_spy_before_sample();
     printf("{\"call\":\"sample\",\"domain\":\"%s\",\"name\":\"%s\",\"value\":%" PRId64 "}\n",
            (const char *)domain, (const char *)counter, value);
 }

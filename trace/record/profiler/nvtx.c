@@ -4,15 +4,20 @@
 #include <nvtx3/nvToolsExt.h>
 #include <nvtx3/nvToolsExtCounters.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/addr_map.h"
+#include "base/clock.h"
+#include "base/macros.h"
 #include "base/units.h"
 #include "trace/format/format.h"
 #include "trace/ledger/ledger.h"
 
 /* Smaller blocks get no range: they are many, hold few bytes, and would hide the rest. */
 #define LARGE_BLOCK_BYTES MIB
+
+#define ABANDON_POLL_NS (20 * NS_PER_MS)
 
 enum nvtx_category { CATEGORY_CALL = 1, CATEGORY_BLOCK, CATEGORY_TENSOR };
 
@@ -42,6 +47,43 @@ static struct ledger *ledger;
 static struct addr_map ranges; /* of nvtxRangeId_t, by key_of a block */
 static struct addr_map counters;
 
+static THREAD_LOCAL volatile bool is_inside; /* so a further call is a signal handler's */
+static atomic_bool is_abandoned;
+
+/* If true, `leave` must follow. */
+static bool enter(int *saved_errno)
+{
+    if (is_inside || is_abandoned)
+        return false;
+    *saved_errno = errno;
+    return is_inside = true;
+}
+
+static void leave(int saved_errno)
+{
+    is_inside = false;
+    errno = saved_errno;
+}
+
+void nvtx_abandon(void)
+{
+    if (is_inside)
+        is_abandoned = true;
+}
+
+/* False once its holder has abandoned it. */
+static bool take_lock(void)
+{
+    for (int error = pthread_mutex_trylock(&lock); error;) {
+        if (is_abandoned)
+            return false;
+        uint64_t soon_ns = clock_read_ns(CLOCK_REALTIME) + ABANDON_POLL_NS;
+        error = pthread_mutex_timedlock(
+            &lock, &(struct timespec){(time_t)(soon_ns / NS_PER_S), (long)(soon_ns % NS_PER_S)});
+    }
+    return true;
+}
+
 static uint32_t colour_of(const char *name)
 {
     unsigned first = (unsigned char)name[0] | ('a' ^ 'A');
@@ -67,21 +109,25 @@ static nvtxEventAttributes_t attributes_of(const char *name, enum nvtx_category 
 
 void nvtx_push(enum nvtx_call call, uint64_t size)
 {
-    int saved = errno;
+    int saved;
+    if (!enter(&saved))
+        return;
     nvtxEventAttributes_t attributes = attributes_of(call_names[call], CATEGORY_CALL, size);
     if (call_strings[call]) {
         attributes.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
         attributes.message.registered = call_strings[call];
     }
     nvtxDomainRangePushEx(domain, &attributes);
-    errno = saved;
+    leave(saved);
 }
 
 void nvtx_pop(void)
 {
-    int saved = errno;
+    int saved;
+    if (!enter(&saved))
+        return;
     nvtxDomainRangePop(domain);
-    errno = saved;
+    leave(saved);
 }
 
 static uint64_t key_of(const struct account *account, enum level level, uint32_t serial)
@@ -141,22 +187,28 @@ static void load_counters(void)
     NVTX_EXT_COUNTERS_VERSIONED_ID(nvtxExtCountersInitOnce)();
 }
 
+static void emit_change(const struct event *event)
+{
+    struct change change;
+    if (ledger_apply(ledger, event, &change) != LEDGER_OK)
+        return;
+    bool is_held = event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE;
+    if (!is_held && change.sign && change.block.size >= LARGE_BLOCK_BYTES)
+        emit_lifetime_range(event, &change);
+    sample_counter(change.account, is_held ? LEVEL_HELD : change.level);
+}
+
 void nvtx_observe(const struct event *event)
 {
+    int saved;
     /* Host events come from inside malloc, whose caller may be the profiler itself. */
-    if (event->memory == MEMORY_HOST || event->kind > EVENT_TENSOR_FREE)
+    if (event->memory == MEMORY_HOST || event->kind > EVENT_TENSOR_FREE || !enter(&saved))
         return;
-    int saved = errno;
-    pthread_mutex_lock(&lock);
-    struct change change;
-    if (ledger_apply(ledger, event, &change) == LEDGER_OK) {
-        bool is_held = event->kind == EVENT_ACQUIRE || event->kind == EVENT_RELEASE;
-        if (!is_held && change.sign && change.block.size >= LARGE_BLOCK_BYTES)
-            emit_lifetime_range(event, &change);
-        sample_counter(change.account, is_held ? LEVEL_HELD : change.level);
+    if (take_lock()) {
+        emit_change(event);
+        pthread_mutex_unlock(&lock);
     }
-    pthread_mutex_unlock(&lock);
-    errno = saved;
+    leave(saved);
 }
 
 static bool attach(void)

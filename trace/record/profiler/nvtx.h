@@ -32,3 +32,7 @@ void nvtx_pop(void);
 /* For the recorder, with every event, in trace order and on the thread that made it: emits a range
  * for the lifetime of each large block or tensor, and samples the counters. */
 void nvtx_observe(const struct event *event);
+
+/* For exit in a signal handler. If this thread was inside the profiler, it may hold that one's
+ * locks, so nothing more is emitted. */
+void nvtx_abandon(void);
