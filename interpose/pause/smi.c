@@ -11,11 +11,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/control/uuid.h"
 #include "base/units.h"
 #include "interpose/core/state/device.h"
 
-enum { TIMEOUT_MS = 20000 }; /* without persistence mode, it first has to start each GPU */
+#define TIMEOUT_NS (20 * NS_PER_S) /* without persistence mode, it first has to start each GPU */
+enum { POLL_MS = 1000 };
 
 static bool find(char path[PATH_MAX])
 {
@@ -62,6 +64,23 @@ static pid_t start(const uint8_t uuid[16], int output)
     return pid;
 }
 
+/* A line may come in pieces. False if it isn't whole in time. */
+static bool read_answer(int fd, char *text, size_t size)
+{
+    uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
+    for (size_t length = 0; length < size - 1 && clock_now_ns() < deadline_ns;) {
+        if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, POLL_MS) <= 0)
+            continue;
+        ssize_t got = read(fd, text + length, size - 1 - length);
+        if (got <= 0)
+            return false;
+        length += (size_t)got;
+        if (strchr(text, '\n'))
+            return true;
+    }
+    return false;
+}
+
 bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes)
 {
     int ends[2];
@@ -70,8 +89,8 @@ bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes)
     pid_t pid = start(uuid, ends[1]);
     close(ends[1]);
     char line[64] = "", *end = line;
-    bool answered = pid && poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, TIMEOUT_MS) > 0;
-    if (answered && read(ends[0], line, sizeof line - 1) > 0)
+    bool answered = pid && read_answer(ends[0], line, sizeof line);
+    if (answered)
         *bytes = strtoull(line, &end, 10) * MIB;
     close(ends[0]);
     if (pid && !answered)

@@ -202,6 +202,15 @@ def test_memory_that_a_network_card_may_know_stays(puppet, tmp_path):
         assert (paused["reason"], paused["moved_bytes"]) == ("rdma", 0)
 
 
+def test_nvidia_smi_may_answer_in_pieces(puppet, tmp_path):
+    job = puppet(PATH=tmp_path)
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text(f"#!/bin/sh\nprintf 9; {shutil.which('sleep')} 0.1; echo 99999\n")
+    smi.chmod(0o755)
+    ask("pause", job)
+    ask("resume", job)
+
+
 def test_no_checkpoint_is_taken_that_nvidia_smi_would_keep_from_resuming(puppet, tmp_path):
     job = puppet(PATH=tmp_path)
     (smi := tmp_path / "nvidia-smi").symlink_to(shutil.which("false"))
