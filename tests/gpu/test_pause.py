@@ -5,7 +5,6 @@ from harness import BUILD, MEMPOOL
 from on_gpu import of_kind, python, run_on_gpu, traces_in
 
 JOB = BUILD / "tests/shim/control/job"
-pytestmark = pytest.mark.exclusive  # a restore that meets a full GPU can't be repeated
 
 
 def count(folder, kind):

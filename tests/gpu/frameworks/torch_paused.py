@@ -78,7 +78,8 @@ def main(work, mempool, pauses):
     episode = globals()[work]()
     expected = episode()
     delays = random.Random(0)
-    script = "".join(
+    # After a failure the job must go on, or it could not report it.
+    script = """trap '"$0" resume --force $1 >/dev/null' EXIT\n""" + "".join(
         f'sleep {delays.random() / 20:.3f}; "$0" pause {"--keep-context" * (number % 5 > 0)} $1\n'
         '"$0" resume $1\n'
         for number in range(int(pauses))

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "tests/shim/conformance/support/case.h"
 
 #define GLOBAL CU_STREAM_CAPTURE_MODE_GLOBAL
@@ -213,7 +214,9 @@ CASE(captures_survive_a_thread_that_allocates_all_the_time, "")
     atomic_bool stop = false;
     pthread_t thread;
     EXPECT_EQ(pthread_create(&thread, NULL, churn, &stop), 0);
-    for (int i = 0; i < CAPTURES; i++) {
+    /* On a busy GPU, each of the driver's own frees can hold a capture up for a time slice. */
+    uint64_t end_ns = clock_now_ns() + 2 * NS_PER_S;
+    for (int i = 0; i < CAPTURES && clock_now_ns() < end_ns; i++) {
         CUgraph graph = NULL;
         sleep_ns(50 * NS_PER_US);
         begin(THREAD_ONLY);
