@@ -111,11 +111,11 @@ int cudaGetLastError(void)
     return error;
 }
 
+/* The driver has no text for the runtime's own codes, which CUB returns. */
 const char *cudaGetErrorString(CUresult error)
 {
-    const char *text = "unknown error";
-    cuGetErrorString(error, &text);
-    return text;
+    const char *text;
+    return cuGetErrorString(error, &text) == CUDA_SUCCESS ? text : "unknown error";
 }
 
 struct pointer_attributes {

@@ -10,6 +10,7 @@ from harness import ROOT, SIM
 RUNTIME = Path(__file__).with_name("runtime.c")
 NVIDIAS = re.compile(r"lib(cu(?!da\.so)|nccl|nv)")
 THEIR_FUNCTIONS = re.compile(r"(__cuda|cuda|cu[a-z]|cuFile|nccl|nvrtc|nvtx|nvshmem|nvJit)[\w]*$")
+RETURNS_TEXT = re.compile(r"Get(Error|Status)(String|Name)$|ncclGetLastError")
 
 
 def output_of(*command):
@@ -47,7 +48,9 @@ def build(wheel, folder):
     simulated = output_of("nm", "-D", SIM / "libcuda.so.1").split()
     functions[""] |= {name.decode() for name in nvml} - set(simulated)
     stubs = (
-        f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n"
+        f'__attribute__((weak)) const char *{name}(void) {{ return "from a stub"; }}\n'
+        if RETURNS_TEXT.search(name)
+        else f"__attribute__((weak)) int {name}(void) {{ return 0; }}\n"
         for name in set().union(*functions.values())
     )
     versions = (f"{name} {{ {'; '.join(names)}; }};\n" for name, names in functions.items() if name)

@@ -36,6 +36,10 @@ def test_parameters_activations_and_gradients_have_their_module(torch, tmp_path)
     assert paths(tensors, 700, 512, backward=True) >= {"layers.1.up"}
 
 
+def test_so_do_those_after_a_backward_pass_has_failed(torch, tmp_path):
+    assert_layers_are_right(tensors_of(torch, "failing_backward", tmp_path), 1024)
+
+
 def test_so_do_those_of_the_replaced_allocator(torch, tmp_path):
     torch.needs(5, "yes")
     settings = {"MEMPOOL_POOL": "arena", "MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on"}

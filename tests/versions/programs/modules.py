@@ -1,6 +1,7 @@
 """Programs whose traces test_labels.py reads. Every tensor that matters has a shape of its own."""
 
 import base64
+import contextlib
 import ctypes
 import functools
 import gc
@@ -45,6 +46,13 @@ def batch(rows=ROWS):
 
 def training():
     Net().cuda()(batch()).sum().backward()
+
+
+def failing_backward():
+    """The backward pass of an index sorts with CUB, which may find no kernel here."""
+    with contextlib.suppress(RuntimeError):
+        batch()[empty(5, dtype=torch.int64)].sum().backward()
+    training()
 
 
 def wrapped_late():
