@@ -178,17 +178,23 @@ static uint32_t intern(struct nn_module_info module)
     return *(uint32_t *)addr_map_put(&tables.ids, key) = id;
 }
 
+static void unlock_after_interning(void)
+{
+    bool is_full = catalog_last_id(&process_catalog, TABLE_NN_MODULE) >= MAX_MODULES;
+    stacks_unlock();
+    if (is_full)
+        notice("module_limit",
+               "the trace names %d nn.Modules, which is the limit; new ones count "
+               "as their parents",
+               MAX_MODULES);
+}
+
 uint32_t module_table_child(struct nn_module_info child)
 {
     if (!lock_tables())
         return 0;
     uint32_t id = intern(child);
-    stacks_unlock();
-    if (id == MAX_MODULES)
-        notice("module_limit",
-               "the trace names %d nn.Modules, which is the limit; new ones count "
-               "as their parents",
-               MAX_MODULES);
+    unlock_after_interning();
     return id;
 }
 
@@ -214,7 +220,7 @@ uint32_t module_table_root(const void *object, const char *class_name)
     uintptr_t *holder = addr_map_put(&tables.root_objects, id);
     if (holder)
         *holder = (uintptr_t)object;
-    stacks_unlock();
+    unlock_after_interning();
     return id;
 }
 

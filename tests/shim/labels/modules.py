@@ -24,7 +24,6 @@ def allocate(path):
     size = next(sizes)
     expected.append((size, path))
     report(size, size, 0, 0, CUDA)
-    report(size, -size, 0, 0, CUDA)
 
 
 class Module:
@@ -104,6 +103,31 @@ def without_the_gil():
     is_tracing = without_gil._ZN5torch3jit6tracer15getTracingStateEv
     tree()("")
     expected[:] = [(size, None) for size, _ in expected]
+
+
+def too_many_modules():
+    """A root takes the last place. Then comes a new child, and a new root."""
+
+    def leaf(name, path):
+        return type(name, (Module,), {"forward": lambda _: allocate(path)})()
+
+    known = Module(**{f"m{i}": Module() for i in range((1 << 18) - 2)})
+    known.forward = lambda: None
+    known()
+    leaf("Last", "")()
+    parent = known._modules["m7"]
+    parent.forward = parent._modules["new"] = leaf("Child", "m7")
+    parent()
+    leaf("Unnamed", None)()
+
+
+def too_many_labels():
+    """Each pair of a line and a module is new."""
+    lines = compile("allocate(path)\n" * 512, "lines.py", "exec")
+    leaf = type("Leaf", (Module,), {"forward": lambda _, path: exec(lines, globals(), locals())})
+    root = Module(**{f"m{i}": leaf() for i in range(256)})
+    root("")
+    expected[-1] = expected[-1][0], None  # the root's own
 
 
 def generated_code():

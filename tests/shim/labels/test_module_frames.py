@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import read_events, run
+from harness import UNDER_TSAN, read_events, run
 from origins import PROGRAMS, PYTHON, TRACE, read_origins, run_traced
 
 PROGRAM = Path(__file__).with_name("modules.py")
@@ -42,15 +42,28 @@ def run_case(interpreter, folder, *arguments):
     return dict(ast.literal_eval(done.stdout))
 
 
+def paths_in(events):
+    paths = {each["id"]: each.get("path") for each in events if each["ev"] == "label"}
+    tensors = (each for each in events if each["ev"] == "tensor_alloc")
+    return {each["size"]: paths.get(each.get("label")) for each in tensors}
+
+
 @pytest.mark.parametrize("interpreter", os.environ.get("TEST_PYTHONS", PYTHON).split())
 @pytest.mark.parametrize("case", ["lifetimes", "threads", "odd_callers", "without_the_gil"])
 def test_a_tensor_has_its_modules_path_or_none(interpreter, case, tmp_path):
     expected = run_case(interpreter, tmp_path, case)
     is_old = run([interpreter, "-V"], shim=False).stdout.startswith("Python 3.9.")
-    paths = {label["id"]: label.get("path") for label in read_events(tmp_path / TRACE, "label")}
-    tensors = read_events(tmp_path / TRACE, "tensor_alloc")
-    found = {tensor["size"]: paths.get(tensor.get("label")) for tensor in tensors}
+    found = paths_in(read_events(tmp_path / TRACE))
     assert expected and found == (dict.fromkeys(expected) if is_old else expected)
+
+
+@pytest.mark.skipif(UNDER_TSAN, reason="one thread, and too slow")
+@pytest.mark.parametrize("what", ["label", "module"])
+def test_a_limit_gets_one_notice_and_no_wrong_path(what, tmp_path):
+    expected = run_case(PYTHON, tmp_path, f"too_many_{what}s")
+    events = read_events(tmp_path / TRACE)
+    assert paths_in(events) == expected
+    assert [each["name"] for each in events if each["ev"] == "notice"] == [f"{what}_limit"]
 
 
 def test_a_library_without_the_hooked_functions_says_what_is_lost(tmp_path):
