@@ -9,6 +9,7 @@
 #include "interpose/cuda/hooks.h"
 #include "interpose/frameworks/arrays/cupy.h"
 #include "interpose/nvtx_scopes.h"
+#include "interpose/swap/nccl.h"
 
 /* RTLD_NEXT and RTLD_DEFAULT depend on dlsym's return address. So our dlsym only chooses a
  * function, and tail-jumps to it with the stack unchanged.
@@ -51,6 +52,7 @@ BEFORE_SANITIZERS __attribute__((used)) dlsym_function *lookup_choose(void *hand
         return nvtx_scopes_lookup;
     if (is_library && name && name[0] == 'P' && strncmp(name, "PyInit_", strlen("PyInit_")) == 0)
         cupy_note_import(handle, name);
+    nccl_note_lookup(name);
     const struct hook *hook = name && name[0] == 'c' && name[1] == 'u' ? hook_named(name) : NULL;
     if (!hook || in_later_dlsym)
         return next_dlsym(handle);

@@ -6,6 +6,7 @@ from harness import read_events
 
 LIMIT = 64 << 20
 STATUS_FAULT = 3
+NCCL_CALL = 3  # the `addr` of its `work` event
 SAFE_JOBS = [
     "train",
     "leave_the_pattern",
@@ -29,6 +30,27 @@ def peak_held(folder):
 def moves(folder, *, demand):
     events = read_events(folder, "swap_out", "swap_in")
     return sum(event.get("demand", False) == demand for event in events)
+
+
+def given_to_nccl_and_moved(folder):
+    """How many blocks NCCL was given, and how often they were then evicted in the background. A
+    move may still end during the call itself."""
+    sizes, given, named, new, count, moved = {}, set(), set(), set(), 0, 0
+    for event in read_events(folder, "alloc", "free", "access", "work", "swap_out"):
+        kind, addr = event["ev"], event["addr"]
+        if kind == "alloc":
+            sizes[addr] = event["size"]
+        elif kind == "free":
+            given, new = given - {addr}, new - {addr}
+        elif kind == "access":
+            named.add(addr)
+        elif kind == "work":
+            given |= new
+            new = named - given if addr == NCCL_CALL else set()
+            count, named = count + len(new), set()
+        elif not event.get("demand"):
+            moved += any(addr < at + sizes[at] and at < addr + event["size"] for at in given)
+    return count, moved
 
 
 def test_the_job_does_not_fit_without_swap(job):

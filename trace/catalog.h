@@ -148,6 +148,9 @@ struct named_text {
 /* The trace is a translation of a snapshot of PyTorch's. */
 #define NOTICE_SNAPSHOT "snapshot"
 
+/* Some calls to NCCL can't be seen, so no page moves in the background. */
+#define NOTICE_NCCL_UNSEEN "nccl_unseen"
+
 union catalog_entry {
     struct device_info device;
     struct module_info module;

@@ -56,9 +56,11 @@ static uint64_t limited_bytes(const struct alloc_request *request)
 
 bool request_admit(const struct alloc_request *request)
 {
+    if (UNLIKELY(settings.swap == SWAP_AUTO) && request->call.origin.owner == OWNER_NCCL)
+        swap_watch_nccl();
     shim_lock();
     if (UNLIKELY(settings.swap == SWAP_AUTO))
-        swap_make_room(request->what.device, limited_bytes(request), request->call.origin.owner);
+        swap_make_room(request->what.device, limited_bytes(request));
     bool admitted = device_admit(request->what.device, limited_bytes(request));
     shim_unlock();
     return admitted;

@@ -52,6 +52,11 @@ static NOINLINE void check_libraries(uint64_t version)
     version_checked = version;
 }
 
+unsigned sharing_library_count(void)
+{
+    return loader ? loader->library_count : 0;
+}
+
 /* The list is read again whenever the number of libraries changes, or failing that each second. */
 void sharing_poll_libraries(uint64_t now_ns)
 {

@@ -19,6 +19,9 @@ extern atomic_bool sharing_has_nccl; /* NCCL has allocated memory */
 /* `reason` completes "because the process has ...", for the debug log. */
 void sharing_note(const char *reason);
 
+/* How many libraries are loaded; 0 if that is unknown. Takes no lock. */
+unsigned sharing_library_count(void);
+
 /* Notices MPI, UCX, verbs and similar libraries, however they were loaded. Reads a file
  * after a dlopen, so a common path calls it with no lock held. */
 void sharing_poll_libraries(uint64_t now_ns);

@@ -169,6 +169,8 @@ static struct role role_of_symbol(const char *symbol)
     return node ? (struct role){ROLE_BACKWARD, OWNER_TORCH, node} : (struct role){0};
 }
 
+atomic_bool roles_found_static_nccl;
+
 struct symbol_scan {
     struct text_buffer ranges;
     struct python_functions python;
@@ -185,6 +187,8 @@ static void scan_symbol(const struct function_symbol *symbol, void *context)
     python_note_function(&scan->python, symbol->name, symbol->start);
     struct role_range range = {symbol->start, symbol->end, role_of_symbol(symbol->name)};
     scan->has_torch_allocator |= range.role.kind == ROLE_SEGMENT && range.role.owner == OWNER_TORCH;
+    if (range.role.owner == OWNER_NCCL && strstr(symbol->name, "ncclGroupEnd"))
+        roles_found_static_nccl = true;
     if (range.role.kind != ROLE_PROGRAM)
         text_append(&scan->ranges, (const char *)&range, sizeof range);
 }

@@ -2,6 +2,7 @@
  * stack who allocates. The caller owns each role_map, and holds the stacks lock (sites.h). */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -43,6 +44,9 @@ struct role_map {
     struct role_range *ranges; /* the owner frees them */
     size_t count;
 };
+
+/* Whether an image has had NCCL linked into it. Needs no lock. */
+extern atomic_bool roles_found_static_nccl;
 
 /* May read the image's file. */
 struct role_map role_map_of(const struct image *image);

@@ -7,8 +7,6 @@
 #include "interpose/swap/memory.h"
 #include "trace/record/recorder.h"
 
-static bool unseen_writes_expected;
-
 /* Times a copy each way, and the mapping of host memory. */
 static bool time_link(struct source *source, const struct frame frames[LOCATIONS])
 {
@@ -82,10 +80,7 @@ struct pool *swap_open(struct source *source, int (*barrier)(void *user))
     const struct swap_config config = {context->swap->page_bytes, host_cap_bytes()};
     struct swap_backend backend = driver_swap_backend;
     backend.barrier = barrier;
-    struct pool *pool = swap_create(&settings, budget, &config, &backend, source);
-    if (pool && unseen_writes_expected)
-        swap_disable_background(pool);
-    return pool;
+    return swap_create(&settings, budget, &config, &backend, source);
 }
 
 bool swap_keep_for_tensors(void)
@@ -120,14 +115,10 @@ static uint64_t missing_bytes(int device, uint64_t bytes)
     return minus_or_zero(bytes, min_u64(free_bytes, device_headroom(device)));
 }
 
-/* NCCL's kernels load their pointers from queues in memory, so we can't see their writes. */
-void swap_make_room(int device, uint64_t bytes, enum owner owner)
+void swap_make_room(int device, uint64_t bytes)
 {
-    unseen_writes_expected |= owner == OWNER_NCCL;
     for (const struct context *context = contexts; context; context = context->next) {
         struct pool *pool = swap_pool_of(context);
-        if (pool && unseen_writes_expected)
-            swap_disable_background(pool);
         uint64_t missing = pool && context->device == device ? missing_bytes(device, bytes) : 0;
         if (missing > 0)
             swap_reclaim(pool, missing);

@@ -1,5 +1,6 @@
 /* Finds the device addresses that each launch or copy references, tells the pools, and times the
  * work while a step is profiled. Only for MEMPOOL_SWAP=auto. */
+#include <errno.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 #include "interpose/core/state/capture.h"
 #include "interpose/process/lock.h"
 #include "interpose/swap/memory.h"
+#include "interpose/swap/nccl.h"
 #include "trace/record/recorder.h"
 
 enum { MAX_ADDRS = 512 }; /* all that 4 KiB of parameters can hold; work with more is opaque */
@@ -174,6 +176,7 @@ static bool notify_pool(struct context *context, const struct references *refs, 
 
 uint64_t swap_before_work(struct work work)
 {
+    nccl_poll();
     struct references refs;
     find_references(&refs, &work);
     CUcontext current = driver_current();
@@ -182,8 +185,12 @@ uint64_t swap_before_work(struct work work)
     shim_lock();
     const struct context *own = context_owning(current, device);
     for (struct context *context = contexts; context; context = context->next) {
-        if (!pool_to_notify(context) ||
-            (context != own && !refs.opaque && !references_any(&refs, context->arena)))
+        if (!pool_to_notify(context))
+            continue;
+        /* An unseen buffer may be another device's. */
+        bool is_first_unseen = nccl_is_unseen() && swap_disable_background(pool_to_notify(context));
+        if (context != own && !refs.opaque && !is_first_unseen &&
+            !references_any(&refs, context->arena))
             continue;
         context->swap->used_by_non_peers |= context != own && references_any(&refs, context->arena);
         if (notify_pool(context, &refs, work.signature) && context == own)
@@ -228,4 +235,20 @@ void swap_after_work(uint64_t timed_id, CUresult status)
     if (context && swap_pool_of(context))
         time_work(context, submitted_ns);
     shim_unlock();
+}
+
+/* The call counts as a use, though in a group or on a non-blocking communicator the kernel comes
+ * later, and after a registration at any time. So the blocks stay writable until they are freed. */
+static void submit_nccl_call(uint64_t first, uint64_t second)
+{
+    if (shim_is_bypassed())
+        return;
+    int saved_errno = errno;
+    SUBMITTING(((struct work){SWAP_SIGNATURE_NCCL, .addrs = {first, second}}), CUDA_SUCCESS);
+    errno = saved_errno;
+}
+
+void swap_watch_nccl(void)
+{
+    nccl_watch(submit_nccl_call);
 }

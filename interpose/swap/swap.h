@@ -15,12 +15,14 @@ void swap_teardown(struct context *context);
 /* cuMemSetAccess on the owner's pages, for a device that has just been given peer access. */
 CUresult swap_share(const struct context *owner, int device);
 /* Evicts pages until a request that goes to the driver fits. */
-void swap_make_room(int device, uint64_t bytes, enum owner owner);
+void swap_make_room(int device, uint64_t bytes);
 
 /* With no lock held. */
 
 /* Turns `settings.replace_torch` on. False if it is too late: an arena has other blocks. */
 bool swap_keep_for_tensors(void);
+/* Call before each allocation that NCCL makes, under SWAP_AUTO. */
+void swap_watch_nccl(void);
 /* If swapping may have caused `status`, prints how, once per process. */
 void swap_explain_fault(CUresult status);
 /* The same for a process that fails with no error that we saw. Makes no CUDA call. */

@@ -9,8 +9,6 @@
  * a block stays writable for this many ops after a use. */
 enum { GRACE_OPS = 8 };
 
-enum { SIGNATURE_ALLOC = 1, SIGNATURE_FREE };
-
 static struct large_block **granule_from(const struct swap *swap, uint64_t addr)
 {
     return &swap->granules[round_up(addr - swap->addresses.addr, SWAP_MIN_BYTES) / SWAP_MIN_BYTES];
@@ -100,7 +98,7 @@ void swap_advance(struct swap *swap, const struct submission *op)
 
 void large_block_add(struct swap *swap, struct large_block *block, struct range range)
 {
-    swap_advance(swap, &(struct submission){.signature = SIGNATURE_ALLOC});
+    swap_advance(swap, &(struct submission){.signature = SWAP_SIGNATURE_ALLOC});
     const struct pattern *pattern = &swap->pattern;
     *block = (struct large_block){
         .range = range,
@@ -124,7 +122,7 @@ void large_block_remove(struct swap *swap, uint64_t addr)
         pattern_drop_anchor(&swap->pattern);
     }
     free(block);
-    swap_advance(swap, &(struct submission){.signature = SIGNATURE_FREE});
+    swap_advance(swap, &(struct submission){.signature = SWAP_SIGNATURE_FREE});
     /* A free counts as a use, or the block would seem idle until the next step. */
     if (swap->pattern.phase == PHASE_PROFILING && swap->pattern.position > 0)
         pattern_note_use(&swap->pattern, logical_id);

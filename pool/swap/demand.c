@@ -165,6 +165,9 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
 {
     struct swap *swap = (struct swap *)pool;
     swap->call++;
+    bool is_nccl = submission->signature == SWAP_SIGNATURE_NCCL;
+    for (size_t i = 0; is_nccl && i < submission->count; i++)
+        swap_note_escape(pool, submission->addrs[i], ESCAPED_TO_MEMORY);
     swap_advance(swap, submission);
     struct needs needs = {0};
     bool names_block = false;
@@ -177,14 +180,15 @@ bool swap_submit(struct pool *pool, const struct submission *submission)
     if (needs.to_fetch > 0 && !could_fit(swap, needs.pages))
         needs.to_fetch = 0;
     /* A kernel that is new and names no block is likely to load its addresses from memory. */
-    bool scheduled = schedule_is_active(swap) && !submission->opaque &&
-                     (names_block || pattern_has_signature(&swap->pattern, submission->signature));
+    bool scheduled =
+        schedule_is_active(swap) && !submission->opaque &&
+        (names_block || is_nccl || pattern_has_signature(&swap->pattern, submission->signature));
     if (scheduled)
         submit_scheduled(swap, submission, &needs);
     else
         submit_on_demand(swap, needs.to_fetch > 0);
-    bool timed =
-        swap->pattern.phase == PHASE_PROFILING || (zero_copy_is_probing(swap) && swap_drain(swap));
+    bool timed = !is_nccl && (swap->pattern.phase == PHASE_PROFILING ||
+                              (zero_copy_is_probing(swap) && swap_drain(swap)));
     swap_commit(swap);
     if (scheduled)
         schedule_count_work(swap);
@@ -217,7 +221,10 @@ void swap_reclaim(struct pool *pool, uint64_t bytes)
     frames_destroy_spares(swap, ON_DEVICE);
 }
 
-void swap_disable_background(struct pool *pool)
+bool swap_disable_background(struct pool *pool)
 {
-    ((struct swap *)pool)->on_demand_only = true;
+    struct swap *swap = (struct swap *)pool;
+    bool was_enabled = !swap->on_demand_only;
+    swap->on_demand_only = true;
+    return was_enabled;
 }

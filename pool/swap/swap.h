@@ -66,6 +66,10 @@ struct swap_config {
     uint64_t host_bytes; /* the cap on host frames */
 };
 
+/* The signatures of ops that aren't work on the device. A call to NCCL is submitted with the
+ * buffers that it is given, which escape to memory; it is never timed. */
+enum { SWAP_SIGNATURE_ALLOC = 1, SWAP_SIGNATURE_FREE, SWAP_SIGNATURE_NCCL };
+
 /* A kernel launch, memcpy or memset that the program is about to submit. */
 struct submission {
     uint64_t signature;    /* the same for the same kernel or call */
@@ -77,7 +81,7 @@ struct submission {
 
 /* Ways in which a block's address escapes, so that later accesses to it can't be seen. */
 enum escape {
-    ESCAPED_TO_MEMORY = 1, /* uploaded to the device: the block moves only on demand */
+    ESCAPED_TO_MEMORY = 1, /* uploaded, or given to NCCL: the block moves only on demand */
     ESCAPED_TO_GRAPH = 2,  /* captured in a graph: the block stays resident */
 };
 
@@ -110,8 +114,9 @@ void swap_note_duration(struct pool *pool, uint64_t device_ns);
 /* Call before the submission through which the address escapes. */
 void swap_note_escape(struct pool *pool, uint64_t addr, enum escape escape);
 
-/* For a program whose kernels write through pointers that we can't see, as NCCL's do. */
-void swap_disable_background(struct pool *pool);
+/* For a program whose kernels write through pointers that we can't see. The next submission makes
+ * all pages writable. False if that had been asked for before. */
+bool swap_disable_background(struct pool *pool);
 
 /* Releases `bytes` of device memory to the driver, evicting pages if it must and can. */
 void swap_reclaim(struct pool *pool, uint64_t bytes);

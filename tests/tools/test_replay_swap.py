@@ -4,6 +4,7 @@ import random
 
 import pytest
 from harness import mempool, mempool_json
+from swap_cases import NCCL_CALL
 from traces import GIB, MIB, Trace
 
 LINK_BYTES_PER_NS = 55
@@ -225,12 +226,27 @@ def test_varying_sizes_keep_the_schedule(tmp_path):
     assert replayed["step_waits"] <= 16
 
 
-def test_with_nccl_fused_state_stays_on_the_host_and_nothing_moves(tmp_path):
+def distributed(call_is_traced):
     job = Accumulating(0)
     job.alloc(MIB, owner="nccl")
+    bucket = job.block(UNIT)
     for _ in range(6):
         job.train()
-    replayed = replay_job(job, tmp_path)
+        if call_is_traced:
+            job.work(NCCL_CALL, 0, bucket)
+    return job
+
+
+def test_with_nccls_calls_in_the_trace_other_memory_moves(tmp_path):
+    assert replay_job(distributed(True), tmp_path, "--swap-unseen", "fault")["step_out_bytes"] > 0
+
+
+@pytest.mark.parametrize("some_calls_are_traced", [False, True])
+def test_with_unseen_nccl_fused_state_stays_on_the_host(some_calls_are_traced, tmp_path):
+    job = distributed(some_calls_are_traced)
+    if some_calls_are_traced:
+        job.lines.append({"ev": "notice", "id": 1, "name": "nccl_unseen", "text": "on demand"})
+    replayed = replay_job(job, tmp_path, "--swap-unseen", "fault")
     assert replayed["step_in_place_bytes"] >= LONG_PEAK - LONG_LIMIT
     assert replayed["step_out_bytes"] == replayed["step_waits"] == 0
 

@@ -18,6 +18,7 @@ struct player {
     struct addr_map blocks; /* of struct block *, by key */
     ARRAY_OF(uint64_t) referenced;
     uint64_t zero_copy_bytes;
+    bool sees_nccl;
 
     struct swap_status status; /* after the latest op */
     uint64_t t_ns;             /* of that op, in the trace */
@@ -90,7 +91,7 @@ static void play_work(struct player *player, const struct swap_op *op)
                                                    player->referenced.count, false});
     player->referenced.count = 0;
     struct swap_status status = observe(player);
-    player->profiled += status.profiling;
+    player->profiled += status.profiling && op->key != SWAP_SIGNATURE_NCCL;
     uint64_t zero_copy_bytes = status.zero_copy_bytes - player->zero_copy_bytes;
     player->zero_copy_bytes = status.zero_copy_bytes;
     player->step.zero_copy_bytes += zero_copy_bytes;
@@ -156,7 +157,8 @@ static bool play(struct player *player, const struct swap_op *op)
         player->timed += player->status.profiling;
         break;
     case SWAP_OP_NCCL:
-        swap_disable_background(player->pool);
+        if (!player->sees_nccl)
+            swap_disable_background(player->pool);
         break;
     }
     return true;
@@ -190,6 +192,7 @@ struct swap_prediction swap_predict(const struct swap_workload *workload,
         .machine = machine_for(workload, options),
         .budget = {workload->capacity_bytes, .max_cached_bytes = OPTION_UNLIMITED},
         .blocks = ADDR_MAP_OF(struct block *),
+        .sees_nccl = workload->sees_nccl,
     };
     const struct swap_config config = {player.machine.page_bytes, HOST_BYTES};
     player.pool =

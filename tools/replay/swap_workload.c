@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "pool/size_class.h"
+#include "pool/swap/swap.h"
 #include "tools/replay/sequence.h"
 
 #define LARGEST_DEVICE_BYTES (4096 * GIB) /* bounds the tables of a replay */
@@ -92,8 +93,12 @@ struct swap_workload swap_workload_read(struct reading *reading)
             continue;
         if (event->kind == EVENT_LINK)
             *link = *event;
+        loader.workload.sees_nccl |=
+            event->kind == EVENT_WORK && event->addr == SWAP_SIGNATURE_NCCL;
         add_event(&loader, event);
     }
+    if (catalog_find_named(&reading->trace.catalog, TABLE_NOTICE, NOTICE_NCCL_UNSEEN))
+        loader.workload.sees_nccl = false;
     uint64_t total_bytes = catalog_device(&reading->trace.catalog, link->device)->total_bytes;
     loader.workload.capacity_bytes =
         total_bytes ? min_u64(total_bytes, LARGEST_DEVICE_BYTES) : DEFAULT_DEVICE_BYTES;

@@ -14,7 +14,7 @@ enum swap_op_kind {
     SWAP_OP_FREE,
     SWAP_OP_DRIVER_ALLOC, /* the same for memory that comes from the driver */
     SWAP_OP_DRIVER_FREE,
-    SWAP_OP_NCCL,   /* it has allocated, so no page moves in the background any more */
+    SWAP_OP_NCCL,   /* it has allocated, which ends background moves unless `sees_nccl` */
     SWAP_OP_ACCESS, /* the next work references the block `key` */
     SWAP_OP_WORK,   /* `key` is its signature, and `ns` the host's time before it */
     SWAP_OP_TIMED,  /* `ns` of the last work on the device */
@@ -33,6 +33,7 @@ struct swap_workload {
     ARRAY_OF(struct swap_op) ops;
     uint64_t capacity_bytes;
     uint64_t limit_bytes; /* the most that the run held, if it evicted anything; else 0 */
+    bool sees_nccl;       /* the trace has the program's calls to NCCL, and lacks none */
     struct event link;    /* of size 0 if the trace has none */
 };
 
