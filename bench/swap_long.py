@@ -6,6 +6,7 @@ quarter less than stock PyTorch's peak of tensors. The section needs transformer
 the device and 64 GB on the host.
 """
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -61,15 +62,22 @@ def start(stack: ExitStack, session: Session, flags: Mapping[str, list[object]])
 
 
 def run(process: Process, job: str, way: str) -> Run:
-    steps = [process.call("step", way == "by hand") for _ in range(STEPS)]
-    if not all(isinstance(step, dict) for step in steps):
-        raise BenchError(f"{job}, {way}: out of memory")
+    """Says how far it is, since the section takes minutes."""
+    print(f"{time.strftime('%X')} {job}, {way}:", end="", flush=True)
+    steps = []
+    for _ in range(STEPS):
+        steps.append(process.call("step", way == "by hand"))
+        if not isinstance(steps[-1], dict):
+            raise BenchError(f"{job}, {way}: out of memory")
+        print(f" {steps[-1]['seconds']:.2f}", end="", flush=True)
+    print(" s", flush=True)
     process.finish()
     seconds, losses = ([step[key] for step in steps] for key in ("seconds", "loss"))
     return Run(seconds, losses, steps[-1]["peak_bytes"])
 
 
 def run_in_turn(job: str, workers: Workers) -> dict[str, Run]:
+    print(f"{time.strftime('%X')} {job}: preparing {' and '.join(workers)}", flush=True)
     try:
         call_all({way: [process] for way, process in workers.items()}, "prepare", job)
         return {way: run(process, job, way) for way, process in workers.items()}

@@ -53,6 +53,7 @@ class Worker:
             self.model = self.job.model(self.job.config)
         if self.job.ddp:
             os.environ["NCCL_DEBUG_FILE"] = "/dev/stderr"  # stdout is for our answers
+            os.environ["NCCL_SOCKET_IFNAME"] = "lo"
             store = torch.distributed.HashStore()
             torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
             self.model = torch.nn.parallel.DistributedDataParallel(
