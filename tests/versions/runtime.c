@@ -211,3 +211,17 @@ int cufftXtMakePlanMany(int plan, int rank, void *sizes, void *in_shape, long in
     *workspace_bytes = batch << 20;
     return 0;
 }
+
+/* NCCL, whose stubs would leave the communicator null and its size unknown. */
+int ncclCommInitRankConfig(void **communicator)
+{
+    *communicator = (void *)succeed;
+    return 0;
+}
+
+int ncclCommCount(void *communicator, int *count)
+{
+    (void)communicator;
+    *count = 1;
+    return 0;
+}

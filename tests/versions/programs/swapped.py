@@ -39,3 +39,15 @@ def accumulate():
             optimizer.step()
             optimizer.zero_grad()
     print(json.dumps(launches.durations_ns))
+
+
+def collectives():
+    """Gives four of five tensors to NCCL. They are so large that each has a segment to itself."""
+    tensors = [torch.empty(8 << 20, device="cuda") for _ in range(5)]
+    ctypes.CDLL(os.environ["REAL_NCCL"])  # its calls to itself must not count as unseen
+    ctypes.CDLL(os.environ["STAND_IN"]).ncclCommInitRank(None, 0)
+    distributed = torch.distributed
+    distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
+    distributed.all_reduce(tensors[0])
+    distributed.broadcast(tensors[1], 0)
+    distributed.all_gather_into_tensor(tensors[2], tensors[3])
