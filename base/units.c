@@ -116,6 +116,20 @@ static struct short_text format_quantity(uint64_t value, const struct unit_row *
     return out;
 }
 
+static bool starts_with_one_of(const char *text, const struct unit_row *unit)
+{
+    size_t length = strcspn(text, " .,:;)/");
+    for (; unit->name; unit++)
+        if (strlen(unit->name) == length && strncmp(text, unit->name, length) == 0)
+            return true;
+    return false;
+}
+
+bool starts_with_unit(const char *text)
+{
+    return starts_with_one_of(text, shown_sizes) || starts_with_one_of(text, shown_durations);
+}
+
 struct short_text format_size(uint64_t bytes)
 {
     return format_quantity(bytes, shown_sizes);

@@ -27,6 +27,9 @@ struct short_text {
 struct short_text format_size(uint64_t bytes);  /* "512 B", "1.50 GiB" */
 struct short_text format_duration(uint64_t ns); /* "840 ns", "2.31 ms", "3.50 h" */
 
+/* Whether the first word is a unit that those two write. */
+bool starts_with_unit(const char *text);
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

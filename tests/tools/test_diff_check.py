@@ -231,3 +231,12 @@ def test_diff_gives_long_names_whole(tmp_path):
         trace.save(tmp_path / side)
     text = " ".join(mempool("diff", tmp_path / "before", tmp_path / "after").stdout.split())
     assert all(name in text for name in names)
+
+
+def test_a_line_never_breaks_between_a_number_and_its_unit(tmp_path):
+    for length in range(1, 30):
+        trace = Trace(host="h" * length)
+        trace.alloc(3 * MIB, "a.py:1")
+        text = mempool("check", "--peak", "1M", trace.save(tmp_path / "t.jsonl"), status=1).stdout
+        assert "3.00 MiB" in text and "2.00 MiB over" in text.replace("MiB\n", "MiB ")
+        assert "1.00 MiB" in text

@@ -1,5 +1,6 @@
 #include "tools/output/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdarg.h>
@@ -10,6 +11,7 @@
 #include <wchar.h>
 
 #include "base/control_characters.h"
+#include "base/units.h"
 #include "tools/alloc.h"
 
 #define ELLIPSIS "..."
@@ -122,6 +124,8 @@ size_t text_line_bytes(const char *safe, size_t columns)
     if (!safe[bytes])
         return bytes;
     const char *space = memrchr(safe, ' ', bytes + 1);
+    if (space && space > safe && isdigit((unsigned char)space[-1]) && starts_with_unit(space + 1))
+        space = memrchr(safe, ' ', space - safe) ?: space;
     return space ? (size_t)(space - safe) : strcspn(safe, " ");
 }
 
