@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from harness import mempool, mempool_json
+from live_jobs import start_fixture  # noqa: F401
 from traces import Trace
 
 
@@ -40,3 +41,14 @@ def test_time_in_summary_is_said(tmp_path):
     trace.alloc(512, "a.py:1")
     trace.event("gap", why="limit")
     assert "is in summary" in mempool("added", trace.save(tmp_path / "t.jsonl")).stdout
+
+
+def test_a_summary_that_stands_for_no_allocation_leaves_the_answer_exact(start, tmp_path):
+    job, path = start(MEMPOOL_TRACE="t.jsonl", MEMPOOL_TRACE_LIMIT=0), tmp_path / "t.jsonl"
+    fail = "cuda.cuMemAlloc_v2(ctypes.byref(weights), ctypes.c_size_t(1 << 45))"  # a summary
+    job.do(fail)
+    now_ns = mempool_json("peak", "--at", "now", path)["peaks"][0]["t_ns"]
+    for line, is_exact in (fail, True), ("alloc(512)", False):
+        job.do(line)
+        (process,) = mempool_json("added", f"--since={now_ns + 1}ns", path)["processes"]
+        assert process["exact"] == is_exact

@@ -21,6 +21,9 @@ struct site_watch {
 
 struct watch {
     uint64_t since_ns, unmatched;
+    uint64_t calls;        /* allocations and frees so far */
+    uint64_t summary_ns;   /* of the last summary */
+    bool has_missed_calls; /* a summary since `since_ns` stands for some */
     ARRAY_OF(struct account_watch) accounts;
     ARRAY_OF(struct site_watch) sites;
 };
@@ -46,6 +49,22 @@ static void update_all_sites(struct watch *watch, const struct ledger *ledger)
         update_site(watch, ledger, i);
 }
 
+/* A running process that is past its limit has a summary after its latest events, and it often
+ * stands for none. */
+static void count_calls(struct watch *watch, const struct ledger *ledger, enum item_kind kind)
+{
+    uint64_t calls = 0;
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        for (enum level level = 0; level <= LEVEL_TENSOR; level++)
+            calls += ledger->accounts[i]->tallies[level].allocs +
+                     ledger->accounts[i]->tallies[level].frees;
+    if (kind == ITEM_SUMMARY) {
+        watch->has_missed_calls |= calls != watch->calls && ledger->t_ns >= watch->since_ns;
+        watch->summary_ns = ledger->t_ns;
+    }
+    watch->calls = calls;
+}
+
 static void observe(struct watch *watch, const struct ledger *ledger, enum item_kind kind,
                     const struct item *item)
 {
@@ -58,6 +77,7 @@ static void observe(struct watch *watch, const struct ledger *ledger, enum item_
     else if (item->change.sign && item->change.block.site < watch->sites.count)
         update_site(watch, ledger, item->change.block.site);
     watch->unmatched = ledger->unmatched;
+    count_calls(watch, ledger, kind);
     bool is_before = ledger->t_ns < watch->since_ns;
     FOR_EACH (account, &watch->accounts) {
         const uint64_t *bytes = ledger->accounts[account - watch->accounts.items]->bytes;
@@ -129,10 +149,10 @@ struct added added_since(struct reading *reading, uint64_t since_ns)
     for (enum item_kind kind; (kind = reading_next(reading, &item)) > ITEM_END;)
         observe(&watch, trace->ledger, kind, &item);
 
-    struct added added = {reading->process, .is_exact = true};
-    for (size_t i = 0; i < trace->gap_count; i++)
-        added.is_exact &=
-            trace->gaps[i].to_ns < since_ns || trace->gaps[i].to_ns == trace->gaps[i].from_ns;
+    const struct gap *open_gap = trace->in_gap ? &trace->gaps[trace->gap_count - 1] : NULL;
+    bool ends_unseen = open_gap && open_gap->to_ns >= since_ns &&
+                       open_gap->to_ns > max_u64(open_gap->from_ns, watch.summary_ns);
+    struct added added = {reading->process, .is_exact = !watch.has_missed_calls && !ends_unseen};
     for (size_t i = 0; i < watch.accounts.count && !reading->failed; i++)
         *ARRAY_PUSH(&added.accounts) = conclude(reading, &watch, trace->ledger->accounts[i]);
     ARRAY_SORT(&added.accounts, place_compare);
