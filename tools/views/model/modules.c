@@ -26,8 +26,9 @@ static void put_name(struct table *table, const struct module_row *row)
 void print_module_tree(const module_tree *tree)
 {
     if (tree->count == 0) {
-        text_print("  No tensor has an nn.Module here. PyTorch's tensors of 1 MiB or more get one, "
-                   "unless MEMPOOL_STACKS leaves out Python or the trace is from mempool 0.1.");
+        text_print("  No tensor has an nn.Module here. That takes PyTorch's tensors of 1 MiB or "
+                   "more, recorded with Python stacks by `mempool run`; a snapshot or a trace from "
+                   "mempool 0.1 has none.");
         return;
     }
     uint64_t total_bytes = 0;
