@@ -99,6 +99,7 @@ def test_every_command_names_the_cell(cell, folder):
     assert not re.search(r"ipykernel_\d+/\d+\.py", trace.read_text())
     pid = int(cell("import os; os.getpid()").data[0]["text/plain"])
     assert line in json.dumps(mempool_json("top", "--once", "--timeout", "120s", pid))
+    assert line in cell("%mempool top --timeout 120s").stdout
     cell("cuda.cuMemFree_v2(kept)")
     assert cell("%mempool pause").error == "UsageError"
 
@@ -197,5 +198,8 @@ def test_with_real_pytorch(tmp_path):
             ("In [3]", 2),
             ("In [3]", 3),
         }
+        assert "__main__.model.parameters().grad" in cell("%mempool holders --timeout 120s").stdout
+        pid = cell("import os; os.getpid()").data[0]["text/plain"]
+        assert "of that is PyTorch's cache" in mempool("trim", pid).stdout
         done = cell("torch.empty(1 << 40, device='cuda')")
-        assert done.error == "OutOfMemoryError" and "Line:  In [5]:1 in <module>" in done.stdout
+        assert done.error == "OutOfMemoryError" and f"In [{done.number}]:1 in" in done.stdout

@@ -6,9 +6,10 @@
 #define HELP_TAGLINE "pool, trace and explain the GPU memory of any CUDA program"
 
 #define HELP_TRACES                                                                                \
-    "A TRACE is a file, plain or compressed, a folder, or - for standard input; the default is "   \
-    "the folder mempool-traces, and of a folder the newest run is read. Processes are one run if " \
-    "one `mempool run` started them, they share a job id, or they overlap in time."
+    "A TRACE is a file, plain or compressed, a folder, the id of a running process, or - for "     \
+    "standard input; the default is the folder mempool-traces, and of a folder the newest run is " \
+    "read. Processes are one run if one `mempool run` started them, they share a job id, or they " \
+    "overlap in time."
 
 #define HELP_STATUS \
     "The exit status is 0 for success, 1 for a failed check and 2 for bad use or bad input."

@@ -109,7 +109,7 @@ static char *describe_growth(const struct sample *sample)
     if (sample->growth == LIVE_UNKNOWN)
         return must_format("Can't tell what is growing: %s.", sample->blind_spot);
     if (sample->growth == LIVE_LEVEL)
-        return must_format("Level for the last %s; `mempool leaks` judges the whole run.",
+        return must_format("Level for the last %s; `mempool leaks PID` judges the whole run.",
                            time.text);
     if (sample->growth == LIVE_ROSE)
         return must_format("Rose by %s in the last %s, though not steadily.", rise.text, time.text);
@@ -155,7 +155,7 @@ static void add_totals(struct screen *screen, const struct sample *sample)
                     format_size(totals->in_use_bytes).text, format_size(totals->peak_bytes).text));
     if (totals->failures)
         add_paragraph(screen, ROW_GROWS,
-                      must_format("It ran out of memory %s time%s; `mempool peak` says why.",
+                      must_format("It ran out of memory %s time%s; `mempool peak PID` says why.",
                                   format_count(totals->failures).text, plural(totals->failures)));
     if (*totals->notice)
         add_paragraph(screen, ROW_PLAIN, must_format("Note: %s", totals->notice));

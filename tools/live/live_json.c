@@ -45,6 +45,7 @@ static void put_traced(json_t *object, const struct sample *sample, uint64_t mos
 {
     const struct live_totals *totals = &sample->totals;
     json_put(object, "command", json_text(totals->command));
+    json_put(object, "trace", json_text(*totals->trace_path ? totals->trace_path : NULL));
     json_put(object, "rank", totals->rank < 0 ? json_null() : json_u64(totals->rank));
     json_put(object, "gpu_name", json_text(totals->gpu_name));
     json_put(object, "notice", json_text(*totals->notice ? totals->notice : NULL));

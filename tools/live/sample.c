@@ -6,49 +6,16 @@
 
 #include "base/control/pause.h"
 #include "base/macros.h"
+#include "tools/launch/running.h"
 #include "tools/output/text.h"
 #include "tools/runs/native_frames.h"
 #include "trace/frame_paths.h"
 
 enum { NAME_COLUMNS = 120 }; /* C++ names run to thousands */
 
-#define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
-
 const char *const live_growth_words[LIVE_GROWTHS] = {"level", "unknown", "rose", "grows"};
 const char *const share_group_words[SHARE_GROUPS] = {"tensors", "blocks", "caches", "libraries",
                                                      "context"};
-
-static bool line_is_sound(struct live_line *line, uint32_t module_count)
-{
-    TERMINATE(line->what);
-    TERMINATE(line->file);
-    TERMINATE(line->function);
-    for (uint32_t i = 0; i < min_u64(line->depth, LIVE_FRAMES); i++)
-        if (line->frames[i].module > module_count)
-            return false;
-    return line->depth <= LIVE_FRAMES;
-}
-
-/* Whatever came, it is safe to index and to read as text afterwards. */
-static bool figures_are_sound(struct live_figures *figures)
-{
-    struct live_totals *totals = &figures->totals;
-    if (figures->layout != LIVE_LAYOUT || figures->line_count > COUNT_OF(figures->lines) ||
-        figures->module_count > LIVE_MODULES || totals->intervals > FLOOR_INTERVALS)
-        return false;
-    TERMINATE(totals->program);
-    TERMINATE(totals->command);
-    TERMINATE(totals->gpu_name);
-    TERMINATE(totals->notice);
-    for (uint32_t i = 0; i < figures->module_count; i++) {
-        TERMINATE(figures->modules[i].path);
-        TERMINATE(figures->modules[i].build_id);
-    }
-    for (uint32_t i = 0; i < figures->line_count; i++)
-        if (!line_is_sound(&figures->lines[i], figures->module_count))
-            return false;
-    return true;
-}
 
 /* Indexing the symbols of a library such as PyTorch takes seconds, so only the user's own files are
  * read. A stack with none of those is named by its innermost module. */
@@ -200,7 +167,7 @@ bool sample_read(struct sample *sample, const struct control_figures *reply,
     sample->held_bytes = reply->held_bytes;
     sample->totals.rank = NO_RANK;
     if (sample->is_traced) {
-        if (!control_read_attached(fds, &figures, sizeof figures) || !figures_are_sound(&figures))
+        if (!running_read_figures(fds, &figures))
             return false;
         take_figures(sample, &figures, is_trusted);
     }

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "tools/launch/refresh.h"
+#include "tools/launch/running.h"
 #include "tools/output/text.h"
 #include "tools/runs/files.h"
 #include "tools/runs/newest.h"
@@ -36,6 +38,18 @@ static void announce_choice(const process_list *newest, size_t runs)
                  newest->count);
 }
 
+/* A number that names no file is a running process. */
+static bool add_named(process_list *chosen, const char *operand)
+{
+    uint32_t pid = access(operand, F_OK) == 0 ? 0 : running_pid_in(operand);
+    if (!pid)
+        return files_add_file(chosen, operand);
+    char *path = running_trace_path(pid);
+    bool found = path && files_add_file(chosen, path);
+    free(path);
+    return found;
+}
+
 static bool find_processes(process_list *chosen, const char *const *operands,
                            struct untraced *untraced)
 {
@@ -43,7 +57,7 @@ static bool find_processes(process_list *chosen, const char *const *operands,
     bool found = true;
     for (; found && *operands; operands++)
         found = is_folder(*operands) ? files_add_folder(&in_folders, chosen, *operands, untraced)
-                                     : files_add_file(chosen, *operands);
+                                     : add_named(chosen, *operands);
     size_t runs = found && in_folders.count ? keep_newest_run(&in_folders) : 0;
     if (runs > 1)
         announce_choice(&in_folders, runs);

@@ -3,6 +3,8 @@
  * has no pointers, and travels whole over the control socket. */
 #pragma once
 
+#include <limits.h>
+
 #include "trace/live/floors.h"
 #include "trace/oom/watch.h"
 
@@ -40,6 +42,7 @@ enum live_floor { LIVE_FLOOR_IN_USE, LIVE_FLOOR_TOTAL, LIVE_FLOOR_PINNED, LIVE_F
 struct live_totals {
     char program[LIVE_NAME_BYTES]; /* the script, module or executable */
     char command[LIVE_PATH_BYTES]; /* with secrets masked */
+    char trace_path[PATH_MAX];     /* "" if it writes no regular file */
     char gpu_name[LIVE_NAME_BYTES];
     char notice[LIVE_PATH_BYTES]; /* the first thing that the shim said it can't see */
     uint64_t lacks_arrays;        /* 0 or 1: some were made or freed past the hooks */

@@ -93,9 +93,12 @@ static void run_command(struct writer *writer, const struct event *request)
     } else if (request->kind == COMMAND_TOTALS) {
         totals_publish(&writer->totals, writer->journal.ledger);
     } else if (request->kind == COMMAND_FIGURES) {
-        free(atomic_exchange(&writer->figures,
-                             live_figures_of(&writer->live, &writer->oom, writer->journal.ledger,
-                                             &process_catalog, request->device, request->t_ns)));
+        struct live_figures *figures =
+            live_figures_of(&writer->live, &writer->oom, writer->journal.ledger, &process_catalog,
+                            request->device, request->t_ns);
+        if (figures)
+            writer_copy_path(writer, figures->totals.trace_path);
+        free(atomic_exchange(&writer->figures, figures));
     } else {
         journal_set_reason(&writer->journal, GAP_PAUSE, request->kind == COMMAND_PAUSE,
                            request->t_ns);

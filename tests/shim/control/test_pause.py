@@ -346,7 +346,7 @@ def test_a_paused_job_can_fork_and_be_killed(puppet, tmp_path):
     await_true(lambda: '"ev":"pause"' in (tmp_path / "trace.jsonl").read_text())
     job.process.terminate()
     assert job.process.wait() == -signal.SIGTERM
-    assert "has no control socket" in mempool("resume", job.pid, status=2).stderr
+    assert "there is no process" in mempool("resume", job.pid, status=2).stderr
     (event,) = read_events(tmp_path / "trace.jsonl", "pause")
     assert event["size"] == 28 * MIB
 

@@ -63,6 +63,17 @@ def test_figures_are_those_of_this_moment(start, settings):
     assert re.search(r"16.00 MiB +2 +job0.py:3", mempool("top", job.pid, *PATIENT).stdout)
 
 
+def test_a_pid_stands_for_the_trace_of_that_process(start, tmp_path):
+    job, fileless = start(MEMPOOL_TRACE="deep/t.jsonl"), start()
+    assert until(lambda: job.figures()["trace"]) == str(tmp_path.resolve() / "deep/t.jsonl")
+    job.do("late = alloc(16 * MIB)")
+    assert mempool_json("stats", job.pid, cwd="/")["peak_live_bytes"] == 96 * MIB
+    assert fileless.figures()["trace"] is None
+    assert "has no trace file" in mempool("peak", fileless.pid, status=2).stderr
+    (tmp_path / str(job.pid)).write_text("a file of that name comes first\n")
+    assert f"{job.pid}:1" in mempool("peak", job.pid, cwd=tmp_path, status=2).stderr
+
+
 def test_a_leak_is_named_whatever_kind_of_memory_it_is(start):
     """They run side by side, since a verdict takes three seconds."""
     steps = {
@@ -264,7 +275,8 @@ def test_without_pids_every_process_is_found(start):
     "arguments, message",
     [
         (["top", "train.py"], "takes process ids"),
-        (["top", NOBODYS_PID], "has no control socket"),
+        (["top", NOBODYS_PID], "there is no process"),
+        (["peak", NOBODYS_PID], "there is no process"),
         (["top", NOBODYS_PID, "--every", "0"], "100ms or more"),
         (["metrics", NOBODYS_PID, "--every", "1s"], "needs a file"),
         (["metrics", NOBODYS_PID, "-o", "missing/m.prom", "--every", "1s"], "can't write"),

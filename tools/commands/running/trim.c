@@ -10,7 +10,12 @@
 #include "tools/launch/running.h"
 #include "tools/output/json.h"
 
-typedef ARRAY_OF(struct control_trimmed) answers;
+struct answer {
+    struct control_trimmed trimmed;
+    struct breakdown left; /* zero if its trace is off */
+};
+
+typedef ARRAY_OF(struct answer) answers;
 
 static bool trim_process(uint32_t pid, answers *all)
 {
@@ -20,8 +25,13 @@ static bool trim_process(uint32_t pid, answers *all)
     int error = 0;
     for (size_t i = 0; i < count && (!error || error == ESRCH); i++) {
         struct control_reply reply;
-        if (!(error = running_ask(&addresses[i], pid, request, &reply, NULL)))
-            *ARRAY_PUSH(all) = reply.trimmed;
+        struct live_totals totals;
+        if ((error = running_ask(&addresses[i], pid, request, &reply, NULL)))
+            continue;
+        struct answer *answer = ARRAY_PUSH(all);
+        answer->trimmed = reply.trimmed;
+        if (running_totals(&addresses[i], pid, &totals) == 0)
+            answer->left = totals.breakdown;
     }
     free(addresses);
     if (error == ETIMEDOUT)
@@ -38,18 +48,23 @@ static bool trim_process(uint32_t pid, answers *all)
 
 static int by_device(const void *a, const void *b)
 {
-    const struct control_trimmed *left = a, *right = b;
-    return LARGER_FIRST(right->device, left->device);
+    const struct answer *left = a, *right = b;
+    return SMALLER_FIRST(left->trimmed.device, right->trimmed.device);
 }
 
 static void print_text(const answers *all, uint64_t pinned_bytes)
 {
-    FOR_EACH (gpu, all) {
+    FOR_EACH (answer, all) {
+        const struct control_trimmed *gpu = &answer->trimmed;
         printf("GPU %d: released %s; the process still holds %s\n", gpu->device,
                format_size(gpu->released_bytes).text, format_size(gpu->held_bytes).text);
         if (gpu->cached_bytes > 0)
             printf("  %s of that is cache, which can't go while its kernels may be running\n",
                    format_size(gpu->cached_bytes).text);
+        if (answer->left.bytes[SHARE_FRAMEWORK_CACHE] > 0)
+            printf("  %s of that is %s, which trim leaves; `mempool pause` frees the GPU\n",
+                   format_size(answer->left.bytes[SHARE_FRAMEWORK_CACHE]).text,
+                   breakdown_title(&answer->left, SHARE_FRAMEWORK_CACHE));
     }
     if (pinned_bytes > 0)
         printf("Pinned memory: released %s\n", format_size(pinned_bytes).text);
@@ -58,11 +73,13 @@ static void print_text(const answers *all, uint64_t pinned_bytes)
 static void print_json(uint64_t pid, const answers *all, uint64_t pinned_bytes)
 {
     json_t *gpus = json_array();
-    FOR_EACH (gpu, all)
+    FOR_EACH (answer, all) {
+        const struct control_trimmed *gpu = &answer->trimmed;
         json_push(gpus,
                   json_pack("{s:i, s:o, s:o, s:o}", "device", gpu->device, "released_bytes",
                             json_u64(gpu->released_bytes), "held_bytes", json_u64(gpu->held_bytes),
                             "cached_bytes", json_u64(gpu->cached_bytes)));
+    }
     json_print(json_pack("{s:o, s:o, s:o}", "pid", json_u64(pid), "devices", gpus,
                          "released_pinned_bytes", json_u64(pinned_bytes)));
 }
@@ -74,9 +91,9 @@ static int run(const struct invocation *invocation)
         return STATUS_BAD_INPUT;
     answers all = {0};
     bool answered = trim_process(pid, &all);
-    FOR_EACH (gpu, &all) {
-        pinned_bytes += gpu->released_pinned_bytes;
-        cached_bytes += gpu->cached_bytes;
+    FOR_EACH (answer, &all) {
+        pinned_bytes += answer->trimmed.released_pinned_bytes;
+        cached_bytes += answer->trimmed.cached_bytes;
     }
     if (answered) {
         ARRAY_SORT(&all, by_device);

@@ -3,6 +3,7 @@
 import ctypes
 import html
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -22,6 +23,7 @@ WITHOUT_SHIM = (
 )
 WITHOUT_TRACE = "there is no trace: this kernel hasn't used CUDA yet, or can't write MEMPOOL_TRACE"
 READ_TRACES = ("report", "stats", "peak", "added", "spikes", "leaks", "check", "export", "replay")
+ASK_THE_PROCESS = ("holders", "top")
 CELL_MAGIC = re.compile(r"\s*%%mempool(?:[ \t]+(.*))?$", re.MULTILINE)
 OUT_OF_MEMORY = re.compile("out.?of.?memory|alloc_?failed|bad_alloc|resource_?exhausted", re.I)
 PATH_MAX = 4096
@@ -61,13 +63,14 @@ def split_words(line: str) -> list[str]:
 
 
 def run_command(words: list[str]) -> str:
-    """Runs the command on this process's trace. Passes its stderr on, and returns its stdout."""
-    path, command = trace_path(), find_command()
-    if not path:
+    """Runs the command on this process or its trace. Passes on stderr, and returns stdout."""
+    asks = words[0] in ASK_THE_PROCESS and mempool.is_loaded()
+    operand, command = b"%d" % os.getpid() if asks else trace_path(), find_command()
+    if not operand:
         raise UsageError(WITHOUT_TRACE if mempool.is_loaded() else WITHOUT_SHIM)
     if not command:
         raise UsageError("the mempool command is neither beside the shim nor on the PATH")
-    done = subprocess.run([command, *words, path], capture_output=True, check=False)
+    done = subprocess.run([command, *words, operand], capture_output=True, check=False)
     output, errors = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
     if done.returncode:
         print(output, end="")
@@ -144,15 +147,16 @@ class Extension:
 
         %%mempool [--top N]     what the cell added, its peak, and its lines
         %mempool                the report, inline
-        %mempool peak --at now  that command on this kernel's trace; also stats, added, spikes,
+        %mempool holders        which variables keep the tensors alive
+        %mempool peak --at now  that command on this kernel; also top, stats, added, spikes,
                                 leaks, check, export, replay, and report -o FILE
         """
         if cell is not None:  # under another cell magic, or from run_cell_magic()
             self.shell.run_cell(f"%%mempool {line}\n{cell}").raise_error()
             return
         command, *flags = split_words(line) or ["report"]
-        if command not in READ_TRACES:
-            raise UsageError(f"%mempool takes one of {', '.join(READ_TRACES)}; not {command}")
+        if command not in (known := READ_TRACES + ASK_THE_PROCESS):
+            raise UsageError(f"%mempool takes one of {', '.join(known)}; not {command}")
         if command == "report" and not any(re.match("-o|--output|-h|--help", f) for f in flags):
             show_report(flags)
         else:
