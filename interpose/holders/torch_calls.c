@@ -4,6 +4,8 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/macros.h"
 #include "interpose/frameworks/abi/torch_python.h"
@@ -18,14 +20,26 @@ static atomic_uint threads_in_calls, threads_in_backward;
 static THREAD_LOCAL bool is_in_call;
 static THREAD_LOCAL const void *backward_frame; /* on the native stack, of the outermost pass */
 
+/* A step has a thousand calls, so the main thread has a mark of its own that a plain store sets. */
+static THREAD_LOCAL bool is_main_thread;
+static atomic_bool main_is_in_call;
+
 /* A thread with no Python frames is one of PyTorch's own. Autograd's release the GIL for good as
  * they start, and work only within another thread's backward pass. */
-static void note_release(void)
+static NOINLINE void note_release_elsewhere(void)
 {
     if (!is_in_call && frames_run_on_this_thread()) {
         is_in_call = true;
         threads_in_calls++;
     }
+}
+
+ALWAYS_INLINE void note_release(void)
+{
+    if (LIKELY(is_main_thread))
+        atomic_store_explicit(&main_is_in_call, true, memory_order_release);
+    else
+        note_release_elsewhere();
 }
 
 static void *save_thread(void)
@@ -47,7 +61,9 @@ static void restore_thread(void *thread)
 {
     if (UNLIKELY(backward_frame) && __builtin_frame_address(0) > backward_frame)
         torch_calls_end_backward(true); /* an exception has left it */
-    if (is_in_call) {
+    if (LIKELY(is_main_thread)) {
+        atomic_store_explicit(&main_is_in_call, false, memory_order_release);
+    } else if (is_in_call) {
         is_in_call = false;
         threads_in_calls--;
     }
@@ -58,6 +74,7 @@ static void restore_thread(void *thread)
 void torch_calls_watch(void)
 {
     int saved_errno = errno;
+    is_main_thread = syscall(SYS_gettid) == getpid();
     struct loaded_library bindings = library_find(TORCH_BINDINGS_LIBRARY);
     is_watched = bindings.path && cpython_find() &&
                  library_replace_import(&bindings, "PyEval_RestoreThread", restore_thread) &&
@@ -86,7 +103,7 @@ void torch_calls_end_backward(bool began)
 
 bool torch_calls_are_running(void)
 {
-    return threads_in_calls || threads_in_backward;
+    return main_is_in_call || threads_in_calls || threads_in_backward;
 }
 
 /* A backward pass isn't waited for, since its hooks need the GIL. */
@@ -98,14 +115,15 @@ enum torch_calls torch_calls_await(void)
         free(path);
         return calls;
     }
-    for (int waited_ms = 0; waited_ms < WAIT_MS && threads_in_calls && !threads_in_backward;
-         waited_ms++)
+    for (int waited_ms = 0;
+         waited_ms < WAIT_MS && torch_calls_are_running() && !threads_in_backward; waited_ms++)
         poll(NULL, 0, 1);
     return torch_calls_are_running() ? TORCH_CALLS_RUNNING : TORCH_CALLS_NONE;
 }
 
 void torch_calls_atfork_child(void)
 {
+    main_is_in_call = main_is_in_call && is_main_thread;
     threads_in_calls = is_in_call;
     threads_in_backward = backward_frame != NULL;
 }

@@ -35,7 +35,9 @@ def test_a_program_trains_on_while_it_is_searched(torch, tmp_path):
     assert done.stdout.count('"programs.holders.kept[*]"') == 3
 
 
-@pytest.mark.parametrize("case", ["beside_a_call_that_goes_on", "beside_the_engine"])
+@pytest.mark.parametrize(
+    "case", ["beside_a_call_that_goes_on", "beside_the_main_threads_call", "beside_the_engine"]
+)
 def test_graphs_are_left_alone_just_while_a_thread_is_in_pytorch(torch, case, tmp_path):
     text = torch.call("holders", case, tmp_path, **SETTINGS).stdout
     during, end = json.JSONDecoder().raw_decode(text)

@@ -278,18 +278,28 @@ def while_training():
     trainer.join()
 
 
-def beside_a_call_that_goes_on():
+def beside_a_call_that_goes_on(is_on_main_thread=False):
     """No function's name tells that the thread is in PyTorch, as with an indirect call of set_."""
+
+    def search_and_release():
+        while '"lacks_graphs": true' not in (output := search()):
+            pass  # the other thread wasn't there yet
+        print(output, flush=True)
+        future.set_result(None)
+
     future = torch.futures.Future()
-    waiter = threading.Thread(target=torch._C.Future.wait, args=[future])
+    wait = functools.partial(torch._C.Future.wait, future)
+    here, there = (wait, search_and_release) if is_on_main_thread else (search_and_release, wait)
     kept.extend(tensor() for _ in range(8))
-    waiter.start()
-    while '"lacks_graphs": true' not in search():
-        pass  # the thread wasn't there yet
+    other = threading.Thread(target=there)
+    other.start()
+    here()
+    other.join()
     ask()
-    future.set_result(None)
-    waiter.join()
-    ask()
+
+
+def beside_the_main_threads_call():
+    beside_a_call_that_goes_on(is_on_main_thread=True)
 
 
 def beside_the_engine():
