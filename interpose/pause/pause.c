@@ -159,6 +159,8 @@ struct pause_outcome pause_self(bool keep_context)
     }
     if (outcome.state != PAUSE_PAUSED)
         log_error("the process can't pause: %s", pause_explain(&outcome.problem).text);
+    else if (!pause_is_complete(&outcome))
+        log_info("some memory stays on the GPU: %s", pause_explain(&outcome.problem).text);
     return outcome;
 }
 

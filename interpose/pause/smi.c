@@ -13,11 +13,13 @@
 
 #include "base/clock.h"
 #include "base/control/uuid.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "interpose/core/state/device.h"
 
-#define TIMEOUT_NS (20 * NS_PER_S) /* without persistence mode, it first has to start each GPU */
-enum { POLL_MS = 1000 };
+/* Without persistence mode, it first has to start each GPU. On a busy one it is slow, or fails. */
+#define TIMEOUT_NS (60 * NS_PER_S)
+enum { ATTEMPTS = 3, POLL_MS = 1000, LINE_BYTES = 128 };
 
 static bool find(char path[PATH_MAX])
 {
@@ -65,37 +67,47 @@ static pid_t start(const uint8_t uuid[16], int output)
 }
 
 /* A line may come in pieces. False if it isn't whole in time. */
-static bool read_answer(int fd, char *text, size_t size)
+static bool read_line(int fd, char line[LINE_BYTES], uint64_t deadline_ns)
 {
-    uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
-    for (size_t length = 0; length < size - 1 && clock_now_ns() < deadline_ns;) {
+    for (size_t length = 0; !strchr(line, '\n');) {
+        if (clock_now_ns() >= deadline_ns)
+            return false;
         if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, POLL_MS) <= 0)
             continue;
-        ssize_t got = read(fd, text + length, size - 1 - length);
+        ssize_t got = read(fd, line + length, LINE_BYTES - 1 - length);
         if (got <= 0)
             return false;
         length += (size_t)got;
-        if (strchr(text, '\n'))
-            return true;
     }
-    return false;
+    return true;
 }
 
-bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes)
+static bool ask(const uint8_t uuid[16], uint64_t deadline_ns, uint64_t *bytes)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;
     pid_t pid = start(uuid, ends[1]);
     close(ends[1]);
-    char line[64] = "", *end = line;
-    bool answered = pid && read_answer(ends[0], line, sizeof line);
-    if (answered)
-        *bytes = strtoull(line, &end, 10) * MIB;
+    char line[LINE_BYTES] = "", *end = line;
+    bool answered = pid && read_line(ends[0], line, deadline_ns);
     close(ends[0]);
     if (pid && !answered)
         kill(pid, SIGKILL);
     if (pid)
         waitpid(pid, NULL, 0);
-    return end != line && *end == '\n';
+    *bytes = strtoull(line, &end, 10) * MIB;
+    if (end != line && *end == '\n')
+        return true;
+    log_debug("asked for the free memory, nvidia-smi said \"%s\"", line);
+    return false;
+}
+
+bool smi_free_bytes(const uint8_t uuid[16], uint64_t *bytes)
+{
+    uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
+    for (int attempt = 0; attempt < ATTEMPTS && clock_now_ns() < deadline_ns; attempt++)
+        if (ask(uuid, deadline_ns, bytes))
+            return true;
+    return false;
 }

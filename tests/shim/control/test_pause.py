@@ -202,10 +202,12 @@ def test_memory_that_a_network_card_may_know_stays(puppet, tmp_path):
         assert (paused["reason"], paused["moved_bytes"]) == ("rdma", 0)
 
 
-def test_nvidia_smi_may_answer_in_pieces(puppet, tmp_path):
+def test_nvidia_smi_may_fail_once_and_answer_in_pieces(puppet, tmp_path):
     job = puppet(PATH=tmp_path)
     smi = tmp_path / "nvidia-smi"
-    smi.write_text(f"#!/bin/sh\nprintf 9; {shutil.which('sleep')} 0.1; echo 99999\n")
+    smi.write_text(f"""#!/bin/sh
+        [ -e "$0.ran" ] || {{ echo Unknown Error; : >"$0.ran"; exit 1; }}
+        printf 9; {shutil.which("sleep")} 0.1; echo 99999""")
     smi.chmod(0o755)
     ask("pause", job)
     ask("resume", job)
