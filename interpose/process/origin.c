@@ -205,6 +205,8 @@ ALWAYS_INLINE struct origin find_origin(enum request_kind request, uint64_t tens
             caller = backward_caller;
         else if (UNLIKELY(array_owner == OWNER_TENSORFLOW) && !python_hash)
             caller = graph_caller;
+        if (UNLIKELY(!python_hash && !caller.stack))
+            needs = needs_of(true); /* or a small tensor would have no line at all */
         struct stack_parts parts = {.with_python = needs.python,
                                     .node = needs.python ? walk.attribution.node : 0,
                                     .outer_python = caller.stack,

@@ -42,7 +42,9 @@ def counted(framework, folder, **settings):
     figures = json.loads(run_case(framework, "counts", folder, **settings).stdout.splitlines()[-1])
     arrays = read_origins(folder / TRACE, "tensor_alloc")
     assert {array.owner for array in arrays} == {framework.name}
-    assert all(array.line[0] == line(framework, "first")[0] for array in arrays)
+    for array in arrays:
+        is_from_compiler = framework.name == "jax" and array.event["tid"] != arrays[0].event["tid"]
+        assert array.line[0] == line(framework, "first")[0] or (is_from_compiler and array.native)
     first = next(array for array in arrays if array.event["size"] > 5 * MIB)
     assert line(framework, "first") in lines_of(first)
     assert read_events(folder / TRACE, "notice") == []

@@ -9,6 +9,15 @@
 #define SIZE_METHOD AllocatedSize
 #endif
 
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+static size_t array_bytes = 1 << 20;
+
+EXPORT void set_array_bytes(int bytes)
+{
+    array_bytes = bytes;
+}
+
 namespace tsl
 {
 struct AllocationAttributes {
@@ -50,14 +59,12 @@ __attribute__((noinline)) void BFCAllocator::DeallocateRaw(void *addr)
 
 size_t BFCAllocator::SIZE_METHOD(const void *) const
 {
-    return SLOT_BYTES;
+    return array_bytes;
 }
 } // namespace tsl
 
 static tsl::BFCAllocator the_allocator;
 static tsl::BFCAllocator *volatile allocator = &the_allocator;
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
 
 /* A `direct` call is one that a compiler has devirtualised, so that no hook sees it. */
 EXPORT void *allocate(size_t size, bool direct)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from harness import mempool, read_events
-from origins import PROGRAMS, PYTHON, TRACE, leaks_of, run_traced
+from origins import PROGRAMS, PYTHON, TRACE, leaks_of, read_origins, run_traced
 
 pytestmark = pytest.mark.skipif(
     sys.executable != PYTHON or platform.machine() != "x86_64",
@@ -43,6 +43,13 @@ def test_threads_arrays_are_all_traced_in_a_true_order(name, owner, tmp_path):
         live ^= {event["addr"]}
     assert (len(events), events[0]["owner"]) == (4001, owner)
     assert "Only blocks" not in mempool("stats", tmp_path / TRACE).stdout
+
+
+def test_a_small_array_gets_native_frames_only_if_it_has_no_python_frame(tmp_path):
+    run_with("bfc.set_array_bytes(256); allocate(1); bfc.churn(1, 1)", tmp_path)
+    _, from_python, from_thread = read_origins(tmp_path / TRACE, "tensor_alloc")
+    assert from_python.python and not from_python.native
+    assert from_thread.native and not from_thread.python
 
 
 def test_a_summary_keeps_the_segment_apart_from_its_arrays(tmp_path):
