@@ -127,8 +127,8 @@ static struct need with_slack(struct need need, uint64_t reserved_bytes)
 static uint64_t upper_bound(const struct fit_search *search, uint64_t size_bytes)
 {
     uint64_t low = 0, high = MOST_BATCH;
-    while (low < high) {
-        uint64_t middle = (low + high + 1) / 2;
+    while (low < high) { /* each try is a pass over the run, and the answer is seldom far off */
+        uint64_t middle = min_u64((low + high + 1) / 2, 8 * max_u64(low, search->recorded_batch));
         struct need need = tensors_at(search, middle);
         if (need_total(&need) <= size_bytes)
             low = middle;

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bitset.h"
 #include "base/units.h"
+#include "pool/size_class.h"
 #include "tools/alloc.h"
 #include "tools/torch_sizes.h"
 
@@ -16,10 +18,18 @@ struct cached_block {
 
 typedef ARRAY_OF(uint32_t) block_ids;
 
+/* Free blocks are listed by size class, so that a list stays short however many there are. */
+enum { LIST_BITS = 6, LISTS = 64 << LIST_BITS };
+
+struct free_blocks {
+    block_ids lists[LISTS]; /* largest class first; each in order of size, then of address */
+    struct bitset in_use;   /* the lists that aren't empty */
+};
+
 struct torch_cache {
     ARRAY_OF(struct cached_block) blocks; /* by id; the first is unused */
     block_ids spare_ids;
-    block_ids free_lists[2]; /* by is_small; in order of size, then of address */
+    struct free_blocks pools[2]; /* by is_small */
     uint64_t limit_bytes, reserved_bytes, peak_bytes;
     int64_t last_segment, direction;
 };
@@ -27,7 +37,10 @@ struct torch_cache {
 struct torch_cache *torch_cache_new(uint64_t limit_bytes, bool addresses_fall)
 {
     struct torch_cache *cache = must_calloc(1, sizeof *cache);
-    *cache = (struct torch_cache){.limit_bytes = limit_bytes, .direction = addresses_fall ? -1 : 1};
+    cache->limit_bytes = limit_bytes;
+    cache->direction = addresses_fall ? -1 : 1;
+    for (struct free_blocks *pool = cache->pools; pool < cache->pools + 2; pool++)
+        must(bitset_create(&pool->in_use, LISTS) ? pool : NULL);
     ARRAY_PUSH(&cache->blocks);
     return cache;
 }
@@ -36,8 +49,11 @@ void torch_cache_destroy(struct torch_cache *cache)
 {
     free(cache->blocks.items);
     free(cache->spare_ids.items);
-    free(cache->free_lists[false].items);
-    free(cache->free_lists[true].items);
+    for (struct free_blocks *pool = cache->pools; pool < cache->pools + 2; pool++) {
+        for (size_t i = 0; i < LISTS; i++)
+            free(pool->lists[i].items);
+        bitset_destroy(&pool->in_use);
+    }
     free(cache);
 }
 
@@ -48,31 +64,53 @@ static bool precedes(const struct cached_block *a, const struct cached_block *b)
     return a->segment != b->segment ? a->segment < b->segment : a->offset < b->offset;
 }
 
-/* The first place in the block's free list that doesn't precede it. */
-static size_t place_of(const struct torch_cache *cache, const struct cached_block *block)
+static unsigned list_number(const struct cached_block *block)
 {
-    const block_ids *list = &cache->free_lists[block->is_small];
+    return LISTS - 1 - log_scale(block->bytes, LIST_BITS);
+}
+
+/* The first place in the list that doesn't precede the block. */
+static size_t place_in(const struct torch_cache *cache, const block_ids *list,
+                       const struct cached_block *block)
+{
     return PARTITION_POINT(i, list->count, precedes(&cache->blocks.items[list->items[i]], block));
 }
 
 static void list_block(struct torch_cache *cache, uint32_t id)
 {
     struct cached_block *block = &cache->blocks.items[id];
-    block_ids *list = &cache->free_lists[block->is_small];
-    size_t place = place_of(cache, block);
+    struct free_blocks *pool = &cache->pools[block->is_small];
+    block_ids *list = &pool->lists[list_number(block)];
+    size_t place = place_in(cache, list, block);
     ARRAY_PUSH(list);
     memmove(&list->items[place + 1], &list->items[place], (list->count - 1 - place) * sizeof id);
     list->items[place] = id;
+    bitset_add(&pool->in_use, list_number(block));
     block->is_free = true;
 }
 
 static void unlist_block(struct torch_cache *cache, uint32_t id)
 {
     struct cached_block *block = &cache->blocks.items[id];
-    block_ids *list = &cache->free_lists[block->is_small];
-    size_t place = place_of(cache, block);
+    struct free_blocks *pool = &cache->pools[block->is_small];
+    block_ids *list = &pool->lists[list_number(block)];
+    size_t place = place_in(cache, list, block);
     memmove(&list->items[place], &list->items[place + 1], (--list->count - place) * sizeof id);
+    if (!list->count)
+        bitset_remove(&pool->in_use, list_number(block));
     block->is_free = false;
+}
+
+/* The first free block that doesn't precede `wanted`, or 0. */
+static uint32_t best_fit(const struct torch_cache *cache, const struct cached_block *wanted)
+{
+    const struct free_blocks *pool = &cache->pools[wanted->is_small];
+    const block_ids *list = &pool->lists[list_number(wanted)];
+    size_t place = place_in(cache, list, wanted);
+    if (place < list->count)
+        return list->items[place];
+    uint64_t larger = bitset_floor(&pool->in_use, list_number(wanted) - 1);
+    return larger == BITSET_NONE ? 0 : pool->lists[larger].items[0];
 }
 
 static uint32_t add_block(struct torch_cache *cache, struct cached_block block)
@@ -88,18 +126,13 @@ static uint32_t add_block(struct torch_cache *cache, struct cached_block block)
 
 static void release_unused_segments(struct torch_cache *cache)
 {
-    for (block_ids *list = cache->free_lists; list < cache->free_lists + 2; list++) {
-        size_t kept = 0;
-        FOR_EACH (id, list) {
-            const struct cached_block *block = &cache->blocks.items[*id];
-            if (block->before || block->after) {
-                list->items[kept++] = *id;
-            } else {
-                cache->reserved_bytes -= block->bytes;
-                *ARRAY_PUSH(&cache->spare_ids) = *id;
-            }
+    for (uint32_t id = 1; id < cache->blocks.count; id++) {
+        const struct cached_block *block = &cache->blocks.items[id];
+        if (block->is_free && !block->before && !block->after) {
+            unlist_block(cache, id);
+            cache->reserved_bytes -= block->bytes;
+            *ARRAY_PUSH(&cache->spare_ids) = id;
         }
-        list->count = kept;
     }
 }
 
@@ -137,9 +170,7 @@ uint32_t torch_cache_alloc(struct torch_cache *cache, uint64_t bytes)
 {
     bytes = round_up(max_u64(bytes, 1), TORCH_BLOCK_UNIT);
     struct cached_block wanted = {bytes, 0, INT64_MIN, .is_small = bytes <= TORCH_LARGEST_SMALL};
-    const block_ids *list = &cache->free_lists[wanted.is_small];
-    size_t place = place_of(cache, &wanted);
-    uint32_t id = place < list->count ? list->items[place] : 0;
+    uint32_t id = best_fit(cache, &wanted);
     if (id)
         unlist_block(cache, id);
     else
