@@ -95,6 +95,8 @@ DAMAGE = {
     '["ev","step"]': 'no "ev"',
     '{"ev":"step","t":1}\0': "NUL",
     '{"ev":"function","id":9,"name":"a\\u0000b"}': "NUL",
+    f'{{"ev":"step","t":{2**63}}}': '"t" must be a whole number',
+    f'{{"ev":"step","t":{2**64 + 1}}}': '"t" must be a whole number',
     '{"ev":"step","t":0.00000000001e-2147483639,"tid":1e308}': '"tid" must be a whole number',
     '{"ev":"python","id":9,"frames":[[[1],1]]}': '"frames" must be a whole number',
     '{"ev":"alloc","t":1,"addr":1}': 'no "size"',

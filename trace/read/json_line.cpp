@@ -10,9 +10,11 @@
 namespace
 {
 
-/* RapidJSON's own conversion of numbers is neither exact nor safe from overflow. */
-constexpr unsigned PARSE_FLAGS =
-    rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag;
+/* Checking the encoding doubles the time, and plain ASCII is always valid. RapidJSON's own
+ * conversion of fractions and exponents is neither exact nor safe from overflow. */
+constexpr unsigned PLAIN_FLAGS = rapidjson::kParseInsituFlag;
+constexpr unsigned CAREFUL_FLAGS =
+    PLAIN_FLAGS | rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNumbersAsStringsFlag;
 
 /* A container's `span` is the index of the one around it, until it is closed. */
 struct flattener : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, flattener> {
@@ -55,6 +57,30 @@ struct flattener : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, flattener> {
         return true;
     }
 
+    bool Int64(int64_t number)
+    {
+        add(VALUE_INTEGER).integer = number;
+        return true;
+    }
+    bool Int(int number)
+    {
+        return Int64(number);
+    }
+    bool Uint(unsigned number)
+    {
+        return Int64(number);
+    }
+    bool Uint64(uint64_t number)
+    {
+        return number <= INT64_MAX ? Int64(static_cast<int64_t>(number))
+                                   : Double(static_cast<double>(number));
+    }
+    bool Double(double number) /* a whole number past 64 bits */
+    {
+        add(VALUE_REAL).real = number;
+        return true;
+    }
+
     bool RawNumber(const char *text, uint32_t size, bool /*copy*/)
     {
         value &number = add(VALUE_INTEGER);
@@ -90,11 +116,16 @@ struct flattener : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, flattener> {
     }
 };
 
-bool has_escapes_or_non_ascii(const char *text, size_t size)
+/* Whether it has an escape, a byte beyond ASCII, or what may be a fraction or an exponent. */
+bool needs_care(const char *text, size_t size)
 {
+    const auto *bytes = reinterpret_cast<const unsigned char *>(text);
     unsigned char bits = 0;
-    for (size_t i = 0; i < size; i++)
-        bits |= static_cast<unsigned char>(text[i]) | (text[i] == '\\' ? 0x80 : 0);
+    for (size_t i = 0; i < size; i++) {
+        bool is_digit = static_cast<unsigned char>(bytes[i] - '0') <= 9;
+        bool goes_on = (bytes[i + 1] == '.') | ((bytes[i + 1] | 0x20) == 'e');
+        bits |= bytes[i] | ((bytes[i] == '\\') | (is_digit & goes_on) ? 0x80 : 0);
+    }
     return bits & 0x80;
 }
 
@@ -112,20 +143,17 @@ bool has_nul_in_text(const flattener &parsed)
 __attribute__((flatten)) bool json_parse_line(char *text, size_t size, value *values,
                                               json_failure *failure)
 {
-    /* Checking the encoding doubles the time, and plain ASCII is always valid. */
-    bool needs_check = has_escapes_or_non_ascii(text, size);
+    bool is_careful = needs_care(text, size);
     rapidjson::InsituStringStream stream(text);
     rapidjson::Reader reader;
     flattener parsed;
     parsed.values = values;
-    rapidjson::ParseResult result =
-        needs_check
-            ? reader.Parse<PARSE_FLAGS | rapidjson::kParseValidateEncodingFlag>(stream, parsed)
-            : reader.Parse<PARSE_FLAGS>(stream, parsed);
+    rapidjson::ParseResult result = is_careful ? reader.Parse<CAREFUL_FLAGS>(stream, parsed)
+                                               : reader.Parse<PLAIN_FLAGS>(stream, parsed);
     if (result.IsError())
         *failure = {parsed.depth > MAX_JSON_DEPTH ? nullptr : GetParseError_En(result.Code()),
                     result.Offset() + 1};
-    else if (stream.Tell() != size || (needs_check && has_nul_in_text(parsed)))
+    else if (stream.Tell() != size || (is_careful && has_nul_in_text(parsed)))
         *failure = {"It has a NUL character.", stream.Tell() + 1};
     else
         return true;
