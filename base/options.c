@@ -111,7 +111,7 @@ const struct option_row option_rows[] = {
      .help = "move the arena to the host after this long without GPU work, until its next use",
      .needs_arena = true},
     {ROW("CONTROL", "control", control, "on", "a switch"), WORDS("off", "on"),
-     .help = "the socket for `mempool trim`, neighbours' requests and IPC on the arena"},
+     .help = "the socket for commands given a pid, for neighbours and for IPC on the arena"},
     {ROW("LIMIT", "limit", limit_bytes, "none", "a limit"), .parse = read_limit,
      .hint = "a size such as 8G or 1.5GiB, or none",
      .help = "cap on device memory held, per device", .shapes_pool = true},
