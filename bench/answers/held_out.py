@@ -1,5 +1,5 @@
-"""Programs that were written after the detector, and are scored apart. Their first score, in
-docs/performance.md, has since led to fixes, so a fresh estimate needs new ones."""
+"""Programs that the detector has not been tuned on. Work with `--tuning-only`: a shape whose
+result has led to a change belongs in second_set.py."""
 
 from collections import deque
 from collections.abc import Callable
@@ -15,188 +15,188 @@ def shape(program: Callable[[Job], None]) -> Callable[[Job], None]:
 
 
 @shape
-def keeps_every_layer_of_a_short_run(job: Job) -> None:
-    for _ in job.loop(job.dice.randint(12, 30)):
-        for _ in range(8):
-            job.free(job.alloc(MIB, 20))
-            job.leak(2 * MIB)
-
-
-@shape
-def leaks_on_retries_in_spells(job: Job) -> None:
-    failing = False
-    for _ in job.loop(600):
-        failing = job.dice.random() < (0.7 if failing else 0.04)
-        if failing:
-            job.leak(4 * MIB)
-        else:
-            job.free(job.alloc(4 * MIB, LEAK))
-
-
-@shape
-def vector_that_grows_by_half(job: Job) -> None:
-    vector = job.alloc(8 * MIB, 20)
-    for step in job.loop():
-        if (step + 1) * MIB > vector.size:
-            old, vector = vector, job.alloc(vector.size * 1.5, LEAK)
-            job.free(old)
-        job.lose(1.5 * MIB)  # from one regrowth to the next
-
-
-@shape
-def leaks_from_halfway_after_a_warm_up(job: Job) -> None:
-    job.leaky_steps = range(200, 400)
-    for step in job.loop(400):
-        if step < 5:
-            job.alloc(32 * MIB, LEAK)
-        elif step >= 200:
-            job.leak(512 * KIB)
-
-
-@shape
-def two_leaks_of_different_sizes(job: Job) -> None:
+def sums_losses_with_their_graphs(job: Job) -> None:
     for _ in job.loop():
-        job.alloc(4 * KIB, 20)
-        job.leak(job.dice.randint(1, 3) * MIB)
+        tokens = job.dice.randint(64, 512)
+        for _ in range(3):
+            job.leak(tokens * 4 * KIB)
 
 
 @shape
-def logs_every_seventh_step_and_frees_at_exit(job: Job) -> None:
-    job.free(*[job.leak(3 * MIB) for step in job.loop() if step % 7 == 0])
+def embeds_a_data_set_and_keeps_the_outputs(job: Job) -> None:
+    outputs = []
+    for _ in job.loop(job.dice.randint(40, 120)):
+        hidden = job.alloc(16 * MIB, 20)
+        outputs.append(job.leak(3 * MIB))
+        job.free(hidden)
+    joined = job.alloc(3 * MIB * len(outputs), 21)
+    job.free(*outputs, joined)
 
 
 @shape
-def history_joined_every_tenth_step(job: Job) -> None:
-    history = job.alloc(KIB, 20)
-    for step in job.loop():
-        job.lose(100 * KIB)
-        if step % 10 == 9:
-            old, history = history, job.alloc(history.size + 1000 * KIB, LEAK)
-            job.free(old)
+def loses_the_state_of_cancelled_requests(job: Job) -> None:
+    for _ in job.loop(500):
+        size, cancelled = job.dice.randint(1, 6) * MIB, job.dice.random() < 0.06
+        state = [job.leak(size) if cancelled else job.alloc(size, LEAK) for _ in range(4)]
+        job.work(40)
+        job.free(*state * (not cancelled))
 
 
 @shape
-def leaks_beside_a_filling_cache(job: Job) -> None:
-    for step in job.loop(400):
-        if step < 80:
-            job.alloc(16 * MIB, 20)
-        if job.dice.random() < 0.3:
-            job.leak(256 * KIB)
+def keeps_each_trial_of_a_search(job: Job) -> None:
+    period = job.dice.randint(25, 50)
+    for step in job.loop(period * job.dice.randint(6, 10)):
+        for layer in range(12 if step % period == 0 else 0):
+            job.leak((1 + layer % 3) * MIB)
 
 
 @shape
-def evicts_all_but_pinned_entries(job: Job) -> None:
-    cache: deque[Block] = deque()
-    for step in job.loop():
-        if step % 5 == 0:
-            job.leak(MIB)
-        else:
-            cache.append(job.alloc(MIB, LEAK))
-        if len(cache) > 30:
-            job.free(cache.popleft())
-
-
-@shape
-def recompiles_at_random(job: Job) -> None:
+def makes_a_handle_for_each_file(job: Job) -> None:
     for _ in job.loop():
-        if job.dice.random() < 0.15:
-            job.code(16 * MIB, LEAK)
-            job.lose(16 * MIB)
+        if job.dice.random() < 0.25:
+            job.alloc(KIB, 20)
+            job.leak(8 * MIB)
 
 
 @shape
-def frees_one_block_too_few_each_epoch(job: Job) -> None:
+def caches_by_a_key_that_seldom_repeats(job: Job) -> None:
+    seen = set()
+    for _ in job.loop():
+        if (key := job.dice.randrange(20_000)) not in seen:
+            seen.add(key)
+            job.leak(job.dice.randint(200, 900) * KIB)
+
+
+@shape
+def reloads_a_model_and_keeps_its_head(job: Job) -> None:
+    body: list[Block] = []
     for step in job.loop(360):
-        if step % 30 == 29:
-            outputs = [job.alloc(4 * MIB, LEAK) for _ in range(6)]
-            job.free(*outputs[1:])
-            job.lose(4 * MIB)
+        if step % 45 == 0:
+            old, body = body, [job.alloc(8 * MIB, LEAK) for _ in range(15)]
+            job.leak(8 * MIB)
+            job.free(*old)
 
 
 @shape
-def leaks_in_a_last_phase(job: Job) -> None:
-    for _ in job.loop(300, line=30):
-        pass
-    for _ in job.loop(40, line=40):
-        job.leak(8 * MIB)
-
-
-@shape
-def prefetches_a_varying_number_of_batches(job: Job) -> None:
-    ahead: deque[Block] = deque()
+def streams_audio_and_never_trims_its_context(job: Job) -> None:
+    context = [job.alloc(KIB, 20) for _ in range(4)]
     for _ in job.loop():
-        while len(ahead) < job.dice.randint(2, 8):
-            ahead.append(job.alloc(job.dice.randint(4, 40) * MIB, 20))
-        job.free(ahead.popleft())
+        more = job.dice.randint(8, 24) * KIB
+        for layer, old in enumerate(context):
+            context[layer] = job.alloc(old.size + more, LEAK)
+            job.free(old)
+            job.lose(more)
 
 
 @shape
-def keeps_the_last_three_checkpoints(job: Job) -> None:
-    kept: deque[list[Block]] = deque()
-    for step in job.loop(400):
-        if step % 40 == 39:
-            kept.append([job.alloc(8 * MIB, 20) for _ in range(5)])
-            job.free(*kept.popleft() if len(kept) > 3 else ())
+def leaks_slowly_beside_rollouts(job: Job) -> None:
+    rollout = []
+    for step in job.loop(384):
+        rollout.append(job.alloc(4 * MIB, 20))
+        if step % 64 == 63:
+            job.free(*rollout)
+            rollout.clear()
+        if step % 3 == 0:
+            job.leak(16 * KIB)
 
 
 @shape
-def collects_predictions_each_epoch(job: Job) -> None:
-    for step in job.loop(300):
-        predictions = []
-        for _ in range(25 if step % 60 == 59 else 0):
-            job.work(40)
-            predictions.append(job.alloc(2 * MIB, 20))
-        job.free(*predictions)
-
-
-@shape
-def generates_texts_of_varying_length(job: Job) -> None:
-    for _ in job.loop(30):
-        cache = [job.alloc(8 * KIB, 20) for _ in range(4)]
-        for token in range(job.dice.randint(2, 20)):
-            for layer, old in enumerate(cache):
-                cache[layer] = job.alloc((token + 2) * 8 * KIB, 21)
-                job.free(old)
-        job.free(*cache)
-
-
-@shape
-def pool_that_grows_to_the_most_in_flight(job: Job) -> None:
-    buffers = 0
-    for _ in job.loop():
-        in_flight = sum(job.dice.random() < 0.4 for _ in range(16))
-        for _ in range(buffers, in_flight):
-            job.alloc(4 * MIB, 20)
-        buffers = max(buffers, in_flight)
-
-
-@shape
-def makes_optimizer_state_in_its_first_step(job: Job) -> None:
+def accumulates_gradients(job: Job) -> None:
+    gradients: list[Block] = []
+    micro_batches = job.dice.choice([4, 8, 16, 32])
     for step in job.loop():
-        for _ in range(60 if step == 0 else 0):
-            job.free(job.alloc(4 * MIB, 20))
-            job.alloc(4 * MIB, 21)
+        gradients = gradients or [job.alloc(4 * MIB, 20) for _ in range(10)]
+        if step % micro_batches == micro_batches - 1:
+            job.free(*gradients)
+            gradients = []
 
 
 @shape
-def cache_whose_entries_expire(job: Job) -> None:
-    entries: dict[int, tuple[int, Block]] = {}
+def batches_requests_in_pages(job: Job) -> None:
+    running: list[tuple[int, list[Block]]] = []
     for step in job.loop(500):
-        if (key := job.dice.randrange(200)) not in entries:
-            entries[key] = step + 60, job.alloc(MIB, 20)
-        job.free(*[entries.pop(old)[1] for old in list(entries) if entries[old][0] <= step])
+        if len(running) < 8 and job.dice.random() < 0.4:
+            running.append((step + job.dice.randint(5, 40), []))
+        for end, pages in running:
+            if (end - step) % 4 == 0:
+                pages.append(job.alloc(2 * MIB, 20))
+            job.free(*pages * (end == step))
+        running = [request for request in running if request[0] > step]
 
 
 @shape
-def unfreezes_a_second_group_of_layers(job: Job) -> None:
+def swaps_models_on_demand(job: Job) -> None:
+    loaded: dict[int, list[Block]] = {}
+    for _ in job.loop(500):
+        if job.dice.random() < 0.08 and (model := job.dice.randrange(6)) not in loaded:
+            job.free(*loaded.pop(next(iter(loaded))) if len(loaded) == 2 else ())
+            loaded[model] = [job.alloc((2 + model) * MIB, 20) for _ in range(10)]
+
+
+@shape
+def trains_one_fold_after_another(job: Job) -> None:
+    model: list[Block] = []
     for step in job.loop(300):
-        for _ in range(10 if step in (0, 120) else 0):
-            job.alloc(8 * MIB, 20)
+        if step % 60 == 0:
+            job.free(*model)
+            model = [job.alloc(6 * MIB, 20) for _ in range(20)]
 
 
 @shape
-def batch_size_that_ramps_up(job: Job) -> None:
-    batch = job.alloc(MIB, 20)
+def tracks_objects_over_a_window_of_frames(job: Job) -> None:
+    window: deque[list[Block]] = deque()
+    for _ in job.loop():
+        window.append([job.alloc(256 * KIB, 20) for _ in range(job.dice.randint(0, 5))])
+        job.free(*window.popleft() if len(window) > 30 else ())
+
+
+@shape
+def captures_a_graph_for_each_batch_size(job: Job) -> None:
+    for size in (1, 2, 4, 8, 16, 24, 32, 48, 64):
+        job.work(10)
+        job.alloc(size * MIB, 20)
+        job.code(2 * MIB, 21)
+    for _ in job.loop():
+        job.free(job.alloc(job.dice.randint(1, 64) * KIB, 22))
+
+
+@shape
+def refines_and_coarsens_a_mesh(job: Job) -> None:
+    cells = 100.0
+    fields = [job.alloc(cells * MIB, 20) for _ in range(3)]
     for step in job.loop(400):
-        old, batch = batch, job.alloc(min(step + 1, 100) * MIB, 20)
-        job.free(old)
+        if step % 10 == 9:
+            cells += (100 - cells) / 2 + job.dice.gauss(0, 8)
+            old, fields = fields, [job.alloc(cells * MIB, 20) for _ in range(3)]
+            job.free(*old)
+
+
+@shape
+def restarts_a_krylov_solver(job: Job) -> None:
+    basis: list[Block] = []
+    for _ in job.loop(400):
+        basis.append(job.alloc(8 * MIB, 20))
+        if len(basis) == 30 or job.dice.random() < 0.03:
+            job.free(*basis)
+            basis.clear()
+
+
+@shape
+def loads_shards_and_casts_them(job: Job) -> None:
+    for _ in range(job.dice.randint(3, 8)):
+        shard = [job.alloc(job.dice.choice([2, 8, 32]) * MIB, 20) for _ in range(12)]
+        for tensor in shard:
+            job.alloc(tensor.size / 2, 21)
+        job.free(*shard)
+    for _ in job.loop():
+        job.free(job.alloc(4 * MIB, 22))
+
+
+@shape
+def starts_averaging_weights_late(job: Job) -> None:
+    start = job.dice.randint(150, 260)
+    for step in job.loop(320):
+        for _ in range(30 if step == start else 0):
+            job.alloc(4 * MIB, 20)
+        if step >= start:
+            job.free(job.alloc(4 * MIB, 21))

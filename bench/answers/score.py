@@ -1,6 +1,6 @@
 """Scores `mempool leaks` on seeded programs with a known truth. Needs no GPU.
 
-A third of the shapes are held out: they are scored apart; see held_out.py.
+The shapes of held_out.py are kept out of tuning, and scored apart.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from answers import healthy, held_out, leaking
+from answers import healthy, held_out, leaking, second_set
 from answers.job import LEAK, MIB, Job, Setting
 
 Shape = Callable[[Job], None]
@@ -23,7 +23,11 @@ SETTINGS = [
     for marks in (True, False)
     for others in ([], ["threads"], ["phases"], ["summaries"], ["threads", "phases", "summaries"])
 ]
-GROUPS = {"Tuning shapes": leaking.SHAPES + healthy.SHAPES, "Held-out shapes": held_out.SHAPES}
+GROUPS = {
+    "First set of shapes": leaking.SHAPES + healthy.SHAPES,
+    "Second set of shapes": second_set.SHAPES,
+    "Held-out shapes": held_out.SHAPES,
+}
 # What is counted, among which programs, and the range in which its share must lie.
 TARGETS = [
     ("leaking programs that get an all-clear", "leaking", ["all-clear"], 0, 0.005),
@@ -95,7 +99,7 @@ def main() -> int:
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
     all_met = True
-    for title, shapes in list(GROUPS.items())[: 1 if options.tuning_only else None]:
+    for title, shapes in list(GROUPS.items())[: -1 if options.tuning_only else None]:
         total: Counter[str] = Counter()
         for shape in shapes:
             with tempfile.TemporaryDirectory() as scratch:
