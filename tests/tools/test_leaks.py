@@ -321,3 +321,57 @@ def test_a_loop_that_only_allocates_is_set_up_only_if_something_follows(rest_s, 
     trace.t += rest_s * 10**9
     trace.free(*kept)
     assert leaks_of(trace, tmp_path)["verdict"] == verdict
+
+
+def other_work(trace, line=30, turns=200):
+    for _ in range(turns):
+        trace.free(trace.tensor(MIB, f"train.py:{line}"), trace.tensor(KIB, f"train.py:{line + 1}"))
+
+
+@pytest.mark.parametrize("work_before", [False, True])
+@pytest.mark.parametrize("freed", ["before the work", "after the work", "never"])
+@pytest.mark.parametrize(
+    ("sizes_mib", "is_clear"), [([8] * 40, False), (range(40, 80), False), ([12, 4, 16] * 13, True)]
+)
+def test_a_loop_that_only_allocates_and_is_followed_by_work_passes_only_as_layers(
+    sizes_mib, is_clear, freed, work_before, tmp_path
+):
+    trace = Trace()
+    other_work(trace, 10, 50 * work_before)
+    kept = [trace.tensor(size * MIB, "train.py:2") for size in sizes_mib]
+    trace.free(*kept * (freed == "before the work"))
+    other_work(trace)
+    trace.free(*kept * (freed == "after the work"))
+    assert leaks_of(trace, tmp_path)["verdict"] == ("none" if is_clear else "unknown")
+    mempool("check", "--growth", "0", tmp_path, status=0 if is_clear else 2)
+
+
+def test_marks_show_that_equal_blocks_are_set_up(tmp_path):
+    trace = Trace()
+    for _ in range(40):
+        trace.tensor(8 * MIB, "train.py:2")
+    for _ in range(20):
+        other_work(trace, turns=1)
+        trace.step()
+    assert leaks_of(trace, tmp_path)["verdict"] == "none"
+
+
+def test_a_short_first_phase_that_works_and_keeps_its_results_gets_no_all_clear(tmp_path):
+    trace = Trace()
+    for _ in range(40):
+        other_work(trace, 10, turns=2)
+        trace.tensor(8 * MIB, "train.py:2")
+    other_work(trace, turns=1000)
+    assert leaks_of(trace, tmp_path)["verdict"] in ("unknown", "grows")
+
+
+@pytest.mark.parametrize(("lost_in", "verdict"), [(0, "none"), (9, "unknown"), (150, "unknown")])
+@pytest.mark.parametrize("marks", [False, True])
+def test_one_lost_block_gets_no_all_clear_after_the_warm_up(lost_in, verdict, marks, tmp_path):
+    def lose_one(trace, step):
+        block = trace.tensor(8 * MIB, "train.py:20")
+        trace.free(*[block] * (step != lost_in))
+
+    assert leaks_of(job(lose_one, 300, marks), tmp_path)["verdict"] == verdict
+    text = " ".join(mempool("leaks", tmp_path).stdout.split())
+    assert ("left a block or two behind, 8.00 MiB in all" in text) == (verdict == "unknown")

@@ -178,6 +178,28 @@ def test_the_blocks_of_a_framework_give_no_all_clear(tmp_path):
     assert "unknown" in kinds and "steady" not in kinds
 
 
+@pytest.mark.parametrize("sees_tensors", [False, True])
+def test_pytorch_needs_its_own_tensors_beside_another_frameworks_arrays(sees_tensors, tmp_path):
+    def use_both(trace, step):
+        if step == 0:
+            _, ours = trace.alloc(GIB, "job.py:1", owner="jax", framework=True, segment=True)
+            trace.tensor(MIB, "job.py:2", addr=ours["addr"], owner="jax")
+            _, theirs = trace.alloc(GIB, "job.py:3", **SEGMENT)
+            if sees_tensors:
+                trace.tensor(MIB, "job.py:3", addr=theirs["addr"])
+
+    assert judged(loop(use_both), tmp_path)["blind_spots"] == ["only_blocks"] * (not sees_tensors)
+
+
+def test_the_limit_is_not_the_room_of_the_drivers_memory(tmp_path):
+    trace = Trace(limit=GIB)
+    for _ in range(40):
+        trace.free(trace.alloc(MIB, "job.py:5"))
+        trace.event("code", "job.py:9", **DEVICE, addr=1, size=MIB, via="module")
+        trace.step()
+    assert judged(trace, tmp_path)["memory"][0]["room_bytes"] > 70 * GIB
+
+
 def test_a_trace_with_no_end_gives_no_all_clear(tmp_path):
     process = judged(loop(lambda trace, step: None), tmp_path, status=None)
     assert (process["verdict"], process["blind_spots"]) == ("unknown", ["not_whole"])
@@ -210,11 +232,59 @@ def test_one_line_of_tensors_gets_the_ways_to_keep_them_unawares(trains, tmp_pat
 
 def test_no_shape_of_the_benchmark_gets_the_opposite_answer(tmp_path):
     right = 0
-    for index, shape in enumerate(shapes := score.GROUPS["Tuning shapes"]):
+    for index, shape in enumerate(shapes := score.GROUPS["First set of shapes"]):
         outcomes = score.score(MEMPOOL, shape, range(index, index + 1), tmp_path)
         assert not outcomes["all-clear"] and not outcomes["fails"], shape.__name__
         right += outcomes["found"] + outcomes["passes"]
     assert right >= 0.85 * len(shapes)
+
+
+def under_a_sawtooth_of_any_period(job):
+    garbage, period = [], job.dice.randint(8, 50)
+    for step in job.loop(period * job.dice.randint(7, 16)):
+        garbage.append(job.alloc(2 * MIB, 20))
+        if step % period == period - 1:
+            job.free(*garbage[:-1])
+            garbage.clear()
+
+
+def regrown_by_any_factor(job):
+    factor, vector = job.dice.choice([1.25, 1.5, 2]), job.alloc(8 * MIB, 20)
+    for step in job.loop(job.dice.randint(150, 600)):
+        if (step + 1) * MIB > vector.size:
+            old, vector = vector, job.alloc(vector.size * factor, 21)
+            job.work(40)
+            job.free(old)
+
+
+def in_the_last_steps_of_a_phase(job):
+    start = job.dice.randint(280, 295)
+    for step in job.loop(300):
+        for _ in range(4 * (step > start)):
+            job.leak(MIB)
+
+
+def as_each_of_three_epochs_begins(job):
+    for step in job.loop(3 * (period := job.dice.randint(20, 80))):
+        for _ in range(5 * (step % period == 0)):
+            job.leak(MIB)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        under_a_sawtooth_of_any_period,
+        regrown_by_any_factor,
+        in_the_last_steps_of_a_phase,
+        as_each_of_three_epochs_begins,
+    ],
+)
+def test_a_leak_of_which_summaries_show_few_gains_gets_no_all_clear(shape, tmp_path):
+    settings = [setting for setting in score.SETTINGS if setting.summaries]
+    for seed in (0, 1, 3, 19, 58, 69):
+        score.play(shape, seed, settings[seed % 4]).save(path := tmp_path / "a.jsonl")
+        (process,) = mempool_json("leaks", path)["processes"]
+        assert process["verdict"] in ("grows", "unknown"), seed
 
 
 def larger_each_step(job):

@@ -105,6 +105,18 @@ static void a_leak_that_begins_late_shows_within_minutes_and_ends_too(void **sta
     assert_int_equal(floor_rise_bytes(&parts), 0);
 }
 
+static void a_cache_that_fills_slows_and_a_leak_does_not(void **state)
+{
+    struct job *job = *state;
+    for (int second = 0; second < 48; second++)
+        run_steps(job, NS_PER_S / STEP_NS, GIB >> second / 6);
+    struct floor_parts parts = parts_of(job);
+    assert_true(floor_rises_steadily(&parts) && floor_slows(&parts));
+    run_steps(job, 10 * STEPS_PER_MINUTE, KIB);
+    parts = parts_of(job);
+    assert_true(floor_rises_steadily(&parts) && !floor_slows(&parts));
+}
+
 static void being_stopped_does_not_hide_a_leak(void **state)
 {
     struct job *job = *state;
@@ -123,6 +135,7 @@ int main(void)
         JOB_TEST(a_small_leak_shows_its_rate_at_every_age),
         JOB_TEST(set_up_and_temporaries_are_no_growth),
         JOB_TEST(a_leak_that_begins_late_shows_within_minutes_and_ends_too),
+        JOB_TEST(a_cache_that_fills_slows_and_a_leak_does_not),
         JOB_TEST(being_stopped_does_not_hide_a_leak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

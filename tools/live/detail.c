@@ -127,7 +127,7 @@ static void add_growth(struct screen *screen, const struct sample *sample)
         screen_add(screen, ROW_HEADING, "%*s  %10s  rising line", SIZE_COLUMNS, "rise", "has");
     for (size_t i = 0; i < count; i++) {
         const struct sample_line *line = &sample->rising.items[i];
-        add_line(screen, sample_line_grows(line) ? ROW_GROWS : ROW_PLAIN,
+        add_line(screen, line->grows ? ROW_GROWS : ROW_PLAIN,
                  format_size_change(floor_rise_bytes(&line->floor)).text,
                  format_size(line->live.bytes).text, line);
     }

@@ -14,7 +14,7 @@ static json_t *lines_json(const sample_lines *lines, uint64_t most)
                                    json_text(sample_line_memory(line)), "bytes",
                                    json_u64(line->live.bytes), "count", json_u64(line->live.count),
                                    "rise_bytes", (json_int_t)floor_rise_bytes(&line->floor),
-                                   "grows", sample_line_grows(line)));
+                                   "grows", line->grows));
     }
     return array;
 }

@@ -112,7 +112,7 @@ static void put_growing(const struct series_writer *out)
     const sample_lines *lines = &out->sample->rising;
     for (size_t i = 0; i < min_u64(lines->count, out->most_lines); i++) {
         const struct sample_line *line = &lines->items[i];
-        if (sample_line_grows(line))
+        if (line->grows)
             put(out, sample_per_second(out->sample, floor_rise_bytes(&line->floor)), "line",
                 line->name, "memory", sample_line_memory(line), NULL);
     }

@@ -58,6 +58,7 @@ static void add_line(sample_lines *lines, const struct line *line, const struct 
     }
     amount_add(&sum->live, sent->live);
     floor_parts_add(&sum->floor, &sent->floor);
+    sum->warm_up = max_u64(sum->warm_up, sent->warm_up);
     sum->built_up_bytes += sent->built_up_bytes;
     free(what);
     free(name);
@@ -79,9 +80,22 @@ static sample_lines name_lines(const struct live_figures *figures, bool is_trust
     return lines;
 }
 
-bool sample_line_grows(const struct sample_line *line)
+/* In its first minute, a job's many lines and modules each take their memory, one after another. */
+static bool is_starting(const struct sample *sample)
 {
-    return line->built_up_bytes || floor_rises_steadily(&line->floor);
+    return sample->totals.compared_ns < 30 * NS_PER_S;
+}
+
+static bool keeps_rising(const struct floor_parts *floor)
+{
+    return floor_rises_steadily(floor) && !floor_slows(floor);
+}
+
+static bool line_grows(const struct sample *sample, const struct sample_line *line)
+{
+    bool warms_up = line->warm_up == WARM_UP_LOADING ||
+                    (line->warm_up == WARM_UP_MODULES && is_starting(sample));
+    return line->built_up_bytes || (keeps_rising(&line->floor) && !warms_up);
 }
 
 static int by_bytes(const void *a, const void *b)
@@ -94,7 +108,7 @@ static int by_bytes(const void *a, const void *b)
 static int by_growth(const void *a, const void *b)
 {
     const struct sample_line *x = a, *y = b;
-    int order = LARGER_FIRST(sample_line_grows(x), sample_line_grows(y));
+    int order = LARGER_FIRST(x->grows, y->grows);
     order = order ? order : LARGER_FIRST(floor_rise_bytes(&x->floor), floor_rise_bytes(&y->floor));
     return order ? order : by_bytes(a, b);
 }
@@ -104,30 +118,32 @@ static const char *blind_spot_of(const struct sample *sample)
     if (!sample->is_traced)
         return "it runs with MEMPOOL_TRACE=off; MEMPOOL_TRACE=/dev/null keeps the figures and "
                "writes no file";
-    if (sample->totals.lacks_arrays)
+    if (sample->totals.unseen_arrays & UNSEEN_SOME)
         return "some of its arrays aren't seen";
     if (!sample->totals.compared_ns)
         return "it has only just started";
-    return sample->totals.breakdown.opaque_bytes
+    return sample->totals.unseen_arrays & UNSEEN_ALL
                ? "only the blocks of a framework's cache are seen, not the arrays in them"
                : NULL;
 }
 
-/* A line can leak while another shrinks, and many lines can leak too slowly to show one by one. */
+/* A line can leak while another shrinks, and many lines can leak too slowly to show one by one.
+ * What looks like a warm-up is LIVE_ROSE, never LIVE_LEVEL. */
 static void judge_growth(struct sample *sample)
 {
-    bool grows = false;
+    bool grows = false, warms_up = is_starting(sample);
     struct floor_parts growing = {{0}};
     FOR_EACH (line, &sample->rising) {
-        if (sample_line_grows(line)) {
-            grows = true;
+        grows |= line->grows;
+        if (line->grows || floor_rises_steadily(&line->floor)) {
+            warms_up |= line->warm_up == WARM_UP_LOADING;
             floor_parts_add(&growing, &line->floor);
         }
     }
     sample->rise_bytes = floor_rise_bytes(&growing);
     for (int i = 0; i < LIVE_FLOORS; i++) {
         const struct floor_parts *floor = &sample->totals.floors[i];
-        grows |= floor_rises_steadily(floor);
+        grows |= keeps_rising(floor) && !warms_up;
         if (floor_rise_bytes(floor) > sample->rise_bytes)
             sample->rise_bytes = floor_rise_bytes(floor);
     }
@@ -146,9 +162,10 @@ static void take_figures(struct sample *sample, const struct live_figures *figur
     sample->held_bytes = minus_or_zero(breakdown->total_bytes, breakdown_driver_bytes(breakdown));
     sample_lines lines = name_lines(figures, is_trusted);
     FOR_EACH (line, &lines) {
+        line->grows = line_grows(sample, line);
         if (!*line->what && line->live.bytes)
             *ARRAY_PUSH(&sample->largest) = *line;
-        if (sample_line_grows(line) || floor_rise_bytes(&line->floor) > 0)
+        if (line->grows || floor_rise_bytes(&line->floor) > 0)
             *ARRAY_PUSH(&sample->rising) = *line;
     }
     free(lines.items);

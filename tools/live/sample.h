@@ -17,6 +17,8 @@ struct sample_line {
     struct amount live;
     struct floor_parts floor;
     uint64_t built_up_bytes;
+    uint64_t warm_up; /* enum warm_up */
+    bool grows;
 };
 
 typedef ARRAY_OF(struct sample_line) sample_lines;
@@ -52,8 +54,6 @@ enum share_group {
 extern const char *const share_group_words[SHARE_GROUPS];
 
 uint64_t sample_group_bytes(const struct sample *sample, enum share_group group);
-
-bool sample_line_grows(const struct sample_line *line);
 
 /* A rise of a floor as a rate; 0 while the history is too short. */
 double sample_per_second(const struct sample *sample, int64_t rise_bytes);

@@ -35,7 +35,6 @@ static void describe_process(const struct catalog *catalog, int device, struct l
             end[-1] = ' ';
         end += text_copy(end, limit - end, i ? process->argv[i] : basename(process->argv[0]));
     }
-    totals->lacks_arrays = catalog_find_named(catalog, TABLE_NOTICE, NOTICE_MISSED_ARRAYS) != NULL;
     totals->rank = process->rank;
     totals->capacity_bytes =
         min_u64(gpu->total_bytes, process->limit_bytes ? process->limit_bytes : UINT64_MAX);
@@ -96,6 +95,7 @@ struct live_figures *live_figures_of(struct live_watch *watch, const struct oom_
     struct live_totals *totals = &figures->totals;
     figures->layout = LIVE_LAYOUT;
     describe_process(catalog, device, totals);
+    totals->unseen_arrays = unseen_arrays(ledger, catalog);
     totals->steps = ledger->steps;
     totals->compared_ns = floors_compared_ns(floors);
     totals->interval_ns = floors_interval_ns(floors);

@@ -5,11 +5,12 @@
 
 #include <limits.h>
 
+#include "trace/ledger/unseen_arrays.h"
 #include "trace/live/floors.h"
 #include "trace/oom/watch.h"
 
 /* Changes whenever these structs do without changing their size. */
-#define LIVE_LAYOUT 1
+#define LIVE_LAYOUT 2
 
 enum {
     LIVE_LARGEST = 32, /* lines; several native stacks may turn out to be one line */
@@ -18,6 +19,13 @@ enum {
     LIVE_MODULES = 24,
     LIVE_PATH_BYTES = 512, /* a longer one loses its start */
     LIVE_NAME_BYTES = 96,
+};
+
+/* Memory that rises steadily while a healthy job starts. */
+enum warm_up {
+    WARM_UP_LOADING, /* a model is built or loaded, however long that takes */
+    WARM_UP_MODULES, /* CUDA loads each kernel on its first launch */
+    WARM_UP_NONE,
 };
 
 /* The sites of one Python line, or else of one native stack. */
@@ -29,6 +37,7 @@ struct live_line {
     char file[LIVE_PATH_BYTES / 2], function[LIVE_NAME_BYTES]; /* "" for a native stack */
     uint32_t number;
     uint32_t depth;
+    uint64_t warm_up;                        /* an enum warm_up, for what made its floor rise */
     struct native_frame frames[LIVE_FRAMES]; /* a module is an index in `modules`, plus one */
 };
 
@@ -45,7 +54,7 @@ struct live_totals {
     char trace_path[PATH_MAX];     /* "" if it writes no regular file */
     char gpu_name[LIVE_NAME_BYTES];
     char notice[LIVE_PATH_BYTES]; /* the first thing that the shim said it can't see */
-    uint64_t lacks_arrays;        /* 0 or 1: some were made or freed past the hooks */
+    uint64_t unseen_arrays;       /* a set of enum unseen_arrays */
     int64_t rank;                 /* or NO_RANK */
     uint64_t capacity_bytes;      /* of the GPU, or MEMPOOL_LIMIT if that is less */
     uint64_t steps, failures, retries;

@@ -74,3 +74,11 @@ static inline int64_t floor_rise_bytes(const struct floor_parts *parts)
 
 /* Whether the floor never fell, and rose in all parts but one. The first part may be set-up. */
 bool floor_rises_steadily(const struct floor_parts *parts);
+
+/* Whether it rose under half as much in the last two parts as in the two before, as a cache does
+ * that is filling up. */
+static inline bool floor_slows(const struct floor_parts *parts)
+{
+    const uint64_t *last = &parts->bytes[FLOOR_PARTS - 1];
+    return 2 * (last[0] - last[-2]) < last[-2] - last[-4];
+}

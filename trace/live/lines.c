@@ -14,6 +14,7 @@ enum { KIND_SHIFT = 56, FUNCTION_SHIFT = 32, FUNCTION_MASK = CATALOG_MAX_ID };
 
 struct live_site_lines {
     uint64_t user, library; /* keys; `library` is 0 if there is none */
+    enum warm_up warm_up;
 };
 
 struct line_sum {
@@ -22,6 +23,7 @@ struct line_sum {
     struct amount live;
     struct floor_parts floor;
     uint64_t built_up_bytes;
+    enum warm_up warm_up;
 };
 
 struct picker {
@@ -59,6 +61,13 @@ static uint64_t key_of(const struct ledger *ledger, const struct catalog *catalo
     return key | function << FUNCTION_SHIFT | line.line;
 }
 
+static enum warm_up warm_up_of(const struct catalog *catalog, const struct site *site)
+{
+    if (site->level == LEVEL_DRIVER)
+        return site->via == VIA_MODULE ? WARM_UP_MODULES : WARM_UP_NONE;
+    return site_phase(catalog, site) == PHASE_BUILDING ? WARM_UP_LOADING : WARM_UP_NONE;
+}
+
 bool live_look_up_lines(struct live_watch *watch, const struct ledger *ledger,
                         const struct catalog *catalog)
 {
@@ -71,7 +80,7 @@ bool live_look_up_lines(struct live_watch *watch, const struct ledger *ledger,
         struct source_line library = catalog_library_line(catalog, site->stack);
         watch->sites[watch->site_count] = (struct live_site_lines){
             key_of(ledger, catalog, site, catalog_user_line(catalog, site->stack)),
-            library.file ? key_of(ledger, catalog, site, library) : 0};
+            library.file ? key_of(ledger, catalog, site, library) : 0, warm_up_of(catalog, site)};
     }
     return true;
 }
@@ -101,6 +110,8 @@ static bool add_up(const struct picker *picker, const struct addr_map *unsplit,
         sum->site = site;
         amount_add(&sum->live, site->live);
         floor_parts_add(&sum->floor, &floor);
+        if (floor_rise_bytes(&floor) > 0)
+            sum->warm_up = max_u64(sum->warm_up, lines->warm_up);
         sum->built_up_bytes += trend_grown_bytes(picker->trends, picker->ledger, index);
     }
     return true;
@@ -146,6 +157,7 @@ static void send_line(struct picker *picker, const struct line_sum *sum)
     struct live_line *line = &picker->figures->lines[picker->figures->line_count++];
     line->live = sum->live;
     line->floor = sum->floor;
+    line->warm_up = sum->warm_up;
     line->built_up_bytes = sum->built_up_bytes;
     uint64_t kind = sum->key >> KIND_SHIFT;
     if (kind)

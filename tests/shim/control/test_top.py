@@ -104,6 +104,20 @@ def test_a_leak_is_named_whatever_kind_of_memory_it_is(start):
         )
 
 
+def test_loading_a_model_rose_and_does_not_grow(start):
+    module = "/site-packages/torch/nn/modules/module.py"
+    move = f"exec(compile('def _apply(): alloc(4096)', {module!r}, 'exec'))\n"
+    job, verdicts = start(move, "_apply(); time.sleep(0.02)"), set()
+
+    def has_risen():
+        growth = job.figures()["growth"]
+        verdicts.add(growth["verdict"])
+        return growth["rise_bytes"]
+
+    until(has_risen)
+    assert "rose" in verdicts and "grows" not in verdicts
+
+
 def test_without_the_trace_nothing_is_claimed_but_what_it_holds(start):
     job = start(MEMPOOL_TRACE="off")
     figures = job.figures()

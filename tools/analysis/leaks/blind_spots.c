@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "tools/import/import.h"
-#include "trace/oom/breakdown.h"
+#include "trace/ledger/unseen_arrays.h"
 
 enum {
     MIN_BOUNDARIES = 4,
@@ -42,29 +42,6 @@ static bool is_too_short(const struct series_set *set)
            (double)set->trace->ledger->t_ns - busy_ns < fmax(NS_PER_S, busy_ns);
 }
 
-/* Beside another framework's arrays, PyTorch's segments pass for cache even if its hook is missing.
- */
-static bool lacks_torch_tensors(const struct ledger *ledger)
-{
-    bool has_segments = false;
-    FOR_EACH_SITE (site, ledger) {
-        if (site->owner != OWNER_TORCH || ledger->accounts[site->account]->memory != MEMORY_DEVICE)
-            continue;
-        if (site->level == LEVEL_TENSOR)
-            return false;
-        has_segments |= site->flags & FLAG_FRAMEWORK && site->via != VIA_POOL;
-    }
-    return has_segments;
-}
-
-static bool has_arrays(const struct ledger *ledger)
-{
-    FOR_EACH_SITE (site, ledger)
-        if (site->flags & FLAG_SEGMENT)
-            return true;
-    return false;
-}
-
 void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
 {
     const struct ledger *ledger = set->trace->ledger;
@@ -74,11 +51,7 @@ void blind_spots_find(const struct series_set *set, bool spots[BLIND_SPOTS])
     spots[BLIND_SNAPSHOT] = trace_is_snapshot(set->trace);
     spots[BLIND_NOT_WHOLE] =
         (!set->trace->ended && !spots[BLIND_SNAPSHOT]) || set->trace->torn || ledger->unmatched;
-    spots[BLIND_MISSED_ARRAYS] =
-        catalog_find_named(&set->trace->catalog, TABLE_NOTICE, NOTICE_MISSED_ARRAYS) != NULL;
-    spots[BLIND_ONLY_BLOCKS] = has_arrays(ledger) && lacks_torch_tensors(ledger);
-    for (uint32_t i = 0; i < ledger->account_count; i++)
-        spots[BLIND_ONLY_BLOCKS] |=
-            ledger->accounts[i]->memory == MEMORY_DEVICE &&
-            breakdown_at_peak(ledger, ledger->accounts[i], LEVEL_LIVE).opaque_bytes;
+    unsigned unseen = unseen_arrays(ledger, &set->trace->catalog);
+    spots[BLIND_MISSED_ARRAYS] = unseen & UNSEEN_SOME;
+    spots[BLIND_ONLY_BLOCKS] = unseen & UNSEEN_ALL;
 }

@@ -27,10 +27,9 @@ void clock_advance(struct run_clock *clock, const struct record *record)
     double ticks = (double)record->tick - now->tick, steps = record->kind == RECORD_STEP;
     if (ticks > 0) {
         keep_sample(clock);
-        clock->before_tick = now->tick;
         clock->frees += ticks - 1; /* a summary skipped them; nearly all were freed again */
-        *now = (struct instant){(double)record->tick, (double)record->t_ns, now->steps,
-                                clock->frees, now->tensor_high_bytes};
+        *now = (struct instant){(double)record->tick, (double)record->t_ns,   now->steps,
+                                clock->frees,         now->tensor_high_bytes, ticks - 1};
     }
     if (clock->steps->source == STEPS_MARKED && (steps > 0 || record->kind == RECORD_SUMMARY))
         steps = (double)(uint64_t)record->bytes - now->steps;
@@ -53,6 +52,10 @@ struct instant clock_at(const struct run_clock *clock, double tick)
     const struct instant *b = before + 1 < count ? a + 1 : &clock->now;
     double share = fmax(0, tick - a->tick) / (b->tick - a->tick);
 #define BETWEEN(field) (a->field + share * (b->field - a->field))
-    return (struct instant){tick, BETWEEN(t_ns), BETWEEN(steps), BETWEEN(frees),
-                            BETWEEN(tensor_high_bytes)};
+    return (struct instant){tick,
+                            BETWEEN(t_ns),
+                            BETWEEN(steps),
+                            BETWEEN(frees),
+                            BETWEEN(tensor_high_bytes),
+                            share > 0 ? b->unseen : a->unseen};
 }

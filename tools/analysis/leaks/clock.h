@@ -10,13 +10,13 @@ struct instant {
     double tick, t_ns, steps;
     double frees;
     double tensor_high_bytes; /* the most that tensors and cuMemAllocAsync's blocks have had */
+    double unseen; /* not from the start: the ticks just before this one that a summary skipped */
 };
 
 /* Starts zeroed, but for `steps`. The owner frees `samples.items`. */
 struct run_clock {
     const struct steps *steps;
     struct instant now;                     /* after a replay, the last tick */
-    double before_tick;                     /* the last before `now` that the trace shows */
     double first_step_tick, last_step_tick; /* of the step boundaries */
 
     /* Private. */

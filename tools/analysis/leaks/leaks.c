@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/analysis/leaks/ceiling.h"
 #include "tools/runs/grouping.h"
 #include "trace/ledger/phase.h"
 
@@ -41,8 +40,9 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
     uint32_t stack =
         reserves ? history_reserving_stack(search->history, site - ledger->sites) : site->stack;
     struct leak fresh = {place_of(ledger->accounts[site->account]),
-                         reserves && !search->reading->grouping
-                             ? line_of(search->reading, stack)
+                         reserves && !search->reading->grouping ? line_of(search->reading, stack)
+                         : series->is_total && trend->view == VIEW_CEILING
+                             ? line_of(search->reading, 0)
                              : group_of_site(search->reading, site, LASTING_BLOCKS, line_of),
                          .kind = series->kind};
     struct leak *leak = NULL;
@@ -56,6 +56,7 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
     leak->until = trend->to.tick > leak->until.tick ? trend->to : leak->until;
     if (whole_bytes(trend->gained_bytes) > leak->largest_bytes) {
         leak->largest_bytes = whole_bytes(trend->gained_bytes);
+        leak->is_lost = trend->view == VIEW_SURVIVORS && trend->live.count <= 2;
         leak->via = site->via;
         leak->owner = site->owner;
         leak->in_private_pool = site->flags & FLAG_CAPTURE;
@@ -209,20 +210,17 @@ static void find_temporaries(struct leak_search *search, const struct account *a
 {
     leak_list *list = &search->leaks->temporaries;
     size_t had = list->count;
-    struct trend peak = {0};
-    FOR_EACH (stack, &search->set.all) {
-        if (stack->site->account != account->index)
+    for (size_t i = search->set.all.count; i--;) {
+        const struct series *series = &search->set.all.items[i];
+        /* Summaries have the highs of the total alone. */
+        bool shows_highs = series->is_total ? search->set.trace->gap_count && list->count == had
+                                            : series_frees_nearly_all(series);
+        if (series->site->account != account->index || !shows_highs)
             continue;
-        struct trend trend = ceiling_trend(&search->set, stack, stack);
+        struct trend trend = trend_of_highs(&search->set, series);
         if (trend.verdict == VERDICT_UNKNOWN)
-            add_to(list, search, stack, &trend);
-        else if (search->set.trace->gap_count && peak.verdict == VERDICT_NONE)
-            peak = ceiling_trend(&search->set, &search->set.all.items[stack->total], stack);
+            add_to(list, search, series, &trend)->is_peak = series->is_total;
     }
-    if (list->count == had && peak.verdict == VERDICT_UNKNOWN)
-        *ARRAY_PUSH(list) =
-            (struct leak){place_of(account), line_of(search->reading, 0), .growth = peak.growth,
-                          .live = peak.live, .is_peak = true};
 }
 
 char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
@@ -234,9 +232,12 @@ char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
                                format_size(leak->live.bytes).text, leak->line->name);
     FOR_EACH (leak, &leaks->undecided)
         if (memories >> leak->place.memory & 1)
-            return must_format("%s grew to %s, and is neither clearly steady nor clearly level; "
-                               "run it for longer, and mark its steps with mempool.step()",
-                               leak->line->name, format_size(leak->live.bytes).text);
+            return must_format(
+                leak->is_lost
+                    ? "%s left a block or two behind, %s in all, though it frees the rest; %s"
+                    : "%s grew to %s, and is neither clearly steady nor clearly level; %s",
+                leak->line->name, format_size(leak->live.bytes).text,
+                "run it for longer, and mark its steps with mempool.step()");
     FOR_EACH (leak, &leaks->temporaries)
         if (memories >> leak->place.memory & 1)
             return must_format("%s%s keeps rising, to %s so far, though it is freed each time; "

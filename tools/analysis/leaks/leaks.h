@@ -24,6 +24,7 @@ struct leak {
     uint64_t largest_bytes;
     uint8_t via, owner;
     bool in_private_pool;
+    bool is_lost;                      /* a block or two that it failed to free */
     const struct mechanism *mechanism; /* or NULL */
     const struct line *library_line;   /* or NULL */
     line_list frames;                  /* if asked for */

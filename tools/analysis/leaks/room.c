@@ -13,7 +13,10 @@ void leaks_find_room(const struct trace *trace, const struct account *account,
     const struct moment *peak = &account->peaks[account_main_level(account)];
     capacity = minus_or_zero(capacity, max_u64(peak->context_bytes + peak->code_bytes,
                                                account->context_bytes + account->code_bytes));
-    uint64_t limit = trace->catalog.process->limit_bytes;
+    uint64_t limit = leaks->lines.count ? 0 : trace->catalog.process->limit_bytes;
+    FOR_EACH (leak, &leaks->lines) /* the limit doesn't count the driver's own memory */
+        if (leak->kind != GROWTH_DRIVER && leak->kind != GROWTH_UNEXPLAINED)
+            limit = trace->catalog.process->limit_bytes;
     if (limit && (limit < capacity || !capacity))
         capacity = limit;
     leaks->room_known = capacity && account->memory == MEMORY_DEVICE;

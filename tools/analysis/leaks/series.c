@@ -210,39 +210,15 @@ static void finish(struct series *series, struct series_set *set)
     }
 }
 
-static uint64_t limit_reached_ns(const struct trace *trace)
-{
-    for (size_t i = 0; i < trace->gap_count; i++)
-        if (trace->gaps[i].reason == GAP_LIMIT)
-            return trace->gaps[i].from_ns;
-    return UINT64_MAX;
-}
-
-/* The few events that a trace has past its limit are no reason to trust the summaries before. */
-static void note_progress(struct series_set *set, const struct record *record, uint64_t limit_ns)
-{
-    if (record->kind == RECORD_SUMMARY) {
-        memmove(set->late_ticks + 1, set->late_ticks, LATE_SUMMARIES * sizeof *set->late_ticks);
-        set->late_ticks[0] = set->clock.now.tick;
-    } else if (record->kind == RECORD_ALLOC && record->t_ns > limit_ns) {
-        set->resumed_tick = set->late_ticks[0];
-    } else if (record->kind == RECORD_ALLOC) {
-        for (int i = 0; i <= LATE_SUMMARIES; i++)
-            set->late_ticks[i] = set->clock.now.tick;
-        set->detailed_tick = set->clock.now.tick;
-    }
-}
-
 struct series_set series_gather(const struct trace *trace, struct history *history)
 {
     struct series_set set = {trace, .clock.steps = history_steps(history)};
     uint32_t *series_of = open_all(&set);
     struct amount *site_live = must_calloc(trace->ledger->site_count, sizeof *site_live);
-    uint64_t limit_ns = limit_reached_ns(trace), tensor_bytes = 0;
+    uint64_t tensor_bytes = 0;
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
         clock_advance(&set.clock, record);
-        note_progress(&set, record, limit_ns);
         if (record->kind == RECORD_STEP || record->kind == RECORD_SUMMARY)
             continue;
         struct series *series = &set.all.items[series_of[record->site]];
@@ -252,13 +228,15 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
             continue;
         }
         if (record->kind == RECORD_SURVIVOR) {
+            if (series->oldest_tick <= 0 || (double)record->tick < series->oldest_tick)
+                series->oldest_tick = (double)record->tick;
             *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
             continue;
         }
         struct amount more = record_apply(record, &site_live[record->site]);
-        if (record->kind == RECORD_SET && (int64_t)more.bytes > 0 && set.clock.before_tick > 0)
-            set.longest_rising_gap =
-                fmax(set.longest_rising_gap, set.clock.now.tick - set.clock.before_tick);
+        if (record->kind == RECORD_SET && (int64_t)more.bytes > 0 &&
+            set.clock.now.tick > set.clock.now.unseen + 1)
+            set.longest_rising_gap = fmax(set.longest_rising_gap, set.clock.now.unseen);
         apply(series, record, more, &set.clock);
         apply(&set.all.items[series->total], record, more, &set.clock);
         bool is_carved = series->site->level == LEVEL_TENSOR ||

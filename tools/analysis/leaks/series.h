@@ -25,7 +25,7 @@ enum view {
     VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, oldest first */
     VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
     VIEW_BYTE_FLOOR,  /* shows a buffer that is regrown, and memory that has no blocks */
-    VIEW_CEILING,     /* the most bytes so far, whether or not they stayed; see ceiling.h */
+    VIEW_CEILING,     /* the most bytes so far, whether or not they stayed */
     VIEWS
 };
 
@@ -58,6 +58,7 @@ struct series {
     struct sawtooth sawtooth;
     double first_tick, last_tick; /* of its allocations */
     double committed_tick;        /* of the last free that an allocation followed */
+    double oldest_tick;           /* of the blocks live at the end; too early after summaries */
     struct amount live;           /* at the end */
     struct amount kept;           /* at its last allocation, so before any shutdown */
     uint64_t allocs;
@@ -71,18 +72,12 @@ struct series {
     ARRAY_OF(struct gain) freed; /* since its last allocation: each block's first tick and size */
 };
 
-enum { LATE_SUMMARIES = 3 }; /* too few to show a rate */
-
 struct series_set {
     const struct trace *trace;
     struct run_clock clock;
     ARRAY_OF(struct series) all; /* a total comes before its stacks */
-    /* The ticks of the last summaries, newest first, but none before `detailed_tick`. */
-    double late_ticks[LATE_SUMMARIES + 1];
-    double detailed_tick; /* of the last single allocation before the trace reached its limit */
-    double resumed_tick;  /* of the last summary that events follow past the limit; or 0 */
-    double longest_rising_gap; /* in ticks: the longest gap between summaries over which a stack
-                                   rose */
+    double longest_rising_gap;   /* in ticks: the longest gap between summaries over which a stack
+                                     rose */
 };
 
 struct series_set series_gather(const struct trace *trace, struct history *history);

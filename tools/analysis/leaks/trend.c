@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/macros.h"
-#include "tools/analysis/leaks/in_summaries.h"
+#include "tools/analysis/leaks/set_up.h"
 
 enum {
     /* The gains that show a rate. Fewer do where a stack frees nearly all its blocks, since each
@@ -12,86 +12,26 @@ enum {
     GAINS_AMONG_FREES = 3,
     GAINS = 4,
     GAINS_AMONG_NOISE = 10,
+    LATE_SUMMARIES = 3, /* too few to show a rate */
 };
 
 /* The one-sided normal quantiles of 0.2% and 7%. */
 #define Z_LENIENT 2.88
 #define Z_STRICT 1.48
 
-/* Whether the loop that ran during the window stopped by `tick`: the stacks that freed most of the
- * blocks then did. */
-static bool loop_ends_by(const struct window *window, double tick)
-{
-    if (series_frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
-        return window->series->last_tick <= tick;
-    double frees[2] = {0}; /* of the stacks that go on, and that stop */
-    FOR_EACH (other, &window->set->all) {
-        double overlap =
-            fmin(other->last_tick, window->to.tick) - fmax(other->first_tick, window->from.tick);
-        if (!other->is_total && other->kind == GROWTH_IN_USE && overlap > 0)
-            frees[other->last_tick <= tick] +=
-                (double)minus_or_zero(other->allocs, other->kept.count) * overlap /
-                (other->last_tick - other->first_tick);
-    }
-    return frees[true] > 0 &&
-           frees[true] >= fmin(frees[false], (window->to.frees - window->from.frees) / 2);
-}
-
-/* Whether the window's gains are two thirds of the peak, which a copy of a model is not. */
-static bool makes_the_peak(const struct window *window)
-{
-    const struct account *account =
-        window->set->trace->ledger->accounts[window->series->site->account];
-    return 3 * (window->points[window->count - 1].bytes - window->points->bytes) >
-           2 * (double)account_main_peak(account);
-}
-
-/* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
- * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
- * A busy loop that is much of the run, or a long last phase that makes the peak, isn't taken for
- * it. */
-static enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
-{
-    const struct run_clock *clock = &window->set->clock;
-    struct instant from = window->from, to = window->to, due = clock_at(clock, due_tick);
-    double freed_share = (to.frees - from.frees) / window->span,
-           run_share = window->span / clock->now.tick;
-    bool work_before = clock_at(clock, window->series->first_tick).frees >= MIN_WORK;
-    bool work_after =
-        clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
-    bool released = 2 * window->series->live.bytes < window->series->kept.bytes;
-    if (clock->steps->certain && to.tick <= clock->first_step_tick)
-        return freed_share >= 0.6 && run_share >= 1.0 / 3 ? VERDICT_UNKNOWN : VERDICT_NONE;
-    if (freed_share < 0.25) {
-        double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
-        bool rests = idle_ns > to.t_ns - from.t_ns;
-        bool waits = rests && idle_ns > NS_PER_S;
-        bool may_leak =
-            makes_the_peak(window) &&
-            ((work_before && window->count > RESOLUTION / 2) || (run_share >= 0.5 && !waits));
-        if (work_after || released || waits)
-            return may_leak && !work_after ? VERDICT_UNKNOWN : VERDICT_NONE;
-        return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
-    }
-    if (!work_after || !loop_ends)
-        return VERDICT_GROWS;
-    if ((released || !work_before) && run_share < 1.0 / 3)
-        return VERDICT_NONE;
-    return freed_share < 0.6 ? VERDICT_UNKNOWN : VERDICT_GROWS; /* one staging buffer a layer? */
-}
-
 static size_t gains_needed(const struct window *window)
 {
     const struct series *series = window->series;
-    if (series->is_total)
+    uint64_t fall = series->views[window->view].deepest_fall;
+    if (series->is_total && window->view != VIEW_CEILING)
         return MANY_GAINS;
-    if (window->span < 1.5 * window->stay)
+    if (window->span < 1.5 * window->stay || window->view == VIEW_CEILING)
         return GAINS_AMONG_NOISE;
     if (window->view == VIEW_BYTE_FLOOR)
-        return window_is_even(window) ? GAINS + 2 : GAINS_AMONG_NOISE;
+        return window_is_even(window) && window->rise > (double)fall ? GAINS + 2
+                                                                     : GAINS_AMONG_NOISE;
     if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
         return GAINS_AMONG_NOISE; /* a cache, which takes a block for each new size */
-    uint64_t fall = series->views[window->view].deepest_fall;
     return min_u64((series_frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) + 2 * fall,
                    window->rise >= 6 * (double)fall ? GAINS + 2 : GAINS_AMONG_NOISE);
 }
@@ -101,6 +41,9 @@ static size_t gains_needed(const struct window *window)
 static bool is_long_enough(const struct window *window)
 {
     const struct run_clock *clock = &window->set->clock;
+    if (window->view == VIEW_CEILING) /* a short rise may be one request, or one tooth */
+        return (window->has_steps || 8 * window->span >= clock->now.tick) &&
+               window->span > 4 * window->series->views[VIEW_SURVIVORS].longest_stay;
     bool passed_over =
         window->view == VIEW_SURVIVORS && window->from.tick < window->series->committed_tick;
     return window->count > 1 && (passed_over || window->span >= 1.5 * window->stay) &&
@@ -116,6 +59,15 @@ static bool stands_out(const struct window *window)
            window->rise >= 4 * (double)window->series->views[window->view].deepest_fall;
 }
 
+/* Whether all the blocks of the first fifth of its growth are gone, as a queue's are. */
+static bool frees_its_oldest(const struct window *window)
+{
+    const struct series *series = window->series;
+    return series->live.count + 1 >= series->kept.count &&
+           5 * (series->oldest_tick - series->first_tick - window->stay) >
+               window->to.tick - series->first_tick;
+}
+
 /* `skipped` gains came before the window. The more there were, the likelier that the window is only
  * the tail of a cache that fills, so the more it must show. */
 static enum verdict judge_window(const struct window *window, size_t skipped)
@@ -125,12 +77,18 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
     const struct point *last = &window->points[window->count - 1];
     size_t least = gains_needed(window),
            needed = max_u64(least, min_u64(GAINS + skipped / 2, MANY_GAINS) * !!skipped);
-    bool regular = !window->series->is_total &&
-                   window_regular_gains(window) >= GAINS + min_u64(skipped / 4, GAINS);
+    /* A few blocks, with neither steps nor other work between them, may be one pass's layers. */
+    bool in_a_loop = window->has_steps || window->count >= GAINS_AMONG_NOISE ||
+                     window->to.frees - window->from.frees >= MIN_WORK;
+    size_t on_schedule =
+        window->series->is_total || window->view == VIEW_CEILING ? 0 : window_regular_gains(window);
+    bool enough = on_schedule >= GAINS + min_u64(skipped / 4, GAINS);
+    bool regular = enough || (on_schedule == window->count && on_schedule == GAINS - 1 &&
+                              !skipped && in_a_loop && window->view != VIEW_BYTE_FLOOR);
     bool warms_up = !skipped && window->count < MANY_GAINS &&
                     !series_frees_nearly_all(window->series) && window_opens_loop(window);
     needed += warms_up ? 3 : 0;
-    bool enough = regular || window->count >= needed;
+    enough |= window->count >= needed;
     double quiet = window_quiet(window);
     double by_chance = regular ? 2.5 * (last->at.tick - last[-1].at.tick)
                                : window_quiet_by_chance(window, ODDS_BELIEVED);
@@ -150,8 +108,12 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
     bool runs_on = window->view != VIEW_SURVIVORS &&
                    window->series->last_tick > last->at.tick + window->stay + by_chance;
     bool recycles =
-        runs_on && 2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span;
-    double patience = fmax(by_chance, recycles || window->series->is_total ? 0 : window->span / 2);
+        runs_on && (frees_its_oldest(window) ||
+                    2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span);
+    double patience =
+        fmax(by_chance, recycles || window->series->is_total || window->view == VIEW_CEILING
+                            ? 0
+                            : window->span / 2);
     double doubt = recycles || !enough
                        ? 0
                        : fmax(0.9 * window->span,
@@ -161,42 +123,47 @@ static enum verdict judge_window(const struct window *window, size_t skipped)
         window->has_steps
             ? VERDICT_GROWS
             : unless_set_up(window, last->at.tick + window->stay + by_chance, loop_ends);
-    if (verdict == VERDICT_NONE)
+    if (verdict == VERDICT_NONE || (verdict == VERDICT_UNKNOWN && enough))
         return verdict;
-    if (quiet > patience && !(loop_ends && enough))
+    if (quiet > patience && !(loop_ends && (enough || regular)))
         return quiet <= doubt ? VERDICT_UNKNOWN : enough ? VERDICT_LEVELS_OFF : VERDICT_NONE;
     /* Summaries don't show whether a stack that runs on without gaining frees its old blocks. */
     bool may_recycle = runs_on && window->set->trace->gap_count &&
                        !series_frees_nearly_all(window->series) && 4 * quiet > window->span;
-    /* A few blocks, with neither steps nor other work between them, may be one pass's layers. */
-    bool in_a_loop = window->has_steps || window->count >= GAINS_AMONG_NOISE ||
-                     window->to.frees - window->from.frees >= MIN_WORK;
     return enough && in_a_loop && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
 }
 
-/* A buffer that is regrown by a factor gains ever more seldom, and summaries blur its schedule. It
- * hasn't levelled off until its loop has gone on well past the time for its next gain. */
-static bool may_multiply_again(const struct window *window)
+/* Summaries merge gains and miss some, so their number proves nothing. They show a level only if
+ * the height has stopped rising, and never beneath a sawtooth, whose lows they seldom catch. */
+static bool rises_in_summaries(const struct window *window)
 {
-    if (window->view != VIEW_BYTE_FLOOR || !window->set->trace->gap_count ||
-        window->count < GAINS + 2)
+    const struct staircase *stairs = &window->series->views[window->view];
+    const struct point *points = window->points, *late = points + window->count - 1;
+    if (window->to.unseen <= 0 || window->last - stairs->gains.items < GAINS - 1)
         return false;
-    const struct point *last = &window->points[window->count - 1];
-    for (const struct point *point = last - GAINS; point < last; point++)
-        if (point[1].bytes < 1.25 * point->bytes)
-            return false;
-    double wait = 2.5 * (last->at.tick - last[-1].at.tick);
-    return 8 * wait > window->span &&
-           (window_quiet(window) <= wait || loop_ends_by(window, last->at.tick + wait));
+    for (double halfway = (window->from.tick + window_loop_end(window)) / 2;
+         late->at.tick > halfway;)
+        late--;
+    if (window->view >= VIEW_BYTE_FLOOR) /* random sizes set a late record too, after a long wait */
+        return window->count > GAINS && 5 * (late->bytes - points->bytes) < 4 * window->rise &&
+               window->rise > 2 * (double)stairs->deepest_fall &&
+               points[window->widest].at.tick - points[window->widest - 1].at.tick <
+                   0.6 * window->span;
+    bool rose_before = clock_at(&window->set->clock, stairs->gains.items->tick).unseen <= 0;
+    return !frees_its_oldest(window) &&
+           (stairs->deepest_fall >= MIN_WORK
+                ? rose_before
+                : window->count > GAINS && 5 * (late->count - points->count) < 4 * window->rise);
 }
 
 /* For gains that fit no steady rate: have they died away? */
 static enum verdict judge_remains(const struct window *window)
 {
-    if (may_multiply_again(window))
+    if (!window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE)
+        return VERDICT_NONE;
+    if (rises_in_summaries(window))
         return VERDICT_UNKNOWN;
-    if (window->count < GAINS || !is_long_enough(window) ||
-        (!window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE))
+    if (window->count < GAINS || !is_long_enough(window))
         return VERDICT_NONE;
     size_t late = 0;
     for (size_t i = 0; i < window->count; i++)
@@ -229,18 +196,33 @@ static void keep_worse(struct trend *trend, const struct window *window, enum ve
                                 window_growth(window)};
 }
 
-/* A block or two show no rate. But one that a stack fails to free in mid-run, when it frees all the
- * others far sooner, may be the first of a rare leak. Not on the host, where an interpreter's own
- * tables look the same. */
-static bool is_lost_block(const struct window *window)
+/* The blocks that are too few, or too recent, to show a rate, but may be the start of a leak. Late
+ * in a long run summaries are hours apart, so many may come in the last few. And one is enough if a
+ * stack fails to free it in mid-run, when it frees all the others far sooner; but not on the host,
+ * where an interpreter's own tables look the same. */
+static bool may_start_a_leak(const struct window *window)
 {
     const struct series *series = window->series;
-    bool on_host =
-        window->set->trace->ledger->accounts[series->site->account]->memory == MEMORY_HOST;
-    return !on_host && window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
+    const struct run_clock *clock = &window->set->clock;
+    if (window->view == VIEW_COUNT_FLOOR && window->set->trace->gap_count) {
+        const struct staircase *floor = &series->views[VIEW_COUNT_FLOOR];
+        uint64_t before = 0, recent = 0;
+        double end = window_loop_end(window) + window->stay;
+        FOR_EACH (gain, &floor->gains) {
+            if (end - gain->tick < LATE_SUMMARIES * clock_at(clock, gain->tick).unseen)
+                recent += minus_or_zero(min_u64(gain->total.count, series->live.count), before);
+            before = gain->total.count;
+        }
+        return recent >= MIN_WORK + 2 * floor->deepest_fall;
+    }
+    double warm_up = (series->last_tick - series->first_tick) / 10;
+    if (clock->steps->mean_ticks > 0)
+        warm_up = fmin(warm_up, fmax(MIN_STEPS * clock->steps->mean_ticks, warm_up / 10));
+    return window->set->trace->ledger->accounts[series->site->account]->memory != MEMORY_HOST &&
+           window->view == VIEW_SURVIVORS && window->count < GAINS_AMONG_FREES &&
            series_frees_nearly_all(series) &&
            series->last_tick - window->to.tick > 4 * window->stay &&
-           10 * (window->to.tick - series->first_tick) > series->last_tick - series->first_tick;
+           window->to.tick - series->first_tick > warm_up;
 }
 
 /* Tries all the gains, then only later ones: a leak may follow a warm-up on the same stack. */
@@ -262,8 +244,9 @@ static void judge_view(struct trend *trend, struct window *window)
             top - view_height(last->total, window->view) < 2 * stairs->deepest_fall))
         last--;
     window_fill(window, first, last);
-    if (is_lost_block(window))
+    if (may_start_a_leak(window))
         *trend = (struct trend){VERDICT_UNKNOWN,
+                                window->view,
                                 .to = window->to,
                                 .gained_bytes = (double)last->total.bytes,
                                 last->total,
@@ -297,8 +280,23 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
         if (series->views[view].gains.count && trend.verdict != VERDICT_GROWS)
             judge_view(&trend, &(struct window){set, series, view,
                                                 .stay = series->views[view].longest_stay});
-    if (trend.verdict >= VERDICT_UNKNOWN || !set->trace->gap_count || series->kind != GROWTH_IN_USE)
-        return trend;
-    struct trend rise = rise_in_summaries(set, series);
-    return rise.verdict == VERDICT_UNKNOWN ? rise : trend;
+    return trend;
+}
+
+static double floor_bytes_at(const struct series *series, double tick)
+{
+    const struct staircase *floor = &series->views[VIEW_BYTE_FLOOR];
+    size_t count = PARTITION_POINT(i, floor->gains.count, floor->gains.items[i].tick <= tick);
+    return count ? (double)floor->gains.items[count - 1].total.bytes : 0;
+}
+
+struct trend trend_of_highs(const struct series_set *set, const struct series *series)
+{
+    struct trend trend = {0};
+    if (series->views[VIEW_CEILING].gains.count >= GAINS_AMONG_NOISE)
+        judge_view(&trend, &(struct window){set, series, .view = VIEW_CEILING});
+    double stayed = floor_bytes_at(series, trend.to.tick) - floor_bytes_at(series, trend.from.tick);
+    bool is_freed = !series->is_total || 2 * stayed < trend.gained_bytes;
+    trend.verdict = trend.verdict == VERDICT_GROWS && is_freed ? VERDICT_UNKNOWN : VERDICT_NONE;
+    return trend;
 }

@@ -18,6 +18,8 @@ void window_fill(struct window *window, const struct gain *first, const struct g
     double burst_ns =
         (clock_at(clock, last->tick).t_ns - clock_at(clock, first->tick).t_ns) / BURST_DIVISOR;
     struct instant opened = {0};
+    window->first = first;
+    window->last = last;
     window->count = 0;
     bool is_first = first == window->series->views[window->view].gains.items;
     window->bytes_before = is_first ? 0 : (double)first[-1].total.bytes;
@@ -70,6 +72,29 @@ size_t window_regular_gains(const struct window *window)
     return last->at.tick - point->at.tick >= 0.75 * window->span ? last - point + 1 : 0;
 }
 
+/* The ticks at which the loop around the window began and ended, going by the stacks that run in it
+ * far more often than it gains. */
+static void find_loop(const struct window *window, double *began, double *ended)
+{
+    const struct run_clock *clock = &window->set->clock;
+    *began = window->has_steps ? clock->first_step_tick : 0;
+    *ended = window->has_steps ? clock->last_step_tick : clock->now.tick;
+    FOR_EACH (other, &window->set->all) {
+        if (minus_or_zero(other->allocs, other->kept.count) < 8 * window->count ||
+            other->first_tick > window->from.tick || other->last_tick < window->to.tick)
+            continue;
+        *began = fmax(*began, other->first_tick);
+        *ended = fmin(*ended, other->last_tick);
+    }
+}
+
+double window_loop_end(const struct window *window)
+{
+    double began, ended;
+    find_loop(window, &began, &ended);
+    return fmax(window->to.tick, ended - window->stay);
+}
+
 /* The Crow-AMSAA test. At a steady rate, -ln of each gain's place in the window is exponential with
  * mean 1; more means that they thin out. The mean is gamma, made normal by Wilson and Hilferty's
  * cube root. Uneven gains count as Kish's effective sample size. Up to 1.12 is never held against
@@ -77,11 +102,12 @@ size_t window_regular_gains(const struct window *window)
 bool window_thins_out(const struct window *window, double end_tick, double z)
 {
     double sum = 0, squares = 0, logs = 0;
+    end_tick = fmin(end_tick, window_loop_end(window));
     for (const struct point *point = window->points + 1; point < window->points + window->count;
          point++) {
-        double weight = window->view != VIEW_BYTE_FLOOR ? point->count - point[-1].count
-                        : window->count > MANY_GAINS    ? point->bytes - point[-1].bytes
-                                                        : 1;
+        double weight = window->view < VIEW_BYTE_FLOOR ? point->count - point[-1].count
+                        : window->count > MANY_GAINS   ? point->bytes - point[-1].bytes
+                                                       : 1;
         sum += weight;
         squares += weight * weight;
         logs += weight * log((end_tick - window->from.tick) / (point->at.tick - window->from.tick));
@@ -152,27 +178,11 @@ static bool is_in_sure_steps(const struct window *window, struct instant from, s
     return steps >= MIN_STEPS && inside >= 0.8 * ticks && (clock->steps->certain || keeps_time);
 }
 
-/* The ticks at which the loop around the window began and ended, going by the stacks that run in it
- * far more often than it gains. */
-static void find_loop(const struct window *window, double *began, double *ended)
-{
-    const struct run_clock *clock = &window->set->clock;
-    *began = window->has_steps ? clock->first_step_tick : 0;
-    *ended = window->has_steps ? clock->last_step_tick : clock->now.tick;
-    FOR_EACH (other, &window->set->all) {
-        if (other->allocs < 8 * window->count || other->first_tick > window->from.tick ||
-            other->last_tick < window->to.tick)
-            continue;
-        *began = fmax(*began, other->first_tick);
-        *ended = fmin(*ended, other->last_tick);
-    }
-}
-
 bool window_opens_loop(const struct window *window)
 {
     double began, ended;
     find_loop(window, &began, &ended);
-    return 50 * (window->from.tick - began) < window->span;
+    return 50 * (window->first->tick - began) < window->span + (ended - window->to.tick) / 2;
 }
 
 /* The point after a lone long pause, as between a warm-up and a leak; else the first. */

@@ -23,6 +23,7 @@ struct window {
     double stay; /* the view's longest_stay */
 
     /* From window_fill. */
+    const struct gain *first, *last;
     struct point {
         struct instant at;
         double bytes, count; /* totals */
@@ -54,7 +55,10 @@ bool window_is_even(const struct window *window); /* in its intervals, as record
  */
 bool window_opens_loop(const struct window *window);
 
-/* Whether the gains up to `end_tick` come ever more seldom, beyond the normal quantile `z`. */
+double window_loop_end(const struct window *window); /* the last tick at which it could gain */
+
+/* Whether the gains up to `end_tick`, or the end of their loop, come ever more seldom, beyond the
+ * normal quantile `z`. */
 bool window_thins_out(const struct window *window, double end_tick, double z);
 
 /* The ticks since the last gain; and those that a steady rate exceeds only at these odds. */

@@ -106,8 +106,9 @@ char *leaks_advice(const struct account_leaks *account)
                            "keep changing, pad them to a few; if the loop makes new streams, make "
                            "them once instead.");
     if (fastest->via == VIA_MODULE && fastest->owner == OWNER_DNN)
-        return must_strdup("cuDNN compiles and keeps kernels for each new input shape. Pad the "
-                           "inputs to a few shapes.");
+        return must_strdup("Those aren't tensors: cuDNN compiles and keeps kernels for each "
+                           "new input shape. That stops once it has met them all; to stop it "
+                           "sooner, pad the inputs to a few shapes.");
     if (fastest->kind == GROWTH_IN_USE && fastest->owner == OWNER_TORCH &&
         fastest->place.memory == MEMORY_DEVICE)
         return must_format("Look for what keeps this line's tensors. A slice keeps the whole "
