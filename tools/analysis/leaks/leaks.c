@@ -95,13 +95,14 @@ static void judge_total(struct leak_search *search, size_t total)
     const struct series *all = search->set.all.items;
     struct trend whole = own_trend(search, &all[total]);
     double bytes = 0;
-    for (int pass = 0; pass < 2 && whole.verdict == VERDICT_GROWS; pass++) {
+    for (int pass = 0; pass < 2 && whole.verdict >= VERDICT_UNKNOWN; pass++) {
         for (size_t i = total + 1; i < search->set.all.count; i++) {
             if (all[i].is_total || all[i].total != total)
                 continue;
             if (pass == 0 && search->trends[i].verdict >= VERDICT_UNKNOWN)
                 return;
-            if (whole.view != VIEW_SURVIVORS || !series_is_sparse(&all[i]))
+            if (whole.verdict != VERDICT_GROWS || whole.view != VIEW_SURVIVORS ||
+                !series_is_sparse(&all[i]))
                 continue;
             const struct staircase *floor = &all[i].views[VIEW_BYTE_FLOOR];
             struct gain last = floor->gains.items[floor->gains.count - 1];
