@@ -245,7 +245,7 @@ static bool take_highest(struct recording *recording, const struct run_stats *st
     if (!run_analyse_one(stats->run, index, take_events, &source))
         return false;
     if (source.peak_bytes < highest->peak_bytes[LEVEL_TENSOR])
-        recording->flaw = "has its peak where the trace is in summary, or after four million "
+        recording->flaw = "has its peak after the trace turned to summaries, or after four million "
                           "tensors; record a shorter run that includes the largest step";
     return true;
 }
