@@ -85,3 +85,13 @@ cuda.cuMemAlloc_v2(c.byref(c.c_uint64()), c.c_size_t(1 << 24))  # \x1b[2Jweights
 
     os.utime(source, (0, source.stat().st_mtime + 3600))  # edited since the run
     assert "cuMemAlloc_v2(" not in mempool("peak", tmp_path).stdout
+
+
+def test_the_interpreter_is_never_taken_for_the_users_program(tmp_path):
+    trace = Trace()
+    paths = ["/env/site-packages/engine/libengine.so", "/env/bin/python3.9"]
+    frames = [[trace.define("module", path=path, build_id=""), 0x1000] for path in paths]
+    stack = trace.define("stack", python=0, native=trace.define("native", frames=frames))
+    trace.alloc(512, stack=stack)
+    (line,) = mempool_json("peak", trace.save(tmp_path / "t.jsonl"))["peaks"][0]["lines"]
+    assert line["line"] == "libengine.so+0x1000"

@@ -110,7 +110,7 @@ static const struct line *user_line(const struct reading *reading, uint32_t stac
             python = catalog_user_caller(catalog, stack, python);
         return python_line(reading, python);
     }
-    named_frames frames = name_native_frames(catalog, stack);
+    named_frames frames = name_likely_frames(catalog, stack);
     const struct named_frame *frame = frames.count ? user_frame(&frames) : NULL;
     if (frame)
         warn_if_unnamed(frame);

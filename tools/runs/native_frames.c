@@ -40,12 +40,18 @@ static bool matches(const char *text, const char *const *patterns)
     return false;
 }
 
+static bool starts_programs(const char *module)
+{
+    const char *name = strrchr(module, '/');
+    return matches(module, start_up_modules) || (name && matches(name, interpreter_modules));
+}
+
 static enum frame_kind kind_of(const struct named_frame *frame)
 {
     if (is_cuda_module(frame->module) ||
         (!*frame->file && matches(frame->function, runtime_functions)))
         return CUDA_ITSELF;
-    if (matches(frame->module, start_up_modules) || strcmp(frame->function, "_start") == 0)
+    if (starts_programs(frame->module) || strcmp(frame->function, "_start") == 0)
         return START_UP;
     if (matches(frame->module, library_modules) ||
         (*frame->file ? matches(frame->file, library_files)
@@ -78,23 +84,24 @@ const struct named_frame *user_caller(const named_frames *frames, const struct n
 
 bool is_interpreter_frame(const struct named_frame *frame)
 {
-    const char *name = strrchr(frame->module, '/');
-    return (name && matches(name, interpreter_modules)) || kind_of(frame) == START_UP;
+    return kind_of(frame) == START_UP;
 }
 
 bool module_may_be_users(const char *path)
 {
     struct named_frame frame = {.module = path, .function = "", .file = ""};
-    return kind_of(&frame) == USER_UNNAMED && !is_interpreter_frame(&frame);
+    return kind_of(&frame) == USER_UNNAMED;
 }
 
-named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
+static named_frames name_frames(const struct catalog *catalog, uint32_t stack, bool with_start_up)
 {
     const struct native_part *part = catalog_native(catalog, catalog_stack(catalog, stack)->native);
     named_frames frames = {0};
     for (uint32_t i = 0; i < part->depth; i++) {
         const struct native_frame *at = &part->frames[i];
         const struct module_info *module = catalog_module(catalog, at->module);
+        if (!with_start_up && starts_programs(module->path))
+            continue;
         symbols found = symbols_of_call(module, at->offset);
         FOR_EACH (symbol, &found)
             *ARRAY_PUSH(&frames) =
@@ -102,4 +109,18 @@ named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
                                      at->offset,   symbol->line,     symbol->lacks_module};
     }
     return frames;
+}
+
+named_frames name_native_frames(const struct catalog *catalog, uint32_t stack)
+{
+    return name_frames(catalog, stack, true);
+}
+
+named_frames name_likely_frames(const struct catalog *catalog, uint32_t stack)
+{
+    named_frames frames = name_frames(catalog, stack, false);
+    if (frames.count && kind_of(user_frame(&frames)) < START_UP)
+        return frames;
+    free(frames.items);
+    return name_native_frames(catalog, stack);
 }

@@ -17,6 +17,10 @@ typedef ARRAY_OF(struct named_frame) named_frames;
 /* Innermost first, with a frame for each inlined call. The caller frees the items. */
 named_frames name_native_frames(const struct catalog *catalog, uint32_t stack);
 
+/* The same, but only enough for user_frame and user_caller. It leaves out CPython and the C library
+ * if it can, since their debug information is slow to read. */
+named_frames name_likely_frames(const struct catalog *catalog, uint32_t stack);
+
 /* The user's frame that called `callee`, which is one of `frames`; NULL if none has a name. */
 const struct named_frame *user_caller(const named_frames *frames, const struct named_frame *callee);
 
