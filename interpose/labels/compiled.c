@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "interpose/frameworks/abi/torch_python.h"
 #include "interpose/labels/dynamo.h"
+#include "interpose/labels/gradients.h"
 #include "interpose/labels/inductor_code.h"
 #include "interpose/labels/module_table.h"
 #include "trace/record/notice.h"
@@ -121,40 +122,70 @@ static uint64_t line_key(uint32_t explanation, uint32_t line)
     return (uint64_t)explanation << 32 | line;
 }
 
-static uint32_t explain_lines(const struct inductor_line *lines, size_t count, uint32_t graph)
+/* The modules are those of the `graph`'s nodes, or else the `backward` ones. */
+static uint32_t explain_lines(const struct inductor_code *code, uint32_t graph,
+                              struct backward_modules backward)
 {
     uint32_t explanation = ++tables.last_explanation;
-    lacks_code |= tables.lines.count + count > MAX_LINES;
-    for (size_t i = 0, found = 0; i < count && tables.lines.count < MAX_LINES; i++) {
+    lacks_code |= tables.lines.count + code->count > MAX_LINES;
+    for (size_t i = 0, found = 0; i < code->count && tables.lines.count < MAX_LINES; i++) {
         struct explained_line **slot =
-            addr_map_put(&tables.lines, line_key(explanation, lines[i].number));
+            addr_map_put(&tables.lines, line_key(explanation, code->lines[i].number));
         if (!slot || (!*slot && !(*slot = calloc(1, sizeof **slot))))
             break;
-        name_line(&lines[i], (*slot)->name);
-        const struct graph_node *node = last_node(graph, lines[i].nodes, &found);
+        name_line(&code->lines[i], (*slot)->name);
+        const struct graph_node *node = last_node(graph, code->lines[i].nodes, &found);
         if (node)
             (*slot)->node = *node;
+        else if (backward.of_lines)
+            (*slot)->node = (struct graph_node){.module = backward.of_lines[i],
+                                                .base_module = backward.base_module};
     }
     return explanation;
 }
 
-/* `first` is the file's first explanation, or 0. It stands unless a new graph awaits this code. */
-static uint32_t explain_file(const char *file, uint32_t module, bool is_backward, uint32_t first)
+/* The file's first explanation stands unless a new graph awaits this code. */
+static uint32_t explain_forward(const struct inductor_code *code, uint32_t module, uint32_t *first)
 {
-    if (first && (is_backward || dynamo_graph_count() == 0))
-        return first;
-    char *code = read_file(file);
-    size_t count = 0;
-    struct inductor_line *lines = code ? inductor_read(code, &count) : NULL;
-    lacks_code |= !code && !first;
-    uint32_t graph = is_backward ? NO_GRAPH : graph_of(lines, count, module);
-    for (size_t i = 0; !first && !is_backward && graph == NO_GRAPH && i < count; i++)
-        lacks_graph |= lines[i].nodes.length > 0;
-    uint32_t explanation = first && graph == NO_GRAPH ? first : explain_lines(lines, count, graph);
-    if (graph != NO_GRAPH)
+    uint32_t graph = graph_of(code->lines, code->count, module);
+    for (size_t i = 0; !*first && graph == NO_GRAPH && i < code->count; i++)
+        lacks_graph |= code->lines[i].nodes.length > 0;
+    if (*first && graph == NO_GRAPH)
+        return *first;
+    uint32_t explanation = explain_lines(code, graph, (struct backward_modules){0});
+    if (graph != NO_GRAPH) {
+        gradients_keep_inputs(explanation, graph);
         dynamo_drop_graph(graph);
-    free(lines);
-    free(code);
+    }
+    *first = *first ? *first : explanation;
+    return explanation;
+}
+
+/* The first explanation has no modules, so it can stand for any that has no forward graph. */
+static uint32_t explain_backward(const struct inductor_code *code, uint32_t module, uint32_t *first)
+{
+    if (!*first)
+        *first = explain_lines(code, NO_GRAPH, (struct backward_modules){0});
+    struct backward_modules modules = gradients_find_modules(code, module);
+    uint32_t explanation = modules.of_lines ? explain_lines(code, NO_GRAPH, modules) : *first;
+    free(modules.of_lines);
+    return explanation;
+}
+
+/* `first` is the file's first explanation, which this sets if it is 0. */
+static uint32_t explain_file(const char *file, uint32_t module, bool is_backward, uint32_t *first)
+{
+    uint32_t explanation = *first;
+    if (!explanation || is_backward || dynamo_graph_count() > 0) {
+        char *text = read_file(file);
+        lacks_code |= !text && !*first;
+        struct inductor_code code = inductor_read(text ? text : "");
+        explanation = (is_backward ? explain_backward : explain_forward)(&code, module, first);
+        free(code.lines);
+        free(text);
+    }
+    if (!is_backward)
+        gradients_note_forward(explanation, module);
     return explanation;
 }
 
@@ -185,9 +216,7 @@ static const struct explained_line *explain(struct python_frame frame, uint32_t 
     uint32_t *own = addr_map_put(&tables.explanations, hash_word(file_key, module));
     uint32_t *first = addr_map_get(&tables.explanations, file_key);
     if (!*own)
-        *own = explain_file(file, module, is_backward, *first);
-    if (!*first)
-        *first = *own;
+        *own = explain_file(file, module, is_backward, first);
     struct explained_line **slot = addr_map_get(&tables.lines, line_key(*own, frame.line));
     return slot ? *slot : NULL;
 }
@@ -234,4 +263,5 @@ void compiled_report_losses(void)
 void compiled_atfork_child(void)
 {
     tables = (struct compiled_tables){0};
+    gradients_atfork_child();
 }

@@ -17,7 +17,7 @@
 enum { MAX_NODES = 1 << 17, MAX_GRAPHS = 4096 }; /* in one handover */
 
 static struct graphs {
-    struct addr_map *nodes; /* of struct graph_node, by the hash of its name */
+    struct addr_map *nodes; /* of struct graph_node, by the hash of its name or an input's index */
     uint32_t first, count;  /* those before `first` are dropped */
     size_t node_count;
     bool is_whole;
@@ -91,6 +91,30 @@ static void add_node(struct addr_map *nodes, void *object, uint32_t base_module)
     python_release(name);
 }
 
+/* A node's `users` is a dict whose keys are nodes. False if this one is no input. */
+static bool add_input(struct addr_map *nodes, void *object, uint32_t index, uint32_t base_module)
+{
+    void *kind = python_attribute(object, "op");
+    const char *text = python_text(kind);
+    struct graph_node *input =
+        text && strcmp(text, "placeholder") == 0 ? addr_map_put(nodes, index) : NULL;
+    python_release(kind);
+    if (!input)
+        return false;
+    void *users = python_attribute(object, "users");
+    struct python_items items = python_items_of(users);
+    void *user = items.count ? py.PyTuple_GetItem(py.PyList_GetItem(items.list, 0), 0) : NULL;
+    void *meta = python_attribute(user, "meta");
+    void *module_stack = python_item(meta, "nn_module_stack");
+    *input =
+        (struct graph_node){.module = innermost_module(module_stack), .base_module = base_module};
+    python_release(module_stack);
+    python_release(meta);
+    python_release(items.list);
+    python_release(users);
+    return true;
+}
+
 /* A compiled function may use a model that has never been called. */
 static void name_modules_in(void *output, const char *scope)
 {
@@ -124,7 +148,8 @@ static void keep_graph(void *graph, bool is_whole)
 {
     struct addr_map nodes = ADDR_MAP_OF(struct graph_node);
     void *root = python_field(graph, "_root"), *node = python_attribute(root, "_next");
-    for (int count = 0; node && node != root && count < MAX_NODES; count++) {
+    for (int count = 0, inputs = 0; node && node != root && count < MAX_NODES; count++) {
+        inputs += add_input(&nodes, node, inputs, handover.base_module);
         add_node(&nodes, node, handover.base_module);
         void *next = python_attribute(node, "_next");
         python_release(node);
@@ -233,6 +258,11 @@ bool dynamo_graph_is_whole(void)
 const struct graph_node *dynamo_find_node(uint32_t graph, const char *name, size_t length)
 {
     return addr_map_get(&graphs.nodes[graphs.first + graph], hash_bytes(HASH_SEED, name, length));
+}
+
+const struct graph_node *dynamo_find_input(uint32_t graph, uint32_t index)
+{
+    return addr_map_get(&graphs.nodes[graphs.first + graph], index);
 }
 
 void dynamo_drop_graph(uint32_t graph)

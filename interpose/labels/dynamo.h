@@ -33,6 +33,9 @@ bool dynamo_graph_is_whole(void);
 /* NULL if the graph has no such node. Copy it before unlocking. */
 const struct graph_node *dynamo_find_node(uint32_t graph, const char *name, size_t length);
 
+/* The same for its inputs, from 0. Each has the module of its first use. */
+const struct graph_node *dynamo_find_input(uint32_t graph, uint32_t index);
+
 /* It has run, and so have those before it. */
 void dynamo_drop_graph(uint32_t graph);
 

@@ -2,10 +2,12 @@
 
 #include <ctype.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/addr_map.h"
 #include "base/hash.h"
+#include "base/units.h"
 #include "trace/text.h"
 
 /* A name of a buffer. Views and reuses are further names for one allocation. */
@@ -19,6 +21,8 @@ struct code_reader {
     struct text_buffer lines; /* of struct inductor_line */
     struct addr_map names;
     struct inductor_line here; /* this line's number, and the last comment */
+    struct text_span returned; /* what follows the last "return (" */
+    struct text_span last_operand, last_product;
 };
 
 static const char *end_of(struct text_span span)
@@ -86,6 +90,14 @@ static uint64_t key_of(struct text_span word)
     return hash_bytes(HASH_SEED, word.start, word.length);
 }
 
+static uint32_t number_in(struct text_span buffer)
+{
+    const char *digits = end_of(buffer);
+    while (isdigit((unsigned char)digits[-1]))
+        digits--;
+    return strtoul(digits, NULL, 10);
+}
+
 static size_t add_line(struct code_reader *reading, struct inductor_line line)
 {
     text_append(&reading->lines, (const char *)&line, sizeof line);
@@ -114,8 +126,8 @@ static void read_assignment(struct code_reader *reading, struct text_span target
         name.is_written &= !find(value, "# reuse");
     } else {
         name.is_written = !starts_with(value, "empty"); /* an operator makes its own result */
-        name.line =
-            add_line(reading, (struct inductor_line){reading->here.number, .buffer = target});
+        name.line = add_line(reading, (struct inductor_line){reading->here.number, .buffer = target,
+                                                             .order = number_in(target)});
         if (name.is_written)
             describe(reading, &name);
     }
@@ -143,10 +155,43 @@ static void read_use(struct code_reader *reading, struct text_span text, bool re
     }
 }
 
+/* A line that allocated the buffer for an earlier use is described by that. */
+static void mark_pair(struct code_reader *reading, struct text_span product, uint32_t order)
+{
+    const struct name *name = addr_map_get(&reading->names, key_of(product));
+    if (!name || reading->lines.failed || !reading->lines.data)
+        return;
+    struct inductor_line *line = (struct inductor_line *)reading->lines.data + name->line;
+    if (key_of(line->buffer) == key_of(product)) {
+        line->is_in_pair = true;
+        line->order = order;
+    }
+}
+
+static void read_product(struct code_reader *reading, struct text_span call)
+{
+    const char *out = find(call, "out=");
+    struct text_span rest = from(call, out ? out : end_of(call));
+    struct text_span product = take_buffer(&rest), operand = take_buffer(&call);
+    if (!product.length)
+        return;
+    if (key_of(operand) == key_of(reading->last_operand)) {
+        uint32_t order = min_u64(number_in(product), number_in(reading->last_product));
+        mark_pair(reading, product, order);
+        mark_pair(reading, reading->last_product, order);
+    }
+    reading->last_operand = operand;
+    reading->last_product = product;
+}
+
 static void read_line(struct code_reader *reading, struct text_span line)
 {
     while (line.length && *line.start == ' ')
         line = from(line, line.start + 1);
+    if (starts_with(line, "extern_kernels.mm("))
+        read_product(reading, line);
+    if (starts_with(line, "return ("))
+        reading->returned = from(line, line.start + strlen("return ("));
     if (starts_with(line, "#") && find(line, "Source Nodes: [")) {
         reading->here.nodes = list_after(line, "Source Nodes: [");
         reading->here.operators = list_after(line, "Original ATen: [");
@@ -162,16 +207,39 @@ static void read_line(struct code_reader *reading, struct text_span line)
     }
 }
 
-struct inductor_line *inductor_read(const char *code, size_t *count)
+/* Each item ends with a comma: `None, buf4, reinterpret_tensor(buf2, (8, ), (1, ), 0), )`. */
+static void read_outputs(const struct code_reader *reading, struct inductor_code *code)
+{
+    const char *start = reading->returned.start;
+    for (size_t i = 0, depth = 0; code->count && i < reading->returned.length; i++) {
+        const char *at = reading->returned.start + i;
+        depth += (*at == '(') - (*at == ')');
+        if (*at != ',' || depth)
+            continue;
+        struct text_span buffer = take_buffer(&(struct text_span){start, at - start});
+        const struct name *name = addr_map_get(&reading->names, key_of(buffer));
+        code->output_count++;
+        if (name) {
+            code->lines[name->line].output = code->output_count;
+            code->lines[name->line].order = number_in(buffer);
+        }
+        start = at + 1;
+    }
+}
+
+struct inductor_code inductor_read(const char *text)
 {
     struct code_reader reading = {.names = ADDR_MAP_OF(struct name)};
-    while (*code) {
-        struct text_span line = {code, strcspn(code, "\n")};
+    while (*text) {
+        struct text_span line = {text, strcspn(text, "\n")};
         reading.here.number++;
         read_line(&reading, line);
-        code += line.length + (code[line.length] == '\n');
+        text += line.length + (text[line.length] == '\n');
     }
+    struct inductor_code code = {
+        .lines = (struct inductor_line *)reading.lines.data,
+        .count = reading.lines.failed ? 0 : reading.lines.size / sizeof *code.lines};
+    read_outputs(&reading, &code);
     addr_map_clear(&reading.names);
-    *count = reading.lines.failed ? 0 : reading.lines.size / sizeof(struct inductor_line);
-    return (struct inductor_line *)reading.lines.data;
+    return code;
 }

@@ -162,3 +162,21 @@ def test_so_do_those_of_the_pieces_that_ddp_cuts_a_graph_into(torch, tmp_path, p
     assert any(
         "compiled_submod_2" in each["name"] for each in read_events(tmp_path / TRACE, "nn_module")
     )
+
+
+@pytest.mark.column("Modules under torch.compile")
+def test_a_compiled_backward_pass_has_the_modules_that_its_gradients_tell(torch, tmp_path):
+    torch.needs(5, "operators only")
+    tensors = tensors_of(torch, "compiled_training", tmp_path)
+
+    def in_order(*sizes):
+        return [each.path for each in tensors if each.backward and each.sizes == sizes]
+
+    for width in 600, 700:
+        layer = WIDTHS[width]
+        assert in_order(512, width) == [f"{layer}.down"]
+        assert in_order(width, 512) == [f"{layer}.up"]
+        assert in_order(1024, width) == [f"{layer}.down", layer, layer]  # then sin's two
+    # The sum's gradient, then the products of the frozen `up` and of the others.
+    assert in_order(1024, 512)[:4] == ["", "layers", "layers.1.up", "layers.0.up"]
+    assert in_order(900, 512) == ["layers.1.up", "layers.0.up"]

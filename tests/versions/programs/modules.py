@@ -8,6 +8,7 @@ import gc
 import hashlib
 import os
 import threading
+import types
 import weakref
 
 import torch
@@ -183,6 +184,17 @@ def compiled():
     net(batch(2 * ROWS))
 
 
+def compiled_training():
+    """The last layer's `up` is frozen. Then one graph serves two layers."""
+    net = Net().cuda()
+    net.layers[2].up.requires_grad_(False)
+    torch.compile(net, backend=backend())(batch()).sum().backward()
+    net = Net([900] * 2).cuda()
+    for i, layer in enumerate(net.layers):
+        net.layers[i] = torch.compile(layer, backend=backend())
+    net(batch()).sum().backward()
+
+
 def compiled_under_ddp(**options):
     """Dynamo cuts the graph into pieces with the same names, and here mostly the same code."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -227,25 +239,33 @@ def call(_):
 
 
 def write_like_inductor(graph, _, loads_kernels=False):
-    lines, names = ["load_kernels()", "def call(_):"], {}
+    lines, names = ["load_kernels()", "def call(args):"], {}
     for node in graph.graph.nodes:
         operator = str(node.target).removeprefix("aten.").removesuffix(".default")
-        if node.op == "call_function" and operator in ("mm", "sin"):
-            source = node.meta["from_node"][0]
+        if node.op == "placeholder":
+            names[node] = f"args[{len(names)}]"
+        elif operator == "t":
+            names[node] = f"transpose({names[node.args[0]]})"
+        elif node.op == "call_function":
+            source = node.meta.get("from_node", [node])[0]
             source = source[0] if isinstance(source, tuple) else source.name
-            names[node] = name = f"buf{len(names)}"
+            names[node] = name = f"buf{len(lines) // 3}"
             sizes = tuple(node.meta["val"].shape)
             lines += [
                 f"    {name} = empty_strided_cuda({sizes}, ({sizes[1]}, 1))",
                 f"    # Topologically Sorted Source Nodes: [{source}], "
                 f"Original ATen: [aten.{operator}]",
-                f"    kernel({name})",
+                f"    extern_kernels.mm({names[node.args[0]]}, out={name})"
+                if operator == "mm"
+                else f"    kernel({name})",
             ]
-    results = ", ".join(names[each] for each in node.args[0])
+    results = ", ".join(names.get(each, "None") for each in node.args[0])
     code = "\n".join([*lines, f"    return ({results}, )"])
     allocate = functools.partial(torch.empty_strided, device="cuda")
     load = take_device_memory if loads_kernels else tuple
     import_generated(OTHER_CODE, load_kernels=load)(None)  # as when a candidate is benchmarked
-    call = import_generated(code, empty_strided_cuda=allocate, kernel=id, load_kernels=load)
+    scope = {"empty_strided_cuda": allocate, "kernel": id, "transpose": torch.t}
+    scope["extern_kernels"] = types.SimpleNamespace(mm=lambda _, out: None)
+    call = import_generated(code, load_kernels=load, **scope)
     call._boxed_call = True
     return call
