@@ -24,6 +24,7 @@ IN_PYTHON = {
     ),
     "in_cycle": ("<Layer in a cycle>.keys", "cycle"),
     "in_another_thread": ("<work() in holders.py>.batches[*]", "reference"),
+    "in_notebook_cell": ("<work() in In [4]>.batches[*]", "reference"),
     "in_generator": ("@.kept[*].<stream() in holders.py>.state", "reference"),
     "in_linked_list": ("@.kept[*].earlier...value", "reference"),
 }

@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "interpose/holders/frames.h"
+#include "interpose/stacks/python/cells.h"
 
 #define ITEM "[*]"
 #define LABEL(holder_kind, ...)                             \
@@ -94,7 +95,10 @@ static struct label frame_name(py_object *code)
     const char *name = py_text(code_name(code));
     for (const char *outer; (outer = strstr(name, nesting));)
         name = outer + strlen(nesting);
-    return PLAIN("<%s() in %s>", name, basename(py_text(code_file(code))));
+    char file[CATALOG_MAX_TEXT];
+    snprintf(file, sizeof file, "%s", py_text(code_file(code)));
+    cells_rename(file);
+    return PLAIN("<%s() in %s>", name, basename(file));
 }
 
 static struct label variable(py_object *frame, py_object *value)

@@ -143,6 +143,11 @@ def in_another_thread():
     ask()
 
 
+def in_notebook_cell():
+    source = "batches = [tensor() for _ in range(8)]; ask()"
+    exec(compile(f"def work(): {source}\nwork()", "<ipython-input-4-9c2f>", "exec"), globals())
+
+
 def stream():
     state = tensor(32)
     yield
