@@ -375,3 +375,16 @@ def test_one_lost_block_gets_no_all_clear_after_the_warm_up(lost_in, verdict, ma
     assert leaks_of(job(lose_one, 300, marks), tmp_path)["verdict"] == verdict
     text = " ".join(mempool("leaks", tmp_path).stdout.split())
     assert ("left a block or two behind, 8.00 MiB in all" in text) == (verdict == "unknown")
+
+
+def test_set_up_is_told_from_a_leak_among_thousands_of_stacks(tmp_path):
+    """Past 4,096, the stacks that show where the loops are count in groups."""
+    trace = Trace()
+    for _ in range(40):
+        trace.alloc(MIB, "model.py:1")
+    for _ in range(6):
+        for line in range(4200):
+            trace.free(trace.alloc(512, f"graph.py:{line + 1}"))
+        trace.alloc(MIB, "train.py:7")
+    (found,) = mempool_json("leaks", trace.save(tmp_path / "t.jsonl"))["processes"][0]["memory"]
+    assert [(line["file"], line["number"]) for line in found["lines"]] == [("train.py", 7)]

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "tools/runs/grouping.h"
 #include "trace/ledger/phase.h"
 
@@ -19,6 +20,8 @@ struct leak_search {
     struct trend *trends; /* by series */
     struct leaks *leaks;
     bool with_frames;
+    struct addr_map
+        places; /* by a hash of list, line, kind and account: the index there plus one */
 };
 
 uint64_t whole_bytes(double rate)
@@ -45,12 +48,14 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
                              ? line_of(search->reading, 0)
                              : group_of_site(search->reading, site, LASTING_BLOCKS, line_of),
                          .kind = series->kind};
-    struct leak *leak = NULL;
-    FOR_EACH (other, list)
-        if (other->line == fresh.line && other->kind == fresh.kind && !place_compare(other, &fresh))
-            leak = other;
-    if (!leak)
-        *(leak = ARRAY_PUSH(list)) = fresh;
+    uint64_t key = hash_word(hash_word(0, (uintptr_t)list), (uintptr_t)fresh.line);
+    key = hash_word(key, (uint64_t)site->account * GROWTH_KINDS + fresh.kind);
+    size_t *place = must(addr_map_put(&search->places, key >> 1));
+    if (!*place || !list->items) {
+        *ARRAY_PUSH(list) = fresh;
+        *place = list->count;
+    }
+    struct leak *leak = &list->items[*place - 1];
     growth_add(&leak->growth, trend->growth);
     amount_add(&leak->live, trend->live);
     leak->until = trend->to.tick > leak->until.tick ? trend->to : leak->until;
@@ -268,8 +273,8 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
 {
     const struct trace *trace = &reading->trace;
     struct leaks leaks = {.outline = outline_of(reading, history)};
-    struct leak_search search = {reading, history, series_gather(trace, history), .leaks = &leaks,
-                                 with_frames};
+    struct leak_search search = {reading,         history,     series_gather(trace, history),
+                                 .leaks = &leaks, with_frames, ADDR_MAP_OF(size_t)};
     lines_choose(reading);
     const struct series *all = search.set.all.items;
     search.trends = must_calloc(search.set.all.count, sizeof *search.trends);
@@ -304,6 +309,7 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
     if (leaks.levelled.count)
         leaks.verdict = max_u64(leaks.verdict, VERDICT_LEVELS_OFF);
     free(search.trends);
+    addr_map_clear(&search.places);
     series_clear(&search.set);
     return leaks;
 }

@@ -210,6 +210,18 @@ static void finish(struct series *series, struct series_set *set)
     }
 }
 
+static void list_activities(struct series_set *set)
+{
+    FOR_EACH (series, &set->all) {
+        uint64_t frees = minus_or_zero(series->allocs, series->kept.count);
+        bool is_in_use = !series->is_total && series->kind == GROWTH_IN_USE;
+        if (frees)
+            *ARRAY_PUSH(&set->activities) = (struct activity){series->first_tick, series->last_tick,
+                                                              frees, is_in_use ? frees : 0};
+    }
+    activities_merge(&set->activities);
+}
+
 struct series_set series_gather(const struct trace *trace, struct history *history)
 {
     struct series_set set = {trace, .clock.steps = history_steps(history)};
@@ -247,6 +259,7 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
     }
     for (size_t i = set.all.count; i--;)
         finish(&set.all.items[i], &set);
+    list_activities(&set);
     free(site_live);
     free(series_of);
     return set;
@@ -258,5 +271,6 @@ void series_clear(struct series_set *set)
         for (enum view view = 0; view < VIEWS; view++)
             free(series->views[view].gains.items);
     free(set->all.items);
+    free(set->activities.items);
     free(set->clock.samples.items);
 }

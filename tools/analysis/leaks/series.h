@@ -2,6 +2,7 @@
  * and live blocks, not events. One thread at a time. */
 #pragma once
 
+#include "tools/analysis/leaks/activity.h"
 #include "tools/analysis/leaks/clock.h"
 
 enum growth_kind {
@@ -76,8 +77,9 @@ struct series_set {
     const struct trace *trace;
     struct run_clock clock;
     ARRAY_OF(struct series) all; /* a total comes before its stacks */
-    double longest_rising_gap;   /* in ticks: the longest gap between summaries over which a stack
-                                     rose */
+    activities activities;
+    double longest_rising_gap; /* in ticks: the longest gap between summaries over which a stack
+                                   rose */
 };
 
 struct series_set series_gather(const struct trace *trace, struct history *history);

@@ -5,13 +5,13 @@
 #include "trace/ledger/phase.h"
 
 /* About how many blocks a stack freed between two ticks. */
-static double frees_between(const struct series *series, double from, double to)
+static double frees_between(const struct activity *stack, double from, double to)
 {
-    double overlap = fmin(series->last_tick, to) - fmax(series->first_tick, from);
-    if (series->is_total || series->kind != GROWTH_IN_USE || overlap <= 0)
-        return 0;
-    return (double)minus_or_zero(series->allocs, series->kept.count) * overlap /
-           (series->last_tick - series->first_tick);
+    double overlap = (stack->last_tick < to ? stack->last_tick : to) -
+                     (stack->first_tick > from ? stack->first_tick : from);
+    return overlap > 0
+               ? (double)stack->in_use_frees * overlap / (stack->last_tick - stack->first_tick)
+               : 0;
 }
 
 bool loop_ends_by(const struct window *window, double tick)
@@ -19,7 +19,7 @@ bool loop_ends_by(const struct window *window, double tick)
     if (series_frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
         return window->series->last_tick <= tick;
     double frees[2] = {0}; /* of the stacks that go on, and that stop */
-    FOR_EACH (other, &window->set->all)
+    FOR_EACH (other, &window->set->activities)
         frees[other->last_tick <= tick] += frees_between(other, window->from.tick, window->to.tick);
     return frees[true] > 0 &&
            frees[true] >= fmin(frees[false], (window->to.frees - window->from.frees) / 2);
@@ -31,7 +31,7 @@ static bool interrupts_a_loop(const struct window *window)
 {
     double from = window->to.tick, to = from + 2 * window->span;
     double frees[2] = {0}; /* of new stacks, and of old ones */
-    FOR_EACH (other, &window->set->all)
+    FOR_EACH (other, &window->set->activities)
         frees[other->first_tick < window->series->first_tick && other->last_tick > to] +=
             frees_between(other, from, to);
     return frees[true] > frees[false];

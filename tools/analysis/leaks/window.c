@@ -79,9 +79,9 @@ static void find_loop(const struct window *window, double *began, double *ended)
     const struct run_clock *clock = &window->set->clock;
     *began = window->has_steps ? clock->first_step_tick : 0;
     *ended = window->has_steps ? clock->last_step_tick : clock->now.tick;
-    FOR_EACH (other, &window->set->all) {
-        if (minus_or_zero(other->allocs, other->kept.count) < 8 * window->count ||
-            other->first_tick > window->from.tick || other->last_tick < window->to.tick)
+    FOR_EACH (other, &window->set->activities) {
+        if (other->most_frees < 8 * window->count || other->first_tick > window->from.tick ||
+            other->last_tick < window->to.tick)
             continue;
         *began = fmax(*began, other->first_tick);
         *ended = fmin(*ended, other->last_tick);
