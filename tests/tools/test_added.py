@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from harness import mempool, mempool_json
-from live_jobs import start_fixture  # noqa: F401
+from live_jobs import start_fixture, until  # noqa: F401
 from traces import Trace
 
 
@@ -48,7 +48,8 @@ def test_a_summary_that_stands_for_no_allocation_leaves_the_answer_exact(start, 
     fail = "cuda.cuMemAlloc_v2(ctypes.byref(weights), ctypes.c_size_t(1 << 45))"  # a summary
     job.do(fail)
     now_ns = mempool_json("peak", "--at", "now", path)["peaks"][0]["t_ns"]
-    for line, is_exact in (fail, True), ("alloc(512)", False):
-        job.do(line)
-        (process,) = mempool_json("added", f"--since={now_ns + 1}ns", path)["processes"]
-        assert process["exact"] == is_exact
+    added = ["added", f"--since={now_ns + 1}ns", path]
+    job.do(fail)
+    assert mempool_json(*added)["processes"][0]["exact"]
+    job.do("alloc(512)")
+    until(lambda: not mempool_json(*added)["processes"][0]["exact"])

@@ -75,6 +75,7 @@ void refresh_traces(struct recorded_process *processes, size_t process_count)
         poll(NULL, 0, POLL_MS);
     FOR_EACH (asking, &all) {
         asking->process->may_be_running |= asking->error != ESRCH;
+        asking->process->has_answered |= asking->error == 0;
         if (asking->error == EINPROGRESS || asking->error == ETIMEDOUT || asking->error == EAGAIN)
             log_error("%s %s, so its trace may lack the latest events", asking->process->label,
                       asking->error == EINPROGRESS ? "is waiting for its storage"

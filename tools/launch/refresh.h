@@ -9,7 +9,7 @@
 struct recorded_process {
     const struct process_info *info;
     const char *label;
-    bool may_be_running; /* set by refresh_traces */
+    bool may_be_running, has_answered; /* set by refresh_traces */
 };
 
 /* One that doesn't answer gets a line on stderr, and its trace stays as it is. */

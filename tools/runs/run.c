@@ -153,16 +153,18 @@ static void label_and_align(struct run *run)
     }
 }
 
-static void refresh_running(const struct run *run)
+static void refresh_running(struct run *run)
 {
     ARRAY_OF(struct recorded_process) recorded = {0};
     FOR_EACH (process, &run->processes)
-        *ARRAY_PUSH(&recorded) = (struct recorded_process){process->info, process->label, false};
+        *ARRAY_PUSH(&recorded) = (struct recorded_process){process->info, .label = process->label};
     if (recorded.count)
         refresh_traces(recorded.items, recorded.count);
-    for (size_t i = 0; i < recorded.count; i++)
+    for (size_t i = 0; i < recorded.count; i++) {
+        run->processes.items[i].is_running = recorded.items[i].has_answered;
         if (recorded.items[i].may_be_running)
             input_pin(run->processes.items[i].path);
+    }
     free(recorded.items);
 }
 

@@ -17,6 +17,7 @@ struct process {
     uint64_t offset_ns; /* add it to a time in the trace to get the time since the run began */
     uint64_t file_bytes;
     bool was_named;   /* by an operand, not found in a folder */
+    bool is_running;  /* it has just answered on its control socket */
     bool is_snapshot; /* of PyTorch's, which `path` is a translation of; see tools/import */
 
     struct catalog *start; /* private: owns `info` */

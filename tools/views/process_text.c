@@ -16,6 +16,8 @@ static struct phrase phrase_ending(const struct process_stats *process)
         snprintf(out.text, sizeof out.text, "up to PyTorch's snapshot");
     else if (process->ended)
         snprintf(out.text, sizeof out.text, "exit status %d", process->end.status);
+    else if (process->process->is_running)
+        snprintf(out.text, sizeof out.text, "still running");
     return out;
 }
 

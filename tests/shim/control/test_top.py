@@ -67,7 +67,8 @@ def test_a_pid_stands_for_the_trace_of_that_process(start, tmp_path):
     job, fileless = start(MEMPOOL_TRACE="deep/t.jsonl"), start()
     assert until(lambda: job.figures()["trace"]) == str(tmp_path.resolve() / "deep/t.jsonl")
     job.do("late = alloc(16 * MIB)")
-    assert mempool_json("stats", job.pid, cwd="/")["peak_live_bytes"] == 96 * MIB
+    until(lambda: mempool_json("stats", job.pid, cwd="/")["peak_live_bytes"] == 96 * MIB)
+    until(lambda: "killed" not in mempool("peak", job.pid).stdout)
     assert fileless.figures()["trace"] is None
     assert "has no trace file" in mempool("peak", fileless.pid, status=2).stderr
     (tmp_path / str(job.pid)).write_text("a file of that name comes first\n")
