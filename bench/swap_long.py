@@ -2,31 +2,31 @@
 
 Three fine-tuning jobs accumulate 8 micro-batches: a Llama of 1.1B parameters, the same under DDP on
 one rank, and GPT-2 XL with varying lengths and an optimizer that isn't fused. Swapping gets a
-quarter less than stock PyTorch's peak of tensors. The section needs transformers, about 60 GB on
-the device and 64 GB on the host.
+quarter less than stock PyTorch's peak of tensors. The section needs transformers, about 70 GB on
+the device and 100 GB on the host.
 """
 
 import time
-from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import median
 from typing import Any
 
 from session import GIB, BenchError, Session, print_table
 from swap import UNSEEN, stop, swap_flags
-from turns import Process, Variant, call_all, started
+from turns import Process, Variant, started
 
 JOBS = ("Llama", "Llama, DDP", "GPT-2, varying")
 WORKER = "swap_long_worker.py"
+PEERS = ("stock", "by hand")
 STEPS = 6
+STEPS_BY_HAND = 4  # it has nothing to learn
 TIMED_STEPS = 3  # the last ones
 SETTLED_BY = 4
 SETTLED_WITHIN = 1.1  # of the timed steps' slowdown
 MOST_ERROR = 0.15
-
-Workers = dict[str, Process]  # by the way in which each runs the job
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Run:
 
     def slowdowns(self, stock: "Run") -> list[float]:
         """Step by step, since lengths may vary."""
-        return [ours / theirs for ours, theirs in zip(self.seconds, stock.seconds, strict=True)]
+        return [ours / theirs for ours, theirs in zip(self.seconds, stock.seconds, strict=False)]
 
     def added(self, stock: "Run") -> float:
         return median(self.slowdowns(stock)[-TIMED_STEPS:]) - 1
@@ -51,39 +51,34 @@ class Run:
         return 1 + max((n for n, s in enumerate(self.slowdowns(stock), 1) if s > most), default=0)
 
 
-def start(stack: ExitStack, session: Session, flags: Mapping[str, list[object]]) -> Workers:
-    """They import PyTorch side by side, and leave the GPU alone until they are prepared."""
-    launcher = [session.build / "mempool", "run"]
-    variants = {
-        way: Variant(1, {}, [*launcher, *its], WORKER) if its else Variant(1, worker=WORKER)
-        for way, its in flags.items()
-    }
-    return {way: group[0] for way, group in stack.enter_context(started(session, variants)).items()}
+def start(stack: ExitStack, session: Session, flags: list[object]) -> Process:
+    """It imports PyTorch beside the others, and leaves the GPU alone until it is called."""
+    launcher = [session.build / "mempool", "run", *flags]
+    variant = Variant(1, {}, launcher, WORKER) if flags else Variant(1, worker=WORKER)
+    return stack.enter_context(started(session, {"": variant}))[""][0]
 
 
 def run(process: Process, job: str, way: str) -> Run:
     """Says how far it is, since the section takes minutes."""
     print(f"{time.strftime('%X')} {job}, {way}:", end="", flush=True)
     steps = []
-    for _ in range(STEPS):
-        steps.append(process.call("step", way == "by hand"))
-        if not isinstance(steps[-1], dict):
-            raise BenchError(f"{job}, {way}: out of memory")
-        print(f" {steps[-1]['seconds']:.2f}", end="", flush=True)
+    try:
+        process.call("prepare", job)
+        for _ in range(STEPS_BY_HAND if way == "by hand" else STEPS):
+            steps.append(process.call("step"))
+            if not isinstance(steps[-1], dict):
+                raise BenchError(f"{job}, {way}: out of memory")
+            print(f" {steps[-1]['seconds']:.2f}", end="", flush=True)
+    except BenchError:
+        stop(process)  # or it would keep its memory from the next
+        raise
     print(" s", flush=True)
-    process.finish()
+    if way in UNSEEN:
+        process.finish()
+    else:
+        process.call("release")  # an exit takes seconds
     seconds, losses = ([step[key] for step in steps] for key in ("seconds", "loss"))
     return Run(seconds, losses, steps[-1]["peak_bytes"])
-
-
-def run_in_turn(job: str, workers: Workers) -> dict[str, Run]:
-    print(f"{time.strftime('%X')} {job}: preparing {' and '.join(workers)}", flush=True)
-    try:
-        call_all({way: [process] for way, process in workers.items()}, "prepare", job)
-        return {way: run(process, job, way) for way, process in workers.items()}
-    finally:
-        for process in workers.values():
-            stop(process)  # after a failure, it would keep its memory from the next job
 
 
 def read_trace(session: Session, process: Process, result: Run, flags: list[object]) -> None:
@@ -98,7 +93,7 @@ def judge(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None
     session.judge(f"{title}: a quarter less", f"{most:+.0%}", f"{added:+.0%}", added <= most)
     step = ours.settles_at(stock)
     session.judge(f"{title}: settled", f"by step {SETTLED_BY}", f"step {step}", step <= SETTLED_BY)
-    if by_hand.losses == stock.losses:  # or else the job doesn't repeat itself
+    if by_hand.losses == stock.losses[:STEPS_BY_HAND]:  # or else the job doesn't repeat itself
         same = ours.losses == stock.losses
         session.judge(f"{title}: losses", "identical", "identical" if same else "differ", same)
     predicted_ns = ours.replay.get("step_ns")
@@ -108,9 +103,7 @@ def judge(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None
     session.judge(f"{title}: replay's step", f"within {MOST_ERROR:.0%}", figure, met)
 
 
-def report(session: Session, job: str, runs: dict[str, Run]) -> dict[str, object]:
-    for unseen in UNSEEN:
-        judge(session, job, unseen, runs)
+def report(job: str, runs: dict[str, Run]) -> dict[str, object]:
     rows = [["", "peak, GiB", "step, s", "added", "every step, s"]]
     for way, result in runs.items():
         peak, added = f"{result.peak_bytes / GIB:.2f}", f"{result.added(runs['stock']):+.0%}"
@@ -121,30 +114,35 @@ def report(session: Session, job: str, runs: dict[str, Run]) -> dict[str, object
 
 
 def measure(session: Session) -> None:
-    """Only one worker uses the GPU at a time. Others start, and traces are read, meanwhile."""
+    """Only one worker uses the GPU at a time. Others start, and traces are read, meanwhile. The
+    default runs first, in case the section is cut off."""
     with ExitStack() as stack, ThreadPoolExecutor() as readers:
-        peers = {job: start(stack, session, {"stock": [], "by hand": []}) for job in JOBS}
+        workers = {(job, way): start(stack, session, []) for job in JOBS for way in PEERS}
         runs: dict[str, dict[str, Run]] = {}
-        flags, swappers = {}, {}
+        flags: dict[tuple[str, str], list[object]] = {}
+        readings: dict[tuple[str, str], Future[None]] = {}
 
         def run_peers(job: str) -> None:
-            runs[job] = run_in_turn(job, peers[job])
-            limit = runs[job]["stock"].peak_bytes * 3 // 4
-            flags[job] = {unseen: swap_flags(unseen, limit) for unseen in UNSEEN}
-            swappers[job] = start(stack, session, flags[job])
+            runs[job] = {way: run(workers[job, way], job, way) for way in PEERS}
+            for way in UNSEEN:
+                flags[job, way] = swap_flags(way, runs[job]["stock"].peak_bytes * 3 // 4)
+                workers[job, way] = start(stack, session, flags[job, way])
 
-        def run_swappers(job: str) -> list[Future[None]]:
-            runs[job] |= run_in_turn(job, swappers[job])
-            return [
-                readers.submit(read_trace, session, process, runs[job][way], flags[job][way])
-                for way, process in swappers[job].items()
-            ]
-
-        def finish(job: str) -> dict[str, object]:
-            for future in reading[job]:
-                with session.surviving(f"{job}: reading a trace"):
-                    future.result()
-            return report(session, job, runs[job])
-
-        reading = session.for_each(session.for_each(JOBS, run_peers), run_swappers)
-        session.measured["swap-long"] = session.for_each(reading, finish)
+        for job in JOBS:
+            workers[job, "by hand"].send("pin", job)
+        for job in JOBS:
+            workers[job, "by hand"].receive()
+        session.for_each(JOBS, run_peers)
+        for way, job in product(UNSEEN, runs):
+            with session.surviving(f"{job}, {way}"):
+                result = runs[job][way] = run(workers[job, way], job, way)
+                readings[job, way] = readers.submit(
+                    read_trace, session, workers[job, way], result, flags[job, way]
+                )
+        for (job, way), reading in readings.items():
+            with session.surviving(f"{job}, {way}: reading the trace"):
+                reading.result()
+            judge(session, job, way, runs[job])
+        session.measured["swap-long"] = {job: report(job, runs[job]) for job in runs}
+        for process in workers.values():
+            process.child.kill()  # all at once

@@ -1,6 +1,7 @@
 """Fine-tunes a language model with gradient accumulation, for swap_long.py. Speaks as
 torch_worker.py does."""
 
+import gc
 import os
 import random
 import time
@@ -45,6 +46,14 @@ JOBS = {
 
 
 class Worker:
+    def __init__(self) -> None:
+        self.pinned: list[dict[str, torch.Tensor]] = []  # for each parameter, if offloading by hand
+
+    def pin(self, name: str) -> None:
+        with torch.device("meta"):
+            shapes = [weights.shape for weights in JOBS[name].model(JOBS[name].config).parameters()]
+        self.pinned = [{key: torch.empty(s, pin_memory=True) for key in STATE} for s in shapes]
+
     def prepare(self, name: str) -> None:
         torch.utils.deterministic.fill_uninitialized_memory = False
         train.make_deterministic()
@@ -61,20 +70,21 @@ class Worker:
             )
         fused = self.job.fused or None
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5, fused=fused)
-        self.pinned: dict[tuple[int, str], torch.Tensor] = {}
+
+    def release(self) -> None:
+        del self.model, self.optimizer
+        gc.collect()
+        torch.cuda.empty_cache()
 
     def offload(self) -> None:
-        for index, state in enumerate(self.optimizer.state.values()):
-            for key in STATE:
-                if (index, key) not in self.pinned:
-                    self.pinned[index, key] = torch.empty(state[key].shape, pin_memory=True)
-                state[key] = self.pinned[index, key].copy_(state[key], non_blocking=True)
+        for state, pinned in zip(self.optimizer.state.values(), self.pinned, strict=True):
+            state.update({key: pinned[key].copy_(state[key], non_blocking=True) for key in STATE})
 
     def reload(self) -> None:
         for state in self.optimizer.state.values():
             state.update({key: state[key].to("cuda", non_blocking=True) for key in STATE})
 
-    def step(self, by_hand: bool) -> dict[str, float]:
+    def step(self) -> dict[str, float]:
         start = time.perf_counter()
         for _ in range(MICRO_BATCHES):
             shape = 3, self.lengths.choice(self.job.lengths)
@@ -82,11 +92,11 @@ class Worker:
             with torch.autocast("cuda", torch.bfloat16):
                 loss = self.model(input_ids=tokens, labels=tokens).loss
             loss.backward()
-        if by_hand:
+        if self.pinned:
             self.reload()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        if by_hand:
+        if self.pinned:
             self.offload()
         return {
             "loss": loss.item(),
