@@ -12,7 +12,7 @@ enum { SEEDS = 120 };
 enum { STEPS = 12, SLOTS = 24, SCRIPT_OPS = 120, GRACE_OPS = 8 };
 enum { MICRO_BATCHES = 3, STATE_SLOTS = 6, VARYING_ONE_IN = 4 };
 
-enum oddity { TRIM, SHED, OPAQUE, UPLOAD, CAPTURE, EXTRA_USE, ANY_ODDITY };
+enum oddity { TRIM, SHED, OPAQUE, UPLOAD, CAPTURE, NCCL_CALL, EXTRA_USE, ANY_ODDITY };
 
 struct slot {
     struct block *block;
@@ -143,6 +143,18 @@ static void expose(struct slot *slot, enum escape escape)
     slot->escapes |= escape;
 }
 
+/* Its kernel may come at any later time, so every later work writes the block unseen. */
+static void give_to_nccl(struct slot *slot)
+{
+    if (!slot->block || program.options.swap != SWAP_AUTO)
+        return;
+    program.ops++;
+    uint64_t addr = slot->block->addr + below(slot->block->size);
+    assert_false(swap_submit(
+        program.pool, &(struct submission){SWAP_SIGNATURE_NCCL, NS_PER_US, &addr, 1, false}));
+    slot->escapes |= ESCAPED_TO_MEMORY;
+}
+
 /* Does what the profiled step didn't, with or without leaving it. */
 static void use_oddly(struct slot *slot)
 {
@@ -151,6 +163,8 @@ static void use_oddly(struct slot *slot)
         pool_trim(program.pool);
     else if (what == SHED)
         swap_reclaim(program.pool, 3 * MIB);
+    else if (what == NCCL_CALL)
+        give_to_nccl(&program.slots[below(SLOTS)]);
     else if (what == EXTRA_USE)
         use(&program.slots[below(SLOTS)], below(2));
     run_work(NULL, false);
