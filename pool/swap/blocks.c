@@ -69,6 +69,16 @@ static void match_carried_blocks(struct swap *swap)
     free(renamed);
 }
 
+/* One such use would have a block fetched in the middle of every step. */
+static void drop_stale_uses(struct swap *swap)
+{
+    FOR_EACH_LINK (link, &swap->large_blocks) {
+        const struct large_block *block = HOLDER_OF(link, struct large_block, in_swap);
+        if (wakes_once_a_step(swap, block))
+            pattern_drop_stale_uses(&swap->pattern, block->logical_id);
+    }
+}
+
 void swap_advance(struct swap *swap, const struct submission *op)
 {
     struct pattern *pattern = &swap->pattern;
@@ -90,6 +100,7 @@ void swap_advance(struct swap *swap, const struct submission *op)
         zero_copy_reset(swap);
     } else if (was_profiling && pattern->phase == PHASE_PREDICTING) {
         match_carried_blocks(swap);
+        drop_stale_uses(swap);
         zero_copy_choose(swap);
     } else if (long_lived_id != NO_LOGICAL_ID) {
         pattern_align_to_use(pattern, long_lived_id);

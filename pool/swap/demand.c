@@ -1,5 +1,6 @@
 /* Prepares each submission, and does demand paging: the evictions and fetches that the schedule
  * didn't make in time. The program waits from the start of such a move to its end. */
+#include "pool/swap/position.h"
 #include "pool/swap/state.h"
 
 /* Work that references more than this many eighths of the device's frames runs zero-copy: a fetch
@@ -74,10 +75,14 @@ static void fetch_missing(struct swap *swap)
 }
 
 /* Kernel parameters have padding and unused fields with stale addresses in them. So in a steady
- * step, an unpredicted reference fetches nothing; if it is real, the access is zero-copy. */
+ * step an unpredicted reference fetches nothing, nor in any step does a suspect one. If it is real,
+ * the access is zero-copy. */
 static bool is_expected(const struct swap *swap, const struct large_block *block)
 {
-    if (!pattern_is_steady(&swap->pattern))
+    const struct pattern *pattern = &swap->pattern;
+    bool is_suspect = pattern->phase == PHASE_PREDICTING && wakes_once_a_step(swap, block) &&
+                      pattern_seldom_uses_long_lived(pattern, pattern_past(pattern, 0)->signature);
+    if (!is_suspect && !pattern_is_steady(pattern))
         return true;
     uint32_t next_use = pattern_next_use(&swap->pattern, block->logical_id);
     return next_use == 0 || next_use == NEVER;

@@ -6,7 +6,7 @@
 
 #include "pool/swap/state.h"
 
-enum { MAX_BATCH_PAGES = 32 };
+enum { MAX_BATCH_PAGES = 64 };
 
 struct batch {
     struct page *pages[MAX_BATCH_PAGES];

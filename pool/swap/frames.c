@@ -106,7 +106,7 @@ void frames_populate_ahead(struct swap *swap)
     const struct page *end = swap->pages + swap->addresses.bytes / swap->config.page_bytes;
     struct page *page = page_at(swap, swap->addresses.addr + swap->addresses.bytes / ZONES);
     for (; page < end && swap->spare_count[ON_DEVICE] > 0; page++)
-        if (!page->frame && !page_populate(swap, page))
+        if (!page->frame && !page_is_decoy(swap, page) && !page_populate(swap, page))
             return;
 }
 

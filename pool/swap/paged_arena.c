@@ -8,7 +8,8 @@ enum {
     /* A move costs several driver calls whatever its size, but only whole pages can be evicted. */
     PAGES_PER_DEVICE = 64,
 };
-#define LARGEST_PAGE_BYTES (128 * MIB) /* mapping it costs a twentieth of copying it */
+#define LARGEST_PAGE_BYTES (64 * MIB) /* mapping it on the device costs a twentieth of copying it \
+                                       */
 
 uint64_t swap_page_bytes(uint64_t capacity_bytes)
 {
@@ -50,6 +51,7 @@ static int reserve(struct swap *swap)
         struct spans *spans = &swap->zones[zone];
         struct range range = {swap->addresses.addr + zone * zone_bytes, zone_bytes};
         spans_set_range(spans, range);
+        swap->zone_tops[zone] = range.addr;
         spans_change(spans, span_after(&spans->edge), range, SPAN_FREE, 0);
     }
     return POOL_OK;

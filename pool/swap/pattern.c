@@ -19,7 +19,7 @@ enum {
 
 bool pattern_init(struct pattern *pattern)
 {
-    pattern->signatures = ADDR_MAP_OF(bool);
+    pattern->signatures = ADDR_MAP_OF(struct signature_counts);
     pattern->history = calloc(PATTERN_HISTORY, sizeof *pattern->history);
     return pattern->history;
 }
@@ -165,7 +165,9 @@ static void finish_profiling(struct pattern *pattern)
         op->live_bytes = pattern_past(pattern, pattern->length - i)->live_bytes;
         op->host_ns = least_host_ns(pattern, pattern->length - i);
         pattern->peak_bytes = max_u64(pattern->peak_bytes, op->live_bytes);
-        addr_map_put(&pattern->signatures, op->signature);
+        struct signature_counts *counts = addr_map_put(&pattern->signatures, op->signature);
+        if (counts)
+            counts->ops++;
     }
     /* If this fails the index is empty, and only a new search resynchronises. */
     period_index_init(&pattern->index, pattern, pattern_item_ago, pattern->length, MATCH_OPS);

@@ -31,6 +31,12 @@ struct step_op {
     uint32_t slice;
 };
 
+/* The step's ops with one signature. */
+struct signature_counts {
+    uint32_t ops;
+    uint32_t long_lived_ops; /* that use a long-lived block */
+};
+
 struct past_op {
     uint64_t signature, live_bytes, host_ns;
 };
@@ -48,7 +54,7 @@ struct pattern {
     uint64_t tracked;       /* ops since the position was last lost */
     uint64_t recent_misses; /* a bit for each of the latest ops */
     struct step_op *ops;
-    struct addr_map signatures; /* of bool: the set of those in the step */
+    struct addr_map signatures; /* of struct signature_counts, for those in the step */
     struct period_index index;
     bool varies; /* the profiled step and the one before had other sizes */
     bool timed;  /* some op has its `device_ns` */
@@ -85,6 +91,12 @@ void pattern_note_use(struct pattern *pattern, uint32_t logical_id);
 /* Call when profiling has ended. Uses of FIRST_LONG_LIVED_ID + i become uses of `renamed[i]`,
  * unless that is NULL. */
 void pattern_index_uses(struct pattern *pattern, const uint32_t *renamed);
+
+/* Kernel parameters have padding and unused fields, where stale addresses turn up. Whether the
+ * step's ops with this signature so seldom use a long-lived block that this is the likely cause. */
+bool pattern_seldom_uses_long_lived(const struct pattern *pattern, uint64_t signature);
+/* Forgets the uses of this long-lived block by such ops, unless it has no others. */
+void pattern_drop_stale_uses(struct pattern *pattern, uint32_t logical_id);
 
 /* Ops from the latest one to the block's next use: 0 if that op uses it, NEVER if none does. */
 #define NEVER UINT32_MAX

@@ -1,5 +1,6 @@
 /* Chooses a block's address: best fit, preferring pages that are resident. A page without a frame
- * costs a cuMemMap, and one on the host far more. A page of sleeping blocks comes last. */
+ * costs a cuMemMap, and one on the host far more. Pages of sleeping blocks, and decoys, come
+ * last. */
 #include "pool/swap/state.h"
 
 enum { SPANS_SEARCHED_PER_CLASS = 16 };
@@ -16,11 +17,13 @@ struct spot_search {
 
 static uint64_t page_cost(const struct spot_search *search, const struct page *page)
 {
-    enum { HOST_PAGE = 1, NEW_FRAME = 2, SLEEPING = 8 };
+    enum { HOST_PAGE = 1, NEW_FRAME = 2, SLEEPING = 8, DECOY = 16 };
     if (page->target)
         return UNUSABLE;
     if (page_is_on(page, ON_HOST))
         return search->on_host ? HOST_PAGE : UNUSABLE;
+    if (page_is_decoy(search->swap, page))
+        return DECOY;
     if (page->sleeping_bytes > 0)
         return SLEEPING;
     return page->frame ? 0 : NEW_FRAME;
@@ -65,7 +68,9 @@ static void consider(struct spot_search *search, struct span *span, uint64_t add
 static void search_span(struct spot_search *search, struct span *span, uint64_t top)
 {
     const struct swap *swap = search->swap;
-    uint64_t last = min_u64(range_end(span_range(span)) - search->bytes, top);
+    /* Nothing is cheaper above the top, except just past a decoy. */
+    uint64_t last =
+        min_u64(range_end(span_range(span)) - search->bytes, top + search->bytes + DECOY_BYTES);
     consider(search, span, span->block.addr);
     for (uint64_t addr = round_up(span->block.addr + 1, swap->config.page_bytes); addr <= last;
          addr += swap->config.page_bytes) {

@@ -149,6 +149,17 @@ static inline bool page_is_zero_copy(const struct page *page)
     return page->zero_copy && page->live_bytes == page->sleeping_bytes;
 }
 
+/* Kernel parameters are full of words that pass for an address just above a multiple of 4 GiB: a
+ * small integer, followed by another or by the upper half of a stale pointer. A block there would
+ * seem to be in constant use, so those pages stay empty where they can. That costs no memory. */
+#define DECOY_SPACING_BYTES (4 * GIB)
+#define DECOY_BYTES (64 * MIB)
+
+static inline bool page_is_decoy(const struct swap *swap, const struct page *page)
+{
+    return page_addr(swap, page) % DECOY_SPACING_BYTES < DECOY_BYTES;
+}
+
 static inline bool page_is_locked(const struct swap *swap, const struct page *page)
 {
     return page->locked_in_call == swap->call;
@@ -167,6 +178,12 @@ static inline uint64_t swap_now_ns(const struct swap *swap)
 static inline bool is_long_lived(const struct large_block *block)
 {
     return block->logical_id >= FIRST_LONG_LIVED_ID && block->logical_id != NO_LOGICAL_ID;
+}
+
+/* Whether it is idle for nearly all of each step, as an optimizer's state is. See anchor.c. */
+static inline bool wakes_once_a_step(const struct swap *swap, const struct large_block *block)
+{
+    return is_long_lived(block) && periods_are_close(block->period_ops, swap->pattern.length);
 }
 
 /* The end of the program's work so far. */

@@ -75,7 +75,7 @@ static unsigned find_sleeping_pages(struct swap *swap)
         if (!is_long_lived(block))
             continue;
         bool has_one_user = pattern_has_one_user(pattern, block->logical_id);
-        bool sleeps = has_one_user || periods_are_close(block->period_ops, pattern->length);
+        bool sleeps = has_one_user || wakes_once_a_step(swap, block);
         FOR_PAGES_IN (page, swap, block->range) {
             /* A block that doesn't sleep takes the sum past the page's size. */
             page->sleeping_bytes +=

@@ -39,6 +39,10 @@ def test_a_write_from_the_side_is_kept(edge, name, tmp_path):
     assert moves(tmp_path, demand=False) > 0
 
 
+def test_no_block_lies_where_a_pair_of_small_integers_points(edge):
+    edge("fill_the_address_space", MEMPOOL_LIMIT="none")
+
+
 def test_a_host_function_that_allocates_does_not_stall_a_drain(edge):
     assert "paused" not in edge("run_a_host_function").stderr
 

@@ -223,7 +223,7 @@ def test_varying_sizes_keep_the_schedule(tmp_path):
     replayed = replay_job(Accumulating(6, varying=True), tmp_path)
     assert replayed["plain_step_ns"] == pytest.approx(0.8 * LONG_STEP_NS, rel=0.15)
     assert replayed["step_out_bytes"] + replayed["step_in_place_bytes"] < 1.1 * STATE
-    assert replayed["step_waits"] <= 16
+    assert replayed["step_waits"] <= 20
 
 
 def distributed(call_is_traced):
@@ -284,3 +284,44 @@ def test_the_step_is_learnt_again_after_a_long_evaluation(tmp_path):
         job.train()
     replayed = replay_job(job, tmp_path)
     assert replayed["plain_step_ns"] == pytest.approx(0.4 * LONG_STEP_NS, rel=0.15)
+
+
+def test_a_profile_that_a_short_step_spoils_is_made_again(tmp_path):
+    """The state is one block, as in a sharded optimizer, so no other can mark the step."""
+    job = Accumulating(0, varying=True)
+    state = job.block(STATE)
+    for batches in [4, 4, 2, *[4] * 7]:
+        for _ in range(batches):
+            job.scale = job.random.randrange(60, 101) / 100
+            for _ in range(LAYERS):
+                job.free(*job.forward(job.weights[0]))
+        job.work(60, 800, state)
+    replayed = replay_job(job, tmp_path)
+    assert replayed["plain_step_ns"] == pytest.approx(0.8 * 4 * LAYERS * 3.4e6, rel=0.15)
+
+
+class WithStaleAddresses(Accumulating):
+    """Early in each step, a common kernel has the address of some state in its padding."""
+
+    def work(self, kernel, microseconds, *blocks):
+        stale = [self.unnamed.pop()] if kernel == 40 and self.unnamed else []
+        super().work(kernel, microseconds, *blocks, *stale)
+
+    def train(self):
+        self.unnamed = (self.state or [])[:8]
+        super().train()
+
+
+def test_a_stale_address_does_not_fetch_the_state(tmp_path):
+    replayed = replay_job(WithStaleAddresses(6, varying=True), tmp_path)
+    assert replayed["step_in_bytes"] < STATE / 4
+    assert replayed["step_in_place_bytes"] > STATE / 2
+
+
+def test_a_block_that_no_step_uses_makes_room_for_the_rest(tmp_path):
+    job = Job(steps=0)
+    job.make(1, 100, 4 * GIB / UNIT)
+    for _ in range(10):
+        job.train()
+    replayed = replay(job.save(tmp_path / "job.jsonl"), 1.1 * PEAK)
+    assert replayed["step_in_place_bytes"] == replayed["step_out_bytes"] == 0

@@ -94,6 +94,17 @@ static void alias_a_block(void)
     assert(first_word(alias) == UINT32_MAX);
 }
 
+/* The pair of integers {1, N} in a kernel's parameters looks like the address N * 4 GiB + 1. */
+static void fill_the_address_space(void)
+{
+    const uint64_t bytes = 100 * MIB, spacing = 4 * GIB;
+    for (uint64_t total = 0; total < 2 * spacing; total += bytes) {
+        CUdeviceptr block;
+        CHECK(cuMemAlloc(&block, bytes));
+        assert((block - 1) / spacing == (block + bytes - 1) / spacing);
+    }
+}
+
 static void write_through_table(int to, int from)
 {
     CHECK(launch_through(&kernels, NULL, table, PROBE_BYTES, KERNEL_NS));
@@ -245,6 +256,7 @@ int main(int argc, char **argv)
         {"write_from_a_peer", .meddle = write_from_a_peer},
         {"write_during_a_release", .meddle = write_during_a_release},
         {"run_a_host_function", .meddle = run_a_host_function},
+        {"fill_the_address_space", .run = fill_the_address_space},
         {"alias_a_block", .run = alias_a_block},
         {"end_the_context_during_moves", .run = end_the_context_during_moves},
     };
