@@ -44,7 +44,7 @@ class Job:
         ]
         self.t = self.steps = self.addr = self.code_bytes = self.used = self.peak = 0
         self.stacks: dict[tuple[int, ...], int] = {}
-        self.sites: dict[tuple[str, int], list[int]] = {}  # bytes, count and allocations
+        self.sites: dict[tuple[str, int], list[int]] = {}  # bytes, count, allocations, largest
         self.live: dict[Block, None] = {}
         self.other_thread: list[Block] = []
         self.gap_ns: int | None = None
@@ -73,12 +73,12 @@ class Job:
     def summarise(self, kind: str = "totals") -> None:
         totals = {"held": 0, "live": 0, "tensor": 0, "used": 0, "driver": 0}
         lines, place = [], f'"t":{self.t},{PLACE}'
-        for (level, stack), (size, count, allocs) in self.sites.items():
+        for (level, stack), (size, count, allocs, largest) in self.sites.items():
             totals["live" if level == "segment" else level] += size
             totals["used"] += size if level in ("live", "tensor") else 0
             lines.append(
                 f'{{"ev":"site",{place},{site_name(level, stack)},"bytes":{size},'
-                f'"count":{count},"allocs":{allocs},"frees":{allocs - count}}}'
+                f'"count":{count},"allocs":{allocs},"frees":{allocs - count},"max":{largest}}}'
             )
         for block in self.live if kind == "snapshot" else ():
             lines.append(
@@ -98,8 +98,9 @@ class Job:
         self.spacing_ns = max(2_000_000, (self.t - (self.gap_ns or 0)) // SUMMARY_SPACING)
 
     def _count(self, block: Block, sign: int) -> None:
-        site = self.sites.setdefault(block.site, [0, 0, 0])
-        site[:] = site[0] + sign * block.size, site[1] + sign, site[2] + (sign > 0)
+        site = self.sites.setdefault(block.site, [0, 0, 0, 0])
+        site[:3] = site[0] + sign * block.size, site[1] + sign, site[2] + (sign > 0)
+        site[3] = max(site[3], block.size)
         self.used += sign * block.size * (block.site[0] in ("live", "tensor"))
         self.peak = max(self.peak, self.used)
 

@@ -281,7 +281,7 @@ def as_each_of_three_epochs_begins(job):
 )
 def test_a_leak_of_which_summaries_show_few_gains_gets_no_all_clear(shape, tmp_path):
     settings = [setting for setting in score.SETTINGS if setting.summaries]
-    for seed in (0, 1, 3, 19, 58, 69):
+    for seed in (0, 1, 3, 19, 58, 69, 99):
         score.play(shape, seed, settings[seed % 4]).save(path := tmp_path / "a.jsonl")
         (process,) = mempool_json("leaks", path)["processes"]
         assert process["verdict"] in ("grows", "unknown"), seed

@@ -11,7 +11,7 @@ struct live_alloc {
 
 struct site_on_tape {
     struct amount live;
-    uint64_t allocs;
+    uint64_t allocs, largest_bytes;
     uint32_t stack; /* of a reservation: the leader of a majority vote, by bytes */
     uint64_t lead_bytes;
 };
@@ -105,6 +105,18 @@ static void add_peak(struct records *records, const struct ledger *ledger, uint3
     }
 }
 
+static void add_largest_blocks(struct records *records, const struct ledger *ledger)
+{
+    FOR_EACH_SITE (site, ledger) {
+        struct site_on_tape *had = site_on_tape(records, site - ledger->sites);
+        if (!site_counts_in(site, LEVEL_USED) || site->tally.max_bytes <= had->largest_bytes)
+            continue;
+        had->largest_bytes = site->tally.max_bytes;
+        append(records, (struct record){ledger->t_ns, had->largest_bytes, RECORD_LARGEST,
+                                        site - ledger->sites, .tick = records->tick});
+    }
+}
+
 static void add_summary(struct records *records, const struct ledger *ledger)
 {
     uint64_t tick = ++records->other_ticks + ledger->steps;
@@ -118,6 +130,7 @@ static void add_summary(struct records *records, const struct ledger *ledger)
            (struct record){ledger->t_ns, ledger->steps, RECORD_SUMMARY, .tick = records->tick});
     for (uint32_t i = 0; i < ledger->account_count; i++)
         add_peak(records, ledger, i);
+    add_largest_blocks(records, ledger);
 }
 
 static void vote(struct records *records, const struct live_block *rise, uint32_t stack)

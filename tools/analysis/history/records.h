@@ -13,6 +13,7 @@ enum record_kind {
     RECORD_STEP,    /* a boundary; `bytes` is the number of steps before it */
     RECORD_SUMMARY, /* follows its RECORD_SETs; `bytes` is the number of marks so far */
     RECORD_PEAK, /* follows a RECORD_SUMMARY: the most `bytes` in use so far in `site`'s account */
+    RECORD_LARGEST,  /* follows a RECORD_SUMMARY: `site` has a new largest block, of `bytes` */
     RECORD_SURVIVOR, /* after all others, if the trace lists its blocks: one that is still live */
 };
 

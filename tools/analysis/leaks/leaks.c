@@ -100,12 +100,12 @@ static void judge_total(struct leak_search *search, size_t total)
     const struct series *all = search->set.all.items;
     struct trend whole = own_trend(search, &all[total]);
     double bytes = 0;
+    bool is_explained = false;
     for (int pass = 0; pass < 2 && whole.verdict >= VERDICT_UNKNOWN; pass++) {
         for (size_t i = total + 1; i < search->set.all.count; i++) {
             if (all[i].is_total || all[i].total != total)
                 continue;
-            if (pass == 0 && search->trends[i].verdict >= VERDICT_UNKNOWN)
-                return;
+            is_explained |= search->trends[i].verdict >= VERDICT_UNKNOWN;
             if (whole.verdict != VERDICT_GROWS || whole.view != VIEW_SURVIVORS ||
                 !series_is_sparse(&all[i]))
                 continue;
@@ -125,20 +125,38 @@ static void judge_total(struct leak_search *search, size_t total)
                                                     whole.growth.per_second * share / bytes}};
         }
     }
+    if (is_explained)
+        return;
     if (whole.view == VIEW_BYTE_FLOOR
             ? whole.verdict == VERDICT_GROWS
             : whole.verdict == VERDICT_UNKNOWN && whole.live.count > 4 * MANY_GAINS)
         search->trends[total] = whole;
 }
 
-/* During one generation, each layer's keys and values are replaced by larger blocks at every token.
- * Only certain steps tell that from blocks that are regrown for ever. */
+/* Whether a third of its gains or more are multiples of the smallest, as of one token's bytes. */
+static bool grows_by_tokens(const struct staircase *floor)
+{
+    const struct gain *first = floor->gains.items, *last = first + floor->gains.count - 1;
+    uint64_t token = UINT64_MAX, multiples = 0;
+    for (const struct gain *gain = first; gain < last; gain++)
+        token = min_u64(token, gain[1].total.bytes - gain->total.bytes);
+    for (const struct gain *gain = first; gain < last; gain++)
+        multiples += (gain[1].total.bytes - gain->total.bytes) % token == 0;
+    return 3 * multiples >= floor->gains.count;
+}
+
+/* During one generation, each layer's keys and values are replaced by larger blocks at every token:
+ * in a model's forward pass, or at least by whole tokens. Only certain steps tell that
+ * from blocks that are regrown for ever. */
 static bool may_be_kv_cache(const struct leak_search *search, const struct series *series,
                             const struct trend *trend)
 {
+    const struct catalog *catalog = &search->set.trace->catalog;
     return trend->view == VIEW_BYTE_FLOOR && series->kind == GROWTH_IN_USE &&
            trend->live.count > 1 && !search->set.clock.steps->certain &&
-           catalog_stack(&search->set.trace->catalog, series->site->stack)->python;
+           catalog_stack(catalog, series->site->stack)->python &&
+           (site_phase(catalog, series->site) == PHASE_FORWARD ||
+            grows_by_tokens(&series->views[VIEW_BYTE_FLOOR]));
 }
 
 static bool is_forward(const struct series *series, const struct trend *trend)
@@ -218,9 +236,9 @@ static void find_temporaries(struct leak_search *search, const struct account *a
     size_t had = list->count;
     for (size_t i = search->set.all.count; i--;) {
         const struct series *series = &search->set.all.items[i];
-        /* Summaries have the highs of the total alone. */
-        bool shows_highs = series->is_total ? search->set.trace->gap_count && list->count == had
-                                            : series_frees_nearly_all(series);
+        /* Summaries have exact highs of the total alone. */
+        bool shows_highs =
+            !series->is_total || (search->set.trace->gap_count && list->count == had);
         if (series->site->account != account->index || !shows_highs)
             continue;
         struct trend trend = trend_of_highs(&search->set, series);

@@ -83,8 +83,8 @@ static uint64_t top_height(const struct series *series, enum view view)
                : 0;
 }
 
-/* The series came down to `low` between its last allocation and `tick`. */
-static void update_floor(struct series *series, enum view view, struct amount low, double tick)
+/* The series came down to `low` between its last allocation and its last change. */
+static void update_floor(struct series *series, enum view view, struct amount low)
 {
     struct staircase *stairs = &series->views[view];
     if (top_height(series, view) == view_height(low, view))
@@ -94,7 +94,7 @@ static void update_floor(struct series *series, enum view view, struct amount lo
                                    minus_or_zero(top_height(series, view), view_height(low, view)));
     while (top_height(series, view) > view_height(low, view)) {
         since = stairs->gains.items[--stairs->gains.count].tick;
-        stairs->longest_stay = fmax(stairs->longest_stay, tick - since);
+        stairs->longest_stay = fmax(stairs->longest_stay, series->changed_tick + 1 - since);
     }
     if (view_height(low, view) > top_height(series, view))
         add_gain(stairs, (struct gain){since, low});
@@ -104,6 +104,25 @@ static void update_ceiling(struct series *series, struct amount high, double tic
 {
     if (series->kind == GROWTH_IN_USE && high.bytes > top_height(series, VIEW_CEILING))
         add_gain(&series->views[VIEW_CEILING], (struct gain){tick, high});
+}
+
+/* A summary seldom catches a temporary, but has each site's largest block. The ceiling is taken to
+ * grow in proportion to that. */
+static void follow_largest(struct series *series, const struct record *record, double tick)
+{
+    if (record->bytes <= series->largest_bytes)
+        return;
+    if (record->kind == RECORD_LARGEST) {
+        if (series->blocks_at_ceiling <= 0)
+            series->blocks_at_ceiling = fmax(
+                1, (double)top_height(series, VIEW_CEILING) /
+                       (double)(series->largest_bytes ? series->largest_bytes : record->bytes));
+        double bytes = fmin(series->blocks_at_ceiling * (double)record->bytes, 0x1p62);
+        update_ceiling(series,
+                       (struct amount){(uint64_t)bytes, (uint64_t)ceil(series->blocks_at_ceiling)},
+                       tick);
+    }
+    series->largest_bytes = record->bytes;
 }
 
 /* The stack allocates again, so its frees since the last time were not part of a shutdown, and now
@@ -147,18 +166,22 @@ static void apply(struct series *series, const struct record *record, struct amo
     bool runs = record->kind != RECORD_FREE && is.bytes >= was.bytes;
     bool mid_summary = record->kind == RECORD_SET && series->changed_tick == tick &&
                        series->kind != GROWTH_DRIVER_POOLS; /* whose changes take no tick */
+    bool just_changed = series->changed_tick + 1 + clock->now.unseen >= tick;
+    if (series->kind == GROWTH_IN_USE && !series->is_total)
+        teeth_follow(&series->teeth, was.bytes, is.bytes, top_height(series, VIEW_CEILING),
+                     clock->now.unseen > 0 && !just_changed);
     /* A block that is freed and at once allocated larger never went away. A summary may fall
      * between the two. */
-    bool regrowing = was.count + 1 == series->kept.count &&
-                     series->changed_tick > series->kept_tick &&
-                     (record->kind == RECORD_SET || series->changed_tick + 1 == tick);
+    bool regrowing =
+        was.count + 1 == series->kept.count && series->changed_tick > series->kept_tick &&
+        (just_changed || (record->kind == RECORD_SET && series->kind != GROWTH_IN_USE));
     bool allocates = runs && !(regrowing && is.bytes == was.bytes);
     if (regrowing && is.count == series->kept.count && is.bytes > series->kept.bytes)
         was = series->kept;
     for (enum view view = series->is_total ? VIEW_BYTE_FLOOR : VIEW_COUNT_FLOOR;
          view < VIEW_CEILING; view++) {
         if (allocates && !mid_summary)
-            update_floor(series, view, was, tick);
+            update_floor(series, view, was);
         if (allocates || view_height(is, view) >= top_height(series, view))
             series->last_high[view] = is;
     }
@@ -170,6 +193,9 @@ static void apply(struct series *series, const struct record *record, struct amo
         series->kept_tick = tick;
         update_ceiling(series, is, tick);
     } else if (record->kind == RECORD_FREE && !series->is_total) {
+        double stay = tick - (double)record->tick + 1;
+        if (stay < 1.5 * series->views[VIEW_SURVIVORS].longest_stay)
+            series->last_stay = fmax(series->last_stay, stay);
         series->freeing_tick = series->freed.count ? series->freeing_tick : tick;
         *ARRAY_PUSH(&series->freed) = (struct gain){(double)record->tick, {record->bytes, 1}};
     }
@@ -182,12 +208,15 @@ static int oldest_first(const void *left, const void *right)
     return LARGER_FIRST(((const struct gain *)right)->tick, ((const struct gain *)left)->tick);
 }
 
-/* Frees after a stack's last allocation may be a shutdown, so they don't count. */
+/* Frees after a stack's last allocation may be a shutdown, so they don't count, but for those that
+ * came about when they were due. */
 static void finish(struct series *series, struct series_set *set)
 {
     for (enum view view = VIEW_COUNT_FLOOR; view < VIEW_CEILING; view++)
         if (view_height(series->last_high[view], view) > top_height(series, view))
-            update_floor(series, view, series->last_high[view], series->last_tick);
+            update_floor(series, view, series->last_high[view]);
+    double *longest = &series->views[VIEW_SURVIVORS].longest_stay;
+    *longest = fmax(*longest, series->last_stay);
     series->mean_stay = series->stays ? series->total_stay / (double)series->stays : 0;
     ARRAY_SORT(&series->freed, oldest_first);
     struct amount total = {0};
@@ -239,6 +268,10 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
                            set.clock.now.tick);
             continue;
         }
+        if (record->kind == RECORD_ALLOC || record->kind == RECORD_LARGEST)
+            follow_largest(series, record, set.clock.now.tick);
+        if (record->kind == RECORD_LARGEST)
+            continue;
         if (record->kind == RECORD_SURVIVOR) {
             if (series->oldest_tick <= 0 || (double)record->tick < series->oldest_tick)
                 series->oldest_tick = (double)record->tick;

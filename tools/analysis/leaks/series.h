@@ -4,6 +4,7 @@
 
 #include "tools/analysis/leaks/activity.h"
 #include "tools/analysis/leaks/clock.h"
+#include "tools/analysis/leaks/teeth.h"
 
 enum growth_kind {
     GROWTH_IN_USE,          /* tensors, and blocks that tensors aren't carved from */
@@ -57,6 +58,7 @@ struct series {
     uint32_t total; /* if not, the index of its total */
     struct staircase views[VIEWS];
     struct sawtooth sawtooth;
+    struct teeth teeth;
     double first_tick, last_tick; /* of its allocations */
     double committed_tick;        /* of the last free that an allocation followed */
     double oldest_tick;           /* of the blocks live at the end; too early after summaries */
@@ -68,6 +70,9 @@ struct series {
 
     /* Private. */
     uint64_t stays;
+    uint64_t largest_bytes;   /* of its blocks */
+    double blocks_at_ceiling; /* its ceiling as summaries began, over its largest block then */
+    double last_stay; /* the longest of `freed`, of those that stayed about as long as others had */
     double total_stay, kept_tick, changed_tick, freeing_tick;
     struct amount last_high[VIEWS];
     ARRAY_OF(struct gain) freed; /* since its last allocation: each block's first tick and size */

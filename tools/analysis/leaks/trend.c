@@ -12,6 +12,7 @@ enum {
     GAINS_AMONG_FREES = 3,
     GAINS = 4,
     GAINS_AMONG_NOISE = 10,
+    RECORD_TEETH = 6,   /* each above all before it, which happens by chance once in 720 at most */
     LATE_SUMMARIES = 3, /* too few to show a rate */
 };
 
@@ -225,6 +226,17 @@ static bool may_start_a_leak(const struct window *window)
            window->to.tick - series->first_tick > warm_up;
 }
 
+/* A block that was born later only took another's place, as in a list of the best so far. */
+static double last_rise_in_count(const struct series *series)
+{
+    const struct staircase *floor = &series->views[VIEW_COUNT_FLOOR];
+    size_t proved =
+        PARTITION_POINT(i, floor->gains.count,
+                        floor->gains.items[i].tick <=
+                            series->last_tick - floor->longest_stay - (series->mean_stay > 0));
+    return proved ? floor->gains.items[proved - 1].tick + floor->longest_stay : INFINITY;
+}
+
 /* Tries all the gains, then only later ones: a leak may follow a warm-up on the same stack. */
 static void judge_view(struct trend *trend, struct window *window)
 {
@@ -239,7 +251,10 @@ static void judge_view(struct trend *trend, struct window *window)
            first->tick <= fmax(warm_tick, (double)window->set->clock.steps->building_tick))
         first++;
     uint64_t top = view_height(last->total, window->view);
-    while (last > first && last->tick > window->series->last_tick - window->stay &&
+    double proved_tick = window->series->last_tick - window->stay;
+    if (window->view == VIEW_SURVIVORS && !window->series->is_total)
+        proved_tick = fmin(proved_tick, last_rise_in_count(window->series));
+    while (last > first && last->tick > proved_tick &&
            (!stairs->deepest_fall ||
             top - view_height(last->total, window->view) < 2 * stairs->deepest_fall))
         last--;
@@ -276,10 +291,20 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
     bool has_blocks = series->kind == GROWTH_IN_USE || series->is_total;
-    for (enum view view = has_blocks ? 0 : VIEW_BYTE_FLOOR; view < VIEW_CEILING; view++)
-        if (series->views[view].gains.count && trend.verdict != VERDICT_GROWS)
-            judge_view(&trend, &(struct window){set, series, view,
-                                                .stay = series->views[view].longest_stay});
+    for (enum view view = has_blocks ? 0 : VIEW_BYTE_FLOOR; view < VIEW_CEILING; view++) {
+        /* Where blocks stay for most of the run before they go, the survivors are only a part of
+         * the growth. */
+        bool is_partial =
+            view == VIEW_COUNT_FLOOR &&
+            trend.to.tick - trend.from.tick < series->views[VIEW_SURVIVORS].longest_stay;
+        if (!series->views[view].gains.count || (trend.verdict == VERDICT_GROWS && !is_partial))
+            continue;
+        struct trend seen = {0};
+        judge_view(&seen,
+                   &(struct window){set, series, view, .stay = series->views[view].longest_stay});
+        if (seen.verdict > trend.verdict || seen.verdict == VERDICT_GROWS)
+            trend = seen;
+    }
     return trend;
 }
 
@@ -293,8 +318,20 @@ static double floor_bytes_at(const struct series *series, double tick)
 struct trend trend_of_highs(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
-    if (series->views[VIEW_CEILING].gains.count >= GAINS_AMONG_NOISE)
-        judge_view(&trend, &(struct window){set, series, .view = VIEW_CEILING});
+    const struct staircase *ceiling = &series->views[VIEW_CEILING];
+    struct window window = {set, series, .view = VIEW_CEILING};
+    if (ceiling->gains.count >= GAINS_AMONG_NOISE &&
+        (series->is_total || series_frees_nearly_all(series)))
+        judge_view(&trend, &window);
+    if (trend.verdict != VERDICT_GROWS && series->teeth.records >= RECORD_TEETH &&
+        series->allocs > 2 * series->kept.count) {
+        const struct gain *last = ceiling->gains.items + ceiling->gains.count - 1;
+        window_fill(&window, ceiling->gains.items, last);
+        /* A block or two that set a few records may be a workspace, or a generation's tokens. */
+        if (window.count > 1 && last->total.count >= GAINS &&
+            2 * (series->last_tick - window.to.tick) < window.span)
+            keep_worse(&trend, &window, VERDICT_GROWS);
+    }
     double stayed = floor_bytes_at(series, trend.to.tick) - floor_bytes_at(series, trend.from.tick);
     bool is_freed = !series->is_total || 2 * stayed < trend.gained_bytes;
     trend.verdict = trend.verdict == VERDICT_GROWS && is_freed ? VERDICT_UNKNOWN : VERDICT_NONE;

@@ -7,6 +7,8 @@ enum {
     BURST_DIVISOR = 16, /* gains that take more of a window's time are a loop, not one burst */
 };
 
+#define Z_CHANGE 4.5 /* the best of a hundred cuts seldom passes it by chance */
+
 void window_fill(struct window *window, const struct gain *first, const struct gain *last)
 {
     const struct run_clock *clock = &window->set->clock;
@@ -142,26 +144,59 @@ bool window_is_even(const struct window *window)
     return true;
 }
 
-/* Where the present rate began: back from the last quarter, for as long as each stretch agrees with
- * it to within that quarter's own scatter. */
-static const struct point *rate_start(const struct point *first, const struct point *last)
+/* The sum of the squares by which each gain between two points differs from their mean rate. */
+static double scatter(const struct point *first, const struct point *last)
 {
-    ptrdiff_t stretch = (last - first) / STRETCHES;
-    if (stretch < 2)
-        return first;
-    const struct point *start = last - 2 * stretch;
     double squares = 0;
-    for (const struct point *point = start; point < last; point++)
-        squares += pow((slope(point, point + 1) - slope(start, last)) *
+    for (const struct point *point = first; point < last; point++)
+        squares += pow((slope(point, point + 1) - slope(first, last)) *
                            (point[1].at.tick - point->at.tick),
                        2);
-    for (const struct point *earlier; start > first; start = earlier) {
-        earlier = start - first > stretch ? start - stretch : first;
-        double ticks = start->at.tick - earlier->at.tick, rate = slope(start, last);
-        if (fabs(slope(earlier, start) - rate) > 5 * sqrt(squares / 2) / ticks + rate / 20)
-            break;
+    return squares;
+}
+
+/* Where the present rate began, by binary segmentation: cuts where the rates on both sides differ
+ * most, for as long as that is beyond what the scatter of the gains allows. */
+static const struct point *rate_start(const struct point *first, const struct point *last)
+{
+    ptrdiff_t least = (ptrdiff_t)fmax(4, (double)(last - first) / STRETCHES);
+    for (;;) {
+        const struct point *best = NULL;
+        double most = Z_CHANGE;
+        for (const struct point *cut = first + 1; last - cut >= least; cut++) {
+            double before = cut->at.tick - first->at.tick, after = last->at.tick - cut->at.tick;
+            double change = fabs(slope(first, cut) - slope(cut, last));
+            double variance = (scatter(first, cut) + scatter(cut, last)) / (before + after) *
+                              (1 / before + 1 / after);
+            double z = change / (sqrt(variance) + fabs(slope(cut, last)) / 100);
+            if (z > most) {
+                most = z;
+                best = cut;
+            }
+        }
+        if (!best)
+            return first;
+        first = best;
     }
-    return start;
+}
+
+/* Whether the repeat is that of the gains alone: every stack that runs in each of its turns does so
+ * several times, as when a loop keeps a block in every third step. */
+static bool repeat_spans_steps(const struct window *window, struct instant from, struct instant to)
+{
+    bool has_loop = false;
+    FOR_EACH (other, &window->set->activities) {
+        if (2 * (fmin(other->last_tick, to.tick) - fmax(other->first_tick, from.tick)) <=
+            to.tick - from.tick)
+            continue;
+        double runs_a_turn = (double)other->most_frees * window->set->clock.steps->mean_ticks /
+                             (other->last_tick - other->first_tick);
+        if (runs_a_turn > 1.5)
+            has_loop = true;
+        else if (runs_a_turn > 0.9 && other->first_tick != window->series->first_tick)
+            return false;
+    }
+    return has_loop;
 }
 
 /* Steps found by their repeat alone may be a generation's tokens. They give the unit only if they
@@ -172,9 +207,10 @@ static bool is_in_sure_steps(const struct window *window, struct instant from, s
     double steps = to.steps - from.steps, ticks = to.tick - from.tick;
     double inside = fmin(to.tick, clock->last_step_tick + clock->steps->mean_ticks) -
                     fmax(from.tick, clock->first_step_tick - clock->steps->mean_ticks);
-    bool keeps_time = clock->steps->regular &&
-                      fabs(steps * clock->steps->mean_ticks / ticks - 1) < 0.5 &&
-                      (window->count > RESOLUTION / 2 || steps < 8 * (double)window->count);
+    bool keeps_time =
+        clock->steps->regular && fabs(steps * clock->steps->mean_ticks / ticks - 1) < 0.5 &&
+        (window->count > RESOLUTION / 2 || steps < 8 * (double)window->count) &&
+        !(window->series->kind == GROWTH_IN_USE && repeat_spans_steps(window, from, to));
     return steps >= MIN_STEPS && inside >= 0.8 * ticks && (clock->steps->certain || keeps_time);
 }
 
@@ -197,18 +233,28 @@ static const struct point *after_pause(const struct window *window)
     return window->count - window->widest >= STRETCHES ? after : window->points;
 }
 
+/* Whether many gains scatter by under half of what random ones do, as when summaries merge them. */
+static bool is_smooth(const struct window *window)
+{
+    const struct point *first = window->points, *last = first + window->count - 1;
+    return window->count >= MANY_GAINS &&
+           4 * (double)window->count * scatter(first, last) < pow(last->bytes - first->bytes, 2);
+}
+
 struct growth window_growth(const struct window *window)
 {
     const struct series *series = window->series;
     const struct point *start = after_pause(window), *last = &window->points[window->count - 1];
     /* Short-lived blocks of varying size may hide the bytes of those that stay, but not their
      * count. */
-    bool by_count = window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 &&
-                    series->mean_stay >= 1 && window->rise >= MANY_GAINS;
+    bool by_count =
+        window->view == VIEW_COUNT_FLOOR && series->lasting_bytes > 0 && series->mean_stay >= 1 &&
+        window->rise >= MANY_GAINS &&
+        10 * (double)series->views[VIEW_BYTE_FLOOR].deepest_fall > last->bytes - start->bytes;
     bool every_step = fabs(window->to.steps - window->from.steps + 1 - (double)window->count) <= 1;
     bool at_random = start == window->points && window->count < RESOLUTION / 2 && !every_step &&
                      !by_count && last->count - start->count < 10 * (double)window->count &&
-                     !window_regular_gains(window) && !window_is_even(window);
+                     !window_regular_gains(window) && !window_is_even(window) && !is_smooth(window);
     if (!at_random && last - start >= STRETCHES) /* the last may be partial, or a summary late */
         start = rate_start(start, --last);
     struct instant from = start->at, to = last->at;
@@ -219,7 +265,10 @@ struct growth window_growth(const struct window *window)
 
     /* From the first to the last of a few random gains, the rate seems higher than it is. */
     if (at_random) {
-        double began, ended, reach = window_quiet_by_chance(window, ODDS_RULED_OUT);
+        const struct point *after = window->points + window->widest;
+        double began, ended,
+            reach = fmax(window_quiet_by_chance(window, ODDS_RULED_OUT),
+                         1.5 * (after->at.tick - after[-1].at.tick));
         double first_bytes = start->bytes - window->bytes_before; /* far more is a warm-up */
         find_loop(window, &began, &ended);
         if (from.tick - began <= reach && first_bytes > 0 &&

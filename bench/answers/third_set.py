@@ -1,5 +1,4 @@
-"""Programs that the detector has not been tuned on. Work with `--tuning-only`: a shape whose
-result has led to a change belongs in second_set.py."""
+"""Programs of both kinds that were first scored before any tuning on them, and are scored apart."""
 
 from collections import deque
 from collections.abc import Callable

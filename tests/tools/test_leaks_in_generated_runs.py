@@ -1,0 +1,120 @@
+"""mempool leaks: rates and verdicts on seeded programs whose blocks come and go in awkward ways."""
+
+import sys
+
+import pytest
+from harness import MEMPOOL, ROOT, mempool_json
+
+sys.path.append(str(ROOT / "bench"))
+from answers import score, third_set  # noqa: E402
+from answers.job import KIB, LEAK, MIB  # noqa: E402
+
+
+def outcomes(shape, seeds, folder):
+    """The last digit of a seed picks its marks, threads, phases and summaries."""
+    return set(score.score(MEMPOOL, shape, seeds, folder)) - {"leaking", "healthy"}
+
+
+def outruns_random_eviction(job):
+    cache = []
+    for _ in job.loop():
+        cache += [job.alloc(MIB, LEAK) for _ in range(2)]
+        job.lose(MIB)
+        job.free(cache.pop(job.dice.randrange(len(cache))))
+
+
+def through_thirty_callers(job):
+    for step in job.loop():
+        if step % 4 == 0:
+            job.leak(MIB, 200 + job.dice.randrange(30))
+
+
+@pytest.mark.parametrize(
+    ("shape", "seeds"),
+    [
+        (third_set.embeds_a_data_set_and_keeps_the_outputs, [8, 18]),
+        (third_set.loses_the_state_of_cancelled_requests, [4, 13, 18]),
+        (third_set.reloads_a_model_and_keeps_its_head, [3, 8, 21]),
+        (third_set.streams_audio_and_never_trims_its_context, [5, 9]),
+        (third_set.leaks_slowly_beside_rollouts, [5, 7]),
+        (outruns_random_eviction, [5, 11]),
+        (through_thirty_callers, [0, 6]),
+    ],
+)
+def test_a_leak_has_its_line_and_rate(shape, seeds, tmp_path):
+    assert outcomes(shape, seeds, tmp_path) == {"found"}
+
+
+def rebuilds_a_longer_index(job):
+    index = []
+    for step in job.loop(400):
+        if step % 40 == 0:
+            job.free(*index)
+            index = [job.alloc(MIB, LEAK) for _ in range(10 + step // 8)]
+            job.lose(5 * MIB)
+
+
+def collects_ever_longer_episodes(job):
+    episode, length = [], 10
+    for _ in job.loop(500):
+        episode.append(job.alloc(MIB, LEAK))
+        if len(episode) == length:
+            job.free(*episode)
+            episode, length = [], length + 10
+            job.lose(10 * MIB)
+
+
+def grows_small_temporaries(job):
+    for step in job.loop():
+        job.free(*[job.alloc((20 + step) * 64 * KIB, LEAK) for _ in range(3)])
+        job.lose(3 * 64 * KIB)
+
+
+@pytest.mark.parametrize(
+    ("shape", "seeds"),
+    [
+        (rebuilds_a_longer_index, [0, 3, 5, 6]),
+        (collects_ever_longer_episodes, [1, 3, 6]),
+        (grows_small_temporaries, [4, 9, 14]),  # in summaries, under another thread's peak
+    ],
+)
+def test_what_is_freed_but_larger_each_time_gets_no_all_clear(shape, seeds, tmp_path):
+    assert outcomes(shape, seeds, tmp_path) == {"can't tell"}
+
+
+def samples_a_reservoir(job):
+    kept = []
+    for step in job.loop(500):
+        if len(kept) < 40:
+            kept.append(job.alloc(MIB, 20))
+        elif (place := job.dice.randrange(step + 1)) < 40:
+            job.free(kept[place])
+            kept[place] = job.alloc(MIB, 20)
+
+
+def evaluates_sets_of_any_length(job):
+    outputs = []
+    for step in job.loop(400):
+        if step % 40 == 0:
+            job.free(*outputs)
+            outputs = [job.alloc(MIB, 20) for _ in range(job.dice.randint(10, 50))]
+
+
+@pytest.mark.parametrize("shape", [samples_a_reservoir, evaluates_sets_of_any_length])
+def test_blocks_that_only_replace_others_are_no_leak(shape, tmp_path):
+    assert outcomes(shape, [10, 15, 31], tmp_path) == {"passes"}
+
+
+def test_a_cache_that_gains_several_tokens_at_a_time_is_not_called_a_leak(tmp_path):
+    def decode(job):
+        cache = [job.alloc(MIB, 21) for _ in range(4)]
+        for _ in job.loop():
+            more = job.dice.randint(1, 4) * 8 * KIB
+            for layer, old in enumerate(cache):
+                cache[layer] = job.alloc(old.size + more, 20)
+                job.free(old)
+
+    for setting in score.SETTINGS[5::3]:
+        score.play(decode, 8, setting).save(path := tmp_path / "a.jsonl")
+        (process,) = mempool_json("leaks", path)["processes"]
+        assert process["caches"] and not process["memory"]
