@@ -45,6 +45,7 @@ static void abandon_interrupted_call(int status)
 {
     origin_abandon_walk();
     nvtx_abandon();
+    recorder_begin_exit(); /* tensors, steps and host blocks are recorded with no lock */
     if (LIKELY(!shim_call_is_nested()))
         return;
     finish(status, NULL);

@@ -44,9 +44,12 @@ def play_exit(scenario, folder, **settings):
     run([PROGRAM.with_name("device_exits"), scenario], cwd=folder, timeout=100, **settings)
 
 
-def test_an_exit_from_within_the_shim_ends_while_another_device_waits_for_the_trace(tmp_path):
+@pytest.mark.parametrize(
+    "scenario",
+    ["exit_while_another_device_fills_the_ring", "exit_with_no_lock_while_the_ring_fills"],
+)
+def test_an_exit_from_within_the_shim_ends_while_a_thread_waits_for_the_trace(scenario, tmp_path):
     (offset,) = re.findall(r"(\w+) b recorder_ring\b", run(["nm", SHIM], shim=False).stdout)
-    scenario = "exit_while_another_device_fills_the_ring"
     play_exit(scenario, tmp_path, RING_OFFSET=offset, **UNDISTURBED)
 
 

@@ -171,6 +171,12 @@ void recorder_add_holders(struct holders *holders)
     recorder_flush();
 }
 
+void recorder_begin_exit(void)
+{
+    if (has_writer())
+        writer_begin_exit(writer);
+}
+
 void recorder_finish(int status)
 {
     if (!has_writer())

@@ -52,6 +52,10 @@ void recorder_add_holders(struct holders *holders);
 void recorder_pause(void);
 void recorder_resume(void);
 
+/* Call before the atexit handlers run. A signal handler's exit may leave an event half written, and
+ * no thread that they join must wait behind it. Async-signal-safe. */
+void recorder_begin_exit(void);
+
 /* Call when the process exits with `status` (128 + N for signal N): writes the end line and prints
  * the exit report. Async-signal-safe; does nothing in a vfork child. Events that this thread puts
  * afterwards still reach the file. */

@@ -40,6 +40,7 @@ struct writer {
 
     /* Shared with callers. */
     _Atomic int finish_status;
+    atomic_bool is_exiting;
     _Atomic uint64_t finished; /* 0 or 1 */
     _Atomic uint64_t replied;  /* every command before this ring position is done */
     _Atomic uint64_t heartbeat_ns;
@@ -132,7 +133,7 @@ static const struct event *await_event(struct writer *writer)
 {
     const struct event *event;
     for (int polls = 0; !(event = ring_peek(writer->ring, writer->position));) {
-        if (writer->finish_status != NOT_FINISHING) {
+        if (writer->is_exiting) {
             if (++polls > MAX_POLLS_AT_EXIT)
                 break;
             writer->heartbeat_ns = clock_coarse_ns(); /* or, under load, the caller times out */
@@ -332,8 +333,14 @@ struct totals writer_totals(const struct writer *writer, int device, enum memory
     return totals_read(&writer->totals, device, memory);
 }
 
+void writer_begin_exit(struct writer *writer)
+{
+    writer->is_exiting = true;
+}
+
 void writer_finish(struct writer *writer, int status)
 {
+    writer_begin_exit(writer);
     int expected = NOT_FINISHING;
     atomic_compare_exchange_strong(&writer->finish_status, &expected, status & UINT8_MAX);
     await_writer(writer, &writer->finished, true);

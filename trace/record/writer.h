@@ -41,6 +41,9 @@ struct totals writer_totals(const struct writer *writer, int device, enum memory
 /* For one thread only, which frees the result. NULL as for writer_request, and out of memory. */
 struct live_figures *writer_figures(struct writer *writer, int device);
 
+/* From now on, the writer passes over an event that stays half written. */
+void writer_begin_exit(struct writer *writer);
+
 /* Ends the trace and waits for that. It bypasses the ring, as the caller may be a signal handler
  * that interrupted ring_put. Only the first call's status counts. */
 void writer_finish(struct writer *writer, int status);

@@ -38,15 +38,27 @@ static void exit_with_an_event_half_written(void)
     exit(0);
 }
 
-static void exit_while_another_device_fills_the_ring(void)
+static void start_loader_to_join_at_exit(void)
 {
     use_device(0);
     loaders[0] = start(churn_on_second_device, 0);
     sem_wait(&is_stuck);
     atexit(join_loader);
+}
+
+static void exit_while_another_device_fills_the_ring(void)
+{
+    start_loader_to_join_at_exit();
     before("cuMemCreate", exit_with_an_event_half_written);
     use_block(MIB);
     CHECK(false);
+}
+
+/* As from a tensor's hook, which holds none of the shim's locks. */
+static void exit_with_no_lock_while_the_ring_fills(void)
+{
+    start_loader_to_join_at_exit();
+    exit_with_an_event_half_written();
 }
 
 static void exit_in_handler(int number)
@@ -136,6 +148,7 @@ int main(int count, char **arguments)
 {
     static const struct scenario scenarios[] = {
         SCENARIO(exit_while_another_device_fills_the_ring),
+        SCENARIO(exit_with_no_lock_while_the_ring_fills),
         SCENARIO(exit_inside_the_profiler),
         SCENARIO(exit_beside_a_lock_that_stays_held),
     };
