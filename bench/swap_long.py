@@ -2,8 +2,9 @@
 
 Three fine-tuning jobs accumulate 8 micro-batches: a Llama of 1.1B parameters, the same under DDP on
 one rank, and GPT-2 XL with varying lengths and an optimizer that isn't fused. Swapping gets a
-quarter less than stock PyTorch's peak of tensors. The section needs transformers, about 70 GB on
-the device and 100 GB on the host.
+quarter less than stock PyTorch's peak of tensors. That must also hold its fragmentation and NCCL's
+buffers, which offloading by hand has on top of its peak. The section needs transformers, about
+70 GB on the device and 100 GB on the host, of which 46 GiB are pinned.
 """
 
 import time
@@ -27,6 +28,7 @@ TIMED_STEPS = 3  # the last ones
 SETTLED_BY = 4
 SETTLED_WITHIN = 1.1  # of the timed steps' slowdown
 MOST_ERROR = 0.15
+HANG_SECONDS = 40  # for a step or an exit
 
 
 @dataclass
@@ -64,6 +66,7 @@ def run(process: Process, job: str, way: str) -> Run:
     steps = []
     try:
         process.call("prepare", job)
+        process.timeout_seconds = HANG_SECONDS
         for _ in range(STEPS_BY_HAND if way == "by hand" else STEPS):
             steps.append(process.call("step"))
             if not isinstance(steps[-1], dict):
@@ -72,10 +75,8 @@ def run(process: Process, job: str, way: str) -> Run:
     except BenchError:
         stop(process)  # or it would keep its memory from the next
         raise
-    print(" s", flush=True)
-    if way in UNSEEN:
-        process.finish()
-    else:
+    print(f" s; {steps[-1]['peak_bytes'] / GIB:.2f} GiB of tensors", flush=True)
+    if way in PEERS:
         process.call("release")  # an exit takes seconds
     seconds, losses = ([step[key] for step in steps] for key in ("seconds", "loss"))
     return Run(seconds, losses, steps[-1]["peak_bytes"])
@@ -86,21 +87,35 @@ def read_trace(session: Session, process: Process, result: Run, flags: list[obje
     result.replay = session.mempool_json("replay", process.trace, *flags)
 
 
-def judge(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None:
+def announce(session: Session, what: str, target: str, figure: str, met: bool) -> None:
+    """At once, in case the section is cut off."""
+    session.judge(what, target, figure, met)
+    print(f"  {what}: {figure} (target: {target}), {'met' if met else 'MISSED'}", flush=True)
+
+
+def judge_steps(session: Session, job: str, unseen: str, runs: dict[str, Run]) -> None:
     stock, by_hand, ours = runs["stock"], runs["by hand"], runs[unseen]
     title = f"swap, {job}, unseen={unseen}"
     most, added = by_hand.added(stock) / (2 if unseen == "fault" else 1), ours.added(stock)
-    session.judge(f"{title}: a quarter less", f"{most:+.0%}", f"{added:+.0%}", added <= most)
+    announce(session, f"{title}: a quarter less", f"{most:+.1%}", f"{added:+.1%}", added <= most)
     step = ours.settles_at(stock)
-    session.judge(f"{title}: settled", f"by step {SETTLED_BY}", f"step {step}", step <= SETTLED_BY)
-    if by_hand.losses == stock.losses[:STEPS_BY_HAND]:  # or else the job doesn't repeat itself
+    settled = step <= SETTLED_BY
+    announce(session, f"{title}: settled", f"by step {SETTLED_BY}", f"step {step}", settled)
+    if by_hand.losses == stock.losses[:STEPS_BY_HAND]:
         same = ours.losses == stock.losses
-        session.judge(f"{title}: losses", "identical", "identical" if same else "differ", same)
+        announce(session, f"{title}: losses", "identical", "identical" if same else "differ", same)
+    else:
+        losses = {way: result.losses for way, result in runs.items()}
+        print(f"  {title}: the job doesn't repeat its own losses: {losses}", flush=True)
+
+
+def judge_replay(session: Session, job: str, unseen: str, ours: Run) -> None:
     predicted_ns = ours.replay.get("step_ns")
     error = predicted_ns and predicted_ns / 1e9 / ours.step_seconds() - 1
     figure = "can't tell" if error is None else f"{error:+.0%}"
     met = error is not None and abs(error) <= MOST_ERROR
-    session.judge(f"{title}: replay's step", f"within {MOST_ERROR:.0%}", figure, met)
+    what = f"swap, {job}, unseen={unseen}: replay's step"
+    announce(session, what, f"within {MOST_ERROR:.0%}", figure, met)
 
 
 def report(job: str, runs: dict[str, Run]) -> dict[str, object]:
@@ -128,6 +143,13 @@ def measure(session: Session) -> None:
                 flags[job, way] = swap_flags(way, runs[job]["stock"].peak_bytes * 3 // 4)
                 workers[job, way] = start(stack, session, flags[job, way])
 
+        def judge_readings() -> None:
+            for (job, way), reading in readings.items():
+                with session.surviving(f"{job}, {way}: reading the trace"):
+                    reading.result()
+                    judge_replay(session, job, way, runs[job][way])
+            readings.clear()
+
         for job in JOBS:
             workers[job, "by hand"].send("pin", job)
         for job in JOBS:
@@ -136,13 +158,14 @@ def measure(session: Session) -> None:
         for way, job in product(UNSEEN, runs):
             with session.surviving(f"{job}, {way}"):
                 result = runs[job][way] = run(workers[job, way], job, way)
+                judge_steps(session, job, way, runs[job])
+                judge_readings()  # of the run before
+                workers[job, way].finish()
                 readings[job, way] = readers.submit(
                     read_trace, session, workers[job, way], result, flags[job, way]
                 )
-        for (job, way), reading in readings.items():
-            with session.surviving(f"{job}, {way}: reading the trace"):
-                reading.result()
-            judge(session, job, way, runs[job])
+            stop(workers[job, way])  # one that failed would keep its memory from the next
+        judge_readings()
         session.measured["swap-long"] = {job: report(job, runs[job]) for job in runs}
         for process in workers.values():
             process.child.kill()  # all at once

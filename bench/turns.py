@@ -38,6 +38,7 @@ class Process:
 
     def __init__(self, session: Session, variant: Variant, trace: Path) -> None:
         self.trace = trace
+        self.timeout_seconds: float = TIMEOUT_SECONDS
         self.log = trace.with_suffix(".log")
         env = session.environment(variant.shim, trace)
         if variant.shim is not None:  # waiting for its turn is no pause in the job
@@ -64,7 +65,7 @@ class Process:
             self.child.stdin.write(line.encode() + b"\n")
 
     def receive(self) -> Any:
-        answered, _, _ = select.select([self.child.stdout], [], [], TIMEOUT_SECONDS)
+        answered, _, _ = select.select([self.child.stdout], [], [], self.timeout_seconds)
         line = self.child.stdout.readline() if answered else b""
         if not line:
             log = self.log.read_text(errors="replace")[-2000:]
@@ -82,7 +83,7 @@ class Process:
 
     def finish(self) -> None:
         """Lets it end by itself, so that its trace is whole."""
-        self.child.communicate(timeout=TIMEOUT_SECONDS)
+        self.child.communicate(timeout=self.timeout_seconds)
 
 
 Processes = Mapping[str, Sequence[Process]]

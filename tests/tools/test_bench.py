@@ -3,6 +3,8 @@
 import json
 import random
 import sys
+from contextlib import nullcontext
+from unittest.mock import Mock
 
 import pytest
 from harness import ROOT
@@ -10,6 +12,7 @@ from harness import ROOT
 sys.path.append(str(ROOT / "bench"))
 import jobs  # noqa: E402
 import session  # noqa: E402
+import swap_long  # noqa: E402
 import turns  # noqa: E402
 from model import accuracy  # noqa: E402
 
@@ -76,3 +79,30 @@ def test_a_failed_measurement_costs_no_other(tmp_path):
     results = session.Session(tmp_path, tmp_path, tmp_path)
     assert results.for_each(["1", "one", "3"], int) == {"1": 1, "3": 3}
     assert results.failures == ["one"]
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_long_swapping_gives_each_verdict_as_it_goes(is_cut_off, tmp_path, monkeypatch, capsys):
+    """The first job's exit hangs, and the last run may never start."""
+    swapping = []
+
+    def start(_stack, _session, flags):
+        step = {"seconds": 1.25 if flags else 1, "loss": 2.5, "peak_bytes": MIB}
+        worker = Mock(**{"call.return_value": step})
+        swapping.extend([worker] if flags else [])
+        if flags and len(swapping) == 1:
+            worker.finish.side_effect = TimeoutError
+        if flags and len(swapping) == 6 and is_cut_off:
+            worker.call.side_effect = KeyboardInterrupt
+        return worker
+
+    monkeypatch.setattr(swap_long, "start", start)
+    bench = session.Session(tmp_path, tmp_path, tmp_path)
+    bench.mempool_json = lambda *_: {"peak_held_bytes": MIB, "step_ns": 1.25e9}
+    with pytest.raises(KeyboardInterrupt) if is_cut_off else nullcontext():
+        swap_long.measure(bench)
+    output = capsys.readouterr().out
+    verdicts = ["less: +25.0% (target: +0.0%), MISSED", "losses: identical", "replay's step: +0%"]
+    assert [output.count(line) for line in verdicts] == ([5, 5, 3] if is_cut_off else [6, 6, 5])
+    assert bench.failures == ["Llama, read"]
+    swapping[0].child.kill.assert_called()
