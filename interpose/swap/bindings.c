@@ -58,14 +58,6 @@ static bool is_in_relro(const struct dl_phdr_info *file, uintptr_t address)
            address < page_start(start + segment->p_memsz);
 }
 
-static bool is_in_file(const struct dl_phdr_info *file, uintptr_t address)
-{
-    for (const Elf64_Phdr *at = file->dlpi_phdr; at < file->dlpi_phdr + file->dlpi_phnum; at++)
-        if (at->p_type == PT_LOAD && address - file->dlpi_addr - at->p_vaddr < at->p_memsz)
-            return true;
-    return false;
-}
-
 static void visit_table(const struct dl_phdr_info *file, int64_t tag, int64_t size_tag,
                         const struct search *search)
 {
@@ -86,7 +78,6 @@ static void visit_table(const struct dl_phdr_info *file, int64_t tag, int64_t si
             /* An import has a value if a non-PIE program uses its PLT entry as the address. */
             .is_call = ELF64_R_TYPE(relocations[i].r_info) == JUMP_SLOT && !symbol->st_value,
         };
-        binding.is_lazy = binding.is_call && is_in_file(file, (uintptr_t)binding_target(&binding));
         binding.is_read_only = is_in_relro(file, (uintptr_t)binding.slot);
         search->visit(&binding, search->data);
     }
@@ -119,14 +110,24 @@ uint64_t bindings_load_count(void)
     return count;
 }
 
+static bool is_in_file(const struct link_map *file, const void *address)
+{
+    Dl_info symbol;
+    void *holder;
+    return dladdr1(address, &symbol, &holder, RTLD_DL_LINKMAP) && holder == file;
+}
+
+/* The slot is read only after dlopen: during the visit, the file may not have been relocated. A
+ * lazy call's slot points into the file's own PLT. */
 void *binding_resolve(const struct binding *binding)
 {
     void *file = dlopen(*binding->path ? binding->path : NULL, RTLD_LAZY | RTLD_NOLOAD);
     const struct link_map *map;
     if (!file || dlinfo(file, RTLD_DI_LINKMAP, &map) != 0 || map->l_addr != binding->bias)
         return NULL;
-    if (!binding->is_lazy)
-        return binding_target(binding);
+    void *target = binding_target(binding);
+    if (!is_in_file(map, target))
+        return target;
     void *global = lookup_next(RTLD_DEFAULT, binding->symbol);
     return global ? global : lookup_unwrapped(file, binding->symbol);
 }

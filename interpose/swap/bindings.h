@@ -12,7 +12,6 @@ struct binding {
     void **slot;
     bool is_own;       /* the file defines the symbol itself */
     bool is_call;      /* through the PLT; otherwise the file may have copied the address */
-    bool is_lazy;      /* the loader hasn't resolved the call yet */
     bool is_read_only; /* by RELRO */
 };
 

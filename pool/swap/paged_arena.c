@@ -8,8 +8,8 @@ enum {
     /* A move costs several driver calls whatever its size, but only whole pages can be evicted. */
     PAGES_PER_DEVICE = 64,
 };
-#define LARGEST_PAGE_BYTES (64 * MIB) /* mapping it on the device costs a twentieth of copying it \
-                                       */
+/* Mapping it on the device costs a twentieth of copying it. */
+#define LARGEST_PAGE_BYTES (64 * MIB)
 
 uint64_t swap_page_bytes(uint64_t capacity_bytes)
 {

@@ -17,7 +17,8 @@ NCCL_TESTS := $(BUILD)/tests/shim/swap/nccl
 NCCL_WAYS  := directly registering unknown profiling address lookup
 
 test-programs: $(NCCL_WAYS:%=$(NCCL_TESTS)/%.so) \
-               $(addprefix $(NCCL_TESTS)/,job static_job bound_now.so embedding.so other_copy.so)
+               $(addprefix $(NCCL_TESTS)/,job static_job bound_now.so embedding.so other_copy.so) \
+               $(addprefix $(NCCL_TESTS)/,resolve half_loaded.so)
 
 BUILD_NCCL = mkdir -p $(@D) && $(LINK) $(PROJECT_CPPFLAGS) -o $@ $(filter %.c,$^) \
              -Wl,-rpath,'$$ORIGIN' -L$(@D) $(LINK_DRIVER) -ldl
@@ -36,4 +37,8 @@ $(NCCL_TESTS)/embedding.so: $(call nccl_sources,caller.c fake.c)
 $(NCCL_TESTS)/job: $(call nccl_sources,job.c)
 	$(BUILD_NCCL)
 $(NCCL_TESTS)/static_job: $(call nccl_sources,job.c caller.c fake.c)
+	$(BUILD_NCCL)
+$(NCCL_TESTS)/half_loaded.so: $(call nccl_sources,half_loaded.c) $(NCCL_TESTS)/libnccl.so.2
+	$(BUILD_NCCL) -shared -l:libnccl.so.2 -Wl,-z,lazy -fno-sanitize=all
+$(NCCL_TESTS)/resolve: $(call nccl_sources,resolve.c) $(addprefix interpose/swap/bindings.,c h)
 	$(BUILD_NCCL)

@@ -73,3 +73,7 @@ def test_a_static_copy_beside_the_library_keeps_all_moves_on_demand(job, tmp_pat
 def test_each_caller_keeps_its_own_copy_of_nccl(job):
     preloaded = PROGRAMS / "other_copy.so"
     assert "may have another ncclAllReduce" in job("directly", ALSO_LOAD=preloaded)
+
+
+def test_a_caller_that_is_still_being_loaded_resolves_to_nccl():
+    run([PROGRAMS / "resolve", PROGRAMS / "half_loaded.so"], shim=False)
