@@ -15,6 +15,7 @@ struct name {
     size_t line;                 /* the index of the line that allocates it */
     struct inductor_line writer; /* the first kernel to use it under this name */
     bool is_written;
+    uint32_t pair; /* 1 + the order of the pair whose product it is, or is a cast of; or 0 */
 };
 
 struct code_reader {
@@ -123,7 +124,8 @@ static void read_assignment(struct code_reader *reading, struct text_span target
         if (!old)
             return;
         name = *old;
-        name.is_written &= !find(value, "# reuse");
+        if (find(value, "# reuse"))
+            name.is_written = false, name.pair = 0;
     } else {
         name.is_written = !starts_with(value, "empty"); /* an operator makes its own result */
         name.line = add_line(reading, (struct inductor_line){reading->here.number, .buffer = target,
@@ -148,7 +150,7 @@ static void read_use(struct code_reader *reading, struct text_span text, bool re
             (returns ? !name->is_written : name->is_written))
             continue;
         if (!returns)
-            *name = (struct name){name->line, reading->here, true};
+            *name = (struct name){name->line, reading->here, true, name->pair};
         const struct inductor_line *line = (struct inductor_line *)reading->lines.data + name->line;
         if (returns || !line->operators.start)
             describe(reading, name);
@@ -158,9 +160,10 @@ static void read_use(struct code_reader *reading, struct text_span text, bool re
 /* A line that allocated the buffer for an earlier use is described by that. */
 static void mark_pair(struct code_reader *reading, struct text_span product, uint32_t order)
 {
-    const struct name *name = addr_map_get(&reading->names, key_of(product));
+    struct name *name = addr_map_get(&reading->names, key_of(product));
     if (!name || reading->lines.failed || !reading->lines.data)
         return;
+    name->pair = order + 1;
     struct inductor_line *line = (struct inductor_line *)reading->lines.data + name->line;
     if (key_of(line->buffer) == key_of(product)) {
         line->is_in_pair = true;
@@ -184,6 +187,15 @@ static void read_product(struct code_reader *reading, struct text_span call)
     reading->last_product = product;
 }
 
+/* Under autocast, a pointwise kernel with two buffers makes a product into the gradient. */
+static void read_cast(struct code_reader *reading, struct text_span call)
+{
+    const struct name *source = addr_map_get(&reading->names, key_of(take_buffer(&call)));
+    struct name *result = addr_map_get(&reading->names, key_of(take_buffer(&call)));
+    if (source && result && !take_buffer(&call).length)
+        result->pair = source->pair;
+}
+
 static void read_line(struct code_reader *reading, struct text_span line)
 {
     while (line.length && *line.start == ' ')
@@ -205,12 +217,15 @@ static void read_line(struct code_reader *reading, struct text_span line)
         else
             read_use(reading, line, starts_with(line, "return "));
     }
+    if (starts_with(line, "triton_poi_"))
+        read_cast(reading, line);
 }
 
 /* Each item ends with a comma: `None, buf4, reinterpret_tensor(buf2, (8, ), (1, ), 0), )`. */
 static void read_outputs(const struct code_reader *reading, struct inductor_code *code)
 {
     const char *start = reading->returned.start;
+    struct addr_map returned_pairs = ADDR_MAP_OF(bool);
     for (size_t i = 0, depth = 0; code->count && i < reading->returned.length; i++) {
         const char *at = reading->returned.start + i;
         depth += (*at == '(') - (*at == ')');
@@ -222,9 +237,15 @@ static void read_outputs(const struct code_reader *reading, struct inductor_code
         if (name) {
             code->lines[name->line].output = code->output_count;
             code->lines[name->line].order = number_in(buffer);
+            addr_map_put(&returned_pairs, name->pair);
         }
         start = at + 1;
     }
+    /* A tied weight's product is added to another, so the next gradient is another module's. */
+    for (size_t i = 0; i < code->count; i++)
+        if (!addr_map_get(&returned_pairs, code->lines[i].order + 1))
+            code->lines[i].is_in_pair = false;
+    addr_map_clear(&returned_pairs);
 }
 
 struct inductor_code inductor_read(const char *text)

@@ -26,7 +26,8 @@ struct inductor_line {
     uint32_t output;            /* its place among what the code returns, from 1; or 0 */
     uint32_t order;             /* the number in the buffer's name; if returned, in that name */
     /* It is one of two matrix products in a row with the same first buffer, as the backward pass of
-     * a linear layer has. Unless it is returned, `order` is then the lower of theirs. */
+     * a linear layer has, and one of them or its cast is returned. Unless this one is returned,
+     * `order` is then the lower of theirs. */
     bool is_in_pair;
 };
 

@@ -180,3 +180,12 @@ def test_a_compiled_backward_pass_has_the_modules_that_its_gradients_tell(torch,
     # The sum's gradient, then the products of the frozen `up` and of the others.
     assert in_order(1024, 512)[:4] == ["", "layers", "layers.1.up", "layers.0.up"]
     assert in_order(900, 512) == ["layers.1.up", "layers.0.up"]
+
+
+def test_a_tied_weights_products_do_not_go_to_the_next_gradients_module(torch, tmp_path):
+    torch.needs(5, "operators only")
+    tensors = [
+        each for each in tensors_of(torch, "compiled_with_a_tied_weight", tmp_path) if each.backward
+    ]
+    assert [each.path for each in tensors if each.sizes == (512, 600)] == ["1"]
+    assert next(each.path for each in tensors if each.sizes == (600, 512)) == ""

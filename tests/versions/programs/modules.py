@@ -195,6 +195,13 @@ def compiled_training():
     net(batch()).sum().backward()
 
 
+def compiled_with_a_tied_weight():
+    sizes = [(512, 600), (600, 512), (512, 600)]
+    net = nn.Sequential(*(nn.Linear(*each, bias=False) for each in sizes), nn.Tanh()).cuda()
+    net[2].weight = net[0].weight
+    torch.compile(net, backend=backend())(batch()).sum().backward()
+
+
 def compiled_under_ddp(**options):
     """Dynamo cuts the graph into pieces with the same names, and here mostly the same code."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
