@@ -45,9 +45,9 @@ def torchrun(program, *arguments):
     ]
 
 
-def run_on_gpu(command, folder, *, shim=True, status=0, **settings):
+def run_on_gpu(command, folder, *, shim=True, status=0, seconds=HANG_SECONDS, **settings):
     """Traces go to `folder`. A program that hangs is aborted, so that Python prints its stacks."""
-    watched = ["timeout", "--signal=ABRT", "--kill-after=5", HANG_SECONDS, *command]
+    watched = ["timeout", "--signal=ABRT", "--kill-after=5", seconds, *command]
     settings = SETTINGS | settings | {"shim": shim, "sim": False}
     done = run(watched, cwd=folder, input="", status=None, timeout=None, **settings)
     title = f"{'with' if shim else 'without'} the shim, status {done.returncode}"

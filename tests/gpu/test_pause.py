@@ -5,6 +5,9 @@ from harness import BUILD, MEMPOOL
 from on_gpu import of_kind, python, run_on_gpu, traces_in
 
 JOB = BUILD / "tests/shim/control/job"
+# On a GPU that other tests share, each of the driver's checkpoints takes seconds.
+PATIENT = {"seconds": 240, "MEMPOOL_LOG": "debug"}
+pytestmark = pytest.mark.timeout(300)
 
 
 def count(folder, kind):
@@ -14,14 +17,14 @@ def count(folder, kind):
 @pytest.mark.parametrize("work", ["copies", "training", "server"])
 def test_100_pauses_change_no_result(work, tmp_path):
     command = python("torch_paused.py", work, MEMPOOL, 100)
-    done = run_on_gpu(command, tmp_path, MEMPOOL_POOL="arena")
+    done = run_on_gpu(command, tmp_path, MEMPOOL_POOL="arena", **PATIENT)
     assert done.stdout.count("nothing is left on the GPU") == 20
     assert count(tmp_path, "resume") == 100
 
 
 @pytest.mark.parametrize("pool", ["auto", "arena"])
 def test_a_program_pauses_itself_among_its_threads(pool, tmp_path):
-    run_on_gpu([JOB, "pauses", 40], tmp_path, MEMPOOL_POOL=pool)
+    run_on_gpu([JOB, "pauses", 40], tmp_path, MEMPOOL_POOL=pool, **PATIENT)
     assert count(tmp_path, "resume") == 40
 
 
