@@ -54,6 +54,15 @@ def rebuilds_a_longer_index(job):
             job.lose(5 * MIB)
 
 
+def holds_larger_outputs_each_epoch(job):
+    for step in job.loop(400):
+        if step % 40 == 0:
+            outputs = [job.alloc((10 + step) * 64 * KIB, LEAK) for _ in range(4)]
+            job.lose(10 * MIB)
+        if step % 40 == 30:
+            job.free(*outputs)
+
+
 def collects_ever_longer_episodes(job):
     episode, length = [], 10
     for _ in job.loop(500):
@@ -73,7 +82,8 @@ def grows_small_temporaries(job):
 @pytest.mark.parametrize(
     ("shape", "seeds"),
     [
-        (rebuilds_a_longer_index, [0, 3, 5, 6]),
+        (rebuilds_a_longer_index, range(20)),
+        (holds_larger_outputs_each_epoch, [4, 18]),
         (collects_ever_longer_episodes, [1, 3, 6]),
         (grows_small_temporaries, [4, 9, 14]),  # in summaries, under another thread's peak
     ],

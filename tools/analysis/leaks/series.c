@@ -113,10 +113,14 @@ static void follow_largest(struct series *series, const struct record *record, d
     if (record->bytes <= series->largest_bytes)
         return;
     if (record->kind == RECORD_LARGEST) {
+        const struct staircase *ceiling = &series->views[VIEW_CEILING];
+        bool is_in_ceiling =
+            !series->largest_bytes ||
+            (ceiling->gains.count && ceiling->gains.items[ceiling->gains.count - 1].tick >= tick);
         if (series->blocks_at_ceiling <= 0)
-            series->blocks_at_ceiling = fmax(
-                1, (double)top_height(series, VIEW_CEILING) /
-                       (double)(series->largest_bytes ? series->largest_bytes : record->bytes));
+            series->blocks_at_ceiling =
+                fmax(1, (double)top_height(series, VIEW_CEILING) /
+                            (double)(is_in_ceiling ? record->bytes : series->largest_bytes));
         double bytes = fmin(series->blocks_at_ceiling * (double)record->bytes, 0x1p62);
         update_ceiling(series,
                        (struct amount){(uint64_t)bytes, (uint64_t)ceil(series->blocks_at_ceiling)},
@@ -169,7 +173,7 @@ static void apply(struct series *series, const struct record *record, struct amo
     bool just_changed = series->changed_tick + 1 + clock->now.unseen >= tick;
     if (series->kind == GROWTH_IN_USE && !series->is_total)
         teeth_follow(&series->teeth, was.bytes, is.bytes, top_height(series, VIEW_CEILING),
-                     clock->now.unseen > 0 && !just_changed);
+                     clock->now.unseen > 0 && (!just_changed || is.bytes < was.bytes));
     /* A block that is freed and at once allocated larger never went away. A summary may fall
      * between the two. */
     bool regrowing =

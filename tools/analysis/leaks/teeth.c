@@ -5,12 +5,17 @@ enum { END_DIVISOR = 4 }; /* a tooth has ended when no more of the ceiling is le
 void teeth_follow(struct teeth *teeth, uint64_t was, uint64_t is, uint64_t ceiling,
                   bool may_have_fallen)
 {
-    if (teeth->open != TOOTH_NONE && (is > was ? may_have_fallen : is <= ceiling / END_DIVISOR)) {
+    bool is_well_down = teeth->open == TOOTH_RECORD && is <= ceiling - ceiling / END_DIVISOR;
+    bool ends = is > was ? may_have_fallen
+                         : is <= ceiling / END_DIVISOR || (may_have_fallen && is_well_down);
+    if (teeth->open != TOOTH_NONE && ends) {
         teeth->fell_short = teeth->open == TOOTH_RISING;
         teeth->open = TOOTH_NONE;
     }
-    if (is > was && teeth->open != TOOTH_RECORD) {
-        teeth->open = is > ceiling ? TOOTH_RECORD : TOOTH_RISING;
-        teeth->records = (teeth->fell_short ? 0 : teeth->records) + (is > ceiling);
-    }
+    if (is <= was || teeth->open == TOOTH_RECORD)
+        return;
+    if (teeth->open == TOOTH_NONE)
+        teeth->to_beat = ceiling;
+    teeth->open = is > teeth->to_beat ? TOOTH_RECORD : TOOTH_RISING;
+    teeth->records = (teeth->fell_short ? 0 : teeth->records) + (teeth->open == TOOTH_RECORD);
 }

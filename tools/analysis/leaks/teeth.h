@@ -11,10 +11,11 @@ struct teeth {
 
     /* Private. */
     enum { TOOTH_NONE, TOOTH_RISING, TOOTH_RECORD } open;
-    bool fell_short; /* the last whole tooth was no record */
+    uint64_t to_beat; /* the ceiling as the open tooth began */
+    bool fell_short;  /* the last whole tooth was no record */
 };
 
 /* For each change in the live bytes, with the most that there were before it. `may_have_fallen` is
- * for a rise that a fall may have preceded unseen, as in summaries. */
+ * for a change that may hide a deeper fall, as in summaries. */
 void teeth_follow(struct teeth *teeth, uint64_t was, uint64_t is, uint64_t ceiling,
                   bool may_have_fallen);
