@@ -4,14 +4,8 @@
 
 #include "base/units.h"
 #include "pool/steps/repeat.h"
-#include "tools/analysis/history/step_sites.h"
-
-/* A program trains if backward passes make at least a tenth of its allocations. */
-enum { TRAINING_DIVISOR = 10 };
-
-/* Each turn between forward and backward lies within one layer's iteration, so a few iterations
- * with both passes show steps only if they come in a row. */
-enum { MIN_TRAINING_STEPS_IN_A_ROW = 4, MIN_TRAINING_STEPS = 12 };
+#include "tools/analysis/history/once_a_step.h"
+#include "tools/analysis/history/passes.h"
 
 /* A model is built layer by layer, which is no loop of steps. Where more than a quarter of the
  * allocations meanwhile are others, it is being used too, and may be made again and again. */
@@ -19,16 +13,28 @@ enum { BUILDING_DIVISOR = 4 };
 
 enum { MIN_REGULAR_STEPS = 8 }; /* fewer may be alike by chance */
 
+/* How many loops in a row are looked at, and how much shorter a regular one may be than an
+ * irregular one before it. */
+enum { MAX_LOOPS = 4, REGULAR_LOOP_DIVISOR = 4 };
+
+/* A repeat in the watched allocations. Positions count those. */
+struct loop {
+    struct repeat *repeat;
+    uint64_t skipped;          /* the detector sees only what comes after this position */
+    uint64_t unanchored_steps; /* those before the first that the detector marks */
+    uint64_t first, last;      /* the positions of its boundaries */
+    uint64_t origin;           /* of the allocation that begins a step */
+};
+
 struct history {
     struct records records;
     struct steps steps;
 
     /* While replaying by the repeat. */
-    struct repeat *repeat;
+    struct loop loop;
+    uint64_t building_tick;
     struct step_site *sites; /* by site */
-    uint64_t unanchored_steps,
-        begun; /* steps: those before the first that the detector marks, and so far */
-    uint64_t building, watched; /* allocations: those that build the model, and all so far */
+    uint64_t begun, watched; /* steps and allocations so far */
     struct record boundary;
     const struct record *after_boundary;
 };
@@ -43,7 +49,7 @@ struct history *history_new(void)
 void history_free(struct history *history)
 {
     records_clear(&history->records);
-    repeat_destroy(history->repeat);
+    repeat_destroy(history->loop.repeat);
     free(history->sites);
     free(history);
 }
@@ -61,87 +67,41 @@ static bool feed_detector(struct history *history, const struct record *record,
     if (record->kind > RECORD_FREE || !record->tick || !history->sites[record->site].watched)
         return false;
     history->watched += record->kind == RECORD_ALLOC;
-    if (history->watched <= history->building)
+    if (history->watched <= history->loop.skipped)
         return false;
     if (record->kind == RECORD_FREE) {
-        repeat_free(history->repeat, record->age);
+        repeat_free(history->loop.repeat, record->age);
         *live_bytes = minus_or_zero(*live_bytes, record->bytes);
         return false;
     }
     const struct step_site *site = &history->sites[record->site];
     struct repeat_alloc alloc = {site->origin, record->bytes, *live_bytes, site->backward};
     *live_bytes += record->bytes;
-    return repeat_alloc(history->repeat, &alloc);
+    return repeat_alloc(history->loop.repeat, &alloc);
 }
 
-/* Sets `building`, and returns how many allocations follow. */
+static bool is_watched_alloc(const struct history *history, const struct record *record)
+{
+    return record->kind == RECORD_ALLOC && record->tick && history->sites[record->site].watched;
+}
+
+/* Skips the building of a model, and returns how many allocations follow. */
 static uint64_t find_building(struct history *history)
 {
     uint64_t watched = 0, others = 0;
     tape_rewind(&history->records.tape);
     for (const struct record *record; (record = tape_next(&history->records.tape));) {
-        if (record->kind != RECORD_ALLOC || !record->tick || !history->sites[record->site].watched)
+        if (!is_watched_alloc(history, record))
             continue;
         watched++;
         if (!history->sites[record->site].builds) {
             others++;
         } else if (others * BUILDING_DIVISOR <= watched) {
-            history->building = watched;
-            history->steps.building_tick = record->tick;
+            history->loop.skipped = watched;
+            history->steps.building_tick = history->building_tick = record->tick;
         }
     }
-    return watched - history->building;
-}
-
-static void find_repeat(struct history *history, const struct trace *trace)
-{
-    history->repeat = must(repeat_create());
-    history->sites = step_sites_of(trace);
-    uint64_t after_building = find_building(history);
-    history->steps.only_building = after_building * BUILDING_DIVISOR < history->building;
-    uint64_t live_bytes = 0;
-    tape_rewind(&history->records.tape);
-    for (const struct record *record; (record = tape_next(&history->records.tape));)
-        feed_detector(history, record, &live_bytes);
-
-    struct repeat_found found;
-    if (repeat_pick_anchor(history->repeat, &found)) {
-        history->steps = (struct steps){STEPS_REPEAT, found.steps,
-                                        .building_tick = history->steps.building_tick};
-        history->unanchored_steps = found.unanchored_steps;
-    }
-}
-
-/* Forward and backward allocations, in repeats that may be steps or only layers. */
-struct pass_counts {
-    uint64_t allocs[2], in_step[2]; /* forward, then backward */
-    uint64_t with_both, in_a_row;   /* steps */
-    bool trains_steadily;
-};
-
-static void count_passes(struct pass_counts *passes, const struct history *history,
-                         const struct record *record)
-{
-    if (record->kind == RECORD_STEP) {
-        bool has_both = passes->in_step[false] && passes->in_step[true];
-        passes->with_both += has_both;
-        passes->in_a_row = has_both ? passes->in_a_row + 1 : 0;
-        passes->trains_steadily |= passes->in_a_row >= MIN_TRAINING_STEPS_IN_A_ROW;
-        passes->in_step[false] = passes->in_step[true] = 0;
-    } else if (record->kind == RECORD_ALLOC && history->sites[record->site].watched) {
-        passes->allocs[history->sites[record->site].backward]++;
-        passes->in_step[history->sites[record->site].backward]++;
-    }
-}
-
-/* A run of very few training steps may have no repeat but that of its layers, whose activations
- * would look like a leak. Such a repeat has a forward or a backward pass, and not both. */
-static void check_repeat(struct steps *steps, const struct pass_counts *passes)
-{
-    steps->certain = passes->trains_steadily || passes->with_both >= MIN_TRAINING_STEPS;
-    if (!steps->certain && steps->boundaries > 2 * passes->with_both &&
-        passes->allocs[true] * TRAINING_DIVISOR >= passes->allocs[false] + passes->allocs[true])
-        *steps = (struct steps){STEPS_NONE, .only_layers = true};
+    return watched - history->loop.skipped;
 }
 
 /* The means are over the steps that no summary interrupts. */
@@ -152,10 +112,11 @@ static void measure_steps(struct history *history)
     struct record began = {0};
     uint64_t whole = 0, alike = 0, allocs = 0, ns = 0, ticks = 0, allocs_now = 0, allocs_before = 0;
     bool intact = false;
+    steps->boundaries = 0;
     history_rewind(history);
     for (const struct record *record; (record = history_next(history));) {
         if (steps->source == STEPS_REPEAT)
-            count_passes(&passes, history, record);
+            passes_count(&passes, history->sites, record);
         allocs_now += record->kind == RECORD_ALLOC;
         intact &= record->kind != RECORD_SUMMARY;
         if (record->kind != RECORD_STEP)
@@ -166,6 +127,11 @@ static void measure_steps(struct history *history)
             allocs += allocs_now;
             ns += record->t_ns - began.t_ns;
             ticks += record->tick - began.tick;
+        }
+        if (history->after_boundary) { /* of a repeat */
+            history->loop.first = steps->boundaries ? history->loop.first : history->watched;
+            history->loop.last = history->watched;
+            history->loop.origin = history->sites[history->after_boundary->site].origin;
         }
         steps->boundaries++;
         began = *record;
@@ -178,19 +144,101 @@ static void measure_steps(struct history *history)
     steps->mean_ticks = whole ? (double)ticks / (double)whole : 0;
     steps->regular = whole >= MIN_REGULAR_STEPS && 10 * alike >= 9 * whole;
     if (steps->source == STEPS_REPEAT)
-        check_repeat(steps, &passes);
+        passes_judge_repeat(&passes, steps);
+}
+
+/* Replaces the history's loop, which the caller keeps, and its steps. */
+static bool find_loop(struct history *history, uint64_t skipped)
+{
+    history->loop = (struct loop){must(repeat_create()), .skipped = skipped};
+    history_rewind(history);
+    uint64_t live_bytes = 0;
+    for (const struct record *record; (record = tape_next(&history->records.tape));)
+        feed_detector(history, record, &live_bytes);
+
+    struct repeat_found found;
+    if (!repeat_pick_anchor(history->loop.repeat, &found))
+        return false;
+    history->steps =
+        (struct steps){STEPS_REPEAT, found.steps, .building_tick = history->building_tick};
+    history->loop.unanchored_steps = found.unanchored_steps;
+    measure_steps(history);
+    return true;
+}
+
+/* Otherwise it is an inner loop of the one before it, in a last step that is long. */
+static bool loop_is_new_code(struct history *history)
+{
+    uint64_t watched = 0;
+    tape_rewind(&history->records.tape);
+    for (const struct record *record;
+         watched < history->loop.skipped && (record = tape_next(&history->records.tape));) {
+        if (!is_watched_alloc(history, record))
+            continue;
+        if (history->sites[record->site].origin == history->loop.origin)
+            return false;
+        watched++;
+    }
+    return true;
+}
+
+/* Set-up has loops of its own, as when a compiler tries one kernel after another, and the detector
+ * may settle on one. So unless the steps are certain, a longer loop after them takes their place.
+ */
+static void prefer_later_loop(struct history *history)
+{
+    uint64_t total = history->watched, after = history->loop.last;
+    for (int i = 1; i < MAX_LOOPS && !history->steps.certain; i++) {
+        struct loop earlier = history->loop;
+        struct steps steps = history->steps;
+        uint64_t length = earlier.last - earlier.first;
+        uint64_t least =
+            steps.regular || steps.only_layers ? length : length / REGULAR_LOOP_DIVISOR;
+        if (total - after <= least)
+            return;
+        bool found = find_loop(history, after);
+        const struct loop *later = &history->loop;
+        after = found ? later->last : total;
+        if (found && history->steps.source == STEPS_REPEAT &&
+            later->last - later->first > (history->steps.regular ? least : length) &&
+            loop_is_new_code(history)) {
+            repeat_destroy(earlier.repeat);
+        } else {
+            repeat_destroy(later->repeat);
+            history->loop = earlier;
+            history->steps = steps;
+        }
+    }
+}
+
+static void find_repeat(struct history *history, const struct trace *trace)
+{
+    history->sites = step_sites_of(trace);
+    uint64_t after_building = find_building(history);
+    history->steps.only_building = after_building * BUILDING_DIVISOR < history->loop.skipped;
+    if (find_loop(history, history->loop.skipped))
+        prefer_later_loop(history);
+    if (history->steps.source == STEPS_REPEAT) {
+        uint64_t more = steps_before_replays(history, history->sites, trace->ledger->site_count);
+        history->steps.count += more;
+        history->loop.unanchored_steps += more;
+        if (more)
+            measure_steps(history);
+    }
+    if (history->steps.regular && !history->steps.certain)
+        history->steps.own_temporary = steps_have_own_temporary(history, history->sites);
 }
 
 void history_finish(struct history *history, const struct trace *trace)
 {
     records_finish(&history->records, trace);
-    if (trace->ledger->steps >= 2)
+    if (trace->ledger->steps >= 2) {
         history->steps =
             (struct steps){STEPS_MARKED, .count = trace->ledger->steps, .certain = true};
-    else
-        find_repeat(history, trace);
-    if (history->steps.source != STEPS_NONE)
         measure_steps(history);
+    } else {
+        find_repeat(history, trace);
+    }
     if (!history->steps.certain && step_sites_show_few_passes(trace, history->sites))
         history->steps = (struct steps){STEPS_NONE, .only_layers = true};
 }
@@ -218,10 +266,10 @@ uint32_t history_reserving_stack(const struct history *history, uint32_t site)
 void history_rewind(struct history *history)
 {
     tape_rewind(&history->records.tape);
-    if (history->repeat)
-        repeat_rewind(history->repeat);
+    if (history->loop.repeat)
+        repeat_rewind(history->loop.repeat);
     history->watched = 0;
-    history->begun = history->unanchored_steps;
+    history->begun = history->loop.unanchored_steps;
     history->after_boundary = NULL;
 }
 

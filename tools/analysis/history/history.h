@@ -26,6 +26,7 @@ struct steps {
     double mean_ticks;      /* see struct record */
     uint64_t building_tick; /* without marks: when a model had been built or loaded */
     bool regular;           /* nine in ten have about as many allocations as the step before */
+    bool own_temporary;     /* if only regular: some temporary comes once a step */
     bool
         certain; /* marked, or with a forward and a backward pass: not an inner loop's iterations */
     bool only_layers;   /* with STEPS_NONE: a model runs so briefly that only its layers repeat */

@@ -45,9 +45,11 @@ struct step_site *step_sites_of(const struct trace *trace)
             .watched = site->account == busiest->index &&
                        site_counts_in(site, account_main_level(busiest)),
             .backward = site->flags & FLAG_BACKWARD,
+            .captured = site->flags & FLAG_CAPTURE,
         };
-        step_sites[i].builds =
-            step_sites[i].watched && site_phase(&trace->catalog, site) == PHASE_BUILDING;
+        enum phase phase = step_sites[i].watched ? site_phase(&trace->catalog, site) : PHASES;
+        step_sites[i].builds = phase == PHASE_BUILDING;
+        step_sites[i].of_loop = phase == PHASE_OTHER;
     }
     return step_sites;
 }

@@ -8,7 +8,9 @@ struct step_site {
     uint64_t origin; /* from stack_origin */
     bool watched;    /* the detector sees its allocations */
     bool backward;
-    bool builds; /* its stack makes, moves or loads a model, or imports a package */
+    bool captured; /* into a CUDA graph, whose replays allocate nothing */
+    bool builds;   /* its stack makes, moves or loads a model, or imports a package */
+    bool of_loop;  /* the program's own code, outside the model and the optimizer */
 };
 
 /* By site, for a trace that has been read to its end. The caller frees them. */

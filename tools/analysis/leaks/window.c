@@ -181,9 +181,12 @@ static const struct point *rate_start(const struct point *first, const struct po
 }
 
 /* Whether the repeat is that of the gains alone: every stack that runs in each of its turns does so
- * several times, as when a loop keeps a block in every third step. */
+ * several times, as when a loop keeps a block in every third step. A compiled step makes all
+ * its blocks from one stack, and there only their sizes show what comes once. */
 static bool repeat_spans_steps(const struct window *window, struct instant from, struct instant to)
 {
+    if (window->set->clock.steps->own_temporary)
+        return false;
     bool has_loop = false;
     FOR_EACH (other, &window->set->activities) {
         if (2 * (fmin(other->last_tick, to.tick) - fmax(other->first_tick, from.tick)) <=
