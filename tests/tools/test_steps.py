@@ -60,6 +60,17 @@ def test_a_block_that_one_stack_keeps_in_every_third_step_gives_no_unit(tmp_path
     assert rates(trace, tmp_path)[17] in (None, MIB)
 
 
+def test_a_size_that_comes_once_in_some_epochs_does_not_make_them_steps(tmp_path):
+    trace = Trace()
+    for epoch in range(12):
+        for step in range(30):
+            size = 5 * MIB if step == 7 and epoch % 4 else MIB
+            trace.free(trace.alloc(size, "train.py:10"))
+        outputs = [trace.alloc(4 * MIB, "train.py:17") for _ in range(6)]
+        trace.free(*outputs[1:])
+    assert rates(trace, tmp_path) == {17: None}
+
+
 def graphed_training(steps, keeps=False):
     """The first step warms up, the second captures, and the others replay."""
     trace = Trace()

@@ -3,7 +3,10 @@
 #include "base/hash.h"
 #include "base/units.h"
 
-enum { SAMPLE_STEPS = 32 };
+enum {
+    SAMPLE_STEPS = 32,
+    MIN_EVIDENCE = 10, /* of many random sizes, one may come just once in fewer steps by chance */
+};
 
 struct runs {
     uint64_t before, since; /* allocations, on either side of the first boundary */
@@ -69,5 +72,6 @@ bool steps_have_own_temporary(struct history *history, const struct step_site *s
         note_run(&all, sites[record->site].origin, record->bytes, boundaries)->ruled_out |=
             record->age > history_steps(history)->mean_allocs;
     }
-    return fewest_runs(&all, 2 * boundaries / 3) > 0;
+    uint64_t steps = max_u64(2 * boundaries / 3, min_u64(boundaries - 1, MIN_EVIDENCE));
+    return fewest_runs(&all, steps) > 0;
 }
