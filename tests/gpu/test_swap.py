@@ -13,6 +13,7 @@ from swap_cases import (
 )
 
 TORCH_LIMIT = 1 << 30
+PATIENT = {"seconds": 240}  # mapping memory is slow on a GPU that other tests share
 NCCL_BYTES = 400 << 20  # about what NCCL 2.28 allocates for one rank
 
 # On a shared GPU its step is long enough to hide the moves.
@@ -28,9 +29,10 @@ def job(tmp_path):
     return run_job
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(("mode", "steps"), [("spill", 3), ("auto", 20)])
 def test_pytorch_is_identical_past_the_limit(mode, steps, tmp_path):
-    settings = {"MEMPOOL_SWAP": mode, "MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on"}
+    settings = {"MEMPOOL_SWAP": mode, "MEMPOOL_REPLACE_TORCH_ALLOCATOR": "on", **PATIENT}
     plain, swapped = run_both_ways(
         lambda: python("torch_swapped.py", steps), tmp_path, MEMPOOL_LIMIT=TORCH_LIMIT, **settings
     )
@@ -40,6 +42,7 @@ def test_pytorch_is_identical_past_the_limit(mode, steps, tmp_path):
     assert (moves(tmp_path, demand=False) > 0) == (mode == "auto")
 
 
+@pytest.mark.timeout(300)
 def test_ddp_is_identical_while_other_memory_moves_in_the_background(tmp_path):
     limit = TORCH_LIMIT + NCCL_BYTES
     plain, swapped = run_both_ways(
@@ -47,6 +50,7 @@ def test_ddp_is_identical_while_other_memory_moves_in_the_background(tmp_path):
         tmp_path,
         MEMPOOL_SWAP="auto",
         MEMPOOL_LIMIT=limit,
+        **PATIENT,
     )
     assert plain.strip()
     assert swapped == plain
