@@ -214,6 +214,7 @@ def test_exit_while_threads_allocate_ends_the_trace(tmp_path):
     assert trace.read_text().count('{"ev":"end"') == 1
 
 
+@pytest.mark.skipif(SANITIZED, reason="a thread that is starting may hold the sanitizer's locks")
 def test_a_forked_child_has_its_own_trace(tmp_path):
     play("fork_before_cuda")
     assert sizes_by_trace(tmp_path) == [[FIRST_SIZE], [SECOND_SIZE]]

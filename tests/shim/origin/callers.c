@@ -263,9 +263,13 @@ static void endless_stacks(void)
 {
     for (uint32_t path = 0; path < 50000; path++)
         fork_at_each_bit(path, 250);
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    printf("%ld\n", usage.ru_maxrss);
+    /* Not getrusage, whose peak includes that of the process that started this one. */
+    FILE *status = fopen("/proc/self/status", "r");
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmHWM:", strlen("VmHWM:")) == 0)
+            printf("%ld\n", strtol(line + strlen("VmHWM:"), NULL, 10));
+    if (status)
+        fclose(status);
 }
 
 /* These two stand for a library that was linked statically. */
