@@ -13,8 +13,6 @@
 #define ANSWER_NS (10 * NS_PER_S)
 #define MOVE_NS (1200 * NS_PER_S) /* the driver's checkpoint of several full GPUs takes minutes */
 
-#define UNTRIED "\nIt has run only on a simulated driver, not yet on a real one."
-
 static uint64_t timeout_ns = PAUSE_DEFAULT_TIMEOUT_NS;
 static bool keep_context, force;
 
@@ -223,7 +221,7 @@ const struct command pause_command = {
         "Holds back the GPU work of these processes and their descendants, such as a launcher's "
         "ranks, and moves their GPU memory to the host. That is fastest under --pool arena; the "
         "driver's checkpoint takes the rest where it safely can. Exits 1 if the job is paused but "
-        "some memory had to stay, and 2 if it couldn't pause and goes on." UNTRIED,
+        "some memory had to stay, and 2 if it couldn't pause and goes on.",
     .takes = TAKES_JSON,
     .flags =
         (const struct flag[]){
@@ -242,7 +240,7 @@ const struct command resume_command = {
     .summary = "bring a paused job's memory back, and let it go on",
     .description = "Undoes `mempool pause` for these processes and their descendants, and wakes "
                    "those that sleep. Exits 1 if one stays paused because its GPU is too full; "
-                   "make room and run it again." UNTRIED,
+                   "make room and run it again.",
     .takes = TAKES_JSON,
     .flags =
         (const struct flag[]){
