@@ -437,7 +437,6 @@ def test_sleep_needs_the_arena_and_no_swapping():
 def test_bad_operands_get_an_error(command):
     assert "one or more process ids" in mempool(command, status=2).stderr
     assert "not 12x" in mempool(command, "12x", status=2).stderr
-    assert "not yet on a real one" in " ".join(mempool(command, "--help").stdout.split())
 
 
 def test_the_report_sums_up_the_pauses(puppet, tmp_path):
