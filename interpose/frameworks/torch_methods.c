@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "interpose/frameworks/patch/vtable.h"
 #include "interpose/frameworks/torch.h"
+#include "interpose/patch/vtable.h"
 
 static const struct {
     enum torch_method method;

@@ -9,8 +9,8 @@
 
 #include "base/macros.h"
 #include "interpose/frameworks/abi/torch_python.h"
-#include "interpose/frameworks/patch/library.h"
 #include "interpose/holders/frames.h"
+#include "interpose/patch/bindings.h"
 
 enum { WAIT_MS = 5 }; /* CPython's switch interval */
 enum { GIL_WAS_RELEASED = 1 /* PyGILState_UNLOCKED */ };
@@ -75,12 +75,12 @@ void torch_calls_watch(void)
 {
     int saved_errno = errno;
     is_main_thread = syscall(SYS_gettid) == getpid();
-    struct loaded_library bindings = library_find(TORCH_BINDINGS_LIBRARY);
-    is_watched = bindings.path && cpython_find() &&
-                 library_replace_import(&bindings, "PyEval_RestoreThread", restore_thread) &&
-                 library_replace_import(&bindings, "PyEval_SaveThread", save_thread) &&
-                 library_replace_import(&bindings, "PyGILState_Release", release_state);
-    free(bindings.path);
+    struct loaded_library library = library_find(TORCH_BINDINGS_LIBRARY);
+    is_watched = library.path && cpython_find() &&
+                 bindings_replace_import(&library, "PyEval_RestoreThread", restore_thread) &&
+                 bindings_replace_import(&library, "PyEval_SaveThread", save_thread) &&
+                 bindings_replace_import(&library, "PyGILState_Release", release_state);
+    free(library.path);
     errno = saved_errno;
 }
 

@@ -6,10 +6,10 @@
 #include "base/cancel.h"
 #include "base/jump.h"
 #include "interpose/cuda/driver/next.h"
+#include "interpose/patch/bindings.h"
 #include "interpose/process/lock.h"
 #include "interpose/process/sharing.h"
 #include "interpose/stacks/roles.h"
-#include "interpose/swap/bindings.h"
 #include "interpose/swap/nccl_calls.h"
 #include "trace/catalog.h"
 #include "trace/record/notice.h"
@@ -82,7 +82,7 @@ static bool is_nccl_itself(const char *file)
 static void check_binding(const struct binding *binding, void *data)
 {
     struct slots *slots = data;
-    const char *file = basename(binding->path);
+    const char *file = basename(binding->file.path);
     unsigned call = call_named(binding->symbol);
     if (call == NO_BUFFER || (binding->is_own && is_nccl_itself(file)))
         return;
@@ -95,8 +95,8 @@ static void check_binding(const struct binding *binding, void *data)
     } else if (binding_target(binding) != hooks[call]) {
         struct binding kept = *binding;
         kept.symbol = names[call];
-        kept.path = slots->count < slots->room ? strdup(binding->path) : NULL;
-        if (kept.path)
+        kept.file.path = slots->count < slots->room ? strdup(binding->file.path) : NULL;
+        if (kept.file.path)
             slots->items[slots->count++] = kept;
         else
             give_up(file, "may already have called", binding->symbol);
@@ -134,11 +134,12 @@ void nccl_watch(nccl_observer *observer)
     is_watched = true;
     shim_unlock();
     if (done < slots.count)
-        give_up(basename(slots.items[done].path), "may have another", slots.items[done].symbol);
+        give_up(basename(slots.items[done].file.path), "may have another",
+                slots.items[done].symbol);
     else if (has_no_caller)
         give_up("no library", "links to", "its collectives dynamically");
     for (size_t i = 0; i < slots.count; i++)
-        free((void *)slots.items[i].path);
+        free(slots.items[i].file.path);
 }
 
 BEFORE_SANITIZERS void nccl_note_lookup(const char *symbol)
@@ -163,7 +164,7 @@ void nccl_poll(void)
     uint64_t libraries = sharing_library_count(), version = (uint64_t)lookups << 32 | libraries;
     if (libraries != 0 && version == checked_version)
         return;
-    uint64_t loads = bindings_load_count();
+    uint64_t loads = libraries_load_count();
     if (loads != checked_loads)
         bindings_visit("nccl", check_binding, &(struct slots){.room = 0});
     checked_loads = loads;

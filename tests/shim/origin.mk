@@ -2,6 +2,7 @@
 
 ORIGIN_TESTS := $(BUILD)/tests/shim/origin
 origin_source = tests/shim/origin/$(1)
+PATCH_SOURCES := $(wildcard interpose/patch/bindings.* interpose/patch/library.*)
 # The first and the last are not supported, and must get no frames.
 PYTHON_NAMES := python3.9 python3.10 python3.11 python3.12 python3.13 python3.14 python3.15 \
                 python3.13t python3.14t
@@ -11,7 +12,7 @@ test-programs: origin-programs
 gpu-programs: $(ORIGIN_TESTS)/ranges
 origin-programs: $(addprefix $(ORIGIN_TESTS)/,callers callers-with-frame-pointers api ranges forks \
                    inlined library.so wide_library.so trampolines static_torch hook_targets.so \
-                   bfc.so renamed_bfc.so)
+                   bfc.so renamed_bfc.so imports-lazy imports-now imports-no-plt)
 
 test-pythons: ## get each supported CPython from conda-forge, and test its stacks and holders
 	@$(SETUP) build test pythons
@@ -55,6 +56,12 @@ $(ORIGIN_TESTS)/trampolines: $(call origin_source,trampolines.cpp) \
                              $(call objects,$(call origin_source,trampolines_in_c.c))
 	@mkdir -p $(@D)
 	$(CXX) $(PROJECT_CPPFLAGS) $(SANITIZE_FLAGS) -Wall -Wextra -O2 -g -o $@ $^
+
+$(ORIGIN_TESTS)/imports-lazy: LINKAGE := -Wl,-z,relro,-z,lazy
+$(ORIGIN_TESTS)/imports-now: LINKAGE := -Wl,-z,relro,-z,now
+$(ORIGIN_TESTS)/imports-no-plt: LINKAGE := -Wl,-z,relro,-z,lazy -fno-plt
+$(ORIGIN_TESTS)/imports-%: $(call origin_source,imports.c) $(PATCH_SOURCES)
+	$(BUILD_ORIGIN) $(LINKAGE) -ldl
 
 $(ORIGIN_TESTS)/bfc.so: SIZE_METHOD := AllocatedSize
 $(ORIGIN_TESTS)/renamed_bfc.so: SIZE_METHOD := ChunkSize

@@ -40,5 +40,5 @@ $(NCCL_TESTS)/static_job: $(call nccl_sources,job.c caller.c fake.c)
 	$(BUILD_NCCL)
 $(NCCL_TESTS)/half_loaded.so: $(call nccl_sources,half_loaded.c) $(NCCL_TESTS)/libnccl.so.2
 	$(BUILD_NCCL) -shared -l:libnccl.so.2 -Wl,-z,lazy -fno-sanitize=all
-$(NCCL_TESTS)/resolve: $(call nccl_sources,resolve.c) $(addprefix interpose/swap/bindings.,c h)
+$(NCCL_TESTS)/resolve: $(call nccl_sources,resolve.c) $(PATCH_SOURCES)
 	$(BUILD_NCCL)

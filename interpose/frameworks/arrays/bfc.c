@@ -5,7 +5,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +12,7 @@
 #include "base/macros.h"
 #include "interpose/frameworks/abi/xla.h"
 #include "interpose/frameworks/arrays/arrays.h"
-#include "interpose/frameworks/patch/library.h"
+#include "interpose/patch/library.h"
 #include "interpose/stacks/image.h"
 
 typedef void *allocate_method(void *self, size_t alignment, size_t size, const void *attributes);
@@ -105,18 +104,10 @@ static void hook(const struct bfc_library *library, const struct loaded_library 
         arrays_note_hooked(library->owner);
 }
 
-static int read_loads(struct dl_phdr_info *info, size_t size, void *count)
-{
-    (void)size;
-    *(unsigned long long *)count = info->dlpi_adds;
-    return 1;
-}
-
 void bfc_hook_new_libraries(void)
 {
-    static _Atomic unsigned long long loads_seen;
-    unsigned long long loads = 0;
-    dl_iterate_phdr(read_loads, &loads);
+    static _Atomic uint64_t loads_seen;
+    uint64_t loads = libraries_load_count();
     if (!ARRAY_HOOKS_ARE_TESTED || loads == loads_seen)
         return;
     int saved_errno = errno;

@@ -1,5 +1,6 @@
 """What concerns PyTorch and needs none. tests/versions has the tests on its real libraries."""
 
+import pytest
 from harness import mempool, read_events, run
 from origins import PROGRAMS, PYTHON, TRACE, run_traced
 
@@ -13,6 +14,13 @@ for _ in range(2):
 
 def test_trampolines_pass_on_arguments_and_results():
     assert run([PROGRAMS / "trampolines"], shim=False).stdout == "1234 1000 self7\n"
+
+
+@pytest.mark.parametrize(
+    ("linkage", "slot"), [("lazy", "writable"), ("now", "read-only"), ("no-plt", "read-only")]
+)
+def test_an_import_is_redirected_and_its_page_keeps_its_protection(linkage, slot):
+    assert run([PROGRAMS / f"imports-{linkage}"], shim=False).stdout == f"{slot}\n"
 
 
 def test_a_program_with_pytorch_linked_in_says_that_tensors_are_not_seen(tmp_path):

@@ -1,6 +1,6 @@
 /* The shim's two ways to stand in, from C, for a C++ function that returns a class in memory. */
 #include "base/jump.h"
-#include "interpose/frameworks/patch/vtable.h"
+#include "interpose/patch/vtable.h"
 
 void *real_function, *real_method, *override_in_c;
 int64_t seen;

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "interpose/cuda/driver/next.h"
-#include "interpose/swap/bindings.h"
+#include "interpose/patch/bindings.h"
 #include "tests/shim/swap/nccl/fake.h"
 
 static struct binding found;
@@ -24,7 +24,7 @@ void *lookup_unwrapped(void *handle, const char *name)
 static void keep(const struct binding *binding, void *data)
 {
     (void)data;
-    if (strstr(binding->path, "half_loaded"))
+    if (strstr(binding->file.path, "half_loaded"))
         found = *binding;
 }
 

@@ -4,15 +4,15 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "interpose/patch/library.h"
 
 struct binding {
-    const char *symbol, *path; /* good only during the visit; the program's path is "" */
-    uintptr_t bias;            /* the file's load bias */
+    const char *symbol; /* good only during the visit, like the file's path */
+    struct loaded_library file;
     void **slot;
-    bool is_own;       /* the file defines the symbol itself */
-    bool is_call;      /* through the PLT; otherwise the file may have copied the address */
-    bool is_read_only; /* by RELRO */
+    bool is_own;  /* the file defines the symbol itself */
+    bool is_call; /* through the PLT; otherwise the file may have copied the address */
 };
 
 /* What the slot of a call holds now. */
@@ -24,12 +24,17 @@ static inline void *binding_target(const struct binding *binding)
 /* Visits the bindings whose symbol contains `part`. The visitor must not use the loader. */
 void bindings_visit(const char *part, void (*visit)(const struct binding *, void *), void *data);
 
-/* How many files have ever been loaded. */
-uint64_t bindings_load_count(void);
-
 /* Waits until the file is fully loaded, and keeps it loaded for good. Returns the function that
  * the call goes to, or NULL if that is unknown. */
 void *binding_resolve(const struct binding *binding);
 
 /* After binding_resolve. One thread at a time, which may hold a lock. */
-bool binding_redirect(const struct binding *binding, void *function);
+static inline bool binding_redirect(const struct binding *binding, void *function)
+{
+    return library_write_slot(&binding->file, binding->slot, function);
+}
+
+/* Sends a fully loaded library's calls of another library's function to `hook`. Unlike a preloaded
+ * definition, this works for a function of the executable's too. Returns false if it has no such
+ * call, or one couldn't be redirected. */
+bool bindings_replace_import(const struct loaded_library *library, const char *name, void *hook);

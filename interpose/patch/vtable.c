@@ -1,4 +1,4 @@
-#include "interpose/frameworks/patch/vtable.h"
+#include "interpose/patch/vtable.h"
 
 #include <stdlib.h>
 
