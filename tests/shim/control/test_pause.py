@@ -377,6 +377,9 @@ def test_pythons_pause_and_resume(puppet):
     ask("pause", job)
     job("mempool.resume(), pausable.use_managed()")
     assert job("mempool.pause()") is False
+    job("mempool.resume()")
+    (notice,) = [line for line in job.finish().splitlines() if "stays on the GPU" in line]
+    assert "managed memory" in notice
 
 
 def sleeper(puppet, **settings):
