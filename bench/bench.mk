@@ -4,15 +4,25 @@
 SECTIONS ?=
 # A folder of recorded jobs, as op,id,bytes CSV files.
 TRACES ?= ../shared/traces
+# The commit that the `baseline` section compares with: release 0.1.0.
+BASELINE ?= 7a1fdc5
 
 RMM_LIBRARIES  := $(BUILD)/bench/librmm.so $(BUILD)/bench/librapids_logger.so
 BENCH_PROGRAMS := $(BUILD)/bench/pairs $(BUILD)/bench/replay
 
-.PHONY: bench
+.PHONY: bench bench-baseline
 bench: need-gpu ## measure every speed and memory target beside its peers; needs a GPU
 	@$(SETUP) build
-	$(MAKE) all sim $(BENCH_PROGRAMS) $(BUILD)/bench/api $(BUILD)/examples/sort
+	$(MAKE) all sim $(BENCH_PROGRAMS) $(BUILD)/bench/api $(BUILD)/examples/sort \
+	    $(if $(filter baseline,$(or $(SECTIONS),baseline)),bench-baseline)
 	$(GPU_PYTHON) bench/run.py --build $(BUILD) --traces $(TRACES) $(SECTIONS)
+
+bench-baseline: ## build the shim of the commit BASELINE, for bench to compare with
+	@mkdir -p $(BUILD)/bench/baseline
+	source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && \
+	    git archive -o "$$source/all.tar" $(BASELINE) && tar -C "$$source" -xf "$$source/all.tar" && \
+	    $(MAKE) -C "$$source" BUILD=build DEPS=$(abspath $(DEPS)) build/libmempool.so && \
+	    cp "$$source/build/libmempool.so" $(BUILD)/bench/baseline
 
 gpu-programs: $(BENCH_PROGRAMS) $(BUILD)/bench/api
 

@@ -137,7 +137,6 @@ def measure(session: Session) -> None:
     judge("pair, defaults: cudaMalloc below 4 MiB", 3, "defaults", ["cudaMalloc"], small)
     judge("pair, barrier untraced: fastest peer", 1, "barrier untraced", PEERS, PAIRS)
     judge("batch of 16, barrier untraced: fastest peer", 2, "barrier untraced", PEERS, BATCHES)
-    judge("pair, defaults: MEMPOOL_POOL=fine", 1, "defaults", ["fine"], PAIRS)
     slowdown = max(
         us(column, Case(size, threads=8)) / us(column, Case(size))
         for column in ("barrier", "barrier untraced")

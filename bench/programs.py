@@ -8,27 +8,32 @@ from statistics import median
 
 from session import MIB, ROOT, BenchError, Session, Settings, print_columns
 
-VARIANTS: dict[str, Settings | None] = {"plain": None, "shim": {}}
+Variants = dict[str, Settings | None]
+VARIANTS: Variants = {"plain": None, "shim": {}}
 THRUST_RUNS = 2
 STARTS = 500
 
 
-def speedups_of(session: Session, title: str, command: list[object], runs: int) -> list[float]:
-    """The program prints a heading, then for each size: the size, its result and microseconds."""
-    us: dict[str, dict[str, list[float]]] = {variant: {} for variant in VARIANTS}
+def speedups_of(
+    session: Session, title: str, command: list[object], runs: int, variants: Variants = VARIANTS
+) -> list[float]:
+    """How much faster the second variant is than the first, for each size. The program prints a
+    heading, then for each size: the size, its result and microseconds."""
+    us: dict[str, dict[str, list[float]]] = {variant: {} for variant in variants}
     results = set()
     for _ in range(runs):
-        for variant, shim in VARIANTS.items():
+        for variant, shim in variants.items():
             output = session.output_of(command, session.environment(shim))
             for size, result, time_us in map(str.split, output.splitlines()[1:]):
                 us[variant].setdefault(size, []).append(float(time_us))
                 results.add((size, result))
-    if len(results) != len(us["plain"]):
+    theirs, ours = us.values()
+    if len(results) != len(theirs):
         raise BenchError(f"the runs disagree on the result: {sorted(results)}")
 
     session.measured[title] = us
     print_columns(title, us, lambda times: f"{median(times):.1f}")
-    return [median(us["plain"][size]) / median(us["shim"][size]) for size in us["plain"]]
+    return [median(theirs[size]) / median(ours[size]) for size in theirs]
 
 
 def measure_thrust(session: Session) -> None:

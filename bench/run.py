@@ -15,6 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import array_cost
+import baseline
 import host
 import interfaces
 import live
@@ -37,6 +38,7 @@ SECTIONS: dict[str, Callable[[Session], None]] = {
     "numba": programs.measure_numba,
     "fft-plans": programs.measure_fft_plans,
     "thrust": programs.measure_thrust,
+    "baseline": baseline.measure,
     "startup": programs.measure_startup,
     "pytorch": pytorch.measure_tracing,
     "accuracy": accuracy.measure,

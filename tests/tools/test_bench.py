@@ -10,6 +10,7 @@ import pytest
 from harness import ROOT
 
 sys.path.append(str(ROOT / "bench"))
+import baseline  # noqa: E402
 import jobs  # noqa: E402
 import session  # noqa: E402
 import swap_long  # noqa: E402
@@ -73,6 +74,23 @@ def test_accuracy_is_judged_by_the_worst_job(tmp_path):
     found = [(target.figure, target.met) for target in results.targets]
     assert found == [("1.50% (b)", False), ("4.00% (a)", True), ("1 of 2", False)]
     assert silent == ["t[c]"]
+
+
+def test_the_baseline_is_timed_under_its_own_shim(tmp_path):
+    """The programs take 3 µs under the baseline's shim, and their own time under the other."""
+    time = "case $LD_PRELOAD in */baseline/libmempool.so) us=3 ;; *) us={} ;; esac"
+    for name, script in {
+        "bench/baseline/libmempool.so": "",
+        "bench/pairs": time.format(2) + '\nwhile read -r _; do echo "{\\"us\\": $us}"; done',
+        "examples/sort": time.format(4) + "\necho heading; echo 10 42 $us",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    results = session.Session(tmp_path, tmp_path, tmp_path)
+    baseline.measure(results)
+    found = [(target.figure, target.met) for target in results.targets]
+    assert found == [("1.50x to 1.50x", True), ("0.75x", False)]
 
 
 def test_a_failed_measurement_costs_no_other(tmp_path):
