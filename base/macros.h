@@ -4,6 +4,8 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define EXPORT __attribute__((visibility("default")))
+/* For a variable that a hot path reads from another file, which then needn't go through the GOT. */
+#define HIDDEN __attribute__((visibility("hidden")))
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)

@@ -6,6 +6,7 @@
 #include "interpose/process/array_requests.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
+#include "trace/record/fast_put.h"
 
 /* Serials are unique in the process, so each table takes them in batches. The first of a batch is
  * passed over, so none is 0, however long the job. */
@@ -102,6 +103,13 @@ struct allocation *allocation_add(uint64_t key, const struct allocation *given)
     return entry;
 }
 
+/* By value, so that the caller's event can stay in registers. */
+static NOINLINE void record_segment(struct event event)
+{
+    arrays_mark_segment(&event);
+    recorder_put(&event);
+}
+
 void allocation_record_alloc(const struct allocation *entry, const struct call *call,
                              uint64_t end_ns)
 {
@@ -114,8 +122,9 @@ void allocation_record_alloc(const struct allocation *entry, const struct call *
     event.flags |= entry->pooled && entry->block->hit ? FLAG_HIT : 0;
     event.flags |= captures_are_open() ? FLAG_CAPTURE : 0;
     if (UNLIKELY(event.flags & FLAG_FRAMEWORK))
-        arrays_mark_segment(&event);
-    recorder_put(&event);
+        record_segment(event);
+    else
+        recorder_put_inline(&event);
 }
 
 void allocation_record_free(const struct allocation *entry, const struct call *call,
@@ -127,7 +136,7 @@ void allocation_record_free(const struct allocation *entry, const struct call *c
     struct event event = call_event(call ? call : &nobody,
                                     is_counted_elsewhere(entry) ? EVENT_UNMAP : EVENT_FREE, end_ns);
     describe(&event, entry, addr_map_key(entry), entry->size);
-    recorder_put(&event);
+    recorder_put_inline(&event);
 }
 
 void allocation_retire(struct allocation *entry, const struct call *call)

@@ -5,6 +5,7 @@
  * here first. That thread then records the free, and the trace keeps its true order. */
 #pragma once
 
+#include "base/macros.h"
 #include "interpose/core/state/arena_ranges.h"
 #include "interpose/process/call.h"
 
@@ -47,7 +48,8 @@ struct allocation_table {
 
 /* Entries come and go in the first under all locks. An arena's do at every hit and free, so each
  * device has a table for those, under its own lock. */
-extern struct allocation_table driver_allocations[KEY_SPACES], arena_allocations[MAX_DEVICES];
+extern HIDDEN struct allocation_table driver_allocations[KEY_SPACES],
+    arena_allocations[MAX_DEVICES];
 
 static inline struct allocation_table *allocation_table_for(enum key_space space, uint64_t key)
 {

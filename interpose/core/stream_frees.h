@@ -5,13 +5,14 @@
 
 #include <stdatomic.h>
 
+#include "base/macros.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/process/call.h"
 
 /* Frees on `call->stream`, which must not be capturing. */
 CUresult stream_free(const struct call *call, uint64_t addr);
 
-extern atomic_size_t stream_frees_pending;
+extern HIDDEN atomic_size_t stream_frees_pending;
 void stream_frees_poll(void);
 
 /* Returns the blocks of completed frees to their pools. Never blocks. */

@@ -4,13 +4,14 @@
 
 #include <stdatomic.h>
 
+#include "base/macros.h"
 #include "interpose/cuda/driver/driver.h"
 
 /* What a nested call runs in place of the driver's `function`; mostly that function itself. Needs
  * no lock. */
 void *nested_stand_in(void *function);
 
-extern atomic_bool nested_frees_pending;
+extern HIDDEN atomic_bool nested_frees_pending;
 void nested_frees_drain(void);
 
 /* Frees the queued blocks. Call with no lock held. */

@@ -62,5 +62,14 @@ static inline struct event call_event(const struct call *call, enum event_kind k
         .shape = call->origin.labels.shape,
         .owner = call->origin.owner,
         .flags = call->origin.flags,
+        /* With every field named, the compiler builds the event straight in the ring. */
+        .addr = 0,
+        .size = 0,
+        .block = 0,
+        .tid = 0,
+        .rounding = 0,
+        .device = 0,
+        .memory = 0,
+        .via = 0,
     };
 }

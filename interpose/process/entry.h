@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "base/control/pause.h"
+#include "base/macros.h"
 #include "interpose/cuda/driver/driver.h"
 
 #define CALL_ID(symbol) offsetof(struct driver, symbol)
@@ -12,7 +13,7 @@
 /* While any of these is set, calls take a slow path. They share a word so that a process that is
  * never paused tests only one. */
 enum { ENTRY_DRIVER_UNKNOWN = 1, ENTRY_ARENA_EVICTED = 2, ENTRY_DRIVER_LOCKED = 4 };
-extern atomic_uint entry_flags;
+extern HIDDEN atomic_uint entry_flags;
 
 /* Whether the call may run while the arena is on the host: it takes no device memory, and either
  * uses none or goes through the submissions' gate where it does. */

@@ -32,7 +32,7 @@ struct spin_lock {
     _Alignas(CACHE_LINE_BYTES) const volatile void *_Atomic holder;
 };
 
-extern struct shim_locks {
+extern HIDDEN struct shim_locks {
     struct spin_lock locks[MAX_DEVICES];
     unsigned last;                 /* the highest index in use */
     uint8_t index_of[MAX_DEVICES]; /* by device */
@@ -40,7 +40,7 @@ extern struct shim_locks {
 } shim_locks;
 
 /* A thread called exit from within a call of the shim's, and will never finish that call. */
-extern atomic_bool shim_is_abandoned;
+extern HIDDEN atomic_bool shim_is_abandoned;
 
 /* What this thread holds that other calls wait for. */
 extern THREAD_LOCAL volatile bool shim_holds_lock; /* or is about to */

@@ -221,7 +221,13 @@ ALWAYS_INLINE struct origin find_origin(enum request_kind request, uint64_t tens
                                              origin.owner != OWNER_TORCH);
     }
     leave();
-    return origin;
+    /* Field by field: a copy of the whole goes through the stack, and its wide loads stall. */
+    return (struct origin){.stack = origin.stack,
+                           .scope = origin.scope,
+                           .stack_hash = origin.stack_hash,
+                           .labels = {origin.labels.label, origin.labels.shape},
+                           .owner = origin.owner,
+                           .flags = origin.flags};
 }
 
 static NOINLINE struct origin origin_of(enum request_kind request, uint64_t tensor_bytes,
@@ -230,9 +236,10 @@ static NOINLINE struct origin origin_of(enum request_kind request, uint64_t tens
     return find_origin(request, tensor_bytes, array_owner);
 }
 
+/* Every pooled allocation comes here, so it has a copy without what only tensors need. */
 struct origin origin_of_driver_call(void)
 {
-    return origin_of(REQUEST_DRIVER, 0, 0);
+    return find_origin(REQUEST_DRIVER, 0, 0);
 }
 
 struct origin origin_of_host_call(void)

@@ -15,7 +15,7 @@
 struct options settings;
 
 static pthread_once_t configured = PTHREAD_ONCE_INIT, started = PTHREAD_ONCE_INIT;
-static atomic_bool active;
+atomic_bool process_has_started;
 
 /* compute-sanitizer checks accesses against the driver's allocations, so a pool would hide overruns
  * and uses after free. */
@@ -62,18 +62,13 @@ static void start(void)
     process_configure();
     nvtx_start();
     recorder_start(&settings);
-    atomic_store(&active, true);
+    atomic_store(&process_has_started, true);
 }
 
-bool process_is_active(void)
-{
-    return atomic_load_explicit(&active, memory_order_acquire);
-}
-
-void process_activate(void)
+void process_activate_slowly(void)
 {
     static THREAD_LOCAL bool activating;
-    if (LIKELY(process_is_active()) || activating)
+    if (activating)
         return;
     int saved_errno = errno;
     activating = true;
@@ -85,6 +80,6 @@ void process_activate(void)
 void process_atfork_child(void)
 {
     started = (pthread_once_t)PTHREAD_ONCE_INIT;
-    atomic_store(&active, false);
+    atomic_store(&process_has_started, false);
     recorder_atfork_child();
 }

@@ -7,7 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-extern atomic_bool sharing_seen;
+#include "base/macros.h"
+
+extern HIDDEN atomic_bool sharing_seen;
 
 static inline bool sharing_is_possible(void)
 {

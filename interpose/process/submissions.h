@@ -16,7 +16,7 @@
 #define SUBMISSIONS_CLOSED (UINT64_C(1) << 20)
 #define SUBMISSION_ENTERS (2 * SUBMISSIONS_CLOSED + 1)
 
-extern struct submissions {
+extern HIDDEN struct submissions {
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t word; /* alone, as every launch writes it */
 } submissions;
 

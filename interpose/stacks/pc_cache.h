@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/macros.h"
 #include "interpose/stacks/frame_rule.h"
 #include "interpose/stacks/roles.h"
 
@@ -18,7 +19,7 @@ struct pc_info {
 };
 
 /* Incremented when a library is unloaded and after fork. Per-thread caches are then stale. */
-extern _Atomic uint32_t stacks_epoch;
+extern HIDDEN _Atomic uint32_t stacks_epoch;
 
 /* While locked, the thread can't be cancelled; unlocking restores errno. False, with nothing
  * locked, if a signal handler interrupted the holder and the state may be half updated. */

@@ -1,11 +1,11 @@
-/* recorder_put, inline, for the hooks that run for every tensor: the compiler then builds the event
+/* recorder_put, inline, for what runs for every tensor or block: the compiler then builds the event
  * straight in the ring. Any thread may call. recorder.c owns the variables. */
 #pragma once
 
 #include "trace/record/recorder.h"
 #include "trace/record/ring.h"
 
-extern __attribute__((visibility("hidden"))) struct ring *_Atomic recorder_ring;
+extern HIDDEN struct ring *_Atomic recorder_ring;
 
 /* This thread's id once it may take the fast path; 0 under NVTX, and after recorder_finish. */
 extern THREAD_LOCAL uint32_t recorder_fast_tid;

@@ -16,7 +16,7 @@
 #include "trace/record/writer.h"
 
 struct ring *_Atomic recorder_ring;
-static struct writer *_Atomic writer; /* both NULL while the trace is off */
+struct writer *_Atomic recorder_writer; /* both NULL while the trace is off */
 static bool started;
 static uint64_t start_ns;
 
@@ -31,7 +31,7 @@ NOINLINE void recorder_put_slowly(const struct event *event)
 {
     if (nvtx_is_on)
         nvtx_observe(event);
-    if (!writer)
+    if (!recorder_writer)
         return;
     if (!known_tid)
         known_tid = (uint32_t)syscall(SYS_gettid);
@@ -45,11 +45,6 @@ NOINLINE void recorder_put_slowly(const struct event *event)
 void recorder_put(const struct event *event)
 {
     recorder_put_inline(event);
-}
-
-bool recorder_is_on(void)
-{
-    return writer || nvtx_is_on;
 }
 
 /* NULL, or what went wrong. */
@@ -71,8 +66,9 @@ static const char *start_trace(const struct options *options)
     if (requested_state != NOT_REQUESTED)
         effective.start = requested_state == REQUESTED_PAUSE ? START_PAUSED : START_ON;
     recorder_ring = ring_create();
-    writer = recorder_ring ? writer_start(recorder_ring, &effective, path, start_ns) : NULL;
-    return writer ? NULL : no_resources;
+    recorder_writer =
+        recorder_ring ? writer_start(recorder_ring, &effective, path, start_ns) : NULL;
+    return recorder_writer ? NULL : no_resources;
 }
 
 void recorder_start(const struct options *options)
@@ -99,12 +95,12 @@ void recorder_define_device(int device, const char *uuid, const char *name, uint
 /* A vfork child shares the parent's memory, and must leave its recorder alone. */
 static bool has_writer(void)
 {
-    return writer && recorder_ring->pid == getpid();
+    return recorder_writer && recorder_ring->pid == getpid();
 }
 
 static bool request_of_writer(enum writer_command request)
 {
-    return has_writer() && writer_request(writer, request);
+    return has_writer() && writer_request(recorder_writer, request);
 }
 
 void recorder_flush(void)
@@ -116,13 +112,13 @@ int recorder_refresh(uint64_t unix_ns, uint64_t *ticket)
 {
     if (!has_writer() || process_catalog.process->unix_ns != unix_ns)
         return ESRCH;
-    return writer_refresh(writer, ticket) ? 0 : EINPROGRESS;
+    return writer_refresh(recorder_writer, ticket) ? 0 : EINPROGRESS;
 }
 
 bool recorder_locate(char *path, uint64_t *now_ns)
 {
     *now_ns = has_writer() ? clock_now_ns() - start_ns : 0;
-    return path && request_of_writer(COMMAND_FLUSH) && writer_copy_path(writer, path);
+    return path && request_of_writer(COMMAND_FLUSH) && writer_copy_path(recorder_writer, path);
 }
 
 void recorder_pause(void)
@@ -142,7 +138,7 @@ bool recorder_totals(int device, enum memory_kind memory, struct totals *totals)
     *totals = (struct totals){0};
     if (!request_of_writer(COMMAND_TOTALS))
         return false;
-    *totals = writer_totals(writer, device, memory);
+    *totals = writer_totals(recorder_writer, device, memory);
     return true;
 }
 
@@ -156,7 +152,7 @@ uint64_t recorder_tensor_bytes(void)
 bool recorder_figures(int device, struct live_figures **out)
 {
     bool is_on = has_writer();
-    *out = is_on ? writer_figures(writer, device) : NULL;
+    *out = is_on ? writer_figures(recorder_writer, device) : NULL;
     return is_on;
 }
 
@@ -174,7 +170,7 @@ void recorder_add_holders(struct holders *holders)
 void recorder_begin_exit(void)
 {
     if (has_writer())
-        writer_begin_exit(writer);
+        writer_begin_exit(recorder_writer);
 }
 
 void recorder_finish(int status)
@@ -184,20 +180,20 @@ void recorder_finish(int status)
     cupti_stop();
     has_finished = true;
     recorder_fast_tid = 0;
-    writer_finish(writer, status);
+    writer_finish(recorder_writer, status);
 }
 
 /* The writer's structures are leaked, since fork may have caught them half updated. */
 void recorder_atfork_child(void)
 {
     int saved = errno;
-    if (writer) {
-        writer_atfork_child(writer);
+    if (recorder_writer) {
+        writer_atfork_child(recorder_writer);
         exit_report_leave_to_parent();
     }
     if (recorder_ring)
         ring_destroy(recorder_ring);
-    writer = NULL;
+    recorder_writer = NULL;
     recorder_ring = NULL;
     started = has_finished = false;
     recorder_fast_tid = known_tid = 0;

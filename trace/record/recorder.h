@@ -9,14 +9,20 @@
 #include "base/options.h"
 #include "trace/event.h"
 #include "trace/holders.h"
+#include "trace/record/profiler/nvtx.h"
 #include "trace/record/totals.h"
+
+extern HIDDEN struct writer *_Atomic recorder_writer; /* recorder.c owns it */
 
 /* Opens the trace and starts the thread, unless the trace is off or already started. Call
  * after nvtx_start, and not while another thread does. */
 void recorder_start(const struct options *options);
 
 /* Whether the trace or an NVTX profiler needs events. True while paused too, for the totals. */
-bool recorder_is_on(void);
+static inline bool recorder_is_on(void)
+{
+    return recorder_writer || nvtx_is_on;
+}
 
 /* Copies the event and sets its `tid`. The file and NVTX get events in the order of these calls. */
 void recorder_put(const struct event *event);

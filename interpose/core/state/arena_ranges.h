@@ -2,6 +2,7 @@
  * under the shim's lock. Look-ups need no lock, and are safe in a signal handler. */
 #pragma once
 
+#include "base/macros.h"
 #include "interpose/core/state/context.h"
 
 enum { MAX_ARENAS = 64 };
@@ -12,8 +13,8 @@ struct arena_range {
     atomic_int device;
 };
 
-extern struct arena_range arena_ranges[MAX_ARENAS];
-extern atomic_uint arena_range_count;
+extern HIDDEN struct arena_range arena_ranges[MAX_ARENAS];
+extern HIDDEN atomic_uint arena_range_count;
 
 /* NULL if the address is in no arena's range. */
 static inline const struct arena_range *arena_range_of(uint64_t addr)

@@ -6,9 +6,10 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "base/macros.h"
 #include "interpose/core/state/context.h"
 
-extern atomic_uint open_captures; /* changes under the lock */
+extern HIDDEN atomic_uint open_captures; /* changes under the lock */
 
 /* Needs no lock, but a false result stays valid only under it. */
 static inline bool captures_are_open(void)

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/addr_map.h"
+#include "base/macros.h"
 #include "interpose/core/state/device.h"
 #include "interpose/cuda/driver/driver.h"
 #include "interpose/process/lock.h"
@@ -67,11 +68,11 @@ struct context {
     void (*teardown_contents)(struct context *context); /* ends its blocks, captures and pools */
 };
 
-extern struct context *contexts;
+extern HIDDEN struct context *contexts;
 
 /* Set once a context may have been destroyed by a call that bypassed the hooks. No cached block may
  * be handed out or released after that. */
-extern atomic_bool pooling_disabled;
+extern HIDDEN atomic_bool pooling_disabled;
 
 static inline struct context *context_of(CUcontext handle)
 {

@@ -15,7 +15,7 @@ struct driver {
     DRIVER_CALLS(CALL_FIELD_SKIPPING_ONE, CALL_FIELD, CALL_FIELD_SKIPPING_ONE, CALL_FIELD)
 };
 
-extern struct driver driver;           /* to call; another preload may have put its wrappers here */
+extern HIDDEN struct driver driver;    /* to call; another preload may have put its wrappers here */
 extern struct driver driver_unwrapped; /* to recognise what cuGetProcAddress returns */
 extern atomic_bool driver_is_known;
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/macros.h"
 #include "trace/event.h"
 
 enum nvtx_call {
@@ -19,7 +20,7 @@ enum nvtx_call {
     NVTX_CALLS
 };
 
-extern bool nvtx_is_on;
+extern HIDDEN bool nvtx_is_on;
 
 /* Looks for a profiler. Call once, and again in a forked child, on a thread of the program's: it
  * may load a library. */
