@@ -3,7 +3,8 @@
     python3 bench/library_suite.py --pyargs numba.cuda.tests -k 'not subscribe'
 
 The arguments are pytest's; it needs pytest-xdist and pytest-timeout. Numba's "subscribe" tests take
-a share of the whole device as managed memory. Exits 1 if an outcome differs.
+a share of the whole device as managed memory. PyCUDA's tests are in its source archive: give their
+folder, also as --rootdir, and run nothing beside them. Exits 1 if an outcome differs.
 """
 
 import os
