@@ -99,6 +99,21 @@ def test_job_larger_than_the_device_has_no_limit(tmp_path):
     assert "doesn't fit on the device" in done.stderr
 
 
+def test_job_that_fills_the_device_may_finish_only_without_a_limit(tmp_path):
+    """A limit changes where `auto` puts these blocks, and the last then finds no room."""
+    mib = [11, 30985, 23, 85, 121, 783, 421, 259, 15509, 621, 3, 52268, 3, 223, 28352]
+    frees_before = {11: [5, 7, 8, 3, 1], 14: [4, 2]}
+    rows = []
+    for name, size in enumerate(mib):
+        rows += [("free", old, "") for old in frees_before.get(name, [])]
+        rows.append(("alloc", name, size * MIB))
+    replay = ["replay", "--pool", "auto", write_csv(tmp_path, rows)]
+    result = mempool_json(*replay)
+    assert result["finished"] and result["least_limit_bytes"] is None
+    assert mempool(*replay).stdout.split()[-1] == "none"
+    assert "doesn't fit on the device" in mempool(*replay, "--limit", "80G", status=1).stderr
+
+
 SAME_AS_CLEAN = {
     "windows": ("\ufeff" + CLEAN.replace("\n", "\r\n")).encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),

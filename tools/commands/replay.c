@@ -67,7 +67,7 @@ static void add_row(struct table *table, const struct candidate *candidate)
         table_size(table, outcome->driver_bytes);
     }
     if (outcome->least_limit_bytes == OPTION_UNLIMITED)
-        table_text(table, "over the device");
+        table_text(table, "%s", outcome->refused_bytes ? "over the device" : "none");
     else
         table_text(table, "%" PRIu64 "M", outcome->least_limit_bytes / MIB);
 }

@@ -193,9 +193,11 @@ static uint64_t least_limit(const struct sequence *sequence, const struct option
     if (unlimited->refused_bytes)
         return OPTION_UNLIMITED;
     uint64_t low = 0, high = round_up(unlimited->peak_held_bytes, MIB) / MIB;
-    /* A limit changes what a pool does, so what it held without one may not be enough. */
-    while (!finishes(sequence, *options, high * MIB))
-        high += high / 8 + 1;
+    /* A limit changes what a pool does, so what it held without one may not be enough. All limits
+     * from the device's size on do the same. */
+    for (; !finishes(sequence, *options, high * MIB); high += high / 8 + 1)
+        if (high * MIB >= sequence->capacity_bytes)
+            return OPTION_UNLIMITED;
     uint64_t below_live = minus_or_zero(unlimited->peak_live_bytes, 1) / MIB;
     if (below_live < high && !finishes(sequence, *options, below_live * MIB))
         low = below_live;

@@ -21,7 +21,7 @@ struct outcome {
 struct outcome simulate(const struct sequence *sequence, const struct options *options);
 
 /* Also finds, by bisection, a limit under which the sequence finishes and just below which it
- * doesn't; OPTION_UNLIMITED if the device is too small for it. */
+ * doesn't; OPTION_UNLIMITED if the device is too small for it, or is under any limit. */
 struct outcome simulate_and_find_limit(const struct sequence *sequence,
                                        const struct options *options);
 
