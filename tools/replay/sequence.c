@@ -11,45 +11,44 @@
 
 static void add_sequence(sequence_list *sequences)
 {
-    *ARRAY_PUSH(sequences) = (struct sequence){.capacity_bytes = DEFAULT_DEVICE_BYTES,
-                                               .live = ADDR_MAP_OF(struct replay_op)};
+    *ARRAY_PUSH(sequences) =
+        (struct sequence){.capacity_bytes = DEFAULT_DEVICE_BYTES, .live = ADDR_MAP_OF(size_t)};
 }
 
-static void add_free(struct sequence *sequence, uint64_t key, uint64_t t_ns)
+/* `allocation` is what add_alloc returned. */
+static void add_free(struct sequence *sequence, size_t allocation, uint64_t t_ns)
 {
-    struct replay_op *live = addr_map_get(&sequence->live, key);
-    if (!live)
-        return;
-    live->is_free = true;
-    live->t_ns = t_ns;
-    *ARRAY_PUSH(&sequence->requests) = *live;
-    *ARRAY_PUSH(&sequence->free_slots) = live->slot;
-    addr_map_remove(&sequence->live, live);
+    struct replay_op request = sequence->requests.items[allocation];
+    request.is_free = true;
+    request.t_ns = t_ns;
+    *ARRAY_PUSH(&sequence->requests) = request;
+    *ARRAY_PUSH(&sequence->free_slots) = request.slot;
 }
 
-static void add_alloc(struct sequence *sequence, uint64_t key, struct replay_op request)
+/* Returns the request's index. */
+static size_t add_alloc(struct sequence *sequence, struct replay_op request)
 {
     request.slot = sequence->free_slots.count
                        ? sequence->free_slots.items[--sequence->free_slots.count]
                        : sequence->slot_count++;
-    *(struct replay_op *)must(addr_map_put(&sequence->live, key)) = request;
     *ARRAY_PUSH(&sequence->requests) = request;
+    return sequence->requests.count - 1;
 }
 
 enum { COLUMN_OP, COLUMN_ID, COLUMN_BYTES };
 
-/* A CSV id is any text, so `keys` maps each live id to a numeric key. */
+/* A CSV id is any text, so `keys` maps each live id to the index of its allocation. */
 static bool add_csv_alloc(struct sequence *sequence, struct csv *csv, json_t *keys, const char *id)
 {
-    uint64_t size, key = sequence->requests.count;
+    uint64_t size;
     if (!csv_number(csv, COLUMN_BYTES, &size))
         return false;
     if (size > MAX_POOLED_BYTES)
         return csv_fail(csv, "%" PRIu64 " bytes is more than any device has", size);
     if (json_object_get(keys, id))
         return csv_fail(csv, "id %.64s is allocated again before it is freed", id);
-    json_object_set_new_nocheck(keys, id, must(json_integer((json_int_t)key)));
-    add_alloc(sequence, key, (struct replay_op){.size = size});
+    size_t allocation = add_alloc(sequence, (struct replay_op){.size = size});
+    json_object_set_new_nocheck(keys, id, must(json_integer((json_int_t)allocation)));
     return true;
 }
 
@@ -58,16 +57,16 @@ static bool add_csv_free(struct sequence *sequence, struct csv *csv, json_t *key
     json_t *known = json_object_get(keys, id);
     if (!known)
         return csv_fail(csv, "id %.64s is freed but is not live; are the rows in order?", id);
-    uint64_t key = (uint64_t)json_integer_value(known);
-    const struct replay_op *live = must(addr_map_get(&sequence->live, key));
-    uint64_t allocated = live->size, size = allocated;
+    size_t allocation = (size_t)json_integer_value(known);
+    const struct replay_op *requests = must(sequence->requests.items);
+    uint64_t allocated = requests[allocation].size, size = allocated;
     if (*csv_text(csv, COLUMN_BYTES) && !csv_number(csv, COLUMN_BYTES, &size))
         return false;
     if (size != allocated)
         return csv_fail(csv, "id %.64s has %" PRIu64 " bytes, but %" PRIu64 " are freed", id,
                         allocated, size);
     json_object_del(keys, id);
-    add_free(sequence, key, 0);
+    add_free(sequence, allocation, 0);
     return true;
 }
 
@@ -135,8 +134,8 @@ static void block_began(void *context, const struct account *account,
     const struct site *site =
         lifetime->level == LEVEL_HELD ? NULL : &loading->ledger->sites[lifetime->site];
     if (sequence && site && site_counts_in(site, loading->level))
-        add_alloc(sequence, lifetime_key(lifetime),
-                  op_for(site, lifetime->size, loading->ledger->t_ns));
+        *(size_t *)must(addr_map_put(&sequence->live, lifetime_key(lifetime))) =
+            add_alloc(sequence, op_for(site, lifetime->size, loading->ledger->t_ns));
 }
 
 static void block_ended(void *context, const struct account *account,
@@ -145,8 +144,11 @@ static void block_ended(void *context, const struct account *account,
     (void)t_ns;
     const struct loading *loading = context;
     struct sequence *sequence = sequence_of(loading->sequences, account);
-    if (sequence)
-        add_free(sequence, lifetime_key(lifetime), loading->ledger->t_ns);
+    size_t *allocation = sequence ? addr_map_get(&sequence->live, lifetime_key(lifetime)) : NULL;
+    if (!allocation)
+        return;
+    add_free(sequence, *allocation, loading->ledger->t_ns);
+    addr_map_remove(&sequence->live, allocation);
 }
 
 /* What the driver reserves for cuMemAllocAsync's pools and for graphs. */

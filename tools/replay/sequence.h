@@ -33,7 +33,8 @@ struct sequence {
     uint64_t capacity_bytes; /* of the device */
 
     /* Private. */
-    struct addr_map live; /* of struct replay_op */
+    struct addr_map
+        live; /* of size_t: by lifetime_key, where `requests` has a block's allocation */
     ARRAY_OF(uint32_t) free_slots;
 };
 
