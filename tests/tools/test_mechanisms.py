@@ -1,5 +1,6 @@
 """A known mechanism is named, with its line and way out, only where the trace shows it."""
 
+import random
 import sys
 
 import pytest
@@ -67,6 +68,37 @@ def test_a_new_segment_beside_an_empty_one_that_fits_is_for_another_stream(tmp_p
         addr = trace.alloc(size, "copy.py:13", **SEGMENT)[1]["addr"]
         trace.free(trace.tensor(size, "copy.py:13", addr=addr))
     assert found_in(trace.save(tmp_path / "a")) == [("stream_cache", 13, 9 * 64)] * named
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_only_an_empty_segment_of_the_same_size_call_and_device_strands_another(tmp_path, seed):
+    rng, trace, segments, most = random.Random(seed), Trace(devices=2), {}, (0, None)
+    for _ in range(600):
+        addr = rng.randrange(1, 60) * 128 * MIB
+        if addr not in segments:
+            kind = size, line, dev = rng.choice([32, 64]), rng.choice([13, 14]), rng.randrange(2)
+            is_extra = any(s["kind"] == kind and not s["tensors"] for s in segments.values())
+            block = trace.alloc(size * MIB, f"copy.py:{line}", addr=addr, dev=dev, **SEGMENT)
+            segments[addr] = {"kind": kind, "block": block, "tensors": [], "mib": size * is_extra}
+            stranded = sum(segment["mib"] for segment in segments.values())
+            most = max(most, (stranded, line), key=lambda pair: pair[0])
+            continue
+        (size, _, dev), tensors = segments[addr]["kind"], segments[addr]["tensors"]
+        if len(tensors) < 2 and rng.random() < 0.6:
+            at = addr + len(tensors) * (size * MIB - 512)  # its first bytes, then its last
+            tensors.append(trace.tensor(512, "copy.py:20", addr=at, dev=dev))
+        else:
+            trace.free(tensors.pop() if tensors else segments.pop(addr)["block"])
+    assert found_in(trace.save(tmp_path / "a")) == [("stream_cache", most[1], most[0])]
+
+
+def test_a_segment_whose_free_the_trace_lacks_strands_none_in_its_place(tmp_path):
+    trace = Trace()
+    for step in range(10):
+        addr = 1024 * MIB - step * 2 * MIB
+        trace.alloc(64 * MIB, "copy.py:13", addr=addr, **SEGMENT)
+        trace.free(trace.tensor(MIB, "copy.py:13", addr=addr))
+    assert found_in(trace.save(tmp_path / "a")) == []
 
 
 @pytest.mark.parametrize(

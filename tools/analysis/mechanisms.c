@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/import/import.h"
-
 enum {
     BYTES_DIVISOR = 10, /* a finding has a tenth of the peak, */
     TIME_DIVISOR = 100, /* or a hundredth of the time over which it happens */
@@ -15,63 +13,16 @@ enum {
 /* Any data loader has this much pinned, and rounding it does no harm. */
 #define FEWEST_PINNED_BYTES (256 * MIB)
 
-struct cached_segment {
-    uint64_t addr, size;
-    uint64_t tensors;
-    uint32_t stack;
-    int16_t device;
-    bool is_extra; /* it was allocated while another of its size and call was empty */
-};
-
-/* How many segments start at or below `addr`. */
-static size_t segments_up_to(const struct mechanism_watch *watch, uint64_t addr)
-{
-    return PARTITION_POINT(i, watch->segments.count, watch->segments.items[i].addr <= addr);
-}
-
-static struct cached_segment *segment_at(const struct mechanism_watch *watch, uint64_t addr)
-{
-    size_t count = segments_up_to(watch, addr);
-    struct cached_segment *segment = count ? &watch->segments.items[count - 1] : NULL;
-    return segment && addr - segment->addr < segment->size ? segment : NULL;
-}
-
 /* PyTorch asks the driver only if no cached block fits, and an empty segment of the same size fits
  * unless it belongs to another stream, or to a private pool. The same call makes that unlikely. */
 static void add_segment(struct mechanism_watch *watch, const struct trace *trace,
                         const struct event *event)
 {
-    struct cached_segment segment = {event->addr, event->size, .stack = event->stack,
-                                     .device = event->device};
-    FOR_EACH (other, &watch->segments)
-        segment.is_extra |= !other->tensors && other->size == segment.size &&
-                            other->device == segment.device &&
-                            catalog_is_same_call(&trace->catalog, other->stack, segment.stack);
-    segment.is_extra &= !precedes_history(trace);
-    size_t index = segments_up_to(watch, segment.addr), later = watch->segments.count - index;
-    (void)ARRAY_PUSH(&watch->segments);
-    memmove(&watch->segments.items[index + 1], &watch->segments.items[index],
-            later * sizeof segment);
-    watch->segments.items[index] = segment;
-    if (!segment.is_extra)
-        return;
-    watch->stranded.bytes += segment.size;
-    watch->stranded.count++;
-    if (watch->stranded.bytes > watch->most_stranded.bytes) {
-        watch->most_stranded = watch->stranded;
+    segments_add(&watch->segments, trace, event);
+    if (watch->segments.extra.bytes > watch->most_stranded.bytes) {
+        watch->most_stranded = watch->segments.extra;
         watch->stranded_stack = event->stack;
     }
-}
-
-static void remove_segment(struct mechanism_watch *watch, uint64_t addr)
-{
-    struct cached_segment *segment = segment_at(watch, addr);
-    if (!segment)
-        return;
-    watch->stranded.bytes -= segment->is_extra ? segment->size : 0;
-    watch->stranded.count -= segment->is_extra;
-    size_t later = --watch->segments.count - (segment - watch->segments.items);
-    memmove(segment, segment + 1, later * sizeof *segment);
 }
 
 static void count_refill(struct refills *refills, uint64_t t_ns)
@@ -93,7 +44,7 @@ static void observe_segment(struct mechanism_watch *watch, const struct trace *t
 {
     const struct event *event = &item->event;
     if (item->change.sign < 0) {
-        remove_segment(watch, event->addr);
+        segments_remove(&watch->segments, event->addr);
         if (watch->is_flushing) /* after a refusal, which is not the program's doing */
             return;
         refills_of(watch, event->stack)->dur_ns += event->dur_ns;
@@ -163,9 +114,7 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
         return;
     const struct site *site = &trace->ledger->sites[change->block.site];
     if (change->level == LEVEL_TENSOR) {
-        struct cached_segment *segment = segment_at(watch, change->block.addr);
-        if (segment && (change->sign > 0 || segment->tensors))
-            segment->tensors += change->sign;
+        segments_count_tensor(&watch->segments, change->block.addr, change->sign > 0);
         watch->is_flushing &= change->sign < 0;
     } else if (site->via == VIA_POOL) {
         observe_driver_pool(watch, &item->event);
@@ -177,8 +126,7 @@ void mechanisms_observe(struct mechanism_watch *watch, const struct trace *trace
 
 void mechanisms_forget_blocks(struct mechanism_watch *watch)
 {
-    watch->segments.count = 0;
-    watch->stranded = (struct amount){0};
+    segments_clear(&watch->segments);
     watch->emptied_bytes = watch->rounding_bytes = 0;
     watch->pool_shrank = false;
     addr_map_clear(&watch->rounding);
@@ -274,7 +222,7 @@ mechanism_findings mechanisms_conclude(struct mechanism_watch *watch, struct rea
     add_if_costly(&findings, reading, MECHANISM_RELEASE_THRESHOLD, watch->pool_stack, &watch->pool);
 
     addr_map_clear(&watch->rounding);
-    free(watch->segments.items);
+    segments_clear(&watch->segments);
     free(watch->emptyings.items);
     *watch = (struct mechanism_watch){0};
     return findings;

@@ -2,6 +2,7 @@
  * of a peak, and those that show in the order of its events. One thread at a time. */
 #pragma once
 
+#include "tools/analysis/segments.h"
 #include "tools/runs/lines.h"
 #include "trace/ledger/mechanism.h"
 
@@ -23,8 +24,8 @@ struct refills {
 
 /* Starts zeroed; all private. */
 struct mechanism_watch {
-    ARRAY_OF(struct cached_segment) segments; /* PyTorch's, by address */
-    struct amount stranded, most_stranded;
+    struct segments segments;
+    struct amount most_stranded;
     uint32_t stranded_stack;
 
     ARRAY_OF(struct refills) emptyings; /* by stack */
