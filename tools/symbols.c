@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/addr_map.h"
+#include "base/hash.h"
 #include "base/units.h"
 #include "trace/text.h"
 
@@ -41,7 +42,7 @@ struct library {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static ARRAY_OF(struct library) libraries;
+static struct addr_map libraries; /* of struct library, by a hash of its path and build id */
 
 static int by_start(const void *left, const void *right)
 {
@@ -135,11 +136,13 @@ static void load_library(struct library *library)
 
 static struct library *library_of(const struct module_info *module)
 {
-    FOR_EACH (library, &libraries)
-        if (strcmp(library->path, module->path) == 0 &&
-            strcmp(library->build_id, module->build_id) == 0)
-            return library;
-    struct library *library = ARRAY_PUSH(&libraries);
+    if (!libraries.slot_words)
+        libraries = ADDR_MAP_OF(struct library);
+    uint64_t hash = hash_bytes(HASH_SEED, module->path, strlen(module->path) + 1);
+    hash = hash_bytes(hash, module->build_id, strlen(module->build_id));
+    struct library *library = must(addr_map_put(&libraries, hash >> 1)); /* never NO_KEY */
+    if (library->path)
+        return library;
     *library = (struct library){.path = must_strdup(module->path),
                                 .build_id = must_strdup(module->build_id),
                                 .unit_functions = ADDR_MAP_OF(spans),
