@@ -36,6 +36,17 @@ def test_each_line_has_what_it_gained_by_the_end_and_by_the_first_peak(seed, tmp
     } == {line: gain for line, gain in gains.items() if any(gain)}
 
 
+def test_lines_that_are_missing_change_only_the_blocks_that_they_concern(tmp_path):
+    trace = Trace()
+    addr = trace.begin("alloc", 512, "a.py:1")["addr"]
+    since = f"--since={trace.t + 1}ns"
+    trace.event("free", dev=0, mem="device", addr=addr + 4096, size=512)
+    trace.begin("alloc", 2048, "a.py:2", addr=addr)
+    (process,) = mempool_json("added", since, trace.save(tmp_path / "t.jsonl"))["processes"]
+    lines = process["memory"][0]["lines"]
+    assert {line["number"]: line["added_bytes"] for line in lines} == {1: -512, 2: 2048}
+
+
 def test_time_in_summary_is_said(tmp_path):
     trace = Trace()
     trace.alloc(512, "a.py:1")

@@ -72,7 +72,8 @@ static void observe(struct watch *watch, const struct ledger *ledger, enum item_
         ARRAY_PUSH(&watch->accounts);
     while (watch->sites.count < ledger->site_count)
         ARRAY_PUSH(&watch->sites);
-    if (kind == ITEM_SUMMARY || ledger->unmatched != watch->unmatched)
+    /* An allocation on top of a live block ends that one, whose site the item doesn't name. */
+    if (kind == ITEM_SUMMARY || (item->change.sign > 0 && ledger->unmatched != watch->unmatched))
         update_all_sites(watch, ledger);
     else if (item->change.sign && item->change.block.site < watch->sites.count)
         update_site(watch, ledger, item->change.block.site);
