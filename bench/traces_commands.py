@@ -11,12 +11,12 @@ from browser import chromium
 from session import MIB, BenchError, Session, print_table
 from traces_cost import HEADINGS, Cost, cost_of, make_trace
 
-ANALYSES = ["stats", "peak", "spikes", "leaks", "diff", "check", "report"]
+ANALYSES = ["stats", "peak", "added", "spikes", "leaks", "diff", "check", "report"]
 EXPORTS = [f"export -f {name}" for name in ("perfetto", "folded", "torch", "events", "lifetimes")]
 POOLS = [f"replay --pool {name}" for name in ("fine", "round", "naive", "arena", "off")]
 EVERY_WAY = [*ANALYSES, *EXPORTS, "replay", *POOLS, "replay --plan auto", "plan"]
 # These run nearly all the code of the others: peak's, diff's and each pool's.
-EACH_KIND = ["stats", "spikes", "leaks", "check", "report", *EXPORTS, "replay", "plan"]
+EACH_KIND = ["stats", "added", "spikes", "leaks", "check", "report", *EXPORTS, "replay", "plan"]
 
 COMPRESSORS = {"gzip": ["gzip", "-1c"], "zstd": ["zstd", "-c"], "xz": ["xz", "-0c"]}
 
@@ -29,6 +29,10 @@ SHAPES = {
     "steps": (100_000, "steps and scopes"),
     "failures": (2_000, "failed requests"),
     "summaries": (100, "summaries of 10,000 stacks"),
+    "libraries": (30_000, "native libraries"),
+    "segments": (25_000, "segments"),
+    "crowded": (3_000, "tensors that leave holes in a nearly full device"),
+    "long_steps": (40_000, "activations in a step"),
 }
 
 # Memory counts as flat if ten times the events take no more than this much more.
@@ -202,6 +206,7 @@ def measure_shapes(session: Session, divisor: int) -> None:
         small, large = columns[0].costs, columns[1].costs
         for name, ratio in against_stats(large).items():
             slowness[f"{name}, {shape}"] = ratio
+        for name in large:
             growth[f"{name}, {shape}"] = large[name].cpu_seconds / small[name].cpu_seconds
     judge_highest(session, "every shape: against stats", 2, slowness)
     judge_highest(session, "every shape: time for ten times as many", LINEAR_FACTOR, growth)

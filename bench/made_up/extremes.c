@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 #include "base/units.h"
 #include "bench/made_up/job.h"
@@ -120,4 +121,66 @@ void shape_summaries(uint64_t count)
         }
     }
     job_summarise(SUMMARY_SNAPSHOT);
+}
+
+void shape_libraries(uint64_t count)
+{
+    static struct tensor live[SOME];
+    for (uint64_t i = 0; i < count; i++) {
+        char path[64];
+        snprintf(path, sizeof path, "/made-up/kernel%llu.so", (unsigned long long)i);
+        struct native_frame frame = {CODE_BYTES, catalog_add_module(&job_catalog, path, "")};
+        replace(&live[i % SOME],
+                catalog_add_stack(&job_catalog, 0, catalog_add_native(&job_catalog, &frame, 1)));
+    }
+}
+
+void shape_segments(uint64_t count)
+{
+    enum { TURNS = 5 };
+    struct tensor *live = must_calloc(count, sizeof *live);
+    uint32_t stack = stack_at(1, 0);
+    for (uint64_t i = 0; i < TURNS * count; i++) {
+        struct tensor *slot = &live[i < count ? i : job_random(count)];
+        if (slot->size)
+            job_drop(*slot);
+        *slot = job_tensor((struct event){.size = (1 + job_random(4 * KIB)) * KIB, .stack = stack});
+    }
+    free(live);
+}
+
+/* What is left of the device is less than MEMPOOL_RESERVE. No hole covers a page. */
+void shape_crowded(uint64_t count)
+{
+    enum { TEMPORARIES_EACH = 20 };
+    struct tensor *live = must_calloc(count, sizeof *live);
+    struct event like = {.size = 3 * MIB, .stack = stack_at(1, 0)};
+    job_tensor((struct event){.size = 76 * GIB - count * like.size, .stack = like.stack});
+    for (uint64_t i = 0; i < count; i++)
+        live[i] = job_tensor(like);
+    for (uint64_t i = 0; i < count; i += 2)
+        job_drop(live[i]);
+    for (uint64_t i = 0; i < TEMPORARIES_EACH * count; i++)
+        job_drop(job_tensor((struct event){.size = any_size() / 8, .stack = like.stack}));
+    free(live);
+}
+
+void shape_long_steps(uint64_t count)
+{
+    enum { STEPS = 6 };
+    struct tensor *activations = must_calloc(count, sizeof *activations);
+    struct event like = {.stack = stack_at(1, 0)};
+    for (int step = 0; step < STEPS; step++) {
+        for (uint64_t i = 0; i < count; i++) {
+            uint64_t hash = hash_word(HASH_SEED, i);
+            like.size = (100 + hash % 1500) * KIB;
+            struct tensor temporary = job_tensor(like);
+            like.size = (100 + hash % 499) * KIB;
+            activations[i] = job_tensor(like);
+            job_drop(temporary);
+        }
+        for (uint64_t i = count; i-- > 0;)
+            job_drop(activations[i]);
+    }
+    free(activations);
 }

@@ -13,7 +13,8 @@ static const struct {
 } shapes[] = {
     {"training", shape_training}, {"devices", shape_devices},     {"stacks", shape_stacks},
     {"deep", shape_deep},         {"live", shape_live},           {"steps", shape_steps},
-    {"failures", shape_failures}, {"summaries", shape_summaries},
+    {"failures", shape_failures}, {"summaries", shape_summaries}, {"libraries", shape_libraries},
+    {"segments", shape_segments}, {"crowded", shape_crowded},     {"long_steps", shape_long_steps},
 };
 
 int main(int argc, char **argv)

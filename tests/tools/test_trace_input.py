@@ -191,7 +191,11 @@ def test_the_benchmark_trace_is_a_job_with_steps_and_one_leak(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "shape", ["devices", "stacks", "deep", "live", "steps", "failures", "summaries"]
+    "shape",
+    [
+        *("devices", "stacks", "deep", "live", "steps", "failures", "summaries"),
+        *("segments", "crowded", "long_steps"),
+    ],
 )
 def test_each_shape_of_benchmark_trace_reads_without_complaint(shape, tmp_path):
     text = run([BUILD / "bench/make_trace", shape, 3], shim=False).stdout
