@@ -15,10 +15,14 @@ static void add_sequence(sequence_list *sequences)
         (struct sequence){.capacity_bytes = DEFAULT_DEVICE_BYTES, .live = ADDR_MAP_OF(size_t)};
 }
 
-/* `allocation` is what add_alloc returned. */
-static void add_free(struct sequence *sequence, size_t allocation, uint64_t t_ns)
+static struct replay_op request_at(const struct sequence *sequence, size_t index)
 {
-    struct replay_op request = sequence->requests.items[allocation];
+    return ((const struct replay_op *)must(sequence->requests.items))[index];
+}
+
+/* `request` is the block's allocation. */
+static void add_free(struct sequence *sequence, struct replay_op request, uint64_t t_ns)
+{
     request.is_free = true;
     request.t_ns = t_ns;
     *ARRAY_PUSH(&sequence->requests) = request;
@@ -57,9 +61,8 @@ static bool add_csv_free(struct sequence *sequence, struct csv *csv, json_t *key
     json_t *known = json_object_get(keys, id);
     if (!known)
         return csv_fail(csv, "id %.64s is freed but is not live; are the rows in order?", id);
-    size_t allocation = (size_t)json_integer_value(known);
-    const struct replay_op *requests = must(sequence->requests.items);
-    uint64_t allocated = requests[allocation].size, size = allocated;
+    struct replay_op allocation = request_at(sequence, (size_t)json_integer_value(known));
+    uint64_t allocated = allocation.size, size = allocated;
     if (*csv_text(csv, COLUMN_BYTES) && !csv_number(csv, COLUMN_BYTES, &size))
         return false;
     if (size != allocated)
@@ -147,7 +150,7 @@ static void block_ended(void *context, const struct account *account,
     size_t *allocation = sequence ? addr_map_get(&sequence->live, lifetime_key(lifetime)) : NULL;
     if (!allocation)
         return;
-    add_free(sequence, *allocation, loading->ledger->t_ns);
+    add_free(sequence, request_at(sequence, *allocation), loading->ledger->t_ns);
     addr_map_remove(&sequence->live, allocation);
 }
 
