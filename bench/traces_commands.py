@@ -206,7 +206,7 @@ def measure_shapes(session: Session, divisor: int) -> None:
         small, large = columns[0].costs, columns[1].costs
         for name, ratio in against_stats(large).items():
             slowness[f"{name}, {shape}"] = ratio
-        for name in large:
+        for name in large.keys() - {"plan"}:  # which spends its effort, or none, at any size
             growth[f"{name}, {shape}"] = large[name].cpu_seconds / small[name].cpu_seconds
     judge_highest(session, "every shape: against stats", 2, slowness)
     judge_highest(session, "every shape: time for ten times as many", LINEAR_FACTOR, growth)
