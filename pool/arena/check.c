@@ -23,6 +23,8 @@ const char *arena_check(const struct pool *pool)
         const char *problem = spans_check(zone);
         if (problem || !chunks_match(&arena->chunks, zone))
             return problem ? problem : "a span has no memory behind it";
+        if (!chunks_are_found(&arena->chunks, zone))
+            return "an idle chunk can't be found";
     }
     struct arena_sums live = arena_sum_live(arena);
     const struct pool_budget *budget = pool->budget;

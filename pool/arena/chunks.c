@@ -90,12 +90,36 @@ static bool unmap(struct chunks *chunks, struct spans *spans, struct span *span,
     return gone;
 }
 
+static bool has_chunk(const struct chunks *chunks, const struct span *span)
+{
+    return first_within(chunks, span->block.addr, range_end(span_range(span))).bytes > 0;
+}
+
+/* The next span of the class after `after` that has a whole chunk in it, or NULL. Spans join a
+ * class at its head and don't change while in it, so those after the last such span are searched
+ * once. */
+static struct span *next_with_chunk(const struct chunks *chunks, const struct link *class,
+                                    const struct link *after)
+{
+    struct link *link = after->next;
+    for (; link != class; link = link->next) {
+        struct span *span = HOLDER_OF(link, struct span, in_list);
+        if (span->ends_search)
+            break;
+        if (has_chunk(chunks, span))
+            return span;
+    }
+    while ((link = link->prev) != after)
+        HOLDER_OF(link, struct span, in_list)->ends_search = true;
+    return NULL;
+}
+
 /* A span of the class with an idle chunk outside `keep`, and that chunk; or NULL. */
 static struct span *find_idle(const struct chunks *chunks, const struct link *class,
                               struct range keep, struct range *chunk)
 {
-    FOR_EACH_LINK (link, class) {
-        struct span *span = HOLDER_OF(link, struct span, in_list);
+    for (struct span *span = next_with_chunk(chunks, class, class); span;
+         span = next_with_chunk(chunks, class, &span->in_list)) {
         uint64_t addr = span->block.addr, end = range_end(span_range(span));
         if (span->epoch > chunks->finished_epoch)
             continue;
@@ -156,12 +180,26 @@ uint64_t chunks_unused_bytes(const struct chunks *chunks, const struct spans *sp
 {
     uint64_t bytes = 0;
     for (unsigned i = FIRST_CLASS; (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
-        FOR_EACH_LINK (link, &spans->classes[i]) {
-            struct range range = span_range(HOLDER_OF(link, struct span, in_list));
-            bytes += bytes_within(chunks, range.addr, range_end(range));
-        }
+        const struct link *class = &spans->classes[i];
+        for (const struct span *span = next_with_chunk(chunks, class, class); span;
+             span = next_with_chunk(chunks, class, &span->in_list))
+            bytes += bytes_within(chunks, span->block.addr, range_end(span_range(span)));
     }
     return bytes;
+}
+
+bool chunks_are_found(const struct chunks *chunks, const struct spans *spans)
+{
+    for (unsigned i = FIRST_CLASS; (i = spans_next_class(spans, i)) < SPAN_CLASSES; i++) {
+        bool has_ended = false;
+        FOR_EACH_LINK (link, &spans->classes[i]) {
+            const struct span *span = HOLDER_OF(link, struct span, in_list);
+            has_ended |= span->ends_search;
+            if (has_ended && has_chunk(chunks, span))
+                return false;
+        }
+    }
+    return true;
 }
 
 bool chunks_match(const struct chunks *chunks, const struct spans *spans)

@@ -46,3 +46,6 @@ uint64_t chunks_unused_bytes(const struct chunks *chunks, const struct spans *sp
 
 /* Whether chunks lie under all of the spans but the gaps. */
 bool chunks_match(const struct chunks *chunks, const struct spans *spans);
+
+/* Whether no idle chunk lies past a span that ends the search of its class. */
+bool chunks_are_found(const struct chunks *chunks, const struct spans *spans);

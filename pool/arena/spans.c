@@ -62,6 +62,7 @@ ALWAYS_INLINE void add_to_list(struct spans *spans, struct span *span, enum span
 {
     if (kind == SPAN_FREE) {
         unsigned class = span->class = span_class_of(span->block.bytes);
+        span->ends_search = false;
         list_insert(&spans->classes[class], &span->in_list);
         spans->classes_in_use[class / 64] |= UINT64_C(1) << class % 64;
         spans->words_in_use |= UINT64_C(1) << class / 64;

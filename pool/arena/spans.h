@@ -28,7 +28,8 @@ struct span {
         uint64_t since_ns; /* if live under `auto` */
     };
     enum span_kind kind;
-    unsigned class; /* if free */
+    uint16_t class;   /* if free */
+    bool ends_search; /* if free: no whole chunk lies in it, or in any later span of its class */
 };
 
 struct spans {
