@@ -156,7 +156,7 @@ static bool map_for(struct planned *planned, struct span *gap, const struct slot
     if (planned->remap_blocked && spans_best_fit(&arena->zones[ZONE_LARGE], slot->bytes))
         return false; /* otherwise the arena would have to grow too */
     /* Releasing may have merged the gap with a neighbour. */
-    gap = slot_find_span(arena, &(struct slot){.addr = chunk.addr});
+    gap = slot_find_span(arena, planned->plan, &(struct slot){.addr = chunk.addr});
     return chunks_map_range(&arena->chunks, &arena->zones[ZONE_PLANNED], gap, chunk, &gap) ==
            POOL_OK;
 }
@@ -165,7 +165,7 @@ static bool map_for(struct planned *planned, struct span *gap, const struct slot
 static struct span *span_for(struct planned *planned, const struct slot *slot, bool *mapped)
 {
     for (;; *mapped = true) {
-        struct span *span = slot_gap_or_span(&planned->arena, slot);
+        struct span *span = slot_gap_or_span(&planned->arena, planned->plan, slot);
         if (LIKELY(!span || span->kind == SPAN_FREE))
             return span;
         if (!map_for(planned, span, slot))

@@ -185,7 +185,7 @@ struct step_plan *step_plan_make(const struct step_input *input, const atomic_bo
     struct step_plan *plan = period ? malloc(sizeof *plan) : NULL;
     if (!plan)
         return NULL;
-    *plan = (struct step_plan){.period = period};
+    *plan = (struct step_plan){.period = period, .taken_in_page = ADDR_MAP_OF(struct span *)};
     struct builder builder = {input, input->history + input->history_count - STEPS_SEEN * period,
                               .plan = plan};
     bool made = make_slots(&builder) && cut_cycle(&builder);
@@ -204,6 +204,7 @@ void step_plan_destroy(struct step_plan *plan)
 {
     if (plan) {
         period_index_clear(&plan->index);
+        addr_map_clear(&plan->taken_in_page);
         free(plan->slots);
     }
     free(plan);

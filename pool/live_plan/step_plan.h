@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/addr_map.h"
 #include "pool/arena/spans.h"
 #include "pool/steps/period.h"
 
@@ -46,9 +47,10 @@ struct step_plan {
     size_t count;  /* of slots: two steps' if some block outlives a step, else one's */
     size_t start;  /* the slot before which the fewest bytes are live */
     struct slot *slots;
-    struct period_index index; /* of the first step's slots */
-    struct range region;       /* in the zone; the other slots lie in holes (holes.h) */
-    uint64_t held_bytes;       /* the region, and the chunks under long-lived blocks */
+    struct addr_map taken_in_page; /* of struct span *: slot.h's cache for a slot's first use */
+    struct period_index index;     /* of the first step's slots */
+    struct range region;           /* in the zone; the other slots lie in holes (holes.h) */
+    uint64_t held_bytes;           /* the region, and the chunks under long-lived blocks */
 };
 
 /* NULL if the history doesn't end in three equal steps with something to place, if `cancel` was

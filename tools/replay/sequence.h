@@ -33,8 +33,7 @@ struct sequence {
     uint64_t capacity_bytes; /* of the device */
 
     /* Private. */
-    struct addr_map
-        live; /* of size_t: by lifetime_key, where `requests` has a block's allocation */
+    struct addr_map live; /* of size_t: each block's index in `requests`, by lifetime_key */
     ARRAY_OF(uint32_t) free_slots;
 };
 
