@@ -70,8 +70,6 @@ enum verdict unless_set_up(const struct window *window, double due_tick, bool lo
     double freed_share = (to.frees - from.frees) / window->span,
            run_share = window->span / clock->now.tick;
     bool is_busy = freed_share >= 0.6; /* it frees more than one staging buffer a layer */
-    if (clock->steps->certain && to.tick <= clock->first_step_tick)
-        return is_busy && run_share >= 1.0 / 3 ? VERDICT_UNKNOWN : VERDICT_NONE;
     bool work_before = clock_at(clock, series->first_tick).frees >= MIN_WORK;
     bool work_after =
         clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
@@ -80,6 +78,11 @@ enum verdict unless_set_up(const struct window *window, double due_tick, bool lo
                           window->count >= MANY_GAINS / 2 && clock->steps->source != STEPS_MARKED &&
                           !is_layered(window) &&
                           site_phase(&window->set->trace->catalog, series->site) != PHASE_BUILDING;
+    if (clock->steps->certain && to.tick <= clock->first_step_tick) {
+        /* The first step may keep a block for each layer, but its stacks go on. */
+        bool is_own_loop = may_be_results && loop_ends_by(window, clock->first_step_tick);
+        return is_busy && (is_own_loop || run_share >= 1.0 / 3) ? VERDICT_UNKNOWN : VERDICT_NONE;
+    }
     if (!is_busy && work_after && !released && interrupts_a_loop(window))
         return VERDICT_NONE;
     if (freed_share < 0.25) {
