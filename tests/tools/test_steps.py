@@ -60,11 +60,12 @@ def test_a_block_that_one_stack_keeps_in_every_third_step_gives_no_unit(tmp_path
     assert rates(trace, tmp_path)[17] in (None, MIB)
 
 
-def test_a_size_that_comes_once_in_some_epochs_does_not_make_them_steps(tmp_path):
+@pytest.mark.parametrize("odd_epochs", [(1, 2, 3), (0, 1, 2, 3)], ids=["by chance", "last batch"])
+def test_a_size_that_comes_once_an_epoch_does_not_make_it_a_step(odd_epochs, tmp_path):
     trace = Trace()
     for epoch in range(12):
         for step in range(30):
-            size = 5 * MIB if step == 7 and epoch % 4 else MIB
+            size = 5 * MIB if step == 29 and epoch % 4 in odd_epochs else MIB
             trace.free(trace.alloc(size, "train.py:10"))
         outputs = [trace.alloc(4 * MIB, "train.py:17") for _ in range(6)]
         trace.free(*outputs[1:])
@@ -101,3 +102,33 @@ def test_a_few_replays_never_clear_a_leak(steps, tmp_path):
         "grows",
         "unknown",
     )
+
+
+@pytest.mark.parametrize(("keeps", "verdict"), [(False, "none"), (True, "unknown")])
+@pytest.mark.parametrize("steps", [30, 400])
+def test_a_busy_loop_before_the_training_is_still_judged(steps, keeps, verdict, tmp_path):
+    trace = Trace()
+    for _ in range(30):
+        trace.free(*[trace.tensor(MIB, f"train.py:{line}") for line in range(1, 5)])
+        features = trace.tensor(4 * MIB, "train.py:9")
+        trace.free(*[] if keeps else [features])
+    for _ in range(steps):
+        outputs = [trace.tensor(MIB, f"net.py:{n} in forward", "train.py:30") for n in range(5)]
+        grads = [trace.tensor(MIB, f"net.py:{n}", "train.py:31", backward=True) for n in range(5)]
+        trace.free(*outputs, *grads)
+    assert ask("leaks", trace, tmp_path)["verdict"] == verdict
+
+
+def test_what_each_layer_keeps_in_the_first_step_is_set_up(tmp_path):
+    trace = Trace()
+    for step in range(30):
+        outputs = [trace.tensor(MIB, "train.py:29")]
+        for _ in range(24):
+            for line in [1, 2] * (1 if step else 5):  # the first tries several algorithms
+                trace.free(trace.tensor(MIB, f"net.py:{line} in forward", "train.py:30"))
+            if step == 0:
+                trace.tensor(MIB, "net.py:3 in forward", "train.py:30")
+        for line in (2, 1):
+            outputs += [trace.tensor(MIB, f"net.py:{line}", "train.py:31", backward=True)]
+        trace.free(*outputs)
+    assert ask("leaks", trace, tmp_path)["verdict"] == "none"

@@ -6,6 +6,7 @@
 enum {
     SAMPLE_STEPS = 32,
     MIN_EVIDENCE = 10, /* of many random sizes, one may come just once in fewer steps by chance */
+    BRIEF_DIVISOR = 4, /* a block that lasts for less of a step is brief */
 };
 
 struct runs {
@@ -59,19 +60,23 @@ uint64_t steps_before_replays(struct history *history, const struct step_site *s
 }
 
 /* Most steps will do, since XLA's allocator at times hands out a larger block than it is asked for.
- */
+ * A compiled step has its blocks all at once. Where most are brief, the repeat holds an inner loop,
+ * and the size that comes once may be that of an epoch's last batch. */
 bool steps_have_own_temporary(struct history *history, const struct step_site *sites)
 {
     struct addr_map all = ADDR_MAP_OF(struct runs);
     uint64_t boundaries = 0, most = min_u64(SAMPLE_STEPS + 1, history_steps(history)->boundaries);
+    uint64_t mean_allocs = history_steps(history)->mean_allocs, allocs = 0, brief = 0;
     history_rewind(history);
     for (const struct record *record; boundaries < most && (record = history_next(history));) {
         boundaries += record->kind == RECORD_STEP;
         if (record->kind != RECORD_ALLOC || !boundaries || !sites[record->site].watched)
             continue;
         note_run(&all, sites[record->site].origin, record->bytes, boundaries)->ruled_out |=
-            record->age > history_steps(history)->mean_allocs;
+            record->age > mean_allocs;
+        allocs++;
+        brief += record->age < mean_allocs / BRIEF_DIVISOR;
     }
     uint64_t steps = max_u64(2 * boundaries / 3, min_u64(boundaries - 1, MIN_EVIDENCE));
-    return fewest_runs(&all, steps) > 0;
+    return fewest_runs(&all, steps) > 0 && 2 * brief <= allocs;
 }

@@ -9,5 +9,6 @@
 uint64_t steps_before_replays(struct history *history, const struct step_site *sites,
                               uint32_t site_count);
 
-/* Whether some site has a temporary of one size in most of the first steps, and never twice. */
+/* Whether the steps have no inner loop, and some site has a temporary of one size in most of the
+ * first ones, and never twice. */
 bool steps_have_own_temporary(struct history *history, const struct step_site *sites);
