@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "tools/analysis/leaks/all_trends.h"
+#include "tools/analysis/leaks/kv_cache.h"
 #include "tools/runs/grouping.h"
 #include "trace/ledger/phase.h"
 
@@ -74,91 +76,6 @@ static struct leak *add_to(leak_list *list, struct leak_search *search, const st
     return leak;
 }
 
-static bool is_cache(enum growth_kind kind)
-{
-    return kind == GROWTH_FRAMEWORK_CACHE || kind == GROWTH_DRIVER_POOLS;
-}
-
-/* A cache that only follows what is carved from it is no finding of its own. Nor is the memory of
- * destroyed streams and graphs, which only moved there; it still counts in its total. */
-static struct trend own_trend(const struct leak_search *search, const struct series *series)
-{
-    if (series->kind == GROWTH_DRIVER && series->site->via == VIA_POOL && !series->is_total)
-        return (struct trend){0};
-    struct trend trend = trend_of(&search->set, series);
-    bool follows =
-        is_cache(series->kind) &&
-        2 * (trend.to.tensor_high_bytes - trend.from.tensor_high_bytes) > trend.gained_bytes;
-    return follows ? (struct trend){0} : trend;
-}
-
-/* Growth may be spread over so many stacks that only their total shows it. Each that gained
- * meanwhile then gets its share. A buffer that is handed from stack to stack stays with the total.
- */
-static void judge_total(struct leak_search *search, size_t total)
-{
-    const struct series *all = search->set.all.items;
-    struct trend whole = own_trend(search, &all[total]);
-    double bytes = 0;
-    bool is_explained = false;
-    for (int pass = 0; pass < 2 && whole.verdict >= VERDICT_UNKNOWN; pass++) {
-        for (size_t i = total + 1; i < search->set.all.count; i++) {
-            if (all[i].is_total || all[i].total != total)
-                continue;
-            is_explained |= search->trends[i].verdict >= VERDICT_UNKNOWN;
-            if (whole.verdict != VERDICT_GROWS || whole.view != VIEW_SURVIVORS ||
-                !series_is_sparse(&all[i]))
-                continue;
-            const struct staircase *floor = &all[i].views[VIEW_BYTE_FLOOR];
-            struct gain last = floor->gains.items[floor->gains.count - 1];
-            double share = last.tick > whole.from.tick ? (double)last.total.bytes : 0;
-            if (pass == 0)
-                bytes += share;
-            else if (share > 0)
-                search->trends[i] = (struct trend){VERDICT_GROWS,
-                                                   whole.view,
-                                                   whole.from,
-                                                   whole.to,
-                                                   share,
-                                                   last.total,
-                                                   {whole.growth.per_step * share / bytes,
-                                                    whole.growth.per_second * share / bytes}};
-        }
-    }
-    if (is_explained)
-        return;
-    if (whole.view == VIEW_BYTE_FLOOR
-            ? whole.verdict == VERDICT_GROWS
-            : whole.verdict == VERDICT_UNKNOWN && whole.live.count > 4 * MANY_GAINS)
-        search->trends[total] = whole;
-}
-
-/* Whether a third of its gains or more are multiples of the smallest, as of one token's bytes. */
-static bool grows_by_tokens(const struct staircase *floor)
-{
-    const struct gain *first = floor->gains.items, *last = first + floor->gains.count - 1;
-    uint64_t token = UINT64_MAX, multiples = 0;
-    for (const struct gain *gain = first; gain < last; gain++)
-        token = min_u64(token, gain[1].total.bytes - gain->total.bytes);
-    for (const struct gain *gain = first; gain < last; gain++)
-        multiples += (gain[1].total.bytes - gain->total.bytes) % token == 0;
-    return 3 * multiples >= floor->gains.count;
-}
-
-/* During one generation, each layer's keys and values are replaced by larger blocks at every token:
- * in a model's forward pass, or at least by whole tokens. Only certain steps tell that
- * from blocks that are regrown for ever. */
-static bool may_be_kv_cache(const struct leak_search *search, const struct series *series,
-                            const struct trend *trend)
-{
-    const struct catalog *catalog = &search->set.trace->catalog;
-    return trend->view == VIEW_BYTE_FLOOR && series->kind == GROWTH_IN_USE &&
-           trend->live.count > 1 && !search->set.clock.steps->certain &&
-           catalog_stack(catalog, series->site->stack)->python &&
-           (site_phase(catalog, series->site) == PHASE_FORWARD ||
-            grows_by_tokens(&series->views[VIEW_BYTE_FLOOR]));
-}
-
 static bool is_forward(const struct series *series, const struct trend *trend)
 {
     return series->kind == GROWTH_IN_USE && trend->view != VIEW_BYTE_FLOOR &&
@@ -195,7 +112,7 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
         const struct trend *trend = &search->trends[i];
         if (all[i].site->account != account->index || trend->verdict != VERDICT_GROWS)
             continue;
-        cache_blocks += may_be_kv_cache(search, &all[i], trend) ? trend->live.count : 0;
+        cache_blocks += may_be_kv_cache(&search->set, &all[i], trend) ? trend->live.count : 0;
         forward_stacks += is_forward(&all[i], trend);
         backward_stacks += all[i].kind == GROWTH_IN_USE && all[i].site->flags & FLAG_BACKWARD;
         rates[all[i].kind] += trend->growth.per_second;
@@ -208,7 +125,7 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
     for (size_t i = 0; i < search->set.all.count; i++) {
         const struct trend *trend = &search->trends[i];
         /* The cache, and the driver's rounding, grow with what is in use. */
-        bool explained = (is_cache(all[i].kind) || all[i].kind == GROWTH_UNEXPLAINED) &&
+        bool explained = (growth_is_cache(all[i].kind) || all[i].kind == GROWTH_UNEXPLAINED) &&
                          2 * rates[GROWTH_IN_USE] > rates[all[i].kind];
         if (all[i].site->account != account->index || explained)
             continue;
@@ -218,7 +135,8 @@ static struct account_leaks collect(struct leak_search *search, const struct acc
         if (trend->verdict != VERDICT_GROWS) {
             add_to(trend->verdict == VERDICT_UNKNOWN ? &leaks->undecided : &leaks->levelled, search,
                    &all[i], trend);
-        } else if (cache_blocks >= MIN_CACHE_BLOCKS && may_be_kv_cache(search, &all[i], trend)) {
+        } else if (cache_blocks >= MIN_CACHE_BLOCKS &&
+                   may_be_kv_cache(&search->set, &all[i], trend)) {
             add_to(&leaks->caches, search, &all[i], trend);
         } else {
             add_to(&found.lines, search, &all[i], trend)->in_graph |=
@@ -247,31 +165,6 @@ static void find_temporaries(struct leak_search *search, const struct account *a
     }
 }
 
-char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
-{
-    FOR_EACH (leak, &leaks->caches)
-        if (memories >> leak->place.memory & 1)
-            return must_format("%s at %s is one generation's key-value cache or a leak; run five "
-                               "requests or more, and mark each with mempool.step()",
-                               format_size(leak->live.bytes).text, leak->line->name);
-    FOR_EACH (leak, &leaks->undecided)
-        if (memories >> leak->place.memory & 1)
-            return must_format(
-                leak->is_lost
-                    ? "%s left a block or two behind, %s in all, though it frees the rest; %s"
-                    : "%s grew to %s, and is neither clearly steady nor clearly level; %s",
-                leak->line->name, format_size(leak->live.bytes).text,
-                "run it for longer, and mark its steps with mempool.step()");
-    FOR_EACH (leak, &leaks->temporaries)
-        if (memories >> leak->place.memory & 1)
-            return must_format("%s%s keeps rising, to %s so far, though it is freed each time; "
-                               "see whether its input grows without bound, as a history does",
-                               leak->is_peak ? "the peak" : "what is allocated at ",
-                               leak->is_peak ? "" : leak->line->name,
-                               format_size(leak->live.bytes).text);
-    return NULL;
-}
-
 static int fastest_first(const void *left, const void *right)
 {
     const struct leak *a = left, *b = right;
@@ -294,13 +187,7 @@ struct leaks leaks_find(struct reading *reading, struct history *history, bool w
     struct leak_search search = {reading,         history,     series_gather(trace, history),
                                  .leaks = &leaks, with_frames, ADDR_MAP_OF(size_t)};
     lines_choose(reading);
-    const struct series *all = search.set.all.items;
-    search.trends = must_calloc(search.set.all.count, sizeof *search.trends);
-    for (size_t i = search.set.all.count; i-- && !leaks.outline.steps.only_layers;)
-        if (all[i].is_total)
-            judge_total(&search, i);
-        else
-            search.trends[i] = own_trend(&search, &all[i]);
+    search.trends = all_trends(&search.set);
 
     for (uint32_t i = 0; i < trace->ledger->account_count; i++) {
         size_t doubts = leaks.undecided.count + leaks.caches.count;

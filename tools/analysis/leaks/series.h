@@ -15,6 +15,11 @@ enum growth_kind {
     GROWTH_KINDS
 };
 
+static inline bool growth_is_cache(enum growth_kind kind)
+{
+    return kind == GROWTH_FRAMEWORK_CACHE || kind == GROWTH_DRIVER_POOLS;
+}
+
 /* From `tick` on, at least this much stayed. */
 struct gain {
     double tick;

@@ -1,7 +1,7 @@
 /* What the rest of the program did around a window of gains. Keeps no state. */
 #pragma once
 
-#include "tools/analysis/leaks/trend.h"
+#include "tools/analysis/leaks/window.h"
 
 /* Whether the loop that ran during the window stopped by `tick`: the stacks that freed most of the
  * blocks then did. */

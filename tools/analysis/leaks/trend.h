@@ -1,11 +1,8 @@
-/* Whether one series keeps growing, and how fast. A leak is a steady rate of gains, so the gains
- * are tested against a Poisson process: they must not thin out, as a cache's do, nor stop while the
- * loop that made them goes on. Keeps no state. */
+/* Whether one series keeps growing, and how fast: the worst verdict on any window of its views.
+ * Keeps no state. */
 #pragma once
 
 #include "tools/analysis/leaks/window.h"
-
-enum verdict { VERDICT_NONE, VERDICT_LEVELS_OFF, VERDICT_UNKNOWN, VERDICT_GROWS }; /* worst last */
 
 struct trend {
     enum verdict verdict;

@@ -16,6 +16,8 @@ enum {
 #define ODDS_BELIEVED 50.0
 #define ODDS_RULED_OUT 500.0
 
+enum verdict { VERDICT_NONE, VERDICT_LEVELS_OFF, VERDICT_UNKNOWN, VERDICT_GROWS }; /* worst last */
+
 struct window {
     const struct series_set *set;
     const struct series *series;
