@@ -29,6 +29,15 @@ def through_thirty_callers(job):
             job.leak(MIB, 200 + job.dice.randrange(30))
 
 
+def appends_to_a_large_table(job):
+    table = job.alloc(512 * MIB, LEAK)
+    for step in job.loop(400):
+        job.lose(64 * KIB)
+        if step % 25 == 0:
+            old, table = table, job.alloc(table.size + 25 * 64 * KIB, LEAK)
+            job.free(old)
+
+
 @pytest.mark.parametrize(
     ("shape", "seeds"),
     [
@@ -39,6 +48,7 @@ def through_thirty_callers(job):
         (third_set.leaks_slowly_beside_rollouts, [5, 7]),
         (outruns_random_eviction, [5, 11]),
         (through_thirty_callers, [0, 6]),
+        (appends_to_a_large_table, [0, 1, 2, 5, 6, 7]),
     ],
 )
 def test_a_leak_has_its_line_and_rate(shape, seeds, tmp_path):
@@ -90,6 +100,61 @@ def grows_small_temporaries(job):
 )
 def test_what_is_freed_but_larger_each_time_gets_no_all_clear(shape, seeds, tmp_path):
     assert outcomes(shape, seeds, tmp_path) == {"can't tell"}
+
+
+def regrows_a_buffer_beside_a_queue(job, leaks):
+    queue, buffer = [], job.alloc(KIB, LEAK)
+    for step in job.loop(400):
+        queue.append(job.alloc(job.dice.randint(1, 8) * MIB, LEAK))
+        job.free(*[queue.pop(0)] if step >= 60 else [])
+        old, buffer = buffer, job.alloc(buffer.size + leaks * 64 * KIB, LEAK)
+        job.free(old)
+        if leaks:
+            job.lose(64 * KIB)
+
+
+def leaks_late_beside_sessions(job, leaks):
+    sessions = []
+    for step in job.loop(400):
+        sessions.append((step + job.dice.expovariate(1 / 10), job.alloc(4 * MIB, LEAK)))
+        job.free(*[block for end, block in sessions if end <= step])
+        sessions = [session for session in sessions if session[0] > step]
+        if leaks and step > 330 and step % 2:
+            job.leak(MIB)
+
+
+def leaks_late_under_a_sawtooth(job, leaks):
+    garbage = []
+    for step in job.loop(400):
+        garbage.append(job.alloc(16 * MIB, LEAK))
+        if step % 30 == 29:
+            job.free(*garbage)
+            garbage.clear()
+        if leaks and step > 280 and step % 3 == 0:
+            job.leak(MIB)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [regrows_a_buffer_beside_a_queue, leaks_late_beside_sessions, leaks_late_under_a_sawtooth],
+)
+def test_larger_blocks_from_the_same_stack_do_not_hide_a_leak(shape, tmp_path):
+    assert "all-clear" not in outcomes(lambda job: shape(job, leaks=True), range(10), tmp_path)
+    assert outcomes(lambda job: shape(job, leaks=False), range(10), tmp_path) == {"passes"}
+
+
+def test_what_bursts_leave_behind_counts_though_an_earlier_one_was_larger(tmp_path):
+    def program(job):
+        garbage = []
+        for step in job.loop(400):
+            garbage.append(job.alloc(16 * MIB, LEAK))
+            if step > 120 and step % 15 == 0:
+                job.free(*garbage)
+                garbage.clear()
+            if step > 330 and step % 3 == 0:
+                job.leak(MIB)
+
+    assert outcomes(program, [0, 1, 2, 5, 6, 7], tmp_path) == {"can't tell"}
 
 
 def samples_a_reservoir(job):

@@ -8,9 +8,9 @@
 #include "tools/analysis/history/step_sites.h"
 
 enum {
-    MAX_GAINS = 2048, /* then those closest together are merged, which leaves half or fewer */
     MIN_BURST_BLOCKS = 4,
     MIN_BURST_STEPS = 3,
+    MIN_ALLOCS = 10, /* with fewer, a stack's range and largest blocks aren't worth their memory */
 };
 
 static enum growth_kind kind_of(const struct ledger *ledger, const struct site *site)
@@ -54,25 +54,12 @@ static uint32_t *open_all(struct series_set *set)
             open_series(set, &indexes, key, (struct series){site, kind, .is_total = true});
         key = hash_word(hash_word(key, stack_origin(&set->trace->catalog, site->stack)),
                         site->level << 16 | site->owner << 8 | site->via);
-        series_of[site - ledger->sites] =
-            open_series(set, &indexes, key, (struct series){site, kind, .total = total});
+        series_of[site - ledger->sites] = open_series(
+            set, &indexes, key,
+            (struct series){site, kind, .total = total, .range.of_lows = !set->trace->gap_count});
     }
     addr_map_clear(&indexes);
     return series_of;
-}
-
-static void add_gain(struct staircase *stairs, struct gain gain)
-{
-    *ARRAY_PUSH(&stairs->gains) = gain;
-    if (stairs->gains.count < MAX_GAINS)
-        return;
-    struct gain *gains = stairs->gains.items;
-    double width = (gain.tick - gains->tick) * 4 / MAX_GAINS;
-    size_t kept = 1;
-    for (size_t i = 1; i < MAX_GAINS; i++)
-        if (i + 1 == MAX_GAINS || gains[i + 1].tick - gains[kept - 1].tick > width)
-            gains[kept++] = gains[i];
-    stairs->gains.count = kept;
 }
 
 static uint64_t top_height(const struct series *series, enum view view)
@@ -97,13 +84,13 @@ static void update_floor(struct series *series, enum view view, struct amount lo
         stairs->longest_stay = fmax(stairs->longest_stay, series->changed_tick + 1 - since);
     }
     if (view_height(low, view) > top_height(series, view))
-        add_gain(stairs, (struct gain){since, low});
+        staircase_add(stairs, (struct gain){since, low});
 }
 
 static void update_ceiling(struct series *series, struct amount high, double tick)
 {
     if (series->kind == GROWTH_IN_USE && high.bytes > top_height(series, VIEW_CEILING))
-        add_gain(&series->views[VIEW_CEILING], (struct gain){tick, high});
+        staircase_add(&series->views[VIEW_CEILING], (struct gain){tick, high});
 }
 
 /* A summary seldom catches a temporary, but has each site's largest block. The ceiling is taken to
@@ -126,6 +113,8 @@ static void follow_largest(struct series *series, const struct record *record, d
                        (struct amount){(uint64_t)bytes, (uint64_t)ceil(series->blocks_at_ceiling)},
                        tick);
     }
+    if (series->kind == GROWTH_IN_USE && series->allocs >= MIN_ALLOCS)
+        staircase_add(&series->views[VIEW_LARGEST], (struct gain){tick, {record->bytes, 1}});
     series->largest_bytes = record->bytes;
 }
 
@@ -193,6 +182,8 @@ static void apply(struct series *series, const struct record *record, struct amo
         if (series->freed.count)
             commit_frees(series, clock);
         series->first_tick = series->first_tick > 0 ? series->first_tick : tick;
+        if (series->kind == GROWTH_IN_USE && !series->is_total && series->allocs >= MIN_ALLOCS)
+            range_follow(&series->range, series->kept, was, is, tick);
         series->kept = is;
         series->kept_tick = tick;
         update_ceiling(series, is, tick);
@@ -230,7 +221,7 @@ static void finish(struct series *series, struct series_set *set)
         if (total.count > count / 4 && total.count <= count - count / 4)
             series->lasting_bytes += (double)block->total.bytes / (double)middle;
         if (!set->trace->gap_count || series->is_total)
-            add_gain(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
+            staircase_add(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
     }
     free(series->freed.items);
 
@@ -304,9 +295,11 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
 
 void series_clear(struct series_set *set)
 {
-    FOR_EACH (series, &set->all)
+    FOR_EACH (series, &set->all) {
         for (enum view view = 0; view < VIEWS; view++)
             free(series->views[view].gains.items);
+        free(series->range.highs.gains.items);
+    }
     free(set->all.items);
     free(set->activities.items);
     free(set->clock.samples.items);

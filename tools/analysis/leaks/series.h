@@ -4,6 +4,7 @@
 
 #include "tools/analysis/leaks/activity.h"
 #include "tools/analysis/leaks/clock.h"
+#include "tools/analysis/leaks/range.h"
 #include "tools/analysis/leaks/teeth.h"
 
 enum growth_kind {
@@ -20,12 +21,6 @@ static inline bool growth_is_cache(enum growth_kind kind)
     return kind == GROWTH_FRAMEWORK_CACHE || kind == GROWTH_DRIVER_POOLS;
 }
 
-/* From `tick` on, at least this much stayed. */
-struct gain {
-    double tick;
-    struct amount total;
-};
-
 /* Views of a stack's memory, each a rising staircase of gains. The first is the most exact, but
  * needs every event. The floor at a tick is the least that the stack has from then on. */
 enum view {
@@ -33,6 +28,7 @@ enum view {
     VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
     VIEW_BYTE_FLOOR,  /* shows a buffer that is regrown, and memory that has no blocks */
     VIEW_CEILING,     /* the most bytes so far, whether or not they stayed */
+    VIEW_LARGEST,     /* the largest block so far, which shows beside others that come and go */
     VIEWS
 };
 
@@ -40,14 +36,6 @@ static inline uint64_t view_height(struct amount amount, enum view view)
 {
     return view >= VIEW_BYTE_FLOOR ? amount.bytes : amount.count;
 }
-
-struct staircase {
-    ARRAY_OF(struct gain) gains;
-    /* In ticks, the longest that anything stayed and was then given back. A younger gain proves
-     * nothing yet, unless the floor has since risen by twice its deepest fall. */
-    double longest_stay;
-    uint64_t deepest_fall; /* of a floor, in its own unit */
-};
 
 /* Blocks that pile up over steps and are then freed at once. */
 struct sawtooth {
@@ -64,6 +52,7 @@ struct series {
     struct staircase views[VIEWS];
     struct sawtooth sawtooth;
     struct teeth teeth;
+    struct range range;
     double first_tick, last_tick; /* of its allocations */
     double committed_tick;        /* of the last free that an allocation followed */
     double oldest_tick;           /* of the blocks live at the end; too early after summaries */

@@ -16,7 +16,8 @@ static double frees_between(const struct activity *stack, double from, double to
 
 bool loop_ends_by(const struct window *window, double tick)
 {
-    if (series_frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR)
+    if (window->view == VIEW_LARGEST ||
+        (series_frees_nearly_all(window->series) && window->view != VIEW_BYTE_FLOOR))
         return window->series->last_tick <= tick;
     double frees[2] = {0}; /* of the stacks that go on, and that stop */
     FOR_EACH (other, &window->set->activities)
@@ -104,4 +105,9 @@ enum verdict unless_set_up(const struct window *window, double due_tick, bool lo
     if ((released || !work_before) && run_share < 1.0 / 3)
         return is_busy && may_be_results ? VERDICT_UNKNOWN : VERDICT_NONE;
     return is_busy ? VERDICT_GROWS : VERDICT_UNKNOWN;
+}
+
+bool may_be_set_up(const struct window *window)
+{
+    return !window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE;
 }

@@ -11,3 +11,5 @@ bool loop_ends_by(const struct window *window, double tick);
  * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
  * A loop that keeps its results does the same, so it takes some sign of set-up to pass. */
 enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends);
+
+bool may_be_set_up(const struct window *window); /* the same, for gains with no steady rate */

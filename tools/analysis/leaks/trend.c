@@ -3,9 +3,12 @@
 #include <math.h>
 
 #include "base/macros.h"
+#include "tools/analysis/leaks/set_up.h"
 #include "tools/analysis/leaks/verdict.h"
 
 enum { RECORD_TEETH = 6 }; /* each above all before it: by chance once in 720 at most */
+
+#define RANGE_DEVIATIONS 3.0 /* by which a high seldom passes an earlier one by chance */
 
 static void keep_worse(struct trend *trend, const struct window *window, enum verdict verdict)
 {
@@ -15,11 +18,12 @@ static void keep_worse(struct trend *trend, const struct window *window, enum ve
     double gained = last->bytes - window->points->bytes;
     /* Where only the number of blocks grew, the other views are more exact. */
     const struct point *first = window->points;
-    bool regrown = window->series->is_total
-                       ? 4 * (last->count - first->count) < (double)window->count &&
-                             gained > 16 * (double)window->series->views[window->view].deepest_fall
-                       : pow(last->count / first->count, 2) < last->bytes / first->bytes &&
-                             last->bytes > 1.5 * first->bytes;
+    bool beyond_noise = 4 * (last->count - first->count) < (double)window->count &&
+                        gained > 16 * (double)window->series->views[window->view].deepest_fall;
+    bool regrown =
+        beyond_noise || (!window->series->is_total &&
+                         pow(last->count / first->count, 2) < last->bytes / first->bytes &&
+                         last->bytes > 1.5 * first->bytes);
     if (window->view != VIEW_BYTE_FLOOR || regrown || window->series->kind != GROWTH_IN_USE)
         *trend = (struct trend){verdict,
                                 window->view,
@@ -35,9 +39,7 @@ static double last_rise_in_count(const struct series *series)
 {
     const struct staircase *floor = &series->views[VIEW_COUNT_FLOOR];
     size_t proved =
-        PARTITION_POINT(i, floor->gains.count,
-                        floor->gains.items[i].tick <=
-                            series->last_tick - floor->longest_stay - (series->mean_stay > 0));
+        gains_by(floor, series->last_tick - floor->longest_stay - (series->mean_stay > 0));
     return proved ? floor->gains.items[proved - 1].tick + floor->longest_stay : INFINITY;
 }
 
@@ -91,6 +93,40 @@ static void judge_view(struct trend *trend, struct window *window)
     keep_worse(trend, &whole, judge_remains(&whole));
 }
 
+/* Beside blocks that stay long or come in large teeth, few gains are ever proved. But such blocks
+ * keep to a range. So there is doubt if a stack's highs and its lows both left that of its first
+ * half, and its highs still rise. */
+static void judge_range(struct trend *trend, const struct series_set *set,
+                        const struct series *series)
+{
+    const struct range *range = &series->range;
+    const struct staircase *floor = &series->views[VIEW_COUNT_FLOOR];
+    double life = series->last_tick - series->first_tick, halfway = series->first_tick + life / 2;
+    size_t early_gains = gains_by(floor, halfway);
+    if (early_gains + 2 > floor->gains.count || series->allocs < series->kept.count + MANY_GAINS)
+        return;
+    uint64_t high = total_by(&range->highs, INFINITY).count;
+    /* Summaries show no falls while it rises fast, so what has far outlasted every rise is a low
+     * too.
+     */
+    uint64_t low = max_u64(range->last_low,
+                           total_by(floor, series->last_tick - 1.5 * range->longest_rise).count);
+    uint64_t early_high = total_by(&range->highs, halfway).count;
+    uint64_t shift = min_u64(high - early_high, minus_or_zero(low, total_by(floor, halfway).count));
+    /* The number of blocks that come and go independently has its square root as its deviation. */
+    if (shift < GAINS || 2 * shift < range->width ||
+        (double)shift < RANGE_DEVIATIONS * sqrt((double)early_high))
+        return;
+    struct window window = {set, series, .view = VIEW_COUNT_FLOOR};
+    window_fill(&window, floor->gains.items + early_gains,
+                floor->gains.items + floor->gains.count - 1);
+    if (window.count < 2 || may_be_set_up(&window))
+        return;
+    uint64_t late_rise = high - total_by(&range->highs, window_loop_end(&window) - life / 4).count;
+    if (4 * late_rise >= shift)
+        keep_worse(trend, &window, VERDICT_UNKNOWN);
+}
+
 struct trend trend_of(const struct series_set *set, const struct series *series)
 {
     struct trend trend = {0};
@@ -109,14 +145,8 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
         if (seen.verdict > trend.verdict || seen.verdict == VERDICT_GROWS)
             trend = seen;
     }
+    judge_range(&trend, set, series);
     return trend;
-}
-
-static double floor_bytes_at(const struct series *series, double tick)
-{
-    const struct staircase *floor = &series->views[VIEW_BYTE_FLOOR];
-    size_t count = PARTITION_POINT(i, floor->gains.count, floor->gains.items[i].tick <= tick);
-    return count ? (double)floor->gains.items[count - 1].total.bytes : 0;
 }
 
 struct trend trend_of_highs(const struct series_set *set, const struct series *series)
@@ -136,7 +166,12 @@ struct trend trend_of_highs(const struct series_set *set, const struct series *s
             2 * (series->last_tick - window.to.tick) < window.span)
             keep_worse(&trend, &window, VERDICT_GROWS);
     }
-    double stayed = floor_bytes_at(series, trend.to.tick) - floor_bytes_at(series, trend.from.tick);
+    if (trend.verdict != VERDICT_GROWS && series->views[VIEW_LARGEST].gains.count >= GAINS + 2 &&
+        series->allocs >= series->kept.count + GAINS_AMONG_NOISE)
+        judge_view(&trend, &(struct window){set, series, .view = VIEW_LARGEST});
+    const struct staircase *floor = &series->views[VIEW_BYTE_FLOOR];
+    double stayed = (double)total_by(floor, trend.to.tick).bytes -
+                    (double)total_by(floor, trend.from.tick).bytes;
     bool is_freed = !series->is_total || 2 * stayed < trend.gained_bytes;
     trend.verdict = trend.verdict == VERDICT_GROWS && is_freed ? VERDICT_UNKNOWN : VERDICT_NONE;
     return trend;

@@ -15,6 +15,7 @@ struct trend {
 
 struct trend trend_of(const struct series_set *set, const struct series *series);
 
-/* The same test of VIEW_CEILING, for memory that is always freed but is more each time. Inputs that
- * are sorted by length look the same, so the verdict is VERDICT_UNKNOWN at worst. */
+/* The same test of VIEW_CEILING and VIEW_LARGEST, for memory that is always freed but is more each
+ * time. Inputs that are sorted by length look the same, so the verdict is VERDICT_UNKNOWN at worst.
+ */
 struct trend trend_of_highs(const struct series_set *set, const struct series *series);

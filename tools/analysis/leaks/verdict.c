@@ -15,11 +15,11 @@ static size_t gains_needed(const struct window *window)
 {
     const struct series *series = window->series;
     uint64_t fall = series->views[window->view].deepest_fall;
-    if (series->is_total && window->view != VIEW_CEILING)
+    if (series->is_total && window->view < VIEW_CEILING)
         return MANY_GAINS;
     if (window->span < 1.5 * window->stay || window->view == VIEW_CEILING)
         return GAINS_AMONG_NOISE;
-    if (window->view == VIEW_BYTE_FLOOR)
+    if (window->view >= VIEW_BYTE_FLOOR)
         return window_is_even(window) && window->rise > (double)fall ? GAINS + 2
                                                                      : GAINS_AMONG_NOISE;
     if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
@@ -33,9 +33,12 @@ static size_t gains_needed(const struct window *window)
 static bool is_long_enough(const struct window *window)
 {
     const struct run_clock *clock = &window->set->clock;
-    if (window->view == VIEW_CEILING) /* a short rise may be one request, or one tooth */
-        return (window->has_steps || 8 * window->span >= clock->now.tick) &&
-               window->span > 4 * window->series->views[VIEW_SURVIVORS].longest_stay;
+    if (window->view >= VIEW_CEILING) { /* a short rise may be one request, or one tooth */
+        double least = 4 * window->series->views[VIEW_SURVIVORS].longest_stay;
+        if (window->view == VIEW_LARGEST) /* the blocks that stay long may be a cache's */
+            least = fmin(least, (window->series->last_tick - window->series->first_tick) / 3);
+        return (window->has_steps || 8 * window->span >= clock->now.tick) && window->span > least;
+    }
     bool passed_over =
         window->view == VIEW_SURVIVORS && window->from.tick < window->series->committed_tick;
     return window->count > 1 && (passed_over || window->span >= 1.5 * window->stay) &&
@@ -71,7 +74,7 @@ enum verdict judge_window(const struct window *window, size_t skipped)
     bool in_a_loop = window->has_steps || window->count >= GAINS_AMONG_NOISE ||
                      window->to.frees - window->from.frees >= MIN_WORK;
     size_t on_schedule =
-        window->series->is_total || window->view == VIEW_CEILING ? 0 : window_regular_gains(window);
+        window->series->is_total || window->view >= VIEW_CEILING ? 0 : window_regular_gains(window);
     bool enough = on_schedule >= GAINS + min_u64(skipped / 4, GAINS);
     bool regular = enough || (on_schedule == window->count && on_schedule == GAINS - 1 &&
                               !skipped && in_a_loop && window->view != VIEW_BYTE_FLOOR);
@@ -101,7 +104,7 @@ enum verdict judge_window(const struct window *window, size_t skipped)
         runs_on && (frees_its_oldest(window) ||
                     2 * window->series->views[VIEW_SURVIVORS].longest_stay > window->span);
     double patience =
-        fmax(by_chance, recycles || window->series->is_total || window->view == VIEW_CEILING
+        fmax(by_chance, recycles || window->series->is_total || window->view >= VIEW_CEILING
                             ? 0
                             : window->span / 2);
     double doubt = recycles || !enough
@@ -148,7 +151,7 @@ static bool rises_in_summaries(const struct window *window)
 
 enum verdict judge_remains(const struct window *window)
 {
-    if (!window->has_steps && unless_set_up(window, window->to.tick, true) == VERDICT_NONE)
+    if (may_be_set_up(window))
         return VERDICT_NONE;
     if (rises_in_summaries(window))
         return VERDICT_UNKNOWN;
