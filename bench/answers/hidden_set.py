@@ -101,7 +101,9 @@ def once_an_epoch(job: Job, steps: int) -> Iterator[None]:
 
 
 def late(job: Job, steps: int) -> Iterator[None]:
-    return leak_at(job, range(int(steps * job.dice.uniform(0.6, 0.9)), steps, 3), MIB)
+    start = int(steps * job.dice.uniform(0.6, 0.9))
+    job.leaky_steps = range(job.steps + start, job.steps + steps)
+    return leak_at(job, range(start, steps, 3), MIB)
 
 
 def regrown(job: Job, steps: int) -> Iterator[None]:

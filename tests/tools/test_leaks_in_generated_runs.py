@@ -6,7 +6,7 @@ import pytest
 from harness import MEMPOOL, ROOT, mempool_json
 
 sys.path.append(str(ROOT / "bench"))
-from answers import score, third_set  # noqa: E402
+from answers import hidden_set, score, third_set  # noqa: E402
 from answers.job import KIB, LEAK, MIB  # noqa: E402
 
 
@@ -141,6 +141,18 @@ def leaks_late_under_a_sawtooth(job, leaks):
 def test_larger_blocks_from_the_same_stack_do_not_hide_a_leak(shape, tmp_path):
     assert "all-clear" not in outcomes(lambda job: shape(job, leaks=True), range(10), tmp_path)
     assert outcomes(lambda job: shape(job, leaks=False), range(10), tmp_path) == {"passes"}
+
+
+@pytest.mark.parametrize("cover", [hidden_set.a_cache_that_fills, hidden_set.a_queue])
+def test_larger_blocks_from_the_same_stack_do_not_count_in_the_rate(cover, tmp_path):
+    shape = hidden_set.shape_of(cover, [hidden_set.small])
+    assert outcomes(shape, [3, 8, 13, 14], tmp_path) == {"found"}
+
+
+@pytest.mark.parametrize(("cover", "seed"), [(hidden_set.a_queue, 4), (hidden_set.sessions, 3)])
+def test_old_survivors_raise_a_doubt_in_summaries(cover, seed, tmp_path):
+    shape = hidden_set.shape_of(cover, [hidden_set.once_an_epoch])
+    assert outcomes(shape, [seed], tmp_path) == {"can't tell"}
 
 
 def test_what_bursts_leave_behind_counts_though_an_earlier_one_was_larger(tmp_path):

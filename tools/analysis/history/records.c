@@ -199,6 +199,13 @@ void records_add(struct records *records, const struct trace *trace, enum item_k
     records->unmatched = ledger->unmatched;
 }
 
+/* For a block from a summary stretch, as if its level's `allocs` had come at an even pace. */
+static uint64_t rough_tick(const struct records *records, uint64_t allocs, uint32_t serial)
+{
+    uint64_t before = minus_or_zero(allocs, (uint32_t)(allocs - serial));
+    return allocs ? (uint64_t)((double)records->tick * (double)before / (double)allocs) : 0;
+}
+
 void records_finish(struct records *records, const struct trace *trace)
 {
     const struct ledger *ledger = trace->ledger;
@@ -209,8 +216,11 @@ void records_finish(struct records *records, const struct trace *trace)
                  account_next_block(ledger->accounts[i], level, &cursor, &block);) {
                 const struct live_alloc *live = addr_map_get(&records->live_allocs, key_of(&block));
                 append(records,
-                       (struct record){ledger->t_ns, block.size, RECORD_SURVIVOR, block.site,
-                                       LONG_LIVED, live ? live->tick : block.serial});
+                       (struct record){
+                           ledger->t_ns, block.size, RECORD_SURVIVOR, block.site, LONG_LIVED,
+                           live ? live->tick
+                                : rough_tick(records, ledger->accounts[i]->tallies[level].allocs,
+                                             block.serial)});
             }
         }
     }

@@ -203,6 +203,20 @@ static int oldest_first(const void *left, const void *right)
     return LARGER_FIRST(((const struct gain *)right)->tick, ((const struct gain *)left)->tick);
 }
 
+/* Of the survivors, oldest first, those that have outlasted all that were freed are the stack's
+ * growth, and the rest may be a queue's or a cache's. The oldest may be a warm-up. */
+static double mean_lasting_bytes(const struct series *series)
+{
+    const struct gain *blocks = series->freed.items;
+    double proved_tick = series->last_tick - series_longest_stay(series);
+    size_t count = PARTITION_POINT(i, series->freed.count, blocks[i].tick <= proved_tick);
+    count = count >= MIN_BURST_BLOCKS ? count : series->freed.count;
+    double bytes = 0;
+    for (size_t i = count / 4; i < count - count / 4; i++)
+        bytes += (double)blocks[i].total.bytes;
+    return count ? bytes / (double)(count - count / 4 * 2) : 0;
+}
+
 /* Frees after a stack's last allocation may be a shutdown, so they don't count, but for those that
  * came about when they were due. */
 static void finish(struct series *series, struct series_set *set)
@@ -214,14 +228,11 @@ static void finish(struct series *series, struct series_set *set)
     *longest = fmax(*longest, series->last_stay);
     series->mean_stay = series->stays ? series->total_stay / (double)series->stays : 0;
     ARRAY_SORT(&series->freed, oldest_first);
+    series->lasting_bytes = mean_lasting_bytes(series);
     struct amount total = {0};
     FOR_EACH (block, &series->freed) {
         total = (struct amount){total.bytes + block->total.bytes, total.count + 1};
-        size_t count = series->freed.count, middle = count - count / 4 * 2;
-        if (total.count > count / 4 && total.count <= count - count / 4)
-            series->lasting_bytes += (double)block->total.bytes / (double)middle;
-        if (!set->trace->gap_count || series->is_total)
-            staircase_add(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
+        staircase_add(&series->views[VIEW_SURVIVORS], (struct gain){block->tick, total});
     }
     free(series->freed.items);
 

@@ -2,6 +2,8 @@
  * and live blocks, not events. One thread at a time. */
 #pragma once
 
+#include <math.h>
+
 #include "tools/analysis/leaks/activity.h"
 #include "tools/analysis/leaks/clock.h"
 #include "tools/analysis/leaks/range.h"
@@ -21,8 +23,8 @@ static inline bool growth_is_cache(enum growth_kind kind)
     return kind == GROWTH_FRAMEWORK_CACHE || kind == GROWTH_DRIVER_POOLS;
 }
 
-/* Views of a stack's memory, each a rising staircase of gains. The first is the most exact, but
- * needs every event. The floor at a tick is the least that the stack has from then on. */
+/* Views of a stack's memory, each a rising staircase of gains. The first is the most exact, if the
+ * trace has every event. The floor at a tick is the least that the stack has from then on. */
 enum view {
     VIEW_SURVIVORS,   /* the blocks that outlive the stack's last allocation, oldest first */
     VIEW_COUNT_FLOOR, /* shows a growing backlog too, and works on summaries */
@@ -55,12 +57,12 @@ struct series {
     struct range range;
     double first_tick, last_tick; /* of its allocations */
     double committed_tick;        /* of the last free that an allocation followed */
-    double oldest_tick;           /* of the blocks live at the end; too early after summaries */
+    double oldest_tick;           /* of the blocks live at the end; rough after summaries */
     struct amount live;           /* at the end */
     struct amount kept;           /* at its last allocation, so before any shutdown */
     uint64_t allocs;
     double mean_stay;     /* in ticks, of the blocks freed before its last allocation */
-    double lasting_bytes; /* the mean size of the middle half of its survivors, by age; or 0 */
+    double lasting_bytes; /* the mean size of the middle half of its old survivors, by age; or 0 */
 
     /* Private. */
     uint64_t stays;
@@ -83,6 +85,13 @@ struct series_set {
 
 struct series_set series_gather(const struct trace *trace, struct history *history);
 void series_clear(struct series_set *set);
+
+/* Summaries show how long blocks stay only by how long their number stays up. */
+static inline double series_longest_stay(const struct series *series)
+{
+    return fmax(series->views[VIEW_SURVIVORS].longest_stay,
+                series->views[VIEW_COUNT_FLOOR].longest_stay);
+}
 
 static inline bool series_frees_nearly_all(const struct series *series)
 {

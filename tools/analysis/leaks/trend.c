@@ -139,9 +139,14 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
             trend.to.tick - trend.from.tick < series->views[VIEW_SURVIVORS].longest_stay;
         if (!series->views[view].gains.count || (trend.verdict == VERDICT_GROWS && !is_partial))
             continue;
+        /* Blocks that summaries didn't show may have stayed as long as the survivors. So these
+         * raise a doubt at most, and only if they would otherwise prove a leak. */
+        bool is_rough = view == VIEW_SURVIVORS && set->trace->gap_count && !series->is_total;
+        double stay = is_rough ? series_longest_stay(series) : series->views[view].longest_stay;
         struct trend seen = {0};
-        judge_view(&seen,
-                   &(struct window){set, series, view, .stay = series->views[view].longest_stay});
+        judge_view(&seen, &(struct window){set, series, view, .stay = stay});
+        if (is_rough)
+            seen.verdict = seen.verdict == VERDICT_GROWS ? VERDICT_UNKNOWN : VERDICT_NONE;
         if (seen.verdict > trend.verdict || seen.verdict == VERDICT_GROWS)
             trend = seen;
     }

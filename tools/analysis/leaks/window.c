@@ -5,6 +5,7 @@
 enum {
     STRETCHES = 8,      /* in which a change of rate is looked for */
     BURST_DIVISOR = 16, /* gains that take more of a window's time are a loop, not one burst */
+    WARM_UP_FACTOR = 8, /* by which two halves of a steady leak seldom differ */
 };
 
 #define Z_CHANGE 4.5 /* the best of a hundred cuts seldom passes it by chance */
@@ -180,6 +181,19 @@ static const struct point *rate_start(const struct point *first, const struct po
     }
 }
 
+/* A few large gains, as of a cache that fills, scatter too much for rate_start to cut them off. So
+ * an earlier half that has nearly all the bytes is a warm-up, and what follows is judged alike. */
+static const struct point *after_warm_up(const struct point *first, const struct point *last)
+{
+    for (;;) {
+        const struct point *middle = first + (last - first) / 2;
+        if (last - middle < STRETCHES || slope(middle, last) <= 0 ||
+            WARM_UP_FACTOR * slope(middle, last) > slope(first, middle))
+            return first;
+        first = middle;
+    }
+}
+
 /* Whether the repeat is that of the gains alone: every stack that runs in each of its turns does so
  * several times, as when a loop keeps a block in every third step. A compiled step makes all
  * its blocks from one stack, and there only their sizes show what comes once. */
@@ -247,7 +261,8 @@ static bool is_smooth(const struct window *window)
 struct growth window_growth(const struct window *window)
 {
     const struct series *series = window->series;
-    const struct point *start = after_pause(window), *last = &window->points[window->count - 1];
+    const struct point *last = &window->points[window->count - 1];
+    const struct point *start = after_warm_up(after_pause(window), last);
     /* Short-lived blocks of varying size may hide the bytes of those that stay, but not their
      * count. */
     bool by_count =
