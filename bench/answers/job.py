@@ -1,5 +1,6 @@
 """A made-up program that writes its own trace, and knows how much it leaks."""
 
+import itertools
 import json
 import random
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class Block:
     addr: int
     size: int
     site: tuple[str, int]  # level and stack
+    serial: int = 0  # as in the shim, tensors are numbered apart from other blocks
 
 
 def site_name(level: str, stack: int) -> str:
@@ -45,6 +47,7 @@ class Job:
         self.t = self.steps = self.addr = self.code_bytes = self.used = self.peak = 0
         self.stacks: dict[tuple[int, ...], int] = {}
         self.sites: dict[tuple[str, int], list[int]] = {}  # bytes, count, allocations, largest
+        self.serials = {False: itertools.count(), True: itertools.count()}  # True: of tensors
         self.live: dict[Block, None] = {}
         self.other_thread: list[Block] = []
         self.gap_ns: int | None = None
@@ -83,7 +86,7 @@ class Job:
         for block in self.live if kind == "snapshot" else ():
             lines.append(
                 f'{{"ev":"block",{place},{site_name(*block.site)},"addr":{block.addr},'
-                f'"size":{block.size},"serial":{block.addr >> 32}}}'
+                f'"size":{block.size},"serial":{block.serial}}}'
             )
         head = [f'{{"ev":"account",{place},"code":{self.code_bytes},{json.dumps(totals)[1:]}']
         has_tensors = any(level == "tensor" for level, _ in self.sites)
@@ -107,7 +110,8 @@ class Job:
     def alloc(self, size: float, *lines: int, level: str = "live") -> Block:
         """`level` is live, tensor, or segment: a block that PyTorch carves tensors from."""
         self.addr += 2**32
-        block = Block(self.addr, int(size), (level, self.stack(*lines)))
+        serial = next(self.serials[level == "tensor"])
+        block = Block(self.addr, int(size), (level, self.stack(*lines)), serial)
         self._count(block, 1)
         self.live[block] = None
         owner = ',"owner":"torch","framework":true' if level == "segment" else ""

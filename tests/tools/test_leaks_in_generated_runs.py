@@ -155,6 +155,36 @@ def test_old_survivors_raise_a_doubt_in_summaries(cover, seed, tmp_path):
     assert outcomes(shape, [seed], tmp_path) == {"can't tell"}
 
 
+def churn_in_tensors(job):
+    """As under PyTorch, where other blocks keep no pace with the run."""
+    sizes = [MIB, 2 * MIB, 64 * KIB]
+    job.work = lambda line: job.free(
+        *[job.alloc(size, line + i, level="tensor") for i, size in enumerate(sizes)]
+    )
+
+
+def test_a_leak_in_summaries_is_dated_by_when_its_level_allocated(tmp_path):
+    def program(job):
+        churn_in_tensors(job)
+        for _ in range(300):
+            job.alloc(20 * MIB, 2, level="segment")
+        hidden_set.shape_of(hidden_set.a_random_sawtooth, [hidden_set.once_an_epoch])(job)
+
+    assert "all-clear" not in outcomes(program, [13, 28, 43, 53], tmp_path)
+
+
+def test_set_up_is_not_spread_over_the_summaries_by_a_late_block(tmp_path):
+    def program(job):
+        churn_in_tensors(job)
+        for _ in range(40):
+            job.alloc(4 * MIB, LEAK)
+        for step in job.loop(400):
+            if step == 350:
+                job.alloc(4 * MIB, LEAK)
+
+    assert outcomes(program, [3, 8, 13, 18], tmp_path) == {"passes"}
+
+
 def test_what_bursts_leave_behind_counts_though_an_earlier_one_was_larger(tmp_path):
     def program(job):
         garbage = []

@@ -4,6 +4,8 @@
 
 #include "tools/import/import.h"
 
+enum { PERIOD_DIVISOR = 32 }; /* a period of events lasts for this part of the run before it */
+
 struct live_alloc {
     uint64_t position; /* on the tape */
     uint64_t tick;
@@ -16,6 +18,17 @@ struct site_on_tape {
     uint64_t lead_bytes;
 };
 
+/* When the allocations numbered from `first` to before `end` were made. Summaries don't say when a
+ * block was, and a level's pace may be far from even: PyTorch takes most segments at the start. */
+struct alloc_period {
+    uint64_t first, end;
+    uint64_t from_tick, to_tick; /* the same for a period of events, so that none seems late */
+};
+
+struct account_periods {
+    ARRAY_OF(struct alloc_period) of[LEVEL_TENSOR + 1];
+};
+
 struct records records_empty(void)
 {
     return (struct records){TAPE_OF(struct record), .live_allocs = ADDR_MAP_OF(struct live_alloc)};
@@ -26,6 +39,10 @@ void records_clear(struct records *records)
     tape_clear(&records->tape);
     addr_map_clear(&records->live_allocs);
     free(records->sites.items);
+    FOR_EACH (account, &records->periods)
+        for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++)
+            free(account->of[level].items);
+    free(records->periods.items);
 }
 
 static struct site_on_tape *site_on_tape(struct records *records, uint32_t site)
@@ -66,6 +83,24 @@ static uint64_t key_of(const struct live_block *block)
     return (uint64_t)block->site << 32 | block->serial;
 }
 
+/* The level's allocations since the last call came from `from_tick` to now. */
+static void date_allocs(struct records *records, const struct ledger *ledger, uint32_t account,
+                        enum level level, uint64_t from_tick)
+{
+    while (records->periods.count <= account)
+        (void)ARRAY_PUSH(&records->periods);
+    __auto_type periods = &records->periods.items[account].of[level];
+    struct alloc_period *last = periods->count ? &periods->items[periods->count - 1] : NULL;
+    uint64_t first = last ? last->end : 0, end = ledger->accounts[account]->tallies[level].allocs;
+    if (end <= first)
+        return;
+    if (last && last->from_tick == last->to_tick && from_tick == records->tick &&
+        from_tick - last->from_tick <= from_tick / PERIOD_DIVISOR)
+        last->end = end;
+    else
+        *ARRAY_PUSH(periods) = (struct alloc_period){first, end, from_tick, records->tick};
+}
+
 /* A free writes the block's age into its alloc too, if the tape can still reach that. */
 static void add_change(struct records *records, const struct change *change,
                        const struct trace *trace)
@@ -79,6 +114,8 @@ static void add_change(struct records *records, const struct change *change,
         record.kind = RECORD_ALLOC;
         record.tick = records->tick += !precedes_history(trace);
         site->allocs++;
+        date_allocs(records, trace->ledger, trace->ledger->sites[block->site].account,
+                    change->level, record.tick);
         live = must(addr_map_put(&records->live_allocs, key_of(block)));
         *live = (struct live_alloc){records->tape.count, record.tick};
     } else if ((live = addr_map_get(&records->live_allocs, key_of(block)))) {
@@ -119,11 +156,14 @@ static void add_largest_blocks(struct records *records, const struct ledger *led
 
 static void add_summary(struct records *records, const struct ledger *ledger)
 {
-    uint64_t tick = ++records->other_ticks + ledger->steps;
+    uint64_t from_tick = records->tick, tick = ++records->other_ticks + ledger->steps;
     for (uint32_t i = 0; i < ledger->account_count; i++)
         tick += ledger->accounts[i]->tallies[LEVEL_LIVE].allocs +
                 ledger->accounts[i]->tallies[LEVEL_TENSOR].allocs;
     records->summary_tick = records->tick = max_u64(records->tick + 1, tick);
+    for (uint32_t i = 0; i < ledger->account_count; i++)
+        for (enum level level = LEVEL_LIVE; level <= LEVEL_TENSOR; level++)
+            date_allocs(records, ledger, i, level, from_tick);
     update_sites(records, ledger);
     addr_map_clear(&records->live_allocs);
     append(records,
@@ -199,11 +239,22 @@ void records_add(struct records *records, const struct trace *trace, enum item_k
     records->unmatched = ledger->unmatched;
 }
 
-/* For a block from a summary stretch, as if its level's `allocs` had come at an even pace. */
-static uint64_t rough_tick(const struct records *records, uint64_t allocs, uint32_t serial)
+/* For a block from before a summary, as if its period's allocations had come at an even pace. */
+static uint64_t rough_tick(const struct records *records, uint32_t account, enum level level,
+                           uint32_t serial)
 {
-    uint64_t before = minus_or_zero(allocs, (uint32_t)(allocs - serial));
-    return allocs ? (uint64_t)((double)records->tick * (double)before / (double)allocs) : 0;
+    size_t count =
+        account < records->periods.count ? records->periods.items[account].of[level].count : 0;
+    if (!count)
+        return 0;
+    const struct alloc_period *periods = records->periods.items[account].of[level].items;
+    uint64_t latest = periods[count - 1].end - 1;
+    uint64_t number = minus_or_zero(latest, (uint32_t)(latest - serial));
+    const struct alloc_period *period =
+        &periods[PARTITION_POINT(i, count, periods[i].end <= number)];
+    return period->from_tick +
+           (uint64_t)((unsigned __int128)(period->to_tick - period->from_tick) *
+                      (number + 1 - period->first) / (period->end - period->first));
 }
 
 void records_finish(struct records *records, const struct trace *trace)
@@ -218,9 +269,7 @@ void records_finish(struct records *records, const struct trace *trace)
                 append(records,
                        (struct record){
                            ledger->t_ns, block.size, RECORD_SURVIVOR, block.site, LONG_LIVED,
-                           live ? live->tick
-                                : rough_tick(records, ledger->accounts[i]->tallies[level].allocs,
-                                             block.serial)});
+                           live ? live->tick : rough_tick(records, i, level, block.serial)});
             }
         }
     }

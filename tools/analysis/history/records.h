@@ -50,9 +50,10 @@ struct records {
     struct tape tape;
 
     /* Private. */
-    struct addr_map live_allocs;         /* of live blocks, by site and serial */
-    ARRAY_OF(struct site_on_tape) sites; /* what the tape says of each */
-    uint64_t tick, other_ticks;          /* all, and those that the ledger doesn't count */
+    struct addr_map live_allocs;              /* of live blocks, by site and serial */
+    ARRAY_OF(struct site_on_tape) sites;      /* what the tape says of each */
+    ARRAY_OF(struct account_periods) periods; /* when each account's allocations were made */
+    uint64_t tick, other_ticks;               /* all, and those that the ledger doesn't count */
     uint64_t summary_tick, unmatched;
     uint32_t graph_stack;        /* of the last allocation that was captured */
     struct live_block pool_rise; /* that the next allocation from a pool is the cause of */
