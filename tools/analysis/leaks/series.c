@@ -211,10 +211,11 @@ static double mean_lasting_bytes(const struct series *series)
     double proved_tick = series->last_tick - series_longest_stay(series);
     size_t count = PARTITION_POINT(i, series->freed.count, blocks[i].tick <= proved_tick);
     count = count >= MIN_BURST_BLOCKS ? count : series->freed.count;
+    size_t from = count / 4, to = count - from;
     double bytes = 0;
-    for (size_t i = count / 4; i < count - count / 4; i++)
+    for (size_t i = from; i < to; i++)
         bytes += (double)blocks[i].total.bytes;
-    return count ? bytes / (double)(count - count / 4 * 2) : 0;
+    return count ? bytes / (double)(to - from) : 0;
 }
 
 /* Frees after a stack's last allocation may be a shutdown, so they don't count, but for those that
