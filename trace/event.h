@@ -123,7 +123,7 @@ static inline bool owner_hides_tensors(unsigned owner)
 }
 
 enum event_flag {
-    FLAG_HIT = 1 << 0,       /* alloc: served without the driver */
+    FLAG_HIT = 1 << 0,       /* alloc, acquire, release: made without the driver */
     FLAG_FRAMEWORK = 1 << 1, /* alloc, oom: asked for by a framework's caching allocator */
     FLAG_CAPTURE = 1 << 2,   /* in a private pool: a CUDA graph's, or a torch.cuda.MemPool */
     FLAG_TENSOR = 1 << 3,    /* oom: the framework gave up on a tensor */

@@ -6,6 +6,7 @@
 #include "interpose/process/array_requests.h"
 #include "interpose/process/process.h"
 #include "interpose/process/sharing.h"
+#include "pool/size_class.h"
 #include "trace/record/fast_put.h"
 
 /* Serials are unique in the process, so each table takes them in batches. The first of a batch is
@@ -37,15 +38,27 @@ static void describe(struct event *event, const struct allocation *entry, uint64
     event->via = entry->via;
 }
 
-void held_change(enum event_kind kind, const struct allocation *what, uint64_t addr, uint64_t bytes)
+static void change_held(enum event_kind kind, const struct allocation *what, uint64_t addr,
+                        uint64_t bytes, unsigned flags)
 {
     if (bytes == 0)
         return;
-    if (what->memory == MEMORY_DEVICE)
-        devices[what->device].held_bytes += kind == EVENT_ACQUIRE ? bytes : -bytes;
-    struct event event = {.kind = kind, .t_ns = clock_now_ns()};
+    if (what->memory == MEMORY_DEVICE) {
+        struct device *device = &devices[what->device];
+        device->held_bytes += kind == EVENT_ACQUIRE ? bytes : -bytes;
+        if (kind == EVENT_RELEASE) {
+            device->doubted_bytes += bytes;
+            device->settled_bytes += bytes;
+        }
+    }
+    struct event event = {.kind = kind, .t_ns = clock_now_ns(), .flags = flags};
     describe(&event, what, addr, bytes);
     recorder_put(&event);
+}
+
+void held_change(enum event_kind kind, const struct allocation *what, uint64_t addr, uint64_t bytes)
+{
+    change_held(kind, what, addr, bytes, 0);
 }
 
 /* The driver gave the key out again, so what we have under it is gone: freed by another thread that
@@ -86,6 +99,38 @@ static inline uint32_t next_serial(struct allocation_table *table)
     return table->next_serial++;
 }
 
+static void join_page(struct allocation *entry, uint64_t addr)
+{
+    entry->page = page_join(&devices[entry->device], addr, entry->held_bytes);
+    if (entry->page && entry->state != STATE_CACHED)
+        page_note_live(entry->page, entry->held_bytes);
+}
+
+/* A block of between 1 and 2 MiB counts as a whole page until another block joins it. */
+static bool leaves_room_in_page(const struct allocation *entry)
+{
+    return allocation_is_plain_device_block(entry) && !entry->pooled &&
+           entry->held_bytes == DRIVER_PAGE_BYTES &&
+           entry->size <= DRIVER_PAGE_BYTES - DRIVER_ALIGNMENT;
+}
+
+/* Once the driver puts a second block in a page, each counts as its own size. */
+static void share_page(struct addr_map *entries, struct allocation *entry, uint64_t addr)
+{
+    uint64_t start = addr - addr % DRIVER_PAGE_BYTES;
+    struct allocation *first = addr == start ? NULL : addr_map_get(entries, start);
+    if (first && first->device == entry->device && leaves_room_in_page(first)) {
+        change_held(EVENT_RELEASE, first, start, first->held_bytes, FLAG_HIT);
+        first->held_bytes = round_up(first->size, DRIVER_ALIGNMENT);
+        change_held(EVENT_ACQUIRE, first, start, first->held_bytes, FLAG_HIT);
+        join_page(first, start);
+    }
+    if (leaves_room_in_page(entry) &&
+        (addr != start || page_has_blocks(&devices[entry->device], addr)))
+        entry->held_bytes = round_up(entry->size, DRIVER_ALIGNMENT);
+    join_page(entry, addr);
+}
+
 struct allocation *allocation_add(uint64_t key, const struct allocation *given)
 {
     struct allocation_table *table = allocation_table_of(given);
@@ -95,10 +140,8 @@ struct allocation *allocation_add(uint64_t key, const struct allocation *given)
         return NULL;
     *entry = *given;
     entry->serial = next_serial(table);
-    if (entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
-        entry->page = page_join(&devices[entry->device], key, entry->held_bytes);
-    if (entry->page && entry->state != STATE_CACHED)
-        page_note_live(entry->page, entry->held_bytes);
+    if (allocation_is_plain_device_block(entry))
+        share_page(&table->entries, entry, key);
     held_change(EVENT_ACQUIRE, entry, key, entry->held_bytes);
     return entry;
 }

@@ -118,6 +118,11 @@ static inline bool allocation_is_in_arena(const struct allocation *entry)
     return entry->pooled && entry->held_bytes == 0;
 }
 
+static inline bool allocation_is_plain_device_block(const struct allocation *entry)
+{
+    return entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC;
+}
+
 static inline struct allocation_table *allocation_table_of(const struct allocation *entry)
 {
     if (allocation_is_in_arena(entry))

@@ -124,8 +124,7 @@ CUresult hooked_pool_trim(REAL(cuMemPoolTrimTo) real, CUmemoryPool pool, size_t 
 
 CUresult hooked_pool_destroy(REAL(cuMemPoolDestroy) real, CUmemoryPool pool)
 {
-    driver_pools_forget(pool);
-    return real(pool);
+    return driver_pools_destroy(real, pool);
 }
 
 CUresult hooked_graph_trim(REAL(cuDeviceGraphMemTrim) real, CUdevice device)

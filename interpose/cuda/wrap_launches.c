@@ -52,6 +52,8 @@ OLD_LAUNCH_CALLS(DEFINE_OLD_LAUNCH, )
 
 CUresult hooked_graph_launch(REAL(cuGraphLaunch) real, CUgraphExec graph, CUstream stream)
 {
+    if (!driver_pools_have_graphs)
+        driver_pools_have_graphs = true;
     CUresult status = LAUNCHING_OPAQUE(real(graph, stream));
     if (status == CUDA_SUCCESS && process_is_active())
         driver_pools_poll_graphs(device_current());

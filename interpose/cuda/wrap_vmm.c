@@ -125,11 +125,15 @@ CUresult hooked_mem_map(REAL(cuMemMap) real, CUdeviceptr addr, size_t size, size
 CUresult hooked_mem_unmap(REAL(cuMemUnmap) real, CUdeviceptr addr, size_t size)
 {
     struct call call = call_begin();
+    frees_in_flight++; /* the mapping may be all that keeps a released handle's memory */
     CUresult status = real(addr, size);
-    if (status != CUDA_SUCCESS)
+    if (status != CUDA_SUCCESS) {
+        frees_in_flight--;
         return status;
+    }
 
     shim_lock();
+    frees_in_flight--;
     struct vmm_mapping *mapping;
     for (uint64_t end = addr + size; addr < end && (mapping = addr_map_get(&mappings, addr));) {
         record_mapping(&call, EVENT_UNMAP, mapping);

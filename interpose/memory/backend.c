@@ -14,13 +14,14 @@
 #include "interpose/swap/swap.h"
 #include "trace/record/profiler/nvtx.h"
 
-/* Straight from the driver, in the thread's context. Call with no lock held. */
+/* Straight from the driver, in the thread's context. A block that counts as whole pages takes them
+ * whole, or the driver would put others in the rest. Call with no lock held. */
 static CUresult source_allocate(unsigned source_index, uint64_t size, uint64_t *addr)
 {
     CUdeviceptr device_addr = 0;
     void *host_addr = NULL;
     CUresult status = source_is_device(source_index)
-                          ? driver.cuMemAlloc_v2(&device_addr, size)
+                          ? driver.cuMemAlloc_v2(&device_addr, driver_rounded(size))
                           : driver.cuMemHostAlloc(&host_addr, size, source_index);
     *addr = device_addr | (uintptr_t)host_addr;
     return status;
@@ -61,6 +62,8 @@ static void release(void *user, uint64_t addr, uint64_t size)
     if (entry)
         allocation_retire(entry, NULL);
 
+    uint64_t held_bytes = source_held_bytes(source->index, size);
+    device->doubted_bytes += held_bytes;
     unlock_for_driver(source, NVTX_TRIM, size);
     CUstreamCaptureMode mode = driver_relax();
     if (source_is_device(source->index))
@@ -69,6 +72,7 @@ static void release(void *user, uint64_t addr, uint64_t size)
         driver.cuMemFreeHost((void *)addr);
     driver_unrelax(mode);
     relock(source);
+    device->settled_bytes += held_bytes;
     device->releasing--;
     releases_done++;
 }

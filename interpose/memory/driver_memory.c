@@ -103,6 +103,7 @@ struct driver_memory_probe driver_memory_probe_begin(struct driver_use use)
 static void charge(int device, enum via via, uintptr_t object, uint64_t bytes)
 {
     struct call call = call_begin_request();
+    bytes = usage_confirm(device, bytes);
     struct usage usage = bytes ? usage_read(device) : (struct usage){0};
     CUcontext handle = driver_current();
     shim_lock();

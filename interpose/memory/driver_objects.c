@@ -153,6 +153,58 @@ void driver_objects_release(struct context *context, enum via via, uint64_t byte
     }
 }
 
+/* The search for the charge that an excess came from: most likely the smallest that covers it, or
+ * else the largest. */
+struct suspect {
+    uint64_t excess_bytes;
+    uint64_t *bytes;
+    struct context *context;
+    struct slabs *slabs;   /* that count the bytes too, if any */
+    struct charge *charge; /* NULL for the slabs' spare bytes */
+};
+
+static void consider(struct suspect *best, struct context *context, struct slabs *slabs,
+                     struct charge *charge)
+{
+    uint64_t *bytes = charge ? &charge->bytes : &slabs->spare_bytes;
+    uint64_t best_bytes = best->bytes ? *best->bytes : 0;
+    if (best_bytes >= best->excess_bytes ? *bytes >= best->excess_bytes && *bytes < best_bytes
+                                         : *bytes > best_bytes)
+        *best = (struct suspect){best->excess_bytes, bytes, context, slabs, charge};
+}
+
+static struct suspect find_suspect(int device, uint64_t excess_bytes)
+{
+    struct suspect best = {.excess_bytes = excess_bytes};
+    for (struct context *context = contexts; context; context = context->next) {
+        struct charges *charges = addr_map_get(&by_context, context->id);
+        if (!charges || context->device != device)
+            continue;
+        for (enum via via = 0; via < VIAS; via++)
+            consider(&best, context, &charges->slabs[via], NULL);
+        for (struct listed_charge *listed = charges->newest; listed; listed = listed->older)
+            consider(&best, context, NULL, &listed->charge);
+        size_t cursor = 0;
+        for (struct charge *charge; (charge = addr_map_next(&charges->by_handle, &cursor));)
+            consider(&best, context, &charges->slabs[charge->via], charge);
+    }
+    return best;
+}
+
+/* One charge at a time, since each search reads them all. Later readings find what is left. */
+void driver_objects_take_back(int device, uint64_t bytes)
+{
+    struct suspect suspect = find_suspect(device, bytes);
+    if (!suspect.bytes)
+        return;
+    struct charge part = suspect.charge ? *suspect.charge : (struct charge){.via = VIA_POOL};
+    part.bytes = min_u64(*suspect.bytes, bytes);
+    record(suspect.context, EVENT_CODE_FREE, part);
+    *suspect.bytes -= part.bytes;
+    if (suspect.slabs)
+        suspect.slabs->bytes -= part.bytes;
+}
+
 void driver_objects_teardown(struct context *context)
 {
     struct charges *charges = addr_map_get(&by_context, context->id);

@@ -19,5 +19,8 @@ void driver_objects_remove(uintptr_t handle);
 /* The driver gave back `bytes` of this kind. */
 void driver_objects_release(struct context *context, enum via via, uint64_t bytes);
 
+/* The device's charges add up to `bytes` more than the driver has. */
+void driver_objects_take_back(int device, uint64_t bytes);
+
 void driver_objects_teardown(struct context *context);
 void driver_objects_atfork_child(void);

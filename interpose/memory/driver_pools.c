@@ -10,6 +10,7 @@
 static struct addr_map pools = ADDR_MAP_OF(struct allocation);
 static struct allocation graphs[MAX_DEVICES];
 static atomic_bool has_pools; /* so that other programs synchronise without taking the lock */
+atomic_bool driver_pools_have_graphs;
 
 /* Whether `query` succeeds. It would invalidate a capture unless the thread's mode is relaxed. */
 #define QUERY(query)                                                 \
@@ -51,9 +52,14 @@ void driver_pools_watch(CUmemoryPool pool, const struct allocation *what)
     shim_unlock();
 }
 
+bool driver_pools_exist(void)
+{
+    return atomic_load_explicit(&has_pools, memory_order_relaxed);
+}
+
 void driver_pools_poll(void)
 {
-    if (!atomic_load_explicit(&has_pools, memory_order_relaxed))
+    if (!driver_pools_exist())
         return;
     shim_lock();
     size_t cursor = 0;
@@ -62,15 +68,21 @@ void driver_pools_poll(void)
     shim_unlock();
 }
 
-void driver_pools_forget(CUmemoryPool pool)
+CUresult driver_pools_destroy(CUresult (*destroy)(CUmemoryPool), CUmemoryPool pool)
 {
     shim_lock();
     struct allocation *reserve = addr_map_get(&pools, (uintptr_t)pool);
+    struct device *device = device_at(reserve ? reserve->device : NO_DEVICE);
+    uint64_t bytes = reserve ? reserve->held_bytes : 0;
+    device->doubted_bytes += bytes;
     if (reserve) {
         update(reserve, 0);
         addr_map_remove(&pools, reserve);
     }
     shim_unlock();
+    CUresult status = destroy(pool);
+    device->settled_bytes += bytes;
+    return status;
 }
 
 void driver_pools_poll_graphs(int device)

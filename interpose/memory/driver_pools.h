@@ -7,10 +7,14 @@
 
 /* `what` gives the pool's device and kind of memory. */
 void driver_pools_watch(CUmemoryPool pool, const struct allocation *what);
+bool driver_pools_exist(void);
 void driver_pools_poll(void);
 
-/* Before cuMemPoolDestroy: stops polling, and records the pool's memory as released. */
-void driver_pools_forget(CUmemoryPool pool);
+/* Stops polling the pool, records its memory as released, and calls `destroy`. */
+CUresult driver_pools_destroy(CUresult (*destroy)(CUmemoryPool), CUmemoryPool pool);
+
+/* Set before a graph's launch, which may make the driver reserve memory for it. */
+extern atomic_bool driver_pools_have_graphs;
 
 void driver_pools_poll_graphs(int device);
 

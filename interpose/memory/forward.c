@@ -161,7 +161,8 @@ bool forwarded_free_begin(struct forwarded_free *forwarded_free, enum key_space 
         if (entry->pooled)
             allocation_leave_pool(entry);
         forwarded_free->serial = entry->serial;
-        if (entry->context && entry->memory == MEMORY_DEVICE && entry->via == VIA_MALLOC)
+        frees_in_flight++;
+        if (entry->context && allocation_is_plain_device_block(entry))
             forwarded_free->owner = entry->context->handle;
     }
     shim_unlock();
@@ -170,13 +171,14 @@ bool forwarded_free_begin(struct forwarded_free *forwarded_free, enum key_space 
 
 CUresult forwarded_free_finish(const struct forwarded_free *forwarded_free, CUresult status)
 {
-    if (status != CUDA_SUCCESS || forwarded_free->serial == 0)
+    if (forwarded_free->serial == 0)
         return status;
     shim_lock();
     struct allocation *entry =
         allocation_again(forwarded_free->space, forwarded_free->key, forwarded_free->serial);
-    if (entry)
+    if (entry && status == CUDA_SUCCESS)
         allocation_unreference(entry, &forwarded_free->call);
+    frees_in_flight--;
     shim_unlock();
     return status;
 }

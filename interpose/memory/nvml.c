@@ -9,12 +9,21 @@
 #include "base/control/uuid.h"
 #include "interpose/core/reclaim.h"
 #include "interpose/cuda/driver/next.h"
+#include "interpose/memory/driver_objects.h"
+#include "interpose/memory/driver_pools.h"
 #include "interpose/process/lock.h"
+#include "pool/size_class.h"
 #include "trace/record/recorder.h"
 
 /* Samples take at most a thousandth of a thread's time, and come at most four times a second. */
 enum { SAMPLE_COST_RATIO = 1000 };
 #define SAMPLE_INTERVAL_NS (250 * NS_PER_MS)
+
+/* A charge of up to this is made even beside another thread's unsettled blocks, so that a thread
+ * that is always in the driver can't hide a leak of modules or streams. */
+#define SMALL_CHARGE_BYTES (16 * MIB)
+
+enum { EXCESS_READINGS = 3 }; /* in a row, before charges are taken back */
 
 enum { NVML_SUCCESS = 0, MAX_PROCESSES = 256 };
 #define NVML_NOT_AVAILABLE UINT64_MAX
@@ -102,25 +111,80 @@ struct usage usage_query(const struct nvml *nvml, int device, bool has_context)
 struct usage usage_read(int device)
 {
     HOLD_CANCELLATION();
-    struct nvml nvml;
-    if (device == NO_DEVICE || !recorder_is_on() || !nvml_load(&nvml))
+    if (device == NO_DEVICE || !recorder_is_on())
         return (struct usage){0};
+    struct nvml nvml;
+    bool has_nvml = nvml_load(&nvml);
     shim_lock();
-    bool has_context = devices[device].driver_bytes > 0;
+    const struct device *state = &devices[device];
+    uint64_t held_bytes = state->held_bytes, driver_bytes = state->driver_bytes;
+    uint64_t settled_bytes = state->settled_bytes;
     shim_unlock();
-    return usage_query(&nvml, device, has_context);
+    bool has_context = driver_bytes > 0;
+    struct usage usage = has_nvml ? usage_query(&nvml, device, has_context) : (struct usage){0};
+    /* Another thread's call may have changed these, and not have polled yet. */
+    driver_pools_poll();
+    if (has_context && driver_pools_have_graphs)
+        driver_pools_poll_graphs(device);
+    usage.held_bytes = held_bytes;
+    usage.driver_bytes = driver_bytes;
+    usage.settled_bytes = settled_bytes;
+    return usage;
+}
+
+/* The most that the reading can include of blocks that aren't held now: those that other threads
+ * are getting from the driver or giving back, or have given back since. */
+static uint64_t unsettled_bytes(int device, const struct usage *usage)
+{
+    const struct device *state = &devices[device];
+    return state->admitted_bytes + (state->doubted_bytes - usage->settled_bytes);
+}
+
+/* A call can be charged for what another thread took meanwhile, such as a module that has since
+ * been unloaded. Left in the accounts, that excess would hide as much later growth. */
+static void take_back_excess(int device, uint64_t process_bytes)
+{
+    struct device *state = &devices[device];
+    uint64_t excess_bytes =
+        minus_or_zero(usage_accounted_bytes(device), process_bytes + state->evicted_bytes);
+    state->excess_bytes =
+        state->excess_readings ? min_u64(state->excess_bytes, excess_bytes) : excess_bytes;
+    state->excess_readings = excess_bytes >= DRIVER_PAGE_BYTES ? state->excess_readings + 1 : 0;
+    if (state->excess_readings == EXCESS_READINGS) {
+        driver_objects_take_back(device, state->excess_bytes);
+        state->excess_readings = 0;
+    }
+}
+
+/* Whether the driver may already have freed memory that is still in the accounts. */
+static bool accounts_may_lag(int device)
+{
+    for (const struct context *context = contexts; context; context = context->next)
+        if (context->device == device && context->closing)
+            return true;
+    return frees_in_flight > 0;
 }
 
 void usage_put(int device, const struct usage *usage)
 {
-    if (usage->process_bytes > 0 || usage->free_bytes > 0)
-        recorder_put(&(struct event){
-            .kind = EVENT_USAGE,
-            .t_ns = clock_now_ns(),
-            .size = usage->process_bytes,
-            .block = usage->free_bytes,
-            .device = device,
-        });
+    struct device *state = &devices[device];
+    uint64_t unsettled = unsettled_bytes(device, usage);
+    uint64_t least_bytes = minus_or_zero(usage->process_bytes, unsettled);
+    uint64_t remainder_bytes = minus_or_zero(least_bytes, usage_accounted_bytes(device));
+    bool is_exact = !unsettled && !state->releasing && state->held_bytes == usage->held_bytes;
+    if (is_exact ? !usage->process_bytes && !usage->free_bytes
+                 : remainder_bytes <= state->remainder_bytes)
+        return;
+    if (is_exact && usage->process_bytes && !accounts_may_lag(device))
+        take_back_excess(device, usage->process_bytes);
+    state->remainder_bytes = remainder_bytes;
+    recorder_put(&(struct event){
+        .kind = EVENT_USAGE,
+        .t_ns = clock_now_ns(),
+        .size = least_bytes,
+        .block = usage->free_bytes,
+        .device = device,
+    });
 }
 
 uint64_t usage_accounted_bytes(int device)
@@ -128,17 +192,11 @@ uint64_t usage_accounted_bytes(int device)
     return devices[device].held_bytes + devices[device].driver_bytes;
 }
 
-/* A sample is compared with our own totals, so it is dropped if those changed meanwhile. */
 void usage_record(int device)
 {
-    shim_lock();
-    uint64_t accounted_bytes = usage_accounted_bytes(device);
-    shim_unlock();
     struct usage usage = usage_read(device);
     shim_lock();
-    const struct device *state = &devices[device];
-    if (usage_accounted_bytes(device) == accounted_bytes && !state->admitted_bytes &&
-        !state->releasing)
+    if (devices[device].driver_bytes == usage.driver_bytes)
         usage_put(device, &usage);
     shim_unlock();
 }
@@ -158,8 +216,22 @@ void usage_record_if_due(int device)
     due_ns[device] = start_ns + max_u64(SAMPLE_INTERVAL_NS, cost_ns * SAMPLE_COST_RATIO);
 }
 
+uint64_t usage_confirm(int device, uint64_t bytes)
+{
+    if (bytes <= SMALL_CHARGE_BYTES || !driver_pools_exist())
+        return bytes;
+    struct usage usage = usage_read(device);
+    shim_lock();
+    bytes = usage_cap(device, bytes, &usage);
+    shim_unlock();
+    return bytes;
+}
+
 uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage)
 {
-    uint64_t unaccounted_bytes = minus_or_zero(usage->process_bytes, usage_accounted_bytes(device));
-    return usage->process_bytes ? min_u64(bytes, unaccounted_bytes) : bytes;
+    uint64_t unaccounted_bytes =
+        usage->process_bytes ? minus_or_zero(usage->process_bytes, usage_accounted_bytes(device))
+                             : bytes;
+    uint64_t doubtful_bytes = bytes > SMALL_CHARGE_BYTES ? unsettled_bytes(device, usage) : 0;
+    return min_u64(bytes, minus_or_zero(unaccounted_bytes, doubtful_bytes));
 }

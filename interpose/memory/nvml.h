@@ -7,6 +7,8 @@
 struct usage {
     uint64_t process_bytes; /* 0 if unknown */
     uint64_t free_bytes;    /* of the device; 0 if unknown */
+    /* The device's accounts before the reading. Other threads may change them meanwhile. */
+    uint64_t held_bytes, driver_bytes, settled_bytes;
 };
 
 struct nvml_memory;
@@ -31,9 +33,16 @@ void usage_record_if_due(int device);
 /* Under the lock: held memory plus the driver's own that we have measured. */
 uint64_t usage_accounted_bytes(int device);
 
-/* Under the lock: caps a drop in the device's free memory, which other processes may have caused,
- * at this process's unaccounted bytes. */
+/* Under the lock: caps a drop in the device's free memory, which other threads or processes may
+ * have caused, at the bytes of this process that no block can explain. */
 uint64_t usage_cap(int device, uint64_t bytes, const struct usage *usage);
 
-/* Under the lock: records a reading as an EVENT_USAGE, unless it is empty. */
+/* Caps a large drop by one more reading, if the driver has pools. One thread's request may grow a
+ * pool and another's synchronise shrink it with no poll between, and a single reading could take
+ * that peak for the driver's own memory. */
+uint64_t usage_confirm(int device, uint64_t bytes);
+
+/* Under the lock: records a reading as an EVENT_USAGE, unless it is empty. If blocks came or went
+ * during it, it gives only a lower bound, which is recorded if it raises the remainder. Readings
+ * that stay below our own totals take the difference off the charges. */
 void usage_put(int device, const struct usage *usage);

@@ -17,7 +17,7 @@ static struct allocation model_of(enum allocation_kind kind, CUcontext ctx, uint
 static CUresult allocate_on_device(CUcontext ctx, uint64_t size, CUdeviceptr *out)
 {
     struct allocation model = model_of(DEVICE, ctx, size, 0);
-    if (size > MIB)
+    if (size > DEVICE_PAGE - DEVICE_ALIGNMENT)
         return allocation_create(model, ctx->device, round_up(size, DEVICE_PAGE), out);
     TRY(slab_take_small(ctx, size, &model.slab, &model.range.addr));
     *out = allocation_add(&model)->range.addr;

@@ -17,6 +17,13 @@ struct nvml_process {
     unsigned gpu_instance, compute_instance;
 };
 
+static void (*_Atomic before_reading)(void);
+
+EXPORT void simgpu_before_reading(void (*run)(void))
+{
+    before_reading = run;
+}
+
 EXPORT int nvmlInit_v2(void)
 {
     return NVML_SUCCESS;
@@ -44,6 +51,9 @@ EXPORT int nvmlDeviceGetMemoryInfo(uintptr_t handle, struct nvml_memory *out)
 EXPORT int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count,
                                                    struct nvml_process *out)
 {
+    void (*before)(void) = before_reading;
+    if (before)
+        before();
     unsigned room = *count;
     *count = 1;
     if (room == 0)

@@ -15,6 +15,9 @@ void simgpu_fail(const char *call, uint64_t skip, uint64_t times, int status);
 /* Runs `run` at the start of each `call`, on its thread and with no lock held; NULL ends that. */
 void simgpu_before(const char *call, void (*run)(void));
 
+/* The same for NVML's reading of what the process uses. */
+void simgpu_before_reading(void (*run)(void));
+
 /* One call in `one_in` on this thread fails and does nothing; 0 ends that. Calls that take memory
  * return "out of memory", the others "unknown error". */
 void simgpu_fail_randomly(uint64_t seed, uint32_t one_in);

@@ -36,15 +36,21 @@ static struct site *site_of(struct ledger *ledger, struct account *account,
     return account_open_site(ledger, account, &key);
 }
 
+/* A release and an acquire that only change a block's size are no calls to the driver. */
+static bool is_resize(const struct event *event, enum level level)
+{
+    return level == LEVEL_HELD && event->flags & FLAG_HIT;
+}
+
 static void drop_block(struct ledger *ledger, struct account *account,
-                       const struct live_block *block)
+                       const struct live_block *block, bool counts_as_free)
 {
     struct site *site = &ledger->sites[block->site];
     move_part(ledger, account, block, -1);
     move_bytes(ledger, account, site, -block->size, -UINT64_C(1));
     account->slack_bytes -= block->block - block->size;
-    site->tally.frees++;
-    account->tallies[site->level].frees++;
+    site->tally.frees += counts_as_free;
+    account->tallies[site->level].frees += counts_as_free;
 }
 
 /* Adds the block to the account's table, and frees any that had its address. */
@@ -54,7 +60,7 @@ static bool insert_block(struct ledger *ledger, struct account *account, enum le
     struct live_block old;
     enum store_result result = account_store_block(account, level, via, block, &old);
     if (UNLIKELY(result == STORE_REPLACED)) {
-        drop_block(ledger, account, &old);
+        drop_block(ledger, account, &old, true);
         ledger->unmatched++;
     }
     return result != STORE_NO_MEMORY;
@@ -84,8 +90,10 @@ static enum ledger_status begin_block(struct ledger *ledger, const struct event 
     if (!reservation && !insert_block(ledger, account, level, event->via, &change->block))
         return LEDGER_NO_MEMORY;
 
-    count_alloc(&site->tally, event);
-    count_alloc(&account->tallies[level], event);
+    if (LIKELY(!is_resize(event, level))) {
+        count_alloc(&site->tally, event);
+        count_alloc(&account->tallies[level], event);
+    }
     account->slack_bytes += change->block.block - event->size;
     move_part(ledger, account, &change->block, 1);
     move_bytes(ledger, account, site, event->size, !reservation);
@@ -119,7 +127,7 @@ static enum ledger_status end_block(struct ledger *ledger, const struct event *e
         ledger->unmatched++;
         return LEDGER_UNMATCHED;
     }
-    drop_block(ledger, account, &change->block);
+    drop_block(ledger, account, &change->block, !is_resize(event, level));
     if (event->dur_ns | event->wait_ns) {
         struct site *charged = event->stack ? site_of(ledger, account, event, level) : NULL;
         if (!charged)

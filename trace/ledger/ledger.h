@@ -116,6 +116,12 @@ struct site {
     bool changed; /* since the last summary */
 };
 
+/* Whether its blocks are a framework's cache, from which tensors or arrays are cut. */
+static inline bool site_is_framework_cache(const struct site *site)
+{
+    return site->level == LEVEL_LIVE && site->flags & FLAG_FRAMEWORK;
+}
+
 /* The tensors of one account that share a stack, an owner, SITE_FLAGS and a label (an nn.Module and
  * a shape). They are in their sites too, so parts are in no total. */
 struct part {

@@ -9,7 +9,7 @@ unsigned unseen_arrays(const struct ledger *ledger, const struct catalog *catalo
             continue;
         torch_has_tensors |=
             site->level == LEVEL_TENSOR && owner_framework(site->owner) == OWNER_TORCH;
-        if (site->level != LEVEL_LIVE || !(site->flags & FLAG_FRAMEWORK) || site->via == VIA_POOL)
+        if (!site_is_framework_cache(site) || site->via == VIA_POOL)
             continue;
         /* Beside another framework's arrays, PyTorch's segments pass for cache even if its hook is
          * missing. */

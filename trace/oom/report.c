@@ -42,7 +42,7 @@ static void note_live_sites(struct oom_report *report, const struct ledger *ledg
         const struct site *site = &ledger->sites[i];
         if (site->account != account->index || site->live.bytes == 0)
             continue;
-        if (site->level == LEVEL_LIVE && site->flags & FLAG_FRAMEWORK) {
+        if (site_is_framework_cache(site)) {
             report->expandable |= site->via == VIA_VMM && site->owner == OWNER_TORCH;
             if (site->live.bytes > most_framework_bytes && !(site->flags & FLAG_SEGMENT)) {
                 most_framework_bytes = site->live.bytes;

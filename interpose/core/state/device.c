@@ -12,7 +12,7 @@
 /* Cached pinned memory stays under 256 MiB (rule 3: the cache is bounded). */
 #define PINNED_HOST ((struct device){.budget.max_cached_bytes = 256 * MIB - 1})
 
-atomic_uint releases_done;
+atomic_uint releases_done, frees_in_flight;
 struct device devices[MAX_DEVICES];
 struct device pinned_host = PINNED_HOST;
 
@@ -89,4 +89,5 @@ void devices_atfork_child(void)
 {
     memset(devices, 0, sizeof devices);
     pinned_host = PINNED_HOST;
+    frees_in_flight = 0;
 }

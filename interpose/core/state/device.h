@@ -19,6 +19,15 @@ struct device {
     uint64_t packed_cached_bytes; /* in cached blocks that share pages; see pages.h */
     uint64_t idle_pages;          /* such pages with no live block */
 
+    /* Memory that the driver may have although it isn't held, such as a block on its way back, is
+     * added to the first when that begins and to the second when it ends. Both only grow, so that a
+     * reading of NVML can tell what went during it. They need no lock. */
+    _Atomic uint64_t doubted_bytes, settled_bytes;
+
+    /* From the latest readings of NVML; see nvml.c. */
+    uint64_t remainder_bytes, excess_bytes;
+    unsigned excess_readings;
+
     /* For a pause, which reads them without the lock. */
     _Atomic uint64_t evicted_bytes; /* of `held_bytes`, on the host */
     atomic_uint admissions;         /* ever */
@@ -38,6 +47,9 @@ extern struct device devices[MAX_DEVICES];
 
 /* Counts the cuMemFree and cuMemUnmap calls with which any thread has released cached memory. */
 extern atomic_uint releases_done;
+
+/* The program's frees that the driver may have carried out, but that are still counted as held. */
+extern atomic_uint frees_in_flight;
 
 /* Stands in for a device in the accounts of pinned memory. */
 extern struct device pinned_host;

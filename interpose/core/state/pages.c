@@ -30,6 +30,11 @@ struct driver_page *page_join(struct device *device, uint64_t addr, uint64_t byt
     return page;
 }
 
+bool page_has_blocks(const struct device *device, uint64_t addr)
+{
+    return addr_map_get(&pages, key_of(device, addr)) != NULL;
+}
+
 void page_leave(struct driver_page *page, uint64_t addr, uint64_t bytes)
 {
     page->device->packed_cached_bytes -= bytes;

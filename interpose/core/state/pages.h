@@ -1,4 +1,4 @@
-/* The driver packs blocks of up to 1 MiB into pages of 2 MiB, and gives back only whole pages.
+/* The driver packs smaller blocks into pages of 2 MiB, and gives back only whole pages.
  * These counts tell what releasing the cache would free, without a walk. Under the shim's lock. */
 #pragma once
 
@@ -15,6 +15,8 @@ struct driver_page {
 
 /* Counts a new block, as cached. NULL if it has pages of its own, or the host is out of memory. */
 struct driver_page *page_join(struct device *device, uint64_t addr, uint64_t bytes);
+
+bool page_has_blocks(const struct device *device, uint64_t addr);
 
 /* For a block that is counted as cached. The page goes with its last block. */
 void page_leave(struct driver_page *page, uint64_t addr, uint64_t bytes);

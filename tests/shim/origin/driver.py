@@ -16,3 +16,9 @@ def allocate_and_free(size):
     block = ctypes.c_uint64()
     assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(size)) == 0
     assert cuda.cuMemFree_v2(block) == 0
+
+
+def make(call, *arguments):
+    handle = ctypes.c_void_p()
+    assert call(ctypes.byref(handle), *arguments) == 0
+    return handle

@@ -3,15 +3,9 @@
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p, pointer
 
-from driver import cuda, use_device
+from driver import cuda, make, use_device
 
 LIMIT_STACK_SIZE = 0
-
-
-def make(call, *arguments):
-    handle = c_void_p()
-    assert call(byref(handle), *arguments) == 0
-    return handle
 
 
 def launch(kernel):
@@ -84,6 +78,15 @@ def local_memory():
     launch(kernel)
     assert cuda.cuCtxSetLimit(LIMIT_STACK_SIZE, c_size_t(0)) == 0
     launch(kernel)
+
+
+def modules_after_shared_pages():
+    """Each pair of blocks shares a page, in either order."""
+    for sizes in [(1280, 768)] * 20 + [(768, 1280)] * 20:
+        for kib in sizes:
+            make(cuda.cuMemAlloc_v2, c_size_t(kib << 10))
+    for _ in range(10):
+        make(cuda.cuModuleLoadData, b"")
 
 
 def reset():

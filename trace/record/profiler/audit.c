@@ -32,7 +32,7 @@ static bool expects_record(const struct event *event)
         return event->kind == EVENT_ALLOC;
     if (event->via == VIA_VMM || event->via == VIA_IPC)
         return event->kind == EVENT_MAP;
-    return event->kind == EVENT_ACQUIRE;
+    return event->kind == EVENT_ACQUIRE && !(event->flags & FLAG_HIT);
 }
 
 static bool pair(struct audit *audit, const struct event *record)
