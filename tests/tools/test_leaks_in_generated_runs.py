@@ -155,6 +155,11 @@ def test_old_survivors_raise_a_doubt_in_summaries(cover, seed, tmp_path):
     assert outcomes(shape, [seed], tmp_path) == {"can't tell"}
 
 
+def test_a_chance_repeat_hides_no_regrown_buffer(tmp_path):
+    shape = hidden_set.shape_of(hidden_set.temporaries, hidden_set.LEAKS)
+    assert outcomes(shape, [15], tmp_path) <= {"found", "can't tell"}
+
+
 def churn_in_tensors(job):
     """As under PyTorch, where other blocks keep no pace with the run."""
     sizes = [MIB, 2 * MIB, 64 * KIB]

@@ -58,6 +58,44 @@ def test_streams_that_are_destroyed_at_the_end_are_blamed_on_their_line_alone(tm
     mempool("check", "--growth", "0", tmp_path, status=1)  # though it allocates no block
 
 
+@pytest.mark.parametrize(
+    ("mib_by_step", "verdict"),
+    [
+        ([2, 0, 2, 0, 2], "unknown"),
+        ([8, 0, 4, 0, 10, 0], "unknown"),
+        ([0, 6, 2, 14, 4], "unknown"),
+        ([8, 4, 2, 0, 0, 0], "none"),
+        ([2, 0, 2, 0, 2, *[0] * 20], "none"),
+    ],
+)
+def test_a_few_gains_that_go_on_to_the_end_get_no_all_clear(mib_by_step, verdict, tmp_path):
+    def load(trace, step):
+        if size := mib_by_step[step] * MIB:
+            trace.event("code", "job.py:9", **DEVICE, addr=1, size=size, via="module")
+
+    assert judged(loop(load, len(mib_by_step)), tmp_path)["verdict"] == verdict
+
+
+def test_a_chance_repeat_late_in_a_run_hides_no_growth(tmp_path):
+    trace, held = Trace(), []
+    for turn in range(300):
+        if turn in (220, 247, 275, 291):
+            trace.free(*held)
+            held = [trace.alloc(GIB, "job.py:6")]
+        for _ in range(4):
+            trace.free(trace.alloc(GIB, "job.py:5"))
+        size = (10 if 275 <= turn < 291 else 2) * MIB
+        trace.event("code", "job.py:9", **DEVICE, addr=1, size=size, via="module")
+    process = judged(trace, tmp_path)
+    assert process["steps"]["count"] == 4  # the first has three quarters of the run
+    assert process["verdict"] in ("grows", "unknown")
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(4, "unknown"), (5, "none")])
+def test_an_all_clear_takes_five_steps(steps, verdict, tmp_path):
+    assert judged(loop(lambda trace, step: None, steps), tmp_path)["verdict"] == verdict
+
+
 def test_modules_pile_up_after_the_last_free(tmp_path):
     trace = Trace()
     for call in range(14):
@@ -164,6 +202,22 @@ def test_a_buffer_that_two_lines_regrow_in_turn_is_growth(tmp_path):
             del buffer[:-1]
 
     assert growth(judged(loop(regrow), tmp_path)) == [("in_use", 9, MIB)]
+
+
+def test_a_small_doubt_hides_no_growth_of_the_total(tmp_path):
+    kept = {}
+
+    def regrow(trace, name, mib, line):
+        old, kept[name] = kept.get(name), trace.alloc(mib * MIB, f"job.py:{line}")
+        trace.free(*[old] if old else [])
+
+    def step_once(trace, step):
+        regrow(trace, "results", 8 * (step + 1), 100 + step % 2)
+        if step in (0, 30, 70):
+            regrow(trace, "workspace", 8 + step // 5, 9)
+
+    ((_, line, rate),) = growth(judged(loop(step_once, 100), tmp_path))
+    assert line in (100, 101) and rate == pytest.approx(8 * MIB, rel=0.05)
 
 
 def test_the_blocks_of_a_framework_give_no_all_clear(tmp_path):

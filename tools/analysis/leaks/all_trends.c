@@ -20,13 +20,15 @@ static void judge_total(const struct series_set *set, struct trend *trends, size
 {
     const struct series *all = set->all.items;
     struct trend whole = own_trend(set, &all[total]);
-    double bytes = 0;
+    double bytes = 0, undecided_bytes = 0;
     bool is_explained = false;
     for (int pass = 0; pass < 2 && whole.verdict >= VERDICT_UNKNOWN; pass++) {
         for (size_t i = total + 1; i < set->all.count; i++) {
             if (all[i].is_total || all[i].total != total)
                 continue;
-            is_explained |= trends[i].verdict >= VERDICT_UNKNOWN;
+            if (pass == 0 && trends[i].verdict == VERDICT_UNKNOWN)
+                undecided_bytes += trends[i].gained_bytes;
+            is_explained |= trends[i].verdict >= whole.verdict;
             if (whole.verdict != VERDICT_GROWS || whole.view != VIEW_SURVIVORS ||
                 !series_is_sparse(&all[i]))
                 continue;
@@ -46,7 +48,8 @@ static void judge_total(const struct series_set *set, struct trend *trends, size
                                             whole.growth.per_second * share / bytes}};
         }
     }
-    if (is_explained)
+    /* A doubt about a few bytes must not hide proved growth of many. */
+    if (is_explained || 2 * undecided_bytes > whole.gained_bytes)
         return;
     if (whole.view == VIEW_BYTE_FLOOR
             ? whole.verdict == VERDICT_GROWS

@@ -5,10 +5,8 @@
 #include "tools/import/import.h"
 #include "trace/ledger/unseen_arrays.h"
 
-enum {
-    MIN_BOUNDARIES = 4,
-    MIN_FREES = 8
-}; /* for an all-clear, of a run in steps, and of any other */
+/* For an all-clear, of a run in steps, and of any other. */
+enum { MIN_RUN_STEPS = 5, MIN_FREES = 8 };
 
 const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
     [BLIND_ONLY_BLOCKS] =
@@ -37,7 +35,8 @@ static bool is_too_short(const struct series_set *set)
         return true;
     if (clock->steps->certain ||
         2 * clock->steps->mean_ticks * (double)clock->steps->count > clock->now.tick)
-        return clock->now.steps < MIN_BOUNDARIES;
+        /* Each step has a mark, but a repeat shows only the boundaries between steps. */
+        return clock->now.steps + (clock->steps->source != STEPS_MARKED) < MIN_RUN_STEPS;
     return clock->now.frees < MIN_FREES &&
            (double)set->trace->ledger->t_ns - busy_ns < fmax(NS_PER_S, busy_ns);
 }

@@ -93,6 +93,29 @@ static void judge_view(struct trend *trend, struct window *window)
     keep_worse(trend, &whole, judge_remains(&whole));
 }
 
+/* A repeat whose turns are few or unlike may be chance, and then a single "step" can swallow most
+ * of a leak's gains. */
+static bool steps_may_be_chance(const struct series_set *set)
+{
+    const struct steps *steps = set->clock.steps;
+    return steps->source == STEPS_REPEAT && !steps->certain && !steps->regular;
+}
+
+/* An all-clear must hold without such steps too. */
+static void judge_view_warily(struct trend *trend, struct window *window)
+{
+    judge_view(trend, window);
+    if (trend->verdict >= VERDICT_UNKNOWN || !steps_may_be_chance(window->set))
+        return;
+    struct trend unmerged = {0};
+    window->ignores_steps = true;
+    judge_view(&unmerged, window);
+    if (unmerged.verdict >= VERDICT_UNKNOWN) {
+        *trend = unmerged;
+        trend->verdict = VERDICT_UNKNOWN;
+    }
+}
+
 /* Beside blocks that stay long or come in large teeth, few gains are ever proved. But such blocks
  * keep to a range. So there is doubt if a stack's highs and its lows both left that of its first
  * half, and its highs still rise. */
@@ -144,7 +167,7 @@ struct trend trend_of(const struct series_set *set, const struct series *series)
         bool is_rough = view == VIEW_SURVIVORS && set->trace->gap_count && !series->is_total;
         double stay = is_rough ? series_longest_stay(series) : series->views[view].longest_stay;
         struct trend seen = {0};
-        judge_view(&seen, &(struct window){set, series, view, .stay = stay});
+        judge_view_warily(&seen, &(struct window){set, series, view, .stay = stay});
         if (is_rough)
             seen.verdict = seen.verdict == VERDICT_GROWS ? VERDICT_UNKNOWN : VERDICT_NONE;
         if (seen.verdict > trend.verdict || seen.verdict == VERDICT_GROWS)
@@ -158,7 +181,8 @@ struct trend trend_of_highs(const struct series_set *set, const struct series *s
 {
     struct trend trend = {0};
     const struct staircase *ceiling = &series->views[VIEW_CEILING];
-    struct window window = {set, series, .view = VIEW_CEILING};
+    bool ignores_steps = steps_may_be_chance(set);
+    struct window window = {set, series, VIEW_CEILING, .ignores_steps = ignores_steps};
     if (ceiling->gains.count >= GAINS_AMONG_NOISE &&
         (series->is_total || series_frees_nearly_all(series)))
         judge_view(&trend, &window);
@@ -173,7 +197,8 @@ struct trend trend_of_highs(const struct series_set *set, const struct series *s
     }
     if (trend.verdict != VERDICT_GROWS && series->views[VIEW_LARGEST].gains.count >= GAINS + 2 &&
         series->allocs >= series->kept.count + GAINS_AMONG_NOISE)
-        judge_view(&trend, &(struct window){set, series, .view = VIEW_LARGEST});
+        judge_view(&trend,
+                   &(struct window){set, series, VIEW_LARGEST, .ignores_steps = ignores_steps});
     const struct staircase *floor = &series->views[VIEW_BYTE_FLOOR];
     double stayed = (double)total_by(floor, trend.to.tick).bytes -
                     (double)total_by(floor, trend.from.tick).bytes;

@@ -11,6 +11,12 @@ enum { LATE_SUMMARIES = 3 }; /* too few to show a rate */
 #define Z_LENIENT 2.88
 #define Z_STRICT 1.48
 
+/* A framework's cache takes a block for each new size, so it gains by chance. */
+static bool is_cache(const struct series *series)
+{
+    return site_is_framework_cache(series->site);
+}
+
 static size_t gains_needed(const struct window *window)
 {
     const struct series *series = window->series;
@@ -22,8 +28,8 @@ static size_t gains_needed(const struct window *window)
     if (window->view >= VIEW_BYTE_FLOOR)
         return window_is_even(window) && window->rise > (double)fall ? GAINS + 2
                                                                      : GAINS_AMONG_NOISE;
-    if (series->site->level == LEVEL_LIVE && series->site->flags & FLAG_FRAMEWORK)
-        return GAINS_AMONG_NOISE; /* a cache, which takes a block for each new size */
+    if (is_cache(series))
+        return GAINS_AMONG_NOISE;
     return min_u64((series_frees_nearly_all(series) ? GAINS_AMONG_FREES : GAINS) + 2 * fall,
                    window->rise >= 6 * (double)fall ? GAINS + 2 : GAINS_AMONG_NOISE);
 }
@@ -140,8 +146,7 @@ static bool rises_in_summaries(const struct window *window)
     if (window->view >= VIEW_BYTE_FLOOR) /* random sizes set a late record too, after a long wait */
         return window->count > GAINS && 5 * (late->bytes - points->bytes) < 4 * window->rise &&
                window->rise > 2 * (double)stairs->deepest_fall &&
-               points[window->widest].at.tick - points[window->widest - 1].at.tick <
-                   0.6 * window->span;
+               window_longest_wait(window) < 0.6 * window->span;
     bool rose_before = clock_at(&window->set->clock, stairs->gains.items->tick).unseen <= 0;
     return !frees_its_oldest(window) &&
            (stairs->deepest_fall >= MIN_WORK
@@ -149,11 +154,26 @@ static bool rises_in_summaries(const struct window *window)
                 : window->count > GAINS && 5 * (late->count - points->count) < 4 * window->rise);
 }
 
+/* Gains that are too few to prove a rate give no all-clear while nothing shows that they stop: they
+ * cover most of the run, don't thin out, and the next isn't overdue. But a floor that also falls,
+ * or whose blocks mostly replace others, rises a few times by chance. */
+static bool shows_no_end(const struct window *window)
+{
+    const struct staircase *stairs = &window->series->views[window->view];
+    if (window->rise <= 2 * (double)stairs->deepest_fall ||
+        (window->series->kind == GROWTH_IN_USE && window->series->allocs > 2 * stairs->gains.count))
+        return false;
+    return window->count >= (is_cache(window->series) ? GAINS : GAINS - 1) &&
+           is_long_enough(window) && 2 * window->span >= window->set->clock.now.tick &&
+           window_quiet(window) <= window_longest_wait(window) &&
+           !window_thins_out(window, window->horizon, -INFINITY);
+}
+
 enum verdict judge_remains(const struct window *window)
 {
     if (may_be_set_up(window))
         return VERDICT_NONE;
-    if (rises_in_summaries(window))
+    if (rises_in_summaries(window) || shows_no_end(window))
         return VERDICT_UNKNOWN;
     if (window->count < GAINS || !is_long_enough(window))
         return VERDICT_NONE;

@@ -15,6 +15,7 @@ void window_fill(struct window *window, const struct gain *first, const struct g
     const struct run_clock *clock = &window->set->clock;
     double width = (last->tick - first->tick) / RESOLUTION;
     bool by_step =
+        !window->ignores_steps &&
         clock_at(clock, last->tick).steps - clock_at(clock, first->tick).steps >= MIN_STEPS;
     bool churns =
         clock_at(clock, last->tick).frees - clock_at(clock, first->tick).frees >= MIN_WORK;
@@ -42,8 +43,7 @@ void window_fill(struct window *window, const struct gain *first, const struct g
     const struct point *points = window->points;
     window->widest = 1;
     for (size_t i = 2; i < window->count; i++)
-        if (points[i].at.tick - points[i - 1].at.tick >
-            points[window->widest].at.tick - points[window->widest - 1].at.tick)
+        if (points[i].at.tick - points[i - 1].at.tick > window_longest_wait(window))
             window->widest = i;
     window->from = window->points->at;
     window->to = window->points[window->count - 1].at;
@@ -242,7 +242,7 @@ bool window_opens_loop(const struct window *window)
 static const struct point *after_pause(const struct window *window)
 {
     const struct point *after = window->points + window->widest;
-    double pause = after->at.tick - after[-1].at.tick;
+    double pause = window_longest_wait(window);
     for (const struct point *point = window->points + 1; point < window->points + window->count;
          point++)
         if (point != after && 4 * (point->at.tick - point[-1].at.tick) > pause)
@@ -283,10 +283,9 @@ struct growth window_growth(const struct window *window)
 
     /* From the first to the last of a few random gains, the rate seems higher than it is. */
     if (at_random) {
-        const struct point *after = window->points + window->widest;
         double began, ended,
             reach = fmax(window_quiet_by_chance(window, ODDS_RULED_OUT),
-                         1.5 * (after->at.tick - after[-1].at.tick));
+                         1.5 * window_longest_wait(window));
         double first_bytes = start->bytes - window->bytes_before; /* far more is a warm-up */
         find_loop(window, &began, &ended);
         if (from.tick - began <= reach && first_bytes > 0 &&

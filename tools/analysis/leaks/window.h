@@ -22,7 +22,8 @@ struct window {
     const struct series_set *set;
     const struct series *series;
     enum view view;
-    double stay; /* the view's longest_stay */
+    double stay;        /* the view's longest_stay */
+    bool ignores_steps; /* don't merge the gains within a step */
 
     /* From window_fill. */
     const struct gain *first, *last;
@@ -47,6 +48,13 @@ struct growth {
 
 /* The others need two points or more. */
 void window_fill(struct window *window, const struct gain *first, const struct gain *last);
+
+/* In ticks, between two gains. */
+static inline double window_longest_wait(const struct window *window)
+{
+    const struct point *after = window->points + window->widest;
+    return after->at.tick - after[-1].at.tick;
+}
 
 /* How many of the last gains came on a schedule, each in proportion to the wait for it, as once an
  * epoch or when a buffer doubles; 0 unless those cover most of the window. */
