@@ -8,7 +8,7 @@ test-programs: trace-programs
 gpu-programs: $(TRACE_TESTS)/actor
 trace-programs: $(addprefix $(TRACE_TESTS)/,actor crowd crowd_check week rerecord host_actor \
                                             nvtx_spy.so tight_disk.so storage_spy.so \
-                                            cupti/libcupti.so.13)
+                                            slow_thread.so cupti/libcupti.so.13)
 
 $(TRACE_TESTS)/actor $(TRACE_TESTS)/crowd: $(TRACE_TESTS)/%: $(call trace_object,%) \
                                            $(BUILD)/sim/libcuda.so.1

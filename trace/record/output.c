@@ -38,6 +38,7 @@ static void update_tail(struct output *output)
 static void run_file_thread(void *argument)
 {
     struct output *output = argument;
+    watchdog_enrol(&output->tid);
     bool good = trace_file_open(&output->file, output->path);
     for (;;) {
         if (!good && !output->failed) {
@@ -121,12 +122,24 @@ bool output_sync(struct output *output, uint64_t deadline_ns)
     return output_make_room(output, deadline_ns) && await_idle(output, deadline_ns);
 }
 
+static bool await_idle_at_exit(struct output *output)
+{
+    struct watchdog watchdog = {.tid = &output->tid};
+    for (uint32_t seen; seen = eventcount_read(&output->idle), output->busy;) {
+        if (!watchdog_wait(&watchdog, &output->idle, seen, output->progress_ns + OUTPUT_STALL_NS))
+            return false;
+        output->heartbeat_ns = clock_coarse_ns();
+    }
+    return true;
+}
+
 bool output_finish(struct output *output)
 {
-    if (!await_idle(output, UINT64_MAX))
+    if (!await_idle_at_exit(output))
         return false;
     output->tail_disabled = true;
-    return output_sync(output, UINT64_MAX);
+    output_submit(output);
+    return await_idle_at_exit(output);
 }
 
 bool output_is_drained(struct output *output)

@@ -2,8 +2,8 @@
  * thread writes the other, so hung storage blocks only the file thread. Only the writer calls. */
 #pragma once
 
-#include "base/thread.h"
 #include "base/units.h"
+#include "base/watchdog.h"
 #include "trace/file/file.h"
 #include "trace/file/tail.h"
 #include "trace/text.h"
@@ -21,12 +21,17 @@ struct output {
     struct trace_file file;       /* its `path` may be read after a sync */
     _Atomic uint64_t progress_ns; /* of the last successful write; any thread may read */
 
+    /* When the writer last made progress, or checked on a wait that has a timeout of its own. For
+     * the threads that wait for the writer. */
+    _Atomic uint64_t heartbeat_ns;
+
     /* Private. While `busy`, the file thread owns `file` and the next four. */
     struct text_buffer submitted;
     struct text_buffer tail_text;
     struct tail tail;
     bool tail_disabled; /* it can't have one, or needs none any more */
     _Atomic uint64_t written_bytes;
+    _Atomic pid_t tid;
     atomic_bool busy;
     atomic_bool failed;
     struct eventcount work;

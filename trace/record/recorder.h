@@ -1,6 +1,7 @@
 /* Records this process's trace: callers put events in a ring buffer, and a background thread keeps
- * the ledger and writes the file. Any thread may call. Nothing here fails, changes errno or blocks
- * for more than a second; if the file can't be written, one line on stderr says so. */
+ * the ledger and writes the file. Any thread may call. Nothing here fails or changes errno, and
+ * only recorder_finish blocks for more than a second. If the file can't be written, one line on
+ * stderr says so. */
 #pragma once
 
 #include <stdbool.h>

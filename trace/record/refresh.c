@@ -10,8 +10,6 @@
 enum { FAILURE_SPACING_DIVISOR = 8 };
 #define MIN_FAILURE_SPACING_NS (2 * NS_PER_S)
 
-#define HEARTBEAT_NS (50 * NS_PER_MS)
-
 /* Launchers kill a process that takes 30 s to end. A rewrite that has begun takes as long again. */
 #define EXIT_WAIT_NS (10 * NS_PER_S)
 
@@ -92,27 +90,29 @@ bool refresh_poll(struct refresh *refresh, uint64_t asked, uint64_t now_ns)
     return refresh->phase != REFRESH_IDLE || asked != refresh->answered;
 }
 
-static bool await_dump(struct dump *dump, uint64_t deadline_ns, _Atomic uint64_t *heartbeat_ns)
+static bool await_dump(struct refresh *refresh, uint64_t deadline_ns)
 {
-    while (!dump_await(dump, HEARTBEAT_NS)) {
+    struct dump *dump = &refresh->dump;
+    struct watchdog watchdog = {.tid = &dump->tid};
+    for (uint32_t seen; seen = eventcount_read(&dump->idle), dump->busy;) {
         uint64_t progress_ns = dump->progress_ns, now_ns = clock_now_ns();
-        if (minus_or_zero(now_ns, progress_ns) > OUTPUT_STALL_NS ||
-            (now_ns > deadline_ns && (!dump->has_end || progress_ns == SPLICE_IS_SYNCING)))
+        bool is_syncing = progress_ns == SPLICE_IS_SYNCING;
+        if ((now_ns > deadline_ns && (!dump->has_end || is_syncing)) ||
+            !watchdog_wait(&watchdog, &dump->idle, seen,
+                           is_syncing ? deadline_ns : progress_ns + OUTPUT_STALL_NS))
             return false;
-        *heartbeat_ns = now_ns;
+        refresh->output->heartbeat_ns = clock_coarse_ns();
     }
     return true;
 }
 
-void refresh_finish(struct refresh *refresh, const struct process_end *end,
-                    _Atomic uint64_t *heartbeat_ns)
+void refresh_finish(struct refresh *refresh, const struct process_end *end)
 {
     struct journal *journal = refresh->journal;
     struct dump *dump = &refresh->dump;
     uint64_t deadline_ns = clock_now_ns() + EXIT_WAIT_NS;
     dump->cancelled = true;
-    if (!journal->window.latest.count || !dump_prepare(dump) ||
-        !await_dump(dump, deadline_ns, heartbeat_ns))
+    if (!journal->window.latest.count || !dump_prepare(dump) || !await_dump(refresh, deadline_ns))
         return;
     take_excerpt(refresh);
     if (!dump->excerpt.count)
@@ -121,7 +121,7 @@ void refresh_finish(struct refresh *refresh, const struct process_end *end,
     dump->end = &refresh->end;
     dump->trace_bytes = refresh->output->submitted_bytes;
     dump_submit(dump);
-    await_dump(dump, deadline_ns, heartbeat_ns);
+    await_dump(refresh, deadline_ns);
     /* The dump may still be writing to the trace, which no longer is what the journal wrote. */
     journal->disabled = true;
 }

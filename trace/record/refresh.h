@@ -30,10 +30,9 @@ struct refresh {
  * more to do. */
 bool refresh_poll(struct refresh *refresh, uint64_t asked, uint64_t now_ns);
 
-/* Once the end line is in the file: puts the window's events in place of their summaries. Sets
- * `*heartbeat_ns` while it waits, which is until storage stalls or proves too slow. */
-void refresh_finish(struct refresh *refresh, const struct process_end *end,
-                    _Atomic uint64_t *heartbeat_ns);
+/* Once the end line is in the file: puts the window's events in place of their summaries. Waits
+ * for that, until storage stalls or proves too slow. */
+void refresh_finish(struct refresh *refresh, const struct process_end *end);
 
 /* After refresh_finish: keeps a dump that is late from beginning a rewrite which the exit would cut
  * short, and says on stderr if the events aren't in the trace. */

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/watchdog.h"
 #include "trace/file/path.h"
 #include "trace/live/figures.h"
 #include "trace/oom/watch.h"
@@ -41,9 +42,9 @@ struct writer {
     /* Shared with callers. */
     _Atomic int finish_status;
     atomic_bool is_exiting;
-    _Atomic uint64_t finished; /* 0 or 1 */
-    _Atomic uint64_t replied;  /* every command before this ring position is done */
-    _Atomic uint64_t heartbeat_ns;
+    atomic_bool finished;
+    _Atomic uint64_t replied; /* every command before this ring position is done */
+    _Atomic pid_t tid;
     struct eventcount reply;
     struct published_totals totals;
     struct live_figures *_Atomic figures; /* the last that were made, until they are taken */
@@ -73,7 +74,7 @@ static uint64_t storage_deadline_ns(void)
 static void flush_output(struct writer *writer)
 {
     struct output *output = &writer->output;
-    writer->heartbeat_ns = clock_coarse_ns();
+    output->heartbeat_ns = clock_coarse_ns();
     bool stalled = journal_has_reason(&writer->journal, GAP_STALL);
     if (!stalled && output->text.size >= OUTPUT_BACKLOG_BYTES &&
         !output_make_room(output, storage_deadline_ns()))
@@ -136,7 +137,7 @@ static const struct event *await_event(struct writer *writer)
         if (writer->is_exiting) {
             if (++polls > MAX_POLLS_AT_EXIT)
                 break;
-            writer->heartbeat_ns = clock_coarse_ns(); /* or, under load, the caller times out */
+            writer->output.heartbeat_ns = clock_coarse_ns(); /* or the caller may time out */
         }
         ring_release(writer->ring, writer->position);
         if (!writer->finished)
@@ -185,7 +186,7 @@ static void finish(struct writer *writer)
     const char *path = synced && !writer->journal.disabled ? writer->output.file.path : NULL;
     exit_report_print(&writer->oom.report, writer->journal.ledger, path, &end);
     if (path) {
-        refresh_finish(&writer->refresh, &end, &writer->heartbeat_ns);
+        refresh_finish(&writer->refresh, &end);
         refresh_abandon(&writer->refresh);
     }
     writer->finished = true;
@@ -206,6 +207,7 @@ static void run_writer(void *argument)
 {
     struct writer *writer = argument;
     uint64_t checked_ns = 0;
+    watchdog_enrol(&writer->tid);
     for (;;) {
         uint32_t seen = eventcount_read(&writer->ring->work);
         bool finishing = writer->finish_status != NOT_FINISHING;
@@ -278,25 +280,25 @@ struct writer *writer_start(struct ring *ring, const struct options *options, co
 
 /* The writer has its own timeouts for storage. This one is for when it is blocked on a lock that
  * the caller holds, as when the caller is a signal handler that interrupted malloc. */
-static bool await_writer(struct writer *writer, _Atomic uint64_t *counter, uint64_t wanted)
+static uint64_t caller_deadline_ns(const struct writer *writer, uint64_t asked_ns)
 {
-    uint64_t asked_ns = clock_now_ns();
-    eventcount_signal(&writer->ring->work);
-    for (uint32_t seen; seen = eventcount_read(&writer->reply), *counter < wanted;) {
-        uint64_t progress_ns =
-            max_u64(asked_ns, max_u64(writer->heartbeat_ns, writer->output.progress_ns));
-        uint64_t left_ns = minus_or_zero(progress_ns + CALLER_TIMEOUT_NS, clock_now_ns());
-        if (left_ns == 0)
-            return false;
-        eventcount_wait(&writer->reply, seen, left_ns);
-    }
-    return true;
+    const struct output *output = &writer->output;
+    return max_u64(asked_ns, max_u64(output->heartbeat_ns, output->progress_ns)) +
+           CALLER_TIMEOUT_NS;
 }
 
 static bool run_in_order(struct writer *writer, struct event command)
 {
     command.t_ns = clock_now_ns();
-    return await_writer(writer, &writer->replied, ring_put(writer->ring, &command, 0) + 1);
+    uint64_t position = ring_put(writer->ring, &command, 0), asked_ns = clock_now_ns();
+    eventcount_signal(&writer->ring->work);
+    for (uint32_t seen; seen = eventcount_read(&writer->reply), writer->replied <= position;) {
+        uint64_t left_ns = minus_or_zero(caller_deadline_ns(writer, asked_ns), clock_now_ns());
+        if (left_ns == 0)
+            return false;
+        eventcount_wait(&writer->reply, seen, left_ns);
+    }
+    return true;
 }
 
 bool writer_request(struct writer *writer, enum writer_command request)
@@ -343,7 +345,12 @@ void writer_finish(struct writer *writer, int status)
     writer_begin_exit(writer);
     int expected = NOT_FINISHING;
     atomic_compare_exchange_strong(&writer->finish_status, &expected, status & UINT8_MAX);
-    await_writer(writer, &writer->finished, true);
+    uint64_t asked_ns = clock_now_ns();
+    struct watchdog watchdog = {.tid = &writer->tid};
+    eventcount_signal(&writer->ring->work);
+    for (uint32_t seen; seen = eventcount_read(&writer->reply), !writer->finished;)
+        if (!watchdog_wait(&watchdog, &writer->reply, seen, caller_deadline_ns(writer, asked_ns)))
+            break;
 }
 
 void writer_atfork_child(struct writer *writer)

@@ -78,10 +78,9 @@ int main(int count, char **arguments)
     journal_end(&journal, &full.end);
     while (!output_finish(&output))
         continue;
-    static _Atomic uint64_t heartbeat_ns;
-    refresh_finish(&refresh, &full.end, &heartbeat_ns);
-    while (!dump_await(&refresh.dump, NS_PER_S))
-        continue;
+    refresh_finish(&refresh, &full.end);
+    while (refresh.dump.busy)
+        eventcount_wait_while(&refresh.dump.idle, &refresh.dump.busy, NS_PER_S);
     printf("%u\n", splices);
     return 0;
 }

@@ -59,6 +59,7 @@ static bool write_excerpt(struct dump *dump)
 static void run_dump_thread(void *argument)
 {
     struct dump *dump = argument;
+    watchdog_enrol(&dump->tid);
     trace_file_unshare_descriptors();
     for (;;) {
         for (uint32_t seen; seen = eventcount_read(&dump->work), !dump->busy;)
@@ -84,14 +85,6 @@ void dump_submit(struct dump *dump)
     dump->progress_ns = clock_now_ns();
     dump->busy = true;
     eventcount_signal(&dump->work);
-}
-
-bool dump_await(struct dump *dump, uint64_t timeout_ns)
-{
-    uint32_t seen = eventcount_read(&dump->idle);
-    if (dump->busy)
-        eventcount_wait(&dump->idle, seen, timeout_ns);
-    return !dump->busy;
 }
 
 void dump_atfork_child(struct dump *dump)

@@ -3,7 +3,7 @@
  * the writer thread calls. */
 #pragma once
 
-#include "base/thread.h"
+#include "base/watchdog.h"
 #include "trace/file/splice.h"
 #include "trace/record/recent/window.h"
 
@@ -20,11 +20,13 @@ struct dump {
     atomic_bool cancelled; /* set it to end the work early */
     atomic_bool has_end;   /* the splice has the end line, and the trace may be cut short */
     _Atomic uint64_t progress_ns;
+    _Atomic pid_t tid;
+    struct eventcount idle; /* signalled when `busy` is cleared */
 
     /* Private. */
     bool has_thread;
     struct splice_writer splice;
-    struct eventcount work, idle;
+    struct eventcount work;
 };
 
 /* Starts the thread, unless it runs already. False if the host has none to spare. */
@@ -32,8 +34,5 @@ bool dump_prepare(struct dump *dump);
 
 /* Begins to write `excerpt`, which isn't empty. */
 void dump_submit(struct dump *dump);
-
-/* False if it is still busy after the timeout, or sooner. */
-bool dump_await(struct dump *dump, uint64_t timeout_ns);
 
 void dump_atfork_child(struct dump *dump);
