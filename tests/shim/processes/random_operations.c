@@ -253,7 +253,9 @@ static void step(void)
     }
 }
 
-static pthread_barrier_t all_started;
+/* Keeps the threads in step, or on a busy host they may run in turn and never fill the device. */
+enum { STEPS_BETWEEN_MEETINGS = 100 };
+static pthread_barrier_t meeting;
 
 static void *run_thread(void *argument)
 {
@@ -262,9 +264,11 @@ static void *run_thread(void *argument)
     random_state[0] = plan.seed; /* a higher word wouldn't change the low bits that are drawn */
     for (int own = 0; own < 2; own++)
         open_place(&places[own], (CUdevice)((index + own) % DEVICES), own);
-    pthread_barrier_wait(&all_started);
-    for (uint64_t i = 0; i < plan.steps / plan.threads; i++)
+    for (uint64_t i = 0; i < plan.steps / plan.threads; i++) {
+        if (i % STEPS_BETWEEN_MEETINGS == 0)
+            pthread_barrier_wait(&meeting);
         step();
+    }
     for (int own = 0; own < 2; own++)
         close_place(&places[own], own);
     CHECK(!plan.fail_one_in || simgpu_failures() > 0);
@@ -281,7 +285,7 @@ int main(int count, char **arguments)
     OK(cuInit(0));
 
     pthread_t threads[MAX_THREADS];
-    pthread_barrier_init(&all_started, NULL, plan.threads);
+    pthread_barrier_init(&meeting, NULL, plan.threads);
     for (uintptr_t i = 0; i < plan.threads; i++)
         CHECK(pthread_create(&threads[i], NULL, run_thread, (void *)i) == 0);
     for (uint64_t i = 0; i < plan.threads; i++)
