@@ -1,6 +1,6 @@
 # The unit and shim tests again, in builds of their own with the sanitizers.
 
-.PHONY: test-sanitizers test-asan test-asan-torch test-tsan
+.PHONY: test-sanitizers test-asan test-asan-torch test-tsan asan-runtime
 test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under TSan
 	@$(SETUP) build test
 	$(MAKE) test-asan
@@ -9,6 +9,13 @@ test-sanitizers: ## run the unit and shim tests under ASan with UBSan, and under
 
 test-asan test-asan-torch: SANITIZERS := address,undefined
 test-tsan: SANITIZERS := thread
+
+# GCC 12's ASan runtime doesn't lock its allocator for fork, so the child of a threaded process can
+# hang in malloc. A newer one has the same interface, and does.
+test-asan test-asan-torch: asan-runtime
+test-asan test-asan-torch: SANITIZER_LDFLAGS := -Wl,-rpath,$(abspath $(DEPS))/asan/lib
+asan-runtime:
+	@$(SETUP) asan
 
 # A random layout takes up to two thirds of the addresses that TSan leaves for the arenas.
 test-tsan: LAUNCHER := setarch --addr-no-randomize
@@ -30,4 +37,5 @@ test-asan-torch: test-%-torch:
 	ASAN_OPTIONS=detect_leaks=0 PYTEST_ADDOPTS='--ignore tests/versions/test_driver_calls.py' \
 	    $(MAKE) $(SANITIZED_BUILD) TORCH=newest test-versions
 
-SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g'
+SANITIZED_BUILD = BUILD=$(BUILD)/$* SANITIZE=$(SANITIZERS) CFLAGS='-O1 -g' \
+    LDFLAGS='$(LDFLAGS) $(SANITIZER_LDFLAGS)'
