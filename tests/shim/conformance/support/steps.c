@@ -10,7 +10,11 @@
 #include "tests/shim/conformance/support/case.h"
 #include "tests/simgpu/simgpu.h"
 
-enum { HANG_S = 5, MAX_WARM_BLOCKS = 64, CONTEXT_EVENTS_VERSION = 12050 };
+enum { MAX_WARM_BLOCKS = 64, CONTEXT_EVENTS_VERSION = 12050 };
+
+/* A call that waits for a persistent kernel never returns, so the limit can be generous. Calls that
+ * don't wait can take seconds on a device that other tests are using. */
+enum { HANG_S = 20 };
 
 #define LOOK_UP(function) ((typeof(&(function)))dlsym(RTLD_DEFAULT, #function))
 
