@@ -291,6 +291,9 @@ struct series_set series_gather(const struct trace *trace, struct history *histo
             set.longest_rising_gap = fmax(set.longest_rising_gap, set.clock.now.unseen);
         apply(series, record, more, &set.clock);
         apply(&set.all.items[series->total], record, more, &set.clock);
+        if (record->kind == RECORD_ALLOC && series->kind == GROWTH_IN_USE)
+            backdrop_follow(&series->backdrop, series->allocs,
+                            set.all.items[series->total].live.bytes);
         bool is_carved = series->site->level == LEVEL_TENSOR ||
                          (series->kind == GROWTH_IN_USE && series->site->via == VIA_POOL);
         tensor_bytes += is_carved ? more.bytes : 0;

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "tools/analysis/leaks/activity.h"
+#include "tools/analysis/leaks/backdrop.h"
 #include "tools/analysis/leaks/clock.h"
 #include "tools/analysis/leaks/range.h"
 #include "tools/analysis/leaks/teeth.h"
@@ -55,6 +56,7 @@ struct series {
     struct sawtooth sawtooth;
     struct teeth teeth;
     struct range range;
+    struct backdrop backdrop;
     double first_tick, last_tick; /* of its allocations */
     double committed_tick;        /* of the last free that an allocation followed */
     double oldest_tick;           /* of the blocks live at the end; rough after summaries */

@@ -4,6 +4,9 @@
 
 #include "trace/ledger/phase.h"
 
+#define MUCH_OF_PEAK 0.2
+#define MODEL_COPY_OF_PEAK (2.0 / 3) /* at most */
+
 /* About how many blocks a stack freed between two ticks. */
 static double frees_between(const struct activity *stack, double from, double to)
 {
@@ -63,14 +66,30 @@ static double share_of_peak(const struct window *window)
            fmax(1, (double)account_main_peak(account));
 }
 
-enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
+static double share_freed(const struct window *window)
+{
+    return (window->to.frees - window->from.frees) / window->span;
+}
+
+static bool keeps_busy(const struct window *window)
+{
+    return share_freed(window) >= 0.6; /* it frees more than one staging buffer a layer */
+}
+
+bool outweighs_a_pass(const struct window *window)
+{
+    return window->series->kind == GROWTH_IN_USE && window->count >= MANY_GAINS &&
+           share_of_peak(window) > (keeps_busy(window) ? MUCH_OF_PEAK : MODEL_COPY_OF_PEAK);
+}
+
+static enum verdict judge_by_other_work(const struct window *window, double due_tick,
+                                        bool loop_ends)
 {
     const struct run_clock *clock = &window->set->clock;
     const struct series *series = window->series;
     struct instant from = window->from, to = window->to, due = clock_at(clock, due_tick);
-    double freed_share = (to.frees - from.frees) / window->span,
-           run_share = window->span / clock->now.tick;
-    bool is_busy = freed_share >= 0.6; /* it frees more than one staging buffer a layer */
+    double run_share = window->span / clock->now.tick;
+    bool is_busy = keeps_busy(window);
     bool work_before = clock_at(clock, series->first_tick).frees >= MIN_WORK;
     bool work_after =
         clock->now.frees - due.frees >= MIN_WORK || clock->now.steps - due.steps > MIN_STEPS;
@@ -86,17 +105,16 @@ enum verdict unless_set_up(const struct window *window, double due_tick, bool lo
     }
     if (!is_busy && work_after && !released && interrupts_a_loop(window))
         return VERDICT_NONE;
-    if (freed_share < 0.25) {
+    if (share_freed(window) < 0.25) {
         double idle_ns = (double)window->set->trace->ledger->t_ns - to.t_ns;
         bool rests = idle_ns > to.t_ns - from.t_ns;
         bool waits = rests && idle_ns > NS_PER_S && !work_after;
         if (!work_after && !released && !waits)
             return rests && !work_before ? VERDICT_UNKNOWN : VERDICT_GROWS;
-        /* A copy of a model is under two thirds of the peak. */
         bool is_last_phase =
-            !work_after && share_of_peak(window) > 2.0 / 3 &&
+            !work_after && share_of_peak(window) > MODEL_COPY_OF_PEAK &&
             ((work_before && window->count > RESOLUTION / 2) || (run_share >= 0.5 && !waits));
-        return is_last_phase || (may_be_results && !waits && share_of_peak(window) > 0.2)
+        return is_last_phase || (may_be_results && !waits && share_of_peak(window) > MUCH_OF_PEAK)
                    ? VERDICT_UNKNOWN
                    : VERDICT_NONE;
     }
@@ -105,6 +123,17 @@ enum verdict unless_set_up(const struct window *window, double due_tick, bool lo
     if ((released || !work_before) && run_share < 1.0 / 3)
         return is_busy && may_be_results ? VERDICT_UNKNOWN : VERDICT_NONE;
     return is_busy ? VERDICT_GROWS : VERDICT_UNKNOWN;
+}
+
+/* Where memory in use falls, a model is being converted to smaller blocks, as in quantizing; or a
+ * loop uses up its inputs, and may leak beside that. */
+enum verdict unless_set_up(const struct window *window, double due_tick, bool loop_ends)
+{
+    const struct series *series = window->series;
+    enum verdict verdict = judge_by_other_work(window, due_tick, loop_ends);
+    if (!backdrop_falls(&series->backdrop, series->allocs, series->kept.bytes))
+        return verdict;
+    return is_layered(window) ? VERDICT_NONE : min_u64(verdict, VERDICT_UNKNOWN);
 }
 
 bool may_be_set_up(const struct window *window)

@@ -7,6 +7,9 @@
  * blocks then did. */
 bool loop_ends_by(const struct window *window, double tick);
 
+/* Whether it keeps more of the peak than one pass over a model's layers is likely to. */
+bool outweighs_a_pass(const struct window *window);
+
 /* Steady growth that runs over no certain steps may be set-up, such as loading a model layer by
  * layer. Set-up frees little, and other work goes on after `due_tick`, when its next gain was due.
  * A loop that keeps its results does the same, so it takes some sign of set-up to pass. */

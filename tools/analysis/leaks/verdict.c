@@ -34,6 +34,14 @@ static size_t gains_needed(const struct window *window)
                    window->rise >= 6 * (double)fall ? GAINS + 2 : GAINS_AMONG_NOISE);
 }
 
+/* Whether it is as short as one step's layers. So is a whole evaluation, where steps are long. */
+static bool may_be_one_pass(const struct window *window)
+{
+    const struct run_clock *clock = &window->set->clock;
+    return window->view < VIEW_CEILING && !window->has_steps && clock->steps->certain &&
+           window->span < fmin(MIN_STEPS * clock->steps->mean_ticks, clock->now.tick / 2);
+}
+
 /* Whether the window is more than one step's layers, or the longest tooth of a sawtooth. A survivor
  * is no part of a tooth if its stack has since freed younger blocks. */
 static bool is_long_enough(const struct window *window)
@@ -48,8 +56,7 @@ static bool is_long_enough(const struct window *window)
     bool passed_over =
         window->view == VIEW_SURVIVORS && window->from.tick < window->series->committed_tick;
     return window->count > 1 && (passed_over || window->span >= 1.5 * window->stay) &&
-           (window->has_steps || !clock->steps->certain ||
-            window->span >= fmin(MIN_STEPS * clock->steps->mean_ticks, clock->now.tick / 2));
+           (!may_be_one_pass(window) || outweighs_a_pass(window));
 }
 
 /* A floor that also falls may have risen as a random walk does. Without a drift, that passes four
@@ -129,7 +136,8 @@ enum verdict judge_window(const struct window *window, size_t skipped)
     /* Summaries don't show whether a stack that runs on without gaining frees its old blocks. */
     bool may_recycle = runs_on && window->set->trace->gap_count &&
                        !series_frees_nearly_all(window->series) && 4 * quiet > window->span;
-    return enough && in_a_loop && stands_out(window) && !may_recycle ? verdict : VERDICT_UNKNOWN;
+    bool is_sure = enough && in_a_loop && stands_out(window) && !may_be_one_pass(window);
+    return is_sure && !may_recycle ? verdict : VERDICT_UNKNOWN;
 }
 
 /* Summaries merge gains and miss some, so their number proves nothing. They show a level only if
