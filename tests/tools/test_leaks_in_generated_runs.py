@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import MEMPOOL, ROOT, mempool_json
+from harness import MEMPOOL, ROOT, mempool, mempool_json
 
 sys.path.append(str(ROOT / "bench"))
 from answers import hidden_set, score, third_set  # noqa: E402
@@ -240,3 +240,14 @@ def test_a_cache_that_gains_several_tokens_at_a_time_is_not_called_a_leak(tmp_pa
         score.play(decode, 8, setting).save(path := tmp_path / "a.jsonl")
         (process,) = mempool_json("leaks", path)["processes"]
         assert process["caches"] and not process["memory"]
+
+
+@pytest.mark.parametrize(("seed", "way_out"), [(3, "raise --trace-limit"), (0, "for longer")])
+def test_the_way_out_of_a_doubt_depends_on_whether_there_are_summaries(seed, way_out, tmp_path):
+    def stops_late(job):
+        for step in job.loop(400):
+            if step < 230:
+                job.leak(MIB)
+
+    score.play(stops_late, seed, score.SETTINGS[seed]).save(path := tmp_path / "a.jsonl")
+    assert way_out in " ".join(mempool("leaks", path).stdout.split())

@@ -55,7 +55,8 @@ def test_streams_that_are_destroyed_at_the_end_are_blamed_on_their_line_alone(tm
         trace.event("code_free", "job.py:9", **stream, via="stream")
         trace.event("code", **stream, via="pool")
     assert growth(judged(trace, tmp_path)) == [("driver", 9, MIB)]
-    mempool("check", "--growth", "0", tmp_path, status=1)  # though it allocates no block
+    check = mempool("check", "--growth", "0", tmp_path, status=1)  # though it allocates no block
+    assert "(streams)" in check.stdout
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ static void blame_growth(const struct leaks *leaks, const struct account_leaks *
             *ARRAY_PUSH(&result->blamed) = (struct line_amount){
                 leak->line,
                 whole_bytes(per_minute ? leak->growth.per_second * 60 : leak->growth.per_step),
-                .count = leak->live.count};
+                .count = leak->live.count, .what = leak_what(leak)};
 }
 
 /* False if the process can't be held to the budget. */

@@ -16,7 +16,8 @@ const struct blind_spot_text blind_spot_texts[BLIND_SPOTS] = {
          "cupy.cuda.set_allocator(None); PyTorch: PYTORCH_NO_CUDA_MEMORY_CACHING=1)"},
     [BLIND_MISSED_ARRAYS] = {"missed_arrays", "it made arrays that its trace lacks"},
     [BLIND_TOO_SHORT] = {"too_short", "it is too short: growth shows over five steps or more"},
-    [BLIND_LONG_GAP] = {"long_gap", "it grew while over a quarter of the run went unrecorded"},
+    [BLIND_LONG_GAP] = {"long_gap", "it grew while over a quarter of the run went unrecorded; "
+                                    "raise --trace-limit, or pause recording for less"},
     [BLIND_NOT_WHOLE] = {"not_whole",
                          "it was killed or is still running, or its trace lacks lines"},
     [BLIND_SNAPSHOT] = {"snapshot", "a snapshot has only PyTorch's allocator, where no steady "

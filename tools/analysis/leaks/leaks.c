@@ -9,6 +9,7 @@
 #include "tools/analysis/leaks/kv_cache.h"
 #include "tools/runs/grouping.h"
 #include "trace/ledger/phase.h"
+#include "trace/oom/breakdown.h"
 
 enum {
     MIN_GRAPH_STACKS = 3, /* two may be the keys and values of a cache */
@@ -29,6 +30,15 @@ struct leak_search {
 uint64_t whole_bytes(double rate)
 {
     return (uint64_t)fmin(fmax(rate + 0.5, 0), 0x1p62);
+}
+
+const char *leak_what(const struct leak *leak)
+{
+    if (leak->kind == GROWTH_IN_USE)
+        return NULL;
+    if (leak->kind == GROWTH_DRIVER_POOLS)
+        return leak->via == VIA_GRAPH ? "graph memory" : "pools";
+    return leak->kind == GROWTH_FRAMEWORK_CACHE ? "cache" : driver_memory_title(leak->via);
 }
 
 static void growth_add(struct growth *sum, struct growth more)

@@ -69,4 +69,6 @@ uint64_t leaks_left(const struct account_leaks *account, double rate);
  * for each enum memory_kind; NULL if there is none. The caller frees it. */
 char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories);
 
+const char *leak_what(const struct leak *leak); /* such as "cache"; NULL for blocks in use */
+
 uint64_t whole_bytes(double rate); /* rounded */

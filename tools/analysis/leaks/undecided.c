@@ -1,6 +1,14 @@
 /* Words why growth is left undecided. */
 #include "tools/analysis/leaks/leaks.h"
 
+static const char *way_out(const struct leaks *leaks, const struct leak *leak)
+{
+    FOR_EACH (gap, &leaks->outline.gaps)
+        if (gap->reason == GAP_LIMIT && leak->until.t_ns > (double)gap->from_ns)
+            return "past the trace's limit there are only summaries, so raise --trace-limit";
+    return "run it for longer, and mark each turn of its loop with mempool.step()";
+}
+
 char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
 {
     FOR_EACH (leak, &leaks->caches)
@@ -14,8 +22,7 @@ char *leaks_undecided_reason(const struct leaks *leaks, unsigned memories)
                 leak->is_lost
                     ? "%s left a block or two behind, %s in all, though it frees the rest; %s"
                     : "%s grew to %s, and is neither clearly steady nor clearly level; %s",
-                leak->line->name, format_size(leak->live.bytes).text,
-                "run it for longer, and mark its steps with mempool.step()");
+                leak->line->name, format_size(leak->live.bytes).text, way_out(leaks, leak));
     FOR_EACH (leak, &leaks->temporaries)
         if (memories >> leak->place.memory & 1)
             return must_format("%s%s keeps rising, to %s so far, though it is freed each time; "

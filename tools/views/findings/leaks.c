@@ -167,11 +167,8 @@ static void table_what(struct table *table, const struct leak *leak)
 {
     if (leak->kind == GROWTH_IN_USE)
         table_count(table, leak->live.count);
-    else if (leak->kind == GROWTH_DRIVER_POOLS)
-        table_text(table, "%s", leak->via == VIA_GRAPH ? "graph memory" : "pools");
     else
-        table_text(table, "%s",
-                   leak->kind == GROWTH_FRAMEWORK_CACHE ? "cache" : driver_memory_title(leak->via));
+        table_text(table, "%s", leak_what(leak));
 }
 
 static void print_lines(const leak_list *lines, const char *rate_heading, uint64_t top, bool stacks)
